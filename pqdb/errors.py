@@ -1,0 +1,47 @@
+"""Every error and warning that pqdb raises."""
+
+
+class Error(Exception):
+    """Base of all pqdb errors."""
+
+
+class InvalidInput(Error, ValueError):
+    """An argument was refused, and nothing was stored."""
+
+
+class NotFound(Error, KeyError):
+    """A database, collection or id does not exist."""
+
+    __str__ = Exception.__str__  # KeyError would quote the message
+
+
+class AlreadyExists(Error):
+    """A collection, id or destination exists already."""
+
+
+class ReadOnly(Error):
+    """A write was tried on a read-only handle, on a read-only folder or inside a snapshot."""
+
+
+class Busy(Error):
+    """The call needs something that another thread or process holds."""
+
+
+class Corrupt(Error):
+    """Stored data is damaged or cut short."""
+
+
+class UnsupportedFormat(Error):
+    """The files are not a pqdb database that this version can read."""
+
+
+class DiskFull(Error):
+    """A write did not fit. Earlier data is intact."""
+
+
+class UnknownFieldWarning(UserWarning):
+    """A filter names a field that no row has ever had."""
+
+
+class TrainingWarning(UserWarning):
+    """Rows were stored, but the index could not be updated for them or fits them badly."""
