@@ -1,0 +1,172 @@
+"""Whether pqdb gives the recall asked for, and at what cost, on queries that calibration never saw."""
+
+from functools import cache, partial
+
+import numpy as np
+
+import pqdb
+from bench import ours, report
+from bench.datasets import Dataset
+from bench.process import disk
+from bench.sweep import first_reaching
+from bench.timing import rates, ready
+from bench.truth import Truth
+
+SMALL = ["wordnet", "fashion", "factors"]
+ALL = ["sift", *SMALL]
+TARGET = 0.95
+
+
+def measured(collection, truth: Truth, k: int = 10, **options) -> float:
+    return truth.recall(ours.one_by_one(collection, k, **options)(truth.queries), k)
+
+
+def outcome(data: Dataset, collection, truth: Truth, **columns) -> dict:
+    recall = measured(collection, truth)
+    return {"set": data.name, **columns, "recall": recall, "trainings": collection.info().trainings}
+
+
+def targets(args):
+    """Measured recall for each target and k."""
+    for data in map(Dataset, args.sets or ALL):
+        with ours.loaded(data.train, data.metric) as collection:
+            for target in (0.8, 0.95, 0.99):
+                recalls = {f"k={k}": measured(collection, data.truth, k, recall=target) for k in (1, 10, 100)}
+                yield {"set": data.name, "target": str(target), **recalls}
+
+
+def hand_picked(collection, data: Dataset, goal: float) -> list[dict]:
+    """For each number of candidates, the fewest cells that reach the goal."""
+    nlist = collection.info().nlist
+    ladder = sorted({min(round(1.06**step), nlist) for step in range(120)})
+
+    @cache
+    def reaches(candidates: int, step: int) -> bool:
+        found = ours.in_batch(collection, 10, 2, nprobe=ladder[step], candidates=candidates)(data.test)
+        return data.truth.recall(found, 10) >= goal
+
+    settings, step = [], len(ladder) // 3
+    for candidates in (400, 250, 160, 110, 80, 60, 45, 34, 26, 20, 15, 12):
+        if not reaches(candidates, min(step + 20, len(ladder) - 1)) and settings:
+            break
+        step = min(first_reaching(partial(reaches, candidates), step, len(ladder)), len(ladder) - 1)
+        if reaches(candidates, step):
+            settings.append({"nprobe": ladder[step], "candidates": candidates})
+    return settings
+
+
+def cost(args):
+    """Time a query at recall=0.95, over that of the best hand-picked setting that reaches 0.95."""
+    for data in map(Dataset, args.sets or ALL):
+        with ours.loaded(data.train, data.metric) as collection:
+            settings = [{}, *hand_picked(collection, data, TARGET)]
+            runs = [ready(ours.one_by_one(collection, 10, **setting), data.test) for setting in settings]
+            qps = rates(dict(enumerate(runs)), 3)
+            best = max(range(1, len(settings)), key=qps.get, default=0)
+            yield {
+                "set": data.name,
+                "recall": measured(collection, data.truth),
+                "µs": 1e6 / qps[0],
+                "hand-picked": " ".join(f"{key}={value}" for key, value in settings[best].items()),
+                "its recall": measured(collection, data.truth, **settings[best]),
+                "its µs": 1e6 / qps[best],
+                "ratio": qps[best] / qps[0],
+            }
+
+
+def arrival(args):
+    """Rows arrive in batches of 500, sorted along their main axis; queries come from the part loaded."""
+    for data in map(Dataset, args.sets or SMALL):
+        axis = np.linalg.eigh(np.cov(data.train[:10_000].T))[1][:, -1]
+        rows = data.train[np.argsort(data.train @ axis)]
+        batches = np.array_split(np.arange(len(rows)), len(rows) // 500)
+        checks = {len(batches) * quarters // 4 for quarters in (2, 3, 4)}
+        with ours.scratch() as folder, pqdb.open(folder / "db") as db:
+            collection = db.create_collection(ours.NAME, data.dim, metric=data.metric)
+            for number, ids in enumerate(batches, 1):
+                collection.insert(ids, rows[ids])
+                if number in checks:
+                    queries = data.test[data.test @ axis <= rows[ids[-1]] @ axis]
+                    truth = Truth(rows[: ids[-1] + 1], queries, data.metric)
+                    yield outcome(data, collection, truth, rows=len(collection))
+
+
+def rotation(args):
+    """Every vector is replaced by a rotated one, in batches of 1,000."""
+    for data in map(Dataset, args.sets or SMALL):
+        turn = np.linalg.qr(np.random.default_rng(0).normal(size=(data.dim, data.dim)))[0].astype(np.float32)
+        rows = data.train @ turn
+        with ours.loaded(data.train, data.metric) as collection:
+            for ids in np.array_split(np.arange(len(rows)), len(rows) // 1000):
+                collection.upsert(ids, rows[ids])
+            yield outcome(data, collection, Truth(rows, data.test @ turn, data.metric, data.truth.neighbors))
+
+
+def deletion(args):
+    """90% of the rows are deleted, in batches of 1,000."""
+    for data in map(Dataset, args.sets or ALL):
+        kept = data.count // 10
+        doomed = np.random.default_rng(0).permutation(np.arange(kept, data.count))
+        with ours.loaded(data.train, data.metric) as collection:
+            for ids in np.array_split(doomed, len(doomed) // 1000):
+                collection.delete(ids)
+            truth = Truth(data.train[:kept], data.test, data.metric)
+            yield outcome(data, collection, truth, rows=len(collection))
+
+
+def shift(args):
+    """Queries unlike the rows, before and after `tune` on 500 more of their kind."""
+    for data in map(Dataset, args.sets or SMALL):
+        kind, queries = "the other side's factors", data.other
+        if queries is None:
+            blends = np.random.default_rng(0).choice(data.test, (1000, 4)).mean(axis=1)
+            kind, queries = "means of four unseen rows", blends
+        truth = Truth(data.train, queries[500:], data.metric)
+        with ours.loaded(data.train, data.metric) as collection:
+            row = {"set": data.name, "queries": kind}
+            for stage in ("default", "tuned"):
+                if stage == "tuned":
+                    collection.tune(queries[:500])
+                qps = rates({stage: ready(ours.one_by_one(collection, 10), truth.queries)}, 2)[stage]
+                row |= {f"{stage} recall": measured(collection, truth), f"{stage} µs": 1e6 / qps}
+            yield row
+
+
+def compacted(rows: np.ndarray, metric: str, truth: Truth | None, drop: bool, **options) -> dict:
+    with ours.scratch() as folder:
+        ours.load(folder / "db", rows, metric, **options)
+        with pqdb.open(folder / "db") as db:
+            if drop:
+                db[ours.NAME].drop_vectors()
+            db.compact()
+            row = {"code bytes": db[ours.NAME].info().code_bytes}
+            row |= {"recall": measured(db[ours.NAME], truth)} if truth else {}
+        return {**row, "bytes a row": disk(folder / "db") / len(rows)}
+
+
+def size(args):
+    """500,000 synthetic rows of 512 dimensions after `drop_vectors` and `compact`."""
+    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    yield compacted(normal((500_000, 48)) @ normal((48, 512)), "cosine", None, True, subspaces=16, bits=8)
+
+
+def tradeoff(args):
+    """Recall against bytes a row on disk, everything included; also plotted."""
+    for data in map(Dataset, args.sets or ["wordnet"]):
+        stores = [("vectors kept", False, {"keep": keep}) for keep in ("float32", "float16")]
+        stores += [
+            (f"{bits}-bit codes only", True, {"subspaces": max(data.dim // width, 1), "bits": bits})
+            for bits, widths in ((8, (24, 12, 6, 3, 2)), (4, (12, 6, 3, 1)))
+            for width in widths
+        ]
+        lines = {}
+        for name, drop, options in stores:
+            row = compacted(data.train, data.metric, data.truth, drop, **options)
+            lines.setdefault(name, []).append((row["bytes a row"], row["recall"]))
+            yield {"set": data.name, "store": options.get("keep", name), **row}
+        labels = f"{data.name}: {data.dim} dimensions", "bytes a row on disk", "recall@10"
+        report.plot(args.out / f"bytes-{data.name}.png", *labels, lines, log="x")
+
+
+if __name__ == "__main__":
+    report.run_parts(__doc__, targets, cost, arrival, rotation, deletion, shift, size, tradeoff)

@@ -1,0 +1,117 @@
+"""How each real set is made, from Debian packages (run `apt-get update` first) and one public model.
+
+A recipe returns the ann-benchmarks name of its distance, and its arrays by name.
+"""
+
+import gzip
+import re
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from bench.truth import unit
+
+QUERIES = 1000
+Recipe = tuple[str, dict[str, np.ndarray]]
+
+
+@contextmanager
+def unpacked(*packages: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as root:
+        subprocess.run(["apt-get", "download", "-qq", *packages], cwd=root, check=True)
+        for deb in Path(root).glob("*.deb"):
+            subprocess.run(["dpkg", "-x", deb, root], check=True)
+        yield Path(root, "usr/share")
+
+
+def hold_out(vectors: np.ndarray, most: int) -> dict[str, np.ndarray]:
+    order = np.random.default_rng(0).permutation(len(vectors))
+    return {"train": vectors[order[QUERIES : QUERIES + most]], "test": vectors[order[:QUERIES]]}
+
+
+def synsets() -> list[tuple[str, str]]:
+    """The first word and the gloss of every WordNet 3.0 synset."""
+    with unpacked("wordnet-base") as share:
+        return [
+            (line.split()[4].replace("_", " "), line.split("| ")[1])
+            for part in ("noun", "verb", "adj", "adv")
+            for line in (share / f"wordnet/data.{part}").read_text().splitlines()
+            if not line.startswith(" ")
+        ]
+
+
+def fashion() -> Recipe:
+    """Fashion-MNIST pixels (Zalando Research, MIT): 60,000 x 784."""
+    with unpacked("dataset-fashion-mnist") as share:
+        files = [share / f"datasets/fashion-mnist/{part}-images-idx3-ubyte.gz" for part in ("train", "t10k")]
+        raw = [gzip.decompress(file.read_bytes()) for file in files]
+    train, test = (np.frombuffer(images, np.uint8, offset=16).reshape(-1, 784) for images in raw)
+    return "euclidean", {"train": train, "test": test[:QUERIES]}
+
+
+def sift() -> Recipe:
+    """SIFT descriptors of the KDE and MATE wallpaper photographs: 1,000,000 x 128."""
+    import cv2
+
+    detector = cv2.SIFT_create(nfeatures=220_000, contrastThreshold=0.002)
+    with unpacked("plasma-workspace-wallpapers", "mate-backgrounds") as share:
+        photos = [*share.glob("wallpapers/*/contents/images/2560x1600.jpg")]
+        photos += [*share.glob("backgrounds/mate/nature/*.jpg"), *share.glob("**/Elephants_38*.jpg")]
+        images = (cv2.imread(str(photo), cv2.IMREAD_GRAYSCALE) for photo in sorted(photos))
+        found = [detector.detectAndCompute(image, None)[1] for image in images]
+    descriptors = np.vstack([rows for rows in found if rows is not None]).astype(np.uint8)
+    return "euclidean", hold_out(np.unique(descriptors, axis=0), 1_000_000)
+
+
+def wordnet() -> Recipe:
+    """all-MiniLM-L6-v2 embeddings of WordNet 3.0 definitions (Princeton): 116,000 x 384."""
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    texts = {f"{word}: {gloss.split(';')[0].strip()}" for word, gloss in synsets()}
+    texts = sorted(texts, key=lambda text: (len(text), text))
+    repo = "Xenova/all-MiniLM-L6-v2"
+    model = onnxruntime.InferenceSession(hf_hub_download(repo, "onnx/model_quantized.onnx"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(repo, "tokenizer.json"))
+    tokenizer.enable_padding()
+    tokenizer.enable_truncation(32)
+    pooled = []
+    for start in range(0, len(texts), 64):
+        batch = tokenizer.encode_batch(texts[start : start + 64])
+        ids = np.array([item.ids for item in batch])
+        mask = np.array([item.attention_mask for item in batch])
+        feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        pooled.append(np.einsum("btd,bt->bd", model.run(None, feed)[0], mask.astype(np.float32)))
+    return "angular", hold_out(unit(np.vstack(pooled)), 116_000)
+
+
+def factors() -> Recipe:
+    """Truncated SVD of WordNet 3.0 glosses x words (Princeton), weighted by IDF: 110,000 x 96.
+
+    Rows are glosses, whose norms vary widely. `other` holds words, which are to them as users are to items.
+    """
+    from scipy.sparse import csr_array
+    from scipy.sparse.linalg import svds
+
+    bags = [set(re.findall("[a-z]{3,}", f"{word} {gloss}".lower())) for word, gloss in synsets()]
+    uses = Counter(word for bag in bags for word in bag)
+    words = sorted(word for word, count in uses.items() if 5 <= count <= len(bags) // 20)
+    column = {word: i for i, word in enumerate(words)}
+    rows = sorted({tuple(sorted(column[word] for word in bag if word in column)) for bag in bags} - {()})
+    columns = np.concatenate(rows)
+    weights = np.log(len(rows) / np.bincount(columns))[columns]
+    matrix = csr_array((weights, columns, np.cumsum([0, *map(len, rows)])))
+    rng = np.random.default_rng(0)
+    left, values, right = svds(matrix, 96, v0=rng.normal(size=len(words)))
+    scale = np.sqrt(values)
+    other = (right.T * scale)[rng.choice(len(words), QUERIES, replace=False)]
+    return "dot", {**hold_out(left * scale, 110_000), "other": other}
+
+
+RECIPES = {recipe.__name__: recipe for recipe in (sift, wordnet, fashion, factors)}
