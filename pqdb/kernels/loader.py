@@ -1,0 +1,111 @@
+"""Compile a kernel once a machine, and load its machine code afterwards without importing Numba.
+
+Numba's own cache misses edits to other files, fails where nothing is writable and trusts damaged
+files. Ours is one checksummed file a kernel, named after all kernel sources and the processor.
+"""
+
+import contextlib
+import ctypes
+import hashlib
+import importlib
+import json
+import os
+import tempfile
+import threading
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pqdb.kernels import cpu
+from pqdb.kernels.shapes import Struct
+
+_SCALARS = {"int": ctypes.c_int64, "float": ctypes.c_double}
+_loaded: dict[str, "Kernel"] = {}
+_lock = threading.Lock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class Kernel:
+    """A loaded kernel. Calls release the GIL. `raw` takes addresses and checks nothing."""
+
+    def __init__(self, image: bytes) -> None:
+        import llvmlite.binding as llvm
+
+        header, code = image.split(b"\n", 1)
+        symbol, self._parameters = json.loads(header)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        kinds = [_SCALARS.get(kind, ctypes.c_void_p) for kind in self._parameters]
+        self.raw = ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(self._engine.get_function_address(symbol))
+
+    def __call__(self, *arguments: Any) -> int:
+        return self.raw(*map(_word, self._parameters, arguments))
+
+
+def _word(kind: str, value: Any) -> Any:
+    if isinstance(value, Struct):
+        return value.address
+    if isinstance(value, np.ndarray):
+        if value.dtype != kind or not value.flags.c_contiguous:
+            raise TypeError(f"a kernel needs contiguous {kind}, not {value.dtype} strided {value.strides}")
+        return value.ctypes.data
+    return value
+
+
+def target_machine() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    host = llvm.Target.from_triple(llvm.get_process_triple())
+    name, features = cpu.target()
+    return host.create_target_machine(name, features, opt=3, codemodel="jitdefault", jit=True)
+
+
+@cache
+def _folder() -> Path:
+    import llvmlite
+
+    digest = hashlib.sha256(repr((llvmlite.__version__, os.uname().machine, cpu.target())).encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(os.path.expanduser(home), "pqdb", digest.hexdigest()[:24])
+
+
+def _read(name: str) -> bytes | None:
+    try:
+        stored = (_folder() / name).read_bytes()
+    except OSError:
+        return None
+    return stored[32:] if hashlib.sha256(stored[32:]).digest() == stored[:32] else None
+
+
+def _write(name: str, image: bytes) -> None:
+    with contextlib.suppress(OSError):  # without a cache, each process compiles for itself
+        _folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=_folder(), delete=False) as draft:
+            draft.write(hashlib.sha256(image).digest() + image)
+        os.chmod(draft.name, 0o644)  # an image may be built by one user and run by another
+        os.replace(draft.name, _folder() / name)
+
+
+def is_ready(name: str) -> bool:
+    """Whether `kernel(name)` would return without compiling."""
+    return name in _loaded or (_folder() / name).is_file()
+
+
+def kernel(name: str) -> Kernel:
+    """The kernel "module.function" of this package."""
+    if name not in _loaded:
+        with _lock:
+            if name not in _loaded:
+                image = _read(name)
+                if image is None:
+                    image = importlib.import_module("pqdb.kernels.compiler").compile_kernel(name)
+                    _write(name, image)
+                _loaded[name] = Kernel(image)
+    return _loaded[name]

@@ -1,0 +1,91 @@
+"""Keeping the best few of many: a pool of estimates cut down in bulk, and a heap of exact distances."""
+
+import numpy as np
+
+from pqdb.kernels.compiler import helper
+from pqdb.kernels.lanes import count_bits, floats16, larger, least, load_floats16, most, smaller, store, where
+from pqdb.kernels.shapes import FAR, Float32s, Job
+
+
+@helper
+def cutoff(scores: Float32s, count: int, keep: int, slack: int) -> tuple[np.float32, int]:
+    """A score with `keep` to `keep + slack` scores at or under it (more if tied), and how many are under."""
+    store(scores, count, floats16(FAR))
+    lows, highs = floats16(FAR), floats16(-FAR)
+    for i in range(0, count, 16):
+        some = load_floats16(scores, i)
+        lows, highs = smaller(lows, some), larger(highs, where(some == FAR, -FAR, some))
+    low, high = least(lows), most(highs)
+    middle = low
+    while True:
+        within = 0
+        for i in range(0, count, 16):
+            within += count_bits(load_floats16(scores, i) <= middle)
+        if within < keep:
+            low = middle
+        else:
+            high = middle
+            if within <= keep + slack:
+                break
+        middle = (low + high) * np.float32(0.5)
+        if not low < middle < high:
+            break
+    under = 0
+    for i in range(0, count, 16):
+        under += count_bits(load_floats16(scores, i) < high)
+    return high, under
+
+
+@helper
+def shrink_pool(job: Job, keep: int, slack: int) -> None:
+    """Drop all but the best `keep` estimates, or up to `slack` more."""
+    scores, items, count = job.pool_scores, job.pool_items, job.pool_count
+    if count <= keep + slack:
+        return
+    bound, under = cutoff(scores, count, keep, slack)
+    kept, ties = 0, keep - under
+    for i in range(count):
+        score = scores[i]
+        scores[kept], items[kept] = score, items[i]
+        kept += score < bound
+        if score == bound and ties > 0:
+            kept, ties = kept + 1, ties - 1
+    job.pool_count, job.pool_bound = kept, bound
+
+
+@helper
+def sink(job: Job, count: int, distance: float, item: int) -> None:
+    """Put an entry in place of the worst one, in the heap's first `count` places."""
+    distances, items, place = job.best_distances, job.best_items, 0
+    while 2 * place + 1 < count:
+        child = 2 * place + 1
+        if child + 1 < count:
+            child += distances[child + 1] > distances[child]
+        if distances[child] <= distance:
+            break
+        distances[place], items[place] = distances[child], items[child]
+        place = child
+    distances[place], items[place] = distance, item
+
+
+@helper
+def offer(job: Job, distance: float, item: int) -> None:
+    distances, items, place = job.best_distances, job.best_items, job.best_count
+    if place < job.best_room:
+        job.best_count += 1
+        while place > 0 and distances[(place - 1) >> 1] < distance:
+            parent = (place - 1) >> 1
+            distances[place], items[place] = distances[parent], items[parent]
+            place = parent
+        distances[place], items[place] = distance, item
+    elif distance < distances[0]:
+        sink(job, place, distance, item)
+
+
+@helper
+def sort_best(job: Job) -> None:
+    distances, items = job.best_distances, job.best_items
+    for last in range(job.best_count - 1, 0, -1):
+        distance, item = distances[last], items[last]
+        distances[last], items[last] = distances[0], items[0]
+        sink(job, last, distance, item)

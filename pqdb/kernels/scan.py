@@ -1,0 +1,115 @@
+"""Scanning cells: estimate 64 distances a step from codes, and pool the promising rows."""
+
+from typing import Any
+
+import numpy as np
+
+from pqdb.kernels.compiler import helper
+from pqdb.kernels.exact import is_excluded
+from pqdb.kernels.isa import join, look_up_bytes, look_up_nibbles
+from pqdb.kernels.lanes import (
+    address_of,
+    advance,
+    bytes_at,
+    floats64,
+    floats_at,
+    int32s_at,
+    load_bfloats64,
+    load_floats64,
+    lowest_bit,
+    prefetch,
+    store,
+    uint16s_at,
+    words32,
+)
+from pqdb.kernels.pool import shrink_pool
+from pqdb.kernels.prepare import dot, next_cell
+from pqdb.kernels.shapes import BLOCK_EXTRA_LINES, FRESH, MERGED, Index, Job, Rows, UInt8s
+
+_BYTES_A_SUM = 256  # entries stay under 256, so this many fit in 16 bits
+_LEAD = 2  # blocks between the one being fetched and the one being scanned
+
+
+@helper
+def plan_route(
+    job: Job, index: Index, cells: int, scanned: int, goal: int, most_cells: int
+) -> tuple[int, int, int]:
+    """List the blocks of the next cells, up to `goal` rows. Returns blocks, and new cells and scanned."""
+    route, stride, length = job.route, 64 * (index.code_bytes + BLOCK_EXTRA_LINES), 0
+    while cells < most_cells and scanned < goal:
+        cell = next_cell(job, index)
+        prefetch(address_of(index.centroids) + 4 * cell * index.width)
+        before = scanned
+        for layer in range(MERGED, FRESH + 1):
+            directory = index.merged if layer == MERGED else index.fresh
+            for block in range((directory[2 * cell + 1] + 63) >> 6):
+                route[3 * length] = directory[2 * cell] + block * stride
+                route[3 * length + 1], route[3 * length + 2] = cell << 2 | layer, before
+                length += 1
+            scanned += directory[2 * cell + 1]
+        cells += 1
+    return length, cells, scanned
+
+
+@helper
+def sum_entries(tables: UInt8s, codewords: int, block: int, code_bytes: int, ahead: int) -> Any:
+    """For each row of a block, the sum of its codes' table entries."""
+    sums = floats64(0)
+    for start in range(0, code_bytes, _BYTES_A_SUM):
+        # Whole words are added as they come; taking the high bytes' sum out leaves the low bytes'.
+        words, highs = words32(0), words32(0)
+        stop = min(start + _BYTES_A_SUM, code_bytes)
+        if codewords == 16:
+            for i in range(start, stop):
+                prefetch(ahead + 64 * i)
+                found = look_up_nibbles(advance(tables, 32 * i), bytes_at(block + 64 * i))
+                words, highs = words + found, highs + (found >> 8)
+        else:
+            for i in range(start, stop):
+                prefetch(ahead + 64 * i)
+                found = look_up_bytes(advance(tables, 256 * i), bytes_at(block + 64 * i))
+                words, highs = words + found, highs + (found >> 8)
+        sums += floats64(join(words - (highs << 8), highs))
+    return sums
+
+
+@helper
+def scan_route(job: Job, rows: Rows, index: Index, number: int, length: int, candidates: int) -> None:
+    route, code_bytes, scores = job.route, index.code_bytes, job.block_scores
+    step = np.float32(job.table_step)
+    zero = np.float32(128 * code_bytes)  # the sum of entries that stands for 0, at either code width
+    cell, cell_term = -1, np.float32(0)
+    for position in range(length):
+        block, layer = route[3 * position], route[3 * position + 1] & 3
+        ahead = route[3 * min(position + _LEAD, length - 1)]
+        if cell != route[3 * position + 1] >> 2:
+            cell = route[3 * position + 1] >> 2
+            centroid = advance(index.centroids, cell * index.width)
+            cell_term = np.float32(-2) * dot(job.point, centroid, index.width)
+        sums = sum_entries(job.tables, index.codewords, block, code_bytes, ahead)
+        for line in range(BLOCK_EXTRA_LINES):
+            prefetch(ahead + 64 * (code_bytes + line))
+        extras = block + 64 * code_bytes
+        estimates = (sums - zero) * step * load_bfloats64(uint16s_at(extras + 256), 0)
+        estimates += load_floats64(floats_at(extras), 0) + cell_term
+        promising = estimates < job.pool_bound
+        if not promising:
+            continue
+        store(scores, 0, estimates)
+        slots, before = int32s_at(extras + 384), route[3 * position + 2] << 32
+        pool_scores, pool_items, count = job.pool_scores, job.pool_items, job.pool_count
+        all_allowed = not (job.masked or job.excluding) and layer == MERGED and rows.all_merged_current
+        while promising:
+            lane = lowest_bit(promising)
+            promising &= promising - 1
+            slot = np.int64(slots[lane])
+            if all_allowed or (
+                (not job.masked or job.mask[slot])
+                and (rows.states[slot] == layer)
+                and not is_excluded(job, number, slot)
+            ):
+                pool_scores[count], pool_items[count] = scores[lane], before | slot
+                count += 1
+        job.pool_count = count
+        if count >= 2 * candidates + 16:
+            shrink_pool(job, candidates, candidates >> 2)

@@ -1,0 +1,247 @@
+"""The search kernel: from queries to packed hits.
+
+One query's output is int64 n, then n each of int64 ids, float64 distances, int64 slots and int64 record
+ends, then the records, padded to eight bytes.
+"""
+
+import numpy as np
+
+from pqdb.kernels.compiler import helper
+from pqdb.kernels.exact import (
+    BATCH,
+    measure_all,
+    measure_batch,
+    measure_chosen,
+    measure_loose,
+    measure_tail,
+    products,
+    want,
+)
+from pqdb.kernels.lanes import (
+    address_of,
+    advance,
+    copy_bytes,
+    doubles_at,
+    int32s_at,
+    int64s_at,
+    prefetch,
+    square_root,
+)
+from pqdb.kernels.pool import cutoff, offer, shrink_pool, sort_best
+from pqdb.kernels.prepare import build_tables, place_query, score_cells
+from pqdb.kernels.scan import plan_route, scan_route
+from pqdb.kernels.shapes import (
+    BAD_QUERY,
+    COSINE,
+    DOT,
+    FAR,
+    FEWEST_WATCHED,
+    L2,
+    NEEDS_BLOCKS,
+    NEEDS_ROOM,
+    Index,
+    Job,
+    Rows,
+)
+
+_SLOT = 0xFFFFFFFF
+_OPEN_BOUND = FAR / 4  # admits every row, and no padding
+_WORSE_HALF = 1 << 62
+
+
+@helper
+def drop_repeats(job: Job) -> None:
+    """Keep one estimate, the better, of a row that was met in two cells."""
+    scores, items, seen = job.pool_scores, job.pool_items, job.seen
+    size = 64
+    while size < 4 * job.pool_count:
+        size *= 2
+    for i in range(size):
+        seen[i] = -1
+    kept = 0
+    for i in range(job.pool_count):
+        slot = items[i] & _SLOT
+        place = (slot * 0x9E3779B1 >> 12) & (size - 1)
+        while seen[place] >= 0 and items[seen[place]] & _SLOT != slot:
+            place = (place + 1) & (size - 1)
+        if seen[place] < 0:
+            seen[place], scores[kept], items[kept] = kept, scores[i], items[i]
+            kept += 1
+        else:
+            scores[seen[place]] = min(scores[seen[place]], scores[i])
+    job.pool_count = kept
+
+
+@helper
+def offer_estimates(job: Job, rows: Rows, index: Index) -> None:
+    """Turn the pool's scores into distances in the caller's units, without the vectors."""
+    if rows.metric == DOT:
+        stretch, shift = square_root(job.query_square) / (2 * index.scale), 0.0
+        for i in range(rows.dim):
+            shift -= job.query[i] * index.centre[i]
+    else:
+        stretch = (0.5 if rows.metric == COSINE else 1.0) / (index.scale * index.scale)
+        shift = job.point_square * stretch
+    for i in range(job.pool_count):
+        distance = job.pool_scores[i] * stretch + shift
+        offer(job, distance if rows.metric == DOT or job.bare else max(distance, 0.0), job.pool_items[i])
+
+
+@helper
+def rerank(job: Job, rows: Rows, is_watched: bool) -> None:
+    """Measure the pool's rows. In a watched search, mark those from its worse half."""
+    middle = np.float32(FAR)
+    if is_watched and job.pool_count:
+        middle, _ = cutoff(job.pool_scores, job.pool_count, (job.pool_count + 1) >> 1, job.pool_count >> 4)
+    for start in range(0, job.pool_count, BATCH):
+        count = min(BATCH, job.pool_count - start)
+        for i in range(count):
+            job.batch[i] = job.pool_items[start + i] | _WORSE_HALF * (job.pool_scores[start + i] > middle)
+        measure_batch(job, rows, count)
+
+
+@helper
+def count_late(job: Job, scanned: int) -> tuple[int, int]:
+    """How many hits came from the later half of the rows scanned, and from the worse half of the pool."""
+    late_in_scan, late_in_pool = 0, 0
+    for i in range(job.best_count):
+        late_in_scan += 2 * ((job.best_items[i] & ~_WORSE_HALF) >> 32) >= scanned
+        late_in_pool += job.best_items[i] >= _WORSE_HALF
+    return late_in_scan, late_in_pool
+
+
+@helper
+def novelty(job: Job, index: Index) -> float:
+    nearest = np.float32(FAR)
+    for group in range((index.cells + 63) >> 6):
+        nearest = min(nearest, job.group_scores[group])
+    return nearest + job.point_square
+
+
+@helper
+def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
+    """Fill the heap from the index. False if an exact search would be cheaper than widening further.
+
+    A search is widened while it has too few rows, or while many of its hits come from its far end.
+    """
+    place_query(job, rows, index)
+    score_cells(job, index)
+    build_tables(job, index)
+    goal, most_cells, candidates, late_share = job.scan_rows, job.scan_cells, job.candidates, job.late_share
+    if job.bare:
+        job.novelties[number] = novelty(job, index)
+    elif not job.familiar_low <= novelty(job, index) <= job.familiar_high:
+        goal, candidates, late_share = 2 * goal, 2 * candidates, job.wary_late_share
+    if late_share < 1:
+        job.best_room = max(job.k, FEWEST_WATCHED)
+        candidates = max(candidates, 2 * job.best_room)
+    cells, scanned = np.int64(0), np.int64(0)
+    job.pool_count, job.pool_bound = 0, _OPEN_BOUND
+    while candidates <= job.most_candidates and goal <= job.most_rows:
+        length, cells, scanned = plan_route(job, index, cells, scanned, goal, most_cells)
+        scan_route(job, rows, index, number, length, candidates)
+        shrink_pool(job, candidates, candidates >> 4)
+        if index.spilled and not job.bare:
+            drop_repeats(job)
+        has_more_cells, has_dropped = cells < index.cells, job.pool_bound != _OPEN_BOUND
+        needs_rows = needs_candidates = job.pool_count < job.best_room
+        if not needs_rows or not (has_more_cells or has_dropped):
+            job.best_count = 0
+            if job.estimates:
+                offer_estimates(job, rows, index)
+                return True
+            rerank(job, rows, late_share < 1)
+            if late_share >= 1 or job.wanted_count:
+                return True
+            late_in_scan, late_in_pool = count_late(job, scanned)
+            needs_rows = late_in_scan > late_share * job.best_room
+            needs_candidates = late_in_pool > late_share * job.best_room
+        if needs_candidates and has_dropped:  # dropped estimates are gone, so start over
+            candidates, cells, scanned = 2 * candidates, 0, 0
+            job.pool_count, job.pool_bound = 0, _OPEN_BOUND
+            score_cells(job, index)
+        elif needs_rows and has_more_cells:
+            goal, most_cells = max(goal, 2 * scanned), min(2 * most_cells, index.cells)
+        else:
+            return True
+    return False
+
+
+@helper
+def find_record(rows: Rows, item: int) -> tuple[int, int, int]:
+    """The address of a row's record block, the block's rows, and the row's place in it."""
+    if item < 0:
+        return address_of(rows.tail_records), rows.tail_count, ~item
+    block = np.int64(np.uint32(item) // np.uint32(rows.record_rows))
+    return rows.record_blocks[block], rows.record_rows, (item & _SLOT) - block * rows.record_rows
+
+
+@helper
+def write_hits(job: Job, rows: Rows, start: int) -> int:
+    """Pack the sorted heap at `start` in the output. Returns where it ends, or why it could not."""
+    count = min(job.best_count, job.k)
+    base = address_of(job.output) + start
+    records = base + 8 + 32 * count
+    room = job.output_room - (start + 16 + 32 * count)
+    if room < 0:
+        return NEEDS_ROOM
+    int64s_at(base)[0] = count
+    ids, distances = int64s_at(base + 8), doubles_at(base + 8 + 8 * count)
+    slots, ends = advance(ids, 2 * count), advance(ids, 3 * count)
+    for i in range(count):
+        item, distance = job.best_items[i], job.best_distances[i]
+        distances[i] = square_root(max(distance, 0.0)) if rows.metric == L2 else distance
+        slots[i] = rows.tail_slots[~item] if item < 0 else item & _SLOT
+        ids[i], ends[i] = item >> 32, 0
+        if not job.bare:
+            block, block_rows, place = find_record(rows, item)
+            if block == 0:
+                want(job, ~(slots[i] // rows.record_rows))
+            prefetch(block + 8 * place)
+            prefetch(block + 8 * block_rows + 4 * place)
+    if job.wanted_count:
+        return NEEDS_BLOCKS
+    used = 0
+    for i in range(0 if job.bare else count):
+        block, block_rows, place = find_record(rows, job.best_items[i])
+        ids[i] = int64s_at(block)[place]
+        block_ends = int32s_at(block + 8 * block_rows)
+        begin = np.int64(block_ends[place - 1]) if place else 0
+        size = block_ends[place] - begin
+        if used + size > room:
+            return NEEDS_ROOM
+        if size:
+            copy_bytes(records + used, block + 12 * block_rows + begin, size)
+        used += size
+        ends[i] = used
+    return (start + 8 + 32 * count + used + 7) & -8
+
+
+def search(job: Job, rows: Rows, index: Index) -> int:
+    """Answer the queries from `job.first` on. Returns the output's size, or why `job.stopped_at` failed."""
+    job.wanted_count = 0
+    for number in range(job.first, job.count):
+        job.stopped_at = number
+        query = advance(job.queries, number * rows.dim)
+        for i in range(rows.dim):
+            job.query[i] = query[i]
+        _, job.query_square = products(job.query, query, rows.dim, address_of(query), np.int64(0))
+        if not job.query_square < 1e300 or (rows.metric == COSINE and job.query_square == 0):
+            return BAD_QUERY
+        job.best_count, job.best_room = 0, job.k
+        if job.choosing:
+            measure_chosen(job, rows, number)
+        elif job.exact or not search_index(job, rows, index, number):
+            job.best_count = 0
+            measure_all(job, rows, number)
+        else:
+            measure_loose(job, rows, number)
+        if job.wanted_count:
+            return NEEDS_BLOCKS
+        measure_tail(job, rows, number)
+        sort_best(job)
+        end = write_hits(job, rows, job.output_ends[number])
+        if end < 0:
+            return end
+        job.output_ends[number + 1] = end
+    return job.output_ends[job.count]

@@ -1,0 +1,209 @@
+"""What Python and the kernels agree on: pointer types, argument structs and the block of codes."""
+
+from typing import Annotated, Any, get_args
+
+import numpy as np
+
+# In Python these hold arrays, and in a kernel pointers to their first element.
+Int8s = Annotated[Any, "int8"]
+UInt8s = Annotated[Any, "uint8"]
+UInt16s = Annotated[Any, "uint16"]
+Int32s = Annotated[Any, "int32"]
+Int64s = Annotated[Any, "int64"]
+Float32s = Annotated[Any, "float32"]
+Float64s = Annotated[Any, "float64"]
+
+L2, COSINE, DOT = range(3)
+METRICS = {"l2": L2, "cosine": COSINE, "dot": DOT}
+
+# Where a slot's current row is found by a search.
+ABSENT = 0  # deleted, or superseded by the tail
+MERGED = 1  # coded in the stored cells
+FRESH = 2  # coded since, in cells that each process lays out for itself
+LOOSE = 3  # not coded: always measured exactly
+
+# A block holds 64 rows: each byte of their codes, then float32 offsets, bfloat16 gains and int32 slots.
+BLOCK_ROWS = 64
+BLOCK_EXTRA_LINES = 10
+FAR = 3e38  # the offset of a block's unused rows; kernels avoid infinities
+CLIP = 1e7  # the largest coordinate after centring and scaling, so that float32 sums stay finite
+
+# Why `search` stopped before its last query.
+NEEDS_BLOCKS, NEEDS_ROOM, BAD_QUERY = -1, -2, -3
+MOST_WANTED = 2048
+FEWEST_WATCHED = 10  # fewer hits say too little about whether a search has settled
+
+
+def entry_dtype(code_bytes: int) -> np.dtype:
+    """One coded row outside a block. Its score is -2 query . centroid + offset + gain * table sum."""
+    fields = [("cell", "<i4"), ("slot", "<i4"), ("offset", "<f4"), ("gain", "<u2")]
+    return np.dtype([*fields, ("code", "u1", (code_bytes,))])
+
+
+def kind_of(annotation: Any) -> str:
+    if annotation in (int, float):
+        return annotation.__name__
+    return "struct" if isinstance(annotation, type) else get_args(annotation)[1]
+
+
+def aligned(count: int, dtype: Any) -> np.ndarray:
+    """An uninitialised array that starts on a cache line."""
+    size = count * np.dtype(dtype).itemsize
+    room = np.empty(size + 64, np.uint8)
+    start = -room.ctypes.data % 64
+    return room[start : start + size].view(dtype)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = aligned(array.size, array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def to_bfloat16(values: np.ndarray) -> np.ndarray:
+    return ((np.ascontiguousarray(values, np.float32).view(np.uint32) + 0x8000) >> 16).astype(np.uint16)
+
+
+def from_bfloat16(values: np.ndarray) -> np.ndarray:
+    return (values.astype(np.uint32) << 16).view(np.float32)
+
+
+class Struct:
+    """Eight-byte fields that a kernel reads by name. It keeps the arrays that it points to alive."""
+
+    address: int
+    _words: Any
+    _fields: dict[str, tuple[int, str]]
+
+    def __init_subclass__(cls) -> None:
+        cls._fields = {name: (i, kind_of(kind)) for i, (name, kind) in enumerate(cls.__annotations__.items())}
+
+    def __init__(self, **values: Any) -> None:
+        words = np.zeros(len(self._fields), np.int64)
+        self.__dict__.update(_words=words, address=words.ctypes.data)
+        for name, value in values.items():
+            setattr(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        position, kind = self._fields[name]
+        if kind == "int":
+            self._words[position] = value
+        elif kind == "float":
+            self._words.view(np.float64)[position] = value
+        elif value.dtype == kind and value.flags.c_contiguous:
+            self._words[position] = value.ctypes.data
+        else:
+            raise TypeError(f"{name} needs contiguous {kind}, not {value.dtype} strided {value.strides}")
+        self.__dict__[name] = value
+
+    def written(self, name: str) -> int:
+        """An integer field as a kernel left it."""
+        return int(self._words[self._fields[name][0]])
+
+
+class Rows(Struct):
+    """A collection's rows at one commit. A row is named by its slot, or by ~position in the tail."""
+
+    dim: int
+    metric: int
+    halves: int  # whether sealed vectors are float16
+    slots: int
+    states: UInt8s  # one a slot, padded to 64
+    all_merged_current: int  # spares the scan a look at `states`
+    vector_rows: int
+    vector_blocks: Int64s  # addresses; 0 until Python has checked the block
+    record_rows: int
+    record_blocks: Int64s
+    loose_count: int
+    loose: Int32s
+    tail_count: int
+    tail_slots: Int32s
+    tail_vectors: Float32s
+    tail_records: UInt8s
+
+
+class Index(Struct):
+    """A trained model and its cells, laid out for search."""
+
+    centre: Float64s
+    scale: float
+    rotated: int
+    rotation: UInt16s  # bfloat16 [width / 64][dim][64]
+    width: int  # dimensions after rotation, padded to 64
+    cells: int
+    centroids: Float32s  # [cells][width]
+    quads: int  # groups of four dimensions in use
+    small_centroids: Int8s  # [cells / 64][quads][64][4]
+    centroid_steps: Float32s
+    centroid_sums: Float32s
+    centroid_biases: Float32s
+    subspaces: int  # padded to whole code bytes
+    subspace_dim: int
+    codewords: int
+    columns: Int32s  # [subspaces][subspace_dim]: which dimension each codebook row takes
+    codebooks: Float32s  # [subspaces][subspace_dim][codewords], times -2
+    code_bytes: int
+    spilled: int  # whether a row may sit in two cells
+    blocks: int
+    merged: Int64s  # [cells][2]: address of the first block, and rows
+    fresh: Int64s
+
+
+class Job(Struct):
+    """Queries, how hard to search for them, and one thread's working memory."""
+
+    queries: Float32s
+    count: int
+    first: int  # the query to start from
+    k: int
+    exact: int
+    estimates: int  # answer from the codes, without re-ranking
+    bare: int  # leave records out; the id column then tells how many rows were scanned before each hit
+    scan_rows: int
+    scan_cells: int
+    candidates: int
+    most_rows: int  # widening past these turns into an exact search
+    most_candidates: int
+    familiar_low: float  # distances to the nearest centroid that calibration saw
+    familiar_high: float
+    late_share: float  # share of hits that may come late in the search before it is widened
+    wary_late_share: float  # the same for an unfamiliar query
+    masked: int
+    mask: UInt8s  # one a slot, padded to 64
+    excluding: int  # whether each query's list is of rows to leave out
+    choosing: int  # or of the only sealed rows to measure
+    list_spans: Int64s  # [count][2]: each query's start and end in `lists`
+    lists: Int32s  # sorted slots
+
+    output: UInt8s
+    output_room: int
+    output_ends: Int64s  # [count + 1]
+    stopped_at: int
+    novelties: Float32s  # when bare: each query's distance to its nearest centroid
+    wanted: Int64s  # vector blocks, and ~record blocks, for Python to resolve
+    wanted_count: int
+
+    query: Float64s
+    query_square: float
+    centred: Float32s
+    point: Float32s  # the query in the index's space
+    point_square: float
+    point_bytes: UInt8s
+    cell_scores: Float32s
+    group_scores: Float32s
+    raw_tables: Float32s
+    tables: UInt8s
+    table_step: float
+    route: Int64s  # [blocks][3]: address, cell and layer, rows scanned before the cell
+    block_scores: Float32s
+    pool_scores: Float32s
+    pool_items: Int64s  # rows scanned before its cell << 32 | slot
+    pool_count: int
+    pool_bound: float
+    batch: Int64s
+    addresses: Int64s
+    seen: Int32s
+    best_distances: Float64s
+    best_items: Int64s
+    best_count: int
+    best_room: int

@@ -1,0 +1,67 @@
+"""Run kernels on several threads. Numba's own pools are unsafe under fork or concurrent callers."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+Result = TypeVar("Result")
+_state = threading.local()
+
+
+def available() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_chunks(
+    work: Callable[[int, int], Result], count: int, chunk: int, threads: int | None = None
+) -> list[Result]:
+    """The results of `work(start, stop)` over range(count), in order.
+
+    No worker outlives the call, even on Ctrl-C, because workers read memory that the caller's
+    transaction keeps alive. A nested call stays on its thread.
+    """
+    starts = range(0, count, chunk)
+    helpers = 0 if len(starts) < 2 else min(threads or available(), len(starts)) - 1
+    if not helpers or getattr(_state, "working", False):
+        return [work(start, min(start + chunk, count)) for start in starts]
+    pending = list(reversed(starts))
+    results: dict[int, Result] = {}
+    failures: list[BaseException] = []
+
+    def drain() -> None:
+        _state.working = True
+        try:
+            while not failures:
+                try:
+                    start = pending.pop()
+                except IndexError:
+                    return
+                results[start] = work(start, min(start + chunk, count))
+        except BaseException as failure:
+            failures.append(failure)
+        finally:
+            _state.working = False
+
+    def assist(finished: threading.Event) -> None:
+        drain()
+        finished.set()
+
+    started: list[threading.Event] = []
+    try:
+        for _ in range(helpers):
+            finished = threading.Event()
+            threading.Thread(target=assist, args=(finished,), name="pqdb").start()
+            started.append(finished)
+        drain()
+    except BaseException as failure:
+        failures.append(failure)
+    while started:
+        try:
+            started[-1].wait()
+            started.pop()
+        except BaseException as failure:
+            failures.append(failure)
+    if failures:
+        raise failures[0]
+    return [results[start] for start in starts]
