@@ -1,0 +1,1 @@
+"""Lloyd's algorithm, product quantization and rotation: arrays in, arrays out."""

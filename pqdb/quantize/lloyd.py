@@ -1,0 +1,116 @@
+"""Lloyd's algorithm: give each sample to its nearest codeword, move each codeword to its cell's mean."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pqdb.arrays import float_rows, numeric_array, real_number, whole_number
+from pqdb.errors import InvalidInput
+from pqdb.kernels.loader import kernel
+from pqdb.quantize.linear import Nearest, centred
+
+
+@dataclass(frozen=True)
+class LloydResult:
+    codebook: np.ndarray  # float32 (size, dim)
+    distortions: list[float]  # mean squared distance to the codeword, one an iteration; the last is final
+
+
+def _assign(samples: np.ndarray, codebook: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each cell's sum and size, and each sample's squared error."""
+    sums, sizes, errors = np.zeros(codebook.shape), np.zeros(len(codebook), np.int64), np.empty(len(samples))
+    kernel("dense.tally")(samples, *samples.shape, Nearest(codebook)(samples), codebook, sums, sizes, errors)
+    return sums, sizes, errors
+
+
+def _draw(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Up to `count` distinct positions, each as likely as its weight."""
+    edges = np.cumsum(weights)
+    return np.unique(np.minimum(edges.searchsorted(rng.random(count) * edges[-1], "right"), len(edges) - 1))
+
+
+def spread_start(samples: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """k-means++ seeding, drawn in growing batches so that it costs about one iteration."""
+    chosen = samples[rng.integers(len(samples), size=1)]
+    errors = _assign(samples, chosen)[2]
+    while len(chosen) < size and errors.any():
+        more = samples[_draw(errors, min(len(chosen) // 4 + 1, size - len(chosen)), rng)]
+        errors = np.minimum(errors, _assign(samples, more)[2])
+        chosen = np.concatenate([chosen, more])
+    return np.resize(chosen, (size, samples.shape[1]))  # repeats only if samples are too few
+
+
+def refine(
+    samples: np.ndarray,
+    codebook: np.ndarray,
+    rng: np.random.Generator,
+    epsilon: float,
+    max_iterations: int,
+    on_iteration: Callable[[int], None] | None = None,
+) -> LloydResult:
+    """Iterate from `codebook`, on checked samples that are centred and of about unit size."""
+    codebook = np.array(codebook, np.float32, order="C")
+    distortions: list[float] = []
+    while True:
+        sums, sizes, errors = _assign(samples, codebook)
+        distortion, empty = float(errors.mean()), np.flatnonzero(sizes == 0)
+        settled = bool(distortions) and distortions[-1] - distortion <= epsilon * distortion
+        distortions.append(distortion)
+        if on_iteration:
+            on_iteration(len(distortions))
+        if distortion == 0 or len(distortions) >= max_iterations or (settled and not len(empty)):
+            return LloydResult(codebook, distortions)
+        np.divide(sums, sizes[:, None], out=codebook, where=sizes[:, None] > 0, casting="same_kind")
+        if len(empty):
+            strays = _draw(errors, len(empty), rng)
+            codebook[empty[: len(strays)]] = samples[strays]
+
+
+def standardise(samples: np.ndarray) -> tuple[np.ndarray, float]:
+    """A centre and a power-of-two scale under which float32 arithmetic on the samples is safe."""
+    centre = samples.mean(axis=0, dtype=np.float64)
+    reach = max((samples.max(axis=0) - centre).max(), (centre - samples.min(axis=0)).max())
+    return centre, 2.0 ** -float(np.frexp(reach)[1])
+
+
+def lloyd(
+    samples: Any,
+    size: int,
+    *,
+    initial: Any = None,
+    epsilon: float = 1e-3,
+    max_iterations: int = 100,
+    seed: int = 0,
+) -> LloydResult:
+    """Fit `size` codewords to samples of shape (count, dim), or (count,) for scalars.
+
+    Stops when an iteration lowers the distortion by a share of `epsilon` or less. The same seed gives the
+    same result on any number of threads.
+    """
+    samples = _as_rows(samples, None, "samples")
+    size = whole_number(size, "size")
+    epsilon, max_iterations = (
+        real_number(epsilon, "epsilon", 0),
+        whole_number(max_iterations, "max_iterations"),
+    )
+    rng = np.random.default_rng(whole_number(seed, "seed", 0))
+    if len(samples) < size:
+        raise InvalidInput(f"{size} codewords need at least {size} samples, got {len(samples)}")
+    centre, scale = standardise(samples)
+    scaled = centred(samples, centre, scale)
+    if initial is None:
+        start = spread_start(scaled, size, rng)
+    else:
+        start = centred(_as_rows(initial, samples.shape[1], "initial"), centre, scale)
+        if len(start) != size:
+            raise InvalidInput(f"initial must hold {size} codewords, got {len(start)}")
+    result = refine(scaled, start, rng, epsilon, max_iterations)
+    codebook = (result.codebook.astype(np.float64) / scale + centre).astype(np.float32)
+    return LloydResult(codebook, [distortion / scale**2 for distortion in result.distortions])
+
+
+def _as_rows(values: Any, dim: int | None, name: str) -> np.ndarray:
+    array = numeric_array(values, dim, name)
+    return float_rows(array[:, None] if array.ndim == 1 else array, dim, name)

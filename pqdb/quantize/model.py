@@ -1,0 +1,197 @@
+"""A trained index model: the space that rows are coded in, coarse cells, and a PQ of the residuals.
+
+A row x, centred, scaled and rotated, is coded as centroid + gain * decoded shape. See docs/architecture.md.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pqdb.kernels.loader import kernel
+from pqdb.kernels.shapes import entry_dtype, from_bfloat16, to_bfloat16
+from pqdb.kernels.threads import in_chunks
+from pqdb.quantize.linear import Nearest, centred, multiply, row_dots, squared_norms, tiled
+from pqdb.quantize.product import decode_codes, encode_rows, split_columns
+
+_COORDINATES_A_CHUNK = 1 << 18  # keeps a chunk's temporaries in cache
+_RIGHT_ANGLE_WEIGHT = 1.0  # how much a second cell's residual is penalised for lying along the first
+TINY = np.float32(1e-30)
+
+
+@dataclass(frozen=True)
+class Model:
+    metric: str
+    centre: np.ndarray  # float64 (dim,)
+    scale: float
+    rotation: np.ndarray | None  # bfloat16 (dim, width); it may leave weak dimensions out
+    centroids: np.ndarray  # float32 (cells, width)
+    spreads: np.ndarray  # float32 (cells,): root mean square residual
+    codebooks: np.ndarray  # float32 (subspaces, codewords, depth), of residuals scaled to unit length
+    nearby: np.ndarray | None = None  # int32 (cells, choices): where a row may have a second home
+    spill_limit: float = 0.0  # the largest relative loss at which it gets one
+    misfit_error: float = np.inf  # a row with a larger squared error is left uncoded
+    along_weight: float = 1.0  # under dot, how much more an error along the row counts than one across
+    faithful: bool = False  # gains that decode best, in place of gains that rank best
+    lost_weight: float = 1.0  # how much of a row's energy outside the rotation counts in its distance
+
+    @property
+    def subspaces(self) -> int:
+        return len(self.codebooks)
+
+    @property
+    def bits(self) -> int:
+        return 4 if self.codebooks.shape[1] == 16 else 8
+
+    @property
+    def code_bytes(self) -> int:
+        return (self.subspaces * self.bits + 7) // 8
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        return split_columns(self.centroids.shape[1], self.subspaces)
+
+    @cached_property
+    def _nearest(self) -> Nearest:
+        return Nearest(self.centroids)
+
+    @cached_property
+    def _rotation_tiles(self) -> np.ndarray | None:
+        return None if self.rotation is None else tiled(from_bfloat16(self.rotation).T)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def for_codes_alone(self) -> "Model":
+        """The model for a collection without vectors, where every row needs exactly one code."""
+        return dataclasses.replace(self, nearby=None, faithful=True, lost_weight=0.0)
+
+    def place(self, vectors: np.ndarray) -> np.ndarray:
+        """Vectors centred and scaled, before any rotation."""
+        return centred(vectors, self.centre, self.scale, self.metric == "cosine")
+
+    def rotate(self, placed: np.ndarray) -> np.ndarray:
+        tiles = self._rotation_tiles
+        return placed if tiles is None else multiply(placed, tiles, self.centroids.shape[1])
+
+    def _project(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Vectors in the index's space, and the squared length of what the rotation left out."""
+        placed = self.place(np.ascontiguousarray(vectors, np.float32))
+        points = self.rotate(placed)
+        if points.shape[1] == placed.shape[1]:
+            return points, np.zeros(len(points), np.float32)
+        return points, np.maximum(squared_norms(placed) - squared_norms(points), 0)
+
+    def encode(self, vectors: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Entries for the rows that fit (none to two each), and every row's squared error."""
+        self._nearest, self._rotation_tiles, self.columns  # noqa: B018 (built once, before the threads start)
+        parts = in_chunks(
+            lambda start, stop: self._encode_chunk(vectors[start:stop], slots[start:stop]),
+            len(vectors),
+            max(384, _COORDINATES_A_CHUNK // vectors.shape[1]),
+        )
+        parts.append((np.empty(0, entry_dtype(self.code_bytes)), np.empty(0, np.float32)))
+        return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+    def _encode_chunk(self, vectors: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points, lost = self._project(vectors)
+        cells = self._nearest(points)
+        entries, errors = self._code(points, cells, slots, lost)
+        fits = self.faithful | (errors <= self.misfit_error)
+        entries = entries.compress(fits)
+        if self.nearby is not None:
+            second, losses = self.second_cells(points, cells)
+            spilled = np.flatnonzero(fits & (losses <= self.spill_limit))
+            more, _ = self._code(points[spilled], second[spilled], slots[spilled], lost[spilled])
+            entries = np.concatenate([entries, more])
+        return entries, errors
+
+    def second_cells(self, points: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assert self.nearby is not None
+        second, losses = np.empty_like(cells), np.empty(len(cells), np.float32)
+        choices = self.nearby, self.nearby.shape[1], _RIGHT_ANGLE_WEIGHT
+        kernel("dense.second_cells")(points, *points.shape, self.centroids, cells, *choices, second, losses)
+        return second, losses
+
+    def _code(
+        self, points: np.ndarray, cells: np.ndarray, slots: np.ndarray, lost: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        centroids = self.centroids.take(cells, axis=0)
+        residuals = points - centroids
+        squares = squared_norms(residuals)
+        lengths = np.sqrt(squares)
+        codes = encode_rows(residuals * (1 / (lengths + TINY))[:, None], self.columns, self.codebooks)
+        shapes = decode_codes(codes, self.columns, self.codebooks)
+        overlaps, shape_squares = row_dots(residuals, shapes), squared_norms(shapes) + TINY
+        gains = overlaps / shape_squares
+        errors = np.maximum(squares - gains * overlaps, 0) + lost
+        if self.faithful:
+            squares = gains * overlaps
+        elif self.metric != "dot":
+            # A near query's residual resembles the row's, so the estimate should be exact along it.
+            gains = squares / np.maximum(overlaps, 0.25 * lengths * np.sqrt(shape_squares) + TINY)
+        elif self.along_weight > 1:
+            # The queries that a row ranks high for point along it, so errors that way cost most.
+            directions = points + self._origin
+            directions *= (1 / (np.sqrt(squared_norms(directions)) + TINY))[:, None]
+            along, extra = row_dots(shapes, directions), np.float32(self.along_weight - 1)
+            gains = (overlaps + extra * along * row_dots(residuals, directions)) / (
+                shape_squares + extra * along * along
+            )
+        entries = np.zeros(len(points), entry_dtype(self.code_bytes))
+        entries["cell"], entries["slot"], entries["gain"] = cells, slots, to_bfloat16(gains)
+        if self.metric != "dot":
+            across = 2 * from_bfloat16(entries["gain"]) * row_dots(centroids, shapes)
+            entries["offset"] = squared_norms(centroids) + across + squares + self.lost_weight * lost
+        if self.bits == 4:
+            pairs = codes[:, ::2].copy()
+            pairs[:, : self.subspaces // 2] |= codes[:, 1::2] << 4
+            codes = pairs
+        entries["code"] = codes
+        return entries, errors
+
+    @cached_property
+    def _origin(self) -> np.ndarray:
+        """What centring took away, in the index's space."""
+        return self.rotate(np.clip(self.centre * self.scale, -1e7, 1e7).astype(np.float32)[None])[0]
+
+    def miscoded(self, vectors: np.ndarray, entries: np.ndarray) -> np.ndarray:
+        """Which entries differ from coding their vectors anew by more than rounding on another processor could."""
+        points, lost = self._project(vectors)
+        expected, _ = self._code(points, entries["cell"], entries["slot"], lost)
+        residuals = points - self.centroids[entries["cell"]]
+        shapes = residuals / (np.sqrt(squared_norms(residuals)) + TINY)[:, None]
+        stored, best = (
+            squared_norms(shapes - decode_codes(self.unpack_codes(each), self.columns, self.codebooks))
+            for each in (entries, expected)
+        )
+        gains = [from_bfloat16(each["gain"]) for each in (entries, expected)]
+        noise = 1e-4 * np.sqrt(squared_norms(points))
+        is_same_code = (entries["code"] == expected["code"]).all(axis=1)
+        is_off = np.abs(gains[0] - gains[1]) > 0.02 * np.abs(gains[1]) + noise
+        is_off |= (
+            np.abs(entries["offset"] - expected["offset"])
+            > 0.05 * (squared_norms(points) + gains[1] ** 2 + lost) + 1e-6
+        )
+        return np.where(is_same_code, is_off, (stored - best) * np.abs(gains[1]) > noise)
+
+    def unpack_codes(self, entries: np.ndarray) -> np.ndarray:
+        """uint8 (entries, subspaces)."""
+        codes = entries["code"]
+        if self.bits == 4:
+            codes = np.stack([codes & 15, codes >> 4], axis=2).reshape(len(codes), 2 * self.code_bytes)
+        return np.ascontiguousarray(codes[:, : self.subspaces])
+
+    def decode_points(self, entries: np.ndarray) -> np.ndarray:
+        """What the entries stand for, in the index's space."""
+        shapes = decode_codes(self.unpack_codes(entries), self.columns, self.codebooks)
+        return self.centroids[entries["cell"]] + from_bfloat16(entries["gain"])[:, None] * shapes
+
+    def decode(self, entries: np.ndarray) -> np.ndarray:
+        """What the entries stand for, in the caller's units; under cosine, about unit length."""
+        points = self.decode_points(entries)
+        if self.rotation is not None:
+            points = points @ from_bfloat16(self.rotation).T
+        return (points.astype(np.float64) / self.scale + self.centre).astype(np.float32)
