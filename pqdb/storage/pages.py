@@ -1,0 +1,194 @@
+"""Checks LMDB's own pages before LMDB follows them, since it answers damage there with a signal.
+
+The layout is that of LMDB 0.9 on 64-bit little-endian machines. Values are not read here: they carry
+checksums, and `check_extent` looks at the page header in front of a large one before it is freed.
+"""
+
+import ctypes
+import mmap
+import os
+import struct
+from typing import NamedTuple
+
+import numpy as np
+
+from pqdb.errors import Corrupt, UnsupportedFormat
+from pqdb.storage.keys import KEY_BYTES
+
+PAGE_HEADER = 16
+_META = struct.Struct("<QHHIIIQQ" + "IHHQQQQQ" * 2 + "QQ")
+_EXTENT = struct.Struct("<QHHI")
+_MAGIC, _NO_PAGE = 0xBEEFC0DE, 2**64 - 1
+_BRANCH, _LEAF, _OVERFLOW, _DIRTY = 1, 2, 4, 16
+_PAGES_AT_ONCE = 1024
+
+
+class Tree(NamedTuple):
+    page_size: int  # set in the free list's record only
+    flags: int
+    depth: int
+    branches: int
+    leaves: int
+    overflows: int
+    entries: int
+    root: int
+
+
+class Meta(NamedTuple):
+    free: Tree
+    main: Tree
+    last_page: int
+    commit: int
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise Corrupt(f"data.mdb is damaged: {problem}")
+
+
+def _read_meta(file: int, offset: int) -> Meta:
+    raw = os.pread(file, _META.size, offset)
+    _require(len(raw) == _META.size, "it is cut short inside its header")
+    fields = _META.unpack(raw)
+    _require(fields[4] == _MAGIC and fields[5] == 1, "its header is not that of an LMDB 0.9 file")
+    meta = Meta(Tree(*fields[8:16]), Tree(*fields[16:24]), *fields[24:])
+    _require(meta.free.page_size in (4096, 8192, 16384, 32768), "its header has an impossible page size")
+    return meta
+
+
+def read_header(file: int) -> Meta:
+    """The newest commit's header. LMDB keeps two, and would silently fall back on the older."""
+    for _ in range(100):  # a writer may be replacing one just now
+        first = _read_meta(file, 0)
+        second = _read_meta(file, first.free.page_size)
+        if (first, second) == (_read_meta(file, 0), _read_meta(file, first.free.page_size)):
+            in_step = abs(first.commit - second.commit) == 1 and second.commit % 2 == 1
+            if in_step and first.free.page_size == second.free.page_size:
+                break
+    else:
+        _require(False, "its two headers disagree")
+    meta = max(first, second, key=lambda each: each.commit)
+    if meta.main.flags and meta.main.flags & (meta.main.flags - 1):
+        raise UnsupportedFormat("data.mdb is an LMDB file, but not a pqdb database")
+    _require(meta.main.flags == 0 and meta.free.flags & 0x7F == 8, "its header has unknown flags")
+    _require(meta.last_page * meta.free.page_size < 2 * os.fstat(file).st_size + 2**34, "it is cut short")
+    return meta
+
+
+class _Walk:
+    """Visits a commit's trees level by level, and notes every page that they claim."""
+
+    def __init__(self, data: np.ndarray, meta: Meta, key_bytes: int) -> None:
+        self.size, self.key_bytes = meta.free.page_size, key_bytes
+        self.data = data[: len(data) - len(data) % self.size]
+        self.pages = self.data.reshape(-1, self.size)
+        self.starts, self.lengths = [np.zeros(1, np.int64)], [np.full(1, 2)]
+        self.extents: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def claim(self, starts: np.ndarray, lengths: np.ndarray) -> None:
+        self.starts.append(starts)
+        self.lengths.append(lengths)
+
+    def claim_stored(self, starts: np.ndarray, lengths: np.ndarray) -> None:
+        inside = (starts >= 2) & (starts <= len(self.pages) - lengths)
+        _require(inside.all(), "it is cut short, or a page number points past its end")
+        self.claim(starts, lengths)
+
+    def tree(self, tree: Tree, is_free_list: bool) -> None:
+        _require((tree.root == _NO_PAGE) == (tree.depth == 0) and tree.depth < 16, "a tree has no valid root")
+        level = np.array([tree.root], np.uint64).astype(np.int64)
+        entries = 0
+        for height in reversed(range(tree.depth)):
+            self.claim_stored(level, np.ones_like(level))
+            _require(len(level) <= len(self.pages), "a tree has more pages than the file")
+            parts = np.split(level, range(_PAGES_AT_ONCE, len(level), _PAGES_AT_ONCE))
+            if height:
+                level = np.concatenate([self.branches(part, is_free_list) for part in parts])
+            else:
+                entries = sum(self.leaves(part, is_free_list) for part in parts)
+        _require(entries == tree.entries, "a tree does not hold as many values as its header says")
+
+    def nodes(self, numbers: np.ndarray, flags: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """File offsets of the pages' nodes, their four 16-bit header words, and each page's used bytes."""
+        words = self.pages[numbers].view("<u2")
+        lower, upper = words[:, 6].astype(np.int64), words[:, 7].astype(np.int64)
+        sound = (words.view("<i8")[:, 0] == numbers) & (words[:, 5] == flags) & (lower % 2 == 0)
+        sound &= (lower > PAGE_HEADER) & (lower <= upper) & (upper < self.size)
+        _require(sound.all(), "a tree page has a damaged header")
+        page, place = np.nonzero(np.arange(self.size // 20) < (lower[:, None] - PAGE_HEADER) // 2)
+        offsets = words[page, PAGE_HEADER // 2 + place].astype(np.int64)
+        sound = (offsets >= upper[page]) & (offsets <= self.size - 8) & (offsets % 2 == 0)
+        _require(
+            sound.all() and 2 * len(page) == (lower - PAGE_HEADER).sum(), "a tree page has a bad pointer"
+        )
+        header = words[page[:, None], offsets[:, None] // 2 + np.arange(4)].astype(np.int64)
+        return numbers[page] * self.size + offsets, header, self.size - upper
+
+    def require_packed(self, starts: np.ndarray, sizes: np.ndarray, used: np.ndarray) -> None:
+        """LMDB keeps a page's nodes side by side up to its end."""
+        order = starts.argsort()
+        starts, ends = starts[order], (starts + sizes + sizes % 2)[order]
+        joined = (ends == np.append(starts[1:], 0)) | (ends == (starts // self.size + 1) * self.size)
+        _require(
+            joined.all() and (ends - starts).sum() == used.sum(), "a tree page has a node of a wrong size"
+        )
+
+    def branches(self, numbers: np.ndarray, is_free_list: bool) -> np.ndarray:
+        starts, header, used = self.nodes(numbers, _BRANCH)
+        _require(np.isin(header[:, 3], (0, 8 if is_free_list else self.key_bytes)).all(), "a key is damaged")
+        self.require_packed(starts, 8 + header[:, 3], used)
+        return header[:, 0] | header[:, 1] << 16 | header[:, 2] << 32
+
+    def leaves(self, numbers: np.ndarray, is_free_list: bool) -> int:
+        starts, header, used = self.nodes(numbers, _LEAF)
+        key_bytes = 8 if is_free_list else self.key_bytes
+        _require(((header[:, 2] <= 1) & (header[:, 3] == key_bytes)).all(), "a key is damaged")
+        sizes, large, values = header[:, 0] | header[:, 1] << 16, header[:, 2] == 1, starts + 8 + key_bytes
+        self.require_packed(starts, 8 + key_bytes + np.where(large, 8, sizes), used)
+        firsts = self.data[values[large, None] + np.arange(8)].view("<i8")[:, 0]
+        lengths = (PAGE_HEADER + sizes[large] + self.size - 1) // self.size
+        self.claim_stored(firsts, lengths)
+        self.extents.append((firsts, lengths))
+        if is_free_list:
+            values[large] = firsts * self.size + PAGE_HEADER
+            for start, size in zip(values.tolist(), sizes.tolist(), strict=True):
+                listed = self.data[start : start + size - size % 8].copy().view("<i8")
+                _require(len(listed) and 0 <= listed[0] < len(listed), "the list of free pages is damaged")
+                self.claim(listed[1 : 1 + listed[0]], np.ones(listed[0], np.int64))
+        return len(starts)
+
+    def require_headers(self) -> None:
+        for firsts, lengths in self.extents:
+            headers = self.pages[firsts, :PAGE_HEADER]
+            sound = (headers.view("<i8")[:, 0] == firsts) & (headers.view("<u2")[:, 5] == _OVERFLOW)
+            _require((sound & (headers.view("<u4")[:, 3] >= lengths)).all(), "a large value has a bad header")
+
+
+def check_trees(file: int, meta: Meta, *, thorough: bool = False) -> None:
+    """Raise Corrupt unless the commit's pages are all there, well formed, and claimed once each.
+
+    The caller holds a read transaction on that commit. `thorough` also touches every large value.
+    """
+    walk = _Walk(np.frombuffer(mmap.mmap(file, 0, access=mmap.ACCESS_READ), np.uint8), meta, KEY_BYTES)
+    walk.tree(meta.free, True)
+    walk.tree(meta.main, False)
+    starts, lengths = np.concatenate(walk.starts), np.concatenate(walk.lengths)
+    order = starts.argsort()
+    starts, ends = starts[order], (starts + lengths)[order]
+    _require(starts[0] == 0 and (starts[1:] >= ends[:-1]).all(), "a page is claimed twice")
+    _require(ends[-1] <= meta.last_page + 1, "a page lies past the last one")
+    counted = sum(tree.overflows for tree in (meta.free, meta.main)) - sum(n.sum() for _, n in walk.extents)
+    _require(lengths.sum() + counted == meta.last_page + 1, "some pages are neither used nor free")
+    if thorough:
+        walk.require_headers()
+
+
+def check_extent(file: int, page_size: int, value: memoryview) -> None:
+    """Raise Corrupt if freeing this large value would make LMDB free other pages."""
+    address = np.frombuffer(value, np.uint8).ctypes.data
+    start = ctypes.string_at(address - PAGE_HEADER, PAGE_HEADER + 32)
+    number, _, flags, length = _EXTENT.unpack_from(start)
+    sound = length == -(-(PAGE_HEADER + len(value)) // page_size) and flags & ~_DIRTY == _OVERFLOW
+    if sound and not flags & _DIRTY:
+        sound = number < 2**40 and os.pread(file, len(start), number * page_size) == start
+    _require(sound, "a large value has a bad header")

@@ -1,0 +1,146 @@
+"""One LMDB transaction, through which every value is checksummed, and errors become pqdb's."""
+
+import errno
+import struct
+from collections.abc import Iterator
+from typing import Any
+from zlib import crc32
+
+import lmdb
+import msgpack
+import numpy as np
+
+from pqdb import errors
+from pqdb.storage import keys, pages
+
+BLOCK_HEADER = 48  # after LMDB's own 16 bytes, this puts a block's contents on a cache line
+_PIECE = 256 * 1024 - pages.PAGE_HEADER - 4  # long values are cut up, as LMDB needs adjoining pages
+_SUM, _LENGTH = struct.Struct("<I"), struct.Struct("<Q")
+_ARRAY = 1  # msgpack extension code
+
+
+def translate(error: lmdb.Error | OSError) -> errors.Error:
+    code = error.errno if isinstance(error, OSError) else getattr(error, "code", None)
+    # LMDB 0.9 reports a partial write, which is how a disk fills up, as EIO.
+    if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO) or isinstance(error, lmdb.DiskError):
+        return errors.DiskFull(f"the disk is full or refused the write; earlier data is intact ({error})")
+    if isinstance(error, lmdb.MapFullError):
+        return errors.DiskFull("the transaction outgrew the address space reserved for it; repeat it")
+    if code in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return errors.ReadOnly(f"no permission: {error}")
+    if isinstance(error, lmdb.ReadersFullError):
+        return errors.Busy("too many reads and snapshots are open at once")
+    if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.InvalidError | lmdb.PanicError):
+        return errors.Corrupt(f"data.mdb is damaged: {error}")
+    return errors.Error(f"storage failed: {error}")
+
+
+def _pack_array(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    header = msgpack.packb([value.dtype.str, value.shape]).ljust(64)
+    return msgpack.ExtType(_ARRAY, header + value.tobytes())
+
+
+def _unpack_array(_: int, data: bytes) -> np.ndarray:
+    header = msgpack.Unpacker()
+    header.feed(data[:64])
+    dtype, shape = header.unpack()
+    return np.frombuffer(data, dtype, offset=64).reshape(shape)
+
+
+def pack(value: Any) -> bytes:
+    """msgpack, with NumPy arrays."""
+    return msgpack.packb(value, default=_pack_array)
+
+
+def unpack(data: Any) -> Any:
+    return msgpack.unpackb(data, ext_hook=_unpack_array)
+
+
+class Transaction:
+    """Buffers that it returns are good until it writes or ends."""
+
+    __slots__ = ("commit", "file", "page_size", "raw", "views", "writable", "written")
+
+    def __init__(self, raw: Any, file: int, page_size: int, writable: bool = False) -> None:
+        self.raw, self.file, self.page_size, self.writable = raw, file, page_size, writable
+        self.commit: int = raw.id() - writable  # the commit that it starts from
+        self.written = 0  # bytes; while none, it sees exactly that commit
+        self.views: dict[Any, Any] = {}
+
+    def get(self, key: bytes, check: bool = True) -> memoryview:
+        value = self.raw.get(key)
+        if value is None:
+            raise errors.Corrupt(f"{keys.describe(key)} is missing")
+        if check and (len(value) < 4 or crc32(value[4:], crc32(key)) != _SUM.unpack_from(value)[0]):
+            raise errors.Corrupt(f"{keys.describe(key)} fails its checksum")
+        return value[4:]
+
+    def put(self, key: bytes, *parts: Any) -> None:
+        checksum = crc32(key)
+        for part in parts:
+            checksum = crc32(part, checksum)
+        value = b"".join([_SUM.pack(checksum), *parts])
+        old = self.raw.get(key)
+        if old is not None and len(old) > 1024:  # so that an extent is never longer than its value needs
+            self._free(key, old)
+        self.written += len(value)
+        self.raw.put(key, value)
+
+    def delete(self, key: bytes) -> None:
+        old = self.raw.get(key)
+        if old is not None:
+            self._free(key, old)
+
+    def _free(self, key: bytes, old: memoryview) -> None:
+        if len(old) > self.page_size // 2:
+            pages.check_extent(self.file, self.page_size, old)
+        self.written += len(old)
+        self.raw.delete(key)
+
+    def keys_between(self, start: bytes, stop: bytes) -> Iterator[bytes]:
+        cursor = self.raw.cursor()
+        if cursor.set_range(start):
+            for key in cursor.iternext(values=False):
+                if bytes(key) >= stop:
+                    break
+                yield bytes(key)
+
+    def delete_between(self, start: bytes, stop: bytes) -> None:
+        for key in list(self.keys_between(start, stop)):
+            self.delete(key)
+
+    def delete_numbers(self, collection: int, kind: int, start: int = 0, stop: int = 2**32 - 1) -> None:
+        self.delete_between(keys.key(collection, kind, start), keys.key(collection, kind, stop))
+
+    def block(self, key: bytes, check: bool = True) -> np.ndarray:
+        """A block's bytes in place, with any padding. They stay there until the key is written again."""
+        return np.frombuffer(self.get(key, check), np.uint8, offset=BLOCK_HEADER - 4)
+
+    def put_block(self, key: bytes, *parts: Any) -> None:
+        """Store a value that gets pages of its own: smaller ones move when their neighbours change."""
+        size = sum(memoryview(part).nbytes for part in parts)
+        self.put(key, bytes(BLOCK_HEADER - 4), *parts, bytes(max(0, self.page_size // 2 - size)))
+
+    def blob(self, collection: int, kind: int, number: int, start: int = 0, stop: int | None = None) -> bytes:
+        """A copy of a value of any length, or of a part of it."""
+        if stop is None:
+            stop = _LENGTH.unpack_from(self.get(keys.key(collection, kind, number)))[0]
+        start, stop = start + _LENGTH.size, stop + _LENGTH.size
+        return b"".join(
+            self.get(keys.key(collection, kind, number, at // _PIECE))[max(start - at, 0) : stop - at]
+            for at in range(start - start % _PIECE, stop, _PIECE)
+        )
+
+    def put_blob(self, collection: int, kind: int, number: int, data: bytes) -> None:
+        self.delete_numbers(collection, kind, number, number + 1)
+        whole = memoryview(_LENGTH.pack(len(data)) + data)
+        for piece, at in enumerate(range(0, len(whole), _PIECE)):
+            self.put(keys.key(collection, kind, number, piece), whole[at : at + _PIECE])
+
+    def load(self, collection: int, kind: int, number: int = 0) -> Any:
+        return unpack(self.blob(collection, kind, number))
+
+    def save(self, collection: int, kind: int, number: int, value: Any) -> None:
+        self.put_blob(collection, kind, number, pack(value))

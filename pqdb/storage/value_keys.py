@@ -1,0 +1,55 @@
+"""Metadata values as bytes that sort as the values do, with one first byte for each type.
+
+Keys never end in a zero byte, because NumPy's byte strings would drop it.
+"""
+
+import datetime
+import struct
+from typing import Any
+
+NULL, BOOL, NUMBER, TEXT, BYTES, INSTANT, LOCAL_TIME, DATE, OTHER = (bytes([tag]) for tag in range(1, 10))
+LONGEST_STORED = 64  # columns cut keys here, and a filter reads the row where that leaves doubt
+_DOUBLE, _BITS = struct.Struct(">d"), struct.Struct(">Q")
+_WITHOUT_ZEROS = bytes(range(1, 256)) + b"\xff"  # adds one to each byte; UTF-8 never holds 255
+_EPOCH, _MICROSECOND = datetime.datetime(1, 1, 1), datetime.timedelta(microseconds=1)
+
+
+def _number_key(value: int | float) -> bytes:
+    nearest = float(value) + 0.0  # -0.0 becomes 0.0
+    bits = _BITS.unpack(_DOUBLE.pack(nearest))[0]
+    bits ^= 2**64 - 1 if bits >> 63 else 2**63
+    # What rounding to a double took from an integer keeps those above 2**53 apart.
+    rest = max(-0x7FFF, min(value - int(nearest), 0x7FFF)) if isinstance(value, int) else 0
+    return (NUMBER + _BITS.pack(bits) + (rest + 0x8000).to_bytes(2)).rstrip(b"\0")
+
+
+def value_key(value: Any) -> bytes:
+    """Lists, dicts and NaN share the key OTHER, which only `$exists` matches."""
+    kind = type(value)
+    if kind is str:
+        return TEXT + value.encode().translate(_WITHOUT_ZEROS)
+    if kind is int or (kind is float and value == value):
+        return _number_key(value)
+    if kind is bool:
+        return BOOL + (b"\2" if value else b"\1")
+    if kind is bytes:
+        return BYTES + value.hex().encode()
+    if kind is datetime.datetime:
+        offset = value.utcoffset()
+        elapsed = value.replace(tzinfo=None) - _EPOCH - (offset or datetime.timedelta())
+        tag = LOCAL_TIME if offset is None else INSTANT
+        return (tag + _BITS.pack(elapsed // _MICROSECOND + 2**62)).rstrip(b"\0")
+    if kind is datetime.date:
+        return (DATE + value.toordinal().to_bytes(4)).rstrip(b"\0")
+    return NULL if value is None else OTHER
+
+
+def flatten(metadata: dict[str, Any]) -> dict[str, Any]:
+    """The fields and, under dotted names, those of nested dicts. A field with that very name wins."""
+    nested = {
+        f"{name}.{inner}": item
+        for name, value in metadata.items()
+        if type(value) is dict
+        for inner, item in flatten(value).items()
+    }
+    return nested | metadata if nested else metadata
