@@ -1,0 +1,1 @@
+"""Planning and running searches: filters, probing, re-ranking and recommending."""

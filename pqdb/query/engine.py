@@ -1,0 +1,302 @@
+"""Running the search kernel: its working memory, the blocks that it asks for, and threads."""
+
+import threading
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pqdb.errors import InvalidInput
+from pqdb.kernels import loader
+from pqdb.kernels.shapes import BAD_QUERY, FEWEST_WATCHED, MOST_WANTED, NEEDS_ROOM, Index, Job, Rows, aligned
+from pqdb.kernels.threads import available, in_chunks
+from pqdb.query import layout, plain
+from pqdb.query.plan import Effort
+from pqdb.storage.transaction import Transaction
+from pqdb.storage.view import View
+
+_KERNEL = "search.search"
+_NO_INDEX = Index(width=0, cells=0, subspaces=0, codewords=0, blocks=0)
+_MOST_KEPT_BYTES = 1 << 22  # a worker that grew past this is not kept for the next search
+# Plain NumPy serves small collections until it has cost as much time as compiling would have.
+_MOST_PLAIN_ROWS, _MOST_PLAIN_SECONDS = 12_800, 8.0
+_plain_seconds = 0.0
+
+
+class Lists(NamedTuple):
+    """Sorted slots for each query: to leave out or, if `chosen`, the only sealed rows to measure."""
+
+    slots: np.ndarray  # int32
+    spans: np.ndarray  # int64 (queries, 2)
+    chosen: bool = False
+
+    @classmethod
+    def of(cls, lists: Sequence[np.ndarray]) -> "Lists":
+        sizes = np.fromiter(map(len, lists), np.int64, len(lists))
+        ends = sizes.cumsum()
+        return cls(
+            np.concatenate([np.empty(0, np.int32), *lists], dtype=np.int32), np.stack([ends - sizes, ends], 1)
+        )
+
+    @classmethod
+    def of_pairs(cls, pairs: np.ndarray, queries: int, chosen: bool = False) -> "Lists":
+        """From sorted int64 values of query << 32 | slot."""
+        edges = pairs.searchsorted(np.arange(queries + 1) << 32)
+        return cls(pairs.astype(np.int32), np.stack([edges[:-1], edges[1:]], axis=1), chosen)
+
+    @classmethod
+    def shared(cls, slots: np.ndarray, queries: int) -> "Lists":
+        return cls(slots.astype(np.int32), np.full((queries, 2), (0, len(slots))))
+
+    @classmethod
+    def one_each(cls, slots: np.ndarray) -> "Lists":
+        return cls(slots.astype(np.int32), np.arange(len(slots))[:, None] + np.arange(2))
+
+    def part(self, which: slice | np.ndarray) -> "Lists":
+        return self._replace(spans=np.ascontiguousarray(self.spans[which]))
+
+    def row(self, number: int) -> np.ndarray:
+        return self.slots[slice(*self.spans[number])]
+
+
+def _zeros(count: int, dtype: type) -> np.ndarray:
+    array = aligned(count + -count % 64, dtype)
+    array.fill(0)
+    return array
+
+
+class Worker:
+    """One thread's working memory. Between uses it is set up for one plain query in `query`."""
+
+    def __init__(self, dim: int, index: Index) -> None:
+        self.run = loader.kernel(_KERNEL).raw
+        self.effort: Effort | None = None
+        self.query, self._ends, self._novelty = (
+            np.empty(dim, np.float32),
+            np.zeros(2, np.int64),
+            np.empty(1, np.float32),
+        )
+        self._hits = self._candidates = 0
+        entries = index.subspaces * index.codewords
+        self.job = Job(
+            queries=self.query,
+            count=1,
+            output_ends=self._ends,
+            novelties=self._novelty,
+            wanted=np.empty(MOST_WANTED, np.int64),
+            query=_zeros(dim, np.float64),
+            centred=_zeros(dim, np.float32),
+            point=_zeros(index.width, np.float32),
+            point_bytes=_zeros(index.width, np.uint8),
+            cell_scores=aligned(index.cells + 64, np.float32),
+            group_scores=aligned(index.cells // 64 + 128, np.float32),
+            raw_tables=aligned(entries, np.float32),
+            tables=aligned(entries, np.uint8),
+            route=np.empty(3 * index.blocks, np.int64),
+            block_scores=aligned(64, np.float32),
+            batch=np.empty(320, np.int64),
+            addresses=np.empty(320, np.int64),
+        )
+        self.address = self.job.address
+        self._make_room(4096)
+
+    def _make_room(self, size: int) -> None:
+        self.job.output, self.job.output_room = np.empty(size, np.uint8), size
+        self.output = self.job.output.data
+
+    def prepare(self, effort: Effort) -> None:
+        job = self.job
+        if effort.k > self._hits:
+            self._hits = max(effort.k, FEWEST_WATCHED)
+            job.best_distances, job.best_items = np.empty(self._hits), np.empty(self._hits, np.int64)
+        if effort.most_candidates > self._candidates:
+            self._candidates = effort.most_candidates
+            room = 2 * self._candidates + 128
+            job.pool_scores, job.pool_items = aligned(room, np.float32), np.empty(room, np.int64)
+            job.seen = np.empty(8 * room, np.int32)
+        for name, value, old in zip(effort._fields, effort, self.effort or [None] * len(effort), strict=True):
+            if value != old:
+                setattr(job, name, value)
+        self.effort = effort
+
+    @property
+    def is_small(self) -> bool:
+        return len(self.output) + 16 * self._hits <= _MOST_KEPT_BYTES
+
+    def answer(
+        self,
+        txn: Transaction,
+        view: View,
+        structs: tuple[Rows, Index],
+        queries: np.ndarray,
+        mask: np.ndarray | None,
+        lists: Lists | None,
+        resolving: threading.Lock,
+        novelties: np.ndarray | None = None,
+    ) -> list[bytes]:
+        job, ends = self.job, np.zeros(len(queries) + 1, np.int64)
+        job.queries, job.count, job.output_ends = queries, len(queries), ends
+        if novelties is not None:
+            job.novelties = novelties
+        if mask is not None:
+            job.masked, job.mask = True, mask.view(np.uint8)
+        if lists is not None:
+            job.lists, job.list_spans, job.excluding, job.choosing = (
+                *lists[:2],
+                not lists.chosen,
+                lists.chosen,
+            )
+        while (status := self.run(self.address, structs[0].address, structs[1].address)) < 0:
+            job.first = job.written("stopped_at")
+            if status == BAD_QUERY:
+                raise InvalidInput("a query is not finite, or is zero under cosine")
+            if status == NEEDS_ROOM:
+                done = self.output[: ends[job.first]]
+                self._make_room(max(4 * len(self.output), len(queries) * (16 + 32 * job.k)))
+                self.output[: len(done)] = done
+                continue
+            with resolving:  # a transaction serves one thread at a time
+                _resolve(txn, view, job.wanted[: job.written("wanted_count")])
+        output, offsets = self.output[: ends[-1]].tobytes(), ends.tolist()
+        job.queries, job.count, job.output_ends, job.first = self.query, 1, self._ends, 0
+        job.masked = job.excluding = job.choosing = False
+        return [output[start:stop] for start, stop in zip(offsets, offsets[1:], strict=False)]
+
+
+def _resolve(txn: Transaction, view: View, wanted: np.ndarray) -> None:
+    sealed, blocks = view.sealed, wanted.tolist()
+    if blocks[0] < 0:
+        sealed.records.resolve(txn, [~block for block in blocks])
+    elif len(blocks) == MOST_WANTED:
+        sealed.vectors.resolve_all(txn, sealed.live(txn))
+    else:
+        sealed.vectors.resolve(txn, blocks)
+
+
+def _structs(txn: Transaction, view: View, effort: Effort) -> tuple[Rows, Index]:
+    return view.kernel_rows(txn, not effort.exact), _NO_INDEX if effort.exact else layout.kernel_index(
+        txn, view
+    )
+
+
+def _idle_workers(view: View, effort: Effort) -> list[Worker]:
+    return view.sealed.searches.setdefault(("workers", effort.exact), [])
+
+
+def _take_worker(view: View, effort: Effort, index: Index) -> Worker:
+    try:
+        worker = _idle_workers(view, effort).pop()
+    except IndexError:
+        worker = Worker(view.settings.dim, index)
+    if worker.effort is not effort:
+        worker.prepare(effort)
+    return worker
+
+
+def stays_plain(view: View) -> bool:
+    is_small = view.count < _MOST_PLAIN_ROWS and not view.head.model
+    return is_small and _plain_seconds < _MOST_PLAIN_SECONDS and not loader.is_ready(_KERNEL)
+
+
+def _search_plainly(
+    txn: Transaction,
+    view: View,
+    query: np.ndarray,
+    k: int,
+    mask: np.ndarray | None,
+    excluded: np.ndarray | None,
+) -> bytes:
+    global _plain_seconds
+    started, allowed = time.perf_counter(), view.live(txn)
+    if mask is not None:
+        allowed &= mask[: len(allowed)]
+    if excluded is not None:
+        allowed[excluded] = False
+    found = plain.search(txn, view, query, k, np.flatnonzero(allowed))
+    _plain_seconds += time.perf_counter() - started
+    return found
+
+
+def search(
+    txn: Transaction,
+    view: View,
+    queries: np.ndarray,
+    effort: Effort,
+    mask: np.ndarray | None = None,
+    lists: Lists | None = None,
+    threads: int | None = None,
+    novelties: np.ndarray | None = None,
+) -> list[bytes]:
+    """Packed hits for checked queries. `mask` has a bool for each slot, padded to 64."""
+    found: list[bytes] = []
+    while len(found) < len(queries) and stays_plain(view) and not (lists and lists.chosen):
+        excluded = lists.row(len(found)) if lists else None
+        found.append(_search_plainly(txn, view, queries[len(found)], effort.k, mask, excluded))
+    done = len(found)
+    if done == len(queries):
+        return found
+    structs, resolving, sealed = _structs(txn, view, effort), threading.Lock(), view.sealed
+    if len(queries) > 1 and len(queries) * max(effort.candidates, effort.k) > len(sealed.vectors.addresses):
+        # Most blocks will be wanted, and each stop for one repeats a query.
+        if not effort.estimates:
+            sealed.vectors.resolve_all(txn, sealed.live(txn))
+        if not effort.bare:
+            sealed.records.resolve_all(txn, sealed.live(txn))
+
+    def work(start: int, stop: int) -> list[bytes]:
+        part, worker = slice(done + start, done + stop), _take_worker(view, effort, structs[1])
+        own = queries[part], mask, lists and lists.part(part), resolving
+        answers = worker.answer(txn, view, structs, *own, None if novelties is None else novelties[part])
+        if worker.is_small:
+            _idle_workers(view, effort).append(worker)
+        return answers
+
+    if len(queries) == 1:
+        return work(0, 1)
+    threads = 1 if txn.writable else threads or available()  # a write transaction stays on its thread
+    chunk = _queries_a_chunk(view, effort, lists, len(queries) // (4 * threads))
+    return found + [hits for part in in_chunks(work, len(queries) - done, chunk, threads) for hits in part]
+
+
+def _queries_a_chunk(view: View, effort: Effort, lists: Lists | None, most: int) -> int:
+    """A chunk is a few milliseconds' work, so that threads share it evenly and Ctrl-C is prompt."""
+    dim = view.settings.dim
+    if lists is not None and lists.chosen:
+        work = effort.k * dim
+    else:
+        work = (
+            view.count * dim
+            if effort.exact
+            else min(effort.scan_rows, view.count) * 16 + effort.candidates * dim
+        )
+    return max(1, min(most, 256, (1 << 25) // max(work, 1)))
+
+
+class Lookup:
+    """A search with no filter, ready to repeat on one view with the least Python for each call."""
+
+    def __init__(self, txn: Transaction, view: View, effort: Effort) -> None:
+        self._effort, self._structs = effort, _structs(txn, view, effort)
+        self._rows, self._index = (struct.address for struct in self._structs)
+        self._idle = _idle_workers(view, effort)
+
+    def __call__(self, txn: Transaction, view: View, query: np.ndarray) -> bytes:
+        try:
+            worker = self._idle.pop()
+        except IndexError:
+            worker = Worker(len(query), self._structs[1])
+        if worker.effort is not self._effort:
+            worker.prepare(self._effort)
+        worker.query[...] = query
+        size = worker.run(worker.address, self._rows, self._index)
+        if size >= 0:
+            found = worker.output[:size].tobytes()
+        else:
+            found = worker.answer(txn, view, self._structs, worker.query[None], None, None, threading.Lock())[
+                0
+            ]
+            if not worker.is_small:
+                return found
+        self._idle.append(worker)
+        return found

@@ -1,0 +1,168 @@
+"""Parsing `where` into a tree of tests on value keys, with errors that point at the bad part."""
+
+import datetime
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pqdb.arrays import describe
+from pqdb.errors import InvalidInput
+from pqdb.storage import value_keys
+from pqdb.storage.records import plain_scalar
+
+MOST_DEPTH, MOST_CONDITIONS, MOST_VALUES = 32, 10_000, 1_000_000
+_ORDERINGS = ("$gt", "$gte", "$lt", "$lte")
+_OPERATORS = ("$eq", "$ne", *_ORDERINGS, "$in", "$nin", "$exists", "$contains")
+
+
+class Test(NamedTuple):
+    """Whether a field has a key in one of some ranges, or a text with a substring."""
+
+    field: str
+    lows: list[bytes]  # ranges of keys, sorted, each from its low up to but not including its high
+    highs: list[bytes]
+    substring: bytes | None = None
+    on_values: bool = True
+    on_elements: bool = True
+    may_be_unknown: bool = False  # asking about a field that no row has is no slip
+
+
+class All(NamedTuple):
+    parts: list["Filter"]
+
+
+class AnyOf(NamedTuple):
+    parts: list["Filter"]
+
+
+class Not(NamedTuple):
+    part: "Filter"
+
+
+Filter = Test | All | AnyOf | Not
+
+
+def one_of(field: str, keys: list[bytes]) -> Test:
+    keys = sorted(set(keys))
+    return Test(field, keys, [key + b"\0" for key in keys])
+
+
+def tests_in(node: Filter) -> Iterator[Test]:
+    if isinstance(node, Test):
+        yield node
+    else:
+        for part in [node.part] if isinstance(node, Not) else node.parts:
+            yield from tests_in(part)
+
+
+def _key_of(value: Any, path: str) -> bytes:
+    value = plain_scalar(value)
+    if isinstance(value, Mapping | list | tuple | set):
+        hint = 'name a nested field as "a.b"' if isinstance(value, Mapping) else "use $in for any of several"
+        raise InvalidInput(f"{path}: expected a single value, got {describe(value)}; {hint}")
+    try:
+        key = value_keys.value_key(value)
+    except (OverflowError, UnicodeEncodeError):
+        key = value_keys.OTHER
+    if key == value_keys.OTHER:
+        raise InvalidInput(f"{path}: {describe(value)} cannot be compared with stored values")
+    return key
+
+
+def _ordering(field: str, operator: str, value: Any, path: str) -> Test:
+    key = _key_of(value, path)
+    if (
+        not isinstance(plain_scalar(value), int | float | str | bytes | datetime.date)
+        or key[:1] == value_keys.BOOL
+    ):
+        raise InvalidInput(f"{path}: expected a number, text or date, got {describe(value)}")
+    edge = key + b"\0" if operator in ("$gt", "$lte") else key
+    low, high = (edge, bytes([key[0] + 1])) if operator in ("$gt", "$gte") else (key[:1], edge)
+    return Test(field, [low], [high])
+
+
+class _Parser:
+    def __init__(self, for_delete: bool) -> None:
+        self._for_delete, self._conditions, self._values = for_delete, 0, 0
+
+    def _refuse_empty(self, parts: Any, path: str) -> None:
+        if self._for_delete and not len(parts):
+            raise InvalidInput(f"{path} is empty, which delete refuses in case it is a slip")
+
+    def _descend(self, depth: int) -> None:
+        self._conditions += 1
+        if depth > MOST_DEPTH:
+            raise InvalidInput(f"where is nested deeper than the limit of {MOST_DEPTH} levels")
+        if self._conditions > MOST_CONDITIONS:
+            raise InvalidInput(f"where has more than the limit of {MOST_CONDITIONS:,} conditions; use $in")
+
+    def clause(self, where: Any, path: str, depth: int) -> Filter:
+        self._descend(depth)
+        if not isinstance(where, dict | Mapping):
+            raise InvalidInput(f"{path}: expected a dict, got {describe(where)}")
+        self._refuse_empty(where, path)
+        parts = [self._entry(name, value, f"{path}[{name!r}]", depth) for name, value in where.items()]
+        return parts[0] if len(parts) == 1 else All(parts)
+
+    def _entry(self, name: Any, value: Any, path: str, depth: int) -> Filter:
+        if not isinstance(name, str):
+            raise InvalidInput(f"{path}: a field's name must be a str")
+        if name == "$not":
+            return Not(self.clause(value, path, depth + 1))
+        if name in ("$and", "$or"):
+            if not isinstance(value, list | tuple):
+                raise InvalidInput(f"{path}: expected a list of filters, got {describe(value)}")
+            self._refuse_empty(value, path)
+            parts = [self.clause(part, f"{path}[{i}]", depth + 1) for i, part in enumerate(value)]
+            return All(parts) if name == "$and" else AnyOf(parts)
+        if name.startswith("$"):
+            raise InvalidInput(
+                f"{path}: expected a field, $and, $or or $not; other operators go under a field"
+            )
+        return self._conditions_on(name, value, path, depth)
+
+    def _conditions_on(self, field: str, value: Any, path: str, depth: int) -> Filter:
+        self._descend(depth)
+        if not isinstance(value, dict | Mapping):
+            return one_of(field, [_key_of(value, path)])
+        if not value:
+            raise InvalidInput(f"{path}: expected a value or an operator, got an empty dict")
+        parts = [
+            self._operator(field, name, each, f"{path}[{name!r}]", depth) for name, each in value.items()
+        ]
+        return parts[0] if len(parts) == 1 else All(parts)
+
+    def _operator(self, field: str, operator: Any, value: Any, path: str, depth: int) -> Filter:
+        if operator in _ORDERINGS:
+            return _ordering(field, operator, value, path)
+        if operator in ("$eq", "$ne", "$in", "$nin"):
+            keys = [_key_of(value, path)] if operator in ("$eq", "$ne") else self._keys(value, path)
+            if operator == "$nin":
+                self._refuse_empty(keys, path)
+            return Not(one_of(field, keys)) if operator in ("$ne", "$nin") else one_of(field, keys)
+        if operator == "$contains":
+            key = _key_of(value, path)
+            substring = key[1:] if key[:1] == value_keys.TEXT else None
+            return one_of(field, [key])._replace(substring=substring, on_values=False)
+        if operator == "$exists":
+            if not isinstance(value, bool | np.bool_):
+                raise InvalidInput(f"{path}: expected True or False, got {describe(value)}")
+            present = Test(field, [value_keys.NULL], [b"\xff"], on_elements=False, may_be_unknown=True)
+            return present if value else Not(present)
+        if operator == "$not":
+            return Not(self._conditions_on(field, value, path, depth + 1))
+        hint = "" if str(operator).startswith("$") else f'; a nested field is named "{field}.{operator}"'
+        raise InvalidInput(f"{path}: unknown operator; expected one of {' '.join(_OPERATORS)}{hint}")
+
+    def _keys(self, values: Any, path: str) -> list[bytes]:
+        if not isinstance(values, list | tuple | set | frozenset | range) and getattr(values, "ndim", 0) != 1:
+            raise InvalidInput(f"{path}: expected a list, got {describe(values)}")
+        self._values += len(values)
+        if self._values > MOST_VALUES:
+            raise InvalidInput(f"{path}: where has more than the limit of {MOST_VALUES:,} listed values")
+        return [_key_of(value, f"{path}[{i}]") for i, value in enumerate(values)]
+
+
+def parse(where: Any, *, for_delete: bool = False) -> Filter:
+    return _Parser(for_delete).clause(where, "where", 1)

@@ -1,0 +1,67 @@
+"""A model and its cells, arranged as the search kernel reads them."""
+
+from typing import Any
+
+import numpy as np
+
+from pqdb.kernels.shapes import FAR, Index, aligned_copy
+from pqdb.quantize.linear import padded, squared_norms
+from pqdb.quantize.model import TINY, Model
+from pqdb.storage.transaction import Transaction
+from pqdb.storage.view import View
+
+# Under dot, a cell is ranked by its centroid's score plus this many deviations of its rows' scores.
+DEVIATIONS = 3.0
+
+
+def _widened(matrix: np.ndarray, multiple: int) -> np.ndarray:
+    return padded(matrix.T, multiple).T
+
+
+def _model_fields(model: Model) -> dict[str, Any]:
+    cells, width = model.centroids.shape
+    steps = np.abs(model.centroids).max(axis=1) / 127 + TINY
+    small = np.rint(model.centroids / steps[:, None]).astype(np.int8)
+    if model.metric == "dot":
+        biases = (-2 * DEVIATIONS / np.sqrt(width) * model.spreads).astype(np.float32)
+    else:
+        biases = squared_norms(small * steps[:, None])
+    quads = padded(_widened(small, 8), 64)
+    pairs = 8 // model.bits
+    fields = {
+        "centre": padded(model.centre, 16),
+        "centroids": _widened(model.centroids, 64),
+        "small_centroids": quads.reshape(len(quads) // 64, 64, -1, 4).transpose(0, 2, 1, 3),
+        "centroid_steps": padded(-2 * steps, 64),
+        "centroid_sums": quads.sum(axis=1, dtype=np.float32),
+        "centroid_biases": padded(biases, 64, FAR),
+        "columns": padded(np.maximum(model.columns, 0), pairs),
+        "codebooks": padded(-2 * model.codebooks, pairs).transpose(0, 2, 1),
+    }
+    if model.rotation is not None:
+        rotation = padded(_widened(model.rotation, 64), 2)
+        fields["rotation"] = rotation.reshape(len(rotation), -1, 64).transpose(1, 0, 2)
+    return {name: aligned_copy(array) for name, array in fields.items()} | {
+        "scale": model.scale,
+        "rotated": model.rotation is not None,
+        "width": fields["centroids"].shape[1],
+        "cells": cells,
+        "quads": quads.shape[1] // 4,
+        "subspaces": len(fields["codebooks"]),
+        "subspace_dim": model.codebooks.shape[2],
+        "codewords": model.codebooks.shape[1],
+        "code_bytes": model.code_bytes,
+        "spilled": model.nearby is not None,
+    }
+
+
+def kernel_index(txn: Transaction, view: View) -> Index:
+    sealed = view.sealed
+
+    def build() -> Index:
+        fields = sealed.remember(("model", view.head.model, "fields"), lambda: _model_fields(view.model(txn)))
+        merged, fresh = sealed.merged_cells(txn), sealed.fresh_cells(txn)
+        blocks = int((merged[:, 1] + fresh[:, 1]).sum()) // 64 + 2 * len(merged)
+        return Index(**fields, merged=merged, fresh=fresh, blocks=blocks)
+
+    return sealed.remember(("index",), build)

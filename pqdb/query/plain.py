@@ -1,0 +1,30 @@
+"""Exact distances in plain NumPy, so that a small collection works before any kernel is compiled."""
+
+import numpy as np
+
+from pqdb.query import packed
+from pqdb.storage.transaction import Transaction
+from pqdb.storage.view import View
+
+_COORDINATES_AT_ONCE = 1 << 17
+
+
+def distances(metric: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """float64 distances between rows, pair by pair; either side may be one vector."""
+    first, second = np.broadcast_arrays(first.astype(np.float64), second.astype(np.float64))
+    if metric == "l2":
+        gaps = first - second
+        return np.sqrt((gaps * gaps).sum(axis=1))
+    dots = (first * second).sum(axis=1)
+    if metric == "dot":
+        return -dots
+    return np.clip(1 - dots / np.sqrt((first * first).sum(axis=1) * (second * second).sum(axis=1)), 0, 2)
+
+
+def search(txn: Transaction, view: View, query: np.ndarray, k: int, slots: np.ndarray) -> bytes:
+    found, step = np.empty(len(slots)), max(1, _COORDINATES_AT_ONCE // len(query))
+    for start in range(0, len(slots), step):
+        vectors = view.vectors(txn, slots[start : start + step])
+        found[start : start + step] = distances(view.settings.metric, vectors, query)
+    best = found.argsort(kind="stable")[:k]
+    return packed.pack(slots[best], found[best], *view.records(txn, slots[best]))

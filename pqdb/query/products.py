@@ -1,0 +1,161 @@
+"""Exact search for many queries at once, and all close pairs.
+
+float32 matrix products, with a bound on their rounding, rule out nearly every pair; what is left is
+measured in float64.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pqdb.kernels.shapes import CLIP, FAR
+from pqdb.kernels.threads import in_chunks
+from pqdb.quantize.linear import centred, pairs_under, squared_norms, tiled
+from pqdb.quantize.lloyd import standardise
+from pqdb.query import engine, plain
+from pqdb.query.engine import Lists
+from pqdb.query.plan import Effort
+from pqdb.storage.transaction import Transaction
+from pqdb.storage.view import View
+
+FEWEST_QUERIES, MOST_K = 48, 512  # outside these, one query at a time is quicker
+_QUERIES_AT_ONCE, _ROWS_A_CALL = 2048, 384
+_COORDINATES_AT_ONCE = 1 << 22
+_UNDERFLOW = 1e-30
+
+
+def _rounding(dim: int) -> np.float32:
+    """A score's error is under this times the sum of both squared norms."""
+    return np.float32((dim + 16) * 2.0**-23)
+
+
+def _directions(vectors: np.ndarray) -> np.ndarray:
+    return centred(vectors, np.zeros(vectors.shape[1]), 1.0, normalise=True)
+
+
+def _pairs(
+    rows: np.ndarray, offsets: np.ndarray, tiles: np.ndarray, bounds: np.ndarray, threads: int | None
+) -> list[np.ndarray]:
+    def work(start: int, stop: int) -> tuple[np.ndarray, ...]:
+        found, columns, scores = pairs_under(rows[start:stop], offsets[start:stop], tiles, bounds)
+        return found + start, columns, scores
+
+    return [
+        np.concatenate(each) for each in zip(*in_chunks(work, len(rows), _ROWS_A_CALL, threads), strict=True)
+    ]
+
+
+class _Kept(NamedTuple):
+    queries: np.ndarray
+    slots: np.ndarray
+    lows: np.ndarray  # the true score lies between these two
+    highs: np.ndarray
+
+
+def _tighten(parts: list[_Kept], bounds: np.ndarray, k: int) -> _Kept:
+    """Lower each bound to its query's k-th upper limit, and drop what cannot be under it."""
+    kept = _Kept(*map(np.concatenate, zip(*parts, strict=True)))
+    bits = kept.highs.view(np.int32).astype(np.int64)
+    ordered = np.sort(kept.queries.astype(np.int64) << 32 | (bits ^ (bits >> 63 | 1 << 31)) & 0xFFFFFFFF)
+    counts = np.bincount(kept.queries, minlength=len(bounds))
+    full = np.flatnonzero((counts >= k) & (bounds > -FAR))
+    kth = ordered[(counts.cumsum() - counts)[full] + k - 1].astype(np.uint32).view(np.int32)
+    bounds[full] = np.nextafter((kth ^ (~kth >> 31 | np.int32(-(1 << 31)))).view(np.float32), np.float32(FAR))
+    staying = kept.lows < bounds[kept.queries]
+    bounds[np.bincount(kept.queries[staying], minlength=len(bounds)) > 4 * k + 256] = -FAR  # ties: give up
+    staying &= bounds[kept.queries] > -FAR
+    return _Kept(*(column[staying] for column in kept))
+
+
+def _shortlist(
+    txn: Transaction, view: View, queries: np.ndarray, k: int, slots: np.ndarray, threads: int | None
+) -> tuple[_Kept, np.ndarray]:
+    """For each query, slots that include its best k; and which queries that failed for."""
+    metric, rounding = view.settings.metric, _rounding(view.settings.dim)
+    is_cosine, first = metric == "cosine", view.vectors(txn, slots[:: len(slots) // 512 + 1])
+    centre, scale = standardise(_directions(first) if is_cosine else first)
+    points = _directions(queries) if metric == "dot" else centred(queries, centre, scale, is_cosine)
+    tiles, margins = tiled(-2 * points), rounding * squared_norms(points) + np.float32(_UNDERFLOW)
+    bounds = np.where(np.abs(points).max(axis=1) < CLIP, FAR, -FAR).astype(np.float32)
+    parts, start, waiting = [], 0, 0
+    while start < len(slots):
+        some = slots[start : start + max(2 * k, 64, min(start, _COORDINATES_AT_ONCE // len(centre)))]
+        rows = centred(view.vectors(txn, some), centre, scale, is_cosine)
+        squares = squared_norms(rows)
+        if squares.max() >= CLIP**2:
+            bounds[:] = -FAR
+        offsets = squares * (np.float32(metric != "dot") - rounding)
+        found, which, scores = _pairs(rows, offsets, tiles, bounds + margins, threads)
+        highs = scores + margins[which] + 2 * rounding * squares[found]
+        parts.append(_Kept(which, some[found], scores - margins[which], highs))
+        start, waiting = start + len(some), waiting + len(found)
+        if 2 * waiting >= k * len(queries) or start == len(slots):
+            parts, waiting = [_tighten(parts, bounds, k)], 0
+    return parts[0], bounds == -FAR
+
+
+def search(
+    txn: Transaction,
+    view: View,
+    queries: np.ndarray,
+    k: int,
+    mask: np.ndarray | None = None,
+    excluded: Lists | None = None,
+    threads: int | None = None,
+    bare: bool = False,
+) -> list[bytes]:
+    """The same hits as an exact `engine.search`."""
+    effort = Effort(k, exact=True, bare=bare)
+    spare = int(np.diff(excluded.spans).max(initial=0)) if excluded else 0
+    if len(queries) < FEWEST_QUERIES or k + spare > MOST_K or engine.stays_plain(view):
+        return engine.search(txn, view, queries, effort, mask, excluded, threads)
+    allowed = view.live(txn) if mask is None else view.live(txn) & mask[: view.slot_limit]
+    allowed[list(view.tail.rows)] = False  # the kernel measures the tail itself
+    slots = np.flatnonzero(allowed)
+    if len(slots) < 8 * (k + spare):
+        return engine.search(txn, view, queries, effort, mask, excluded, threads)
+    found: list[bytes] = []
+    for start in range(0, len(queries), _QUERIES_AT_ONCE):
+        part = slice(start, start + _QUERIES_AT_ONCE)
+        own, left_out = queries[part], excluded and excluded.part(part)
+        kept, failed = _shortlist(txn, view, own, k + spare, slots, threads)
+        pairs = np.sort(kept.queries.astype(np.int64) << 32 | kept.slots)
+        if left_out:
+            barred = np.concatenate([i << 32 | left_out.row(i).astype(np.int64) for i in range(len(own))])
+            pairs = pairs[~np.isin(pairs, barred)]
+            failed[barred[np.isin(barred & 0xFFFFFFFF, list(view.tail.rows))] >> 32] = True
+        chosen = Lists.of_pairs(pairs, len(own), chosen=True)
+        answers, again = engine.search(txn, view, own, effort, mask, chosen, threads), np.flatnonzero(failed)
+        retried = engine.search(
+            txn, view, own[again], effort, mask, left_out and left_out.part(again), threads
+        )
+        for number, hits in zip(again.tolist(), retried, strict=True):
+            answers[number] = hits
+        found += answers
+    return found
+
+
+def close_pairs(
+    metric: str, left: np.ndarray, right: np.ndarray, limit: float, is_diagonal: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Positions in `left` and `right`, and distances, of the pairs within `limit`, a few at a time."""
+    both, rounding = np.concatenate([left, right]), _rounding(left.shape[1])
+    centre, scale = standardise(_directions(both) if metric == "cosine" else both)
+    if metric == "dot":
+        centre, scale = centre * 0, 2.0 ** -float(np.frexp(np.abs(both).max())[1])
+    placed = centred(both, centre, scale, metric == "cosine")
+    squares = squared_norms(placed) * (np.float32(metric != "dot") - rounding)
+    reach = (
+        (limit * abs(limit) if metric == "l2" else 2 * limit + 1e-14 * (metric == "cosine")) * scale * scale
+    )
+    reach = float(np.clip(reach + abs(reach) * 1e-6 + _UNDERFLOW, -1e37, 1e37))
+    bounds = np.nextafter(reach - squares[len(left) :], np.float32(FAR))
+    rows, columns, _ = _pairs(placed[: len(left)], squares, tiled(-2 * placed[len(left) :]), bounds, None)
+    if is_diagonal:
+        rows, columns = rows[rows < columns], columns[rows < columns]
+    step = max(1, (1 << 18) // left.shape[1])
+    for start in range(0, len(rows), step):
+        these, those = rows[start : start + step], columns[start : start + step]
+        distances = plain.distances(metric, left[these], right[those])
+        yield these[distances <= limit], those[distances <= limit], distances[distances <= limit]

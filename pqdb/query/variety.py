@@ -1,0 +1,66 @@
+"""Varied results: at most so many hits for each value of a field, and maximal marginal relevance."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from pqdb.query import filters, matching, packed, plain
+from pqdb.storage import records
+from pqdb.storage.transaction import Transaction
+from pqdb.storage.value_keys import NULL, OTHER, flatten, value_key
+from pqdb.storage.view import View
+
+Search = Callable[[int, np.ndarray | None], bytes]  # k and a mask, to packed hits
+
+
+def pool_size(k: int) -> int:
+    """How many of the best hits diversity chooses among."""
+    return max(5 * k, 50)
+
+
+def _groups(metadata: bytes, field: str) -> set[bytes]:
+    value = flatten(records.unpack_metadata(metadata)).get(field)
+    return set(map(value_key, value if type(value) is list else [value])) - {NULL, OTHER}
+
+
+def grouped(
+    txn: Transaction, view: View, search: Search, k: int, mask: np.ndarray | None, field: str, per_group: int
+) -> bytes:
+    """Take hits best first while their groups have room; full groups are then masked out of the scan."""
+    taken: list[tuple] = []
+    sizes: Counter[bytes] = Counter()
+    while True:
+        asked = 2 * (k - len(taken)) + 16
+        hits = search(asked, mask)
+        slots = packed.slots(hits)
+        for hit in zip(packed.distances(hits), slots, packed.ids(hits), packed.metadata(hits), strict=True):
+            groups = _groups(hit[3], field)
+            if len(taken) < k and all(sizes[group] < per_group for group in groups):
+                taken.append(hit)
+                sizes.update(groups)
+        if len(taken) == k or len(slots) < asked:
+            break
+        full = filters.one_of(field, [group for group, size in sizes.items() if size >= per_group])
+        still_open = matching.evaluate(txn, view, filters.Not(full))
+        mask = still_open if mask is None else still_open & mask
+        mask[slots] = False
+    if not taken:
+        return packed.EMPTY
+    distances, chosen, ids, metadata = zip(*sorted(taken, key=lambda hit: hit[0]), strict=True)
+    return packed.pack(np.array(chosen), np.array(distances), ids, metadata)
+
+
+def diversified(txn: Transaction, view: View, hits: bytes, k: int, diversity: float) -> bytes:
+    """Choose each next hit for being near the query and far from the nearest hit chosen before."""
+    distances = packed.distances(hits)
+    if not len(distances):
+        return hits
+    vectors = view.vectors(txn, packed.slots(hits))
+    chosen, apart = [0], np.full(len(distances), np.inf)
+    while len(chosen) < min(k, len(distances)):
+        apart = np.minimum(apart, plain.distances(view.settings.metric, vectors, vectors[chosen[-1]]))
+        merits = diversity * apart - (1 - diversity) * distances
+        merits[chosen] = -np.inf
+        chosen.append(int(merits.argmax()))
+    return packed.take(hits, chosen)
