@@ -1,0 +1,49 @@
+"""pqdb: an embedded vector database. Start with `pqdb.open(path)`."""
+
+from pqdb.collection import Collection
+from pqdb.database import Database, open, restore
+from pqdb.errors import (
+    AlreadyExists,
+    Busy,
+    Corrupt,
+    DiskFull,
+    Error,
+    InvalidInput,
+    NotFound,
+    ReadOnly,
+    TrainingWarning,
+    UnknownFieldWarning,
+    UnsupportedFormat,
+)
+from pqdb.quantize.lloyd import LloydResult, lloyd
+from pqdb.quantize.product import ProductQuantizer
+from pqdb.results import BatchHits, Evaluation, Health, Hit, Hits, Info, Record
+
+__version__ = "0.1.0"
+__all__ = [
+    "AlreadyExists",
+    "BatchHits",
+    "Busy",
+    "Collection",
+    "Corrupt",
+    "Database",
+    "DiskFull",
+    "Error",
+    "Evaluation",
+    "Health",
+    "Hit",
+    "Hits",
+    "Info",
+    "InvalidInput",
+    "LloydResult",
+    "NotFound",
+    "ProductQuantizer",
+    "ReadOnly",
+    "Record",
+    "TrainingWarning",
+    "UnknownFieldWarning",
+    "UnsupportedFormat",
+    "lloyd",
+    "open",
+    "restore",
+]

@@ -1,0 +1,320 @@
+"""A collection: rows of an id, a vector and metadata, and the calls that change and describe them."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pqdb import inputs
+from pqdb.errors import AlreadyExists, InvalidInput, NotFound, TrainingWarning
+from pqdb.indexing import policy
+from pqdb.indexing.design import Progress
+from pqdb.indexing.trainer import Trainer
+from pqdb.kernels import cpu
+from pqdb.query import filters, matching, plan, request
+from pqdb.results import Health, Info, Record
+from pqdb.searching import Searchable
+from pqdb.storage import catalog, survey, writer
+from pqdb.storage.catalog import Head
+from pqdb.storage.records import Id, unpack_metadata
+from pqdb.storage.transaction import Transaction
+from pqdb.storage.view import View, view_of
+
+_MOST_TUNING_QUERIES, _FEWEST_TUNING_QUERIES = 5000, 20
+
+
+class Collection(Searchable):
+    """A handle on a name in a database. It is cheap, safe to share among threads, and can be pickled."""
+
+    def __repr__(self) -> str:
+        return f"<pqdb.Collection {self.name!r} in {self._database.path}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Collection, (self._database, self.name)
+
+    # Writing
+
+    def insert(
+        self, ids: Any, vectors: Any, metadata: Any = None, *, progress: Progress | None = None
+    ) -> None:
+        """Add rows, all or none. An id that is stored already, or repeated, refuses the batch."""
+        ids = inputs.id_list(ids)
+        inputs.refuse_repeats(ids)
+        self._put(ids, vectors, metadata, progress, replace=False)
+
+    def upsert(
+        self, ids: Any, vectors: Any, metadata: Any = None, *, progress: Progress | None = None
+    ) -> None:
+        """Add or replace rows; the last of a repeated id wins. Metadata of None keeps what a row has."""
+        self._put(inputs.id_list(ids), vectors, metadata, progress, replace=True)
+
+    def _put(
+        self, ids: list[Id], vectors: Any, metadata: Any, progress: Progress | None, replace: bool
+    ) -> None:
+        given = inputs.packed_metadata(metadata, len(ids))
+
+        def put(txn: Transaction, view: View) -> tuple[Head, int]:
+            own_ids, rows, packed = ids, inputs.vectors_to_keep(vectors, view.settings, len(ids)), given
+            if replace and len(set(ids)) < len(ids):
+                own_ids, rows, packed = _last_of_each(ids, rows, packed)
+            if not own_ids:
+                return view.head, view.count
+            slots = view.find(txn, own_ids)
+            stored = np.flatnonzero(slots >= 0)
+            if len(stored) and not replace:
+                raise AlreadyExists(
+                    f"ids, row {stored[0]}: {ids[stored[0]]!r} is stored already; use upsert to replace it"
+                )
+            count, filled = view.count + len(own_ids) - len(stored), [each or b"" for each in packed]
+            if count > writer.MOST_ROWS:
+                raise InvalidInput(f"a collection holds at most {writer.MOST_ROWS:,} rows; see pqdb.cluster")
+            if keeping := [row for row in stored.tolist() if packed[row] is None]:
+                for row, kept in zip(keeping, view.records(txn, slots[keeping])[1], strict=True):
+                    filled[row] = kept
+            head = view.head
+            # Codes would be wasted on a batch that brings on a training.
+            retrains = head.model and policy.retrains_itself(head) and 8 * len(own_ids) > head.count
+            encode = not (retrains and policy.is_outgrown(head, count, head.rewritten + len(stored)))
+            on_rows = _counter(progress, len(own_ids))
+            return writer.put_rows(txn, view, own_ids, slots, rows, filled, encode, on_rows), count
+
+        self._change(put, progress)
+
+    def update_metadata(self, ids: Any, metadata: Any = None, *, unset: Sequence[str] = ()) -> None:
+        """Merge fields into rows' metadata, and remove those in `unset`. One dict serves for all ids."""
+        ids = inputs.id_list(ids)
+        shared = metadata is None or isinstance(metadata, dict)
+        updates = (
+            inputs.packed_metadata([metadata], 1) * len(ids)
+            if shared
+            else inputs.packed_metadata(metadata, len(ids))
+        )
+        names = [unset] if inputs.is_one_id(unset) else unset
+        removed = {inputs.field_name(name, "each of unset") for name in names}
+
+        def update(txn: Transaction, view: View) -> tuple[Head, int]:
+            slots = self._known_slots(txn, view, ids, "ids")
+            merged: dict[Id, tuple[int, bytes]] = {}
+            for row, (id, old) in enumerate(zip(ids, view.records(txn, slots)[1], strict=True)):
+                fields = unpack_metadata(merged[id][1] if id in merged else old) | unpack_metadata(
+                    updates[row] or b""
+                )
+                merged[id] = (
+                    row,
+                    inputs.packed_row({k: v for k, v in fields.items() if k not in removed}, row),
+                )
+            if not merged:
+                return view.head, view.count
+            rows, packed = zip(*merged.values(), strict=True)
+            return writer.put_rows(txn, view, list(merged), slots[list(rows)], None, packed), view.count
+
+        self._change(update)
+
+    def delete(self, ids: Any = None, *, where: Any = None) -> int:
+        """Delete the rows that have one of the ids and meet the filter, and say how many there were."""
+        if ids is None and where is None:
+            raise InvalidInput("delete needs ids or where; to remove everything, drop the collection")
+        ids = None if ids is None else inputs.id_list(ids)
+        node = None if where is None else filters.parse(where, for_delete=True)
+        deleted = 0
+
+        def delete(txn: Transaction, view: View) -> tuple[Head, int]:
+            nonlocal deleted
+            if node is None:
+                slots = np.unique(request.known_slots(txn, view, ids or []))
+            elif problem := matching.unknown_fields(
+                txn, view, matching.named_fields(node, even_under_exists=True)
+            ):
+                raise InvalidInput(f"{problem}; nothing was deleted")
+            else:
+                slots = np.flatnonzero(request.allowed(txn, view, node, ids))  # type: ignore[arg-type]
+            deleted = len(slots)
+            return writer.delete_rows(txn, view, slots) if deleted else view.head, view.count - deleted
+
+        self._change(delete)
+        return deleted
+
+    def configure(self, *, recall: float | None = None, auto_train: bool | None = None) -> None:
+        """Change the recall target, or whether the collection trains itself."""
+        changes = inputs.settings(1, {"recall": recall, "auto_train": auto_train})
+        del changes["dim"]
+
+        def configure(txn: Transaction, view: View) -> tuple[Head, int]:
+            head = view.head.copy()
+            head.settings = dataclasses.replace(head.settings, **changes)
+            catalog.write_head(txn, head, view.tail.records)
+            return head, view.count
+
+        self._change(configure)
+
+    def _change(
+        self, work: Callable[[Transaction, View], tuple[Head, int]], progress: Progress | None = None
+    ) -> None:
+        """Commit `work`, which returns the new head and row count, and then look after the index."""
+        database = self._database
+        environment, before = database._for_writing(), None
+
+        def write(txn: Transaction) -> tuple[Head, int]:
+            nonlocal before
+            view = view_of(environment, txn, self.name)
+            before = view.head
+            return work(txn, view)
+
+        head, count = environment.write(write, database.sync)
+        if policy.due(head, count) and environment.failed_maintenance.get(head.number) != head.seal:
+            environment.after_commit(head.number, lambda: self._maintain(head, progress))
+        if head.settings.keep == "codes" and before is not None and head.misfits > before.misfits:
+            message = f"{head.misfits - before.misfits} rows fit the codebooks badly, and without vectors they cannot be retrained"
+            warnings.warn(message, TrainingWarning, stacklevel=4)
+
+    def _maintain(self, head: Head, progress: Progress | None) -> None:
+        environment = self._database._for_writing()
+        try:
+            with environment.trainer_lock(head.number, wait=False) as is_ours:
+                if is_ours:
+                    Trainer(environment, head.number, self._database.sync, progress).maintain()
+        except NotFound:  # dropped since the commit
+            pass
+        except Exception as error:
+            environment.failed_maintenance[head.number] = head.seal  # tried again after the next seal
+            message = f"the write is stored, but updating the index of {self.name!r} failed: {error!r}"
+            warnings.warn(message, TrainingWarning, stacklevel=2)
+
+    # Training
+
+    def _with_trainer(
+        self, call: str, work: Callable[[Trainer], None], progress: Progress | None = None
+    ) -> None:
+        environment = self._database._for_writing()
+        environment.require_plain_thread(call)
+        view = self._read(lambda _, view: view)
+        if call != "drop_vectors()":
+            self._require_vectors(view, call)
+        with environment.trainer_lock(view.head.number, wait=True):
+            work(Trainer(environment, view.head.number, self._database.sync, progress))
+
+    def train(self, *, progress: Progress | None = None) -> None:
+        """Train or retrain the index now. Reads and writes go on meanwhile."""
+        self._with_trainer("train()", Trainer.train, progress)
+
+    def tune(self, queries: Any, *, recall: float | None = None) -> None:
+        """Calibrate on the application's own queries, now and after each training; `recall` sets the target."""
+        target = None if recall is None else inputs.recall_target(recall)
+        rows = inputs.vectors(queries, self._read(lambda _, view: view.settings), "queries")
+        if len(rows) < _FEWEST_TUNING_QUERIES:
+            raise InvalidInput(
+                f"tune needs at least {_FEWEST_TUNING_QUERIES} queries, got {len(rows)}; 1,000 is a good number"
+            )
+        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_TUNING_QUERIES)).astype(np.int64)]
+        self._with_trainer("tune()", lambda trainer: trainer.tune(rows, target))
+
+    def drop_vectors(self, *, progress: Progress | None = None) -> None:
+        """For good, keep only the codes. `Database.compact` then gives the space back."""
+        self._with_trainer("drop_vectors()", Trainer.drop_vectors, progress)
+
+    # Reading
+
+    def get(self, ids: Any) -> Any:
+        """A Record for each id, or None for an unknown one. One id gives one record."""
+        wanted = inputs.id_list(ids)
+
+        def get(txn: Transaction, view: View) -> list[Record | None]:
+            slots = view.find(txn, wanted)
+            found = iter(_records(txn, view, slots[slots >= 0]))
+            return [next(found) if slot >= 0 else None for slot in slots.tolist()]
+
+        found = self._read(get)
+        return found[0] if inputs.is_one_id(ids) else found
+
+    def scan(self, *, where: Any = None) -> Iterator[Record]:
+        """Every matching record. Writing meanwhile is allowed; a row that stays is yielded exactly once."""
+        pages = self._pages(inputs.where_filter(where), _records)
+        return (record for page in pages for record in page)
+
+    def count(self, where: Any = None) -> int:
+        node = inputs.where_filter(where)
+
+        def count(txn: Transaction, view: View) -> int:
+            if node is None:
+                return view.count
+            self._warn_of_unknown(txn, view, node)
+            return int(np.count_nonzero(matching.evaluate(txn, view, node)))
+
+        return self._read(count)
+
+    def __len__(self) -> int:
+        return self.count()
+
+    def __bool__(self) -> bool:
+        return True  # a handle on an empty collection is still a handle
+
+    def __iter__(self) -> Iterator[Record]:
+        return self.scan()
+
+    def __contains__(self, id: Any) -> bool:
+        ids = inputs.id_list([id])
+        return self._read(lambda txn, view: bool(view.find(txn, ids)[0] >= 0))
+
+    def info(self) -> Info:
+        def info(txn: Transaction, view: View) -> Info:
+            head, settings = view.head, view.settings
+            figures = head.figures if head.model else vars(settings)
+            return Info(
+                name=self.name,
+                count=view.count,
+                dim=settings.dim,
+                metric=settings.metric,
+                keep=settings.keep,
+                auto_train=settings.auto_train,
+                target_recall=settings.recall,
+                trained=bool(head.model),
+                trainings=head.training_count,
+                subspaces=figures["subspaces"],
+                bits=figures["bits"],
+                nlist=figures["nlist"],
+                recall=plan.expected_recall(txn, view),
+                code_bytes=figures.get("code_bytes"),
+                rate=figures["subspaces"] * figures["bits"] / settings.dim if head.model else None,
+                distortion=figures.get("distortion"),
+                disk_bytes=survey.file_bytes(txn),
+                simd=cpu.simd(),
+            )
+
+        return self._read(info)
+
+    def health(self) -> Health:
+        """Each training's figures, how evenly cells and codewords are used, and where the disk space goes."""
+        return self._read(
+            lambda txn, view: Health(
+                survey.trainings(txn, view), *survey.code_use(txn, view), survey.disk_use(txn, view)
+            )
+        )
+
+
+def _records(txn: Transaction, view: View, slots: np.ndarray) -> list[Record]:
+    ids, metadata = view.records(txn, slots)
+    return list(map(Record, ids, view.vectors(txn, slots), map(unpack_metadata, metadata)))
+
+
+def _last_of_each(
+    ids: list[Id], vectors: np.ndarray, metadata: list[bytes | None]
+) -> tuple[list[Id], np.ndarray, list[bytes | None]]:
+    """As if the rows were upserted one by one."""
+    rows = {id: row for row, id in enumerate(ids)}
+    given = {id: each for id, each in zip(ids, metadata, strict=True) if each is not None}
+    return list(rows), vectors[list(rows.values())], [given.get(id) for id in rows]
+
+
+def _counter(progress: Progress | None, total: int) -> Callable[[int], None]:
+    done = reported = 0
+
+    def count(rows: int) -> None:
+        nonlocal done, reported
+        done += rows
+        if progress is not None and (done == total or 100 * (done - reported) >= total):
+            reported = done
+            progress("writing", done, total)
+
+    return count

@@ -1,0 +1,223 @@
+"""Checking what users pass to the API, once. A refusal names the row or option, and the cause."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pqdb.arrays import describe, float_rows, real_number, whole_number
+from pqdb.errors import InvalidInput
+from pqdb.quantize.product import checked_bits
+from pqdb.query import filters
+from pqdb.query.request import Request
+from pqdb.storage.catalog import Settings
+from pqdb.storage.records import Id, pack_metadata, plain_scalar
+
+MOST_DIMENSIONS, MOST_ID_BYTES, MOST_NAME_BYTES, MOST_CELLS = 65_536, 1024, 255, 1 << 20
+_METRICS = {"l2": "l2", "euclidean": "l2", "cosine": "cosine", "dot": "dot", "ip": "dot"}
+_FLOAT16 = np.finfo(np.float16)
+
+
+def _text_bytes(text: str, name: str) -> int:
+    try:
+        return len(text.encode())
+    except UnicodeEncodeError:
+        raise InvalidInput(f"{name}: {describe(text)} is not valid Unicode") from None
+
+
+def collection_name(name: Any) -> str:
+    if not isinstance(name, str) or not 0 < _text_bytes(name, "name") <= MOST_NAME_BYTES:
+        raise InvalidInput(
+            f"a collection's name is a str of 1 to {MOST_NAME_BYTES} bytes, got {describe(name)}"
+        )
+    return str(name)
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InvalidInput(f"{name} must be True or False, got {describe(value)}")
+    return bool(value)
+
+
+def recall_target(recall: Any) -> float:
+    if real_number(recall, "recall", 0, 1) == 0:
+        raise InvalidInput("recall must be above 0 and at most 1, got 0")
+    return float(recall)
+
+
+def _choice(value: Any, name: str, choices: Mapping[str, str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InvalidInput(f"{name} must be one of {', '.join(choices)}, got {describe(value)}")
+    return choices[value]
+
+
+def settings(dim: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """The options that were passed to `create_collection`, checked."""
+    dim = whole_number(dim, "dim", 1, MOST_DIMENSIONS)
+    checks: dict[str, Any] = {
+        "metric": lambda value: _choice(value, "metric", _METRICS),
+        "keep": lambda value: _choice(value, "keep", {"float32": "float32", "float16": "float16"}),
+        "recall": recall_target,
+        "subspaces": lambda value: whole_number(value, "subspaces", 1, dim),
+        "bits": checked_bits,
+        "nlist": lambda value: whole_number(value, "nlist", 1, MOST_CELLS),
+        "auto_train": lambda value: flag(value, "auto_train"),
+    }
+    return {"dim": dim} | {name: checks[name](value) for name, value in given.items() if value is not None}
+
+
+def is_one_id(ids: Any) -> bool:
+    return isinstance(ids, str | bytes) or not isinstance(ids, Iterable) or getattr(ids, "ndim", 1) == 0
+
+
+def _as_list(values: Any) -> list[Any]:
+    """NumPy, pandas, Polars, Arrow and torch each have a quick way to plain Python values."""
+    if type(values) is not list:
+        for method in ("to_pylist", "to_dicts", "tolist", "to_list"):
+            if hasattr(values, method):
+                return getattr(values, method)()
+        if hasattr(values, "to_dict") and hasattr(values, "columns"):
+            return values.astype(object).where(values.notna(), None).to_dict("records")
+    return values if type(values) is list else list(values)
+
+
+def _checked_id(id: Any, name: str) -> Id:
+    id = plain_scalar(id.item() if getattr(id, "ndim", 1) == 0 else id)
+    if type(id) is int and -(2**63) <= id < 2**63:
+        return id
+    if type(id) is str and 0 < _text_bytes(id, name) <= MOST_ID_BYTES:
+        return id
+    raise InvalidInput(
+        f"{name}: an id is a signed 64-bit int or a str of 1 to {MOST_ID_BYTES:,} UTF-8 bytes, got {describe(id)}"
+    )
+
+
+def id_list(ids: Any, name: str = "ids") -> list[Id]:
+    if type(ids) is not list and is_one_id(ids):
+        return [_checked_id(ids, name)]
+    if isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind == "i" and not np.ma.is_masked(ids):
+        return ids.tolist()
+    ids = _as_list(ids)
+    kinds = set(map(type, ids))
+    if kinds == {int} and min(ids) >= -(2**63) and max(ids) < 2**63:
+        return ids
+    if kinds == {str} and all(ids) and max(map(len, ids)) <= MOST_ID_BYTES and all(map(str.isascii, ids)):
+        return ids
+    return [_checked_id(id, f"{name}, row {row}") for row, id in enumerate(ids)]
+
+
+def vectors(values: Any, settings: Settings, name: str) -> np.ndarray:
+    rows = float_rows(values, settings.dim, name)
+    if settings.metric == "cosine" and not (is_nonzero := rows.any(axis=1)).all():
+        raise InvalidInput(
+            f"{name}, row {is_nonzero.argmin()}: a zero vector has no direction, which cosine needs"
+        )
+    return rows
+
+
+def query(values: Any, settings: Settings) -> np.ndarray:
+    rows = vectors(values, settings, "query")
+    if len(rows) != 1:
+        raise InvalidInput(
+            f"query must be one vector of {settings.dim} values, got {len(rows)}; see search_many"
+        )
+    return rows
+
+
+def vectors_to_keep(values: Any, settings: Settings, count: int) -> np.ndarray:
+    """float32, already rounded to what the collection keeps."""
+    rows = vectors(values, settings, "vectors")
+    if len(rows) != count:
+        raise InvalidInput(f"expected one vector for each of {count} ids, got {len(rows)}")
+    if settings.keep != "float16" or not count:
+        return rows
+    sizes = np.maximum(rows.max(axis=1), -rows.min(axis=1))
+    misfits = (sizes > _FLOAT16.max) | ((sizes < _FLOAT16.smallest_normal) & (sizes > 0))
+    if misfits.any():
+        raise InvalidInput(
+            f"vectors, row {misfits.argmax()}: its largest value is {sizes[misfits.argmax()]:g}, and "
+            f'keep="float16" holds {_FLOAT16.smallest_normal:g} to {_FLOAT16.max:g}; use keep="float32"'
+        )
+    with np.errstate(under="ignore"):
+        return rows.astype(np.float16).astype(np.float32)
+
+
+def metadata_list(metadata: Any, count: int) -> list[Any]:
+    if isinstance(metadata, Mapping):
+        metadata = [metadata]
+    elif isinstance(metadata, str | bytes) or not isinstance(metadata, Iterable):
+        raise InvalidInput(f"metadata must be a dict for each id, got {describe(metadata)}")
+    rows = _as_list(metadata)
+    if len(rows) != count:
+        raise InvalidInput(f"expected metadata for each of {count} ids, got {len(rows)}")
+    return rows
+
+
+def packed_row(metadata: Any, row: int) -> bytes:
+    try:
+        return pack_metadata(metadata)
+    except InvalidInput as error:
+        raise InvalidInput(f"metadata, row {row}: {error}") from None
+
+
+def packed_metadata(metadata: Any, count: int) -> list[bytes | None]:
+    if metadata is None:
+        return [None] * count
+    return [
+        None if each is None else packed_row(each, row)
+        for row, each in enumerate(metadata_list(metadata, count))
+    ]
+
+
+def refuse_repeats(ids: Sequence[Id]) -> None:
+    if len(set(ids)) < len(ids):
+        first_rows: dict[Id, int] = {}
+        for row, id in enumerate(ids):
+            if first_rows.setdefault(id, row) != row:
+                raise InvalidInput(
+                    f"ids, row {row}: {id!r} repeats row {first_rows[id]}; upsert lets the last win"
+                )
+
+
+def field_name(value: Any, name: str) -> str:
+    if not isinstance(value, str):
+        raise InvalidInput(f"{name} must be a field's name, got {describe(value)}")
+    return value
+
+
+def where_filter(where: Any) -> filters.Filter | None:
+    return None if where is None else filters.parse(where)
+
+
+_SEARCH_OPTIONS: dict[str, Any] = {
+    "where": filters.parse,
+    "among": lambda ids: id_list(ids, "among"),
+    "exclude": lambda ids: id_list(ids, "exclude"),
+    "recall": recall_target,
+    "exact": lambda value: flag(value, "exact"),
+    "diversity": lambda value: real_number(value, "diversity", 0, 1),
+    "group_by": lambda value: field_name(value, "group_by"),
+    "per_group": lambda value: whole_number(value, "per_group"),
+    "nprobe": lambda value: whole_number(value, "nprobe"),
+    "candidates": lambda value: whole_number(value, "candidates"),
+}
+
+
+def request(k: Any, options: Mapping[str, Any]) -> Request:
+    for name in options.keys() - _SEARCH_OPTIONS.keys():
+        closest = difflib.get_close_matches(name, _SEARCH_OPTIONS, 1, 0)[0]
+        raise InvalidInput(f"unknown search option {name!r}; the closest is {closest!r}")
+    checked = {name: _SEARCH_OPTIONS[name](value) for name, value in options.items() if value is not None}
+    return Request(min(whole_number(k, "k"), 1 << 31), **checked)
+
+
+def distance_limit(metric: str, max_distance: Any, min_score: Any) -> float:
+    """The bound as a distance, a rounding error wider so that a distance from an earlier call lies inside."""
+    if (max_distance is None) == (min_score is None):
+        raise InvalidInput("pass exactly one of max_distance and min_score")
+    if min_score is None:
+        limit = real_number(max_distance, "max_distance")
+    else:
+        limit = (metric == "cosine") - real_number(min_score, "min_score")
+    return limit + 1e-14 * (1 if metric == "cosine" else min(abs(limit), 1e300))

@@ -1,0 +1,195 @@
+"""What the API returns. All of it is copied out of the store, so it stays valid after later writes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from pqdb.query import packed
+from pqdb.storage.records import Id, pack_metadata, unpack_metadata
+
+
+class Record(NamedTuple):
+    id: Id
+    vector: np.ndarray
+    metadata: dict[str, Any]
+
+
+class Hit(NamedTuple):
+    id: Id
+    distance: float  # smaller is nearer
+    score: float  # larger is better
+    metadata: dict[str, Any]
+
+
+def _scores(distances: np.ndarray, metric: str) -> np.ndarray:
+    return (1.0 if metric == "cosine" else 0.0) - distances
+
+
+class Hits(Sequence[Hit]):
+    """One query's hits, best first."""
+
+    __slots__ = ("_hits", "_metric", "_packed")
+
+    def __init__(self, found: bytes, metric: str) -> None:
+        self._packed, self._metric = found, metric
+        self._hits: list[Hit] | None = None
+
+    @classmethod
+    def from_hits(cls, hits: Sequence[Hit], metric: str) -> "Hits":
+        distances, metadata = (
+            np.array([hit.distance for hit in hits]),
+            [pack_metadata(hit.metadata) for hit in hits],
+        )
+        return cls(packed.pack(np.zeros(len(hits)), distances, [hit.id for hit in hits], metadata), metric)
+
+    @classmethod
+    def merge(cls, parts: Sequence["Hits"], k: int) -> "Hits":
+        """The best k of one query's hits in several collections with the same metric."""
+        return cls(packed.merge([part._packed for part in parts], k), parts[0]._metric)
+
+    @property
+    def ids(self) -> list[Id]:
+        return packed.ids(self._packed)
+
+    @property
+    def distances(self) -> np.ndarray:
+        return packed.distances(self._packed).copy()
+
+    @property
+    def scores(self) -> np.ndarray:
+        return _scores(packed.distances(self._packed), self._metric)
+
+    def _all(self) -> list[Hit]:
+        if self._hits is None:
+            metadata = map(unpack_metadata, packed.metadata(self._packed))
+            self._hits = list(map(Hit, self.ids, self.distances.tolist(), self.scores.tolist(), metadata))
+        return self._hits
+
+    def __len__(self) -> int:
+        return packed.count(self._packed)
+
+    def __iter__(self) -> Iterator[Hit]:
+        return iter(self._all())
+
+    @overload
+    def __getitem__(self, place: int) -> Hit: ...
+    @overload
+    def __getitem__(self, place: slice) -> "Hits": ...
+    def __getitem__(self, place: int | slice) -> "Hit | Hits":
+        if isinstance(place, slice):
+            return Hits(packed.take(self._packed, range(len(self))[place]), self._metric)
+        return self._all()[place]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Hits | list | tuple) and self._all() == list(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Hits, (self._packed, self._metric)
+
+    def __repr__(self) -> str:
+        return f"Hits({self._all()!r})"
+
+
+class BatchHits(Sequence[Hits]):
+    """The hits of several queries."""
+
+    def __init__(self, found: list[bytes], metric: str) -> None:
+        self._packed, self._metric = found, metric
+
+    @classmethod
+    def merge(cls, parts: Sequence["BatchHits"], k: int) -> "BatchHits":
+        """For each query, the best k of its hits in several collections with the same metric."""
+        return cls(packed.merge_many([part._packed for part in parts], k), parts[0]._metric)
+
+    @property
+    def ids(self) -> list[list[Id]]:
+        return list(map(packed.ids, self._packed))
+
+    @property
+    def distances(self) -> np.ndarray:
+        """(queries, most hits). Where a query has fewer hits than another, its row ends in infinity."""
+        result = np.full((len(self), max(map(packed.count, self._packed), default=0)), np.inf)
+        for row, found in zip(result, map(packed.distances, self._packed), strict=True):
+            row[: len(found)] = found
+        return result
+
+    @property
+    def scores(self) -> np.ndarray:
+        return _scores(self.distances, self._metric)
+
+    def __len__(self) -> int:
+        return len(self._packed)
+
+    @overload
+    def __getitem__(self, place: int) -> Hits: ...
+    @overload
+    def __getitem__(self, place: slice) -> "BatchHits": ...
+    def __getitem__(self, place: int | slice) -> "Hits | BatchHits":
+        if isinstance(place, slice):
+            return BatchHits(self._packed[place], self._metric)
+        return Hits(self._packed[place], self._metric)
+
+    def __repr__(self) -> str:
+        return f"<BatchHits of {len(self)} queries>"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    recall: float  # the mean over the queries
+    recall_p5: float  # one query in twenty gets this or less
+    latency_ms: float  # mean, one query a call
+    queries: int
+    k: int
+
+    @classmethod
+    def of(cls, found: Sequence[Hits], exact: Sequence[Hits], seconds: float, k: int) -> "Evaluation":
+        """A hit counts if exact search has it too, or one at the same distance."""
+        recalls = []
+        for hits, truth in zip(found, exact, strict=True):
+            is_right = np.isclose(hits.distances[:, None], truth.distances[-1:], rtol=1e-12, atol=0).any(
+                axis=1
+            )
+            true_ids = set(truth.ids)
+            is_right |= np.array([id in true_ids for id in hits.ids], bool)
+            recalls.append(min(1.0, is_right.sum() / len(truth)) if len(truth) else 1.0)
+        return cls(
+            float(np.mean(recalls)),
+            float(np.quantile(recalls, 0.05)),
+            1000 * seconds / len(found),
+            len(found),
+            k,
+        )
+
+
+@dataclass(frozen=True)
+class Info:
+    """The index's fields are None until the collection is trained, unless they were set at creation."""
+
+    name: str
+    count: int
+    dim: int
+    metric: str
+    keep: str  # "float32", "float16", or "codes" after drop_vectors()
+    auto_train: bool
+    target_recall: float
+    trained: bool
+    trainings: int
+    subspaces: int | None
+    bits: int | None
+    nlist: int | None
+    recall: float  # recall@10 of a default search as calibrated; 1.0 while search is exact
+    code_bytes: int | None
+    rate: float | None  # bits a dimension
+    distortion: float | None  # mean squared distance from a row to its decoded code
+    disk_bytes: int  # of the whole database
+    simd: str
+
+
+@dataclass(frozen=True)
+class Health:
+    trainings: list[dict[str, Any]]  # oldest first
+    cell_sizes: np.ndarray  # codes in each cell; empty while untrained
+    codeword_use: np.ndarray  # (subspaces, codewords) counts; empty while untrained
+    disk: dict[str, int]  # bytes of the database's file, by what they hold
