@@ -1,0 +1,1 @@
+"""Vector stores for other frameworks. Each module needs its own extra; see docs/integrations.md."""
