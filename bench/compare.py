@@ -35,6 +35,7 @@ def costs(race: Race, build: dict) -> list[dict]:
         {
             "system": system,
             "build s": facts.get("seconds"),
+            "CPU s": facts.get("cpu_seconds"),
             "timed": timed,
             "disk MB": facts["disk"] / 1e6,
             "disk / raw": facts["disk"] / (4 * data.count * data.dim),
@@ -50,7 +51,7 @@ def measure(source: Path, args: argparse.Namespace, build: dict) -> dict:
     data = Dataset(source)
     results = {"speed": [], "threads": [], "costs": []}
     with pqdb.open(ours.store(data), readonly=True) as db:
-        race = Race(data, db[ours.NAME], args.peers, args.rounds)
+        race = Race(data, db[ours.NAME], args.peers, args.rounds, args.retime)
         for heat in (heat for mode in args.modes for heat in HEATS.get(mode, ())):
             log(f"{data.name}: {heat}")
             results["speed"] += race.run(heat)
@@ -107,6 +108,7 @@ def main() -> None:
     parser.add_argument("--modes", type=report.names(MODES), default=list(MODES), help=",".join(MODES))
     parser.add_argument("--reuse", action="store_true", help="search the pqdb store of an earlier run")
     parser.add_argument("--rounds", type=int, default=5, help="timed rounds, of which the best counts")
+    parser.add_argument("--retime", action="store_true", help="correct a sweep made on a busy machine")
     report.add_out(parser)
     args = parser.parse_args()
     if missing := [name for name in args.peers if not PEERS[name].installed()]:
@@ -118,7 +120,9 @@ def main() -> None:
         results[data.name] = isolated(measure, data.path, args, build)
         if "avx2" in args.modes and " avx2" in CPU_INFO:
             log(f"{data.name}: held to AVX2")
-            rows = isolated(held_to_avx2, data.path, args.peers, args.rounds, env={"BENCH_AVX2": "1"})
+            rows = isolated(
+                held_to_avx2, data.path, args.peers, args.rounds, args.retime, env={"BENCH_AVX2": "1"}
+            )
             results[data.name]["speed"] += rows
     publish(results, args)
 

@@ -1,7 +1,9 @@
 """The cache of peers' built indexes, with the time, disk and memory that each took."""
 
+import fcntl
 import importlib
 import json
+import os
 import re
 import shutil
 import sys
@@ -19,12 +21,18 @@ def log(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def write(path: Path, value) -> None:
+    """Write JSON, so that an interrupted run leaves no half file."""
+    part = path.with_suffix(f".{os.getpid()}.part")
+    part.parent.mkdir(parents=True, exist_ok=True)
+    part.write_text(json.dumps(value))
+    part.replace(path)
+
+
 def cached(path: Path, compute):
     """The JSON in `path`, written from `compute()` if missing."""
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".part").write_text(json.dumps(compute()))
-        path.with_suffix(".part").rename(path)
+        write(path, compute())
     return json.loads(path.read_text())
 
 
@@ -72,4 +80,8 @@ def built(name: str, data: Dataset, variant: dict) -> dict:
         log(f"{data.name}: building {name} {describe(variant)}")
         return isolated(_build, name, data.path, variant) | isolated(_footprint, name, data.path, variant)
 
-    return cached(locate(name, data, variant).folder.with_suffix(".json"), compute)
+    folder = locate(name, data, variant).folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:  # another run may be building the same index
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return cached(folder.with_suffix(".json"), compute)

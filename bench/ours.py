@@ -73,7 +73,8 @@ def build(source: Path) -> dict:
     shutil.rmtree(store(data), ignore_errors=True)
     store(data).parent.mkdir(parents=True, exist_ok=True)
     warm(data)
-    return {"seconds": load(store(data), data.train, data.metric)}
+    cpu = time.process_time()
+    return {"seconds": load(store(data), data.train, data.metric), "cpu_seconds": time.process_time() - cpu}
 
 
 def footprint(path: Path, queries: np.ndarray) -> dict:

@@ -16,7 +16,7 @@ from bench.datasets import Dataset
 from bench.truth import unit
 
 BUILD_THREADS = 2
-LARGE = 500_000  # above this many rows, the databases that build slowly get one variant
+LARGE = 500_000  # above this many rows, the systems that build slowly get fewer variants
 
 
 def rows_for_dot(data: Dataset) -> np.ndarray:
@@ -67,7 +67,7 @@ class Peer:
 class Faiss(Peer):
     label, module, package = "FAISS", "faiss", "faiss-cpu"
     graph = False
-    depths = (1.5, 2, 3, 4, 6, 10, 16, 30)
+    depths = (1.5, 2, 3, 4, 6, 10, 16, 30, 60)
 
     @staticmethod
     def variants(data):
@@ -114,7 +114,7 @@ class Faiss(Peer):
 class Scann(Peer):
     label, module, package = "ScaNN", "scann", "scann"
     graph = False
-    depths = (1.5, 2, 3, 5, 10, 20)
+    depths = (1.5, 2, 3, 5, 10, 20, 40)
 
     @staticmethod
     def variants(data):
@@ -163,7 +163,7 @@ class Hnswlib(Peer):
 
     @staticmethod
     def variants(data):
-        return [{"M": 16}, {"M": 32}]
+        return [{"M": 16}, {"M": 32}][: 1 if data.count > LARGE else 2]
 
     def empty(self):
         import hnswlib

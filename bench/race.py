@@ -35,9 +35,9 @@ HEATS = {
 
 
 class Race:
-    def __init__(self, data: Dataset, collection, peers: list[str], rounds: int):
+    def __init__(self, data: Dataset, collection, peers: list[str], rounds: int, retime: bool):
         self.data, self.collection, self.rounds = data, collection, rounds
-        self.sweeps = {name: sweep for name in peers if (sweep := Sweep(name, data)).indexes}
+        self.sweeps = {name: sweep for name in peers if (sweep := Sweep(name, data, retime)).indexes}
 
     def ours(self, heat: Heat, threads: int = 1):
         if heat.batch:
@@ -103,11 +103,11 @@ class Race:
         return row
 
 
-def held_to_avx2(source: Path, peers: list[str], rounds: int) -> list[dict]:
+def held_to_avx2(source: Path, peers: list[str], rounds: int, retime: bool) -> list[dict]:
     """pqdb against FAISS. Run this in a process started with BENCH_AVX2 set."""
     data = Dataset(source)
     with pqdb.open(ours.store(data), readonly=True) as db:
-        race = Race(data, db[ours.NAME], [name for name in peers if name == "faiss"], rounds)
+        race = Race(data, db[ours.NAME], [name for name in peers if name == "faiss"], rounds, retime)
         levels = {"pqdb": str(race.collection.info().simd)}
         if race.sweeps:
             import faiss

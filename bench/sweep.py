@@ -9,11 +9,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from bench.datasets import Dataset
-from bench.indexes import built, describe, locate, log
+from bench.indexes import built, describe, locate, log, write
 from bench.peers import PEERS, Peer
 from bench.timing import each
 
 LADDER = sorted({round(1.25**step) for step in range(32)})
+SINGLE_QUERIES = 300
+
+
+def timed(run: Callable, queries) -> tuple[list, float]:
+    """Results, and queries a CPU second, which a busy machine disturbs less than it does the clock."""
+    start = time.process_time()
+    results = run(queries)
+    return results, len(queries) / max(time.process_time() - start, 1e-6)
 
 
 def interpolate(recall: float, low: tuple[float, float], high: tuple[float, float]) -> float:
@@ -57,23 +65,28 @@ class Index:
         return search if batch else each(search)
 
     def measure(self, k: int, effort: int, depth: float, batch: bool, speed: bool = True) -> dict:
-        """Recall and queries a CPU second, which a busy machine disturbs less than it does the clock.
-
-        Recall alone comes from a batch, where that is possible, because it is quicker.
-        """
+        """A point's speed and recall. A library's recall comes only from batches, which are quicker."""
         batch = batch or (self.unloaded.library and not speed)
         key = f"{k} {effort} {depth} {'batch' if batch else 'single'}"
         if key not in self.points:
-            run, queries = self.runner(k, effort, depth, batch), self.data.test
-            run(queries[-30:])
-            brief = self.unloaded.library and not batch
-            start = time.process_time()
-            results = run(queries[:300] if brief else queries)
-            point = {"qps": len(results) / max(time.process_time() - start, 1e-6)}
-            self.points[key] = point if brief else {**point, "recall": self.data.truth.recall(results, k)}
-            self.file.with_suffix(".part").write_text(json.dumps(self.points))
-            self.file.with_suffix(".part").replace(self.file)
+            run, brief = self.runner(k, effort, depth, batch), self.unloaded.library and not batch
+            run(self.data.test[-30:])
+            results, qps = timed(run, self.data.test[: SINGLE_QUERIES if brief else None])
+            self.points[key] = {"qps": qps} | (
+                {} if brief else {"recall": self.data.truth.recall(results, k)}
+            )
+            write(self.file, self.points)
         return self.points[key]
+
+    def retime(self, setting: "Setting", batch: bool) -> None:
+        """Time a setting's points again, and keep the better speeds."""
+        queries = self.data.test[: None if batch else SINGLE_QUERIES]
+        for effort in setting.recalls if setting.reached else ():
+            point = self.measure(setting.k, effort, setting.depth, batch)
+            run = self.runner(setting.k, effort, setting.depth, batch)
+            run(self.data.test[-30:])
+            point["qps"] = max(point["qps"], timed(run, queries)[1])
+        write(self.file, self.points)
 
     def settings(self, k: int, recall: float, batch: bool) -> list["Setting"]:
         """The efforts around `recall` at each depth, from the deepest down until speed falls off."""
@@ -140,8 +153,9 @@ class Setting:
 class Sweep:
     """All the variants of one peer on one set."""
 
-    def __init__(self, name: str, data: Dataset):
+    def __init__(self, name: str, data: Dataset, retime: bool = False):
         self.kind = PEERS[name]
+        self.retime = retime and self.kind.library
         self.indexes = [Index(name, data, variant) for variant in self.kind.variants(data)]
 
     def shortlist(self, k: int, target: float, recall: float, batch: bool) -> list[Setting]:
@@ -149,6 +163,9 @@ class Sweep:
         leaders = []
         for index in self.indexes:
             loaded, known = "peer" in vars(index), len(index.points)
+            if self.retime:
+                for setting in index.settings(k, target, batch):
+                    index.retime(setting, batch)
             leaders.append(max(index.settings(k, target, batch), key=Setting.rank))
             if len(index.points) > known:
                 log(f"{index.data.name}: swept {index.name} at k={k}, recall {target}: {leaders[-1]}")
