@@ -1,0 +1,3 @@
+from pqdb.cli import main
+
+main(prog_name="pqdb")

@@ -1,0 +1,124 @@
+"""The `pqdb` command: a thin layer on the public API."""
+
+import contextlib
+import io
+import os
+import re
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import click
+from click.shell_completion import get_completion_class
+
+import pqdb
+from pqdb.cli import demo
+from pqdb.cli.commands import collections, index, rows, transfer, upkeep
+from pqdb.cli.output import printable, say
+
+SECTIONS = {
+    "Start": [demo.demo, collections.create, transfer.import_, transfer.export, collections.info],
+    "Rows": [rows.search, rows.get, rows.count, rows.delete, transfer.neighbors, transfer.duplicates],
+    "Index": [index.train, index.eval_, index.tune, index.report, index.drop_vectors],
+    "Collections": [collections.configure, collections.rename, collections.drop],
+    "Upkeep": [upkeep.verify, upkeep.compact, upkeep.backup, upkeep.restore],
+}
+# The library's messages advise in Python's terms.
+_ADVICE = {
+    r"pass exist_ok=True": "pass --exist-ok",
+    r"pass replace=True": "pass --replace",
+    r"use upsert": "pass --upsert",
+    r"upsert lets": "--upsert lets",
+    r'use keep="float32"': "use --keep float32",
+    r"; open it with readonly=True": "",
+    r"^exact=True": "--exact",
+    r"^recall=": "--recall",
+    r"^evaluate\(\)": "eval",
+    r"^within\(\)": "a search by range",
+    r"^(train|tune|duplicates|compact)\(\)": r"\1",
+    r"drop_vectors\(\)": "drop-vectors",
+}
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, pqdb.Error):
+        message = str(error)
+        for python, shell in _ADVICE.items():
+            message = re.sub(python, shell, message)
+    elif isinstance(error, OSError) and error.strerror:
+        message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    elif isinstance(error, MemoryError):
+        message = "out of memory"
+    else:
+        message = f"unexpected {type(error).__name__}: {error} (PQDB_TRACEBACK=1 shows where)"
+    return printable(message)
+
+
+@contextlib.contextmanager
+def _cleaning_up_on_termination() -> Iterator[None]:
+    """SIGTERM unwinds like Ctrl-C, so that half-written files and imports are removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+class _Commands(click.Group):
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:12}", each.get_short_help_str(64)) for each in commands])
+
+    def invoke(self, context: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        with warnings.catch_warnings(), _cleaning_up_on_termination():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+            try:
+                super().invoke(context)
+                sys.stdout.flush()  # here, a closed pipe or a full disk is still ours to report
+            except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+                raise
+            except Exception as error:
+                if os.environ.get("PQDB_TRACEBACK"):
+                    raise
+                raise click.ClickException(_one_line(error)) from error
+
+
+@click.group("pqdb", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(pqdb.__version__, prog_name="pqdb")
+def main() -> None:
+    """An embedded vector database. DB is a folder, and NAME a collection in it.
+
+    Results go to stdout, and messages to stderr. The exit status is 0 when done, 1 when refused or failed,
+    and 2 for wrong usage. Each command's --help has an example.
+    """
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a shell's completion script.
+
+    It completes commands, options and the names of collections.
+
+    \b
+    Example, for ~/.bashrc:
+      eval "$(pqdb completion bash)"
+    """
+    script = get_completion_class(shell)
+    assert script is not None
+    print(script(main, {}, "pqdb", "_PQDB_COMPLETE").source())
+
+
+SECTIONS["Upkeep"].append(completion)
+for _command in (command for section in SECTIONS.values() for command in section):
+    main.add_command(_command)

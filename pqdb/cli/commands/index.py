@@ -1,0 +1,177 @@
+"""Training the index, and measuring how well it does."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import pqdb
+from pqdb.cli import files, output, params
+from pqdb.cli.describe import facts
+from pqdb.cli.report import gather, page
+from pqdb.cli.values import counted
+
+_QUERY_OPTIONS = params.together(
+    params.file_format(),
+    click.option("--vector-column", metavar="C", multiple=True, help="Where the queries are, as for import."),
+)
+
+
+def _queries(path: str, format: str | None, columns: tuple[str, ...]) -> np.ndarray:
+    layout = files.Layout(vector_columns=columns, wants="queries")
+    with files.Source(path) as source:
+        return np.concatenate([batch.vectors for batch in files.read(source, format, layout)])
+
+
+def _describe(info: pqdb.Info, as_json: bool) -> None:
+    if as_json:
+        output.result(True, dataclasses.asdict(info))
+    else:
+        output.pairs(facts(info))
+
+
+@click.command()
+@params.collection
+@params.as_json
+def train(db: str, name: str, as_json: bool) -> None:
+    """Train or retrain the index now.
+
+    Other processes can read and write meanwhile.
+
+    \b
+    Example:
+      pqdb train shop.pqdb films
+    """
+    with params.opened(db, write=True) as database:
+        with output.progress_bar() as progress:
+            database[name].train(progress=progress)
+        _describe(database[name].info(), as_json)
+
+
+@click.command("eval")
+@params.collection
+@click.option("--queries", type=params.FILE, help="Default: up to 1,000 stored rows, each left out.")
+@_QUERY_OPTIONS
+@click.option("--min-recall", type=params.RECALL, metavar="R", help="Exit with 1 if the mean is lower.")
+@params.k
+@params.where
+@params.effort
+@params.as_json
+def eval_(
+    db: str,
+    name: str,
+    queries: str | None,
+    format: str | None,
+    vector_column: tuple[str, ...],
+    min_recall: float | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Measure recall and latency against exact search.
+
+    Of an ann-benchmarks file, the queries are its `test` set.
+
+    \b
+    Example:
+      pqdb eval shop.pqdb films --queries queries.npy --min-recall 0.9
+    """
+    with params.opened(db) as database, output.progress_bar() as progress:
+        rows = database[name]
+        progress("measuring", 0, 1)
+        found = rows.evaluate(
+            None if queries is None else _queries(queries, format, vector_column), **options
+        )
+    if as_json:
+        output.result(True, dataclasses.asdict(found))
+    else:
+        output.pairs(
+            {
+                f"recall@{found.k}": f"{found.recall:.3f}",
+                "5th percentile": f"{found.recall_p5:.3f}",
+                "latency": f"{found.latency_ms:.3g} ms a query",
+                "queries": f"{found.queries:,}",
+            }
+        )
+    if min_recall is not None and found.recall < min_recall:
+        raise click.ClickException(f"recall is {found.recall:.4f}, below --min-recall {min_recall:g}")
+
+
+@click.command()
+@params.collection
+@click.argument("queries", type=params.FILE)
+@_QUERY_OPTIONS
+@click.option("--recall", type=params.RECALL, metavar="R", help="Also set the recall target.")
+@params.as_json
+def tune(
+    db: str,
+    name: str,
+    queries: str,
+    format: str | None,
+    vector_column: tuple[str, ...],
+    recall: float | None,
+    as_json: bool,
+) -> None:
+    """Calibrate the index on your own queries.
+
+    They are stored, and used again after each training.
+
+    \b
+    Example:
+      pqdb tune shop.pqdb films queries.npy --recall 0.98
+    """
+    with params.opened(db, write=True) as database:
+        database[name].tune(_queries(queries, format, vector_column), recall=recall)
+        _describe(database[name].info(), as_json)
+
+
+@click.command()
+@params.collection
+@click.argument("file", type=params.FILE, metavar="FILE.html")
+@click.option("--color-by", metavar="FIELD", help="Colour the map by this. Default: a field with few values.")
+@params.force
+@params.as_json
+def report(db: str, name: str, file: str, color_by: str | None, force: bool, as_json: bool) -> None:
+    """Write a page on a collection's health.
+
+    It shows training, cells, codewords, measured recall against latency, a map of a sample and disk use, in
+    one file without scripts. The map holds the sample's ids and some of its metadata. An existing .html file
+    is overwritten.
+
+    \b
+    Example:
+      pqdb report shop.pqdb films films.html
+    """
+    may_overwrite = force or Path(file).suffix.lower() in (".html", ".htm")
+    with (
+        params.opened(db) as database,
+        files.destination(file, may_overwrite) as stream,
+        output.progress_bar() as progress,
+    ):
+        findings = gather.findings(database[name], color_by, progress)
+        stream.write(page.render(findings).encode())
+    if file != "-":
+        output.result(as_json, {"path": file, "notes": page.notes(findings)}, f"wrote {file}")
+
+
+@click.command("drop-vectors")
+@params.collection
+@params.yes
+@params.as_json
+def drop_vectors(db: str, name: str, yes: bool, as_json: bool) -> None:
+    """Keep only the codes, for good.
+
+    Distances become estimates, recall falls, and the index cannot be trained or evaluated again. Run
+    `pqdb compact` afterwards to get the space back.
+
+    \b
+    Example:
+      pqdb drop-vectors shop.pqdb films --yes
+    """
+    with params.opened(db, write=True) as database:
+        rows = database[name]
+        params.confirm(f"Drop the vectors of {counted(len(rows), 'row')} for good?", yes)
+        with output.progress_bar() as progress:
+            rows.drop_vectors(progress=progress)
+        _describe(rows.info(), as_json)

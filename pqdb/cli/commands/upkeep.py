@@ -1,0 +1,101 @@
+"""Checking, shrinking, backing up and restoring a database."""
+
+from pathlib import Path
+
+import click
+
+import pqdb
+from pqdb.cli import loading, output, params
+from pqdb.cli.values import counted, size_text
+
+
+def _folder_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
+
+
+def _copied(path: str, verb: str, as_json: bool) -> None:
+    with params.opened(path) as copy:
+        names, size = copy.collections(), _folder_bytes(copy.path)
+    text = f"{verb} {counted(len(names), 'collection')} to {path} ({size_text(size)})"
+    output.result(as_json, {"path": path, "collections": names, "bytes": size}, text)
+
+
+@click.command()
+@params.database
+@params.as_json
+def verify(db: str, as_json: bool) -> None:
+    """Check every stored byte, and list the problems.
+
+    The exit status is 1 if there are any.
+
+    \b
+    Example:
+      pqdb verify shop.pqdb
+    """
+    try:
+        with params.opened(db) as database:
+            problems = database.verify()
+    except pqdb.Corrupt as error:
+        problems = [str(error)]
+    if as_json:
+        output.result(True, {"ok": not problems, "problems": problems})
+    else:
+        print("\n".join(map(output.printable, problems)) or "ok")
+    if problems:
+        raise click.ClickException(f"{db} has {counted(len(problems), 'problem')}")
+
+
+@click.command()
+@params.database
+@params.as_json
+def compact(db: str, as_json: bool) -> None:
+    """Give unused space back to the file system.
+
+    No other process may have the database open, and the disk needs room for a copy.
+
+    \b
+    Example:
+      pqdb compact shop.pqdb
+    """
+    with params.opened(db, write=True) as database:
+        before = _folder_bytes(database.path)
+        loading.drop_abandoned_drafts(database)
+        database.compact()
+        after = _folder_bytes(database.path)
+    text = f"compacted {db} from {size_text(before)} to {size_text(after)}"
+    output.result(as_json, {"bytes_before": before, "bytes_after": after}, text)
+
+
+@click.command()
+@params.database
+@click.argument("dest", type=params.FOLDER)
+@params.as_json
+def backup(db: str, dest: str, as_json: bool) -> None:
+    """Copy a database to a new folder, while it stays in use.
+
+    \b
+    Example:
+      pqdb backup shop.pqdb monday.pqdb
+    """
+    with params.opened(db) as database:
+        database.backup(dest)
+    _copied(dest, "backed up", as_json)
+
+
+@click.command()
+@click.argument("backup", type=params.FOLDER)
+@params.database
+@click.option("--replace", is_flag=True, help="Overwrite a database at DB, which nothing may have open.")
+@params.yes
+@params.as_json
+def restore(backup: str, db: str, replace: bool, yes: bool, as_json: bool) -> None:
+    """Verify a backup and copy it to DB.
+
+    \b
+    Example:
+      pqdb restore monday.pqdb restored.pqdb
+    """
+    if replace and Path(db).expanduser().exists():
+        params.confirm(f"Replace everything in {db!r} with {backup!r}?", yes)
+    pqdb.restore(backup, db, replace=replace)
+    _copied(db, "restored", as_json)

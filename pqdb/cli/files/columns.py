@@ -1,0 +1,152 @@
+"""Which of a table's columns hold the id, the vector and the metadata."""
+
+import fnmatch
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from pqdb.cli.files.batches import Layout
+from pqdb.cli.files.streams import Source
+
+Kind = Literal["list", "number", "other"]
+ID_NAMES = ("id", "_id", "ids")
+VECTOR_NAMES = ("vector", "embedding", "vectors", "embeddings", "emb", "vec")
+_INDEX_NAMES = ("", "unnamed: 0", "__index_level_0__")  # as pandas saves an index
+_ENDS_IN_ID = re.compile(r".*([_ -][iI][dD]|[a-z]I[dD])")
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,6})")
+
+
+class Roles(NamedTuple):
+    """Places in the list of column names."""
+
+    id: int | None
+    vector: list[int]
+    is_list: bool  # one column holds the whole vector
+    fields: list[int]
+
+
+def folded(name: str) -> str:
+    """A name without regard to case and spacing."""
+    return "_".join(name.casefold().split())
+
+
+def listing(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:12])) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+
+
+class Columns:
+    """A table's names, and what its first row holds under each. Errors are ValueErrors."""
+
+    def __init__(self, names: Sequence[str], kinds: Sequence[Kind]) -> None:
+        self.names, self.kinds = list(names), kinds
+        self._folded = list(map(folded, names))
+
+    def find(self, name: str) -> int | None:
+        if name in self.names:
+            return self.names.index(name)
+        return self._folded.index(folded(name)) if folded(name) in self._folded else None
+
+    def require(self, name: str) -> int:
+        place = self.find(name)
+        if place is None:
+            raise ValueError(f"there is no column {name!r}; the columns are {listing(self.names)}")
+        return place
+
+    def _first_of(self, names: Sequence[str]) -> int | None:
+        return next((place for place in map(self.find, names) if place is not None), None)
+
+    def roles(self, source: Source, layout: Layout) -> Roles:
+        ignored = {place for pattern in layout.ignored for place in self._chosen(pattern)}
+        id = self._id(source, layout, ignored)
+        vector: list[int] = []
+        if layout.wants != "labels":
+            vector = [place for pattern in layout.vector_columns for place in self._chosen(pattern)]
+            vector = vector or self._vector(
+                [p for p in range(len(self.names)) if p != id and p not in ignored]
+            )
+            if id in vector and layout.id_column is not None:
+                raise ValueError(f"column {layout.id_column!r} cannot be both the id and part of the vector")
+        elif (own := self._first_of(VECTOR_NAMES)) is not None and self.kinds[own] == "list":
+            ignored.add(own)  # the second file takes its place
+        taken = {id, *vector, *ignored}
+        fields = [place for place in range(len(self.names)) if place not in taken]
+        return Roles(
+            None if id in vector else id,
+            vector,
+            len(vector) == 1 and self.kinds[vector[0]] != "number",
+            fields if layout.wants in ("rows", "labels") else [],
+        )
+
+    def _id(self, source: Source, layout: Layout, ignored: set[int]) -> int | None:
+        if layout.id_column is not None:
+            return self.require(layout.id_column)
+        if layout.first_id is not None:
+            return None
+        place = self._first_of(ID_NAMES)
+        if place is None and layout.wants in ("rows", "labels"):
+            index = self._first_of(_INDEX_NAMES)
+            first = 1 if index == 0 and len(self.names) > 1 else 0
+            if _ENDS_IN_ID.fullmatch(self.names[first]):
+                place = first
+            elif index is not None and (index == 0 or self.names[index]):
+                place = index
+            if place is not None and place not in ignored:
+                source.note(
+                    f"the ids are column {self.names[place] or place + 1!r}; --id-column names another"
+                )
+        return None if place in ignored else place
+
+    def _chosen(self, pattern: str) -> list[int]:
+        """The columns that `a`, `a,b`, `a:c` or `a*` stands for."""
+        if (place := self.find(pattern)) is not None:
+            return [place]
+        if "," in pattern:
+            return [place for part in pattern.split(",") for place in self._chosen(part)]
+        if ":" in pattern:
+            first, last = map(self.require, pattern.split(":", 1))
+            if first > last:
+                raise ValueError(f"column {self.names[first]!r} comes after {self.names[last]!r}")
+            return list(range(first, last + 1))
+        matches = [p for p, name in enumerate(self._folded) if fnmatch.fnmatchcase(name, folded(pattern))]
+        if len(families := self._families(matches)) == 1 and len(families[0]) == len(matches):
+            return [place for _, place in families[0]]
+        return matches or [self.require(pattern)]
+
+    def _families(self, places: Sequence[int]) -> list[list[tuple[int, int]]]:
+        """Columns that differ only in a final number, as (number, place) in the numbers' order."""
+        families = defaultdict(list)
+        for place in places:
+            if match := _NUMBERED.fullmatch(self._folded[place]):
+                families[match[1]].append((int(match[2]), place))
+        return [sorted(family) for family in families.values() if len(family) > 1]
+
+    def _vector(self, free: list[int]) -> list[int]:
+        named = [place for place in free if self._folded[place] in VECTOR_NAMES]
+        lists = [place for place in free if self.kinds[place] == "list"]
+        if single := [place for place in named if place in lists] or named:
+            choices = [[place] for place in single]
+        else:
+            families = [f for f in self._families(free) if any(self.kinds[p] == "number" for _, p in f)]
+            choices = [[place] for place in lists] + [[place for _, place in family] for family in families]
+            if len(choices) == 1 and families:
+                numbers = [number for number, _ in families[0]]
+                if numbers != list(range(min(numbers[0], 1), numbers[-1] + 1)):
+                    raise ValueError(
+                        f"the columns {self._span(choices[0])} are not numbered 0, 1, 2... or 1, 2, 3...; "
+                        "if none is missing, name them with --vector-column"
+                    )
+        if len(choices) == 1:
+            return choices[0]
+        if choices:
+            options = " or ".join(map(self._span, choices[:6]))
+            raise ValueError(f"the vector could be {options}; choose with --vector-column")
+        numeric = [self.names[place] for place in free if self.kinds[place] == "number"]
+        example = f" (such as {','.join(numeric)!r})" if 1 < len(numeric) <= 8 else ""
+        raise ValueError(
+            f"found no vector among the columns {listing(self.names)}; name its columns with "
+            f"--vector-column{example}, or a second file with --vectors"
+        )
+
+    def _span(self, places: list[int]) -> str:
+        return repr(":".join(dict.fromkeys([self.names[places[0]], self.names[places[-1]]])))

@@ -1,0 +1,150 @@
+"""Opening what is read and written: files, gzip, stdin and stdout."""
+
+import contextlib
+import gzip
+import importlib
+import io
+import os
+import shutil
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, Self
+
+from pqdb.cli.output import say
+from pqdb.errors import AlreadyExists, Error, InvalidInput
+
+MOST_LINE_CHARACTERS = 1 << 24
+_GZIP = b"\x1f\x8b\x08"
+
+
+def optional(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        package = module.partition(".")[0]
+        raise Error(
+            f"this format needs pqdb's {extra} extra, which is missing: pip install {package}"
+        ) from None
+
+
+class Source:
+    """A file that can be read more than once. A pipe is first copied to a temporary file."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self.name = path, "stdin" if path == "-" else path
+        self._files = contextlib.ExitStack()
+        self._raw: IO[bytes] = sys.stdin.buffer
+        if path != "-":
+            self._raw = self._files.enter_context(open(path, "rb"))  # noqa: SIM115
+        if path == "-" or not self._raw.seekable():
+            self._raw = self.spool(self._raw)
+        self._size, self._said = self._raw.seek(0, os.SEEK_END), set[str]()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._files.close()
+
+    def spool(self, stream: IO[bytes]) -> IO[bytes]:
+        """The rest of a stream, in a temporary file that lasts as long as this source."""
+        copy = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        shutil.copyfileobj(stream, copy, 1 << 20)
+        copy.seek(0)
+        return copy
+
+    def stream(self, random_access: bool = False) -> IO[bytes]:
+        """The content from its start, unzipped. It ends any earlier stream, and is not for closing."""
+        self._raw.seek(0)
+        is_zipped = self._raw.read(len(_GZIP)) == _GZIP
+        self._raw.seek(0)
+        if not is_zipped:
+            return self._raw
+        unzipped: Any = gzip.GzipFile(fileobj=self._raw, mode="rb")
+        return self.spool(unzipped) if random_access else unzipped
+
+    def share_read(self) -> float:
+        return self._raw.tell() / max(self._size, 1)
+
+    def text(self, encoding: str, size: int, by_line: bool = False) -> Iterator[str]:
+        """The text from its start, in pieces of at most `size` characters."""
+        codec = "utf-8-sig" if encoding == "utf-8" else encoding
+        text = io.TextIOWrapper(_Borrowed(self.stream()), codec, newline="")
+        line = 1
+        try:
+            while piece := text.readline(size) if by_line else text.read(size):
+                line += 1 if by_line else piece.count("\n")
+                yield piece
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                line += error.object[: error.start].count(b"\n")
+            cause = f"this is not {encoding} text; name its encoding, as in --encoding cp1252 or utf-16"
+            raise self.error(line, cause) from None
+
+    def lines(self, encoding: str, skip: int = 0) -> Iterator[tuple[int, str]]:
+        """Each line's number, and the line with its ending."""
+        for number, line in enumerate(self.text(encoding, MOST_LINE_CHARACTERS, by_line=True), 1):
+            if len(line) == MOST_LINE_CHARACTERS:
+                raise self.error(number, f"the line is over the limit of {len(line):,} characters")
+            if number > skip:
+                yield number, line
+
+    def error(self, number: int | None, cause: object, unit: str = "line") -> InvalidInput:
+        return InvalidInput(f"{self.name}{'' if number is None else f', {unit} {number}'}: {cause}")
+
+    def note(self, message: str) -> None:
+        """Tell the user of a choice made for them, once however often the file is read."""
+        if message not in self._said:
+            self._said.add(message)
+            say(f"{self.name}: {message}")
+
+
+class _Borrowed(io.BufferedReader):
+    """A text wrapper closes its stream when it is collected, and this one must stay open."""
+
+    def __init__(self, stream: Any) -> None:
+        super().__init__(stream)
+
+    def close(self) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def destination(path: str, overwrite: bool) -> Iterator[IO[bytes]]:
+    """To stdout, a pipe or a file, gzipped if the name says so. A file appears whole or not at all."""
+    with contextlib.ExitStack() as stack:
+        stream: Any
+        if path == "-":
+            stream = sys.stdout.buffer
+        elif os.path.exists(path) and not os.path.isfile(path):
+            stream = stack.enter_context(open(path, "wb"))
+        else:
+            stream = stack.enter_context(_replacing(path, overwrite))
+        if path.lower().endswith(".gz"):
+            stream = stack.enter_context(gzip.GzipFile("", "wb", 6, stream))
+        yield stream
+
+
+@contextlib.contextmanager
+def _replacing(path: str, overwrite: bool) -> Iterator[IO[bytes]]:
+    target = Path(path).resolve()
+    if target.exists() and not overwrite:
+        raise AlreadyExists(f"{path} exists already; --force overwrites it")
+    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        stream = draft.open("xb")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    try:
+        with stream:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,84 @@
+"""Reading one vector from text: JSON, or as NumPy, torch, Python and PostgreSQL print one."""
+
+import re
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+_WRAPPER = re.compile(r"(?:array|tensor)\((.*\])(?:,[^\[\]]*)?\)", re.DOTALL)
+_SCALAR = re.compile(r"np\.[a-z]+[0-9]*\(([^()]*)\)")
+_BRACKETS = {"[": "]", "(": ")", "{": "}"}
+_OPENING = re.compile(
+    r"\s*(array\(|tensor\(|[\[({])[\[\s]*(np\.\w+\()?"  # a bracket,
+    r"[-+\u2212]?\.?[0-9][-+.0-9eE]*\)?([\s,;]+[-+\u2212.0-9n]|\]$)"  # a number, and another or the end
+)
+_TIGHT_COMMA = re.compile(r"[0-9],[0-9]")
+_SPACE_BETWEEN = re.compile(r"[0-9]\s+[-0-9]")
+
+
+def parse_numbers(texts: Sequence[str], decimal: str = ".", names: Sequence[str] | None = None) -> np.ndarray:
+    """float64 values. A ValueError names the first text that is not a number."""
+    if decimal == ".":
+        try:
+            if "_" not in "".join(texts):  # Python's float() would read 1_0
+                return np.array(list(map(float, texts)))
+        except ValueError:
+            pass
+    values = np.empty(len(texts))
+    for place, text in enumerate(texts):
+        try:
+            if "_" in text or (decimal == "," and "." in text):
+                raise ValueError
+            values[place] = float(text.replace(decimal, ".").replace("\N{MINUS SIGN}", "-"))
+        except ValueError:
+            where = f"column {names[place]!r}" if names else f"value {place} of the vector"
+            other = "," if decimal == "." else "."
+            hint = f" with {decimal!r} as the decimal mark; see --decimal" if other in text and names else ""
+            cause = f"is {reprlib.repr(text)}, not a number{hint}" if text.strip() else "is empty"
+            raise ValueError(f"{where} {cause}") from None
+    return values
+
+
+def parse_vector(text: str) -> np.ndarray:
+    body = text.strip()
+    if wrapped := _WRAPPER.fullmatch(body):
+        body = wrapped[1]
+    if "np." in body:
+        body = _SCALAR.sub(r"\1", body)
+    for _ in range(2):  # a matrix of one row will do
+        if body[:1] in _BRACKETS:
+            if body[-1] != _BRACKETS[body[0]]:
+                raise ValueError(f"the vector {reprlib.repr(text)} lacks its closing bracket")
+            body = body[1:-1].strip()
+    if not body:
+        raise ValueError("the vector is empty")
+    if "..." in body or "\N{HORIZONTAL ELLIPSIS}" in body:
+        raise ValueError("the vector was cut short with '...' when it was printed; save it with tolist()")
+    if ";" in body or "," not in body or _SPACE_BETWEEN.search(body):
+        texts = body.split(";") if ";" in body else body.split()
+        return parse_numbers(texts, "," if "," in body and "." not in body else ".")
+    if "." not in body and ", " in body and _TIGHT_COMMA.search(body):
+        return parse_numbers(body.split(", "), ",")
+    return parse_numbers(body.removesuffix(",").split(","))
+
+
+def as_vector(value: Any) -> np.ndarray:
+    """A vector from a JSON or Arrow value: a list of numbers, or text that `parse_vector` reads."""
+    if isinstance(value, str):
+        return parse_vector(value)
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
+        value = value[0]
+    if not isinstance(value, list) or not value:
+        raise ValueError(f"expected a vector, got {'nothing' if value is None else reprlib.repr(value)}")
+    if set(map(type, value)) == {float}:
+        return np.array(value)
+    return parse_numbers(list(map(str, value)))
+
+
+def is_vector(value: Any) -> bool:
+    """Whether this is plainly a list of numbers, however badly it was saved."""
+    if isinstance(value, str):
+        return bool(_OPENING.match(value))
+    return isinstance(value, list) and bool(value) and type(value[0]) in (int, float)

@@ -1,0 +1,139 @@
+"""Arguments and options that several commands share."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+import pqdb
+from pqdb.cli import files
+from pqdb.cli.values import Id, from_json, id_text, parse_id
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+FILE = click.Path(dir_okay=False, allow_dash=True, readable=False)
+FOLDER = click.Path(file_okay=False, readable=False)
+POSITIVE = click.IntRange(min=1)
+RECALL = click.FloatRange(0, 1, min_open=True)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def parsed_by(parse: Callable[[Any], Any]) -> Callable[..., Any]:
+    """A click callback for which a ValueError is wrong usage."""
+
+    def callback(context: click.Context, parameter: click.Parameter, given: Any) -> Any:
+        try:
+            return None if given is None else parse(given)
+        except (ValueError, LookupError, OSError) as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+def argument_text(given: str) -> str:
+    """The argument itself, or what stdin holds for `-` and a file for `@FILE`."""
+    if given == "-":
+        return sys.stdin.read()
+    return Path(given[1:]).read_text("utf-8-sig") if given.startswith("@") else given
+
+
+def _filter(given: str) -> dict[str, Any]:
+    example = """a filter is a JSON object in single quotes, such as '{"year": {"$gte": 2000}}'"""
+    try:
+        where = from_json(argument_text(given))
+    except ValueError as error:
+        raise ValueError(f"{error}; {example}") from None
+    if not isinstance(where, dict):
+        raise ValueError(example)
+    if '"":' in given.replace(" ", "") and '"$' not in given:
+        raise ValueError(f"a key is empty, as when the shell expands $gte; {example}")
+    return where
+
+
+def _collection_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    with contextlib.suppress(pqdb.Error), pqdb.open(context.params["db"], readonly=True) as database:
+        return [name for name in database.collections() if name.startswith(typed)]
+    return []
+
+
+def name_argument(required: bool = True) -> Decorator:
+    return click.argument("name", required=required, shell_complete=_collection_names)
+
+
+id_list = parsed_by(lambda texts: [parse_id(text) for text in texts])
+database = click.argument("db", type=FOLDER)
+collection = together(database, name_argument())
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+yes = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
+force = click.option("--force", is_flag=True, help="Overwrite an existing file.")
+k = click.option("-k", "k", type=POSITIVE, default=10, show_default=True, metavar="N", help="Hits a query.")
+where = click.option(
+    "--where", metavar="JSON", callback=parsed_by(_filter), help="Only rows whose metadata matches."
+)
+effort = together(
+    click.option("--recall", type=RECALL, metavar="R", help="Recall to aim for, in place of the target."),
+    click.option("--exact", is_flag=True, help="Compare with every row."),
+    click.option("--nprobe", type=POSITIVE, metavar="N", help="Cells to scan, whatever the recall."),
+    click.option("--candidates", type=POSITIVE, metavar="N", help="Rows to re-rank, whatever the recall."),
+)
+settings = together(
+    click.option(
+        "--metric",
+        type=click.Choice(["cosine", "l2", "dot", "euclidean", "ip"], case_sensitive=False),
+        help="Default: cosine.",
+    ),
+    click.option("--keep", type=click.Choice(["float32", "float16"]), help="Default: float32."),
+    click.option("--recall", type=RECALL, metavar="R", help="Recall target. Default: 0.95."),
+    click.option("--subspaces", type=POSITIVE, metavar="M", help="Parts that a vector is cut into."),
+    click.option("--bits", type=click.Choice([4, 8]), help="Bits a subspace."),
+    click.option("--nlist", type=POSITIVE, metavar="N", help="Coarse cells; 1 scans every code."),
+    click.option("--auto-train/--no-auto-train", default=None, help="Train as rows arrive. Default: on."),
+)
+
+
+def file_format(names: Any = files.FORMATS) -> Decorator:
+    listing = f"One of {', '.join(names)}. Default: by the file's name."
+    return click.option("--format", type=click.Choice(list(names)), metavar="F", help=listing)
+
+
+@contextlib.contextmanager
+def opened(path: str, *, write: bool = False) -> Iterator[pqdb.Database]:
+    """An existing database. Only a read-only open refuses to create one, so that comes first."""
+    with pqdb.open(path, readonly=True) as existing:
+        if not write:
+            yield existing
+            return
+    with pqdb.open(path) as writable:
+        yield writable
+
+
+def confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    try:
+        agreed = click.confirm(question, err=True)
+    except click.Abort:
+        click.echo(err=True)
+        agreed = False
+    if not agreed:
+        raise click.ClickException("not confirmed, so nothing was changed; --yes confirms")
+
+
+def unknown_id(rows: pqdb.Collection, id: Id) -> str:
+    """Says that an id is missing, and how to type its twin of the other type if that one is stored."""
+    twin = str(id) if isinstance(id, int) else parse_id(id)
+    message = f"there is no row with the id {id_text(id)}"
+    if twin != id and twin in rows:
+        kind = f"text, typed as '{id_text(twin)}'" if isinstance(twin, str) else f"a number, typed as {twin}"
+        message += f" (there is one whose id is {kind})"
+    return message

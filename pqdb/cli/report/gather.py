@@ -1,0 +1,113 @@
+"""The measurements that a report shows."""
+
+import itertools
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import pqdb
+from pqdb.cli.output import Progress
+from pqdb.cli.values import id_text, to_json
+
+_MOST_POINTS, _MOST_SAMPLE_VALUES, _QUERY_TARGETS = 2000, 1 << 23, (0.8, 0.9, 0.95, 0.99)
+_MOST_GROUPS, _LONGEST_TEXT = 8, 60
+_KEPT_FIELDS = 32
+
+
+@dataclass
+class Map:
+    points: np.ndarray  # (rows, 2), along the sample's two principal axes
+    explained: float  # their share of its variance
+    labels: list[str]
+    field: str | None
+    groups: list[str | None]  # each point's value of the field, if that is among the commonest
+
+
+@dataclass
+class Findings:
+    info: pqdb.Info
+    health: pqdb.Health
+    curve: dict[float, pqdb.Evaluation]  # by recall target; empty without an index or vectors
+    map: Map | None
+
+
+def findings(rows: pqdb.Collection, color_by: str | None, progress: Progress) -> Findings:
+    info, health, curve = rows.info(), rows.health(), {}
+    sample = _sample(rows, info, color_by, progress)
+    if sample and color_by is not None and not any(color_by in each.metadata for each in sample):
+        raise pqdb.InvalidInput(f"no sampled row has a field {color_by!r} to colour by")
+    if info.trained and info.keep != "codes" and info.count > 1:
+        targets = sorted({*_QUERY_TARGETS, info.target_recall})
+        for done, target in enumerate(targets):
+            progress("measuring recall", done, len(targets))
+            curve[target] = rows.evaluate(recall=target)
+    return Findings(info, health, curve, _map(sample, info.metric, color_by) if sample else None)
+
+
+def _short(value: Any) -> str:
+    value = value[0] if isinstance(value, list) and value else value
+    text = value if isinstance(value, str) else to_json(value)
+    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "\N{HORIZONTAL ELLIPSIS}"
+
+
+def _sample(
+    rows: pqdb.Collection, info: pqdb.Info, field: str | None, progress: Progress
+) -> list[pqdb.Record]:
+    """A uniform sample, with its metadata cut down to short texts."""
+    size = min(info.count, _MOST_POINTS, _MOST_SAMPLE_VALUES // info.dim)
+    chosen = np.zeros(info.count, bool)
+    chosen[np.random.default_rng(0).choice(info.count, size, replace=False)] = True
+    sample: list[pqdb.Record] = []
+    for id, vector, metadata in itertools.compress(rows.scan(), chosen):
+        names = [*itertools.islice(metadata, _KEPT_FIELDS), *([field] if field in metadata else [])]
+        sample.append(pqdb.Record(id, vector.copy(), {name: _short(metadata[name]) for name in names}))
+        progress("sampling", len(sample), size)
+    return sample
+
+
+def _principal_plane(vectors: np.ndarray) -> tuple[np.ndarray, float]:
+    centred = vectors - vectors.mean(axis=0)
+    centred /= np.abs(centred).max() or 1
+    axes = np.random.default_rng(0).normal(size=(centred.shape[1], 8))
+    for _ in range(12):  # subspace iteration: a full decomposition is slow in many dimensions
+        axes = np.linalg.qr(centred.T @ (centred @ axes))[0]
+    left, sizes, _ = np.linalg.svd(centred @ axes, full_matrices=False)
+    points = np.zeros((len(vectors), 2))
+    points[:, : len(sizes)] = (left * sizes)[:, :2]
+    total = float((centred**2).sum())
+    return points, float((points**2).sum()) / total if total else 1.0
+
+
+def _telling_field(sample: list[pqdb.Record]) -> str | None:
+    """The field whose few commonest values cover the most rows, and most evenly."""
+    cover = {}
+    for name, _ in Counter(name for each in sample for name in each.metadata).most_common(_KEPT_FIELDS):
+        counts = [
+            n
+            for _, n in Counter(each.metadata[name] for each in sample if name in each.metadata).most_common(
+                _MOST_GROUPS
+            )
+        ]
+        if len(counts) > 1 and counts[0] > 1 and 2 * sum(counts) >= len(sample):
+            cover[name] = sum(counts), sum(counts[1:])
+    return max(cover, key=cover.__getitem__, default=None)
+
+
+def _map(sample: list[pqdb.Record], metric: str, field: str | None) -> Map:
+    vectors = np.array([each.vector for each in sample], np.float64)
+    if metric == "cosine":
+        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
+    field = _telling_field(sample) if field is None else field
+    values = [None if field is None else each.metadata.get(field) for each in sample]
+    common = dict(Counter(filter(None, values)).most_common(_MOST_GROUPS))
+    labels = [
+        "\n".join(
+            [_short(id_text(id)), *(f"{_short(name)}: {text}" for name, text in list(fields.items())[:3])]
+        )
+        for id, _, fields in sample
+    ]
+    return Map(
+        *_principal_plane(vectors), labels, field, [each if each in common else None for each in values]
+    )
