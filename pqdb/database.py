@@ -35,12 +35,9 @@ class Database:
     """Safe to share among threads, to use after fork and to pickle. `pqdb.open` makes one."""
 
     def __init__(self, path: StrPath, readonly: bool = False, sync: bool = True) -> None:
-        self.path, self.readonly, self.sync = (
-            _absolute(path),
-            inputs.flag(readonly, "readonly"),
-            inputs.flag(sync, "sync"),
-        )
-        self._environment: Environment = registry.acquire(self.path, self, readonly, sync)
+        self.path = _absolute(path)
+        self.readonly, self.sync = inputs.flag(readonly, "readonly"), inputs.flag(sync, "sync")
+        self._environment: Environment = registry.acquire(self.path, self, self.readonly, self.sync)
 
     def __repr__(self) -> str:
         return f"<pqdb.Database {self.path}>"
@@ -56,8 +53,8 @@ class Database:
 
     def close(self) -> None:
         """Waits for other threads' calls. Closing twice is harmless."""
-        if isinstance(self._environment, Environment):
-            registry.release(self._environment, self)
+        if isinstance(environment := self._environment, Environment):
+            registry.release(environment, self)
             self._environment = _Closed()  # type: ignore[assignment]
 
     def _for_writing(self) -> Environment:
@@ -79,7 +76,7 @@ class Database:
         auto_train: bool | None = None,
         exist_ok: bool = False,
     ) -> Collection:
-        """Defaults: metric "cosine", keep "float32", recall 0.95, auto_train True; the rest come from the data.
+        """Defaults: metric "cosine", keep "float32", recall 0.95, auto_train True; pqdb chooses the rest.
 
         With `exist_ok`, an existing collection is returned unless it differs in an option that was passed.
         """
@@ -148,7 +145,7 @@ class Database:
         copying.backup(self._environment, _absolute(path))
 
     def compact(self) -> None:
-        """Give unused space back to the file system. Raises Busy while another process has the database open."""
+        """Give unused space back to the file system. Raises Busy while another process has the file open."""
         copying.compact(self._for_writing())
 
 

@@ -12,19 +12,22 @@ import numpy as np
 
 from pqdb.errors import AlreadyExists, Busy, Corrupt, InvalidInput
 from pqdb.storage import catalog, cells, columns, folder, keys, verify, writer
-from pqdb.storage.environment import Environment, translating
+from pqdb.storage.environment import Environment
 from pqdb.storage.folder import Descriptor
 from pqdb.storage.generation import current_entries
+from pqdb.storage.interrupts import contextmanager
 from pqdb.storage.keys import Kind
 from pqdb.storage.tail import Tail
-from pqdb.storage.transaction import Transaction
+from pqdb.storage.transaction import Transaction, translating
 from pqdb.storage.view import View
 
 _BYTES_A_TRANSACTION = 32 << 20
-_DRAFT = "compacting"
+_DRAFT = "compacting.partial"
+_LEFTOVERS = {_DRAFT, folder.WRITER, "lost+found"}  # a folder that holds only these counts as empty
+_EVERYTHING = bytes(1), b"\xff" * (keys.KEY_BYTES + 1)
 
 
-@contextlib.contextmanager
+@contextmanager
 def _new_store(path: Path) -> Iterator[Environment]:
     """An empty database in an existing folder, which is on disk when the block ends."""
     folder.create(path)
@@ -32,7 +35,7 @@ def _new_store(path: Path) -> Iterator[Environment]:
     try:
         yield target
     finally:
-        target.unmap()
+        target.withdraw()
     folder.sync(path / folder.DATA)
 
 
@@ -54,87 +57,104 @@ def _kinds(number: int, first: int, last: int) -> tuple[bytes, bytes]:
     return keys.key(number, first), keys.key(number, last + 1)
 
 
-def _copy_to_new_folder(source: Transaction, path: Path) -> None:
+def _copy_to_new_folder(environment: Environment, source: Transaction, path: Path) -> None:
+    refusal = AlreadyExists(f"{path} exists already; a copy never overwrites")
     if path.exists():
-        raise AlreadyExists(f"{path} exists already; a copy never overwrites")
+        raise refusal
     if any(parent.exists() and not parent.is_dir() for parent in path.parents):
         raise InvalidInput(f"{path} lies under a file")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", f"{path.name}.", path.parent) as scratch:
+    with tempfile.TemporaryDirectory(".partial", f"{path.name[:50]}.", path.parent) as scratch:
         draft = Path(scratch, "copy")
         draft.mkdir()
         with _new_store(draft) as target:
-            _copy_values(source, target, bytes(1), b"\xff")
-        _keep_access(source.file, draft)
+            _copy_values(source, target, *_EVERYTHING)
+        for name in (folder.DATA, folder.READERS, folder.WRITER):
+            _copy_access(os.fstat(source.file), draft / name, 0o200)
+        _copy_access(environment.path.stat(), draft, 0o700)
         folder.sync(draft)
-        draft.rename(path)
-    folder.sync(path.parent)
+        try:
+            draft.rename(path)
+        except OSError:
+            if path.exists():
+                raise refusal from None
+            raise
+    with contextlib.suppress(PermissionError):  # the parent need not be readable
+        folder.sync(path.parent)
 
 
-def _keep_access(source_file: int, draft: Path) -> None:
-    """A copy must not be readable by more users than the original, nor by fewer."""
-    status = os.fstat(source_file)
-    os.chmod(draft / folder.DATA, status.st_mode & 0o777 | 0o200)
+def _copy_access(original: os.stat_result, path: Path, for_owner: int) -> None:
+    """The copy is for the original's users, and its owner can write to it in any case."""
+    folder.copy_access(os.stat_result((original.st_mode | for_owner, *original[1:])), path)
 
 
 def backup(environment: Environment, path: Path) -> None:
-    in_transaction = environment.thread.session is not None and environment.thread.session.writable
     environment.check_pages()
-    with translating(), environment.reading(ignore_session=in_transaction) as txn:
-        _copy_to_new_folder(txn, path)
+    with translating(), environment.reading(committed=True) as txn:
+        _copy_to_new_folder(environment, txn, path)
 
 
 def restore(environment: Environment, path: Path, replace: bool) -> None:
     if found := verify.problems(environment):
         raise Corrupt(f"the backup is damaged, so nothing was restored: {found[0]}")
-    with translating(), environment.reading() as txn:
+    with translating(), environment.reading(committed=True) as txn:
         if not path.exists():
-            return _copy_to_new_folder(txn, path)
-        if not path.is_dir() or (any(path.iterdir()) and not replace):
-            raise AlreadyExists(f"{path} exists already; pass replace=True to overwrite a database there")
-        with _replacing(path) as target:
-            _copy_values(txn, target, bytes(1), b"\xff")
+            return _copy_to_new_folder(environment, txn, path)
+        if not path.is_dir() or not (folder.holds_database(path) or set(os.listdir(path)) <= _LEFTOVERS):
+            raise AlreadyExists(f"{path} exists already, and is not a database")
+        if folder.holds_database(path) and not replace:
+            raise AlreadyExists(f"{path} exists already; pass replace=True to overwrite the database there")
+        with contextlib.closing(Descriptor(path)) as presence:
+            if not presence.lock(wait=False):
+                raise Busy(f"{path} is open, here or in another process; close it before restoring over it")
+            with _draft_in(path) as draft:
+                with _new_store(draft) as target:
+                    _copy_values(txn, target, *_EVERYTHING)
+                _swap_in(draft, os.fstat(txn.file))
 
 
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Environment]:
-    """An empty database that takes the place of the one at `path`, which nobody may have open."""
-    with contextlib.closing(Descriptor(path)) as presence:
-        if not presence.lock(wait=False):
-            raise Busy(f"{path} is open in another process or handle, which would lose its writes")
-        draft = path / _DRAFT
-        shutil.rmtree(draft, ignore_errors=True)  # left by one that was killed
-        try:
-            draft.mkdir()
-            with _new_store(draft) as target:
-                yield target
-            if (path / folder.DATA).exists():
-                status = (path / folder.DATA).stat()
-                shutil.copymode(path / folder.DATA, draft / folder.DATA)
-                with contextlib.suppress(PermissionError):  # an administrator may compact a service's file
-                    os.chown(draft / folder.DATA, status.st_uid, status.st_gid)
-            os.replace(draft / folder.DATA, path / folder.DATA)
-            folder.sync(path)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+@contextmanager
+def _draft_in(path: Path) -> Iterator[Path]:
+    draft = path / _DRAFT
+    shutil.rmtree(draft, ignore_errors=True)  # left by one that was killed
+    try:
+        draft.mkdir(0o700)
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _swap_in(draft: Path, source: os.stat_result) -> None:
+    """Replace the database around the draft, which nobody has mapped. It stays open to the same users."""
+    path = draft.parent
+    original = (path / folder.DATA).stat() if (path / folder.DATA).exists() else source
+    _copy_access(original, draft / folder.DATA, 0o200)
+    os.replace(draft / folder.DATA, path / folder.DATA)
+    folder.sync(path)
 
 
 def compact(environment: Environment) -> None:
+    """This process's plain reads go on meanwhile, and its writes and snapshots wait."""
     environment.require_plain_thread("compact()")
-    with translating(), environment.without_trainers(), environment.alone("compact()"):
-        environment.unmap()
-        source = Environment(environment.path, durable=False, announce=False)
-        try:
-            with _replacing(environment.path) as target:
-                source.check()
-                with source.reading() as txn:
-                    _copy_values(txn, target, keys.CATALOG, keys.key(1, 0))
-                    for number in sorted(catalog.names(txn).values()):
-                        _compact_collection(txn, verify.fresh_view(txn, number), target)
-                source.unmap()
-        finally:
-            source.unmap()
-            environment.announce()
+    path = environment.path
+    with translating(), environment.only_user("compact()"), _draft_in(path) as draft:
+        numbers = sorted(environment.read(catalog.names).values())
+        # A trainer holds slots between its transactions, so they must not be renumbered under it. One that
+        # starts after this look waits at the gate before it reads any.
+        for number in numbers:
+            with environment.trainer_lock(number, wait=False) as is_free:
+                if not is_free:
+                    raise Busy("a collection is being trained; try again when that has finished")
+        environment.check_pages()
+        with environment.reading() as txn, _new_store(draft) as target:
+            if problem := next(verify.checksums(txn), None):  # a damaged key could fall out of the copy
+                raise Corrupt(problem)
+            _copy_values(txn, target, keys.CATALOG, keys.key(1, 0))
+            for number in numbers:
+                _compact_collection(txn, verify.fresh_view(txn, number), target)
+        with environment.alone("compact()"):
+            environment.unmap()
+            _swap_in(draft, (path / folder.DATA).stat())
 
 
 def _compact_collection(source: Transaction, view: View, target: Environment) -> None:
@@ -185,7 +205,9 @@ def _compact_collection(source: Transaction, view: View, target: Environment) ->
 
 def _copy_cells(source: Transaction, view: View, target: Environment, staying: np.ndarray) -> None:
     directory, layers = view.sealed.directory(source), view.sealed.layers(source)
-    renumbered, first, all_sizes, starts = (staying.cumsum() - 1).astype("<i4"), 0, [], []
+    renumbered, first = (staying.cumsum() - 1).astype("<i4"), 0
+    all_sizes: list[np.ndarray] = []
+    starts: list[int] = []
     for entries, stop in current_entries(lambda: contextlib.nullcontext((source, view)), directory, layers):
         entries = entries.compress(staying[entries["slot"]])
         entries["slot"] = renumbered[entries["slot"]]

@@ -8,19 +8,20 @@ import ctypes
 import mmap
 import os
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pqdb.errors import Corrupt, UnsupportedFormat
 from pqdb.storage.keys import KEY_BYTES
 
-PAGE_HEADER = 16
+PAGE_HEADER, _NODE_HEADER = 16, 8
 _META = struct.Struct("<QHHIIIQQ" + "IHHQQQQQ" * 2 + "QQ")
 _EXTENT = struct.Struct("<QHHI")
 _MAGIC, _NO_PAGE = 0xBEEFC0DE, 2**64 - 1
 _BRANCH, _LEAF, _OVERFLOW, _DIRTY = 1, 2, 4, 16
 _PAGES_AT_ONCE = 1024
+_BAD_FREE_LIST = "the list of free pages is damaged"
 
 
 class Tree(NamedTuple):
@@ -56,8 +57,8 @@ def _read_meta(file: int, offset: int) -> Meta:
     return meta
 
 
-def read_header(file: int) -> Meta:
-    """The newest commit's header. LMDB keeps two, and would silently fall back on the older."""
+def read_headers(file: int) -> tuple[Meta, Meta]:
+    """Those of the last even and the last odd commit. LMDB would silently pass over a damaged one."""
     for _ in range(100):  # a writer may be replacing one just now
         first = _read_meta(file, 0)
         second = _read_meta(file, first.free.page_size)
@@ -67,19 +68,32 @@ def read_header(file: int) -> Meta:
                 break
     else:
         _require(False, "its two headers disagree")
-    meta = max(first, second, key=lambda each: each.commit)
+    meta, size = max(first, second, key=lambda each: each.commit), os.fstat(file).st_size
     if meta.main.flags and meta.main.flags & (meta.main.flags - 1):
         raise UnsupportedFormat("data.mdb is an LMDB file, but not a pqdb database")
     _require(meta.main.flags == 0 and meta.free.flags & 0x7F == 8, "its header has unknown flags")
-    _require(meta.last_page * meta.free.page_size < 2 * os.fstat(file).st_size + 2**34, "it is cut short")
-    return meta
+    _require(meta.free.page_size * 2 <= size, "it is cut short inside its header")
+    _require(meta.last_page * meta.free.page_size < 2 * size + 2**34, "it is cut short")
+    return first, second
+
+
+def watch_commits(file: int, page_size: int) -> memoryview:
+    """The commit numbers in the two headers, as they change."""
+    words = memoryview(mmap.mmap(file, 2 * page_size, access=mmap.ACCESS_READ)).cast("Q")
+    return words[_META.size // 8 - 1 :: page_size // 8]
+
+
+def is_large(value_bytes: Any, page_size: int) -> Any:
+    """Whether LMDB gives a value pages of its own."""
+    return _NODE_HEADER + KEY_BYTES + value_bytes > (page_size - PAGE_HEADER) // 2 - 2
 
 
 class _Walk:
     """Visits a commit's trees level by level, and notes every page that they claim."""
 
-    def __init__(self, data: np.ndarray, meta: Meta, key_bytes: int) -> None:
-        self.size, self.key_bytes = meta.free.page_size, key_bytes
+    def __init__(self, data: np.ndarray, meta: Meta) -> None:
+        self.size, self.commit = meta.free.page_size, meta.commit
+        self.last_freed = np.empty(0, np.int64)  # the pages that this commit gave up
         self.data = data[: len(data) - len(data) % self.size]
         self.pages = self.data.reshape(-1, self.size)
         self.starts, self.lengths = [np.zeros(1, np.int64)], [np.full(1, 2)]
@@ -97,16 +111,34 @@ class _Walk:
     def tree(self, tree: Tree, is_free_list: bool) -> None:
         _require((tree.root == _NO_PAGE) == (tree.depth == 0) and tree.depth < 16, "a tree has no valid root")
         level = np.array([tree.root], np.uint64).astype(np.int64)
-        entries = 0
+        keys = np.zeros(
+            int(tree.depth > 0), f"S{KEY_BYTES}"
+        )  # the least that each page of the level may hold
         for height in reversed(range(tree.depth)):
             self.claim_stored(level, np.ones_like(level))
             _require(len(level) <= len(self.pages), "a tree has more pages than the file")
+            visit = self.branches if height else self.leaves
             parts = np.split(level, range(_PAGES_AT_ONCE, len(level), _PAGES_AT_ONCE))
-            if height:
-                level = np.concatenate([self.branches(part, is_free_list) for part in parts])
-            else:
-                entries = sum(self.leaves(part, is_free_list) for part in parts)
-        _require(entries == tree.entries, "a tree does not hold as many values as its header says")
+            found = [visit(part, is_free_list) for part in parts]
+            starts, level = (np.concatenate(column) for column in zip(*found, strict=True))
+            keys = self.ordered_keys(starts, keys, is_free_list, is_leaf=not height)
+        _require(len(keys) == tree.entries, "a tree does not hold as many values as its header says")
+
+    def ordered_keys(
+        self, starts: np.ndarray, least: np.ndarray, is_free_list: bool, is_leaf: bool
+    ) -> np.ndarray:
+        """A level's keys. Out of order, they would hide values from look-ups and from copies."""
+        is_first = np.diff(starts // self.size, prepend=-1) != 0
+        _require(np.count_nonzero(is_first) == len(least), "a page is claimed twice")
+        stored = slice(None) if is_leaf else ~is_first  # a branch's first key is implied
+        places = np.arange(7, -1, -1) if is_free_list else np.arange(KEY_BYTES)
+        keys = np.zeros(len(starts), least.dtype)
+        keys[is_first] = least
+        windows = np.lib.stride_tricks.sliding_window_view(self.data, len(places))
+        keys[stored] = windows[starts[stored] + _NODE_HEADER].take(places, 1).view(f"S{len(places)}")[:, 0]
+        in_order = (keys[1:] > keys[:-1]).all() and (keys[is_first] >= least).all()
+        _require(in_order and (keys[:-1][is_first[1:]] < least[1:]).all(), "its keys are out of order")
+        return keys
 
     def nodes(self, numbers: np.ndarray, flags: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """File offsets of the pages' nodes, their four 16-bit header words, and each page's used bytes."""
@@ -133,29 +165,41 @@ class _Walk:
             joined.all() and (ends - starts).sum() == used.sum(), "a tree page has a node of a wrong size"
         )
 
-    def branches(self, numbers: np.ndarray, is_free_list: bool) -> np.ndarray:
+    def branches(self, numbers: np.ndarray, is_free_list: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes' offsets, and the pages that they point to."""
         starts, header, used = self.nodes(numbers, _BRANCH)
-        _require(np.isin(header[:, 3], (0, 8 if is_free_list else self.key_bytes)).all(), "a key is damaged")
-        self.require_packed(starts, 8 + header[:, 3], used)
-        return header[:, 0] | header[:, 1] << 16 | header[:, 2] << 32
+        is_first = np.diff(starts // self.size, prepend=-1) != 0
+        is_whole = header[:, 3] == (8 if is_free_list else KEY_BYTES)
+        _require((is_whole | (is_first & (header[:, 3] == 0))).all(), "a key is damaged")
+        self.require_packed(starts, _NODE_HEADER + header[:, 3], used)
+        return starts, header[:, 0] | header[:, 1] << 16 | header[:, 2] << 32
 
-    def leaves(self, numbers: np.ndarray, is_free_list: bool) -> int:
+    def leaves(self, numbers: np.ndarray, is_free_list: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes' offsets, and the first pages of the large values."""
         starts, header, used = self.nodes(numbers, _LEAF)
-        key_bytes = 8 if is_free_list else self.key_bytes
+        key_bytes = 8 if is_free_list else KEY_BYTES
         _require(((header[:, 2] <= 1) & (header[:, 3] == key_bytes)).all(), "a key is damaged")
-        sizes, large, values = header[:, 0] | header[:, 1] << 16, header[:, 2] == 1, starts + 8 + key_bytes
-        self.require_packed(starts, 8 + key_bytes + np.where(large, 8, sizes), used)
+        sizes, large = header[:, 0] | header[:, 1] << 16, header[:, 2] == 1
+        values = starts + _NODE_HEADER + key_bytes
+        self.require_packed(starts, _NODE_HEADER + key_bytes + np.where(large, 8, sizes), used)
         firsts = self.data[values[large, None] + np.arange(8)].view("<i8")[:, 0]
         lengths = (PAGE_HEADER + sizes[large] + self.size - 1) // self.size
         self.claim_stored(firsts, lengths)
         self.extents.append((firsts, lengths))
         if is_free_list:
             values[large] = firsts * self.size + PAGE_HEADER
-            for start, size in zip(values.tolist(), sizes.tolist(), strict=True):
+            commits = self.data[starts[:, None] + _NODE_HEADER + np.arange(8)].view("<i8")[:, 0]
+            _require(((commits > 0) & (commits <= self.commit)).all(), _BAD_FREE_LIST)
+            for commit, start, size in zip(commits.tolist(), values.tolist(), sizes.tolist(), strict=True):
                 listed = self.data[start : start + size - size % 8].copy().view("<i8")
-                _require(len(listed) and 0 <= listed[0] < len(listed), "the list of free pages is damaged")
-                self.claim(listed[1 : 1 + listed[0]], np.ones(listed[0], np.int64))
-        return len(starts)
+                _require(size % 8 == 0 and len(listed) and 0 <= listed[0] < len(listed), _BAD_FREE_LIST)
+                freed = listed[1 : 1 + listed[0]]
+                self.claim(freed, np.ones_like(freed))
+                if commit == self.commit:
+                    self.last_freed = freed
+        else:
+            _require((large == is_large(sizes, self.size)).all(), "a tree page has a node of a wrong size")
+        return starts, firsts
 
     def require_headers(self) -> None:
         for firsts, lengths in self.extents:
@@ -164,14 +208,24 @@ class _Walk:
             _require((sound & (headers.view("<u4")[:, 3] >= lengths)).all(), "a large value has a bad header")
 
 
-def check_trees(file: int, meta: Meta, *, thorough: bool = False) -> None:
+def check_commit(file: int, commit: int, *, thorough: bool = False) -> bool:
     """Raise Corrupt unless the commit's pages are all there, well formed, and claimed once each.
 
-    The caller holds a read transaction on that commit. `thorough` also touches every large value.
+    The caller holds a read transaction on it. `thorough` also touches every large value. Returns False,
+    having checked nothing, if later commits have replaced its header.
     """
-    walk = _Walk(np.frombuffer(mmap.mmap(file, 0, access=mmap.ACCESS_READ), np.uint8), meta, KEY_BYTES)
+    headers = read_headers(file)
+    meta, other = headers[commit % 2], headers[1 - commit % 2]
+    if meta.commit != commit:
+        return False
+    walk = _Walk(np.frombuffer(mmap.mmap(file, 0, access=mmap.ACCESS_READ), np.uint8), meta)
     walk.tree(meta.free, True)
+    walk.require_headers()  # LMDB frees the free list's own large values in any write
     walk.tree(meta.main, False)
+    # One flipped bit in a commit number can make the older header pass for the newer. Every commit frees
+    # the root of the one before, which tells them apart.
+    follows = other.commit > commit or commit == 1 or other.main.root in walk.last_freed.tolist()
+    _require(follows, "its two headers disagree")
     starts, lengths = np.concatenate(walk.starts), np.concatenate(walk.lengths)
     order = starts.argsort()
     starts, ends = starts[order], (starts + lengths)[order]
@@ -181,6 +235,7 @@ def check_trees(file: int, meta: Meta, *, thorough: bool = False) -> None:
     _require(lengths.sum() + counted == meta.last_page + 1, "some pages are neither used nor free")
     if thorough:
         walk.require_headers()
+    return True
 
 
 def check_extent(file: int, page_size: int, value: memoryview) -> None:

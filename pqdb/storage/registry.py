@@ -1,71 +1,109 @@
 """The databases that this process has open. LMDB allows one environment each, so handles share it."""
 
+import contextlib
 import os
 import threading
+import time
 import weakref
 from pathlib import Path
 from typing import Any
 
-from pqdb.errors import InvalidInput, NotFound, ReadOnly
-from pqdb.storage import folder
-from pqdb.storage.environment import PATIENCE, Environment, translating
+# Hooks run in reverse before a fork. Ours waits for calls that may need the loader's lock, so it goes first.
+import pqdb.kernels.loader  # noqa: F401
+from pqdb.errors import Busy, InvalidInput, NotFound, ReadOnly
+from pqdb.storage import catalog, folder, mapping
+from pqdb.storage.environment import Environment
+from pqdb.storage.transaction import translating
 
-_lock = threading.RLock()
-_open: weakref.WeakValueDictionary[tuple[int, int], Environment] = weakref.WeakValueDictionary()
-_at_fork: list[tuple[Environment, bool]] = []
+_lock = threading.RLock()  # never held while waiting at a gate
+_open: weakref.WeakSet[Environment] = weakref.WeakSet()
+_forking = threading.RLock()
+_held_for_fork = contextlib.ExitStack()
+_idle_at_fork: set[Environment] = set()
+
+
+def _find(path: Path) -> Environment | None:
+    place = folder.identity(path)
+    for environment in _open:
+        presence, store = environment.presence, environment.store
+        if environment.path == path if presence is None else presence.identity == place:
+            data = folder.identity(path / folder.DATA)
+            if store is not None and environment.identity != data and store is environment.store:
+                raise Busy(f"{path / folder.DATA} was replaced while open; close the earlier handles first")
+            environment.path = path  # the folder may have been renamed
+            return environment
+    return None
 
 
 def acquire(path: Path, handle: Any, readonly: bool, durable: bool) -> Environment:
-    if any(place.exists() and not place.is_dir() for place in (path, *path.parents)):
-        raise InvalidInput(f"a database is a folder, but {path} is a file or lies under one")
-    if readonly and not (path / folder.DATA).exists() and not (path / folder.READERS).exists():
-        raise NotFound(f"there is no database at {path}")
     with _lock, translating():
+        if any(place.exists() and not place.is_dir() for place in (path, *path.parents)):
+            raise InvalidInput(f"a database is a folder, but {path} is a file or lies under one")
+        if readonly and not folder.holds_database(path):
+            raise NotFound(f"there is no database at {path}")
         path.mkdir(parents=True, exist_ok=True)
         folder.create(path)
-        status = path.stat()
-        environment = _open.get((status.st_dev, status.st_ino))
-        if environment is None or (environment.store is None and environment.path != path):
-            environment = Environment(path, durable)
-            try:
-                environment.check()
-            except BaseException:
-                environment.unmap()
-                raise
-            _open[status.st_dev, status.st_ino] = environment
+        environment = _find(path) or Environment(path, durable)
+        _open.add(environment)
+        environment.handles.add(handle)
+    try:
+        environment.read(catalog.read_catalog)
         if not (readonly or environment.writable):
             raise ReadOnly(f"there is no permission to write to {path}; open it with readonly=True")
-        environment.handles.add(handle)
-        return environment
+    except BaseException:
+        release(environment, handle)
+        raise
+    return environment
 
 
 def release(environment: Environment, handle: Any) -> None:
-    with _lock, translating():
-        if set(environment.handles) == {handle}:
-            with environment.alone("close()"):
-                environment.refusal = "the database is closed"
-                environment.unmap()
-            for identity in [identity for identity, each in _open.items() if each is environment]:
-                del _open[identity]
+    with _lock:
+        if set(environment.handles) != {handle} or environment.is_inherited:
+            environment.handles.discard(handle)
+            return
+    with environment.alone("close()"), _lock:
+        if set(environment.handles) <= {handle}:
+            environment.refusal = "the database is closed"
+            environment.withdraw()
+            _open.discard(environment)
         environment.handles.discard(handle)
 
 
+def _hold_still(stack: contextlib.ExitStack, patience: float) -> bool:
+    """Shut every gate that this thread is outside of. Returns whether all of those emptied."""
+    with _lock:
+        known = set(_open)
+    waited_for = [each for each in known if not each.in_use_here]
+    quiet = [each for each in waited_for if stack.enter_context(each.sessions.shut(patience))]
+    idle = [each for each in quiet if stack.enter_context(each.reads.shut(patience))]
+    stack.enter_context(_lock)
+    _idle_at_fork.update(idle)
+    stack.callback(_idle_at_fork.clear)
+    return len(idle) == len(waited_for) and known >= set(_open)
+
+
 def _before_fork() -> None:
-    _lock.acquire()
-    for environment in list(_open.values()):
-        _at_fork.append((environment, environment.shut_gate(0 if environment.in_use_here else PATIENCE)))
+    """Between tries the gates open, since a call that is waited for may need one of them."""
+    _forking.acquire()
+    patience, deadline = 0.1, time.monotonic() + mapping.PATIENCE
+    while not _hold_still(_held_for_fork, patience) and time.monotonic() < deadline:
+        _held_for_fork.close()
+        time.sleep(0.002)
+        patience = min(2 * patience, deadline - time.monotonic())
 
 
-def _after_fork(in_child: bool) -> None:
-    while _at_fork:
-        environment, was_idle = _at_fork.pop()
-        if in_child:
-            environment.adopt_after_fork(was_idle)
-        else:
-            environment.open_gate()
-    _lock.release()
+def _after_fork_in_parent() -> None:
+    _held_for_fork.close()
+    _forking.release()
+
+
+def _after_fork_in_child() -> None:
+    folder.close_inherited()
+    for environment in _open:
+        environment.adopt_after_fork(environment in _idle_at_fork)
+    _after_fork_in_parent()
 
 
 os.register_at_fork(
-    before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
+    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
 )

@@ -1,4 +1,4 @@
-"""Figures about a collection as it is stored, for `info` and `health`."""
+"""Figures about a collection as it is stored, for `info` and `health`, and the record of its trainings."""
 
 import os
 from collections import Counter
@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from pqdb.errors import Corrupt
 from pqdb.kernels.shapes import MERGED
 from pqdb.storage import keys
+from pqdb.storage.catalog import Head
 from pqdb.storage.keys import Kind
 from pqdb.storage.pages import PAGE_HEADER
 from pqdb.storage.transaction import Transaction
@@ -28,7 +30,23 @@ def file_bytes(txn: Transaction) -> int:
 
 
 def trainings(txn: Transaction, view: View) -> list[dict[str, Any]]:
-    return [txn.load(view.head.number, Kind.TRAINING, n + 1) for n in range(view.head.training_count)]
+    stored = (txn.load(view.head.number, Kind.TRAINING, n + 1) for n in range(view.head.training_count))
+    return [figures for figures in stored if figures is not None]
+
+
+def discard_damaged_history(txn: Transaction, head: Head) -> None:
+    """Training cannot rebuild earlier figures or tuning queries, so it gives up those that are damaged."""
+    for number in range(1, head.training_count + 1):
+        try:
+            txn.load(head.number, Kind.TRAINING, number)
+        except Corrupt:
+            txn.save(head.number, Kind.TRAINING, number, None)
+    try:
+        if head.has_queries:
+            txn.load(head.number, Kind.QUERIES)
+    except Corrupt:
+        head.has_queries = False
+        txn.delete_numbers(head.number, Kind.QUERIES)
 
 
 def code_use(txn: Transaction, view: View) -> tuple[np.ndarray, np.ndarray]:
@@ -40,7 +58,7 @@ def code_use(txn: Transaction, view: View) -> tuple[np.ndarray, np.ndarray]:
 
     def add(entries: Any) -> None:
         sizes[:] += np.bincount(entries["cell"], minlength=len(sizes))
-        places = model.unpack_codes(entries) + np.arange(model.subspaces) * use.shape[1]
+        places = model.unpack_codes(entries) + np.arange(model.subspaces) * model.codebooks.shape[1]
         use[:] += np.bincount(places.ravel(), minlength=use.size).reshape(use.shape)
 
     add(layers.fresh)
@@ -51,7 +69,7 @@ def code_use(txn: Transaction, view: View) -> tuple[np.ndarray, np.ndarray]:
 
 
 def disk_use(txn: Transaction, view: View) -> dict[str, int]:
-    purpose_of = {kind: purpose for purpose, kinds in _PURPOSES.items() for kind in kinds}
+    purpose_of: dict[int, str] = {kind: purpose for purpose, kinds in _PURPOSES.items() for kind in kinds}
     used = Counter(dict.fromkeys([*_PURPOSES, "other collections"], 0))
     for key, value in txn.raw.cursor():
         collection, kind, _, _ = keys.split(key)

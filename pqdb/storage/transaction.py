@@ -1,5 +1,6 @@
 """One LMDB transaction, through which every value is checksummed, and errors become pqdb's."""
 
+import contextlib
 import errno
 import struct
 from collections.abc import Iterator
@@ -21,18 +22,35 @@ _ARRAY = 1  # msgpack extension code
 
 def translate(error: lmdb.Error | OSError) -> errors.Error:
     code = error.errno if isinstance(error, OSError) else getattr(error, "code", None)
-    # LMDB 0.9 reports a partial write, which is how a disk fills up, as EIO.
-    if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO) or isinstance(error, lmdb.DiskError):
+    is_partial_write = code == errno.EIO and isinstance(error, lmdb.Error)  # as LMDB 0.9 reports it
+    if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or is_partial_write:
         return errors.DiskFull(f"the disk is full or refused the write; earlier data is intact ({error})")
     if isinstance(error, lmdb.MapFullError):
         return errors.DiskFull("the transaction outgrew the address space reserved for it; repeat it")
     if code in (errno.EACCES, errno.EPERM, errno.EROFS):
         return errors.ReadOnly(f"no permission: {error}")
+    if code == errno.ENOENT:
+        return errors.NotFound(f"a file or folder is gone: {error}")
+    if code in (errno.ENAMETOOLONG, errno.ELOOP):
+        return errors.InvalidInput(f"the path cannot be used: {error}")
     if isinstance(error, lmdb.ReadersFullError):
         return errors.Busy("too many reads and snapshots are open at once")
     if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.InvalidError | lmdb.PanicError):
         return errors.Corrupt(f"data.mdb is damaged: {error}")
     return errors.Error(f"storage failed: {error}")
+
+
+@contextlib.contextmanager
+def translating(*, files: bool = True) -> Iterator[None]:
+    """Turn errors of LMDB, and of the file system if `files`, into pqdb's."""
+    try:
+        yield
+    except lmdb.Error as error:
+        raise translate(error) from None
+    except OSError as error:
+        if not files or error.errno is None:  # such as a TimeoutError from a signal handler
+            raise
+        raise translate(error) from None
 
 
 def _pack_array(value: Any) -> Any:
@@ -61,11 +79,17 @@ def unpack(data: Any) -> Any:
 class Transaction:
     """Buffers that it returns are good until it writes or ends."""
 
-    __slots__ = ("commit", "file", "page_size", "raw", "views", "writable", "written")
+    __slots__ = ("commit", "file", "gate", "lock", "page_size", "raw", "views", "writable", "written")
+    commit: int  # the one that it starts from
+    file: int
+    page_size: int
 
-    def __init__(self, raw: Any, file: int, page_size: int, writable: bool = False) -> None:
-        self.raw, self.file, self.page_size, self.writable = raw, file, page_size, writable
-        self.commit: int = raw.id() - writable  # the commit that it starts from
+    def __init__(self, writable: bool = False) -> None:
+        """It exists before it begins, so that whatever it comes to hold can be released."""
+        self.writable = writable
+        self.raw: Any = None
+        self.gate: Any = None
+        self.lock: Any = None
         self.written = 0  # bytes; while none, it sees exactly that commit
         self.views: dict[Any, Any] = {}
 
@@ -94,7 +118,7 @@ class Transaction:
             self._free(key, old)
 
     def _free(self, key: bytes, old: memoryview) -> None:
-        if len(old) > self.page_size // 2:
+        if pages.is_large(len(old), self.page_size):
             pages.check_extent(self.file, self.page_size, old)
         self.written += len(old)
         self.raw.delete(key)

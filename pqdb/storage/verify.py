@@ -1,7 +1,7 @@
 """Checking a whole database: LMDB's pages, every checksum, and that the parts agree with each other."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+import struct
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
 
 _ROWS_AT_ONCE = 8192
+_MISFITS = ValueError, LookupError, TypeError, struct.error  # checksums hold, but the parts do not fit
 
 
 def problems(environment: Environment) -> list[str]:
@@ -29,22 +30,30 @@ def problems(environment: Environment) -> list[str]:
 
 
 def problems_in(txn: Transaction) -> list[str]:
-    found = list(_attempt("", _checksums, txn))
+    found = list(checksums(txn))
     try:
         collections = catalog.names(txn)
     except Corrupt as error:
         return list(dict.fromkeys([*found, str(error)]))
+    stored = {keys.split(key)[0] for key in txn.raw.cursor().iternext(values=False)}
+    for number in sorted(stored - {0, *collections.values()}):
+        found.append(f"there are values of collection #{number}, which is not in the catalog")
     for name, number in collections.items():
         found = [problem.replace(f"collection #{number} ", f"collection {name!r} ") for problem in found]
-        try:
-            view = fresh_view(txn, number)
-        except Corrupt as error:
-            found.append(str(error).replace(f"#{number} ", f"{name!r} "))
-            continue
-        for check in (_rows, _columns, _index):
-            for problem in _attempt(f"collection {name!r}: ", check, txn, view):
-                found.append(problem.replace(f"collection #{number} ", f"collection {name!r} "))
+        for problem in _collection(txn, name, number):
+            found.append(problem.replace(f"collection #{number} ", f"collection {name!r} "))
     return list(dict.fromkeys(found))
+
+
+def _collection(txn: Transaction, name: str, number: int) -> Iterator[str]:
+    prefix = f"collection {name!r}: "
+
+    def parts() -> Iterator[str]:
+        view = fresh_view(txn, number)
+        for check in (_rows, _columns, _index, _history):
+            yield from _attempt(prefix, check(txn, view))
+
+    return _attempt(prefix, parts(), label=False)
 
 
 def fresh_view(txn: Transaction, number: int) -> View:
@@ -56,21 +65,17 @@ def fresh_view(txn: Transaction, number: int) -> View:
     return View(Sealed(txn, head, None, bool(txn.written)), Tail().extended(txn, head, tail_records))
 
 
-def _attempt(prefix: str, check: Callable[..., Iterator[str]], *arguments: Any) -> Iterator[str]:
+def _attempt(prefix: str, check: Iterator[str], label: bool = True) -> Iterator[str]:
     try:
-        yield from (prefix + problem for problem in check(*arguments))
+        yield from (prefix * label + problem for problem in check)
     except Corrupt as error:
         yield str(error)
-    except (ValueError, IndexError, KeyError, TypeError) as error:  # checksums hold, but the parts do not fit
+    except _MISFITS as error:
         yield f"{prefix}its parts cannot be read together ({error!r})"
 
 
-def _checksums(txn: Transaction) -> Iterator[str]:
-    previous = b""
+def checksums(txn: Transaction) -> Iterator[str]:
     for key in map(bytes, txn.raw.cursor().iternext(values=False)):
-        if key <= previous:
-            yield f"{keys.describe(key)} is out of order"
-        previous = key
         try:
             txn.get(key)
         except Corrupt as error:
@@ -105,7 +110,13 @@ def _rows(txn: Transaction, view: View) -> Iterator[str]:
             yield f"the id {ids[wrong.argmax()]!r} does not lead to its row"
         if has_vectors and not np.isfinite(view.vectors(txn, slots)).all():
             yield "a vector is not finite"
+
+
+def _history(txn: Transaction, view: View) -> Iterator[str]:
+    head = view.head
     survey.trainings(txn, view)
+    if head.has_queries and txn.load(head.number, Kind.QUERIES).shape[1:] != (head.settings.dim,):
+        yield "its tuning queries have the wrong dimension"
 
 
 def _pairs(column: Column | None, slots: np.ndarray, counted: np.ndarray) -> list[np.ndarray]:

@@ -1,0 +1,285 @@
+"""A database's file as one process maps it, and the beginning and end of transactions on that mapping.
+
+Every transaction passes a gate. Closing, growing, compacting and forking shut the gates and wait for them
+to empty, so memory never moves under a kernel. Writes and snapshots have a gate of their own, which is
+shut first, so that plain reads go on while those finish.
+"""
+
+import contextlib
+import ctypes
+import os
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from threading import get_ident
+from typing import Any
+
+import lmdb
+
+from pqdb.errors import Busy, Corrupt, InvalidInput, ReadOnly
+from pqdb.storage import folder, pages
+from pqdb.storage.folder import Descriptor
+from pqdb.storage.gate import Gate
+from pqdb.storage.interrupts import contextmanager
+from pqdb.storage.transaction import Transaction, translating
+
+PATIENCE = 30.0  # seconds that shutting the gates waits for other threads
+_MOST_TRIES = 1000  # at a step that fails only if two commits overtake it
+
+
+class MappedFile:
+    def __init__(self, path: Path, durable: bool) -> None:
+        self.path, self.durable, self.writable = path, durable, False
+        self.views: dict[int, Any] = {}  # the newest view of each collection; they hold mapped addresses
+        self.names: dict[str, tuple[int, Any]] = {}  # the commit of each name's last look-up, and its view
+        self.refusal: str | None = None  # why it can no longer be used
+        self.is_inherited = False  # forked with transactions running, which are the parent's to end
+        self.store: Any = None  # opened on first use, and again after a fork, growth or compaction
+        self.map_size = 0
+        self.identity: tuple[int, int] | None = None  # of the file whose pages were checked
+        self.presence: Descriptor | None = None  # its lock keeps other processes from replacing the file
+        self._data: Descriptor | None = None
+        self._commits: Any = None  # those in the file's two headers
+        self._file = self._page_size = self._wanted_size = 0
+        self._next_sweep = self._next_growth = 0.0
+        self._reset_locks()
+
+    def _reset_locks(self) -> None:
+        self.reads, self.sessions = Gate(), Gate()
+        self._opening, self._writer = threading.Lock(), threading.Lock()
+        self._writer_file: Descriptor | None = None
+
+    def announce(self) -> Descriptor:
+        if self.presence is None:
+            presence = Descriptor(self.path)
+            presence.lock(shared=True)
+            self.presence = presence
+        return self.presence
+
+    def _open(self) -> Any:
+        with self._opening, translating():
+            if self.refusal:
+                raise InvalidInput(self.refusal)
+            if self.store is None:
+                self.announce()
+                self.writable = folder.is_writable(self.path)
+                self._data = data = Descriptor(self.path / folder.DATA)
+                self._file, self._page_size = data.number, pages.read_headers(data.number)[0].free.page_size
+                self._commits = pages.watch_commits(data.number, self._page_size)
+                store = None
+                try:
+                    store = folder.map_data(self.path, self.writable, self.durable, self._wanted_size)
+                    if (identity := folder.identity(data.number)) != self.identity:
+                        self._check(store, thorough=False)
+                    if self.writable:
+                        store.reader_check()  # a table full of dead readers could not even be opened
+                    self.identity, self.map_size = identity, store.info()["map_size"]
+                    self.store = store
+                finally:
+                    if store is not self.store:
+                        store.close()  # type: ignore[union-attr]
+            return self.store
+
+    def _check(self, store: Any, thorough: bool) -> None:
+        for _ in range(_MOST_TRIES):
+            txn = Transaction()
+            try:
+                self._start(txn, store)
+                if pages.check_commit(txn.file, txn.commit, thorough=thorough):
+                    return
+            finally:
+                self.end(txn)
+        raise Busy("the database is written too fast for its pages to be checked")
+
+    def check_pages(self, *, thorough: bool = False) -> None:
+        """Raise Corrupt unless LMDB can follow the newest commit's pages."""
+        txn = Transaction()
+        with translating():
+            if self.store is not None and (data := self._data) is not None:
+                pages.read_headers(data.number)  # even beginning would fault if they were cut off
+            try:
+                self.begin(txn, self.gate_for_long_reads)
+                self._check(self.store, thorough)
+            finally:
+                self.end(txn)
+
+    def unmap(self) -> None:
+        """Only behind shut gates. The next transaction maps the file again."""
+        self.views.clear()
+        self.names.clear()
+        store, self.store = self.store, None
+        if store is not None:
+            store.close()
+        self._commits = self._data = None
+
+    def withdraw(self) -> None:
+        """Unmap, and let other processes replace the file."""
+        self.unmap()
+        presence, self.presence, self._writer_file = self.presence, None, None
+        if presence is not None:
+            presence.close()
+
+    # Being alone
+
+    @property
+    def in_use_here(self) -> bool:
+        return self.sessions.holds_this_thread or self.reads.holds_this_thread
+
+    @property
+    def gate_for_long_reads(self) -> Gate:
+        """A thread must not wait at a gate that is waiting for it."""
+        return self.reads if self.in_use_here else self.sessions
+
+    @contextmanager
+    def alone(self, purpose: str, patience: float | None = None, *, reads: bool = False) -> Iterator[None]:
+        """Keep other threads out or, with `reads`, all but their plain reads."""
+        if self.in_use_here:
+            raise Busy(f"{purpose} cannot run inside transaction(), snapshot() or another call")
+        patience = PATIENCE if patience is None else patience
+        with self.sessions.shut(patience) as is_empty:
+            if is_empty and reads:
+                yield
+                return
+            with self.reads.shut(patience * is_empty) as no_reads:
+                if not (is_empty and no_reads):
+                    raise Busy(f"{purpose} waited {patience:g} s for another thread's call or snapshot")
+                yield
+
+    @contextmanager
+    def only_user(self, purpose: str) -> Iterator[None]:
+        """Keep other processes out, and all but plain reads of this one, or raise Busy."""
+        with self.alone(purpose, reads=True):
+            try:
+                with self.alone(purpose):
+                    if self.refusal:
+                        raise InvalidInput(self.refusal)
+                    self.unmap()  # a refused flock also gives up the shared lock
+                    if not self.announce().lock(wait=False):
+                        self._share()
+                        raise Busy(f"{self.path} is open in another process, which would lose its writes")
+                yield
+                self._share()
+            finally:
+                self._share()
+
+    def _share(self) -> None:
+        if self.presence is not None:
+            self.presence.lock(shared=True)
+
+    def grow(self, seen: int, patience: float | None = None) -> None:
+        """Map more of the file, unless another thread has done so since the map's size was `seen`."""
+        with self.alone("growing the database's map", patience):
+            if self.map_size == seen:
+                self._wanted_size = 4 * seen
+                self.unmap()
+
+    def adopt_after_fork(self, was_idle: bool) -> None:
+        """In a child: let go of what belongs to the parent, and reopen on first use."""
+        if not was_idle:
+            # Ending these, even by freeing them at exit, would release the parent's locks and reader slots.
+            running = [txn.raw for gate in (self.reads, self.sessions) for txn in gate.inside]
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object((self, self.store, running)))
+            self.store, self.is_inherited = None, True
+            self.refusal = (
+                "this process was forked during a transaction, snapshot or call on the database; "
+                "fork outside them, or use the spawn start method"
+            )
+        self._reset_locks()
+        self.withdraw()
+
+    # Transactions
+
+    def _start(self, txn: Transaction, store: Any) -> None:
+        if not self.writable:
+            self._keep_writers_out(txn)
+        txn.file, txn.page_size, tries = self._file, self._page_size, 0
+        while True:
+            try:
+                txn.raw = store.begin(None, None, txn.writable, True)
+            except lmdb.ReadersFullError:
+                if not store.reader_check():
+                    raise
+                continue
+            commit = txn.commit = txn.raw.id() - txn.writable
+            # LMDB takes the number before it copies that commit's header, which may be a later one's by then.
+            if self._commits[commit & 1] == commit:
+                return
+            txn.raw.abort()
+            if (tries := tries + 1) == _MOST_TRIES:
+                raise Corrupt("data.mdb was overwritten or damaged while it was open")
+
+    def _keep_writers_out(self, txn: Transaction) -> None:
+        """They cannot see a reader that has no slot in lock.mdb."""
+        with translating(), contextlib.suppress(FileNotFoundError):
+            txn.lock = txn.lock or Descriptor(self.path / folder.WRITER)
+            txn.lock.lock(shared=True)
+
+    def begin(self, txn: Transaction, gate: Gate) -> None:
+        """The caller calls `end`, even if this raises."""
+        while True:
+            txn.gate = gate
+            gate.inside[txn] = get_ident()
+            if gate.is_shut:
+                gate.wait(txn)
+            try:
+                return self._start(txn, self.store or self._open())
+            except lmdb.MapResizedError:
+                seen = self.map_size
+                del gate.inside[txn]
+                self.grow(seen)
+
+    def end(self, txn: Transaction) -> None:
+        """Abort unless committed. If Ctrl-C cuts it short, calling it again finishes the job."""
+        if txn.raw is not None:
+            if not self.is_inherited:
+                txn.raw.abort()
+            txn.raw = None  # a reader's slot is held until this object is freed
+        if txn.lock is not None:
+            txn.lock.unlock()
+            txn.lock = None
+        if txn.gate is not None:
+            txn.gate.inside.pop(txn, None)
+
+    def begin_writing(self, txn: Transaction) -> None:
+        """The caller holds `_writer`, and calls `end`."""
+        if self.store is None:
+            self._map_now()
+        if not self.writable:
+            raise ReadOnly(f"there is no permission to write to {self.path}")
+        if (lock := self._writer_file) is None:
+            with translating():
+                lock = self._writer_file = folder.side_file(self.path / folder.WRITER)
+        txn.lock = lock
+        lock.lock()  # waiting here can be interrupted, and waiting for LMDB's own lock cannot
+        now = time.monotonic()
+        self.begin(txn, self.sessions)
+        if now > self._next_growth and 2 * self.file_size() > self.map_size >= self._wanted_size:
+            # A `transaction()` block cannot be run again when the map is full, so grow it well before.
+            txn.raw.abort()
+            del self.sessions.inside[txn]
+            try:
+                self.grow(self.map_size, 1.0)
+            except Busy:
+                self._next_growth = now + PATIENCE
+            self.begin(txn, self.sessions)
+        if now > self._next_sweep:
+            self._next_sweep = now + 0.05
+            self.store.reader_check()  # a dead reader would keep every page from being used again
+
+    def _map_now(self) -> None:
+        txn = Transaction()
+        try:
+            self.begin(txn, self.sessions)
+        finally:
+            self.end(txn)
+
+    def file_size(self) -> int:
+        return os.lseek(self._file, 0, os.SEEK_END)
+
+    def cut_off_failed_write(self) -> None:
+        """Give back the space that a failed commit took. Only under the write lock."""
+        with contextlib.suppress(OSError, Corrupt):
+            end = (max(header.last_page for header in pages.read_headers(self._file)) + 1) * self._page_size
+            if self.file_size() > end and folder.identity(self.path / folder.DATA) == self.identity:
+                os.truncate(self.path / folder.DATA, end)
