@@ -2,8 +2,8 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, overload
 
 import numpy as np
 
@@ -20,9 +20,12 @@ from pqdb.storage import catalog, survey, writer
 from pqdb.storage.catalog import Head
 from pqdb.storage.records import Id, unpack_metadata
 from pqdb.storage.transaction import Transaction
+from pqdb.storage.value_keys import remove_field
 from pqdb.storage.view import View, view_of
 
 _MOST_TUNING_QUERIES, _FEWEST_TUNING_QUERIES = 5000, 20
+_ROWS_CODED_AT_ONCE = 65_536
+_POOR_FIT, _FEWEST_ROWS_FOR_A_MEAN = 1.5, 50  # new rows' mean error over that of unseen rows at training
 
 
 class Collection(Searchable):
@@ -40,7 +43,7 @@ class Collection(Searchable):
         self, ids: Any, vectors: Any, metadata: Any = None, *, progress: Progress | None = None
     ) -> None:
         """Add rows, all or none. An id that is stored already, or repeated, refuses the batch."""
-        ids = inputs.id_list(ids)
+        ids = inputs.paired_ids(ids)
         inputs.refuse_repeats(ids)
         self._put(ids, vectors, metadata, progress, replace=False)
 
@@ -48,14 +51,16 @@ class Collection(Searchable):
         self, ids: Any, vectors: Any, metadata: Any = None, *, progress: Progress | None = None
     ) -> None:
         """Add or replace rows; the last of a repeated id wins. Metadata of None keeps what a row has."""
-        self._put(inputs.id_list(ids), vectors, metadata, progress, replace=True)
+        self._put(inputs.paired_ids(ids), vectors, metadata, progress, replace=True)
 
     def _put(
         self, ids: list[Id], vectors: Any, metadata: Any, progress: Progress | None, replace: bool
     ) -> None:
-        given = inputs.packed_metadata(metadata, len(ids))
+        given, progress = inputs.packed_metadata(metadata, len(ids)), inputs.callback(progress)
+        poor_fit = None
 
         def put(txn: Transaction, view: View) -> tuple[Head, int]:
+            nonlocal poor_fit
             own_ids, rows, packed = ids, inputs.vectors_to_keep(vectors, view.settings, len(ids)), given
             if replace and len(set(ids)) < len(ids):
                 own_ids, rows, packed = _last_of_each(ids, rows, packed)
@@ -77,34 +82,36 @@ class Collection(Searchable):
             # Codes would be wasted on a batch that brings on a training.
             retrains = head.model and policy.retrains_itself(head) and 8 * len(own_ids) > head.count
             encode = not (retrains and policy.is_outgrown(head, count, head.rewritten + len(stored)))
+            poor_fit = _poor_fit(txn, view, rows) if view.settings.keep == "codes" else None
             on_rows = _counter(progress, len(own_ids))
-            return writer.put_rows(txn, view, own_ids, slots, rows, filled, encode, on_rows), count
+            head = writer.put_rows(txn, view, own_ids, slots, rows, filled, encode, on_rows)
+            on_rows(len(own_ids))  # only vectors are counted, and a collection may keep none
+            return head, count
 
         self._change(put, progress)
+        if poor_fit:
+            message = f"{poor_fit}; they are stored, but {self.name!r} has no vectors to retrain on"
+            warnings.warn(message, TrainingWarning, stacklevel=3)
 
     def update_metadata(self, ids: Any, metadata: Any = None, *, unset: Sequence[str] = ()) -> None:
         """Merge fields into rows' metadata, and remove those in `unset`. One dict serves for all ids."""
-        ids = inputs.id_list(ids)
-        shared = metadata is None or isinstance(metadata, dict)
-        updates = (
-            inputs.packed_metadata([metadata], 1) * len(ids)
-            if shared
-            else inputs.packed_metadata(metadata, len(ids))
-        )
-        names = [unset] if inputs.is_one_id(unset) else unset
-        removed = {inputs.field_name(name, "each of unset") for name in names}
+        if metadata is None or isinstance(metadata, Mapping):
+            ids = inputs.id_list(ids)
+            updates = inputs.packed_metadata([metadata], 1) * len(ids)
+        else:
+            ids = inputs.paired_ids(ids)
+            updates = inputs.packed_metadata(metadata, len(ids))
+        removed = inputs.field_names(unset, "unset")
 
         def update(txn: Transaction, view: View) -> tuple[Head, int]:
             slots = self._known_slots(txn, view, ids, "ids")
             merged: dict[Id, tuple[int, bytes]] = {}
             for row, (id, old) in enumerate(zip(ids, view.records(txn, slots)[1], strict=True)):
-                fields = unpack_metadata(merged[id][1] if id in merged else old) | unpack_metadata(
-                    updates[row] or b""
-                )
-                merged[id] = (
-                    row,
-                    inputs.packed_row({k: v for k, v in fields.items() if k not in removed}, row),
-                )
+                fields = unpack_metadata(merged[id][1] if id in merged else old)
+                fields |= unpack_metadata(updates[row] or b"")
+                for name in removed:
+                    remove_field(fields, name)
+                merged[id] = row, inputs.packed_row(fields, row)
             if not merged:
                 return view.head, view.count
             rows, packed = zip(*merged.values(), strict=True)
@@ -116,6 +123,8 @@ class Collection(Searchable):
         """Delete the rows that have one of the ids and meet the filter, and say how many there were."""
         if ids is None and where is None:
             raise InvalidInput("delete needs ids or where; to remove everything, drop the collection")
+        if isinstance(ids, Mapping):
+            raise InvalidInput("delete got a dict as ids; pass a filter as where=, or ids as a list")
         ids = None if ids is None else inputs.id_list(ids)
         node = None if where is None else filters.parse(where, for_delete=True)
         deleted = 0
@@ -136,8 +145,10 @@ class Collection(Searchable):
         self._change(delete)
         return deleted
 
-    def configure(self, *, recall: float | None = None, auto_train: bool | None = None) -> None:
-        """Change the recall target, or whether the collection trains itself."""
+    def configure(
+        self, *, recall: float | None = None, auto_train: bool | None = None, progress: Progress | None = None
+    ) -> None:
+        """Change the recall target, or whether the collection trains itself; if that is due, it does now."""
         changes = inputs.settings(1, {"recall": recall, "auto_train": auto_train})
         del changes["dim"]
 
@@ -147,27 +158,19 @@ class Collection(Searchable):
             catalog.write_head(txn, head, view.tail.records)
             return head, view.count
 
-        self._change(configure)
+        self._change(configure, inputs.callback(progress))
 
     def _change(
         self, work: Callable[[Transaction, View], tuple[Head, int]], progress: Progress | None = None
     ) -> None:
         """Commit `work`, which returns the new head and row count, and then look after the index."""
         database = self._database
-        environment, before = database._for_writing(), None
-
-        def write(txn: Transaction) -> tuple[Head, int]:
-            nonlocal before
-            view = view_of(environment, txn, self.name)
-            before = view.head
-            return work(txn, view)
-
-        head, count = environment.write(write, database.sync)
+        environment = database._for_writing()
+        head, count = environment.write(
+            lambda txn: work(txn, view_of(environment, txn, self.name)), database.sync
+        )
         if policy.due(head, count) and environment.failed_maintenance.get(head.number) != head.seal:
             environment.after_commit(head.number, lambda: self._maintain(head, progress))
-        if head.settings.keep == "codes" and before is not None and head.misfits > before.misfits:
-            message = f"{head.misfits - before.misfits} rows fit the codebooks badly, and without vectors they cannot be retrained"
-            warnings.warn(message, TrainingWarning, stacklevel=4)
 
     def _maintain(self, head: Head, progress: Progress | None) -> None:
         environment = self._database._for_writing()
@@ -187,7 +190,7 @@ class Collection(Searchable):
     def _with_trainer(
         self, call: str, work: Callable[[Trainer], None], progress: Progress | None = None
     ) -> None:
-        environment = self._database._for_writing()
+        environment, progress = self._database._for_writing(), inputs.callback(progress)
         environment.require_plain_thread(call)
         view = self._read(lambda _, view: view)
         if call != "drop_vectors()":
@@ -200,12 +203,12 @@ class Collection(Searchable):
         self._with_trainer("train()", Trainer.train, progress)
 
     def tune(self, queries: Any, *, recall: float | None = None) -> None:
-        """Calibrate on the application's own queries, now and after each training; `recall` sets the target."""
+        """Calibrate on the application's own queries, now and after each training. `recall` is kept."""
         target = None if recall is None else inputs.recall_target(recall)
         rows = inputs.vectors(queries, self._read(lambda _, view: view.settings), "queries")
         if len(rows) < _FEWEST_TUNING_QUERIES:
             raise InvalidInput(
-                f"tune needs at least {_FEWEST_TUNING_QUERIES} queries, got {len(rows)}; 1,000 is a good number"
+                f"tune needs at least {_FEWEST_TUNING_QUERIES} queries, got {len(rows)}; 1,000 do well"
             )
         rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_TUNING_QUERIES)).astype(np.int64)]
         self._with_trainer("tune()", lambda trainer: trainer.tune(rows, target))
@@ -216,6 +219,10 @@ class Collection(Searchable):
 
     # Reading
 
+    @overload
+    def get(self, ids: Id) -> Record | None: ...
+    @overload
+    def get(self, ids: Any) -> Any: ...
     def get(self, ids: Any) -> Any:
         """A Record for each id, or None for an unknown one. One id gives one record."""
         wanted = inputs.id_list(ids)
@@ -254,7 +261,7 @@ class Collection(Searchable):
         return self.scan()
 
     def __contains__(self, id: Any) -> bool:
-        ids = inputs.id_list([id])
+        ids = [inputs.checked_id(id, "id")]
         return self._read(lambda txn, view: bool(view.find(txn, ids)[0] >= 0))
 
     def info(self) -> Info:
@@ -295,7 +302,22 @@ class Collection(Searchable):
 
 def _records(txn: Transaction, view: View, slots: np.ndarray) -> list[Record]:
     ids, metadata = view.records(txn, slots)
-    return list(map(Record, ids, view.vectors(txn, slots), map(unpack_metadata, metadata)))
+    vectors = map(np.ndarray.copy, view.vectors(txn, slots))  # a view would keep its whole page in memory
+    return list(map(Record, ids, vectors, map(unpack_metadata, metadata)))
+
+
+def _poor_fit(txn: Transaction, view: View, rows: np.ndarray) -> str | None:
+    """What to warn of, if the codebooks suit new rows much less than the rows that they were trained on."""
+    model, errors = view.model(txn), np.empty(len(rows), np.float32)
+    for start in range(0, len(rows), _ROWS_CODED_AT_ONCE):
+        some = rows[start : start + _ROWS_CODED_AT_ONCE]
+        errors[start : start + len(some)] = model.encode(some, np.arange(len(some)))[1]
+    if misfits := np.count_nonzero(~(errors <= model.misfit_error)):
+        return f"{misfits:,} of {len(rows):,} new rows fit the codebooks badly"
+    ratio = errors.mean(dtype=np.float64) / view.head.figures["error"]
+    if len(rows) >= _FEWEST_ROWS_FOR_A_MEAN and ratio > _POOR_FIT:
+        return f"the new rows fit the codebooks badly, with {ratio:.1f} times the usual error"
+    return None
 
 
 def _last_of_each(
@@ -312,8 +334,8 @@ def _counter(progress: Progress | None, total: int) -> Callable[[int], None]:
 
     def count(rows: int) -> None:
         nonlocal done, reported
-        done += rows
-        if progress is not None and (done == total or 100 * (done - reported) >= total):
+        done = min(done + rows, total)
+        if progress is not None and done > reported and (done == total or 100 * (done - reported) >= total):
             reported = done
             progress("writing", done, total)
 

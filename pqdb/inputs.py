@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.arrays import describe, float_rows, real_number, whole_number
+from pqdb.arrays import describe, float_rows, is_column, numeric_array, python_list, real_number, whole_number
 from pqdb.errors import InvalidInput
 from pqdb.quantize.product import checked_bits
 from pqdb.query import filters
 from pqdb.query.request import Request
 from pqdb.storage.catalog import Settings
 from pqdb.storage.records import Id, pack_metadata, plain_scalar
+from pqdb.storage.writer import MOST_ROWS
 
 MOST_DIMENSIONS, MOST_ID_BYTES, MOST_NAME_BYTES, MOST_CELLS = 65_536, 1024, 255, 1 << 20
 _METRICS = {"l2": "l2", "euclidean": "l2", "cosine": "cosine", "dot": "dot", "ip": "dot"}
@@ -40,6 +41,12 @@ def flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
+def callback(progress: Any) -> Any:
+    if progress is not None and not callable(progress):
+        raise InvalidInput(f"progress must be a function of (stage, done, total), got {describe(progress)}")
+    return progress
+
+
 def recall_target(recall: Any) -> float:
     if real_number(recall, "recall", 0, 1) == 0:
         raise InvalidInput("recall must be above 0 and at most 1, got 0")
@@ -52,11 +59,15 @@ def _choice(value: Any, name: str, choices: Mapping[str, str]) -> str:
     return choices[value]
 
 
+def metric_name(value: Any) -> str:
+    return _choice(value, "metric", _METRICS)
+
+
 def settings(dim: Any, given: dict[str, Any]) -> dict[str, Any]:
     """The options that were passed to `create_collection`, checked."""
     dim = whole_number(dim, "dim", 1, MOST_DIMENSIONS)
     checks: dict[str, Any] = {
-        "metric": lambda value: _choice(value, "metric", _METRICS),
+        "metric": metric_name,
         "keep": lambda value: _choice(value, "keep", {"float32": "float32", "float16": "float16"}),
         "recall": recall_target,
         "subspaces": lambda value: whole_number(value, "subspaces", 1, dim),
@@ -68,51 +79,64 @@ def settings(dim: Any, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_one_id(ids: Any) -> bool:
-    return isinstance(ids, str | bytes) or not isinstance(ids, Iterable) or getattr(ids, "ndim", 1) == 0
+    if isinstance(ids, str | bytes | bytearray | memoryview):
+        return True
+    return getattr(ids, "ndim", 1) == 0 or not (isinstance(ids, Iterable) or is_column(ids))
 
 
-def _as_list(values: Any) -> list[Any]:
-    """NumPy, pandas, Polars, Arrow and torch each have a quick way to plain Python values."""
-    if type(values) is not list:
-        for method in ("to_pylist", "to_dicts", "tolist", "to_list"):
-            if hasattr(values, method):
-                return getattr(values, method)()
-        if hasattr(values, "to_dict") and hasattr(values, "columns"):
-            return values.astype(object).where(values.notna(), None).to_dict("records")
-    return values if type(values) is list else list(values)
-
-
-def _checked_id(id: Any, name: str) -> Id:
-    id = plain_scalar(id.item() if getattr(id, "ndim", 1) == 0 else id)
+def checked_id(id: Any, name: str) -> Id:
+    id = plain_scalar(id)
     if type(id) is int and -(2**63) <= id < 2**63:
         return id
     if type(id) is str and 0 < _text_bytes(id, name) <= MOST_ID_BYTES:
         return id
-    raise InvalidInput(
-        f"{name}: an id is a signed 64-bit int or a str of 1 to {MOST_ID_BYTES:,} UTF-8 bytes, got {describe(id)}"
-    )
+    expected = f"a signed 64-bit int or a str of 1 to {MOST_ID_BYTES:,} UTF-8 bytes"
+    raise InvalidInput(f"{name}: an id is {expected}, got {describe(id)}")
 
 
 def id_list(ids: Any, name: str = "ids") -> list[Id]:
     if type(ids) is not list and is_one_id(ids):
-        return [_checked_id(ids, name)]
+        return [checked_id(ids, name)]
     if isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind == "i" and not np.ma.is_masked(ids):
         return ids.tolist()
-    ids = _as_list(ids)
+    if isinstance(ids, range) and ids[MOST_ROWS:]:
+        raise InvalidInput(f"{name}: {describe(ids)} is longer than the limit of {MOST_ROWS:,} rows")
+    ids = python_list(ids, name)
     kinds = set(map(type, ids))
     if kinds == {int} and min(ids) >= -(2**63) and max(ids) < 2**63:
         return ids
     if kinds == {str} and all(ids) and max(map(len, ids)) <= MOST_ID_BYTES and all(map(str.isascii, ids)):
         return ids
-    return [_checked_id(id, f"{name}, row {row}") for row, id in enumerate(ids)]
+    return [checked_id(id, f"{name}, row {row}") for row, id in enumerate(ids)]
+
+
+def paired_ids(ids: Any) -> list[Id]:
+    """Ids that go with vectors or metadata by position."""
+    if isinstance(ids, set | frozenset) and len(ids) > 1:
+        raise InvalidInput("ids must be in the order of their rows, and a set has no order; pass a list")
+    return id_list(ids)
+
+
+def examples(given: Any, name: str) -> list[Id] | np.ndarray:
+    """A flat sequence as ids, and rows as an array of vectors."""
+    if len(getattr(given, "shape", ())) > 1:
+        return numeric_array(given, None, name)
+    items = given if is_one_id(given) else python_list(given, name)
+    if isinstance(items, list) and items and not is_one_id(items[0]):
+        return numeric_array(items, None, name)
+    return id_list(items, name)
 
 
 def vectors(values: Any, settings: Settings, name: str) -> np.ndarray:
-    rows = float_rows(values, settings.dim, name)
-    if settings.metric == "cosine" and not (is_nonzero := rows.any(axis=1)).all():
-        raise InvalidInput(
-            f"{name}, row {is_nonzero.argmin()}: a zero vector has no direction, which cosine needs"
-        )
+    given = numeric_array(values, settings.dim, name)
+    rows = float_rows(given, settings.dim, name)
+    may_underflow = given.dtype.kind == "f" and given.dtype.itemsize > 4
+    if (may_underflow or settings.metric == "cosine") and not (is_nonzero := rows.any(axis=1)).all():
+        zeros = np.flatnonzero(~is_nonzero)
+        if len(lost := zeros[given.reshape(rows.shape)[zeros].any(axis=1)]):
+            raise InvalidInput(f"{name}, row {lost[0]}: every value is too small for float32; scale them up")
+        if settings.metric == "cosine":
+            raise InvalidInput(f"{name}, row {zeros[0]}: a zero vector has no direction, which cosine needs")
     return rows
 
 
@@ -145,10 +169,12 @@ def vectors_to_keep(values: Any, settings: Settings, count: int) -> np.ndarray:
 
 def metadata_list(metadata: Any, count: int) -> list[Any]:
     if isinstance(metadata, Mapping):
-        metadata = [metadata]
-    elif isinstance(metadata, str | bytes) or not isinstance(metadata, Iterable):
+        if count != 1:
+            raise InvalidInput(f"expected a list with metadata for each of {count} ids, got one dict")
+        return [metadata]
+    if is_one_id(metadata):
         raise InvalidInput(f"metadata must be a dict for each id, got {describe(metadata)}")
-    rows = _as_list(metadata)
+    rows = python_list(metadata, "metadata")
     if len(rows) != count:
         raise InvalidInput(f"expected metadata for each of {count} ids, got {len(rows)}")
     return rows
@@ -186,6 +212,11 @@ def field_name(value: Any, name: str) -> str:
     return value
 
 
+def field_names(values: Any, name: str) -> list[str]:
+    names = [values] if is_one_id(values) else python_list(values, name)
+    return [field_name(each, f"each of {name}") for each in names]
+
+
 def where_filter(where: Any) -> filters.Filter | None:
     return None if where is None else filters.parse(where)
 
@@ -209,6 +240,8 @@ def request(k: Any, options: Mapping[str, Any]) -> Request:
         closest = difflib.get_close_matches(name, _SEARCH_OPTIONS, 1, 0)[0]
         raise InvalidInput(f"unknown search option {name!r}; the closest is {closest!r}")
     checked = {name: _SEARCH_OPTIONS[name](value) for name, value in options.items() if value is not None}
+    if checked.get("per_group", 1) != 1 and "group_by" not in checked:
+        raise InvalidInput("per_group needs group_by, the field whose values are the groups")
     return Request(min(whole_number(k, "k"), 1 << 31), **checked)
 
 

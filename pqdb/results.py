@@ -6,14 +6,26 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from pqdb import inputs
+from pqdb.arrays import whole_number
+from pqdb.errors import InvalidInput
 from pqdb.query import packed
-from pqdb.storage.records import Id, pack_metadata, unpack_metadata
+from pqdb.storage.records import Id, unpack_metadata
 
 
 class Record(NamedTuple):
     id: Id
     vector: np.ndarray
     metadata: dict[str, Any]
+
+    def __eq__(self, other: object) -> bool:
+        """A tuple's own comparison would raise on the arrays."""
+        if not isinstance(other, tuple) or len(other) != 3:
+            return NotImplemented
+        return self.id == other[0] and np.array_equal(self.vector, other[1]) and self.metadata == other[2]
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 class Hit(NamedTuple):
@@ -27,6 +39,13 @@ def _scores(distances: np.ndarray, metric: str) -> np.ndarray:
     return (1.0 if metric == "cosine" else 0.0) - distances
 
 
+def _shared_metric(parts: Sequence["Hits"] | Sequence["BatchHits"]) -> str:
+    metrics = sorted({part._metric for part in parts})
+    if len(metrics) != 1:
+        raise InvalidInput(f"merge needs at least one part, all with the same metric, got {metrics}")
+    return metrics[0]
+
+
 class Hits(Sequence[Hit]):
     """One query's hits, best first."""
 
@@ -38,16 +57,16 @@ class Hits(Sequence[Hit]):
 
     @classmethod
     def from_hits(cls, hits: Sequence[Hit], metric: str) -> "Hits":
-        distances, metadata = (
-            np.array([hit.distance for hit in hits]),
-            [pack_metadata(hit.metadata) for hit in hits],
-        )
-        return cls(packed.pack(np.zeros(len(hits)), distances, [hit.id for hit in hits], metadata), metric)
+        """The hits in the order given; scores follow from their distances."""
+        ids, distances = inputs.id_list([hit.id for hit in hits]), np.array([hit.distance for hit in hits])
+        metadata = [inputs.packed_row(hit.metadata, row) for row, hit in enumerate(hits)]
+        return cls(packed.pack(np.zeros(len(hits)), distances, ids, metadata), inputs.metric_name(metric))
 
     @classmethod
     def merge(cls, parts: Sequence["Hits"], k: int) -> "Hits":
         """The best k of one query's hits in several collections with the same metric."""
-        return cls(packed.merge([part._packed for part in parts], k), parts[0]._metric)
+        metric = _shared_metric(parts)
+        return cls(packed.merge([part._packed for part in parts], whole_number(k, "k")), metric)
 
     @property
     def ids(self) -> list[Id]:
@@ -101,7 +120,10 @@ class BatchHits(Sequence[Hits]):
     @classmethod
     def merge(cls, parts: Sequence["BatchHits"], k: int) -> "BatchHits":
         """For each query, the best k of its hits in several collections with the same metric."""
-        return cls(packed.merge_many([part._packed for part in parts], k), parts[0]._metric)
+        metric = _shared_metric(parts)
+        if len(set(map(len, parts))) > 1:
+            raise InvalidInput(f"merge needs the same queries in every part, got {list(map(len, parts))}")
+        return cls(packed.merge_many([part._packed for part in parts], whole_number(k, "k")), metric)
 
     @property
     def ids(self) -> list[list[Id]]:
@@ -131,6 +153,9 @@ class BatchHits(Sequence[Hits]):
             return BatchHits(self._packed[place], self._metric)
         return Hits(self._packed[place], self._metric)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BatchHits | list | tuple) and list(self) == list(other)
+
     def __repr__(self) -> str:
         return f"<BatchHits of {len(self)} queries>"
 
@@ -146,11 +171,12 @@ class Evaluation:
     @classmethod
     def of(cls, found: Sequence[Hits], exact: Sequence[Hits], seconds: float, k: int) -> "Evaluation":
         """A hit counts if exact search has it too, or one at the same distance."""
+        if not len(found) or len(found) != len(exact):
+            raise InvalidInput(f"expected hits for the same queries, got {len(found)} and {len(exact)}")
         recalls = []
         for hits, truth in zip(found, exact, strict=True):
-            is_right = np.isclose(hits.distances[:, None], truth.distances[-1:], rtol=1e-12, atol=0).any(
-                axis=1
-            )
+            ties = np.isclose(hits.distances[:, None], truth.distances[-1:], rtol=1e-12, atol=0)
+            is_right = ties.any(axis=1)
             true_ids = set(truth.ids)
             is_right |= np.array([id in true_ids for id in hits.ids], bool)
             recalls.append(min(1.0, is_right.sum() / len(truth)) if len(truth) else 1.0)

@@ -53,3 +53,14 @@ def flatten(metadata: dict[str, Any]) -> dict[str, Any]:
         for inner, item in flatten(value).items()
     }
     return nested | metadata if nested else metadata
+
+
+def remove_field(metadata: dict[str, Any], name: str) -> bool:
+    """Remove the field that `flatten` gives this name, and say whether there was one."""
+    if name in metadata:
+        del metadata[name]
+        return True
+    return any(
+        type(value) is dict and name.startswith(f"{outer}.") and remove_field(value, name[len(outer) + 1 :])
+        for outer, value in reversed(metadata.items())
+    )
