@@ -1,0 +1,19 @@
+import pytest
+
+import pqdb
+from pqdb.query import engine
+
+
+@pytest.fixture(scope="module")
+def module_db(tmp_path_factory):
+    """A database that the tests of one module share."""
+    with pqdb.open(tmp_path_factory.mktemp("shared"), sync=False) as database:
+        yield database
+        assert database.verify() == []
+
+
+@pytest.fixture(params=["numpy", "kernel", "trained"])
+def stage(request, monkeypatch):
+    """What serves a search: NumPy before any kernel is compiled, the exact kernel, or an index."""
+    monkeypatch.setattr(engine, "stays_plain", lambda view: request.param == "numpy" and not view.head.model)
+    return request.param

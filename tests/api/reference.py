@@ -1,0 +1,145 @@
+"""The meaning of a filter in plain Python, and seeded random metadata and filters to try it on."""
+
+import datetime as dt
+import operator
+
+MISSING = object()
+_ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+
+
+def kind_of(value):
+    if isinstance(value, dt.datetime):
+        return "naive" if value.tzinfo is None else "aware"
+    return float if type(value) is int else type(value)
+
+
+def look_up(metadata, name):
+    if name in metadata:
+        return metadata[name]
+    for outer, value in metadata.items():
+        if isinstance(value, dict) and name.startswith(outer + "."):
+            found = look_up(value, name[len(outer) + 1 :])
+            if found is not MISSING:
+                return found
+    return MISSING
+
+
+def _holds(value, name, operand):
+    def some(compare, other):
+        items = value if isinstance(value, list) else [value]
+        return any(kind_of(item) == kind_of(other) and compare(item, other) for item in items)
+
+    match name:
+        case "$eq":
+            return some(operator.eq, operand)
+        case "$ne":
+            return not some(operator.eq, operand)
+        case "$in":
+            return any(some(operator.eq, each) for each in operand)
+        case "$nin":
+            return not any(some(operator.eq, each) for each in operand)
+        case "$exists":
+            return (value is not MISSING) == operand
+        case "$contains" if isinstance(value, list):
+            return some(operator.eq, operand)
+        case "$contains":
+            return isinstance(value, str) and isinstance(operand, str) and operand in value
+        case "$not":
+            return not _meets(value, operand)
+    return some(_ORDERINGS[name], operand)
+
+
+def _meets(value, condition):
+    tests = condition if isinstance(condition, dict) else {"$eq": condition}
+    return all(_holds(value, name, operand) for name, operand in tests.items())
+
+
+def matches(metadata, where):
+    def entry(name, value):
+        if name == "$not":
+            return not matches(metadata, value)
+        if name in ("$and", "$or"):
+            return (all if name == "$and" else any)(matches(metadata, part) for part in value)
+        return _meets(look_up(metadata, name), value)
+
+    return all(entry(name, value) for name, value in where.items())
+
+
+_NOON, _EAST = dt.datetime(2024, 2, 29, 12), dt.timezone(dt.timedelta(hours=5, minutes=30))
+NUMBERS = [0, -0.0, 1, 1.0, -1, 2, 2.5, 256, 5e-324, -1e300, float("inf"), float("-inf"), 2.0**53, 2.0**64]
+NUMBERS += [2**53 - 1, 2**53, 2**53 + 1, -(2**53) - 1, 2**63 - 1, 2**63, 2**64 - 1, -(2**63), 1 - 2**63]
+TEXTS = ["", "1", "a", "a\0", "a\0b", "ab", "b", "B", "é", "\uffff", "😀", "x" * 300 + "ab", "x" * 300 + "b"]
+TEXTS += [
+    stem * n + end for stem, ns in [("x", (61, 62, 63, 64)), ("é", (31, 32))] for n in ns for end in ("", "a")
+]
+BYTES = [b"", b"\0", b"1", b"a", b"a\0", b"\xff", b"y" * 31, b"y" * 32, b"y" * 40 + b"a", b"y" * 40 + b"b"]
+TIMES = [
+    _NOON,
+    _NOON + dt.timedelta(microseconds=1),
+    dt.datetime.min,
+    dt.datetime.max,
+    dt.datetime(2024, 2, 29),
+]
+TIMES += [
+    _NOON.replace(tzinfo=dt.UTC),
+    _NOON.replace(tzinfo=dt.UTC).astimezone(_EAST),
+    _NOON.replace(tzinfo=_EAST),
+]
+TIMES += [dt.datetime.min.replace(tzinfo=_EAST), _NOON.date(), dt.date.min, dt.date.fromordinal(256)]
+ORDERED = NUMBERS + TEXTS + BYTES + TIMES
+SCALARS = [*ORDERED, None, None, True, True, False, False]
+FIELDS = ["mixed", "mixed", "number", "text", "serial", "tags", "rare", "a", "a.b", "a.b", "a.c.d", "a.c"]
+
+
+def _scalar(rng, field, anything=SCALARS):
+    if field == "serial":  # enough distinct values for codes of more than a byte
+        return rng.randrange(2000)
+    return rng.choice({"number": NUMBERS, "text": TEXTS, "tags": TEXTS[:8]}.get(field, anything))
+
+
+def _value(rng, field):
+    if field == "tags" or (field == "mixed" and rng.random() < 0.3):
+        items = [_scalar(rng, field) for _ in range(rng.randrange(4))]
+        return [*items, *rng.choice([[], [], [], [[1, "a"]], [{"b": 1}]])]
+    if field == "a" and rng.random() < 0.8:
+        inner = {"b": _value(rng, "mixed"), "c": {"d": _scalar(rng, "mixed")}}
+        return rng.choice([inner, inner, {"c.d": _scalar(rng, "number")}, inner | {"c.d": 1}, {}])
+    return _scalar(rng, field)
+
+
+def random_metadata(rng):
+    shares = {"mixed": 0.9, "number": 0.8, "text": 0.8, "serial": 0.9, "tags": 0.5, "a": 0.6, "a.b": 0.2}
+    if rng.random() < 0.05:
+        return {}
+    return {
+        name: _value(rng, name) for name, share in (shares | {"rare": 0.03}).items() if rng.random() < share
+    }
+
+
+def _condition(rng, field):
+    name = rng.choice([*_ORDERINGS, "$eq", "$ne", "$in", "$nin", "$exists", "$contains", "$contains", "$not"])
+    own = field if rng.random() < 0.9 else "mixed"
+    if name == "$not":
+        return {name: _condition(rng, field)}
+    if name == "$exists":
+        return {name: rng.random() < 0.5}
+    if name in ("$in", "$nin"):
+        return {name: [_scalar(rng, own) for _ in range(rng.choice([1, 2, 3, 20]))]}
+    return {name: _scalar(rng, own, ORDERED if name in _ORDERINGS else SCALARS)}
+
+
+def random_filter(rng, depth=0):
+    """Never with an empty list, so that `delete` takes it too."""
+    where = {}
+    for _ in range(rng.choice([1, 1, 1, 2])):
+        field, roll = rng.choice(FIELDS), rng.random() if depth < 3 else 1
+        if roll < 0.1:
+            where["$not"] = random_filter(rng, depth + 1)
+        elif roll < 0.3:
+            parts = [random_filter(rng, depth + 1) for _ in range(rng.randrange(1, 4))]
+            where[rng.choice(["$and", "$or", "$or"])] = parts
+        elif roll < 0.4:
+            where[field] = _scalar(rng, field)
+        else:
+            where[field] = _condition(rng, field) | (_condition(rng, field) if roll < 0.5 else {})
+    return where

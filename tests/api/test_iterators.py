@@ -1,0 +1,112 @@
+"""`scan`, `neighbors` and `duplicates` while the collection changes."""
+
+import random
+import tracemalloc
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import pqdb
+from tests import oracle
+from tests.api.support import filled
+
+ROWS = oracle.clustered(600, 4)
+
+
+@pytest.fixture
+def collection(db, monkeypatch):
+    monkeypatch.setattr(pqdb.searching, "_PAGE_ROWS", 16)
+    return filled(db, ROWS, [{"n": i % 2} for i in range(600)], auto_train=False)
+
+
+@pytest.mark.parametrize(
+    ("iterate", "step"),
+    [
+        (lambda collection: collection.scan(), 1),
+        (lambda collection: collection.scan(where={"n": {"$ne": 1}}), 2),
+        (lambda collection: collection.neighbors(2), 1),
+    ],
+)
+def test_a_row_that_stays_is_yielded_once(collection, iterate, step):
+    rng, seen, staying = random.Random(0), Counter(), set(range(600))
+    for turn, (id, *_) in enumerate(iterate(collection)):
+        seen[id] += 1
+        if turn % 10 == 0:
+            doomed = rng.sample(sorted(staying), 3)
+            staying -= set(doomed)
+            collection.delete(doomed)
+            moved = rng.sample(sorted(staying), rng.choice([2, 300]))
+            collection.upsert([*moved, f"new {turn}"], ROWS[: len(moved) + 1])
+        if turn == 100:
+            collection.train()
+    assert max(seen.values()) == 1
+    assert seen.keys() >= {id for id in staying if id % step == 0}
+    assert not any(id % step for id in seen if isinstance(id, int))
+
+
+def test_a_loop_that_inserts_ends(collection):
+    for record in collection:
+        collection.insert(f"copy of {record.id}", record.vector)
+    assert len(collection) == 1200
+
+
+def test_a_loop_may_delete_or_update_each_row(db, collection):
+    with db.transaction():
+        for record in collection.scan(where={"n": 1}):
+            collection.update_metadata(record.id, {"n": 2})
+    assert sum(collection.delete(record.id) for record in collection.scan(where={"n": 2})) == 300
+    assert [record.id for record in collection] == list(range(0, 600, 2))
+
+
+def test_duplicates_may_be_deleted_as_they_are_found(db, monkeypatch):
+    monkeypatch.setattr(pqdb.searching, "_PAGE_ROWS", 64)
+    collection = filled(db, np.tile(ROWS[:100], (3, 1)))
+    for first, second, _ in collection.duplicates(max_distance=0):
+        collection.delete(max(first, second))
+    assert [record.id for record in collection] == list(range(100))
+
+
+def test_an_iterator_outlives_a_transaction_that_is_undone(db, collection):
+    with pytest.raises(ZeroDivisionError), db.transaction():
+        collection.insert(range(600, 1200), ROWS)
+        records = collection.scan(where={"n": {"$ne": 1}})
+        assert next(records).id == 0
+        raise ZeroDivisionError
+    assert [record.id for record in records] == list(range(2, 600, 2))
+
+
+def test_an_iterator_says_when_it_has_lost_its_place(db, collection):
+    filled(db, ROWS, name="other")
+    for change, error in [
+        (lambda: db.rename_collection("other", "rows", replace=True), pqdb.Busy),
+        (lambda: db.drop_collection("rows"), pqdb.NotFound),
+    ]:
+        records = collection.scan()
+        next(records)
+        change()
+        with pytest.raises(error):
+            list(records)
+
+
+def test_an_open_iterator_blocks_nothing_and_skips_nothing_silently(db, collection):
+    collection.delete(range(0, 600, 2))
+    records = collection.scan()
+    seen = [next(records).id]
+    db.compact()
+    with pytest.raises(pqdb.Busy, match="compacted"):
+        seen.extend(record.id for record in records)
+    assert seen == list(range(1, 600, 2))[: len(seen)]
+
+
+def test_scanning_takes_bounded_memory_even_if_some_records_are_kept(db, monkeypatch):
+    monkeypatch.setattr(pqdb.searching, "_PAGE_BYTES", 1 << 18)
+    rows = np.ones((4000, 512), np.float32)
+    collection = filled(db, rows, auto_train=False)
+    tracemalloc.start()
+    try:
+        kept = [record for record in collection if record.id % 50 == 0]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert len(kept) == 80 and peak < rows.nbytes / 4
