@@ -42,7 +42,8 @@ def distortion(args):
     """Mean squared error on unseen rows, both trained on the same 12,800."""
     faiss.omp_set_num_threads(2)
     for data in map(Dataset, args.sets or ["sift", "wordnet", "fashion"]):
-        sample, unseen = np.split(np.random.default_rng(0).choice(data.train, 2 * SAMPLE, replace=False), 2)
+        order = np.random.default_rng(0).permutation(data.count)
+        sample, unseen = data.train[order[:SAMPLE]], data.train[order[SAMPLE : 2 * SAMPLE]]
         for subspaces, bits in ((16, 8), (16, 4), (data.dim // 4, 4)):
             theirs = faiss.ProductQuantizer(data.dim, subspaces, bits)
             theirs.cp.max_points_per_centroid = SAMPLE

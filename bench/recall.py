@@ -60,18 +60,20 @@ def cost(args):
     for data in map(Dataset, args.sets or ALL):
         with ours.loaded(data.train, data.metric) as collection:
             settings = [{}, *hand_picked(collection, data, TARGET)]
-            runs = [ready(ours.one_by_one(collection, 10, **setting), data.test) for setting in settings]
-            qps = rates(dict(enumerate(runs)), 3)
-            best = max(range(1, len(settings)), key=qps.get, default=0)
-            yield {
-                "set": data.name,
-                "recall": measured(collection, data.truth),
-                "µs": 1e6 / qps[0],
-                "hand-picked": " ".join(f"{key}={value}" for key, value in settings[best].items()),
-                "its recall": measured(collection, data.truth, **settings[best]),
-                "its µs": 1e6 / qps[best],
-                "ratio": qps[best] / qps[0],
-            }
+            for calls, runner in (("one query", ours.one_by_one), ("batch", ours.in_batch)):
+                runs = [ready(runner(collection, 10, **setting), data.test) for setting in settings]
+                qps = rates(dict(enumerate(runs)), 3)
+                best = max(range(1, len(settings)), key=qps.get, default=0)
+                yield {
+                    "set": data.name,
+                    "a call": calls,
+                    "recall": measured(collection, data.truth),
+                    "µs": 1e6 / qps[0],
+                    "hand-picked": " ".join(f"{key}={value}" for key, value in settings[best].items()),
+                    "its recall": measured(collection, data.truth, **settings[best]),
+                    "its µs": 1e6 / qps[best],
+                    "ratio": qps[best] / qps[0],
+                }
 
 
 def arrival(args):

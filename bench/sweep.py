@@ -154,8 +154,7 @@ class Sweep:
     """All the variants of one peer on one set."""
 
     def __init__(self, name: str, data: Dataset, retime: bool = False):
-        self.kind = PEERS[name]
-        self.retime = retime and self.kind.library
+        self.kind, self.retime = PEERS[name], retime
         self.indexes = [Index(name, data, variant) for variant in self.kind.variants(data)]
 
     def shortlist(self, k: int, target: float, recall: float, batch: bool) -> list[Setting]:
