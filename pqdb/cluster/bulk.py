@@ -1,0 +1,182 @@
+"""Moving many rows from worker to worker. They go in waves, which bound memory and are safe to repeat."""
+
+import functools
+import operator
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+
+from pqdb import inputs
+from pqdb.arrays import describe
+from pqdb.cluster import worker
+from pqdb.cluster.dispatch import Attempt, Dispatcher
+from pqdb.cluster.layout import Batch, Shard
+from pqdb.errors import InvalidInput
+from pqdb.indexing.design import Progress
+from pqdb.storage.catalog import Settings
+from pqdb.storage.records import Id
+
+_PARTITIONS_A_WORKER = 2  # in one wave
+
+
+class Source(NamedTuple):
+    partitions: int
+    batches: Callable[[int, int], list[Any]]  # a delayed Batch for each partition in a range
+
+
+def checked_batch(settings: Settings, ids: Any, vectors: Any, metadata: Any = None) -> Batch:
+    ids = inputs.paired_ids(ids)
+    if metadata is not None:
+        metadata = inputs.metadata_list(metadata, len(ids))
+        inputs.packed_metadata(metadata, len(ids))
+    return Batch(ids, inputs.vectors_to_keep(vectors, settings, len(ids)), metadata)
+
+
+def reporter(progress: Progress | None, stage: str, total: int) -> Callable[[int], None]:
+    return lambda done: progress(stage, min(done, total), total) if progress else None
+
+
+def _from_partition(read: Callable[..., Batch], number: int, *parts: Any) -> Batch:
+    try:
+        return read(*parts)
+    except InvalidInput as error:
+        raise InvalidInput(f"partition {number}: {error}") from None
+
+
+def _delayed(read: Callable[..., Batch], start: int, *columns: Any) -> list[Any]:
+    task = dask.delayed(functools.partial(_from_partition, read), pure=False)
+    return [task(number, *parts) for number, parts in enumerate(zip(*columns, strict=True), start)]
+
+
+def _array_source(vectors: Any, ids: Any, settings: Settings) -> Source:
+    import dask.array
+
+    if vectors.ndim != 2 or vectors.shape[1] != settings.dim:
+        raise InvalidInput(f"expected an array of {settings.dim} values a row, got shape {vectors.shape}")
+    if np.isnan(vectors.shape[0]):
+        raise InvalidInput("the array's length is unknown; call its compute_chunk_sizes() first")
+    vectors = vectors.rechunk({1: -1})
+    ids = dask.array.arange(len(vectors), chunks=vectors.chunks[:1]) if ids is None else ids
+    if not isinstance(ids, dask.array.Array) or ids.shape != vectors.shape[:1]:
+        raise InvalidInput(f"ids must be a Dask array of {len(vectors):,} ids, got {describe(ids)}")
+    arrays, read = (ids.rechunk(vectors.chunks[:1]), vectors), functools.partial(checked_batch, settings)
+
+    def batches(start: int, stop: int) -> list[Any]:
+        return _delayed(read, start, *(each.blocks[start:stop].to_delayed().ravel() for each in arrays))
+
+    return Source(vectors.numblocks[0], batches)
+
+
+def _frame_batch(settings: Settings, id_column: str, vector: Any, rest: list[str], frame: Any) -> Batch:
+    vectors = frame[vector].to_numpy() if len(frame) else []
+    return checked_batch(settings, frame[id_column], vectors, frame[rest] if rest else None)
+
+
+def _frame_source(
+    frame: Any, id_column: str, vector_column: str | Sequence[str], settings: Settings
+) -> Source:
+    if id_column not in frame.columns and frame.index.name == id_column:
+        frame = frame.reset_index()
+    vector = vector_column if isinstance(vector_column, str) else list(vector_column)
+    used = [id_column, *([vector] if isinstance(vector, str) else vector)]
+    if missing := [name for name in used if name not in frame.columns]:
+        raise InvalidInput(f"there is no column {missing[0]!r} among {describe(list(frame.columns))}")
+    if isinstance(vector, str) and frame[vector].dtype == "string":
+        raise InvalidInput(
+            f"column {vector!r} holds text, not numbers. Dask turns a pandas column of lists into text "
+            'unless the frame is made under dask.config.set({"dataframe.convert-string": False})'
+        )
+    rest = [name for name in frame.columns if name not in used]
+    read, frame = functools.partial(_frame_batch, settings, id_column, vector, rest), frame.optimize()
+
+    def batches(start: int, stop: int) -> list[Any]:
+        return _delayed(read, start, frame.partitions[start:stop].to_delayed())
+
+    return Source(frame.npartitions, batches)
+
+
+def source(data: Any, ids: Any, id_column: str, vector_column: Any, settings: Settings) -> Source:
+    if dask.is_dask_collection(data) and hasattr(data, "chunks"):
+        return _array_source(data, ids, settings)
+    if not dask.is_dask_collection(data) or not hasattr(data, "columns"):
+        raise InvalidInput(f"load takes a Dask array or DataFrame, got {type(data).__name__}; see upsert")
+    if ids is not None:
+        raise InvalidInput("ids is for arrays; a DataFrame's are in id_column")
+    return _frame_source(data, id_column, vector_column, settings)
+
+
+def _distribute(attempt: Attempt, batches: list[Any], shards: list[Shard]) -> list[Any]:
+    """Upsert the futures' rows in order, sending each shard only its own."""
+    splits = [attempt.submit(Batch.split, batch, len(shards)) for batch in batches]
+    return [
+        attempt.on_shard(
+            shard,
+            worker.upsert_all,
+            *(attempt.submit(operator.getitem, each, shard.number) for each in splits),
+        )
+        for shard in shards
+    ]
+
+
+def load(dispatcher: Dispatcher, shards: list[Shard], source: Source, progress: Progress | None) -> int:
+    names = {shard.worker for shard in shards}
+    wave, rows = _PARTITIONS_A_WORKER * len(names), 0
+    report = reporter(progress, "loading", source.partitions)
+
+    async def job(batches: list[Any], attempt: Attempt) -> list[Any]:
+        return _distribute(attempt, attempt.compute(batches), shards)
+
+    for start in range(0, source.partitions, wave):
+        stop = min(start + wave, source.partitions)
+        rows += sum(dispatcher.run(functools.partial(job, source.batches(start, stop)), names))
+        report(stop)
+    return rows
+
+
+def _ending(page: Batch) -> tuple[int, list[Id]]:
+    return len(page.ids), page.ids[-1:]
+
+
+def waves(
+    dispatcher: Dispatcher,
+    shards: list[Shard],
+    others: list[Shard],
+    limit: int,
+    use: Callable[[Attempt, int, dict[Shard, Any]], list[Any]],
+    report: Callable[[int], None],
+) -> Iterator[list[Any]]:
+    """Scan all shards a page at a time, and yield the results of the futures that `use` makes of each wave.
+
+    `use` gets the wave's number and a future page for each shard that has not ended, and may run on `others`.
+    """
+    scan, names = uuid.uuid4().hex, {shard.worker for shard in shards + others}
+    places: dict[Shard, Id | None] = dict.fromkeys(shards)
+    number = done = 0
+
+    async def job(attempt: Attempt) -> list[Any]:
+        read = functools.partial(worker.page, where=None, limit=limit)
+        pages = {
+            shard: attempt.on_shard(shard, functools.partial(read, scan=f"{scan}{shard.number}", after=after))
+            for shard, after in places.items()
+        }
+        return [*(attempt.submit(_ending, page) for page in pages.values()), *use(attempt, number, pages)]
+
+    while places:
+        results = dispatcher.run(job, names)
+        endings = dict(zip(places, results, strict=False))
+        places = {shard: last[0] for shard, (_, last) in endings.items() if last}
+        number, done = number + 1, done + sum(count for count, _ in endings.values())
+        report(done)
+        yield results[len(endings) :]
+
+
+def copy(
+    dispatcher: Dispatcher, shards: list[Shard], targets: list[Shard], report: Callable[[int], None]
+) -> int:
+    def use(attempt: Attempt, _: int, pages: dict[Shard, Any]) -> list[Any]:
+        return _distribute(attempt, list(pages.values()), targets)
+
+    return sum(map(sum, waves(dispatcher, shards, targets, worker.PAGE_ROWS, use, report)))

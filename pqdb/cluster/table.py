@@ -1,0 +1,93 @@
+"""The item-to-item table as Parquet: each page of rows is searched on every shard, merged and written."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import fsspec
+import numpy as np
+import pyarrow
+import pyarrow.parquet
+
+import pqdb
+from pqdb.cluster import bulk, worker
+from pqdb.cluster.dispatch import Attempt, Dispatcher
+from pqdb.cluster.layout import Batch, Shard
+from pqdb.storage.records import Id
+
+_STARTED, _DONE = "_STARTED", "_SUCCESS"  # readers of Parquet folders pass over names with an underscore
+
+
+class Target(NamedTuple):
+    folder: str
+    as_text: bool  # the type of the id columns
+    may_convert: bool
+
+    def column(self, ids: list[Id]) -> Any:
+        if not self.may_convert and any(isinstance(id, str) != self.as_text for id in ids):
+            raise pqdb.InvalidInput(
+                "the ids are ints and strs, and a column has one type; pass text_ids=True"
+            )
+        return pyarrow.array(list(map(str, ids)), "string") if self.as_text else pyarrow.array(ids, "int64")
+
+
+def new_folder(folder: str | os.PathLike[str]) -> str:
+    """Claim an empty folder, and return its full URL."""
+    files, path = fsspec.url_to_fs(os.fspath(folder))
+    if files.exists(path) and files.ls(path):
+        raise pqdb.AlreadyExists(f"{folder} is not an empty folder; old files would mix with the new table")
+    files.makedirs(path, exist_ok=True)
+    files.touch(f"{path}/{_STARTED}")
+    return files.unstrip_protocol(path)
+
+
+def _search(rows: pqdb.Collection, page: Batch, is_own: bool, options: dict[str, Any]) -> Any:
+    own = [[id] for id in page.ids] if is_own else None
+    return worker.search_many(rows, page.vectors, exclude_each=own, **options) if page.ids else None
+
+
+def _write_part(target: Target, name: str, k: int, page: Batch, *found: pqdb.BatchHits) -> int:
+    if not page.ids:
+        return 0
+    files, path = fsspec.url_to_fs(target.folder)
+    if not files.exists(f"{path}/{_STARTED}"):
+        raise pqdb.InvalidInput(f"{target.folder} must be on storage that the client and all workers share")
+    hits = pqdb.BatchHits.merge(found, k)
+    neighbors, distances = hits.ids, hits.distances
+    rows, ranks = np.nonzero(np.arange(distances.shape[1]) < np.array(list(map(len, neighbors)))[:, None])
+    columns = {
+        "id": target.column(page.ids).take(rows),
+        "rank": ranks + 1,
+        "neighbor": target.column([id for ids in neighbors for id in ids]),
+        "distance": distances[rows, ranks],
+        "score": hits.scores[rows, ranks],
+    }
+    with files.open(f"{path}/{name}", "wb") as file:
+        pyarrow.parquet.write_table(pyarrow.table(columns), file)
+    return len(rows)
+
+
+def write(
+    dispatcher: Dispatcher,
+    shards: list[Shard],
+    target: Target,
+    options: dict[str, Any],
+    report: Callable[[int], None],
+) -> int:
+    def use(attempt: Attempt, wave: int, pages: dict[Shard, Any]) -> list[Any]:
+        parts = []
+        for home, page in pages.items():
+            search = functools.partial(_search, options=options)
+            found = [attempt.on_shard(shard, search, page, shard == home) for shard in shards]
+            name = f"part-{home.number:04}-{wave:06}.parquet"  # a repeated wave overwrites its own files
+            part = functools.partial(_write_part, target, name, options["k"])
+            parts.append(attempt.submit(part, page, *found, on=home.worker))
+        return parts
+
+    lines = sum(
+        map(sum, bulk.waves(dispatcher, shards, [], worker.queries_a_page(options["k"]), use, report))
+    )
+    files, path = fsspec.url_to_fs(target.folder)
+    files.mv(f"{path}/{_STARTED}", f"{path}/{_DONE}")
+    return lines

@@ -1,0 +1,191 @@
+"""What runs on a worker. A shard is a database with two collections: its rows and the layout."""
+
+import dataclasses
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import distributed
+import numpy as np
+
+import pqdb
+from pqdb.cluster.layout import VERSION, Batch, Layout, Shard
+from pqdb.query import matching
+from pqdb.storage.records import Id
+
+ROWS, LAYOUT = "rows", "layout"
+PAGE_ROWS, _PAGE_BYTES = 8192, 16 << 20
+_MOST_CURSORS = 1024
+
+_lock = threading.Lock()
+_databases: dict[Shard, pqdb.Database] = {}
+_cursors: dict[tuple[str, Id], Iterator[pqdb.Record]] = {}
+
+
+def _name() -> str:
+    return str(distributed.get_worker().name)
+
+
+def _record(folder: str | Path) -> dict[str, Any]:
+    """The stored layout, with the shard's number; empty for a database that is no shard."""
+    with pqdb.open(folder, readonly=True) as db:
+        found = db[LAYOUT].get(0) if LAYOUT in db else None
+    if found and found.metadata.get("version", 0) > VERSION:
+        raise pqdb.UnsupportedFormat(f"{folder} on worker {_name()!r} is a shard from a newer pqdb")
+    return found.metadata if found and "identity" in found.metadata else {}
+
+
+def folders_in(path: str) -> list[str]:
+    return sorted(map(str, Path(path).expanduser().glob("shard-*")))
+
+
+def find_layout(path: str) -> Layout | None:
+    """That of the first shard under `path` that belongs to this worker."""
+    for folder in folders_in(path):
+        try:
+            record = _record(folder)
+        except pqdb.NotFound:
+            continue
+        if record and record["workers"][record["number"]] == _name():
+            return Layout(record["identity"], record["workers"], record["options"])
+    return None
+
+
+def create(shard: Shard, layout: Layout) -> None:
+    """The shard counts as unfinished until `finish`."""
+    with pqdb.open(shard.folder) as db, db.transaction():
+        if not db.collections():
+            record = dataclasses.asdict(layout) | {"version": VERSION, "number": shard.number, "whole": False}
+            db.create_collection(LAYOUT, 1, metric="l2").insert(0, [0], record)
+            db.create_collection(ROWS, **layout.options)
+    check(shard, whole=False)
+
+
+def finish(shard: Shard) -> None:
+    check(shard, whole=False)
+    with pqdb.open(shard.folder) as db:
+        db[LAYOUT].update_metadata(0, {"whole": True})
+
+
+def check(shard: Shard, whole: bool = True) -> None:
+    place = f"{shard.folder} on worker {shard.worker!r}"
+    try:
+        record = _record(shard.folder)
+    except pqdb.NotFound:
+        raise pqdb.NotFound(f"shard {shard.number} is missing: there is no database at {place}") from None
+    if record.get("identity") != shard.identity:
+        raise pqdb.Corrupt(f"{place} is not from the same sharded collection as the other shards")
+    if record["number"] != shard.number:
+        raise pqdb.Corrupt(f"{place} holds shard {record['number']}, not shard {shard.number}")
+    if whole and not record["whole"]:
+        raise pqdb.Corrupt(
+            f"{place} is from a create or reshard that has not finished; if none is running, "
+            "delete the shards' folders and start it again"
+        )
+
+
+def reopen(shard: Shard) -> None:
+    """Check the folder as it is now, which may have been restored since this worker opened it."""
+    with _lock:
+        _databases.pop(shard, None)
+    check(shard)
+
+
+def close(shard: Shard) -> None:
+    with _lock:
+        if db := _databases.pop(shard, None):
+            db.close()
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """Calls a function on a shard's collection, which stays open between tasks."""
+
+    shard: Shard
+
+    def __repr__(self) -> str:
+        return f"pqdb_shard_{self.shard.number}"  # Dask names the task after this
+
+    def __call__(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        shard = self.shard
+        if _name() != shard.worker:
+            raise ConnectionError(f"worker {_name()!r} now has the address that {shard.worker!r} had")
+        with _lock:
+            if shard not in _databases:
+                check(shard, whole=False)
+                _databases[shard] = pqdb.open(shard.folder)
+            db = _databases[shard]
+        return work(db[ROWS], *arguments)
+
+
+def search_many(
+    rows: pqdb.Collection, queries: np.ndarray, threads: int | None = None, **options: Any
+) -> Any:
+    """On as many threads as Dask gave this worker, since others may share the machine."""
+    return rows.search_many(queries, threads=threads or distributed.get_worker().state.nthreads, **options)
+
+
+def upsert_all(rows: pqdb.Collection, *batches: Batch) -> int:
+    for batch in batches:
+        if batch.ids:
+            rows.upsert(*batch)
+    return sum(len(batch.ids) for batch in batches)
+
+
+def stored(rows: pqdb.Collection, ids: list[Id]) -> list[Id]:
+    """Those of the ids that the shard has."""
+    pages = (ids[start : start + PAGE_ROWS] for start in range(0, len(ids), PAGE_ROWS))
+    return [record.id for some in pages for record in rows.get(some) if record]
+
+
+def unknown_fields(rows: pqdb.Collection, fields: list[str]) -> tuple[int, dict[str, str]]:
+    """The row count, and a message for each of the fields that this shard has never had."""
+
+    def ask(txn: Any, view: Any) -> dict[str, str]:
+        return {name: problem for name in fields if (problem := matching.unknown_fields(txn, view, [name]))}
+
+    return len(rows), rows._read(ask)
+
+
+def delete(rows: pqdb.Collection, ids: list[Id] | None, where: Any, fields: list[str]) -> int:
+    """A collection refuses to delete by a field that it never had, but here another shard has had it."""
+    if not unknown_fields(rows, fields)[1]:
+        return rows.delete(ids, where=where)
+    with rows._database.transaction():
+        matches = {record.id for record in rows.scan(where=where)}
+        return rows.delete(list(matches if ids is None else matches.intersection(ids)))
+
+
+def sample(rows: pqdb.Collection, count: int) -> list[pqdb.Record]:
+    return list(itertools.islice(itertools.islice(rows.scan(), 0, None, max(1, len(rows) // count)), count))
+
+
+def page(rows: pqdb.Collection, scan: str, after: Id | None, where: Any, limit: int) -> Batch:
+    """The next rows of a scan, which any unique text names. A restarted worker finds its place again."""
+    with _lock:
+        records = None if after is None else _cursors.pop((scan, after), None)
+    if records is None:
+        records = rows.scan(where=where)
+        if after is not None and not any(record.id == after for record in records):
+            raise pqdb.Busy(f"a scan lost its place, since row {after!r} is gone; start it again")
+    taken, size = [], 0
+    for record in itertools.islice(records, limit):
+        taken.append(record)
+        size += record.vector.nbytes + len(repr(record.metadata))
+        if size > _PAGE_BYTES:
+            break
+    if not taken:
+        return Batch([], np.empty((0, 0), np.float32), [])
+    with _lock:
+        _cursors[scan, taken[-1].id] = records
+        if len(_cursors) > _MOST_CURSORS:  # of scans that were given up
+            del _cursors[next(iter(_cursors))]
+    ids, vectors, metadata = zip(*taken, strict=True)
+    return Batch(list(ids), np.stack(vectors), list(metadata))
+
+
+def queries_a_page(k: int) -> int:
+    """So that a shard's hits for a page of rows take bounded memory, whatever k is."""
+    return max(1, min(PAGE_ROWS, 16 * PAGE_ROWS // k))
