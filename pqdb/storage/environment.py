@@ -1,8 +1,4 @@
-"""One database as one process has it open: reads, writes, and each thread's transaction or snapshot.
-
-Ctrl-C can land inside clean-up too. So the normal path ends a transaction, and the path for errors ends it
-again.
-"""
+"""One database as one process has it open: reads, writes, and each thread's transaction or snapshot."""
 
 import contextlib
 import os
@@ -16,7 +12,6 @@ import lmdb
 
 from pqdb.errors import Busy, Corrupt, DiskFull, InvalidInput, ReadOnly
 from pqdb.storage import folder, keys
-from pqdb.storage.gate import Gate
 from pqdb.storage.interrupts import contextmanager
 from pqdb.storage.mapping import MappedFile
 from pqdb.storage.transaction import Transaction, translate, translating
@@ -82,23 +77,12 @@ class Environment(MappedFile):
             raise Busy("a progress callback inside transaction() cannot use the database")
         return session
 
-    def _own_transaction(self, gate: Gate) -> Generator[Transaction, None, None]:
-        txn = Transaction()
-        try:
-            self.begin(txn, gate)
-            yield txn
-            self.end(txn)
-        except lmdb.Error as error:
-            raise translate(error) from None
-        finally:
-            self.end(txn)
-
     @contextmanager
     def reading(self, *, committed: bool = False) -> Iterator[Transaction]:
         """The thread's snapshot or, unless only `committed` data will do, its transaction, or a new one."""
         session = self._local.state.session
         if session is None or (committed and session.writable):
-            yield from self._own_transaction(self.gate_for_long_reads)
+            yield from self._long_read()
         else:
             with translating(files=False):
                 yield self._usable(session)
@@ -110,7 +94,7 @@ class Environment(MappedFile):
         thread.snapshots += 1
         try:
             if thread.session is None:
-                thread.reader = self._own_transaction(self.gate_for_long_reads)
+                thread.reader = self._long_read()
                 thread.session = next(thread.reader)
             yield
         finally:
@@ -177,7 +161,7 @@ class Environment(MappedFile):
         if thread.snapshots:
             raise ReadOnly("writes are refused inside snapshot()")
         if thread.writing:
-            raise Busy("a progress callback cannot write to the database")
+            raise Busy("a progress callback or signal handler cannot write during another write")
 
     @contextmanager
     def _writing(self, parent: Transaction | None, durable: bool) -> Iterator[Transaction]:
@@ -216,19 +200,23 @@ class Environment(MappedFile):
         if outer is None:
             thread.after_commit = {}
         try:
+            thread.writing = True
             with self._writing(outer, durable) as txn:
                 try:
-                    thread.session = txn
+                    thread.session, thread.writing = txn, False
                     yield
                     if thread.session is not txn:
                         raise Busy("transaction() blocks of one thread overlapped, so they are undone")
                 finally:
+                    thread.writing = True
                     if outer is None or outer.raw is not None:
                         thread.session = outer
         except lmdb.Error as error:
             if isinstance(error, lmdb.MapFullError):
                 self._outgrown = self.map_size
             raise translate(error) from None
+        finally:
+            thread.writing = False
         if outer is None:
             tasks, thread.after_commit = thread.after_commit, {}
             for task in tasks.values():

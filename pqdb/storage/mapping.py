@@ -3,6 +3,9 @@
 Every transaction passes a gate. Closing, growing, compacting and forking shut the gates and wait for them
 to empty, so memory never moves under a kernel. Writes and snapshots have a gate of their own, which is
 shut first, so that plain reads go on while those finish.
+
+Ctrl-C can land inside clean-up too. So the normal path ends a transaction, and the path for errors ends it
+again.
 """
 
 import contextlib
@@ -10,7 +13,7 @@ import ctypes
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from threading import get_ident
 from typing import Any
@@ -22,7 +25,7 @@ from pqdb.storage import folder, pages
 from pqdb.storage.folder import Descriptor
 from pqdb.storage.gate import Gate
 from pqdb.storage.interrupts import contextmanager
-from pqdb.storage.transaction import Transaction, translating
+from pqdb.storage.transaction import Transaction, translate, translating
 
 PATIENCE = 30.0  # seconds that shutting the gates waits for other threads
 _MOST_TRIES = 1000  # at a step that fails only if two commits overtake it
@@ -86,23 +89,21 @@ class MappedFile:
             txn = Transaction()
             try:
                 self._start(txn, store)
-                if pages.check_commit(txn.file, txn.commit, thorough=thorough):
-                    return
+                is_checked = pages.check_commit(txn.file, txn.commit, thorough=thorough)
+                self.end(txn)
             finally:
                 self.end(txn)
+            if is_checked:
+                return
         raise Busy("the database is written too fast for its pages to be checked")
 
     def check_pages(self, *, thorough: bool = False) -> None:
         """Raise Corrupt unless LMDB can follow the newest commit's pages."""
-        txn = Transaction()
         with translating():
             if self.store is not None and (data := self._data) is not None:
                 pages.read_headers(data.number)  # even beginning would fault if they were cut off
-            try:
-                self.begin(txn, self.gate_for_long_reads)
+            with self._mapped():
                 self._check(self.store, thorough)
-            finally:
-                self.end(txn)
 
     def unmap(self) -> None:
         """Only behind shut gates. The next transaction maps the file again."""
@@ -125,11 +126,6 @@ class MappedFile:
     @property
     def in_use_here(self) -> bool:
         return self.sessions.holds_this_thread or self.reads.holds_this_thread
-
-    @property
-    def gate_for_long_reads(self) -> Gate:
-        """A thread must not wait at a gate that is waiting for it."""
-        return self.reads if self.in_use_here else self.sessions
 
     @contextmanager
     def alone(self, purpose: str, patience: float | None = None, *, reads: bool = False) -> Iterator[None]:
@@ -241,10 +237,25 @@ class MappedFile:
         if txn.gate is not None:
             txn.gate.inside.pop(txn, None)
 
+    def _long_read(self) -> Generator[Transaction, None, None]:
+        txn = Transaction()
+        try:
+            # A thread must not wait at a gate that is waiting for it.
+            self.begin(txn, self.reads if self.in_use_here else self.sessions)
+            yield txn
+            self.end(txn)
+        except lmdb.Error as error:
+            raise translate(error) from None
+        finally:
+            self.end(txn)
+
+    _mapped = contextmanager(_long_read)
+
     def begin_writing(self, txn: Transaction) -> None:
         """The caller holds `_writer`, and calls `end`."""
         if self.store is None:
-            self._map_now()
+            with self._mapped():  # which finds out whether it is writable
+                pass
         if not self.writable:
             raise ReadOnly(f"there is no permission to write to {self.path}")
         if (lock := self._writer_file) is None:
@@ -266,13 +277,6 @@ class MappedFile:
         if now > self._next_sweep:
             self._next_sweep = now + 0.05
             self.store.reader_check()  # a dead reader would keep every page from being used again
-
-    def _map_now(self) -> None:
-        txn = Transaction()
-        try:
-            self.begin(txn, self.sessions)
-        finally:
-            self.end(txn)
 
     def file_size(self) -> int:
         return os.lseek(self._file, 0, os.SEEK_END)

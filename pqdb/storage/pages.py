@@ -103,9 +103,12 @@ class _Walk:
         self.starts.append(starts)
         self.lengths.append(lengths)
 
-    def claim_stored(self, starts: np.ndarray, lengths: np.ndarray) -> None:
+    def require_stored(self, starts: np.ndarray, lengths: np.ndarray) -> None:
         inside = (starts >= 2) & (starts <= len(self.pages) - lengths)
         _require(inside.all(), "it is cut short, or a page number points past its end")
+
+    def claim_stored(self, starts: np.ndarray, lengths: np.ndarray) -> None:
+        self.require_stored(starts, lengths)
         self.claim(starts, lengths)
 
     def tree(self, tree: Tree, is_free_list: bool) -> None:
@@ -184,6 +187,9 @@ class _Walk:
         self.require_packed(starts, _NODE_HEADER + key_bytes + np.where(large, 8, sizes), used)
         firsts = self.data[values[large, None] + np.arange(8)].view("<i8")[:, 0]
         lengths = (PAGE_HEADER + sizes[large] + self.size - 1) // self.size
+        if is_free_list:  # LMDB may shorten one of its own values in place, and keep the pages
+            self.require_stored(firsts, lengths)
+            lengths = np.maximum(lengths, self.pages[firsts, :PAGE_HEADER].view("<u4")[:, 3])
         self.claim_stored(firsts, lengths)
         self.extents.append((firsts, lengths))
         if is_free_list:
@@ -205,7 +211,7 @@ class _Walk:
         for firsts, lengths in self.extents:
             headers = self.pages[firsts, :PAGE_HEADER]
             sound = (headers.view("<i8")[:, 0] == firsts) & (headers.view("<u2")[:, 5] == _OVERFLOW)
-            _require((sound & (headers.view("<u4")[:, 3] >= lengths)).all(), "a large value has a bad header")
+            _require((sound & (headers.view("<u4")[:, 3] == lengths)).all(), "a large value has a bad header")
 
 
 def check_commit(file: int, commit: int, *, thorough: bool = False) -> bool:
@@ -231,8 +237,7 @@ def check_commit(file: int, commit: int, *, thorough: bool = False) -> bool:
     starts, ends = starts[order], (starts + lengths)[order]
     _require(starts[0] == 0 and (starts[1:] >= ends[:-1]).all(), "a page is claimed twice")
     _require(ends[-1] <= meta.last_page + 1, "a page lies past the last one")
-    counted = sum(tree.overflows for tree in (meta.free, meta.main)) - sum(n.sum() for _, n in walk.extents)
-    _require(lengths.sum() + counted == meta.last_page + 1, "some pages are neither used nor free")
+    _require(lengths.sum() == meta.last_page + 1, "some pages are neither used nor free")
     if thorough:
         walk.require_headers()
     return True

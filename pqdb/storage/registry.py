@@ -44,6 +44,8 @@ def acquire(path: Path, handle: Any, readonly: bool, durable: bool) -> Environme
         path.mkdir(parents=True, exist_ok=True)
         folder.create(path)
         environment = _find(path) or Environment(path, durable)
+        if not environment.is_inherited:
+            environment.refusal = None  # Ctrl-C may have cut its closing short
         _open.add(environment)
         environment.handles.add(handle)
     try:

@@ -1,0 +1,141 @@
+"""What the fault tests share."""
+
+import contextlib
+import os
+import threading
+import time
+from concurrent.futures import Future
+
+import pqdb
+from pqdb.storage import keys
+from pqdb.storage.keys import Kind
+from tests.oracle import clustered
+from tools.faults import layout
+
+DIM = 16
+VECTORS = clustered(4000, DIM)
+PATIENCE = 120  # seconds after which a test counts as hung
+NOBODY = 65534
+
+
+def fill(collection, rows):
+    rows = list(rows)
+    collection.upsert(rows, VECTORS[rows], [{"shelf": row % 5, "tags": [row % 3]} for row in rows])
+
+
+def build(path):
+    """A collection with every kind of stored value: two trainings, tuning, deltas, holes and a tail."""
+    with pqdb.open(path, sync=False) as db:
+        rows = db.create_collection("rows", DIM, metric="l2", auto_train=False)
+        fill(rows, range(1000))
+        rows.train()
+        rows.train()
+        rows.tune(VECTORS[-30:])
+        fill(rows, range(900, 1300))
+        rows.delete(range(0, 900, 3))
+        rows.insert("text", VECTORS[-1], {"shelf": 1, "title": "last"})
+        rows.update_metadata(1, {"shelf": 4})
+        rows.delete(2)
+
+
+def contents(collection):
+    return {record.id: (record.vector.tolist(), record.metadata) for record in collection.scan()}
+
+
+def answers(collection, **options):
+    return [list(hits) for hits in collection.search_many(VECTORS[2000:2010], threads=1, **options)]
+
+
+def in_thread(work, *arguments):
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(work(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def elsewhere(work, *arguments):
+    """The result of a call on another thread."""
+    return in_thread(work, *arguments).result(PATIENCE)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+@contextlib.contextmanager
+def held_by_thread(block, work=lambda: None):
+    """Another thread stays inside `block()`, having done `work`, until the event given is set."""
+    entered, leave = threading.Event(), threading.Event()
+
+    def hold():
+        with block():
+            work()
+            entered.set()
+            leave.wait(PATIENCE)
+
+    future = in_thread(hold)
+    wait_until(lambda: entered.is_set() or future.done())
+    try:
+        yield leave
+    finally:
+        leave.set()
+        future.result(PATIENCE)
+
+
+@contextlib.contextmanager
+def repeated(*calls):
+    """Threads repeat the calls throughout the block, and at least once after it."""
+    stop = threading.Event()
+
+    def repeat(call):
+        while not stop.is_set():
+            call()
+        call()
+
+    futures = [in_thread(repeat, call) for call in calls]
+    try:
+        yield
+    finally:
+        stop.set()
+        for future in futures:
+            future.result(PATIENCE)
+
+
+def become_nobody():
+    """In a child. Permissions do not bind root."""
+    if os.geteuid() == 0:
+        os.setgroups([])
+        os.setgid(NOBODY)
+        os.setuid(NOBODY)
+
+
+def file_size(path):
+    return (path / "data.mdb").stat().st_size
+
+
+def flip(path, offset, bit=0):
+    with open(path / "data.mdb", "r+b") as file:
+        os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, offset)[0] ^ 1 << bit]), offset)
+
+
+def layout_of(path):
+    return layout.read((path / "data.mdb").read_bytes())
+
+
+def places_of(path, kind):
+    """Where the first collection's values of a kind are in the file."""
+    return [place for key, place in layout_of(path).values.items() if keys.split(key)[:2] == (1, kind)]
+
+
+def damage(path, kind: Kind, which=0):
+    place = places_of(path, kind)[which]
+    flip(path, place[len(place) // 2])

@@ -1,0 +1,196 @@
+"""Ctrl-C. Python raises it when a function starts or a built-in returns, so those are the points tried."""
+
+import itertools
+import os
+import signal
+import sys
+import threading
+
+import pytest
+
+import pqdb
+from pqdb.storage import folder
+from tests.faults.support import DIM, VECTORS, contents, elsewhere, fill, wait_until
+from tools.faults.processes import Child, shared_numbers
+
+# Python ignores an error in a finalizer, and so that one interrupt.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+CORE = ("environment.py", "mapping.py", "gate.py", "interrupts.py", "folder.py", "registry.py", "copying.py")
+
+
+def interrupt(call, point, files):
+    """Raise at that point among those in the files. Returns the error, if any, and the points passed."""
+    passed = 0
+
+    def watch(frame, event, _):
+        nonlocal passed
+        if event in ("call", "c_return") and frame.f_code.co_filename.endswith(files):
+            passed += 1
+            if passed == point:
+                raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(watch)
+        call()
+    except KeyboardInterrupt as error:
+        return error, passed
+    finally:
+        sys.setprofile(None)
+    return None, passed
+
+
+def interruptions(call, most=None, files=".py"):
+    """Interrupts the call at each point, or at evenly spread ones. The error stays alive, as at a prompt."""
+    call()
+    points = interrupt(call, 0, files)[1]
+    stride, raised = 1 if most is None else -(-points // most), 0
+    for point in range(1, points + 1, stride):
+        error, _ = interrupt(call, point, files)
+        raised += error is not None
+        yield error
+    assert raised > points // stride // 2
+
+
+def assert_released(db):
+    environment = db._environment
+    assert not any(gate.inside or gate.is_shut for gate in (environment.reads, environment.sessions))
+    environment.require_plain_thread("a call")
+    assert environment._local.state.session is None and not environment._writer.locked()
+    for lock in db.path.glob("*.lock"):
+        assert folder.Descriptor(lock).lock(wait=False)
+    assert folder.Descriptor(db.path).lock(shared=True, wait=False)
+
+
+def test_a_search_or_snapshot_at_every_point(rich):
+    rows = rich["rows"]
+    right = rows.search(VECTORS[0]).ids
+
+    def read():
+        rows.search(VECTORS[1])
+        with rich.snapshot():
+            rows.search(VECTORS[2])
+
+    for _ in interruptions(read):
+        assert_released(rich)
+        assert rows.search(VECTORS[0]).ids == right
+
+
+def test_a_small_write_at_every_point(rich):
+    rows, numbers = rich.create_collection("small", DIM), itertools.count()
+    for _ in interruptions(lambda: rows.upsert([1, 2], VECTORS[:2], [{"n": next(numbers)}] * 2), files=CORE):
+        assert_released(rich)
+        assert rows.get(1).metadata == rows.get(2).metadata
+
+
+def test_a_transaction_at_every_point(rich):
+    rows, numbers = rich.create_collection("small", DIM), itertools.count()
+
+    def write():
+        metadata = {"n": next(numbers)}
+        with rich.transaction():
+            rows.upsert(1, VECTORS[0], metadata)
+            with rich.transaction():
+                rows.upsert(2, VECTORS[0], metadata)
+
+    for _ in interruptions(write, files=CORE):
+        assert_released(rich)
+        assert rows.get(1).metadata == rows.get(2).metadata
+
+
+def test_an_interrupt_caught_inside_a_transaction_leaves_it_usable(rich):
+    rows, numbers = rich.create_collection("small", DIM), itertools.count()
+    with rich.transaction():
+        for _ in interruptions(
+            lambda: rows.upsert([1, 2], VECTORS[:2], [{"n": next(numbers)}] * 2), files=CORE
+        ):
+            assert rows.get(1).metadata == rows.get(2).metadata
+        last = contents(rows)
+    assert elsewhere(contents, rows) == last
+
+
+def test_opening_and_closing_can_be_repeated(path):
+    def visit():
+        with pqdb.open(path) as db:
+            assert "rows" in db
+
+    for _ in interruptions(visit, 100, ("registry.py", "mapping.py")):
+        visit()
+
+
+def test_a_signal_handler_that_writes_never_waits_for_its_own_thread(rich):
+    rows, outcomes = rich.create_collection("small", DIM), set()
+
+    def handler(frame, event, _):
+        if event == "c_return" and frame.f_code.co_filename.endswith("environment.py"):
+            try:
+                outcomes.add(rows.upsert(2, VECTORS[0]))
+            except pqdb.Busy:
+                outcomes.add(pqdb.Busy)
+
+    def write():
+        sys.setprofile(handler)
+        with rich.transaction():
+            rows.upsert(1, VECTORS[0])
+
+    elsewhere(write)
+    assert pqdb.Busy in outcomes and 1 in rows
+
+
+def test_a_large_write_is_whole_or_absent(rich):
+    rows, numbers = rich["rows"], itertools.count()
+
+    def write():
+        number = next(numbers)
+        rows.upsert(range(1000, 1300), VECTORS[number:][:300], [{"n": number}] * 300)
+
+    for _ in interruptions(write, 25):
+        assert_released(rich)
+        number = rows.get(1000).metadata["n"]
+        assert (
+            rows.count({"n": number}) == 300
+            and rows.search(VECTORS[number + 299], 2, nprobe=4).distances[0] == 0
+        )
+
+
+@pytest.mark.parametrize("files", [".py", CORE], ids=["anywhere", "in the core"])
+@pytest.mark.parametrize("call", ["train", "compact", "backup", "verify", "search_many"])
+def test_a_long_call_leaves_the_rows_and_the_handle_as_they_were(rich, expected, tmp_path, call, files):
+    rows, numbers, threads = rich["rows"], itertools.count(), threading.active_count()
+    calls = {
+        "train": rows.train,
+        "backup": lambda: rich.backup(tmp_path / f"copy-{next(numbers)}"),
+        "search_many": lambda: rows.search_many(VECTORS[:300], nprobe=4, threads=2),
+    }
+    for _ in interruptions(calls.get(call) or getattr(rich, call), 8 if call == "train" else 15, files):
+        assert_released(rich)
+        assert len(rows) == 1000 and rows.search(VECTORS[1], 1, nprobe=4).ids == [1]
+    wait_until(lambda: threading.active_count() <= threads)
+    assert contents(rows) == expected
+    for copy in tmp_path.glob("copy-*[0-9]"):
+        with pqdb.open(copy) as db:
+            assert len(db["rows"]) == 1000
+
+
+@pytest.mark.parametrize("call", ["write", "train"])
+def test_a_real_signal_ends_the_wait_for_another_process(rich, call):
+    status = shared_numbers(1)
+
+    def hold(*_):
+        status[0] = 1
+        signal.pause()
+
+    def wait():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            calls[call](None)
+        return len(rich["rows"])
+
+    calls = {
+        "write": lambda progress: rich["rows"].insert(5000, VECTORS[0], progress=progress),
+        "train": lambda progress: rich["rows"].train(progress=progress),
+    }
+    with Child(calls[call], hold):
+        wait_until(status.any)
+        assert Child(wait).result() == 1000
+    fill(rich["rows"], [3000])

@@ -1,0 +1,51 @@
+"""The long fault runs, small. Each raises on any fault; the checks here are that it did its work."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from tools.faults import churn, crowd, damage, kills
+from tools.faults.script import Disagreement, Script, check_searches, set_up, vectors_of
+
+pytestmark = pytest.mark.usefixtures("original")
+
+
+def test_kills_lose_no_acknowledged_write(tmp_path):
+    figures = kills.run(tmp_path, kills=15, rows=1500)
+    assert all(figures["during"][target] >= 3 for target in kills.TARGETS)
+
+
+def test_writers_and_readers_agree_with_the_model(tmp_path):
+    figures = crowd.run(tmp_path, seconds=2, rows=2400)
+    assert figures["steps"] >= 16 and figures["trainings"] >= 1 and figures["rounds of checks"] >= 8
+
+
+def test_damage_never_gives_a_wrong_result_or_a_signal(tmp_path):
+    figures = damage.run(tmp_path, flips=20, aimed=8, cuts=10, rows=1200)
+    assert figures["anywhere"]["detected"] and figures["truncations"]["refused at open"] >= 6
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_upserts_reuse_their_space(tmp_path):
+    figures = churn.run(tmp_path, rows=2500, dim=128, batch=500)
+    assert len(figures) == 4 and all(each["growth"] < 2.5 for each in figures.values())
+
+
+@pytest.mark.parametrize(
+    "tamper",
+    [
+        lambda rows: rows.delete(2),
+        lambda rows: rows.upsert(2, vectors_of(np.array(2), 1)),
+        lambda rows: rows.update_metadata(2, {"noted": 9}),
+    ],
+    ids=["lost row", "wrong vector", "wrong metadata"],
+)
+def test_the_model_notices(db, tamper):
+    script = Script(0, 0, 600)
+    set_up(db, [script])
+    assert script.step_of(db["rows"].get(script.ids), 0, 1) == 0
+    check_searches(db, [script], [0], np.random.default_rng(0))
+    tamper(db["rows"])
+    with pytest.raises(Disagreement):
+        script.step_of(db["rows"].get(script.ids), 0, 1)
