@@ -78,7 +78,7 @@ def measure(txn: Transaction, view: View, queries: np.ndarray, own: Lists | None
     model, layers = view.model(txn), view.sealed.layers(txn)
     assert layers.fresh is not None
     entries = int(view.sealed.directory(txn).sizes.sum()) + len(layers.fresh)
-    exact = products.search(txn, view, queries, _TRUTH, None, own, bare=True)
+    exact = products.search(txn, view, queries, _TRUTH, None, own, bare=True, rough=True)
     truth = _matrix(list(map(packed.slots, exact)), _TRUTH, -1)
     distances = _matrix(list(map(packed.distances, exact)), _TRUTH, np.inf)
     ks = [k for k in CALIBRATED_KS if k <= max(1, min(map(packed.count, exact)))]

@@ -8,11 +8,12 @@ import numpy as np
 
 from pqdb.indexing.policy import SAMPLES_A_CODEWORD
 from pqdb.kernels.shapes import to_bfloat16
+from pqdb.kernels.threads import in_chunks
 from pqdb.quantize import rotation
-from pqdb.quantize.linear import Nearest, centred, multiply, squared_norms, tiled
-from pqdb.quantize.lloyd import refine
+from pqdb.quantize.linear import centred, multiply, robust_frame, squared_norms, tiled
+from pqdb.quantize.lloyd import coarse_cells
 from pqdb.quantize.model import TINY, Model
-from pqdb.quantize.product import fit_codebooks
+from pqdb.quantize.product import fit_codebooks, random_start
 from pqdb.storage.catalog import Settings
 
 KNOBS: dict[str, Any] = {}
@@ -37,18 +38,6 @@ def sample_size(settings: Settings, rows: int) -> int:
     return min(rows, wanted, max(_MOST_SAMPLE_BYTES // (4 * settings.dim), 4 * max(cells, 256)))
 
 
-def _frame(sample: np.ndarray, metric: str) -> tuple[np.ndarray, float]:
-    """A centre and a scale that give the bulk of the rows unit length, whatever a few strays do."""
-    some = sample[:: len(sample) // 2048 + 1].astype(np.float64)
-    if metric == "cosine":
-        some /= np.sqrt(squared_norms(some))[:, None]
-    reaches = squared_norms(some - np.median(some[:256], axis=0))
-    bulk = some[reaches <= 1e4 * np.quantile(reaches, 0.99, method="lower")]
-    centre = bulk.mean(axis=0)
-    spread = np.sqrt(squared_norms(bulk - centre).mean()) or np.sqrt(reaches.max()) or np.abs(centre).max()
-    return centre, float(1 / (spread or 1))
-
-
 def _shapes(residuals: np.ndarray) -> np.ndarray:
     return residuals / (np.sqrt(squared_norms(residuals)) + TINY)[:, None]
 
@@ -58,25 +47,25 @@ def fit(
 ) -> tuple[Model, dict[str, Any]]:
     """A model for `rows` rows like the sample, which is in random order, and the training's figures."""
     rng, dim = np.random.default_rng(rows), settings.dim
-    centre, scale = _frame(sample, settings.metric)
-    points = centred(sample, centre, scale, settings.metric == "cosine")
-    cells, bits = min(cells_for(settings, rows), len(points)), settings.bits or 4
+    centre, scale = robust_frame(sample[:1024], settings.metric == "cosine")
+    cells, bits = min(cells_for(settings, rows), len(sample)), settings.bits or 4
     width, axes = KNOBS.get("width", dim), None
     if width < dim:
-        axes = np.ascontiguousarray(rotation.principal_axes(points[:8192])[1][:, :width])
-        points = multiply(points, tiled(axes.T), width)
+        axes = np.ascontiguousarray(rotation.principal_axes(centred(sample[:4096], centre, scale, settings.metric == "cosine"))[1][:, :width])
+    matrix = None if axes is None else tiled(axes.T)
+    points = np.empty((len(sample), width), np.float32)
+
+    def place(start: int, stop: int) -> None:
+        some = centred(sample[start:stop], centre, scale, settings.metric == "cosine")
+        points[start:stop] = some if matrix is None else multiply(some, matrix, width)
+
+    in_chunks(place, len(sample), 1 + (1 << 18) // dim)
     subspaces = settings.subspaces or KNOBS.get("subspaces") or max(1, width // 2)
-    iterations = KNOBS.get("iterations", _COARSE_ITERATIONS)
-    coarse = refine(
-        points, points[:cells], rng, 1e-3, iterations, lambda done: progress("cells", done, iterations)
-    )
+    shares = KNOBS.get("shares", (.25, .25, .5, .5, 1, 1))
+    coarse, labels, squares = coarse_cells(points, cells, shares, rng, lambda done: progress("cells", done, len(shares)))
     centroids = coarse.codebook
-    some = points[-max(SAMPLES_A_CODEWORD << bits, 8192) :]
-    labels = Nearest(centroids)(points)
-    squares = squared_norms(points - centroids[labels])
-    spreads = np.sqrt(
-        np.bincount(labels, squares, cells) / np.maximum(np.bincount(labels, minlength=cells), 1)
-    )
+    spreads = np.sqrt(np.bincount(labels, squares, cells) / np.maximum(np.bincount(labels, minlength=cells), 1))
+    some = points[-max(SAMPLES_A_CODEWORD << bits, 4096) :]
     shapes = _shapes(some - centroids[labels[-len(some) :]])
     turn = None
     if KNOBS.get("opq") is not None:
@@ -84,7 +73,7 @@ def fit(
         turn = rotation.improve_rotation(shapes, turn, subspaces, 1 << bits, KNOBS["opq"])
         shapes, centroids = shapes @ turn, centroids @ turn
         axes = turn if axes is None else axes @ turn
-    codebooks, distortions = fit_codebooks(shapes, subspaces, 1 << bits, 0, 15)
+    codebooks, distortions = fit_codebooks(shapes, subspaces, 1 << bits, 0, 10, random_start(shapes, subspaces, 1 << bits))
     model = Model(
         settings.metric,
         centre,
@@ -99,10 +88,7 @@ def fit(
     )
     held = sample[-2048:]
     if KNOBS.get("spill"):
-        gaps = squared_norms(centroids)[None] - 2 * centroids @ centroids.T
-        model = dataclasses.replace(model, nearby=np.argpartition(gaps, 32, axis=1)[:, :32].astype(np.int32))
-        placed = model.rotate(model.place(held))
-        losses = model.second_cells(placed, Nearest(centroids)(placed))[1]
+        losses = dataclasses.replace(model, spill_limit=1.0).homes(model.rotate(model.place(held)))[2]
         model = dataclasses.replace(model, spill_limit=float(np.quantile(losses, KNOBS["spill"])))
     _, errors = model.encode(held, np.arange(len(held)))
     model = dataclasses.replace(model, misfit_error=4 * float(np.quantile(errors, 0.999)) + 1e-10)

@@ -21,7 +21,7 @@ from pqdb.storage.keys import Kind
 from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View, view_by_number
 
-_COORDINATES_AT_ONCE = 1 << 23
+_COORDINATES_AT_ONCE = 1 << 22
 _CALIBRATION_QUERIES = 2000
 _MOST_ROUNDS = 3  # of maintenance in one call, however fast others write
 

@@ -105,9 +105,9 @@ def join(builder: Any, kinds: Any, first: Any, second: Any) -> Any:
     return shuffle(builder, first, second, range(64))
 
 
-@operation(Lanes(types.int32, 64))
+@operation(lambda sums, *_: sums)
 def add_quad_products(builder: Any, kinds: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
-    """Add to each of 64 sums the dot product of four unsigned bytes with its own four signed bytes."""
+    """Add to each sum the dot product of four unsigned bytes with its own four signed bytes."""
     ints, words = Vector(I32, REGISTER // 4), Vector(I16, REGISTER // 2)
     quad = splat(builder, read(builder, unsigned, I64(0), I32), ints.count)
     quad = builder.bitcast(quad, Vector(I8, REGISTER))
@@ -130,4 +130,4 @@ def add_quad_products(builder: Any, kinds: Any, sums: Any, unsigned: Any, signed
             total = builder.add(total, builder.sext(column, ints))
         return total
 
-    return _by_register(builder, step, sums, read(builder, signed, I64(0), Vector(I8, 256)))
+    return _by_register(builder, step, sums, read(builder, signed, I64(0), Vector(I8, 4 * sums.type.count)))

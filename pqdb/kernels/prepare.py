@@ -23,6 +23,7 @@ from pqdb.kernels.lanes import (
     total,
     where,
 )
+from pqdb.kernels.matrix import round_to_bytes
 from pqdb.kernels.shapes import CLIP, DOT, FAR, L2, Float32s, Index, Job, Rows
 
 
@@ -33,16 +34,6 @@ def dot(first: Float32s, second: Float32s, width: int) -> np.float32:
     for i in range(0, width, 64):
         sums += load_floats64(first, i) * load_floats64(second, i)
     return total(sums)
-
-
-@helper
-def largest_magnitude(values: Float32s, count: int) -> np.float32:
-    """`count` is a multiple of 16."""
-    highs, lows = floats16(1e-30), floats16(0)
-    for i in range(0, count, 16):
-        some = load_floats16(values, i)
-        highs, lows = larger(highs, some), smaller(lows, some)
-    return max(most(highs), -least(lows))
 
 
 @helper
@@ -69,9 +60,7 @@ def place_query(job: Job, rows: Rows, index: Index) -> None:
 @helper
 def score_cells(job: Job, index: Index) -> None:
     """Score every cell from int8 centroids, and note the best score in each group of 64."""
-    step = largest_magnitude(job.point, index.width) / np.float32(BYTE_MIDDLE - 1)
-    for i in range(0, index.width, 16):
-        store(job.point_bytes, i, load_floats16(job.point, i) * (np.float32(1) / step) + (BYTE_MIDDLE + 0.5))
+    step = round_to_bytes(job.point, index.width, job.point_bytes)
     centroids, point = index.small_centroids, job.point_bytes
     for start in range(0, index.cells, 64):
         even, odd = ints64(0), ints64(0)

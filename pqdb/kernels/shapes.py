@@ -28,6 +28,8 @@ BLOCK_EXTRA_LINES = 10
 FAR = 3e38  # the offset of a block's unused rows; kernels avoid infinities
 CLIP = 1e7  # the largest coordinate after centring and scaling, so that float32 sums stay finite
 
+CHUNK_ROWS = 96  # rows that a matrix kernel keeps in cache while it goes through the tiles
+
 # Why `search` stopped before its last query.
 NEEDS_BLOCKS, NEEDS_ROOM, BAD_QUERY = -1, -2, -3
 MOST_WANTED = 2048
@@ -99,6 +101,18 @@ class Struct:
     def written(self, name: str) -> int:
         """An integer field as a kernel left it."""
         return int(self._words[self._fields[name][0]])
+
+
+class Matrix(Struct):
+    """Columns to multiply rows by, in tiles: as float32, or as int8 where speed matters more than rounding."""
+
+    dim: int
+    size: int  # columns, padded to whole tiles
+    rough: int
+    tiles: Float32s  # [size / tile][dim][tile]
+    small_tiles: Int8s  # [size / tile][dim / 4][tile][4]
+    steps: Float32s  # what 1 stands for, in each int8 column
+    sums: Float32s  # of each int8 column
 
 
 class Rows(Struct):

@@ -1,6 +1,6 @@
 """Lloyd's algorithm: give each sample to its nearest codeword, move each codeword to its cell's mean."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,11 +18,15 @@ class LloydResult:
     distortions: list[float]  # mean squared distance to the codeword, one an iteration; the last is final
 
 
-def _assign(samples: np.ndarray, codebook: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _tally(samples: np.ndarray, codebook: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each cell's sum and size, and each sample's squared error."""
     sums, sizes, errors = np.zeros(codebook.shape), np.zeros(len(codebook), np.int64), np.empty(len(samples))
-    kernel("dense.tally")(samples, *samples.shape, Nearest(codebook)(samples), codebook, sums, sizes, errors)
+    kernel("dense.tally")(samples, *samples.shape, labels, codebook, sums, sizes, errors)
     return sums, sizes, errors
+
+
+def _assign(samples: np.ndarray, codebook: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return _tally(samples, codebook, Nearest(codebook)(samples))
 
 
 def _draw(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -48,24 +52,50 @@ def refine(
     rng: np.random.Generator,
     epsilon: float,
     max_iterations: int,
-    on_iteration: Callable[[int], None] | None = None,
 ) -> LloydResult:
     """Iterate from `codebook`, on checked samples that are centred and of about unit size."""
     codebook = np.array(codebook, np.float32, order="C")
     distortions: list[float] = []
     while True:
         sums, sizes, errors = _assign(samples, codebook)
-        distortion, empty = float(errors.mean()), np.flatnonzero(sizes == 0)
+        distortion = float(errors.mean())
         settled = bool(distortions) and distortions[-1] - distortion <= epsilon * distortion
         distortions.append(distortion)
-        if on_iteration:
-            on_iteration(len(distortions))
-        if distortion == 0 or len(distortions) >= max_iterations or (settled and not len(empty)):
+        if distortion == 0 or len(distortions) >= max_iterations or (settled and sizes.all()):
             return LloydResult(codebook, distortions)
-        np.divide(sums, sizes[:, None], out=codebook, where=sizes[:, None] > 0, casting="same_kind")
-        if len(empty):
-            strays = _draw(errors, len(empty), rng)
-            codebook[empty[: len(strays)]] = samples[strays]
+        _move(codebook, samples, sums, sizes, errors, rng)
+
+
+def _move(
+    codebook: np.ndarray, samples: np.ndarray, sums: np.ndarray, sizes: np.ndarray, errors: np.ndarray, rng: np.random.Generator
+) -> None:
+    """Move each codeword to its cell's mean, and those of empty cells to badly coded samples."""
+    np.divide(sums, sizes[:, None], out=codebook, where=sizes[:, None] > 0, casting="same_kind")
+    if not sizes.all() and errors.any():
+        empty = np.flatnonzero(sizes == 0)
+        strays = _draw(errors, len(empty), rng)
+        codebook[empty[: len(strays)]] = samples[strays]
+
+
+def coarse_cells(
+    samples: np.ndarray, size: int, shares: Sequence[float], rng: np.random.Generator, on_iteration: Callable[[int], None]
+) -> tuple[LloydResult, np.ndarray, np.ndarray]:
+    """Lloyd for cells, which need be even more than exact: a random start, int8 products, and in each
+    iteration only a share of the samples, which are in random order.
+
+    Also returns the last iteration's label and squared error for each sample.
+    """
+    codebook, distortions, start = samples[:size].copy(), [], size
+    for share in shares:
+        count = max(size, round(share * len(samples)))
+        start = 0 if start + count > len(samples) else start
+        some, start = samples[start : start + count], start + count
+        labels = Nearest(codebook, rough=True)(some)
+        sums, sizes, errors = _tally(some, codebook, labels)
+        _move(codebook, some, sums, sizes, errors, rng)
+        distortions.append(float(errors.mean()))
+        on_iteration(len(distortions))
+    return LloydResult(codebook, distortions), labels, errors
 
 
 def standardise(samples: np.ndarray) -> tuple[np.ndarray, float]:

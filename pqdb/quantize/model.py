@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from pqdb.kernels.loader import kernel
-from pqdb.kernels.shapes import entry_dtype, from_bfloat16, to_bfloat16
+from pqdb.kernels.shapes import Matrix, entry_dtype, from_bfloat16, to_bfloat16
 from pqdb.kernels.threads import in_chunks
 from pqdb.quantize.linear import Nearest, centred, multiply, row_dots, squared_norms, tiled
 from pqdb.quantize.product import decode_codes, encode_rows, split_columns
 
 _COORDINATES_A_CHUNK = 1 << 18  # keeps a chunk's temporaries in cache
 _RIGHT_ANGLE_WEIGHT = 1.0  # how much a second cell's residual is penalised for lying along the first
+_CHOICES = 6  # nearest cells, among which the second is chosen
 TINY = np.float32(1e-30)
 
 
@@ -30,8 +31,7 @@ class Model:
     centroids: np.ndarray  # float32 (cells, width)
     spreads: np.ndarray  # float32 (cells,): root mean square residual
     codebooks: np.ndarray  # float32 (subspaces, codewords, depth), of residuals scaled to unit length
-    nearby: np.ndarray | None = None  # int32 (cells, choices): where a row may have a second home
-    spill_limit: float = 0.0  # the largest relative loss at which it gets one
+    spill_limit: float = 0.0  # the largest relative loss at which a row gets a second cell; 0 for never
     misfit_error: float = np.inf  # a row with a larger squared error is left uncoded
     along_weight: float = 1.0  # under dot, how much more an error along the row counts than one across
     faithful: bool = False  # gains that decode best, in place of gains that rank best
@@ -55,10 +55,10 @@ class Model:
 
     @cached_property
     def _nearest(self) -> Nearest:
-        return Nearest(self.centroids)
+        return Nearest(self.centroids, rough=True)
 
     @cached_property
-    def _rotation_tiles(self) -> np.ndarray | None:
+    def _rotation_tiles(self) -> Matrix | None:
         return None if self.rotation is None else tiled(from_bfloat16(self.rotation).T)
 
     def as_dict(self) -> dict[str, Any]:
@@ -66,7 +66,7 @@ class Model:
 
     def for_codes_alone(self) -> "Model":
         """The model for a collection without vectors, where every row needs exactly one code."""
-        return dataclasses.replace(self, nearby=None, faithful=True, lost_weight=0.0)
+        return dataclasses.replace(self, spill_limit=0.0, faithful=True, lost_weight=0.0)
 
     def place(self, vectors: np.ndarray) -> np.ndarray:
         """Vectors centred and scaled, before any rotation."""
@@ -86,7 +86,6 @@ class Model:
 
     def encode(self, vectors: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Entries for the rows that fit (none to two each), and every row's squared error."""
-        self._nearest, self._rotation_tiles, self.columns  # noqa: B018 (built once, before the threads start)
         parts = in_chunks(
             lambda start, stop: self._encode_chunk(vectors[start:stop], slots[start:stop]),
             len(vectors),
@@ -97,23 +96,25 @@ class Model:
 
     def _encode_chunk(self, vectors: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, lost = self._project(vectors)
-        cells = self._nearest(points)
+        cells, second, losses = self.homes(points)
         entries, errors = self._code(points, cells, slots, lost)
         fits = self.faithful | (errors <= self.misfit_error)
         entries = entries.compress(fits)
-        if self.nearby is not None:
-            second, losses = self.second_cells(points, cells)
+        if self.spill_limit:
             spilled = np.flatnonzero(fits & (losses <= self.spill_limit))
             more, _ = self._code(points[spilled], second[spilled], slots[spilled], lost[spilled])
             entries = np.concatenate([entries, more])
         return entries, errors
 
-    def second_cells(self, points: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        assert self.nearby is not None
-        second, losses = np.empty_like(cells), np.empty(len(cells), np.float32)
-        choices = self.nearby, self.nearby.shape[1], _RIGHT_ANGLE_WEIGHT
-        kernel("dense.second_cells")(points, *points.shape, self.centroids, cells, *choices, second, losses)
-        return second, losses
+    def homes(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each point's cell and, if rows are spilled, its second cell and the loss there."""
+        second, losses = np.zeros(len(points), np.int32), np.zeros(len(points), np.float32)
+        if not self.spill_limit:
+            return self._nearest(points), second, losses
+        nearest = self._nearest.several(points, min(_CHOICES, len(self.centroids)))
+        choices = nearest, nearest.shape[1], _RIGHT_ANGLE_WEIGHT
+        kernel("dense.second_cells")(points, *points.shape, self.centroids, *choices, second, losses)
+        return nearest[:, 0], second, losses
 
     def _code(
         self, points: np.ndarray, cells: np.ndarray, slots: np.ndarray, lost: np.ndarray

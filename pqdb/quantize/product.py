@@ -56,6 +56,11 @@ def fit_codebooks(
     return codebooks, [sum(each[min(i, len(each) - 1)] for each in histories) for i in range(longest)]
 
 
+def random_start(samples: np.ndarray, subspaces: int, codewords: int) -> np.ndarray:
+    """Codebooks from the first of some samples in random order; enough for shapes, which have no clusters."""
+    return np.resize(samples, (codewords, samples.shape[1]))[:, split_columns(samples.shape[1], subspaces)].transpose(1, 0, 2)
+
+
 def decode_codes(codes: np.ndarray, columns: np.ndarray, codebooks: np.ndarray) -> np.ndarray:
     _, size, depth = codebooks.shape
     out = np.empty((len(codes), columns.max() + 1), np.float32)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from pqdb.kernels.shapes import FAR, Index, aligned_copy
-from pqdb.quantize.linear import padded, squared_norms
-from pqdb.quantize.model import TINY, Model
+from pqdb.quantize.linear import padded, rounded_to_bytes, squared_norms
+from pqdb.quantize.model import Model
 from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
 
@@ -20,8 +20,7 @@ def _widened(matrix: np.ndarray, multiple: int) -> np.ndarray:
 
 def _model_fields(model: Model) -> dict[str, Any]:
     cells, width = model.centroids.shape
-    steps = np.abs(model.centroids).max(axis=1) / 127 + TINY
-    small = np.rint(model.centroids / steps[:, None]).astype(np.int8)
+    small, steps = rounded_to_bytes(model.centroids)
     if model.metric == "dot":
         biases = (-2 * DEVIATIONS / np.sqrt(width) * model.spreads).astype(np.float32)
     else:
@@ -51,7 +50,7 @@ def _model_fields(model: Model) -> dict[str, Any]:
         "subspace_dim": model.codebooks.shape[2],
         "codewords": model.codebooks.shape[1],
         "code_bytes": model.code_bytes,
-        "spilled": model.nearby is not None,
+        "spilled": bool(model.spill_limit),
     }
 
 

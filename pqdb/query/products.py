@@ -4,14 +4,14 @@ float32 matrix products, with a bound on their rounding, rule out nearly every p
 measured in float64.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from pqdb.kernels.shapes import CLIP, FAR
+from pqdb.kernels.shapes import CLIP, FAR, Matrix
 from pqdb.kernels.threads import in_chunks
-from pqdb.quantize.linear import centred, pairs_under, squared_norms, tiled
+from pqdb.quantize.linear import centred, pairs_under, robust_frame, squared_norms, tiled
 from pqdb.quantize.lloyd import standardise
 from pqdb.query import engine, plain
 from pqdb.query.engine import Lists
@@ -22,7 +22,9 @@ from pqdb.storage.view import View
 FEWEST_QUERIES, MOST_K = 48, 512  # outside these, one query at a time is quicker
 _QUERIES_AT_ONCE, _ROWS_A_CALL = 2048, 384
 _COORDINATES_AT_ONCE = 1 << 22
-_UNDERFLOW = 1e-30
+_PAIRS_A_CALL = 1 << 21
+_UNDERFLOW, _CLIPPED = 1e-30, 1e30
+_ROUGH_ROUNDING = 0.08
 
 
 def _rounding(dim: int) -> np.float32:
@@ -35,15 +37,20 @@ def _directions(vectors: np.ndarray) -> np.ndarray:
 
 
 def _pairs(
-    rows: np.ndarray, offsets: np.ndarray, tiles: np.ndarray, bounds: np.ndarray, threads: int | None
+    count: int,
+    rows_of: Callable[[slice], tuple[np.ndarray, np.ndarray]],
+    matrix: Matrix,
+    bounds: np.ndarray,
+    threads: int | None,
 ) -> list[np.ndarray]:
+    """`pairs_under` on threads. `rows_of` gives a part's rows and offsets."""
+
     def work(start: int, stop: int) -> tuple[np.ndarray, ...]:
-        found, columns, scores = pairs_under(rows[start:stop], offsets[start:stop], tiles, bounds)
+        found, columns, scores = pairs_under(*rows_of(slice(start, stop)), matrix, bounds)
         return found + start, columns, scores
 
-    return [
-        np.concatenate(each) for each in zip(*in_chunks(work, len(rows), _ROWS_A_CALL, threads), strict=True)
-    ]
+    parts = in_chunks(work, count, max(_ROWS_A_CALL, _PAIRS_A_CALL // matrix.size), threads)
+    return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
 
 class _Kept(NamedTuple):
@@ -69,28 +76,36 @@ def _tighten(parts: list[_Kept], bounds: np.ndarray, k: int) -> _Kept:
 
 
 def _shortlist(
-    txn: Transaction, view: View, queries: np.ndarray, k: int, slots: np.ndarray, threads: int | None
+    txn: Transaction, view: View, queries: np.ndarray, k: int, slots: np.ndarray, threads: int | None, rough: bool
 ) -> tuple[_Kept, np.ndarray]:
     """For each query, slots that include its best k; and which queries that failed for."""
-    metric, rounding = view.settings.metric, _rounding(view.settings.dim)
-    is_cosine, first = metric == "cosine", view.vectors(txn, slots[:: len(slots) // 512 + 1])
-    centre, scale = standardise(_directions(first) if is_cosine else first)
-    points = _directions(queries) if metric == "dot" else centred(queries, centre, scale, is_cosine)
-    tiles, margins = tiled(-2 * points), rounding * squared_norms(points) + np.float32(_UNDERFLOW)
+    metric, dim = view.settings.metric, view.settings.dim
+    centre, scale = robust_frame(view.vectors(txn, slots[:: len(slots) // 256 + 1]), metric == "cosine")
+    points = _directions(queries) if metric == "dot" else centred(queries, centre, scale, metric == "cosine")
+    matrix = tiled(-2 * points, rough)
+    rounding = np.float32(_ROUGH_ROUNDING / dim**0.5) if matrix.rough else _rounding(dim)
+    margins = rounding * squared_norms(points) + np.float32(_UNDERFLOW)
     bounds = np.where(np.abs(points).max(axis=1) < CLIP, FAR, -FAR).astype(np.float32)
+
+    def compare(some: np.ndarray) -> _Kept:
+        vectors, squares = view.vectors(txn, some), np.empty(len(some), np.float32)
+
+        def rows_of(part: slice) -> tuple[np.ndarray, np.ndarray]:
+            rows = centred(vectors[part], centre, scale, metric == "cosine")
+            own = squared_norms(rows)
+            squares[part] = np.where(own < CLIP**2, own, _CLIPPED)  # of which nothing is known
+            return rows, (metric != "dot") * own - rounding * squares[part]
+
+        found, which, scores = _pairs(len(some), rows_of, matrix, bounds + margins, threads)
+        highs = scores + margins[which] + 2 * rounding * squares[found]
+        return _Kept(which, some[found], scores - margins[which], highs)
+
     parts, start, waiting = [], 0, 0
     while start < len(slots):
-        some = slots[start : start + max(2 * k, 64, min(start, _COORDINATES_AT_ONCE // len(centre)))]
-        rows = centred(view.vectors(txn, some), centre, scale, is_cosine)
-        squares = squared_norms(rows)
-        if squares.max() >= CLIP**2:
-            bounds[:] = -FAR
-        offsets = squares * (np.float32(metric != "dot") - rounding)
-        found, which, scores = _pairs(rows, offsets, tiles, bounds + margins, threads)
-        highs = scores + margins[which] + 2 * rounding * squares[found]
-        parts.append(_Kept(which, some[found], scores - margins[which], highs))
-        start, waiting = start + len(some), waiting + len(found)
-        if 2 * waiting >= k * len(queries) or start == len(slots):
+        stop = start + max(2 * k, 64, min(start, _COORDINATES_AT_ONCE // dim))
+        parts.append(compare(slots[start:stop]))
+        start, waiting = stop, waiting + len(parts[-1].slots)
+        if waiting >= k * len(queries) or start >= len(slots):
             parts, waiting = [_tighten(parts, bounds, k)], 0
     return parts[0], bounds == -FAR
 
@@ -104,8 +119,12 @@ def search(
     excluded: Lists | None = None,
     threads: int | None = None,
     bare: bool = False,
+    rough: bool = False,
 ) -> list[bytes]:
-    """The same hits as an exact `engine.search`."""
+    """The same hits as an exact `engine.search`.
+
+    A `rough` search uses int8 products, whose error it bounds by many deviations and not for certain.
+    """
     effort = Effort(k, exact=True, bare=bare)
     spare = int(np.diff(excluded.spans).max(initial=0)) if excluded else 0
     if len(queries) < FEWEST_QUERIES or k + spare > MOST_K or engine.stays_plain(view):
@@ -119,7 +138,7 @@ def search(
     for start in range(0, len(queries), _QUERIES_AT_ONCE):
         part = slice(start, start + _QUERIES_AT_ONCE)
         own, left_out = queries[part], excluded and excluded.part(part)
-        kept, failed = _shortlist(txn, view, own, k + spare, slots, threads)
+        kept, failed = _shortlist(txn, view, own, k + spare, slots, threads, rough)
         pairs = np.sort(kept.queries.astype(np.int64) << 32 | kept.slots)
         if left_out:
             barred = np.concatenate([i << 32 | left_out.row(i).astype(np.int64) for i in range(len(own))])
@@ -127,9 +146,11 @@ def search(
             failed[barred[np.isin(barred & 0xFFFFFFFF, list(view.tail.rows))] >> 32] = True
         chosen = Lists.of_pairs(pairs, len(own), chosen=True)
         answers, again = engine.search(txn, view, own, effort, mask, chosen, threads), np.flatnonzero(failed)
-        retried = engine.search(
-            txn, view, own[again], effort, mask, left_out and left_out.part(again), threads
-        )
+        rest = mask, left_out and left_out.part(again), threads
+        if rough:
+            retried = search(txn, view, own[again], k, *rest, bare)
+        else:
+            retried = engine.search(txn, view, own[again], effort, *rest)
         for number, hits in zip(again.tolist(), retried, strict=True):
             answers[number] = hits
         found += answers
@@ -151,7 +172,7 @@ def close_pairs(
     )
     reach = float(np.clip(reach + abs(reach) * 1e-6 + _UNDERFLOW, -1e37, 1e37))
     bounds = np.nextafter(reach - squares[len(left) :], np.float32(FAR))
-    rows, columns, _ = _pairs(placed[: len(left)], squares, tiled(-2 * placed[len(left) :]), bounds, None)
+    rows, columns, _ = _pairs(len(left), lambda part: (placed[part], squares[part]), tiled(-2 * placed[len(left) :]), bounds, None)
     if is_diagonal:
         rows, columns = rows[rows < columns], columns[rows < columns]
     step = max(1, (1 << 18) // left.shape[1])

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from pqdb.kernels import loader
 from pqdb.kernels.shapes import aligned_copy
+from pqdb.kernels.threads import in_chunks
 from pqdb.storage import keys, records
 from pqdb.storage.catalog import Head
 from pqdb.storage.keys import Kind
@@ -13,6 +15,7 @@ from pqdb.storage.transaction import BLOCK_HEADER, Transaction
 
 _OVERHEAD = PAGE_HEADER + BLOCK_HEADER
 _RECORD_BLOCK_BYTES = 16384
+_GATHER, _FEWEST_GATHERED, _WORTH_COMPILING = "dense.gather", 8, 12_800
 ReadBlock = Callable[[int], np.ndarray]
 
 
@@ -87,16 +90,22 @@ def _vectors_in(block: np.ndarray, head: Head) -> np.ndarray:
     return np.ndarray((head.vector_rows, head.settings.dim), vector_dtype(head), block)
 
 
-def read_vectors(read: ReadBlock, head: Head, slots: np.ndarray) -> np.ndarray:
-    vectors = np.empty((len(slots), head.settings.dim), np.float32)
-    for block, positions, places in by_block(slots, head.vector_rows):
-        stored = _vectors_in(read(block), head)
-        vectors[positions] = stored if _is_whole(places, head.vector_rows) else stored[places]
+def read_vectors(txn: Transaction, table: BlockTable, head: Head, slots: np.ndarray) -> np.ndarray:
+    dim, dtype = head.settings.dim, vector_dtype(head)
+    vectors = np.empty((len(slots), dim), np.float32)
+    if len(slots) < _FEWEST_GATHERED or not (head.count >= _WORTH_COMPILING or loader.is_ready(_GATHER)):
+        for block, positions, places in by_block(slots, table.rows):
+            vectors[positions] = _vectors_in(table.read(txn, block), head)[places]
+        return vectors
+    numbers, places = np.divmod(slots, table.rows)
+    table.resolve(txn, np.unique(numbers[table.addresses[numbers] == 0]).tolist())
+    addresses = table.addresses[numbers] + places * (dim * dtype.itemsize)
+
+    def gather(start: int, stop: int) -> None:
+        loader.kernel(_GATHER)(addresses[start:stop], stop - start, dim, dtype.itemsize == 2, vectors[start:stop])
+
+    in_chunks(gather, len(slots), 1 + (1 << 19) // dim)
     return vectors
-
-
-def _is_whole(places: np.ndarray, rows: int) -> bool:
-    return len(places) == rows and bool((places[1:] > places[:-1]).all())
 
 
 def read_records(read: ReadBlock, head: Head, slots: np.ndarray) -> tuple[np.ndarray, list[bytes]]:

@@ -209,7 +209,7 @@ class Generation:
 
 def _sealed_rows(txn: Transaction, view: View, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     slots = slots[view.sealed.live(txn)[slots]]
-    return slots, blocks.read_vectors(lambda block: view.sealed.vectors.read(txn, block), view.head, slots)
+    return slots, blocks.read_vectors(txn, view.sealed.vectors, view.head, slots)
 
 
 def current_entries(

@@ -80,7 +80,7 @@ class View:
             stored = self.model(txn).decode(self.sealed.entries_of(txn, slots[sealed]))
         else:
             stored = blocks.read_vectors(
-                lambda block: self.sealed.vectors.read(txn, block), self.head, slots[sealed]
+                txn, self.sealed.vectors, self.head, slots[sealed]
             )
         if len(stored) == len(slots):
             return stored
