@@ -125,12 +125,19 @@ class Trainer:
                 slots = np.flatnonzero(live)[:_CALIBRATION_QUERIES]
             if not len(slots):
                 raise InvalidInput("every row was deleted during training")
-            curves = {"rows": calibration.measure(txn, view, view.vectors(txn, slots), Lists.one_each(slots))}
+            queries = view.vectors(txn, slots)
+            # Copies of one vector find each other whatever the settings, so only one of them counts.
+            distinct = list({row.tobytes(): number for number, row in enumerate(queries)}.values())
+            queries, own = queries[distinct], Lists.one_each(slots[distinct])
+            curves = {"rows": calibration.measure(txn, view, queries, own)}
             if view.head.has_queries:
                 with contextlib.suppress(Corrupt):  # training must be able to repair an index
                     curves["tuned"] = calibration.measure(
                         txn, view, txn.load(self._number, Kind.QUERIES), None
                     )
+            if view.model(txn).faithful:
+                effort = plan.without_vectors(curves.get("tuned") or curves["rows"], view.settings.recall, len(view.model(txn).cell_codes))
+                curves["recall"] = calibration.recall_of(txn, view, queries, own, effort)
         self._progress("calibrating", 1, 1)
         return curves
 

@@ -1,6 +1,5 @@
 """Kernels for training and encoding, over float32 rows that lie side by side."""
 
-
 import numpy as np
 
 from pqdb.kernels.lanes import (
@@ -157,13 +156,12 @@ def second_cells(
     choices: int,
     weight: float,
     second: Int32s,
-    losses: Float32s,
 ) -> int:
     """Among each row's nearest cells after the first, the one whose residual is short and most at right
-    angles to the first's. The loss is relative to the first residual's squared length."""
+    angles to the first's."""
     for row in range(count):
         values, own = advance(rows, row * dim), advance(centroids, nearest[row * choices] * dim)
-        own_square, losses[row], second[row] = 1e-30, FAR, nearest[row * choices]
+        own_square, lowest, second[row] = 1e-30, FAR, nearest[row * choices]
         for choice in range(choices):
             cell = nearest[row * choices + choice]
             other = advance(centroids, cell * dim)
@@ -179,7 +177,7 @@ def second_cells(
             if choice == 0:
                 own_square += square
                 continue
-            loss = (square + weight * along * along / own_square) / own_square
-            if loss < losses[row]:
-                losses[row], second[row] = loss, cell
+            loss = square + weight * along * along / own_square
+            if loss < lowest:
+                lowest, second[row] = loss, cell
     return 0

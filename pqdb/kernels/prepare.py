@@ -1,5 +1,7 @@
 """What a query needs before the scan: its place in the index's space, cell scores and look-up tables."""
 
+from typing import Any
+
 import numpy as np
 
 from pqdb.kernels.compiler import helper
@@ -28,7 +30,7 @@ from pqdb.kernels.shapes import CLIP, DOT, FAR, L2, Float32s, Index, Job, Rows
 
 
 @helper
-def dot(first: Float32s, second: Float32s, width: int) -> np.float32:
+def dot(first: Float32s, second: Any, width: int) -> np.float32:
     """`width` is a multiple of 64."""
     sums = floats64(0)
     for i in range(0, width, 64):
@@ -58,7 +60,7 @@ def place_query(job: Job, rows: Rows, index: Index) -> None:
 
 
 @helper
-def score_cells(job: Job, index: Index) -> None:
+def score_cells(job: Job, index: Index, metric: int) -> None:
     """Score every cell from int8 centroids, and note the best score in each group of 64."""
     step = round_to_bytes(job.point, index.width, job.point_bytes)
     centroids, point = index.small_centroids, job.point_bytes
@@ -74,19 +76,28 @@ def score_cells(job: Job, index: Index) -> None:
         store(job.cell_scores, start, scores)
         job.group_scores[start >> 6] = least(scores)
     store(job.group_scores, (index.cells + 63) >> 6, floats64(FAR))
+    group = best_group(job, index)
+    job.first_score = job.group_scores[group]
+    cell = 64 * group + lowest_bit(load_floats64(job.cell_scores, 64 * group) == job.first_score)
+    job.first_scale = max(index.cell_scales[cell], job.first_score + job.point_square if metric != DOT else 0.0)
 
 
 @helper
-def next_cell(job: Job, index: Index) -> int:
-    """The best cell not taken yet. The caller takes no more than there are."""
+def best_group(job: Job, index: Index) -> int:
+    """The group of 64 with the best cell not taken yet. The caller takes no more cells than there are."""
     group, best = 0, np.float32(FAR)
     for start in range(0, (index.cells + 63) >> 6, 64):
         scores = load_floats64(job.group_scores, start)
         lowest = least(scores)
         if lowest < best:
             group, best = start + lowest_bit(scores == lowest), lowest
+    return group
+
+
+@helper
+def take_cell(job: Job, group: int) -> int:
     scores = load_floats64(job.cell_scores, 64 * group)
-    matches = scores == best
+    matches = scores == job.group_scores[group]
     scores = where(matches & -matches, FAR, scores)
     store(job.cell_scores, 64 * group, scores)
     job.group_scores[group] = least(scores)

@@ -23,30 +23,63 @@ from pqdb.kernels.lanes import (
     words32,
 )
 from pqdb.kernels.pool import shrink_pool
-from pqdb.kernels.prepare import dot, next_cell
-from pqdb.kernels.shapes import BLOCK_EXTRA_LINES, FRESH, MERGED, Index, Job, Rows, UInt8s
+from pqdb.kernels.prepare import best_group, dot, take_cell
+from pqdb.kernels.shapes import (
+    BLOCK_EXTRA_LINES,
+    FRESH,
+    MERGED,
+    MOST_WEIGHTED,
+    STEPS_A_DOUBLING,
+    Index,
+    Job,
+    Rows,
+    UInt8s,
+)
 
 _BYTES_A_SUM = 256  # entries stay under 256, so this many fit in 16 bits
 _LEAD = 2  # blocks between the one being fetched and the one being scanned
 
 
 @helper
+def step_of(weighted: int) -> int:
+    doublings = 0
+    while weighted >= 2 * STEPS_A_DOUBLING:
+        weighted, doublings = weighted >> 1, doublings + 1
+    return STEPS_A_DOUBLING * doublings + weighted
+
+
+@helper
 def plan_route(
-    job: Job, index: Index, cells: int, scanned: int, goal: int, most_cells: int
+    job: Job, index: Index, cells: int, scanned: int, goal: int, most_cells: int, is_weighted: bool
 ) -> tuple[int, int, int]:
-    """List the blocks of the next cells, up to `goal` rows. Returns blocks, and new cells and scanned."""
+    """List the blocks of the next cells, up to `goal` rows. Returns blocks, and new cells and scanned.
+
+    Weighted, the count is multiplied by the fourth power of how much farther the next cell is than the
+    first. A query with a clear nearest cell then stops early, and one among many alike goes on.
+    """
     route, stride, length = job.route, 64 * (index.code_bytes + BLOCK_EXTRA_LINES), 0
-    while cells < most_cells and scanned < goal:
-        cell = next_cell(job, index)
-        prefetch(address_of(index.centroids) + 4 * cell * index.width)
-        before = scanned
+    while cells < most_cells:
+        group, counted = best_group(job, index), scanned
+        if is_weighted:
+            ratio = 1 + (job.group_scores[group] - job.first_score) / job.first_scale
+            counted = np.int64(min(scanned * (ratio * ratio) * (ratio * ratio), MOST_WEIGHTED))
+        if counted >= goal:
+            break
+        cell, before = take_cell(job, group), scanned
+        for offset in range(0, index.width, 64):
+            prefetch(address_of(index.centroids) + cell * index.width + offset)
         for layer in range(MERGED, FRESH + 1):
             directory = index.merged if layer == MERGED else index.fresh
             for block in range((directory[2 * cell + 1] + 63) >> 6):
-                route[3 * length] = directory[2 * cell] + block * stride
-                route[3 * length + 1], route[3 * length + 2] = cell << 2 | layer, before
+                route[3 * length], route[3 * length + 1] = directory[2 * cell] + block * stride, cell << 2 | layer
+                route[3 * length + 2] = counted if job.trace else min(before, MOST_WEIGHTED)
                 length += 1
             scanned += directory[2 * cell + 1]
+        if job.trace:
+            job.rows_by_step[step_of(counted)] += scanned - before
+        if cells == 0 and length:
+            for offset in range(0, stride, 64):
+                prefetch(route[0] + offset)
         cells += 1
     return length, cells, scanned
 
@@ -85,7 +118,7 @@ def scan_route(job: Job, rows: Rows, index: Index, number: int, length: int, can
         if cell != route[3 * position + 1] >> 2:
             cell = route[3 * position + 1] >> 2
             centroid = advance(index.centroids, cell * index.width)
-            cell_term = np.float32(-2) * dot(job.point, centroid, index.width)
+            cell_term = index.centroid_steps[cell] * dot(job.point, centroid, index.width)
         sums = sum_entries(job.tables, index.codewords, block, code_bytes, ahead)
         for line in range(BLOCK_EXTRA_LINES):
             prefetch(ahead + 64 * (code_bytes + line))

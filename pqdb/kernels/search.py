@@ -84,7 +84,7 @@ def offer_estimates(job: Job, rows: Rows, index: Index) -> None:
         shift = job.point_square * stretch
     for i in range(job.pool_count):
         distance = job.pool_scores[i] * stretch + shift
-        offer(job, distance if rows.metric == DOT or job.bare else max(distance, 0.0), job.pool_items[i])
+        offer(job, distance if rows.metric == DOT else max(distance, 0.0), job.pool_items[i])
 
 
 @helper
@@ -111,37 +111,35 @@ def count_late(job: Job, scanned: int) -> tuple[int, int]:
 
 
 @helper
-def novelty(job: Job, index: Index) -> float:
-    nearest = np.float32(FAR)
-    for group in range((index.cells + 63) >> 6):
-        nearest = min(nearest, job.group_scores[group])
-    return nearest + job.point_square
-
-
-@helper
 def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
     """Fill the heap from the index. False if an exact search would be cheaper than widening further.
 
     A search is widened while it has too few rows, or while many of its hits come from its far end.
     """
     place_query(job, rows, index)
-    score_cells(job, index)
+    score_cells(job, index, rows.metric)
     build_tables(job, index)
     goal, most_cells, candidates, late_share = job.scan_rows, job.scan_cells, job.candidates, job.late_share
-    if job.bare:
-        job.novelties[number] = novelty(job, index)
-    elif not job.familiar_low <= novelty(job, index) <= job.familiar_high:
+    novelty, is_weighted = job.first_score + job.point_square, job.weighted != 0
+    if job.trace:
+        job.novelties[number] = novelty
+    elif not job.familiar_low <= novelty <= job.familiar_high:
         goal, candidates, late_share = 2 * goal, 2 * candidates, job.wary_late_share
     if late_share < 1:
         job.best_room = max(job.k, FEWEST_WATCHED)
         candidates = max(candidates, 2 * job.best_room)
     cells, scanned = np.int64(0), np.int64(0)
     job.pool_count, job.pool_bound = 0, _OPEN_BOUND
-    while candidates <= job.most_candidates and goal <= job.most_rows:
-        length, cells, scanned = plan_route(job, index, cells, scanned, goal, most_cells)
+    while candidates <= job.most_candidates and (is_weighted or goal <= job.most_rows):
+        length, cells, scanned = plan_route(job, index, cells, scanned, goal, most_cells, is_weighted)
         scan_route(job, rows, index, number, length, candidates)
-        shrink_pool(job, candidates, candidates >> 4)
-        if index.spilled and not job.bare:
+        shrink_pool(job, candidates, 0 if job.trace else candidates >> 4)
+        if job.trace:
+            job.best_count = min(job.pool_count, job.best_room)
+            for i in range(job.best_count):
+                job.best_distances[i], job.best_items[i] = job.pool_scores[i], job.pool_items[i]
+            return True
+        if index.spilled:
             drop_repeats(job)
         has_more_cells, has_dropped = cells < index.cells, job.pool_bound != _OPEN_BOUND
         needs_rows = needs_candidates = job.pool_count < job.best_room
@@ -159,9 +157,10 @@ def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
         if needs_candidates and has_dropped:  # dropped estimates are gone, so start over
             candidates, cells, scanned = 2 * candidates, 0, 0
             job.pool_count, job.pool_bound = 0, _OPEN_BOUND
-            score_cells(job, index)
+            score_cells(job, index, rows.metric)
         elif needs_rows and has_more_cells:
-            goal, most_cells = max(goal, 2 * scanned), min(2 * most_cells, index.cells)
+            goal = 2 * scanned + 1 if is_weighted else max(goal, 2 * scanned)
+            most_cells, is_weighted = min(2 * most_cells, index.cells), False
         else:
             return True
     return False
@@ -190,7 +189,7 @@ def write_hits(job: Job, rows: Rows, start: int) -> int:
     slots, ends = advance(ids, 2 * count), advance(ids, 3 * count)
     for i in range(count):
         item, distance = job.best_items[i], job.best_distances[i]
-        distances[i] = square_root(max(distance, 0.0)) if rows.metric == L2 else distance
+        distances[i] = square_root(max(distance, 0.0)) if rows.metric == L2 and not job.trace else distance
         slots[i] = rows.tail_slots[~item] if item < 0 else item & _SLOT
         ids[i], ends[i] = item >> 32, 0
         if not job.bare:
@@ -234,12 +233,13 @@ def search(job: Job, rows: Rows, index: Index) -> int:
         elif job.exact or not search_index(job, rows, index, number):
             job.best_count = 0
             measure_all(job, rows, number)
-        else:
+        elif not job.trace:
             measure_loose(job, rows, number)
         if job.wanted_count:
             return NEEDS_BLOCKS
-        measure_tail(job, rows, number)
-        sort_best(job)
+        if not job.trace:
+            measure_tail(job, rows, number)
+            sort_best(job)
         end = write_hits(job, rows, job.output_ends[number])
         if end < 0:
             return end

@@ -33,6 +33,8 @@ CHUNK_ROWS = 96  # rows that a matrix kernel keeps in cache while it goes throug
 # Why `search` stopped before its last query.
 NEEDS_BLOCKS, NEEDS_ROOM, BAD_QUERY = -1, -2, -3
 MOST_WANTED = 2048
+MOST_WEIGHTED = (1 << 30) - 1
+STEPS_A_DOUBLING = 4  # a weighted count is cut to its three leading bits, in a trace
 FEWEST_WATCHED = 10  # fewer hits say too little about whether a search has settled
 
 
@@ -145,12 +147,13 @@ class Index(Struct):
     rotation: UInt16s  # bfloat16 [width / 64][dim][64]
     width: int  # dimensions after rotation, padded to 64
     cells: int
-    centroids: Float32s  # [cells][width]
+    centroids: Int8s  # [cells][width]
     quads: int  # groups of four dimensions in use
     small_centroids: Int8s  # [cells / 64][quads][64][4]
     centroid_steps: Float32s
     centroid_sums: Float32s
     centroid_biases: Float32s
+    cell_scales: Float32s  # under dot: the gap in score that makes another cell look twice as far
     subspaces: int  # padded to whole code bytes
     subspace_dim: int
     codewords: int
@@ -172,8 +175,10 @@ class Job(Struct):
     k: int
     exact: int
     estimates: int  # answer from the codes, without re-ranking
-    bare: int  # leave records out; the id column then tells how many rows were scanned before each hit
+    bare: int  # leave records out
+    trace: int  # for calibration: give the pool unsorted, with weighted rows before each hit in place of ids
     scan_rows: int
+    weighted: int  # whether scanned rows count for more as cells get farther than the first; see `plan_route`
     scan_cells: int
     candidates: int
     most_rows: int  # widening past these turns into an exact search
@@ -193,7 +198,8 @@ class Job(Struct):
     output_room: int
     output_ends: Int64s  # [count + 1]
     stopped_at: int
-    novelties: Float32s  # when bare: each query's distance to its nearest centroid
+    novelties: Float32s  # in a trace: each query's distance to its nearest centroid
+    rows_by_step: Int64s  # and the rows scanned by all, by the step of their weighted count
     wanted: Int64s  # vector blocks, and ~record blocks, for Python to resolve
     wanted_count: int
 
@@ -202,6 +208,8 @@ class Job(Struct):
     centred: Float32s
     point: Float32s  # the query in the index's space
     point_square: float
+    first_score: float  # of the best cell
+    first_scale: float
     point_bytes: UInt8s
     cell_scores: Float32s
     group_scores: Float32s

@@ -41,7 +41,9 @@ def tiled(columns: np.ndarray, rough: bool = False) -> Matrix:
     """(count, dim) vectors as the columns of a matrix. A rough one is int8, where that is faster."""
     tile, dim = cpu.tile(), columns.shape[1]
     columns = padded(columns.astype(np.float32, copy=False), tile)
-    matrix = Matrix(dim=dim, size=len(columns), rough=rough and dim >= 16 and cpu.simd() in ("avx512", "avx2"))
+    matrix = Matrix(
+        dim=dim, size=len(columns), rough=rough and dim >= 16 and cpu.simd() in ("avx512", "avx2")
+    )
     if matrix.rough:
         small, matrix.steps = rounded_to_bytes(columns)
         matrix.sums = small.sum(axis=1, dtype=np.float32)
@@ -127,7 +129,9 @@ class Nearest:
 
         def work(start: int, stop: int) -> None:
             outputs = np.empty((stop - start, keep), np.float32), labels[start:stop]
-            kernel("matrix.nearest")(rows[start:stop], stop - start, matrix, *_scratch(matrix), squares, keep, *outputs)
+            kernel("matrix.nearest")(
+                rows[start:stop], stop - start, matrix, *_scratch(matrix), squares, keep, *outputs
+            )
 
         in_chunks(work, len(rows), max(4 * CHUNK_ROWS, rows_a_chunk(matrix.size * matrix.dim)))
         return labels
@@ -139,5 +143,7 @@ def pairs_under(
     """Rows, columns and scores of the pairs whose offset + row . column is under the column's bound."""
     bounds, most = padded(bounds.astype(np.float32), cpu.tile(), -FAR), len(rows) * matrix.size
     pairs, scores = np.empty((most, 2), np.int32), np.empty(most + cpu.tile(), np.float32)
-    found = kernel("matrix.pairs_under")(rows, len(rows), matrix, *_scratch(matrix), offsets, bounds, pairs, scores)
+    found = kernel("matrix.pairs_under")(
+        rows, len(rows), matrix, *_scratch(matrix), offsets, bounds, pairs, scores
+    )
     return pairs[:found, 0].copy(), pairs[:found, 1].copy(), scores[:found].copy()

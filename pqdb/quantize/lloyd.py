@@ -18,7 +18,9 @@ class LloydResult:
     distortions: list[float]  # mean squared distance to the codeword, one an iteration; the last is final
 
 
-def _tally(samples: np.ndarray, codebook: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _tally(
+    samples: np.ndarray, codebook: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each cell's sum and size, and each sample's squared error."""
     sums, sizes, errors = np.zeros(codebook.shape), np.zeros(len(codebook), np.int64), np.empty(len(samples))
     kernel("dense.tally")(samples, *samples.shape, labels, codebook, sums, sizes, errors)
@@ -67,7 +69,12 @@ def refine(
 
 
 def _move(
-    codebook: np.ndarray, samples: np.ndarray, sums: np.ndarray, sizes: np.ndarray, errors: np.ndarray, rng: np.random.Generator
+    codebook: np.ndarray,
+    samples: np.ndarray,
+    sums: np.ndarray,
+    sizes: np.ndarray,
+    errors: np.ndarray,
+    rng: np.random.Generator,
 ) -> None:
     """Move each codeword to its cell's mean, and those of empty cells to badly coded samples."""
     np.divide(sums, sizes[:, None], out=codebook, where=sizes[:, None] > 0, casting="same_kind")
@@ -78,7 +85,11 @@ def _move(
 
 
 def coarse_cells(
-    samples: np.ndarray, size: int, shares: Sequence[float], rng: np.random.Generator, on_iteration: Callable[[int], None]
+    samples: np.ndarray,
+    size: int,
+    shares: Sequence[float],
+    rng: np.random.Generator,
+    on_iteration: Callable[[int], None],
 ) -> tuple[LloydResult, np.ndarray, np.ndarray]:
     """Lloyd for cells, which need be even more than exact: a random start, int8 products, and in each
     iteration only a share of the samples, which are in random order.

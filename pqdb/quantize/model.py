@@ -17,8 +17,9 @@ from pqdb.quantize.linear import Nearest, centred, multiply, row_dots, squared_n
 from pqdb.quantize.product import decode_codes, encode_rows, split_columns
 
 _COORDINATES_A_CHUNK = 1 << 18  # keeps a chunk's temporaries in cache
-_RIGHT_ANGLE_WEIGHT = 1.0  # how much a second cell's residual is penalised for lying along the first
-_CHOICES = 6  # nearest cells, among which the second is chosen
+_LOST_WEIGHT = 0.5  # near rows share about half of their energy in the dimensions that are rotated away
+_RIGHT_ANGLE_WEIGHT = 2.0  # how much a second cell's residual is penalised for lying along the first
+_CHOICES = 8  # nearest cells, among which the second is chosen
 TINY = np.float32(1e-30)
 
 
@@ -28,14 +29,14 @@ class Model:
     centre: np.ndarray  # float64 (dim,)
     scale: float
     rotation: np.ndarray | None  # bfloat16 (dim, width); it may leave weak dimensions out
-    centroids: np.ndarray  # float32 (cells, width)
+    cell_codes: np.ndarray  # int8 (cells, width): the centroids, in steps
+    cell_steps: np.ndarray  # float32 (cells,)
     spreads: np.ndarray  # float32 (cells,): root mean square residual
     codebooks: np.ndarray  # float32 (subspaces, codewords, depth), of residuals scaled to unit length
-    spill_limit: float = 0.0  # the largest relative loss at which a row gets a second cell; 0 for never
+    spills: bool = False  # whether each row also sits in a second cell
     misfit_error: float = np.inf  # a row with a larger squared error is left uncoded
     along_weight: float = 1.0  # under dot, how much more an error along the row counts than one across
     faithful: bool = False  # gains that decode best, in place of gains that rank best
-    lost_weight: float = 1.0  # how much of a row's energy outside the rotation counts in its distance
 
     @property
     def subspaces(self) -> int:
@@ -48,6 +49,10 @@ class Model:
     @property
     def code_bytes(self) -> int:
         return (self.subspaces * self.bits + 7) // 8
+
+    @cached_property
+    def centroids(self) -> np.ndarray:
+        return self.cell_codes * self.cell_steps[:, None]
 
     @cached_property
     def columns(self) -> np.ndarray:
@@ -66,7 +71,7 @@ class Model:
 
     def for_codes_alone(self) -> "Model":
         """The model for a collection without vectors, where every row needs exactly one code."""
-        return dataclasses.replace(self, spill_limit=0.0, faithful=True, lost_weight=0.0)
+        return dataclasses.replace(self, spills=False, faithful=True)
 
     def place(self, vectors: np.ndarray) -> np.ndarray:
         """Vectors centred and scaled, before any rotation."""
@@ -96,25 +101,23 @@ class Model:
 
     def _encode_chunk(self, vectors: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, lost = self._project(vectors)
-        cells, second, losses = self.homes(points)
+        cells, second = self._homes(points)
         entries, errors = self._code(points, cells, slots, lost)
         fits = self.faithful | (errors <= self.misfit_error)
         entries = entries.compress(fits)
-        if self.spill_limit:
-            spilled = np.flatnonzero(fits & (losses <= self.spill_limit))
+        if second is not None:
+            spilled = np.flatnonzero(fits & (second != cells))
             more, _ = self._code(points[spilled], second[spilled], slots[spilled], lost[spilled])
             entries = np.concatenate([entries, more])
         return entries, errors
 
-    def homes(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each point's cell and, if rows are spilled, its second cell and the loss there."""
-        second, losses = np.zeros(len(points), np.int32), np.zeros(len(points), np.float32)
-        if not self.spill_limit:
-            return self._nearest(points), second, losses
-        nearest = self._nearest.several(points, min(_CHOICES, len(self.centroids)))
-        choices = nearest, nearest.shape[1], _RIGHT_ANGLE_WEIGHT
-        kernel("dense.second_cells")(points, *points.shape, self.centroids, *choices, second, losses)
-        return nearest[:, 0], second, losses
+    def _homes(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Each point's cell and, if rows are spilled, its second."""
+        if not self.spills:
+            return self._nearest(points), None
+        nearest, second = self._nearest.several(points, _CHOICES), np.empty(len(points), np.int32)
+        kernel("dense.second_cells")(points, *points.shape, self.centroids, nearest, _CHOICES, _RIGHT_ANGLE_WEIGHT, second)
+        return nearest[:, 0], second
 
     def _code(
         self, points: np.ndarray, cells: np.ndarray, slots: np.ndarray, lost: np.ndarray
@@ -135,7 +138,7 @@ class Model:
             gains = squares / np.maximum(overlaps, 0.25 * lengths * np.sqrt(shape_squares) + TINY)
         elif self.along_weight > 1:
             # The queries that a row ranks high for point along it, so errors that way cost most.
-            directions = points + self._origin
+            directions = points + self.origin
             directions *= (1 / (np.sqrt(squared_norms(directions)) + TINY))[:, None]
             along, extra = row_dots(shapes, directions), np.float32(self.along_weight - 1)
             gains = (overlaps + extra * along * row_dots(residuals, directions)) / (
@@ -145,7 +148,7 @@ class Model:
         entries["cell"], entries["slot"], entries["gain"] = cells, slots, to_bfloat16(gains)
         if self.metric != "dot":
             across = 2 * from_bfloat16(entries["gain"]) * row_dots(centroids, shapes)
-            entries["offset"] = squared_norms(centroids) + across + squares + self.lost_weight * lost
+            entries["offset"] = squared_norms(centroids) + across + squares + (not self.faithful) * _LOST_WEIGHT * lost
         if self.bits == 4:
             pairs = codes[:, ::2].copy()
             pairs[:, : self.subspaces // 2] |= codes[:, 1::2] << 4
@@ -154,7 +157,7 @@ class Model:
         return entries, errors
 
     @cached_property
-    def _origin(self) -> np.ndarray:
+    def origin(self) -> np.ndarray:
         """What centring took away, in the index's space."""
         return self.rotate(np.clip(self.centre * self.scale, -1e7, 1e7).astype(np.float32)[None])[0]
 

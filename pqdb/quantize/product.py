@@ -58,7 +58,9 @@ def fit_codebooks(
 
 def random_start(samples: np.ndarray, subspaces: int, codewords: int) -> np.ndarray:
     """Codebooks from the first of some samples in random order; enough for shapes, which have no clusters."""
-    return np.resize(samples, (codewords, samples.shape[1]))[:, split_columns(samples.shape[1], subspaces)].transpose(1, 0, 2)
+    return np.resize(samples, (codewords, samples.shape[1]))[
+        :, split_columns(samples.shape[1], subspaces)
+    ].transpose(1, 0, 2)
 
 
 def decode_codes(codes: np.ndarray, columns: np.ndarray, codebooks: np.ndarray) -> np.ndarray:

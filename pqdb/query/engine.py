@@ -1,8 +1,9 @@
 """Running the search kernel: its working memory, the blocks that it asks for, and threads."""
 
+import itertools
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -72,18 +73,13 @@ class Worker:
     def __init__(self, dim: int, index: Index) -> None:
         self.run = loader.kernel(_KERNEL).raw
         self.effort: Effort | None = None
-        self.query, self._ends, self._novelty = (
-            np.empty(dim, np.float32),
-            np.zeros(2, np.int64),
-            np.empty(1, np.float32),
-        )
+        self.query, self._ends = np.empty(dim, np.float32), np.zeros(2, np.int64)
         self._hits = self._candidates = 0
         entries = index.subspaces * index.codewords
         self.job = Job(
             queries=self.query,
             count=1,
             output_ends=self._ends,
-            novelties=self._novelty,
             wanted=np.empty(MOST_WANTED, np.int64),
             query=_zeros(dim, np.float64),
             centred=_zeros(dim, np.float32),
@@ -133,12 +129,9 @@ class Worker:
         mask: np.ndarray | None,
         lists: Lists | None,
         resolving: threading.Lock,
-        novelties: np.ndarray | None = None,
     ) -> list[bytes]:
         job, ends = self.job, np.zeros(len(queries) + 1, np.int64)
         job.queries, job.count, job.output_ends = queries, len(queries), ends
-        if novelties is not None:
-            job.novelties = novelties
         if mask is not None:
             job.masked, job.mask = True, mask.view(np.uint8)
         if lists is not None:
@@ -161,7 +154,7 @@ class Worker:
         output, offsets = self.output[: ends[-1]].tobytes(), ends.tolist()
         job.queries, job.count, job.output_ends, job.first = self.query, 1, self._ends, 0
         job.masked = job.excluding = job.choosing = False
-        return [output[start:stop] for start, stop in zip(offsets, offsets[1:], strict=False)]
+        return [output[start:stop] for start, stop in itertools.pairwise(offsets)]
 
 
 def _resolve(txn: Transaction, view: View, wanted: np.ndarray) -> None:
@@ -226,7 +219,6 @@ def search(
     mask: np.ndarray | None = None,
     lists: Lists | None = None,
     threads: int | None = None,
-    novelties: np.ndarray | None = None,
 ) -> list[bytes]:
     """Packed hits for checked queries. `mask` has a bool for each slot, padded to 64."""
     found: list[bytes] = []
@@ -246,8 +238,7 @@ def search(
 
     def work(start: int, stop: int) -> list[bytes]:
         part, worker = slice(done + start, done + stop), _take_worker(view, effort, structs[1])
-        own = queries[part], mask, lists and lists.part(part), resolving
-        answers = worker.answer(txn, view, structs, *own, None if novelties is None else novelties[part])
+        answers = worker.answer(txn, view, structs, queries[part], mask, lists and lists.part(part), resolving)
         if worker.is_small:
             _idle_workers(view, effort).append(worker)
         return answers
@@ -257,6 +248,23 @@ def search(
     threads = 1 if txn.writable else threads or available()  # a write transaction stays on its thread
     chunk = _queries_a_chunk(view, effort, lists, len(queries) // (4 * threads))
     return found + [hits for part in in_chunks(work, len(queries) - done, chunk, threads) for hits in part]
+
+
+def trace(
+    txn: Transaction, view: View, effort: Effort, steps: int
+) -> Callable[[np.ndarray, Lists | None], tuple[list[bytes], np.ndarray, np.ndarray]]:
+    """A function, for any thread, from queries to their pools, their novelties and the rows scanned by step."""
+    structs = _structs(txn, view, effort)
+
+    def run(queries: np.ndarray, lists: Lists | None) -> tuple[list[bytes], np.ndarray, np.ndarray]:
+        worker = Worker(view.settings.dim, structs[1])
+        worker.prepare(effort)
+        worker.job.trace = True
+        worker.job.novelties, worker.job.rows_by_step = np.zeros(len(queries), np.float32), np.zeros(steps, np.int64)
+        pools = worker.answer(txn, view, structs, queries, None, lists, threading.Lock())
+        return pools, worker.job.novelties, worker.job.rows_by_step
+
+    return run
 
 
 def _queries_a_chunk(view: View, effort: Effort, lists: Lists | None, most: int) -> int:

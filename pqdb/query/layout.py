@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 
 from pqdb.kernels.shapes import FAR, Index, aligned_copy
-from pqdb.quantize.linear import padded, rounded_to_bytes, squared_norms
+from pqdb.quantize.linear import padded, squared_norms
 from pqdb.quantize.model import Model
 from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
 
 # Under dot, a cell is ranked by its centroid's score plus this many deviations of its rows' scores.
 DEVIATIONS = 3.0
+DOT_SCALE = 1.0
+_SPREAD_SHARE = 0.25  # of two cells equally near, the tighter holds more neighbours for each row scanned
 
 
 def _widened(matrix: np.ndarray, multiple: int) -> np.ndarray:
@@ -20,20 +22,21 @@ def _widened(matrix: np.ndarray, multiple: int) -> np.ndarray:
 
 def _model_fields(model: Model) -> dict[str, Any]:
     cells, width = model.centroids.shape
-    small, steps = rounded_to_bytes(model.centroids)
+    small, steps = model.cell_codes, model.cell_steps
     if model.metric == "dot":
-        biases = (-2 * DEVIATIONS / np.sqrt(width) * model.spreads).astype(np.float32)
+        biases, scales = -2 * DEVIATIONS / width**0.5 * model.spreads, DOT_SCALE * model.spreads
     else:
-        biases = squared_norms(small * steps[:, None])
+        biases, scales = squared_norms(model.centroids) + _SPREAD_SHARE * model.spreads**2, _SPREAD_SHARE * model.spreads**2
     quads = padded(_widened(small, 8), 64)
     pairs = 8 // model.bits
     fields = {
         "centre": padded(model.centre, 16),
-        "centroids": _widened(model.centroids, 64),
+        "centroids": _widened(small, 64),
         "small_centroids": quads.reshape(len(quads) // 64, 64, -1, 4).transpose(0, 2, 1, 3),
         "centroid_steps": padded(-2 * steps, 64),
         "centroid_sums": quads.sum(axis=1, dtype=np.float32),
         "centroid_biases": padded(biases, 64, FAR),
+        "cell_scales": np.maximum(scales, np.float32(1e-6)),
         "columns": padded(np.maximum(model.columns, 0), pairs),
         "codebooks": padded(-2 * model.codebooks, pairs).transpose(0, 2, 1),
     }
@@ -50,7 +53,7 @@ def _model_fields(model: Model) -> dict[str, Any]:
         "subspace_dim": model.codebooks.shape[2],
         "codewords": model.codebooks.shape[1],
         "code_bytes": model.code_bytes,
-        "spilled": bool(model.spill_limit),
+        "spilled": model.spills,
     }
 
 

@@ -167,8 +167,5 @@ def evaluate(txn: Transaction, view: View, node: Filter) -> np.ndarray:
         mask[run.where] = _Evaluator(txn, view, run)(node)
     mask[view.slot_limit :] = False
     if view.count < view.slot_limit:
-        mask[: view.head.slots] &= (
-            view.sealed.live(txn) if not view.tail.rows else view.live(txn)[: view.head.slots]
-        )
-        mask[[slot for slot, row in view.tail.rows.items() if row is None]] = False
+        mask[: view.slot_limit] &= view.live(txn)
     return mask

@@ -1,5 +1,6 @@
 """How hard to search: from a recall target and the calibration to rows scanned and candidates re-ranked."""
 
+import bisect
 import math
 from typing import Any, NamedTuple
 
@@ -12,9 +13,10 @@ from pqdb.storage.view import View
 
 UNLIMITED = 1 << 40
 CALIBRATED_KS = (1, 3, 10, 30, 100)
-LEVELS = 1 - np.geomspace(0.95, 0.001, 160)  # the recalls that calibration finds a setting for
+LEVELS = (1 - np.geomspace(0.95, 0.001, 160)).tolist()  # the recalls that calibration finds a setting for
 _CORRELATION = 0.12  # between misses of one query's neighbours, which widens the error of a mean recall
-_LATE_SHARE = 0.45  # an ordinary query is widened only when its hits show next to no sign of thinning out
+_UNWEIGHTED = 1.4  # times the rows, for the same recall when every query scans equally many
+_LATE_SHARE = 1.0
 
 
 class Effort(NamedTuple):
@@ -25,6 +27,7 @@ class Effort(NamedTuple):
     estimates: bool = False
     bare: bool = False
     scan_rows: int = UNLIMITED
+    weighted: bool = False
     scan_cells: int = UNLIMITED
     candidates: int = 0
     most_rows: int = 4 * UNLIMITED
@@ -45,7 +48,10 @@ class Costs(NamedTuple):
     @classmethod
     def of(cls, dim: int, keep: str, code_bytes: int) -> "Costs":
         row_bytes = dim * (2 if keep == "float16" else 4)
-        return cls((code_bytes + BLOCK_EXTRA_LINES) * 0.025, 45 + row_bytes * 0.035, 4 + row_bytes * 0.025)
+        return cls((code_bytes + BLOCK_EXTRA_LINES) * 0.035, 60 + row_bytes * 0.035, 4 + row_bytes * 0.025)
+
+    def indexed(self, rows: Any, candidates: Any) -> Any:
+        return rows * self.scanned_row + candidates * self.candidate
 
     def exact(self, matches: int, count: int) -> float:
         """Scattered rows cost more each than rows in sequence."""
@@ -62,25 +68,37 @@ def level_for(recall: float, k: int, queries: int) -> int:
     """The first level that meets the target although calibration saw only so many queries."""
     error = math.sqrt(recall * (1 - recall) * (1 + (k - 1) * _CORRELATION) / (k * queries))
     most = (0.0065 if k >= 10 else 0.015) * math.sqrt(max(1.0, 1000 / queries))
-    return int(LEVELS.searchsorted(recall + min(2.75 * error, most)))
+    return bisect.bisect_left(LEVELS, recall + min(2.75 * error, most))
 
 
-def _budget(curve: dict[str, Any], recall: float, k: float) -> tuple[float, float] | None:
-    """Rows and candidates, along straight lines between the calibrated k on logarithmic scales."""
+class Budget(NamedTuple):
+    rows: float  # scanned, on average
+    weighted_rows: float  # the goal that gives that; 0 past the calibrated k, where it cannot be told
+    candidates: float
+
+
+def _budget(curve: dict[str, Any], recall: float, k: float) -> Budget | None:
+    """Along straight lines between the calibrated k, on logarithmic scales. None if out of reach."""
     ks = curve["ks"]
-    upper = min(int(np.searchsorted(ks, k)), len(ks) - 1)
+    upper = min(bisect.bisect_left(ks, k), len(ks) - 1)
     lower = upper if ks[upper] == k else max(upper - 1 - (k > ks[-1]), 0)
-    levels = [level_for(recall, ks[place], curve["queries"]) for place in (lower, upper)]
+    levels = [level_for(recall, ks[place], curve["queries"][place]) for place in (lower, upper)]
     if max(levels) >= len(LEVELS) or (lower == upper and ks[upper] != k):
         return None
-    budget = []
-    for table, least_slope in ((curve["rows"], 0.35), (curve["candidates"], 0.85)):
-        low, high = float(table[lower, levels[0]]), float(table[upper, levels[1]])
-        if not (low and high):
-            return None
-        slope = math.log(high / low) / math.log(ks[upper] / ks[lower]) if lower < upper else 0.0
-        budget.append(high * (k / ks[upper]) ** (max(slope, least_slope) if k > ks[-1] else slope))
-    return budget[0], budget[1]
+    lows, highs = (curve["budgets"][place, level].tolist() for place, level in zip((lower, upper), levels, strict=True))
+    if not (lows[0] and highs[0]):
+        return None
+    slopes = [math.log(high / low) / (math.log(ks[upper] / ks[lower]) or 1) for low, high in zip(lows, highs, strict=True)]
+    if k <= ks[-1]:
+        return Budget(*(high * (k / ks[upper]) ** slope for high, slope in zip(highs, slopes, strict=True)))
+    beyond = k / ks[-1]
+    return Budget(_UNWEIGHTED * highs[0] * beyond ** max(slopes[0], 0.35), 0, highs[2] * beyond ** max(slopes[2], 0.85))
+
+
+def without_vectors(curve: dict[str, Any], recall: float, cells: int, k: int = 10) -> Effort:
+    """What `plan` gives, right after `drop_vectors`."""
+    effort, budget = Effort(k, estimates=True, scan_cells=cells, candidates=k, most_candidates=k), _budget(curve, recall, k)
+    return effort if budget is None else effort._replace(scan_rows=math.ceil(budget.weighted_rows), weighted=True)
 
 
 def expected_recall(txn: Transaction, view: View) -> float:
@@ -90,9 +108,9 @@ def expected_recall(txn: Transaction, view: View) -> float:
     calibration, target = calibration_of(txn, view), view.settings.recall
     curve = calibration.get("tuned") or calibration["rows"]
     if view.settings.keep == "codes":
-        return curve["codes_alone"]
+        return calibration["recall"]
     return (
-        1.0 if _budget(curve, target, 10) is None else float(LEVELS[level_for(target, 10, curve["queries"])])
+        1.0 if _budget(curve, target, 10) is None else float(LEVELS[level_for(target, 10, curve["queries"][0])])
     )
 
 
@@ -118,39 +136,32 @@ def plan(
         return Effort(k, exact=True)
     calibration, figures = calibration_of(txn, view), head.figures
     curve = calibration["rows"] if like_rows else calibration.get("tuned") or calibration["rows"]
-    layers = view.sealed.layers(txn)
-    assert layers.fresh is not None
-    entries = int(view.sealed.directory(txn).sizes.sum()) + len(layers.fresh)
+    entries = view.sealed.entry_count(txn)
     growth = max(1.0, entries / max(curve["entries"], 1))
     # Among a share of the rows, the best k lie as far out as the best k / share of all rows do.
     alive = min(1.0, max(head.count, 1) / curve["count"] / growth)
     matching = head.count if matches is None else min(matches, head.count)
     reach = (k + excluded) * max(head.count, 1) / max(matching, 1) / alive
     far, near = _budget(curve, recall, reach), _budget(curve, recall, k)
-    rows = UNLIMITED if far is None else math.ceil(far[0] * growth)
-    wanted = 16 * k if near is None else math.ceil(near[1] * (growth * (1 + excluded / k) ** 0.5) ** 0.5)
+    wanted = 16 * k if near is None else math.ceil(near.candidates * (growth**2 * (1 + excluded / k)) ** 0.25)
     wanted = min(max(k, wanted if candidates is None else candidates), entries + k) if has_vectors else k
-    cells = min(nprobe or UNLIMITED, figures["nlist"])
-    effort = Effort(k, False, not has_vectors, False, UNLIMITED if nprobe else rows, cells, wanted)
+    effort = Effort(k, estimates=not has_vectors, scan_cells=min(nprobe or UNLIMITED, figures["nlist"]), candidates=wanted)
+    if far is not None and not nprobe:
+        goal = math.ceil((far.weighted_rows or far.rows) * growth)
+        effort = effort._replace(scan_rows=goal, weighted=far.weighted_rows > 0)
     if by_hand or not has_vectors:
         return effort._replace(most_candidates=max(wanted, 4 * k))
     costs = Costs.of(settings.dim, settings.keep, figures["code_bytes"])
     exact_cost = costs.exact(matching, head.count)
-    if (
-        far is None
-        or near is None
-        or min(rows, entries) * costs.scanned_row + wanted * costs.candidate > exact_cost
-    ):
+    if far is None or near is None or costs.indexed(min(far.rows * growth, entries), wanted) > exact_cost:
         return Effort(k, exact=True)
-    wary = max(1 - recall, 0.01)
-    most_rows = exact_cost / costs.scanned_row
+    wary, most_rows = max(1 - recall, 0.01), exact_cost / costs.scanned_row
+    most_candidates = min(32 * wanted, exact_cost / costs.candidate / 4)
     return effort._replace(
         most_rows=int(most_rows) if most_rows < entries else effort.most_rows,
-        most_candidates=max(
-            2 * wanted, 2 * FEWEST_WATCHED, int(min(32 * wanted, exact_cost / costs.candidate / 4))
-        ),
+        most_candidates=max(2 * wanted, 2 * FEWEST_WATCHED, int(most_candidates)),
         familiar_low=curve["familiar"][0],
         familiar_high=curve["familiar"][1],
-        late_share=wary if 2 * matching < head.count else max(_LATE_SHARE, 1.5 - recall * 1.1),
+        late_share=wary if 2 * matching < head.count else _LATE_SHARE,
         wary_late_share=wary,
     )

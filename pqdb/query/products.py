@@ -60,14 +60,14 @@ class _Kept(NamedTuple):
     highs: np.ndarray
 
 
-def _tighten(parts: list[_Kept], bounds: np.ndarray, k: int) -> _Kept:
+def _tighten(parts: list[_Kept], bounds: np.ndarray, k: np.ndarray) -> _Kept:
     """Lower each bound to its query's k-th upper limit, and drop what cannot be under it."""
     kept = _Kept(*map(np.concatenate, zip(*parts, strict=True)))
     bits = kept.highs.view(np.int32).astype(np.int64)
     ordered = np.sort(kept.queries.astype(np.int64) << 32 | (bits ^ (bits >> 63 | 1 << 31)) & 0xFFFFFFFF)
     counts = np.bincount(kept.queries, minlength=len(bounds))
     full = np.flatnonzero((counts >= k) & (bounds > -FAR))
-    kth = ordered[(counts.cumsum() - counts)[full] + k - 1].astype(np.uint32).view(np.int32)
+    kth = ordered[(counts.cumsum() - counts)[full] + k[full] - 1].astype(np.uint32).view(np.int32)
     bounds[full] = np.nextafter((kth ^ (~kth >> 31 | np.int32(-(1 << 31)))).view(np.float32), np.float32(FAR))
     staying = kept.lows < bounds[kept.queries]
     bounds[np.bincount(kept.queries[staying], minlength=len(bounds)) > 4 * k + 256] = -FAR  # ties: give up
@@ -76,7 +76,13 @@ def _tighten(parts: list[_Kept], bounds: np.ndarray, k: int) -> _Kept:
 
 
 def _shortlist(
-    txn: Transaction, view: View, queries: np.ndarray, k: int, slots: np.ndarray, threads: int | None, rough: bool
+    txn: Transaction,
+    view: View,
+    queries: np.ndarray,
+    k: np.ndarray,
+    slots: np.ndarray,
+    threads: int | None,
+    rough: bool,
 ) -> tuple[_Kept, np.ndarray]:
     """For each query, slots that include its best k; and which queries that failed for."""
     metric, dim = view.settings.metric, view.settings.dim
@@ -102,10 +108,10 @@ def _shortlist(
 
     parts, start, waiting = [], 0, 0
     while start < len(slots):
-        stop = start + max(2 * k, 64, min(start, _COORDINATES_AT_ONCE // dim))
+        stop = start + max(2 * int(k.max()), 64, min(start, _COORDINATES_AT_ONCE // dim))
         parts.append(compare(slots[start:stop]))
         start, waiting = stop, waiting + len(parts[-1].slots)
-        if waiting >= k * len(queries) or start >= len(slots):
+        if waiting >= k.sum() or start >= len(slots):
             parts, waiting = [_tighten(parts, bounds, k)], 0
     return parts[0], bounds == -FAR
 
@@ -114,17 +120,19 @@ def search(
     txn: Transaction,
     view: View,
     queries: np.ndarray,
-    k: int,
+    k: int | np.ndarray,
     mask: np.ndarray | None = None,
     excluded: Lists | None = None,
     threads: int | None = None,
     bare: bool = False,
     rough: bool = False,
 ) -> list[bytes]:
-    """The same hits as an exact `engine.search`.
+    """The same hits as an exact `engine.search`. With a k for each query, only that many of its hits are right.
 
     A `rough` search uses int8 products, whose error it bounds by many deviations and not for certain.
     """
+    each_k = np.broadcast_to(k, len(queries))
+    k = int(each_k.max(initial=1))
     effort = Effort(k, exact=True, bare=bare)
     spare = int(np.diff(excluded.spans).max(initial=0)) if excluded else 0
     if len(queries) < FEWEST_QUERIES or k + spare > MOST_K or engine.stays_plain(view):
@@ -138,7 +146,7 @@ def search(
     for start in range(0, len(queries), _QUERIES_AT_ONCE):
         part = slice(start, start + _QUERIES_AT_ONCE)
         own, left_out = queries[part], excluded and excluded.part(part)
-        kept, failed = _shortlist(txn, view, own, k + spare, slots, threads, rough)
+        kept, failed = _shortlist(txn, view, own, each_k[part] + spare, slots, threads, rough)
         pairs = np.sort(kept.queries.astype(np.int64) << 32 | kept.slots)
         if left_out:
             barred = np.concatenate([i << 32 | left_out.row(i).astype(np.int64) for i in range(len(own))])
@@ -148,7 +156,7 @@ def search(
         answers, again = engine.search(txn, view, own, effort, mask, chosen, threads), np.flatnonzero(failed)
         rest = mask, left_out and left_out.part(again), threads
         if rough:
-            retried = search(txn, view, own[again], k, *rest, bare)
+            retried = search(txn, view, own[again], each_k[part][again], *rest, bare)
         else:
             retried = engine.search(txn, view, own[again], effort, *rest)
         for number, hits in zip(again.tolist(), retried, strict=True):
@@ -172,7 +180,9 @@ def close_pairs(
     )
     reach = float(np.clip(reach + abs(reach) * 1e-6 + _UNDERFLOW, -1e37, 1e37))
     bounds = np.nextafter(reach - squares[len(left) :], np.float32(FAR))
-    rows, columns, _ = _pairs(len(left), lambda part: (placed[part], squares[part]), tiled(-2 * placed[len(left) :]), bounds, None)
+    rows, columns, _ = _pairs(
+        len(left), lambda part: (placed[part], squares[part]), tiled(-2 * placed[len(left) :]), bounds, None
+    )
     if is_diagonal:
         rows, columns = rows[rows < columns], columns[rows < columns]
     step = max(1, (1 << 18) // left.shape[1])

@@ -10,7 +10,7 @@ import numpy as np
 
 from pqdb.kernels.shapes import MERGED, entry_dtype
 from pqdb.quantize.model import Model
-from pqdb.storage import blocks, catalog, cells, writer
+from pqdb.storage import blocks, catalog, cells, survey, writer
 from pqdb.storage.catalog import Head
 from pqdb.storage.deltas import Delta
 from pqdb.storage.environment import Environment, translating
@@ -192,6 +192,7 @@ class Generation:
             if figures is not None and drop_vectors:
                 head.figures = head.figures | figures
             elif figures is not None:
+                survey.discard_damaged_history(txn, head)
                 head.training_count += 1
                 head.figures = {name: value for name, value in figures.items() if not isinstance(value, list)}
                 txn.save(head.number, Kind.TRAINING, head.training_count, figures)

@@ -100,6 +100,12 @@ class Sealed:
     def layers(self, txn: Transaction) -> Layers:
         return self.remember(("layers",), lambda: self._find_layers(txn))
 
+    def entry_count(self, txn: Transaction) -> int:
+        """How many codes a scan of every cell would pass, void ones included."""
+        fresh = self.layers(txn).fresh
+        assert fresh is not None
+        return self.remember(("entries",), lambda: int(self.directory(txn).sizes.sum()) + len(fresh))
+
     def plain_layers(self, txn: Transaction) -> Layers:
         """Enough for an exact search, which must not depend on the index."""
 

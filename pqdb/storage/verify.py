@@ -181,5 +181,5 @@ def _index(txn: Transaction, view: View) -> Iterator[str]:
             if wrong.any():
                 yield f"{np.count_nonzero(wrong)} codes do not match their vectors; train() rebuilds them"
     is_coded = (layers.states == MERGED) | (layers.states == FRESH)
-    if (homes[is_coded] == 0).any() or homes.max(initial=0) > 1 + bool(model.spill_limit):
+    if (homes[is_coded] == 0).any() or homes.max(initial=0) > 1 + model.spills:
         yield "a row is in no cell, or in too many; train() rebuilds them"
