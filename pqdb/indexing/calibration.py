@@ -21,7 +21,10 @@ _MOST_POOL, _TRACED_AT_ONCE = 1 << 13, 1 << 16
 _BITS = 20  # hold a place in a pool
 # The weighted row counts at which the kernel's steps begin.
 _EDGES = np.concatenate(
-    [np.arange(STEPS_A_DOUBLING), *(np.arange(STEPS_A_DOUBLING, 2 * STEPS_A_DOUBLING) << i for i in range(28))]
+    [
+        np.arange(STEPS_A_DOUBLING),
+        *(np.arange(STEPS_A_DOUBLING, 2 * STEPS_A_DOUBLING) << i for i in range(28)),
+    ]
 )
 _GOALS = np.append(_EDGES[1:], MOST_WEIGHTED + 1)  # the goal that takes a step in
 
@@ -44,14 +47,17 @@ def _matrix(columns: list[np.ndarray], width: int, fill: float) -> np.ndarray:
     return result
 
 
-def _found_by(pools: list[bytes], truth: np.ndarray, relevant: list[np.ndarray], ks: list[int], size: int) -> np.ndarray:
+def _found_by(
+    pools: list[bytes], truth: np.ndarray, relevant: list[np.ndarray], ks: list[int], size: int
+) -> np.ndarray:
     """Counts (k, step, candidates): the true neighbours that each extra candidate finds, when scanning to a step.
 
     `truth` has -1 for a neighbour that is always found, because it is in the tail or has no code.
     """
     order = _matrix(list(map(packed.distances, pools)), size, np.inf).argsort(axis=1)
     slots, weighted = (
-        np.take_along_axis(_matrix(list(map(read, pools)), size, -1), order, 1) for read in (packed.slots, packed.numbers)
+        np.take_along_axis(_matrix(list(map(read, pools)), size, -1), order, 1)
+        for read in (packed.slots, packed.numbers)
     )
     steps = np.where(slots < 0, 255, _EDGES.searchsorted(weighted, "right") - 1).astype(np.uint8)
     rows = np.arange(len(pools))[:, None]
@@ -81,7 +87,9 @@ def _frontier(recalls: np.ndarray, mean_rows: np.ndarray, k: int, costs: Costs) 
     candidates = np.maximum([row.searchsorted(LEVELS) for row in recalls], k)
     total = np.where(candidates < recalls.shape[1], costs.indexed(mean_rows[:, None], candidates), np.inf)
     best = total.argmin(axis=0)
-    budgets = np.stack([np.maximum(mean_rows[best], 1), _GOALS[best], candidates[best, np.arange(len(best))]], axis=1)
+    budgets = np.stack(
+        [np.maximum(mean_rows[best], 1), _GOALS[best], candidates[best, np.arange(len(best))]], axis=1
+    )
     return budgets * np.isfinite(total.min(axis=0))[:, None]
 
 
@@ -92,8 +100,12 @@ class _Tracer:
         self.costs = Costs.of(view.settings.dim, view.settings.keep, view.model(txn).code_bytes)
         self.novelties = np.empty(0)
 
-    def _trace(self, truth: np.ndarray, relevant: list[np.ndarray], ks: list[int], goal: int, pool: int) -> Any:
-        effort = Effort(pool, bare=True, scan_rows=goal, weighted=True, scan_cells=self._cells, candidates=pool)
+    def _trace(
+        self, truth: np.ndarray, relevant: list[np.ndarray], ks: list[int], goal: int, pool: int
+    ) -> Any:
+        effort = Effort(
+            pool, bare=True, scan_rows=goal, weighted=True, scan_cells=self._cells, candidates=pool
+        )
         run = engine.trace(self._txn, self._view, effort._replace(most_candidates=pool), len(_EDGES))
 
         def work(start: int, stop: int) -> tuple[np.ndarray, ...]:
@@ -101,7 +113,9 @@ class _Tracer:
             pools, novelties, rows = run(self._queries[part], self._own and self._own.part(part))
             return _found_by(pools, truth[part], [each[part] for each in relevant], ks, pool), novelties, rows
 
-        found, novelties, rows = zip(*in_chunks(work, len(truth), max(64, _TRACED_AT_ONCE // pool)), strict=True)
+        found, novelties, rows = zip(
+            *in_chunks(work, len(truth), max(64, _TRACED_AT_ONCE // pool)), strict=True
+        )
         self.novelties = max(self.novelties, np.concatenate(novelties), key=len)
         steps = int(_GOALS.searchsorted(goal, "right"))
         recalls = sum(found)[:, :steps].cumsum(axis=2) / (np.array(ks)[:, None, None] * len(truth))
@@ -118,14 +132,20 @@ class _Tracer:
         while True:
             recalls, mean_rows = self._trace(truth, relevant, ks, min(goal, MOST_WEIGHTED + 1), pool)
             worst = recalls[recalls[:, -1, -1].argmin()]
-            from_rows, from_pool = (worst[-1, -1] - each for each in (worst[-2 * STEPS_A_DOUBLING, -1], worst[-1, pool // 2]))
+            from_rows, from_pool = (
+                worst[-1, -1] - each for each in (worst[-2 * STEPS_A_DOUBLING, -1], worst[-1, pool // 2])
+            )
             can_scan_more = goal <= MOST_WEIGHTED and mean_rows[-1] < self.entries
             if from_pool < from_rows and can_scan_more:
                 goal *= 8
             else:
                 goal, pool = 4 * goal, 3 * pool
             is_dearer_than_exact = pool * self.costs.candidate > 2 * self._view.count * self.costs.exact_row
-            if worst[-1, -1] >= _GOOD_ENOUGH or pool > _MOST_POOL or (pool > band.pool and is_dearer_than_exact):
+            if (
+                worst[-1, -1] >= _GOOD_ENOUGH
+                or pool > _MOST_POOL
+                or (pool > band.pool and is_dearer_than_exact)
+            ):
                 return recalls, mean_rows
 
 
@@ -141,7 +161,9 @@ def measure(txn: Transaction, view: View, queries: np.ndarray, own: Lists | None
             recalls, mean_rows = tracer.band(band, ks, exact[: band.most_queries])
             curve["ks"] += ks
             curve["queries"] += [min(len(queries), band.most_queries)] * len(ks)
-            curve["budgets"] += [_frontier(each, mean_rows, k, tracer.costs) for each, k in zip(recalls, ks, strict=True)]
+            curve["budgets"] += [
+                _frontier(each, mean_rows, k, tracer.costs) for each, k in zip(recalls, ks, strict=True)
+            ]
     low, high = np.quantile(tracer.novelties, [0.002, 0.998]).tolist()
     return curve | {
         "budgets": np.array(curve["budgets"], np.float32),

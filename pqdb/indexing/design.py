@@ -39,7 +39,9 @@ def sample_size(settings: Settings, rows: int) -> int:
     return min(rows, wanted, max(shape.MOST_SAMPLE_BYTES // (4 * settings.dim), 4 * max(cells, 256)))
 
 
-def _placed(sample: np.ndarray, place: Callable[[np.ndarray], np.ndarray], axes: np.ndarray | None) -> np.ndarray:
+def _placed(
+    sample: np.ndarray, place: Callable[[np.ndarray], np.ndarray], axes: np.ndarray | None
+) -> np.ndarray:
     matrix = None if axes is None else tiled(axes.T)
     points = sample if axes is None else np.empty((len(sample), axes.shape[1]), np.float32)
 
@@ -63,12 +65,17 @@ def _fit_shapes(shapes: np.ndarray, subspaces: int, bits: int) -> tuple[np.ndarr
 
 def _best_rotation(shapes: np.ndarray, chosen: shape.Shape, rows: int) -> tuple[np.ndarray | None, Any]:
     """The rotation of the data, if any, with its turn within the kept axes and what `_fit_shapes` gives."""
-    fit = lambda turn: (turn, _fit_shapes(shapes if turn is None else shapes @ turn, chosen.subspaces, chosen.bits))  # noqa: E731
+    fit = lambda turn: (
+        turn,
+        _fit_shapes(shapes if turn is None else shapes @ turn, chosen.subspaces, chosen.bits),
+    )  # noqa: E731
     if chosen.axes is None:
         return fit(None)
     options = [fit(rotation.balanced_axes(shapes, chosen.subspaces))]
     if rows >= _WORTH_REFINING:
-        options.append(fit(rotation.improve_rotation(shapes, options[0][0], chosen.subspaces, 1 << chosen.bits, 4)))
+        options.append(
+            fit(rotation.improve_rotation(shapes, options[0][0], chosen.subspaces, 1 << chosen.bits, 4))
+        )
     best = min(options, key=lambda option: option[1][2])
     if chosen.axes.shape[0] == chosen.axes.shape[1]:
         plain = fit(np.ascontiguousarray(chosen.axes.T))  # back to the data's own axes
@@ -88,7 +95,9 @@ def _score_error(model: Model, held: np.ndarray) -> float:
     return float(np.square(row_dots(queries, errors[scores.argmax(axis=1)])).mean())
 
 
-def fit(sample: np.ndarray, settings: Settings, rows: int, progress: Progress) -> tuple[Model, dict[str, Any]]:
+def fit(
+    sample: np.ndarray, settings: Settings, rows: int, progress: Progress
+) -> tuple[Model, dict[str, Any]]:
     """A model for `rows` rows like the sample, and the training's figures.
 
     The sample is in random order, and is overwritten.
@@ -96,14 +105,21 @@ def fit(sample: np.ndarray, settings: Settings, rows: int, progress: Progress) -
     rng, is_cosine = np.random.default_rng(rows), settings.metric == "cosine"
     centre, scale = robust_frame(sample[:1024], is_cosine)
     pilot = centred(sample[:_PILOT], centre, scale, is_cosine)
-    chosen, held = shape.choose(pilot[squared_norms(pilot) < 1e4], settings, rows), sample[-2 * _HELD_OUT :].copy()
+    chosen, held = (
+        shape.choose(pilot[squared_norms(pilot) < 1e4], settings, rows),
+        sample[-2 * _HELD_OUT :].copy(),
+    )
     sample = sample[: SAMPLES_A_CODEWORD * max(chosen.cells, 1 << chosen.bits, 128)]
     points = _placed(sample, lambda some: centred(some, centre, scale, is_cosine), chosen.axes)
     cells = min(chosen.cells, len(points))
-    coarse, labels, squares = coarse_cells(points, cells, _SHARES, rng, lambda done: progress("cells", done, len(_SHARES)))
+    coarse, labels, squares = coarse_cells(
+        points, cells, _SHARES, rng, lambda done: progress("cells", done, len(_SHARES))
+    )
     sizes = np.bincount(labels, minlength=cells)
     # One typical row more in each cell keeps a cell of few samples from looking tight.
-    spreads = np.sqrt((np.bincount(labels, squares, cells) + np.median(squares)) / (sizes + 1)).astype(np.float32)
+    spreads = np.sqrt((np.bincount(labels, squares, cells) + np.median(squares)) / (sizes + 1)).astype(
+        np.float32
+    )
 
     progress("codebooks", 0, 1)
     some = np.arange(len(points))[-max(SAMPLES_A_CODEWORD << chosen.bits, _PILOT) - _HELD_OUT :]
@@ -114,9 +130,13 @@ def fit(sample: np.ndarray, settings: Settings, rows: int, progress: Progress) -
     if axes is not None:
         axes, centroids = (None, centroids @ axes.T) if turn is None else (axes @ turn, centroids @ turn)
     stored_axes = None if axes is None else to_bfloat16(axes)
-    model = Model(settings.metric, centre, scale, stored_axes, *rounded_to_bytes(centroids), spreads, codebooks)
+    model = Model(
+        settings.metric, centre, scale, stored_axes, *rounded_to_bytes(centroids), spreads, codebooks
+    )
     if settings.metric == "dot":
-        options = [dataclasses.replace(model, along_weight=weight) for weight in KNOBS.get("along", (1.0, 3.0, 9.0))]
+        options = [
+            dataclasses.replace(model, along_weight=weight) for weight in KNOBS.get("along", (1.0, 3.0, 9.0))
+        ]
         model = min(options, key=lambda option: _score_error(option, held))
     _, errors = model.encode(held, np.arange(len(held)))
     misfit_error = 4 * float(np.quantile(errors, 0.999, method="lower")) + 1e-10

@@ -18,7 +18,7 @@ KNOBS: dict[str, Any] = {}
 MOST_SAMPLE_BYTES = 256 << 20
 _MOST_ROTATED_DIM = 2048  # finding axes takes time as the cube of this
 _MOST_CELLS = 12_288
-_ERROR_SHARE = 0.22  # of a residual's energy, that its code may miss; re-ranking absorbs it
+_ERROR_SHARE = 0.26  # of a residual's energy, that its code may miss; re-ranking absorbs it
 _EFFICIENCY = 0.8  # of a small codebook's bits, against the theoretical limit
 _CACHED_BYTE = 0.35  # the cost of a byte that every query reads, against one of a scanned code
 
@@ -64,7 +64,10 @@ def choose(points: np.ndarray, settings: Settings, rows: int) -> Shape:
         # Gaps to the nearest of other rows stand in for the residuals, which need the cells first.
         others = points[: min(half, most_cells(settings, rows))]
         gaps = points[half:] - (others[Nearest(others, rough=True)(points[half:])] if len(others) > 1 else 0)
-        local = np.minimum(np.square(gaps @ all_axes).mean(axis=0) / (1 + (len(others) > 1)) * 1.3, energies) + 1e-20
+        local = (
+            np.minimum(np.square(gaps @ all_axes).mean(axis=0) / (1 + (len(others) > 1)) * 1.3, energies)
+            + 1e-20
+        )
         levels, missed, needed = _water_filling(local)
         if settings.subspaces:
             level = min(int(needed.searchsorted(subspaces * bits)), len(levels) - 1)
@@ -72,13 +75,19 @@ def choose(points: np.ndarray, settings: Settings, rows: int) -> Shape:
             level = int((-missed).searchsorted(-KNOBS.get("eps", _ERROR_SHARE)))
         fewer = settings.subspaces or max(4, 2 * round(needed[level] / bits / 2))
         left_out = np.append(energies[::-1].cumsum()[::-1], 0)
-        width = max(fewer, int(np.argmax(left_out <= KNOBS.get("out", 0.7) * missed[level] * local.sum())))
+        width = max(fewer, int(np.argmax(left_out <= KNOBS.get("out", 0.9) * missed[level] * local.sum())))
         width = min(dim, width + -width % 32)
-        if cost(min(fewer, width), width, True) < cost(subspaces, dim, False) or settings.subspaces or dim <= 128:
+        if (
+            cost(min(fewer, width), width, True) < cost(subspaces, dim, False)
+            or settings.subspaces
+            or dim <= 128
+        ):
             subspaces, axes = min(fewer, width), np.ascontiguousarray(all_axes[:, :width])
     entry_bytes = subspaces * bits / 8 + BLOCK_EXTRA_LINES
     # A second cell a row shortens the scan, for more disk and a few more rows to re-rank.
-    spills = settings.nlist != 1 and 2.3 * entry_bytes < dim and scanned * entry_bytes > 20 * 4 * dim
+    spills = settings.nlist != 1 and 2.3 * entry_bytes < dim and scanned * entry_bytes > 32 * 4 * dim
     spills = KNOBS.get("spill", spills)
-    cells = settings.nlist or KNOBS.get("nlist") or _round_cells((6 if spills else 3) * rows**0.5, settings, rows)
+    cells = (
+        settings.nlist or KNOBS.get("nlist") or _round_cells((6 if spills else 3) * rows**0.5, settings, rows)
+    )
     return Shape(cells, subspaces, bits, axes, spills and cells >= 64)

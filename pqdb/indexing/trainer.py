@@ -136,7 +136,11 @@ class Trainer:
                         txn, view, txn.load(self._number, Kind.QUERIES), None
                     )
             if view.model(txn).faithful:
-                effort = plan.without_vectors(curves.get("tuned") or curves["rows"], view.settings.recall, len(view.model(txn).cell_codes))
+                effort = plan.without_vectors(
+                    curves.get("tuned") or curves["rows"],
+                    view.settings.recall,
+                    len(view.model(txn).cell_codes),
+                )
                 curves["recall"] = calibration.recall_of(txn, view, queries, own, effort)
         self._progress("calibrating", 1, 1)
         return curves

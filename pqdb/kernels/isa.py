@@ -100,6 +100,19 @@ def look_up_bytes(builder: Any, kinds: Any, table: Any, codes: Any) -> Any:
     return builder.bitcast(method(builder, table, read(builder, codes, I64(0), _BYTES)), _WORDS.llvm)
 
 
+HAS_COMPRESS = SIMD == "avx512"
+
+
+@operation(types.none)
+def store_chosen(builder: Any, kinds: Any, pointer: Any, index: Any, values: Any, mask: Any) -> None:
+    """Store the lanes whose bit is set side by side, and anything after them. Needs HAS_COMPRESS."""
+    lanes, flags = kinds[2], Vector(ir.IntType(1), kinds[2].count)
+    name = f"llvm.x86.avx512.mask.compress.v{lanes.count}{'f' if lanes.is_float else 'i'}{lanes.element.bitwidth}"
+    chosen = builder.bitcast(builder.trunc(mask, ir.IntType(lanes.count)), flags)
+    packed = call(builder, name, lanes.llvm, values, values, chosen)
+    builder.store(packed, builder.bitcast(builder.gep(pointer, [index]), lanes.llvm.as_pointer()), align=1)
+
+
 @operation(Lanes(types.uint16, 64))
 def join(builder: Any, kinds: Any, first: Any, second: Any) -> Any:
     return shuffle(builder, first, second, range(64))

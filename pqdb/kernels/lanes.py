@@ -114,6 +114,7 @@ doubles16, load_doubles16 = _family(types.float64, 16)
 tile, load_tile = _family(types.float32, TILE)
 ints64, load_ints64 = _family(types.int32, 64)
 int_tile, _ = _family(types.int32, TILE)
+ints16, load_ints16 = _family(types.int32, 16)
 words32, _ = _family(types.uint16, 32)
 bytes64, load_bytes64 = _family(types.uint8, 64)
 

@@ -3,7 +3,19 @@
 import numpy as np
 
 from pqdb.kernels.compiler import helper
-from pqdb.kernels.lanes import count_bits, floats16, larger, least, load_floats16, most, smaller, store, where
+from pqdb.kernels.isa import HAS_COMPRESS, store_chosen
+from pqdb.kernels.lanes import (
+    count_bits,
+    floats16,
+    larger,
+    least,
+    load_floats16,
+    load_ints16,
+    most,
+    smaller,
+    store,
+    where,
+)
 from pqdb.kernels.shapes import FAR, Float32s, Job
 
 
@@ -39,18 +51,32 @@ def cutoff(scores: Float32s, count: int, keep: int, slack: int) -> tuple[np.floa
 @helper
 def shrink_pool(job: Job, keep: int, slack: int) -> None:
     """Drop all but the best `keep` estimates, or up to `slack` more."""
-    scores, items, count = job.pool_scores, job.pool_items, job.pool_count
+    scores, slots, befores, count = job.pool_scores, job.pool_slots, job.pool_befores, job.pool_count
     if count <= keep + slack:
         return
     bound, under = cutoff(scores, count, keep, slack)
     kept, ties = 0, keep - under
-    for i in range(count):
-        score = scores[i]
-        scores[kept], items[kept] = score, items[i]
-        kept += score < bound
-        if score == bound and ties > 0:
-            kept, ties = kept + 1, ties - 1
+    if HAS_COMPRESS and ties <= 0:
+        for i in range(0, count, 16):
+            some = load_floats16(scores, i)
+            chosen = some < bound
+            store_chosen(scores, kept, some, chosen)
+            store_chosen(slots, kept, load_ints16(slots, i), chosen)
+            store_chosen(befores, kept, load_ints16(befores, i), chosen)
+            kept += count_bits(chosen)
+    else:
+        for i in range(count):
+            score = scores[i]
+            scores[kept], slots[kept], befores[kept] = score, slots[i], befores[i]
+            kept += score < bound
+            if score == bound and ties > 0:
+                kept, ties = kept + 1, ties - 1
     job.pool_count, job.pool_bound = kept, bound
+
+
+@helper
+def pool_item(job: Job, place: int) -> int:
+    return np.int64(job.pool_befores[place]) << 32 | job.pool_slots[place]
 
 
 @helper

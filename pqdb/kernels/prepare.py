@@ -79,7 +79,9 @@ def score_cells(job: Job, index: Index, metric: int) -> None:
     group = best_group(job, index)
     job.first_score = job.group_scores[group]
     cell = 64 * group + lowest_bit(load_floats64(job.cell_scores, 64 * group) == job.first_score)
-    job.first_scale = max(index.cell_scales[cell], job.first_score + job.point_square if metric != DOT else 0.0)
+    job.first_scale = max(
+        index.cell_scales[cell], job.first_score + job.point_square if metric != DOT else 0.0
+    )
 
 
 @helper

@@ -6,16 +6,20 @@ import numpy as np
 
 from pqdb.kernels.compiler import helper
 from pqdb.kernels.exact import is_excluded
-from pqdb.kernels.isa import join, look_up_bytes, look_up_nibbles
+from pqdb.kernels.isa import HAS_COMPRESS, join, look_up_bytes, look_up_nibbles, store_chosen
 from pqdb.kernels.lanes import (
     address_of,
     advance,
     bytes_at,
+    count_bits,
     floats64,
     floats_at,
     int32s_at,
+    ints16,
     load_bfloats64,
+    load_floats16,
     load_floats64,
+    load_ints16,
     lowest_bit,
     prefetch,
     store,
@@ -37,7 +41,7 @@ from pqdb.kernels.shapes import (
 )
 
 _BYTES_A_SUM = 256  # entries stay under 256, so this many fit in 16 bits
-_LEAD = 2  # blocks between the one being fetched and the one being scanned
+_LEAD_LINES = 112  # cache lines between the block being fetched and the one being scanned
 
 
 @helper
@@ -71,15 +75,15 @@ def plan_route(
         for layer in range(MERGED, FRESH + 1):
             directory = index.merged if layer == MERGED else index.fresh
             for block in range((directory[2 * cell + 1] + 63) >> 6):
-                route[3 * length], route[3 * length + 1] = directory[2 * cell] + block * stride, cell << 2 | layer
+                route[3 * length], route[3 * length + 1] = (
+                    directory[2 * cell] + block * stride,
+                    cell << 2 | layer,
+                )
                 route[3 * length + 2] = counted if job.trace else min(before, MOST_WEIGHTED)
                 length += 1
             scanned += directory[2 * cell + 1]
         if job.trace:
             job.rows_by_step[step_of(counted)] += scanned - before
-        if cells == 0 and length:
-            for offset in range(0, stride, 64):
-                prefetch(route[0] + offset)
         cells += 1
     return length, cells, scanned
 
@@ -112,9 +116,14 @@ def scan_route(job: Job, rows: Rows, index: Index, number: int, length: int, can
     step = np.float32(job.table_step)
     zero = np.float32(128 * code_bytes)  # the sum of entries that stands for 0, at either code width
     cell, cell_term = -1, np.float32(0)
+    lines = code_bytes + BLOCK_EXTRA_LINES
+    lead = max(2, min(_LEAD_LINES // lines, 5))
+    for position in range(min(lead, length)):
+        for line in range(min(lines, _LEAD_LINES)):
+            prefetch(route[3 * position] + 64 * line)
     for position in range(length):
         block, layer = route[3 * position], route[3 * position + 1] & 3
-        ahead = route[3 * min(position + _LEAD, length - 1)]
+        ahead = route[3 * min(position + lead, length - 1)]
         if cell != route[3 * position + 1] >> 2:
             cell = route[3 * position + 1] >> 2
             centroid = advance(index.centroids, cell * index.width)
@@ -129,9 +138,22 @@ def scan_route(job: Job, rows: Rows, index: Index, number: int, length: int, can
         if not promising:
             continue
         store(scores, 0, estimates)
-        slots, before = int32s_at(extras + 384), route[3 * position + 2] << 32
-        pool_scores, pool_items, count = job.pool_scores, job.pool_items, job.pool_count
+        slots, before = int32s_at(extras + 384), route[3 * position + 2]
+        pool_scores, pool_slots, befores, count = (
+            job.pool_scores,
+            job.pool_slots,
+            job.pool_befores,
+            job.pool_count,
+        )
         all_allowed = not (job.masked or job.excluding) and layer == MERGED and rows.all_merged_current
+        if HAS_COMPRESS and all_allowed:
+            for lane in range(0, 64, 16):
+                chosen = promising >> lane & 0xFFFF
+                store_chosen(pool_scores, count, load_floats16(scores, lane), chosen)
+                store_chosen(pool_slots, count, load_ints16(slots, lane), chosen)
+                store(befores, count, ints16(before))
+                count += count_bits(chosen)
+            promising = 0
         while promising:
             lane = lowest_bit(promising)
             promising &= promising - 1
@@ -141,7 +163,7 @@ def scan_route(job: Job, rows: Rows, index: Index, number: int, length: int, can
                 and (rows.states[slot] == layer)
                 and not is_excluded(job, number, slot)
             ):
-                pool_scores[count], pool_items[count] = scores[lane], before | slot
+                pool_scores[count], pool_slots[count], befores[count] = scores[lane], slot, before
                 count += 1
         job.pool_count = count
         if count >= 2 * candidates + 16:

@@ -27,7 +27,7 @@ from pqdb.kernels.lanes import (
     prefetch,
     square_root,
 )
-from pqdb.kernels.pool import cutoff, offer, shrink_pool, sort_best
+from pqdb.kernels.pool import cutoff, offer, pool_item, shrink_pool, sort_best
 from pqdb.kernels.prepare import build_tables, place_query, score_cells
 from pqdb.kernels.scan import plan_route, scan_route
 from pqdb.kernels.shapes import (
@@ -52,20 +52,19 @@ _WORSE_HALF = 1 << 62
 @helper
 def drop_repeats(job: Job) -> None:
     """Keep one estimate, the better, of a row that was met in two cells."""
-    scores, items, seen = job.pool_scores, job.pool_items, job.seen
+    scores, slots, befores, seen = job.pool_scores, job.pool_slots, job.pool_befores, job.seen
     size = 64
-    while size < 4 * job.pool_count:
+    while size < 8 * job.pool_count:
         size *= 2
     for i in range(size):
         seen[i] = -1
     kept = 0
     for i in range(job.pool_count):
-        slot = items[i] & _SLOT
-        place = (slot * 0x9E3779B1 >> 12) & (size - 1)
-        while seen[place] >= 0 and items[seen[place]] & _SLOT != slot:
+        place = (np.int64(slots[i]) * 0x9E3779B1 >> 12) & (size - 1)
+        while seen[place] >= 0 and slots[seen[place]] != slots[i]:
             place = (place + 1) & (size - 1)
         if seen[place] < 0:
-            seen[place], scores[kept], items[kept] = kept, scores[i], items[i]
+            seen[place], scores[kept], slots[kept], befores[kept] = kept, scores[i], slots[i], befores[i]
             kept += 1
         else:
             scores[seen[place]] = min(scores[seen[place]], scores[i])
@@ -84,7 +83,7 @@ def offer_estimates(job: Job, rows: Rows, index: Index) -> None:
         shift = job.point_square * stretch
     for i in range(job.pool_count):
         distance = job.pool_scores[i] * stretch + shift
-        offer(job, distance if rows.metric == DOT else max(distance, 0.0), job.pool_items[i])
+        offer(job, distance if rows.metric == DOT else max(distance, 0.0), pool_item(job, i))
 
 
 @helper
@@ -96,7 +95,7 @@ def rerank(job: Job, rows: Rows, is_watched: bool) -> None:
     for start in range(0, job.pool_count, BATCH):
         count = min(BATCH, job.pool_count - start)
         for i in range(count):
-            job.batch[i] = job.pool_items[start + i] | _WORSE_HALF * (job.pool_scores[start + i] > middle)
+            job.batch[i] = pool_item(job, start + i) | _WORSE_HALF * (job.pool_scores[start + i] > middle)
         measure_batch(job, rows, count)
 
 
@@ -137,7 +136,7 @@ def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
         if job.trace:
             job.best_count = min(job.pool_count, job.best_room)
             for i in range(job.best_count):
-                job.best_distances[i], job.best_items[i] = job.pool_scores[i], job.pool_items[i]
+                job.best_distances[i], job.best_items[i] = job.pool_scores[i], pool_item(job, i)
             return True
         if index.spilled:
             drop_repeats(job)

@@ -219,13 +219,14 @@ class Job(Struct):
     route: Int64s  # [blocks][3]: address, cell and layer, rows scanned before the cell
     block_scores: Float32s
     pool_scores: Float32s
-    pool_items: Int64s  # rows scanned before its cell << 32 | slot
+    pool_slots: Int32s
+    pool_befores: Int32s  # rows scanned before each one's cell
     pool_count: int
     pool_bound: float
     batch: Int64s
     addresses: Int64s
     seen: Int32s
     best_distances: Float64s
-    best_items: Int64s
+    best_items: Int64s  # rows scanned before its cell << 32 | slot, or ~position in the tail
     best_count: int
     best_room: int

@@ -116,7 +116,9 @@ class Model:
         if not self.spills:
             return self._nearest(points), None
         nearest, second = self._nearest.several(points, _CHOICES), np.empty(len(points), np.int32)
-        kernel("dense.second_cells")(points, *points.shape, self.centroids, nearest, _CHOICES, _RIGHT_ANGLE_WEIGHT, second)
+        kernel("dense.second_cells")(
+            points, *points.shape, self.centroids, nearest, _CHOICES, _RIGHT_ANGLE_WEIGHT, second
+        )
         return nearest[:, 0], second
 
     def _code(
@@ -148,7 +150,9 @@ class Model:
         entries["cell"], entries["slot"], entries["gain"] = cells, slots, to_bfloat16(gains)
         if self.metric != "dot":
             across = 2 * from_bfloat16(entries["gain"]) * row_dots(centroids, shapes)
-            entries["offset"] = squared_norms(centroids) + across + squares + (not self.faithful) * _LOST_WEIGHT * lost
+            entries["offset"] = (
+                squared_norms(centroids) + across + squares + (not self.faithful) * _LOST_WEIGHT * lost
+            )
         if self.bits == 4:
             pairs = codes[:, ::2].copy()
             pairs[:, : self.subspaces // 2] |= codes[:, 1::2] << 4

@@ -109,8 +109,9 @@ class Worker:
         if effort.most_candidates > self._candidates:
             self._candidates = effort.most_candidates
             room = 2 * self._candidates + 128
-            job.pool_scores, job.pool_items = aligned(room, np.float32), np.empty(room, np.int64)
-            job.seen = np.empty(8 * room, np.int32)
+            job.pool_scores = aligned(room, np.float32)
+            job.pool_slots, job.pool_befores = aligned(room, np.int32), aligned(room, np.int32)
+            job.seen = np.empty(16 * room, np.int32)
         for name, value, old in zip(effort._fields, effort, self.effort or [None] * len(effort), strict=True):
             if value != old:
                 setattr(job, name, value)
@@ -238,7 +239,9 @@ def search(
 
     def work(start: int, stop: int) -> list[bytes]:
         part, worker = slice(done + start, done + stop), _take_worker(view, effort, structs[1])
-        answers = worker.answer(txn, view, structs, queries[part], mask, lists and lists.part(part), resolving)
+        answers = worker.answer(
+            txn, view, structs, queries[part], mask, lists and lists.part(part), resolving
+        )
         if worker.is_small:
             _idle_workers(view, effort).append(worker)
         return answers
@@ -260,7 +263,10 @@ def trace(
         worker = Worker(view.settings.dim, structs[1])
         worker.prepare(effort)
         worker.job.trace = True
-        worker.job.novelties, worker.job.rows_by_step = np.zeros(len(queries), np.float32), np.zeros(steps, np.int64)
+        worker.job.novelties, worker.job.rows_by_step = (
+            np.zeros(len(queries), np.float32),
+            np.zeros(steps, np.int64),
+        )
         pools = worker.answer(txn, view, structs, queries, None, lists, threading.Lock())
         return pools, worker.job.novelties, worker.job.rows_by_step
 

@@ -26,7 +26,10 @@ def _model_fields(model: Model) -> dict[str, Any]:
     if model.metric == "dot":
         biases, scales = -2 * DEVIATIONS / width**0.5 * model.spreads, DOT_SCALE * model.spreads
     else:
-        biases, scales = squared_norms(model.centroids) + _SPREAD_SHARE * model.spreads**2, _SPREAD_SHARE * model.spreads**2
+        biases, scales = (
+            squared_norms(model.centroids) + _SPREAD_SHARE * model.spreads**2,
+            _SPREAD_SHARE * model.spreads**2,
+        )
     quads = padded(_widened(small, 8), 64)
     pairs = 8 // model.bits
     fields = {

@@ -13,7 +13,7 @@ from pqdb.storage.view import View
 
 UNLIMITED = 1 << 40
 CALIBRATED_KS = (1, 3, 10, 30, 100)
-LEVELS = (1 - np.geomspace(0.95, 0.001, 160)).tolist()  # the recalls that calibration finds a setting for
+LEVELS = (1 - np.geomspace(0.95, 0.001, 400)).tolist()  # the recalls that calibration finds a setting for
 _CORRELATION = 0.12  # between misses of one query's neighbours, which widens the error of a mean recall
 _UNWEIGHTED = 1.4  # times the rows, for the same recall when every query scans equally many
 _LATE_SHARE = 1.0
@@ -67,7 +67,7 @@ def calibration_of(txn: Transaction, view: View) -> dict[str, Any]:
 def level_for(recall: float, k: int, queries: int) -> int:
     """The first level that meets the target although calibration saw only so many queries."""
     error = math.sqrt(recall * (1 - recall) * (1 + (k - 1) * _CORRELATION) / (k * queries))
-    most = (0.0065 if k >= 10 else 0.015) * math.sqrt(max(1.0, 1000 / queries))
+    most = (0.006 if k >= 10 else 0.015) * math.sqrt(max(1.0, 1000 / queries))
     return bisect.bisect_left(LEVELS, recall + min(2.75 * error, most))
 
 
@@ -85,20 +85,34 @@ def _budget(curve: dict[str, Any], recall: float, k: float) -> Budget | None:
     levels = [level_for(recall, ks[place], curve["queries"][place]) for place in (lower, upper)]
     if max(levels) >= len(LEVELS) or (lower == upper and ks[upper] != k):
         return None
-    lows, highs = (curve["budgets"][place, level].tolist() for place, level in zip((lower, upper), levels, strict=True))
+    lows, highs = (
+        curve["budgets"][place, level].tolist() for place, level in zip((lower, upper), levels, strict=True)
+    )
     if not (lows[0] and highs[0]):
         return None
-    slopes = [math.log(high / low) / (math.log(ks[upper] / ks[lower]) or 1) for low, high in zip(lows, highs, strict=True)]
+    slopes = [
+        math.log(high / low) / (math.log(ks[upper] / ks[lower]) or 1)
+        for low, high in zip(lows, highs, strict=True)
+    ]
     if k <= ks[-1]:
         return Budget(*(high * (k / ks[upper]) ** slope for high, slope in zip(highs, slopes, strict=True)))
     beyond = k / ks[-1]
-    return Budget(_UNWEIGHTED * highs[0] * beyond ** max(slopes[0], 0.35), 0, highs[2] * beyond ** max(slopes[2], 0.85))
+    return Budget(
+        _UNWEIGHTED * highs[0] * beyond ** max(slopes[0], 0.35), 0, highs[2] * beyond ** max(slopes[2], 0.85)
+    )
 
 
 def without_vectors(curve: dict[str, Any], recall: float, cells: int, k: int = 10) -> Effort:
     """What `plan` gives, right after `drop_vectors`."""
-    effort, budget = Effort(k, estimates=True, scan_cells=cells, candidates=k, most_candidates=k), _budget(curve, recall, k)
-    return effort if budget is None else effort._replace(scan_rows=math.ceil(budget.weighted_rows), weighted=True)
+    effort, budget = (
+        Effort(k, estimates=True, scan_cells=cells, candidates=k, most_candidates=k),
+        _budget(curve, recall, k),
+    )
+    return (
+        effort
+        if budget is None
+        else effort._replace(scan_rows=math.ceil(budget.weighted_rows), weighted=True)
+    )
 
 
 def expected_recall(txn: Transaction, view: View) -> float:
@@ -110,7 +124,9 @@ def expected_recall(txn: Transaction, view: View) -> float:
     if view.settings.keep == "codes":
         return calibration["recall"]
     return (
-        1.0 if _budget(curve, target, 10) is None else float(LEVELS[level_for(target, 10, curve["queries"][0])])
+        1.0
+        if _budget(curve, target, 10) is None
+        else float(LEVELS[level_for(target, 10, curve["queries"][0])])
     )
 
 
@@ -145,7 +161,9 @@ def plan(
     far, near = _budget(curve, recall, reach), _budget(curve, recall, k)
     wanted = 16 * k if near is None else math.ceil(near.candidates * (growth**2 * (1 + excluded / k)) ** 0.25)
     wanted = min(max(k, wanted if candidates is None else candidates), entries + k) if has_vectors else k
-    effort = Effort(k, estimates=not has_vectors, scan_cells=min(nprobe or UNLIMITED, figures["nlist"]), candidates=wanted)
+    effort = Effort(
+        k, estimates=not has_vectors, scan_cells=min(nprobe or UNLIMITED, figures["nlist"]), candidates=wanted
+    )
     if far is not None and not nprobe:
         goal = math.ceil((far.weighted_rows or far.rows) * growth)
         effort = effort._replace(scan_rows=goal, weighted=far.weighted_rows > 0)
