@@ -223,8 +223,8 @@ def where_filter(where: Any) -> filters.Filter | None:
 
 _SEARCH_OPTIONS: dict[str, Any] = {
     "where": filters.parse,
-    "among": lambda ids: id_list(ids, "among"),
-    "exclude": lambda ids: id_list(ids, "exclude"),
+    "among": lambda ids: id_list(ids, "among").copy(),  # an iterator outlives the call
+    "exclude": lambda ids: id_list(ids, "exclude").copy(),
     "recall": recall_target,
     "exact": lambda value: flag(value, "exact"),
     "diversity": lambda value: real_number(value, "diversity", 0, 1),

@@ -67,6 +67,14 @@ def test_duplicates_may_be_deleted_as_they_are_found(db, monkeypatch):
     assert [record.id for record in collection] == list(range(100))
 
 
+def test_options_are_read_when_the_call_is_made(collection):
+    among, exclude, where = [1, 2, 3], [1], {"n": 1}
+    table = collection.neighbors(among=among, exclude=exclude, where=where)
+    for changed in (among, exclude, where):
+        changed.clear()
+    assert dict(table)[599].ids == [3]
+
+
 def test_an_iterator_outlives_a_transaction_that_is_undone(db, collection):
     with pytest.raises(ZeroDivisionError), db.transaction():
         collection.insert(range(600, 1200), ROWS)

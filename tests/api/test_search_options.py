@@ -1,6 +1,7 @@
 """The ways to search, alone and combined, against exact NumPy."""
 
 import itertools
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -256,3 +257,16 @@ def test_evaluate_reports_the_recall_that_numpy_finds(db):
 
 def test_evaluate_reads_an_iterator_of_ids_once(db):
     assert filled(db, ROWS).evaluate(QUERIES, among=iter(range(50)), exclude=iter([1])).recall == 1
+
+
+def test_shared_exclusions_are_not_copied_for_each_query(db):
+    collection, queries = filled(db, np.arange(4100)[:, None]), np.zeros((400, 1))
+    collection.search(queries[0], exact=True)
+    tracemalloc.start()
+    try:
+        found = collection.search_many(queries, 1, exclude=range(4000), exclude_each=[[4000]] * 400)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert found.ids == [[4001]] * 400
+    assert peak < 400 * 4000 * 4
