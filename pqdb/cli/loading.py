@@ -20,6 +20,7 @@ from pqdb.cli.output import Progress
 _DRAFT = re.compile(r"\.import-[0-9a-f]{32}")
 _ROW_ERROR = re.compile(r"(ids|vectors|metadata), row (\d+): (.*)", re.DOTALL)
 _MOST_FIELDS = 1000
+_TYPE_WORDS = {str: "text", int: "number", float: "number", dict: "object", type(None): "null"}
 
 
 def is_draft(name: str) -> bool:
@@ -37,11 +38,6 @@ def drop_abandoned_drafts(database: pqdb.Database) -> None:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             for name in filter(is_draft, database.collections()):
                 database.drop_collection(name)
-
-
-def configure(rows: pqdb.Collection, progress: Progress, **changes: Any) -> None:
-    progress("training", 0, 1)
-    rows.configure(**changes)
 
 
 def _reading_ahead(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
@@ -72,7 +68,7 @@ class Load:
     def __init__(self, batches: Callable[[], Iterator[Batch]], upsert: bool, progress: Progress) -> None:
         self._batches, self._upsert, self._progress = batches, upsert, progress
         self.rows = 0
-        self.fields: dict[str, None] = {}
+        self.fields: dict[str, list[str]] = {}  # the types that each has had
 
     def into(self, path: str, name: str, settings: dict[str, Any], atomic: bool) -> pqdb.Info:
         """`settings` are those of a new collection, and an existing one must not differ from them."""
@@ -82,10 +78,10 @@ class Load:
             with pqdb.open(path) as database:
                 drop_abandoned_drafts(database)
                 batches: Iterable[Batch] = itertools.chain([first], rest)
-                if name in database:
+                try:  # which also refuses a bad name before the work
                     rows = self._existing(database, name, first, settings)
                     own = _settings_of(rows) if _is_unused(rows) else None
-                else:
+                except pqdb.NotFound:
                     own = settings | {"dim": first.dim, "metric": settings["metric"] or first.metric}
                 if own is not None:
                     if self._through_draft(database, name, own, batches):
@@ -122,7 +118,8 @@ class Load:
                     ):
                         return False
                     database.rename_collection(draft, name, replace=True)
-                    configure(database[name], self._progress, auto_train=settings["auto_train"] is not False)
+                    trains = settings["auto_train"] is not False
+                    database[name].configure(auto_train=trains, progress=self._progress)
                 return True
             finally:
                 with contextlib.suppress(pqdb.Error):  # renamed, or else left for the next import to drop
@@ -148,9 +145,15 @@ class Load:
             except (pqdb.InvalidInput, pqdb.AlreadyExists) as error:
                 raise type(error)(_located(str(error), batch, in_draft)) from None
             self.rows += len(batch)
-            if batch.metadata and len(self.fields) < _MOST_FIELDS:
-                self.fields |= dict.fromkeys(itertools.chain.from_iterable(filter(None, batch.metadata)))
+            self._note_fields(batch)
             self._progress("importing", int(1000 * batch.share_read), 1000)
+
+    def _note_fields(self, batch: Batch) -> None:
+        rows = filter(None, batch.metadata or ())
+        for name, kind in dict.fromkeys((name, type(value)) for row in rows for name, value in row.items()):
+            if name in self.fields or len(self.fields) < _MOST_FIELDS:
+                seen, word = self.fields.setdefault(name, []), _TYPE_WORDS.get(kind, kind.__name__)
+                seen += [word] * (word not in seen)
 
 
 def _located(message: str, batch: Batch, in_draft: bool) -> str:

@@ -86,7 +86,7 @@ def configure(db: str, name: str, recall: float | None, auto_train: bool | None,
     if recall is None and auto_train is None:
         raise click.UsageError("pass --recall, --auto-train or --no-auto-train")
     with params.opened(db, write=True) as database, output.progress_bar() as progress:
-        loading.configure(database[name], progress, recall=recall, auto_train=auto_train)
+        database[name].configure(recall=recall, auto_train=auto_train, progress=progress)
         now = database[name].info()
     text = (
         f"{name}: recall target {now.target_recall:g}, automatic training {'on' if now.auto_train else 'off'}"

@@ -109,9 +109,9 @@ def import_(
         batches = functools.partial(files.rows, source, second, format, layout)
         load = loading.Load(batches, upsert, progress)
         info = load.into(db, name, given, atomic=not no_atomic)
-    fields = list(load.fields)
+    fields = [f"{field} ({' or '.join(types)})" for field, types in load.fields.items()]
     if as_json:
-        summary = {"imported": load.rows, "fields": fields, "seconds": time.perf_counter() - started}
+        summary = {"imported": load.rows, "fields": load.fields, "seconds": time.perf_counter() - started}
         return output.result(True, summary | dataclasses.asdict(info))
     shape = f"{counted(info.count, 'row')}, {counted(info.dim, 'dimension')}, {info.metric}"
     output.result(False, None, f"imported {counted(load.rows, 'row')} into {name} ({shape})")

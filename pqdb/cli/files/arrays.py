@@ -38,7 +38,7 @@ class _Npy:
             if self._mapped is None:
                 self._mapped = np.memmap(
                     self._source.spool(self._stream), self.dtype, "r", 0, self.shape, "F"
-                )  # type: ignore[call-overload]
+                )
             return np.ascontiguousarray(self._mapped[rows])
         row_bytes = self.dtype.itemsize * math.prod(self.shape[1:])
         data = self._stream.read((rows.stop - rows.start) * row_bytes)

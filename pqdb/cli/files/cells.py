@@ -13,7 +13,7 @@ from pqdb.cli.values import Id, bare_id, from_json, to_json
 MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 _NOT_TEXT_TO_A_SPREADSHEET = re.compile(
-    r"'*("
+    r"'*+("
     r"[-=+@\s\uff1d\uff0b\uff0d\uff20].*|#(n/a|[a-z/0]+[!?])|true|false"  # formulas, errors and truth values
     rf"|(?=.*\d)([-+\d\s.,:/()%$\u20ac\u00a3\u00a5]|(?<=\d)[et](?=[-+\d])|[ap]m|{_MONTH})+"  # numbers, dates
     r")",

@@ -41,11 +41,12 @@ class Columns:
     def __init__(self, names: Sequence[str], kinds: Sequence[Kind]) -> None:
         self.names, self.kinds = list(names), kinds
         self._folded = list(map(folded, names))
+        self._exactly, self._loosely = (
+            {name: place for place, name in reversed(list(enumerate(each)))} for each in (names, self._folded)
+        )
 
     def find(self, name: str) -> int | None:
-        if name in self.names:
-            return self.names.index(name)
-        return self._folded.index(folded(name)) if folded(name) in self._folded else None
+        return self._exactly.get(name, self._loosely.get(folded(name)))
 
     def require(self, name: str) -> int:
         place = self.find(name)

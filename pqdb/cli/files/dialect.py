@@ -5,17 +5,18 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pqdb.cli.files import columns
 from pqdb.cli.files.batches import Layout
 from pqdb.cli.files.cells import decimal_marks
 from pqdb.cli.files.streams import MOST_LINE_CHARACTERS, Source
 from pqdb.cli.files.vectors import is_vector
+from pqdb.cli.values import bare_id
 
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 1 << 21
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
-_RULE = re.compile(r"[-=_+:| ]{3,}")
+_RULE = re.compile(r"[-=_+:| ]{3,}|```[a-z]*")
 _SPACES_AFTER_QUOTE = re.compile(r'"[ ]+(\r?\n?)$')
 
 
@@ -133,27 +134,37 @@ class Dialect:
         if start:
             skipped = "line 1" if rows[start].line == 2 else f"lines 1 to {rows[start].line - 1}"
             self._source.note(f"skipped {skipped}, above the table")
-        if stated or (stated is None and _is_like_a_header(rows[start])):
+        if stated or (stated is None and self._is_header(rows[start], rows[start + 1 :])):
             self.header, start = rows[start], start + 1
-            if all(cell.isdigit() for cell in self.header.cells) and stated is None:
-                self._source.note(
-                    f"line {self.header.line} is taken as the header; if it is data, pass --no-header"
-                )
         self.sample = rows[start:]
+
+    def _is_header(self, row: Row, rest: list[Row]) -> bool:
+        """Names are a header, and so is 0, 1, 2... above fractions, which is how pandas saves a matrix."""
+        numbers = _numbers(row)
+        if not numbers or any(map(is_vector, row.cells)):
+            return not any(map(is_vector, row.cells))
+        if not counts_up(numbers) or numbers[0] not in ("0", "1"):
+            return False
+        above_fractions = any(map(_is_plainly_data, rest[:20]))
+        if not row.cells[0] or (numbers[0] == "0" and above_fractions):
+            self._source.note(f"line {row.line} is taken as the header; if it is data, pass --no-header")
+            return True
+        if numbers[0] == "0" or (above_fractions and len(numbers) > 3):
+            raise self._source.error(row.line, "this may be data or a header; pass --header or --no-header")
+        return False
 
 
 def _numbers(row: Row) -> list[str]:
     return [cell for cell in row.cells if decimal_marks(cell)]
 
 
-def _counts_up(numbers: list[str]) -> bool:
-    """As pandas names the columns of a matrix."""
-    return len(numbers) > 1 and numbers == list(map(str, range(len(numbers))))
-
-
-def _is_like_a_header(row: Row) -> bool:
-    numbers = _numbers(row)
-    return not any(map(is_vector, row.cells)) and (not numbers or _counts_up(numbers))
+def counts_up(cells: list[str]) -> bool:
+    first = bare_id(cells[0])
+    return (
+        len(cells) > 1
+        and isinstance(first, int)
+        and cells == list(map(str, range(first, first + len(cells))))
+    )
 
 
 def _is_plainly_data(row: Row) -> bool:

@@ -7,13 +7,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
+import numpy as np
+
 from pqdb.cli.files import cells
 from pqdb.cli.files.batches import Batch, Layout, Line, Selection, gathered
 from pqdb.cli.files.columns import ID_NAMES, VECTOR_NAMES, Columns, Kind, folded
-from pqdb.cli.files.dialect import BadQuotes, Dialect, Row, is_comment
+from pqdb.cli.files.dialect import BadQuotes, Dialect, Row, counts_up, is_comment
 from pqdb.cli.files.streams import Source
 from pqdb.cli.files.vectors import is_vector, parse_numbers, parse_vector
-from pqdb.cli.values import bare_id, vector_text
+from pqdb.cli.values import vector_text
 from pqdb.errors import InvalidInput
 
 _MOST_COLUMNS = 16_384  # as in Excel
@@ -76,6 +78,8 @@ class _Table:
             names = [cell[1:] if cells.is_guarded(cell) else " ".join(cell.split()) for cell in header.cells]
         table = Columns(names, kinds)
         self._roles = roles = table.roles(self._source, layout)
+        if 0 in roles.fields and not names[0] and counts_up([row.cells[0] for row in sample]):
+            roles.fields.remove(0)  # the row numbers that pandas and R save
         self._vector_names = [names[place] for place in roles.vector]
         stated = {table.require(name): kind for name, kind in layout.types.items()}
         self._id_type = stated.get(-1 if roles.id is None else roles.id)
@@ -113,7 +117,7 @@ class _Table:
     def _survey(self) -> None:
         roles, marks = self._roles, Counter[str]()
         numeric = [] if roles.is_list else roles.vector
-        unclear, last, text_ids = None, None, 0
+        unclear, last = None, None
         for last in self._checked(self._dialect.rows()):
             for place, column in self._fields.items():
                 column.see(last.line, last.cells[place])
@@ -122,10 +126,6 @@ class _Table:
                     possible = cells.decimal_marks(cell)
                     marks[possible] += len(possible) == 1
                     unclear = unclear or (len(possible) == 2 and "," in cell and (last.line, cell))
-            if roles.id is not None and text_ids < 2:
-                text_ids += isinstance(bare_id(last.cells[roles.id]), str)
-        if last is not None and numeric and text_ids < 2 and last.cells[0].lower().rstrip(":") in _TOTALS:
-            raise self._source.error(last.line, "this looks like a row of totals; remove it")
         decimal = self._layout.decimal or (max(".,", key=marks.__getitem__) if marks.total() else None)
         if decimal is None and len(used := set().union(*(each.marks for each in self._fields.values()))) == 1:
             decimal = used.pop() if self._dialect.delimiter != "," or "." in used else None
@@ -133,21 +133,34 @@ class _Table:
             cause = f"{unclear[1]!r} may have a thousands mark; if that is a decimal comma, pass --decimal ,"
             raise self._source.error(unclear[0], cause)
         self._decimal = decimal or "."
+        if last is not None and numeric and last.cells[0].lower().rstrip(":") in _TOTALS:
+            self._refuse_totals(last)
         for column in self._fields.values():
             if doubt := column.settle(decimal, self._dialect.delimiter):
                 raise self._source.error(*doubt)
 
+    def _refuse_totals(self, last: Row) -> None:
+        """A vocabulary may well end in the word "total", so the sums decide."""
+        sums = sum(self._vector(row) for row in self._checked(self._dialect.rows()) if row.line < last.line)
+        if np.allclose(self._vector(last), sums, rtol=1e-3):
+            raise self._source.error(last.line, "this is a row of totals; remove it")
+
+    def _vector(self, row: Row) -> np.ndarray:
+        texts = [row.cells[place] for place in self._roles.vector]
+        try:
+            if self._roles.is_list:
+                return parse_vector(texts[0])
+            return parse_numbers(texts, self._decimal, self._vector_names)
+        except ValueError as error:
+            raise self._source.error(row.line, error) from None
+
     def lines(self) -> Iterator[Line]:
         roles = self._roles
         for number, row in self._checked(self._dialect.rows()):
-            id = vector = None
+            id, vector = None, self._vector(Row(number, row)) if roles.vector else None
             try:
                 if roles.id is not None:
                     id = cells.id_of(row[roles.id], self._id_type, self._decimal, self._layout.text_ids)
-                if roles.is_list:
-                    vector = parse_vector(row[roles.vector[0]])
-                elif roles.vector:
-                    vector = parse_numbers([row[p] for p in roles.vector], self._decimal, self._vector_names)
                 values = ((column.name, column.value(row[place])) for place, column in self._fields.items())
                 metadata = {name: value for name, value in values if value is not None}
             except ValueError as error:
@@ -167,7 +180,8 @@ def _without_header(layout: Layout, kinds: list[Kind], sample: list[Row]) -> Lay
             str(place) for place, kind in enumerate(kinds, 1) if kind == "number" and str(place) != id_column
         ]
         is_whole = [all(row.cells[place].isdigit() for row in sample) for place in range(len(kinds))]
-        if wants_id and id_column is None and is_whole[0] and not all(is_whole):
+        is_serial = len(sample) > 2 and counts_up([row.cells[0] for row in sample])
+        if wants_id and id_column is None and (is_serial or (is_whole[0] and not all(is_whole))):
             raise ValueError(
                 "there is no header, and column 1 may hold ids or be part of the vector; "
                 f"pass --id-column 1 or --vector-column 1:{len(kinds)}"

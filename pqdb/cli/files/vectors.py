@@ -74,7 +74,7 @@ def as_vector(value: Any) -> np.ndarray:
         raise ValueError(f"expected a vector, got {'nothing' if value is None else reprlib.repr(value)}")
     if set(map(type, value)) == {float}:
         return np.array(value)
-    return parse_numbers(list(map(str, value)))
+    return parse_numbers(["null" if each is None else str(each) for each in value])
 
 
 def is_vector(value: Any) -> bool:

@@ -27,7 +27,7 @@ def _text(x: float, y: float, text: object, anchor: str = "middle", more: str = 
 
 
 def _rect(x: float, y: float, width: float, height: float, tip: str, more: str = 'class="c0"') -> str:
-    box = f'x="{x:.1f}" y="{y:.1f}" width="{width:.2f}" height="{height:.2f}"'
+    box = f'x="{x:.2f}" y="{y:.2f}" width="{width:.2f}" height="{height:.2f}"'
     return f"<rect {box} {more}><title>{escape(tip)}</title></rect>"
 
 
@@ -127,7 +127,9 @@ def heat(use: np.ndarray) -> str:
             strength = min(1, abs(math.log2(max(share, 1e-9))) / 2)
             style = f'class="{"c1" if share > 1 else "c0"}" opacity="{0.06 + 0.94 * strength:.2f}"'
             tip = f"subspace {subspaces[0]}: {share:.2f} of an even share"
-            parts.append(_rect(_LEFT + across * width, _TOP + down * height, width, height, tip, style))
+            parts.append(
+                _rect(_LEFT + across * width, _TOP + down * height, width + 0.02, height + 0.02, tip, style)
+            )
     bottom = _HEIGHT - _BOTTOM
     parts += [_text(_LEFT - 7, _TOP + 9, 0, "end"), _text(_LEFT, bottom + 17, 1, "start")]
     parts += [
@@ -138,10 +140,11 @@ def heat(use: np.ndarray) -> str:
 
 
 def scatter(points: np.ndarray, styles: Sequence[str], tips: Sequence[str]) -> str:
-    """Both axes have one scale. A few strays are drawn at the edge, so that they do not shrink the rest."""
+    """A few strays are drawn at the edge, so that they do not shrink the rest."""
     size = np.array([1000, 520])
     low, high = np.quantile(points, [0.002, 0.998] if len(points) > 500 else [0, 1], axis=0)
-    scale = ((size - 50) / np.maximum(high - low, 1e-9)).min()
+    scale = (size - 50) / np.maximum(high - low, 1e-9)
+    scale = np.minimum(scale, 2.5 * scale.min())  # fill the frame, but keep a thin cloud thin
     placed = np.clip(size / 2 + (points - (low + high) / 2) * scale * (1, -1), 6, size - 6)
     radius = 3.2 if len(points) > 200 else 6
     dots = [_dot(x, y, radius, style, tip) for (x, y), style, tip in zip(placed, styles, tips, strict=True)]

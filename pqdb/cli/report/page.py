@@ -1,6 +1,7 @@
 """The report's page: what it says about the findings, and how it looks."""
 
 import datetime
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -30,17 +31,18 @@ main { grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)) }
 section, .tiles div, .notes { background: var(--card); border: 1px solid var(--rule); border-radius: 10px;
   padding: 16px 20px; break-inside: avoid }
 .tiles div { color: var(--soft) } .tiles b { display: block; font-size: 25px; color: var(--ink) }
+code { font-size: 13px; white-space: nowrap; color: var(--ink) }
 .wide { grid-column: 1 / -1 }
 .notes { margin: 16px 0 0; padding-left: 36px; border-left: 4px solid #e0731d }
 svg { display: block; width: 100% } svg text { font-size: 12px; fill: var(--soft) }
 .grid { stroke: var(--rule) } .line { fill: none; stroke: #2f74c9; stroke-width: 2 }
 .points circle { opacity: .75 } .points circle:hover { opacity: 1; stroke: var(--ink); stroke-width: 2 }
 table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: 5px 8px; text-align: right; border-top: 1px solid var(--rule); overflow-wrap: normal }
+th, td { padding: 5px 8px; text-align: right; border-top: 1px solid var(--rule); white-space: nowrap }
 th { border: 0; color: var(--soft); font-weight: 500 }
 td:first-child, th:first-child, .facts td { text-align: left; padding-left: 0 }
-.facts td:first-child { color: var(--soft) } .facts td:last-child { overflow-wrap: anywhere }
-.scroll { overflow-x: auto } .bar { width: 35% } .bar i { display: block; height: 10px; border-radius: 3px }
+.facts td:first-child { color: var(--soft) } .facts td:last-child { white-space: normal }
+.scroll { overflow-x: auto } .bar { width: 30% } .bar i { display: block; height: 10px; border-radius: 3px }
 .legend span { margin-right: 16px; display: inline-block }
 .legend i { display: inline-block; width: 10px; height: 10px; margin-right: 6px; border-radius: 5px }
 .other { fill: #9aa4b5; background: #9aa4b5 }
@@ -55,7 +57,9 @@ def notes(found: Findings) -> list[str]:
         said.append("The collection is empty.")
     elif not info.trained:
         when = "It trains itself once it is large enough" if info.auto_train else "Automatic training is off"
-        said.append(f"There is no index, so every search is exact. {when}; pqdb train builds one now.")
+        said.append(
+            f"There is no index, so every search is exact. {when}; `pqdb train` builds one from 256 rows on."
+        )
     if info.keep == "codes":
         said.append(
             "The vectors were dropped. Distances are estimates, the map shows decoded codes, and recall "
@@ -64,19 +68,23 @@ def notes(found: Findings) -> list[str]:
     own = found.curve.get(info.target_recall)
     if own is not None and own.recall < info.target_recall - 0.02:
         said.append(
-            f"Recall is {own.recall:.3f}, short of its target. pqdb train fits the index to today's rows."
+            f"Recall is {own.recall:.3f}, short of its target. `pqdb train` fits the index to today's rows."
         )
     free = found.health.disk.get(_FREE, 0)
     if free > max(info.disk_bytes / 3, 10e6):
         said.append(
-            f"{size_text(free)} of the file is unused. Writes reuse it, or pqdb compact gives it back."
+            f"{size_text(free)} of the file is unused. Writes reuse it, or `pqdb compact` gives it back."
         )
     return said
 
 
+def _prose(text: str) -> str:
+    return re.sub(r"`(pqdb [-a-z ]+)`", r"<code>\1</code>", escape(text))
+
+
 def _section(title: str, about: str, *content: str, wide: bool = False) -> str:
     style = ' class="wide"' if wide else ""
-    return f"<section{style}><h2>{escape(title)}</h2><p>{escape(about)}</p>{''.join(content)}</section>"
+    return f"<section{style}><h2>{escape(title)}</h2><p>{_prose(about)}</p>{''.join(content)}</section>"
 
 
 def _cells(tag: str, texts: Iterable[object]) -> str:
@@ -96,13 +104,15 @@ def _legend(entries: Iterable[tuple[str, str]]) -> str:
 
 def _tiles(found: Findings) -> str:
     info, own = found.info, found.curve.get(found.info.target_recall)
-    tiles = [(f"{info.count:,}", f"rows of {counted(info.dim, 'dimension')}")]
+    tiles = [(f"{info.count:,}", f"rows, {info.dim}-D, {info.metric}")]
     if own is not None:
         tiles += [(f"{own.recall:.3f}", "recall@10, measured"), (f"{own.latency_ms:.2g} ms", "a query")]
     elif info.count:
         tiles += [(f"{info.recall:.3f}", "recall@10, last measured") if info.trained else ("exact", "search")]
     if info.trained:
-        tiles.append((f"{info.code_bytes} bytes", f"a code, 1/{compression(info):.3g} of float32"))
+        tiles.append(
+            (f"{info.code_bytes} bytes", f"a code, {compression(info):.3g}\N{MULTIPLICATION SIGN} smaller")
+        )
     tiles.append((size_text(info.disk_bytes), "database on disk"))
     return "".join(f"<div><b>{escape(figure)}</b>{escape(label)}</div>" for figure, label in tiles)
 
@@ -112,7 +122,7 @@ def _recall(found: Findings) -> Iterator[str]:
     points = [
         (each.latency_ms, each.recall, f"target {goal:g}", goal == own) for goal, each in found.curve.items()
     ]
-    about = f"{found.curve[own].queries:,} stored rows as queries, one a call, each left out of its own hits."
+    about = f"{found.curve[own].queries:,} stored rows as queries, each left out."
     legend = _legend([("c1", f"this collection's target, {own:g}"), ("c0", "other targets")])
     yield _section("Recall against latency", about, charts.trade_off(points), legend)
     rows = [
@@ -127,7 +137,7 @@ def _recall(found: Findings) -> Iterator[str]:
     about = (
         "Recall@10 is the share of the ten truly nearest rows that a search finds. One query in twenty gets "
         "the 5th percentile or less. Latency is that of the machine that wrote this page. "
-        "pqdb configure --recall sets the target."
+        "`pqdb configure --recall` sets the target."
     )
     yield _section("What each target gives", about, _table(["target", "mean", "5th percentile", "ms"], rows))
 
@@ -158,7 +168,7 @@ def _balance(health: pqdb.Health) -> Iterator[str]:
     entropy = abs(float((shares * np.log2(np.where(use, shares, 1))).sum(axis=1).mean()))
     about = (
         f"{np.count_nonzero(use):,} of {use.size:,} codewords are in use, and a subspace's code carries "
-        f"{entropy:.2f} of its {np.log2(use.shape[1]):.0f} bits. Pale is even."
+        f"{entropy:.2f} of its {np.log2(use.shape[1]):.0f} bits. Faint is even."
     )
     legend = _legend([("c1", "4 times an even share"), ("c0", "a quarter or less")])
     yield _section("Codeword use", about, charts.heat(use), legend)
@@ -170,8 +180,8 @@ def _map(map: Map) -> str:
     legend = [(style, str(group)) for group, style in styles.items()]
     legend += [("other", "other")] if common and None in map.groups else []
     about = (
-        f"{counted(len(map.points), 'row')} along their two principal axes, which hold {map.explained:.0%} of "
-        f"their variance{f', coloured by {map.field}' if common else ''}. Point at one to see its id."
+        f"{counted(len(map.points), 'row')} on their two principal axes, which hold {map.explained:.0%} of "
+        f"their variance{f', coloured by {map.field}' if common else ''}. Hover for ids."
     )
     dots = charts.scatter(
         map.points, [styles.get(each, "other" if common else "c0") for each in map.groups], map.labels
@@ -189,7 +199,7 @@ def _disk(found: Findings) -> str:
         for size, name in parts
     )
     about = f"The database's file takes {size_text(total)}. Blue is this collection."
-    return _section("Disk space", about, f"<table>{''.join(rows)}</table>")
+    return _section("Disk space", about, f'<div class="scroll"><table>{"".join(rows)}</table></div>')
 
 
 def _moment(seconds: float | None = None) -> str:
@@ -223,10 +233,10 @@ def render(found: Findings) -> str:
         *([_map(found.map)] if found.map else []),
         *((*_lloyd(health), *_balance(health)) if info.trained and health.cell_sizes.size else ()),
         _disk(found),
-        _section("Settings", "As pqdb info prints them.", _table([], facts(info).items(), "facts")),
+        _section("Settings", "As `pqdb info` prints them.", _table([], facts(info).items(), "facts")),
         *([_trainings(health)] if health.trainings else []),
     ]
-    said = _cells("li", notes(found))
+    said = "".join(f"<li>{_prose(note)}</li>" for note in notes(found))
     return f"""<!doctype html>
 <html lang="en">
 <head>
