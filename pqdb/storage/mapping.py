@@ -20,7 +20,7 @@ from typing import Any
 
 import lmdb
 
-from pqdb.errors import Busy, Corrupt, InvalidInput, ReadOnly
+from pqdb.errors import Busy, Corrupt, InvalidInput, NotFound, ReadOnly
 from pqdb.storage import folder, pages
 from pqdb.storage.folder import Descriptor
 from pqdb.storage.gate import Gate
@@ -58,6 +58,8 @@ class MappedFile:
             presence = Descriptor(self.path)
             presence.lock(shared=True)
             self.presence = presence
+        if self.presence.identity != folder.identity(self.path):
+            raise NotFound(f"the folder {self.path} was replaced while open; open the database again")
         return self.presence
 
     def _open(self) -> Any:
@@ -150,8 +152,9 @@ class MappedFile:
                 with self.alone(purpose):
                     if self.refusal:
                         raise InvalidInput(self.refusal)
+                    presence = self.announce()
                     self.unmap()  # a refused flock also gives up the shared lock
-                    if not self.announce().lock(wait=False):
+                    if not presence.lock(wait=False):
                         self._share()
                         raise Busy(f"{self.path} is open in another process, which would lose its writes")
                 yield

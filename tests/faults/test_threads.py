@@ -64,6 +64,9 @@ def test_processes_create_one_database_at_once(tmp_path):
 def test_a_folder_made_anew_or_renamed_is_told_from_the_old(path, original):
     with pqdb.open(path) as old:
         moved = path.rename(path.with_name("moved"))
+        pqdb.open(path).close()
+        with pytest.raises(pqdb.NotFound, match="replaced while open"):
+            old.compact()
         with pqdb.open(path) as new, pqdb.open(moved) as same:
             same["rows"].delete(1)
             same.compact()
