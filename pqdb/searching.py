@@ -1,5 +1,6 @@
 """The half of a collection's API that finds rows by their vectors."""
 
+import itertools
 import sys
 import time
 import warnings
@@ -9,11 +10,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from pqdb import inputs
-from pqdb.arrays import numeric_array, whole_number
-from pqdb.errors import Busy, InvalidInput, NotFound, UnknownFieldWarning
-from pqdb.query import matching, products, request
+from pqdb.arrays import whole_number
+from pqdb.errors import InvalidInput, NotFound, UnknownFieldWarning
+from pqdb.query import engine, matching, products, request
 from pqdb.query.engine import Lists
 from pqdb.query.filters import Filter
+from pqdb.query.paging import Pager
+from pqdb.query.plan import Need
 from pqdb.query.request import Request
 from pqdb.results import BatchHits, Evaluation, Hits
 from pqdb.storage.records import Id
@@ -25,7 +28,6 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 _FLOAT32 = np.dtype(np.float32)
-_PAGE_ROWS, _PAGE_BYTES = 4096, 8 << 20
 _EVALUATION_QUERIES = 1000
 
 
@@ -54,16 +56,19 @@ class Searchable:
         candidates: int | None = None,
     ) -> Hits:
         """The k nearest rows that meet `where`, are in `among` and are not in `exclude`."""
+        environment = self._database._environment
         if (
-            where is among is exclude is group_by is nprobe is candidates is None
+            where is among is exclude is group_by is None
             and exact is False
             and type(k) is type(per_group) is int
             and (recall is None or type(recall) is float)
+            and (nprobe is None or type(nprobe) is int)
+            and (candidates is None or type(candidates) is int)
             and type(diversity) is float
             and not diversity
             and per_group == 1
         ):
-            return self._database._environment.read(self._look_up, query, k, recall)
+            return environment.read(self._look_up, query, (k, recall, nprobe, candidates))
         options = {"where": where, "among": among, "exclude": exclude, "recall": recall, "exact": exact}
         options |= {"diversity": diversity, "group_by": group_by, "per_group": per_group}
         asked = inputs.request(k, options | {"nprobe": nprobe, "candidates": candidates})
@@ -71,17 +76,19 @@ class Searchable:
             lambda txn, view: self._run(txn, view, inputs.query(query, view.settings), asked)[0]
         )
 
-    def _look_up(self, txn: Transaction, query: Any, k: int, recall: float | None) -> Hits:
+    def _look_up(self, txn: Transaction, query: Any, options: tuple[Any, ...]) -> Hits:
         """A plain search. Its options are checked once for each view, and a float32 query by the kernel."""
         view = view_of(self._database._environment, txn, self.name)
-        settings, lookup = view.settings, view.lookups.get((k, recall))
+        settings, lookup = view.settings, view.lookups.get(options)
         if lookup is None:
-            asked = inputs.request(k, {"recall": recall})
+            k, recall, nprobe, candidates = options
+            asked = inputs.request(k, {"recall": recall, "nprobe": nprobe, "candidates": candidates})
             self._check(txn, view, asked)
-            lookup = request.lookup(txn, view, k, recall)
+            lookup = request.lookup(txn, view, Need(asked.k, recall, None, 0, nprobe, candidates))
             if lookup is None:
                 return self._run(txn, view, inputs.query(query, settings), asked)[0]
-        if type(query) is not np.ndarray or query.dtype is not _FLOAT32 or query.shape != (settings.dim,):
+            view.lookups[options] = lookup
+        if type(query) is not np.ndarray or query.dtype is not _FLOAT32 or query.shape != lookup.shape:
             query = inputs.query(query, settings)[0]
         try:
             return Hits(lookup(txn, view, query), settings.metric)
@@ -120,11 +127,12 @@ class Searchable:
         """Search near the examples in `like` and away from those in `unlike`: ids, or 2-D arrays of vectors."""
         asked = inputs.request(k, options)
         examples = {
-            "like": _examples(like, "like"),
-            "unlike": _examples(() if unlike is None else unlike, "unlike"),
+            "like": inputs.examples(like, "like"),
+            "unlike": inputs.examples(() if unlike is None else unlike, "unlike"),
         }
         if not len(examples["like"]):
             raise InvalidInput("like is empty; recommend needs at least one example")
+        asked.is_blend = sum(map(len, examples.values())) > 1
         asked.exclude = [
             *asked.exclude,
             *(id for each in examples.values() if isinstance(each, list) for id in each),
@@ -176,7 +184,7 @@ class Searchable:
             found = request.run(txn, view, view.vectors(txn, slots), asked, Lists.one_each(slots), threads)
             return zip(view.records(txn, slots)[0], BatchHits(found, view.settings.metric), strict=True)
 
-        return (pair for page in self._pages(None, search, 1 + asked.k) for pair in page)
+        return (pair for page in self._pages(None, search, 1 + asked.k, by_cell=True) for pair in page)
 
     def duplicates(
         self, *, max_distance: float | None = None, min_score: float | None = None
@@ -184,7 +192,7 @@ class Searchable:
         """Exactly the pairs of rows in range, each once. Every pair is compared."""
         view = self._read(lambda _, view: view)
         self._require_vectors(view, "duplicates()")
-        metric = view.settings.metric
+        metric, is_small = view.settings.metric, engine.stays_plain(view)
         limit = inputs.distance_limit(metric, max_distance, min_score)
 
         def page(txn: Transaction, view: View, slots: np.ndarray) -> tuple[int, list[Id], np.ndarray]:
@@ -192,33 +200,28 @@ class Searchable:
 
         def pairs() -> Iterator[tuple[Id, Id, float]]:
             for end, ids, left in self._pages(None, page):
-                for others, right in _chain((ids, left), self._pages(None, page, start=end)):
-                    for these, those, distances in products.close_pairs(
-                        metric, left, right, limit, right is left
-                    ):
-                        for this, that, distance in zip(
-                            these.tolist(), those.tolist(), distances.tolist(), strict=True
-                        ):
-                            yield ids[this], others[that], distance
+                for _, others, right in itertools.chain(
+                    [(end, ids, left)], self._pages(None, page, start=end)
+                ):
+                    for this, that, distance in products.close_pairs(metric, left, right, limit, is_small):
+                        yield ids[this], others[that], distance
 
         return pairs()
 
     def evaluate(self, queries: Any = None, k: int = 10, **options: Any) -> Evaluation:
-        """Recall and latency of `search` against exact search. By default the queries are stored rows, each left out."""
+        """Recall and latency of `search` against exact search.
+
+        By default the queries are stored rows, each of which leaves itself out.
+        """
         asked = inputs.request(k, options)
+        options |= {
+            name: getattr(asked, name) for name in ("among", "exclude") if options.get(name) is not None
+        }
         with self._database.snapshot():
             rows, own, exact = self._read(lambda txn, view: self._exact_answers(txn, view, queries, asked))
-
-            def search(number: int) -> Hits:
-                if own is None:
-                    return self.search(rows[number], k, **options)
-                hits = self.search(rows[number], asked.k + 1, **options)
-                return hits
-
-            found = []
             for _ in range(2):  # the first round checks the blocks that it touches
                 started = time.perf_counter()
-                found = list(map(search, range(len(rows))))
+                found = [self.search(row, asked.k + (own is not None), **options) for row in rows]
                 seconds = time.perf_counter() - started
             if own is not None:
                 found = list(self._read(lambda txn, view: self._run(txn, view, rows, asked, own)))
@@ -287,48 +290,21 @@ class Searchable:
         work: Callable[[Transaction, View, np.ndarray], Result],
         records_a_row: int = 1,
         start: int = 0,
+        by_cell: bool = False,
     ) -> Iterator[Result]:
-        """`work` on the matching slots from `start` on, a page at a time, each in its own transaction."""
-        first = self._read(lambda txn, view: (self._warn_of_unknown(txn, view, where), view)[1])
-        identity, end = (
-            (first.head.number, first.head.numbering),
-            first.slot_limit,
-        )  # later rows may be left out
-        masked: tuple[View | None, Any] = None, None
+        """`work` on pages of the matching slots: in order from `start`, or with near rows together."""
+
+        def begin(txn: Transaction, view: View) -> Pager:
+            self._warn_of_unknown(txn, view, where)
+            return Pager(view, where, records_a_row, start, view.slots_by_cell(txn) if by_cell else None)
 
         def page(txn: Transaction, view: View) -> list[Result]:
-            nonlocal start, masked
-            if (view.head.number, view.head.numbering) != identity:
-                raise Busy(f"{self.name!r} was replaced or compacted during the iteration; use snapshot()")
-            row_bytes = 4 * view.settings.dim + records_a_row * (
-                32 + view.head.record_bytes // max(view.head.count, 1)
-            )
-            rows = max(16, min(_PAGE_ROWS, _PAGE_BYTES // row_bytes))
-            stop = min(start + 16 * rows, end)
-            if where is not None and masked[0] is not view:
-                masked = view, matching.evaluate(txn, view, where)
-            slots = start + np.flatnonzero(
-                view.live(txn, start, stop) if where is None else masked[1][start:stop]
-            )
-            start = stop if len(slots) <= rows else int(slots[rows])
-            return [work(txn, view, slots[:rows])] if len(slots) else []
+            slots = pager.next_slots(txn, view)
+            return [work(txn, view, slots)] if len(slots) else []
 
         def pages() -> Iterator[Result]:
-            while start < end:
+            while not pager.is_done:
                 yield from self._read(page)
 
+        pager = self._read(begin)
         return pages()
-
-
-def _chain(first: tuple[list[Id], np.ndarray], rest: Iterator[Any]) -> Iterator[tuple[list[Id], np.ndarray]]:
-    yield first
-    yield from (page[1:] for page in rest)
-
-
-def _examples(given: Any, name: str) -> list[Id] | np.ndarray:
-    """Ids as a list, or vectors as an array."""
-    if not inputs.is_one_id(given):
-        given = given if hasattr(given, "shape") or isinstance(given, Sequence) else list(given)
-        if len(given) and not inputs.is_one_id(next(iter(given))):
-            return numeric_array(given, None, name)
-    return inputs.id_list(given, name)

@@ -16,8 +16,11 @@ from pqdb.query.plan import LEVELS, Costs, Effort
 from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
 
-_GOOD_ENOUGH = 0.996  # a trace is wide enough once it holds this share of the neighbours, at every k
+# A trace is wide enough once it holds this share of the neighbours at every k: in the pilot, and in the end.
+_GOOD_ENOUGH, _PILOT_QUERIES = (0.9975, 0.9955), 128
 _MOST_POOL, _TRACED_AT_ONCE = 1 << 13, 1 << 16
+_FAMILIAR = {"far": 0.998, "remote": 0.99, "lost": 0.996}  # quantiles, past which a query is a stranger
+_TWIN_GAP, _MANY_TWINS = 2.0, 0.05
 _BITS = 20  # hold a place in a pool
 # The weighted row counts at which the kernel's steps begin.
 _EDGES = np.concatenate(
@@ -95,10 +98,10 @@ def _frontier(recalls: np.ndarray, mean_rows: np.ndarray, k: int, costs: Costs) 
 
 class _Tracer:
     def __init__(self, txn: Transaction, view: View, queries: np.ndarray, own: Lists | None) -> None:
-        self._txn, self._view, self._queries, self._own = txn, view, queries, own
+        self._txn, self._view, self._queries, self.own = txn, view, queries, own
         self._cells, self.entries = len(view.model(txn).cell_codes), view.sealed.entry_count(txn)
         self.costs = Costs.of(view.settings.dim, view.settings.keep, view.model(txn).code_bytes)
-        self.novelties = np.empty(0)
+        self.oddities = np.empty(0)
 
     def _trace(
         self, truth: np.ndarray, relevant: list[np.ndarray], ks: list[int], goal: int, pool: int
@@ -110,13 +113,13 @@ class _Tracer:
 
         def work(start: int, stop: int) -> tuple[np.ndarray, ...]:
             part = slice(start, stop)
-            pools, novelties, rows = run(self._queries[part], self._own and self._own.part(part))
-            return _found_by(pools, truth[part], [each[part] for each in relevant], ks, pool), novelties, rows
+            pools, oddities, rows = run(self._queries[part], self.own and self.own.part(part))
+            return _found_by(pools, truth[part], [each[part] for each in relevant], ks, pool), oddities, rows
 
-        found, novelties, rows = zip(
-            *in_chunks(work, len(truth), max(64, _TRACED_AT_ONCE // pool)), strict=True
+        found, oddities, rows = zip(
+            *in_chunks(work, len(truth), max(64, min(_TRACED_AT_ONCE // pool, len(truth) // 4))), strict=True
         )
-        self.novelties = max(self.novelties, np.concatenate(novelties), key=len)
+        self.oddities = max(self.oddities, np.concatenate(oddities), key=len)
         steps = int(_GOALS.searchsorted(goal, "right"))
         recalls = sum(found)[:, :steps].cumsum(axis=2) / (np.array(ks)[:, None, None] * len(truth))
         return recalls, sum(rows)[:steps].cumsum() / len(truth)
@@ -128,25 +131,44 @@ class _Tracer:
         relevant = [distances <= distances[:, k - 1 : k] for k in ks]
         relevant = [each[:, : each.sum(axis=1).max()] for each in relevant]
         truth[np.isin(truth, [*self._view.sealed.layers(self._txn).loose, *self._view.tail.rows])] = -1
+        exact_cost = self._view.count * self.costs.exact_row
         goal, pool = 1 << int(np.log2(200 * max(self.entries, 1) ** 0.6 * ks[-1] ** 0.4)), band.pool
-        while True:
-            recalls, mean_rows = self._trace(truth, relevant, ks, min(goal, MOST_WEIGHTED + 1), pool)
-            worst = recalls[recalls[:, -1, -1].argmin()]
-            from_rows, from_pool = (
-                worst[-1, -1] - each for each in (worst[-2 * STEPS_A_DOUBLING, -1], worst[-1, pool // 2])
-            )
-            can_scan_more = goal <= MOST_WEIGHTED and mean_rows[-1] < self.entries
-            if from_pool < from_rows and can_scan_more:
-                goal *= 8
-            else:
-                goal, pool = 4 * goal, 3 * pool
-            is_dearer_than_exact = pool * self.costs.candidate > 2 * self._view.count * self.costs.exact_row
-            if (
-                worst[-1, -1] >= _GOOD_ENOUGH
-                or pool > _MOST_POOL
-                or (pool > band.pool and is_dearer_than_exact)
-            ):
-                return recalls, mean_rows
+        for count in sorted({min(_PILOT_QUERIES, len(truth)), len(truth)}):  # a few queries find the width
+            while True:
+                some = truth[:count], [each[:count] for each in relevant]
+                recalls, mean_rows = self._trace(*some, ks, goal, pool)
+                worst = recalls[min(2, len(ks) - 1)]  # one miss moves the smaller k too much to steer by
+                # What the last two doublings of the goal gave, against the last doubling of the pool.
+                needs_rows = worst[-2 * STEPS_A_DOUBLING, -1] < worst[-1, pool // 2]
+                can_scan_more = goal <= MOST_WEIGHTED and mean_rows[-1] < self.entries
+                can_pool_more = 3 * pool <= _MOST_POOL and pool * self.costs.candidate < exact_cost
+                if worst[-1, -1] >= _GOOD_ENOUGH[count == len(truth)] or not (
+                    can_pool_more or (needs_rows and can_scan_more)
+                ):
+                    break
+                goal, pool = (8 * goal, pool) if needs_rows and can_scan_more else (4 * goal, 3 * pool)
+                goal = min(goal, MOST_WEIGHTED + 1)
+        return recalls, mean_rows
+
+
+def _twins(hits: bytes, metric: str) -> np.ndarray:
+    """The slots before the last large gap in distance."""
+    distances = packed.distances(hits)
+    gaps = np.flatnonzero(distances[1:] > _TWIN_GAP ** (2 if metric == "cosine" else 1) * distances[:-1])
+    return packed.slots(hits)[: gaps[-1] + 1 if len(gaps) else 0]
+
+
+def _without_twins(
+    txn: Transaction, view: View, queries: np.ndarray, own: Lists, exact: list[bytes]
+) -> tuple[list[bytes], Lists]:
+    """Where rows come in groups of near copies, a stored row finds its own group with ease, and a new query
+    has none. So if many queries have such twins, they are left out with the query's own row."""
+    band, metric = _BANDS[-1], view.settings.metric
+    if np.mean([len(_twins(hits, metric)) > 0 for hits in exact[: band.most_queries]]) < _MANY_TWINS:
+        return exact, own
+    exact = products.search(txn, view, queries, band.truth, None, own, bare=True, rough=True)
+    own = Lists.of([np.sort(np.append(own.row(i), _twins(hits, metric))) for i, hits in enumerate(exact)])
+    return products.search(txn, view, queries, band.truth, None, own, bare=True, rough=True), own
 
 
 def measure(txn: Transaction, view: View, queries: np.ndarray, own: Lists | None) -> dict[str, Any]:
@@ -155,6 +177,8 @@ def measure(txn: Transaction, view: View, queries: np.ndarray, own: Lists | None
     for band in _BANDS:
         each_k[: band.most_queries] = band.truth
     exact = products.search(txn, view, queries, each_k, None, own, bare=True, rough=True)
+    if own is not None and view.settings.metric != "dot":
+        exact, tracer.own = _without_twins(txn, view, queries, own, exact)
     curve: dict[str, Any] = {"ks": [], "queries": [], "budgets": []}
     for band in _BANDS:
         if ks := [k for k in band.ks if k < max(2, view.count)]:
@@ -164,10 +188,10 @@ def measure(txn: Transaction, view: View, queries: np.ndarray, own: Lists | None
             curve["budgets"] += [
                 _frontier(each, mean_rows, k, tracer.costs) for each, k in zip(recalls, ks, strict=True)
             ]
-    low, high = np.quantile(tracer.novelties, [0.002, 0.998]).tolist()
+    limits = np.diag(np.quantile(tracer.oddities, list(_FAMILIAR.values()), axis=0, method="higher"))
     return curve | {
         "budgets": np.array(curve["budgets"], np.float32),
-        "familiar": [low - 0.1 * abs(low), high + 0.03 * (high - low)],
+        "familiar": dict(zip(_FAMILIAR, (limits + 0.01 * np.abs(limits) + 1e-3).tolist(), strict=True)),
         "entries": tracer.entries,
         "count": max(view.head.count, 1),
     }

@@ -73,7 +73,7 @@ def choose(points: np.ndarray, settings: Settings, rows: int) -> Shape:
             level = min(int(needed.searchsorted(subspaces * bits)), len(levels) - 1)
         else:
             level = int((-missed).searchsorted(-KNOBS.get("eps", _ERROR_SHARE)))
-        fewer = settings.subspaces or max(4, 2 * round(needed[level] / bits / 2))
+        fewer = settings.subspaces or max(64 // bits, 2 * round(needed[level] / bits / 2))
         left_out = np.append(energies[::-1].cumsum()[::-1], 0)
         width = max(fewer, int(np.argmax(left_out <= KNOBS.get("out", 0.9) * missed[level] * local.sum())))
         width = min(dim, width + -width % 32)

@@ -136,11 +136,10 @@ class Trainer:
                         txn, view, txn.load(self._number, Kind.QUERIES), None
                     )
             if view.model(txn).faithful:
-                effort = plan.without_vectors(
-                    curves.get("tuned") or curves["rows"],
-                    view.settings.recall,
-                    len(view.model(txn).cell_codes),
+                head = dataclasses.replace(
+                    view.head, settings=dataclasses.replace(view.settings, keep="codes")
                 )
+                effort = plan.effort_for(plan.Need(10), head, curves["rows"], view.sealed.entry_count(txn))
                 curves["recall"] = calibration.recall_of(txn, view, queries, own, effort)
         self._progress("calibrating", 1, 1)
         return curves

@@ -9,6 +9,8 @@ from pqdb.kernels.lanes import (
     doubles16,
     floats16,
     floats64,
+    int32s_at,
+    int64s_at,
     ints64,
     larger,
     load_doubles16,
@@ -124,6 +126,18 @@ def gather(addresses: Int64s, count: int, dim: int, halves: int, out: Float32s) 
             store(out, row * dim + i, load_row16(uint16s_at(addresses[row]), i))
         for i in range(dim & -16, dim):
             out[row * dim + i] = load_row1(uint16s_at(addresses[row]), i)
+    return 0
+
+
+def find_records(
+    blocks: Int64s, places: Int64s, count: int, rows: int, numbers: Int64s, spans: Int64s
+) -> int:
+    """For places in record blocks: the id's number, and the record's address and size."""
+    for i in range(count):
+        ends = int32s_at(blocks[i] + 8 * rows)
+        begin = np.int64(ends[places[i] - 1]) if places[i] else 0
+        numbers[i] = int64s_at(blocks[i])[places[i]]
+        spans[2 * i], spans[2 * i + 1] = blocks[i] + 12 * rows + begin, ends[places[i]] - begin
     return 0
 
 

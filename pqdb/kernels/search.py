@@ -28,7 +28,7 @@ from pqdb.kernels.lanes import (
     square_root,
 )
 from pqdb.kernels.pool import cutoff, offer, pool_item, shrink_pool, sort_best
-from pqdb.kernels.prepare import build_tables, place_query, score_cells
+from pqdb.kernels.prepare import build_tables, dot, place_query, score_cells
 from pqdb.kernels.scan import plan_route, scan_route
 from pqdb.kernels.shapes import (
     BAD_QUERY,
@@ -110,30 +110,50 @@ def count_late(job: Job, scanned: int) -> tuple[int, int]:
 
 
 @helper
+def oddities(job: Job, index: Index) -> tuple[float, float, float]:
+    """Three ways for a query to be unlike the rows: far from every cell, in a gap between the rows so
+    that the best of them is farther than the best cell, and pointing where the rotation does not look."""
+    best = np.float32(FAR)
+    for i in range(job.pool_count):
+        best = min(best, job.pool_scores[i])
+    lost = job.point_square - dot(job.point, job.point, index.width)
+    return (
+        job.first_score + job.point_square,
+        (best - job.first_score) / job.first_scale,
+        lost / job.first_scale,
+    )
+
+
+@helper
+def start_scan(job: Job, rows: Rows, index: Index) -> None:
+    score_cells(job, index, rows.metric)
+    job.pool_count, job.pool_bound = 0, _OPEN_BOUND
+
+
+@helper
 def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
     """Fill the heap from the index. False if an exact search would be cheaper than widening further.
 
-    A search is widened while it has too few rows, or while many of its hits come from its far end.
+    A search is widened while it has too few rows or, if it is watched, while many of its hits come from
+    its far end. Filtered searches are watched, and queries unlike those that calibration saw.
     """
     place_query(job, rows, index)
-    score_cells(job, index, rows.metric)
     build_tables(job, index)
+    start_scan(job, rows, index)
     goal, most_cells, candidates, late_share = job.scan_rows, job.scan_cells, job.candidates, job.late_share
-    novelty, is_weighted = job.first_score + job.point_square, job.weighted != 0
-    if job.trace:
-        job.novelties[number] = novelty
-    elif not job.familiar_low <= novelty <= job.familiar_high:
-        goal, candidates, late_share = 2 * goal, 2 * candidates, job.wary_late_share
-    if late_share < 1:
-        job.best_room = max(job.k, FEWEST_WATCHED)
-        candidates = max(candidates, 2 * job.best_room)
+    is_weighted = job.weighted != 0
     cells, scanned = np.int64(0), np.int64(0)
-    job.pool_count, job.pool_bound = 0, _OPEN_BOUND
     while candidates <= job.most_candidates and (is_weighted or goal <= job.most_rows):
+        if late_share < 1:
+            job.best_room = max(job.k, FEWEST_WATCHED)
+            candidates = max(candidates, 2 * job.best_room)
         length, cells, scanned = plan_route(job, index, cells, scanned, goal, most_cells, is_weighted)
         scan_route(job, rows, index, number, length, candidates)
         shrink_pool(job, candidates, 0 if job.trace else candidates >> 4)
+        far, remote, lost = oddities(job, index)
         if job.trace:
+            noted = advance(job.oddities, 3 * number)
+            noted[0], noted[1], noted[2] = far, remote, lost
             job.best_count = min(job.pool_count, job.best_room)
             for i in range(job.best_count):
                 job.best_distances[i], job.best_items[i] = job.pool_scores[i], pool_item(job, i)
@@ -142,26 +162,30 @@ def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
             drop_repeats(job)
         has_more_cells, has_dropped = cells < index.cells, job.pool_bound != _OPEN_BOUND
         needs_rows = needs_candidates = job.pool_count < job.best_room
+        if late_share > job.wary_late_share and (far > job.far or remote > job.remote or lost > job.lost):
+            if late_share >= 1:
+                needs_rows = needs_candidates = True
+            late_share = job.wary_late_share
         if not needs_rows or not (has_more_cells or has_dropped):
             job.best_count = 0
             if job.estimates:
                 offer_estimates(job, rows, index)
-                return True
-            rerank(job, rows, late_share < 1)
+            else:
+                rerank(job, rows, late_share < 1)
             if late_share >= 1 or job.wanted_count:
                 return True
             late_in_scan, late_in_pool = count_late(job, scanned)
             needs_rows = late_in_scan > late_share * job.best_room
             needs_candidates = late_in_pool > late_share * job.best_room
-        if needs_candidates and has_dropped:  # dropped estimates are gone, so start over
-            candidates, cells, scanned = 2 * candidates, 0, 0
-            job.pool_count, job.pool_bound = 0, _OPEN_BOUND
-            score_cells(job, index, rows.metric)
-        elif needs_rows and has_more_cells:
+        needs_rows, needs_candidates = needs_rows and has_more_cells, needs_candidates and has_dropped
+        if not (needs_rows or needs_candidates):
+            return True
+        if needs_rows:
             goal = 2 * scanned + 1 if is_weighted else max(goal, 2 * scanned)
             most_cells, is_weighted = min(2 * most_cells, index.cells), False
-        else:
-            return True
+        if needs_candidates:  # dropped estimates are gone, so start over
+            candidates, cells, scanned = 2 * candidates, 0, 0
+            start_scan(job, rows, index)
     return False
 
 

@@ -35,7 +35,7 @@ NEEDS_BLOCKS, NEEDS_ROOM, BAD_QUERY = -1, -2, -3
 MOST_WANTED = 2048
 MOST_WEIGHTED = (1 << 30) - 1
 STEPS_A_DOUBLING = 4  # a weighted count is cut to its three leading bits, in a trace
-FEWEST_WATCHED = 10  # fewer hits say too little about whether a search has settled
+FEWEST_WATCHED = 16  # fewer hits say too little about whether a search has settled
 
 
 def entry_dtype(code_bytes: int) -> np.dtype:
@@ -183,9 +183,10 @@ class Job(Struct):
     candidates: int
     most_rows: int  # widening past these turns into an exact search
     most_candidates: int
-    familiar_low: float  # distances to the nearest centroid that calibration saw
-    familiar_high: float
-    late_share: float  # share of hits that may come late in the search before it is widened
+    far: float  # a query is unfamiliar if one of its `oddities` is over these
+    remote: float
+    lost: float
+    late_share: float  # share of hits that may come late in the search before it is widened; 1 for any
     wary_late_share: float  # the same for an unfamiliar query
     masked: int
     mask: UInt8s  # one a slot, padded to 64
@@ -198,7 +199,7 @@ class Job(Struct):
     output_room: int
     output_ends: Int64s  # [count + 1]
     stopped_at: int
-    novelties: Float32s  # in a trace: each query's distance to its nearest centroid
+    oddities: Float32s  # in a trace: [count][3]
     rows_by_step: Int64s  # and the rows scanned by all, by the step of their weighted count
     wanted: Int64s  # vector blocks, and ~record blocks, for Python to resolve
     wanted_count: int

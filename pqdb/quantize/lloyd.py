@@ -11,6 +11,8 @@ from pqdb.errors import InvalidInput
 from pqdb.kernels.loader import kernel
 from pqdb.quantize.linear import Nearest, centred
 
+_REACH_BITS = 48  # sums of squares stay finite, and values 2**110 times smaller still have squares
+
 
 @dataclass(frozen=True)
 class LloydResult:
@@ -110,10 +112,15 @@ def coarse_cells(
 
 
 def standardise(samples: np.ndarray) -> tuple[np.ndarray, float]:
-    """A centre and a power-of-two scale under which float32 arithmetic on the samples is safe."""
-    centre = samples.mean(axis=0, dtype=np.float64)
+    """A centre and a power-of-two scale under which float32 keeps both the bulk and far outliers apart."""
+    centre = np.median(samples[:: len(samples) // 255 + 1], axis=0).astype(np.float64)
     reach = max((samples.max(axis=0) - centre).max(), (centre - samples.min(axis=0)).max())
-    return centre, 2.0 ** -float(np.frexp(reach)[1])
+    return centre, 2.0 ** (_REACH_BITS - float(np.frexp(reach)[1]))
+
+
+def scaled(samples: np.ndarray, centre: np.ndarray, scale: float) -> np.ndarray:
+    """`centred`, past its limit on a coordinate."""
+    return np.ldexp(centred(samples, centre, scale * 2.0 ** (20 - _REACH_BITS)), _REACH_BITS - 20)
 
 
 def lloyd(
@@ -140,14 +147,14 @@ def lloyd(
     if len(samples) < size:
         raise InvalidInput(f"{size} codewords need at least {size} samples, got {len(samples)}")
     centre, scale = standardise(samples)
-    scaled = centred(samples, centre, scale)
+    points = scaled(samples, centre, scale)
     if initial is None:
-        start = spread_start(scaled, size, rng)
+        start = spread_start(points, size, rng)
     else:
-        start = centred(_as_rows(initial, samples.shape[1], "initial"), centre, scale)
+        start = scaled(_as_rows(initial, samples.shape[1], "initial"), centre, scale)
         if len(start) != size:
             raise InvalidInput(f"initial must hold {size} codewords, got {len(start)}")
-    result = refine(scaled, start, rng, epsilon, max_iterations)
+    result = refine(points, start, rng, epsilon, max_iterations)
     codebook = (result.codebook.astype(np.float64) / scale + centre).astype(np.float32)
     return LloydResult(codebook, [distortion / scale**2 for distortion in result.distortions])
 

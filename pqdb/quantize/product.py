@@ -8,8 +8,8 @@ from pqdb.arrays import describe, float_rows, numeric_array, whole_number
 from pqdb.errors import InvalidInput
 from pqdb.kernels.loader import kernel
 from pqdb.kernels.threads import in_chunks
-from pqdb.quantize.linear import centred, nearest_in_subspaces
-from pqdb.quantize.lloyd import refine, spread_start, standardise
+from pqdb.quantize.linear import nearest_in_subspaces
+from pqdb.quantize.lloyd import refine, scaled, spread_start, standardise
 
 _MOST_SAMPLES = 65536  # 256 for each of 256 codewords; more no longer lower the distortion
 
@@ -103,7 +103,7 @@ class ProductQuantizer:
         if len(samples) > _MOST_SAMPLES:
             samples = samples[np.random.default_rng(seed).choice(len(samples), _MOST_SAMPLES, replace=False)]
         centre, scale = standardise(samples)
-        codebooks, _ = fit_codebooks(centred(samples, centre, scale), subspaces, codewords, seed, 50)
+        codebooks, _ = fit_codebooks(scaled(samples, centre, scale), subspaces, codewords, seed, 50)
         shifts = np.append(centre, 0)[split_columns(len(centre), subspaces)]
         return cls(codebooks.astype(np.float64) / scale + shifts[:, None], len(centre))
 

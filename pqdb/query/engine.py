@@ -256,19 +256,19 @@ def search(
 def trace(
     txn: Transaction, view: View, effort: Effort, steps: int
 ) -> Callable[[np.ndarray, Lists | None], tuple[list[bytes], np.ndarray, np.ndarray]]:
-    """A function, for any thread, from queries to their pools, their novelties and the rows scanned by step."""
+    """A function, for any thread, from queries to their pools, their oddities and the rows scanned by step."""
     structs = _structs(txn, view, effort)
 
     def run(queries: np.ndarray, lists: Lists | None) -> tuple[list[bytes], np.ndarray, np.ndarray]:
         worker = Worker(view.settings.dim, structs[1])
         worker.prepare(effort)
         worker.job.trace = True
-        worker.job.novelties, worker.job.rows_by_step = (
-            np.zeros(len(queries), np.float32),
+        worker.job.oddities, worker.job.rows_by_step = (
+            np.zeros((len(queries), 3), np.float32),
             np.zeros(steps, np.int64),
         )
         pools = worker.answer(txn, view, structs, queries, None, lists, threading.Lock())
-        return pools, worker.job.novelties, worker.job.rows_by_step
+        return pools, worker.job.oddities, worker.job.rows_by_step
 
     return run
 
@@ -293,7 +293,7 @@ class Lookup:
     def __init__(self, txn: Transaction, view: View, effort: Effort) -> None:
         self._effort, self._structs = effort, _structs(txn, view, effort)
         self._rows, self._index = (struct.address for struct in self._structs)
-        self._idle = _idle_workers(view, effort)
+        self._idle, self.shape = _idle_workers(view, effort), (view.settings.dim,)
 
     def __call__(self, txn: Transaction, view: View, query: np.ndarray) -> bytes:
         try:

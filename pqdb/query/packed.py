@@ -79,16 +79,23 @@ def merge(parts: Sequence[bytes], k: int) -> bytes:
 
 
 def merge_many(batches: Sequence[Sequence[bytes]], k: int) -> list[bytes]:
-    """`merge` for each query; in one step where every query has k hits and none has a record."""
-    if (
-        any(len(hits) != 8 + 32 * k or count(hits) != k for batch in batches for hits in batch)
-        or not batches[0]
-    ):
+    """`merge` for each query, so few at a time that the arrays stay in the CPU's cache."""
+    starts = range(0, len(batches[0]), 256)
+    return [hits for at in starts for hits in _merge_some([batch[at : at + 256] for batch in batches], k)]
+
+
+def _merge_some(batches: Sequence[Sequence[bytes]], k: int) -> list[bytes]:
+    """In one step where every query has k hits and none has a record."""
+    every, queries, width = list(itertools.chain(*batches)), len(batches[0]), 1 + 4 * k
+    is_regular = set(map(len, every)) == {8 * width}
+    words = np.frombuffer(b"".join(every) if is_regular else b"", np.int64)
+    if not is_regular or (words[::width] != k).any():
         return [merge(parts, k) for parts in zip(*batches, strict=True)]
-    words = [np.frombuffer(b"".join(batch), np.int64).reshape(len(batch), -1) for batch in batches]
-    columns = np.concatenate([each[:, 1:].reshape(len(each), 4, k) for each in words], axis=2)
-    best = columns[:, 1].view(np.float64).argsort(axis=1, kind="stable")[:, None, :k]
-    merged = np.concatenate(
-        [words[0][:, :1], np.take_along_axis(columns, best, 2).reshape(len(best), -1)], axis=1
-    )
-    return list(map(np.ndarray.tobytes, merged))
+    found = words.view(np.float64).reshape(-1, queries, width)[:, :, 1 + k : 1 + 2 * k]
+    best = found.transpose(1, 0, 2).reshape(queries, -1).argsort(axis=1, kind="stable")[:, :k]
+    places = (best // k * queries + np.arange(queries)[:, None]) * width + best % k
+    merged = np.zeros((queries, width), np.int64)
+    merged[:, 0] = k
+    for column in (1, 1 + k):  # ids and distances; slots mean nothing across collections
+        merged[:, column : column + k] = words[column:].take(places)
+    return merged.view(f"V{8 * width}").ravel().tolist()

@@ -21,6 +21,17 @@ def distances(metric: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.clip(1 - dots / np.sqrt((first * first).sum(axis=1) * (second * second).sum(axis=1)), 0, 2)
 
 
+def maybe_close(metric: str, left: np.ndarray, right: np.ndarray, limit: float) -> list[np.ndarray]:
+    """Positions in `left` and `right` of the pairs within `limit`, and of those that rounding leaves in doubt."""
+    sides = [side.astype(np.float64) for side in (left, right)]
+    if metric == "cosine":
+        sides = [side / np.linalg.norm(side, axis=1, keepdims=True) for side in sides]
+    first, second = (np.square(side).sum(axis=1) * ((metric != "dot") - 1e-11) for side in sides)
+    scores = sides[0] @ (-2 * sides[1].T)
+    scores += first[:, None]
+    return list(np.nonzero(scores <= (limit * abs(limit) if metric == "l2" else 2 * limit) - second))
+
+
 def search(txn: Transaction, view: View, query: np.ndarray, k: int, slots: np.ndarray) -> bytes:
     found, step = np.empty(len(slots)), max(1, _COORDINATES_AT_ONCE // len(query))
     for start in range(0, len(slots), step):

@@ -7,16 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb.kernels.shapes import BLOCK_EXTRA_LINES, FAR, FEWEST_WATCHED
+from pqdb.storage.catalog import Head
 from pqdb.storage.keys import Kind
 from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
 
 UNLIMITED = 1 << 40
 CALIBRATED_KS = (1, 3, 10, 30, 100)
-LEVELS = (1 - np.geomspace(0.95, 0.001, 400)).tolist()  # the recalls that calibration finds a setting for
+LEVELS = (
+    1 - np.geomspace(0.95, 0.001, 400)
+).tolist()  # the recalls that calibration finds a setting for; part of the format
 _CORRELATION = 0.12  # between misses of one query's neighbours, which widens the error of a mean recall
 _UNWEIGHTED = 1.4  # times the rows, for the same recall when every query scans equally many
-_LATE_SHARE = 1.0
+_FILTERED_LATENESS = 3  # times the late share of an unfamiliar query, since the filter is planned for
+_MOST_REMEMBERED = 512
 
 
 class Effort(NamedTuple):
@@ -32,8 +36,9 @@ class Effort(NamedTuple):
     candidates: int = 0
     most_rows: int = 4 * UNLIMITED
     most_candidates: int = 0
-    familiar_low: float = -FAR
-    familiar_high: float = FAR
+    far: float = FAR
+    remote: float = FAR
+    lost: float = FAR
     late_share: float = 1.0
     wary_late_share: float = 1.0
 
@@ -55,7 +60,7 @@ class Costs(NamedTuple):
 
     def exact(self, matches: int, count: int) -> float:
         """Scattered rows cost more each than rows in sequence."""
-        return min(matches * (self.exact_row + 15), count * self.exact_row)
+        return min(matches * (self.exact_row + 40), count * self.exact_row)
 
 
 def calibration_of(txn: Transaction, view: View) -> dict[str, Any]:
@@ -102,19 +107,6 @@ def _budget(curve: dict[str, Any], recall: float, k: float) -> Budget | None:
     )
 
 
-def without_vectors(curve: dict[str, Any], recall: float, cells: int, k: int = 10) -> Effort:
-    """What `plan` gives, right after `drop_vectors`."""
-    effort, budget = (
-        Effort(k, estimates=True, scan_cells=cells, candidates=k, most_candidates=k),
-        _budget(curve, recall, k),
-    )
-    return (
-        effort
-        if budget is None
-        else effort._replace(scan_rows=math.ceil(budget.weighted_rows), weighted=True)
-    )
-
-
 def expected_recall(txn: Transaction, view: View) -> float:
     """What calibration measured for a default search with k = 10."""
     if not view.head.model:
@@ -130,56 +122,75 @@ def expected_recall(txn: Transaction, view: View) -> float:
     )
 
 
-def plan(
-    txn: Transaction,
-    view: View,
-    k: int,
-    recall: float | None = None,
-    *,
-    matches: int | None = None,
-    excluded: int = 0,
-    nprobe: int | None = None,
-    candidates: int | None = None,
-    like_rows: bool = False,
-) -> Effort:
-    """`matches` rows pass the filter, and about `excluded` near ones are left out. `like_rows` says that
-    the queries are stored rows, whatever the collection was tuned for."""
-    head, settings = view.head, view.settings
-    k = max(1, min(k, head.slots + 512))  # the tail is smaller than that
-    recall = settings.recall if recall is None else recall
-    by_hand, has_vectors = nprobe is not None or candidates is not None, settings.keep != "codes"
-    if not head.model or (recall >= 1 and has_vectors and not by_hand):
-        return Effort(k, exact=True)
-    calibration, figures = calibration_of(txn, view), head.figures
-    curve = calibration["rows"] if like_rows else calibration.get("tuned") or calibration["rows"]
-    entries = view.sealed.entry_count(txn)
+class Need(NamedTuple):
+    """What a search asks for, as far as planning goes."""
+
+    k: int
+    recall: float | None = None
+    matches: int | None = None  # rows that pass the filter
+    excluded: int = 0  # rows left out, which may well be the nearest
+    nprobe: int | None = None
+    candidates: int | None = None
+    like_rows: bool = False  # the queries are stored rows, whatever the collection was tuned for
+    is_blend: bool = False  # the query is a mean of rows, and so lies between them
+
+
+def roughly(count: int) -> int:
+    """Rounded down to three significant bits, so that like searches share a plan."""
+    shift = max(count.bit_length() - 3, 0)
+    return count >> shift << shift
+
+
+def plan(txn: Transaction, view: View, need: Need) -> Effort:
+    efforts = view.sealed.searches.setdefault("efforts", {})
+    effort = efforts.get(need)
+    if effort is None:
+        if len(efforts) > _MOST_REMEMBERED:
+            efforts.clear()
+        head, k = view.head, max(1, min(need.k, view.head.slots + 512))  # the tail is smaller than that
+        effort = Effort(k, exact=True)
+        if head.model:
+            calibration = calibration_of(txn, view)
+            curve = calibration["rows"] if need.like_rows else calibration.get("tuned") or calibration["rows"]
+            effort = effort_for(need._replace(k=k), head, curve, view.sealed.entry_count(txn))
+        efforts[need] = effort
+    return effort
+
+
+def effort_for(need: Need, head: Head, curve: dict[str, Any], entries: int) -> Effort:
+    settings, k, count = head.settings, need.k, max(head.count, 1)
+    recall = settings.recall if need.recall is None else need.recall
     growth = max(1.0, entries / max(curve["entries"], 1))
+    matching = count if need.matches is None else max(1, min(need.matches, count))
     # Among a share of the rows, the best k lie as far out as the best k / share of all rows do.
-    alive = min(1.0, max(head.count, 1) / curve["count"] / growth)
-    matching = head.count if matches is None else min(matches, head.count)
-    reach = (k + excluded) * max(head.count, 1) / max(matching, 1) / alive
-    far, near = _budget(curve, recall, reach), _budget(curve, recall, k)
-    wanted = 16 * k if near is None else math.ceil(near.candidates * (growth**2 * (1 + excluded / k)) ** 0.25)
-    wanted = min(max(k, wanted if candidates is None else candidates), entries + k) if has_vectors else k
-    effort = Effort(
-        k, estimates=not has_vectors, scan_cells=min(nprobe or UNLIMITED, figures["nlist"]), candidates=wanted
+    share = matching / count * min(1.0, count / curve["count"] / growth)
+    far, near = _budget(curve, recall, (k + 2 * need.excluded) / share), _budget(curve, recall, k)
+    wanted = (
+        16 * k if near is None else math.ceil(near.candidates * growth**0.5 * (1 + need.excluded / k) ** 0.2)
     )
-    if far is not None and not nprobe:
-        goal = math.ceil((far.weighted_rows or far.rows) * growth)
-        effort = effort._replace(scan_rows=goal, weighted=far.weighted_rows > 0)
-    if by_hand or not has_vectors:
+    wanted = min(max(k, need.candidates or wanted), entries + k)
+    effort = Effort(k, scan_cells=min(need.nprobe or UNLIMITED, head.figures["nlist"]), candidates=wanted)
+    if far is not None and not need.nprobe:
+        effort = effort._replace(
+            scan_rows=math.ceil((far.weighted_rows or far.rows) * growth), weighted=far.weighted_rows > 0
+        )
+    is_watched, wary = 2 * matching < count or need.excluded > k or need.is_blend, max(1 - recall, 0.01)
+    if not (need.nprobe or need.candidates):
+        late_share = min(_FILTERED_LATENESS * wary, 0.4) if is_watched else 1.0
+        effort = effort._replace(**curve["familiar"], late_share=late_share, wary_late_share=min(wary, 0.4))
+    if settings.keep == "codes":  # there is no exact search to fall back on
+        return effort._replace(estimates=True, candidates=k, most_candidates=4 * max(k, FEWEST_WATCHED))
+    if need.nprobe or need.candidates:
         return effort._replace(most_candidates=max(wanted, 4 * k))
-    costs = Costs.of(settings.dim, settings.keep, figures["code_bytes"])
-    exact_cost = costs.exact(matching, head.count)
+    costs = Costs.of(settings.dim, settings.keep, head.figures["code_bytes"])
+    exact_cost = costs.exact(matching, count)
     if far is None or near is None or costs.indexed(min(far.rows * growth, entries), wanted) > exact_cost:
         return Effort(k, exact=True)
-    wary, most_rows = max(1 - recall, 0.01), exact_cost / costs.scanned_row
-    most_candidates = min(32 * wanted, exact_cost / costs.candidate / 4)
+    most_rows, most_candidates = (
+        exact_cost / costs.scanned_row,
+        min(64 * wanted, exact_cost / costs.candidate / 2),
+    )
     return effort._replace(
         most_rows=int(most_rows) if most_rows < entries else effort.most_rows,
-        most_candidates=max(2 * wanted, 2 * FEWEST_WATCHED, int(most_candidates)),
-        familiar_low=curve["familiar"][0],
-        familiar_high=curve["familiar"][1],
-        late_share=wary if 2 * matching < head.count else _LATE_SHARE,
-        wary_late_share=wary,
+        most_candidates=max(2 * wanted, 2 * max(k, FEWEST_WATCHED), int(most_candidates)),
     )

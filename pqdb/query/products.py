@@ -4,6 +4,7 @@ float32 matrix products, with a bound on their rounding, rule out nearly every p
 measured in float64.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -12,14 +13,13 @@ import numpy as np
 from pqdb.kernels.shapes import CLIP, FAR, Matrix
 from pqdb.kernels.threads import in_chunks
 from pqdb.quantize.linear import centred, pairs_under, robust_frame, squared_norms, tiled
-from pqdb.quantize.lloyd import standardise
 from pqdb.query import engine, plain
 from pqdb.query.engine import Lists
 from pqdb.query.plan import Effort
 from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
 
-FEWEST_QUERIES, MOST_K = 48, 512  # outside these, one query at a time is quicker
+FEWEST_QUERIES, MOST_K = 24, 512  # outside these, one query at a time is quicker
 _QUERIES_AT_ONCE, _ROWS_A_CALL = 2048, 384
 _COORDINATES_AT_ONCE = 1 << 22
 _PAIRS_A_CALL = 1 << 21
@@ -70,7 +70,7 @@ def _tighten(parts: list[_Kept], bounds: np.ndarray, k: np.ndarray) -> _Kept:
     kth = ordered[(counts.cumsum() - counts)[full] + k[full] - 1].astype(np.uint32).view(np.int32)
     bounds[full] = np.nextafter((kth ^ (~kth >> 31 | np.int32(-(1 << 31)))).view(np.float32), np.float32(FAR))
     staying = kept.lows < bounds[kept.queries]
-    bounds[np.bincount(kept.queries[staying], minlength=len(bounds)) > 4 * k + 256] = -FAR  # ties: give up
+    bounds[np.bincount(kept.queries[staying], minlength=len(bounds)) > 4 * k + 2048] = -FAR  # ties: give up
     staying &= bounds[kept.queries] > -FAR
     return _Kept(*(column[staying] for column in kept))
 
@@ -165,28 +165,35 @@ def search(
     return found
 
 
-def close_pairs(
-    metric: str, left: np.ndarray, right: np.ndarray, limit: float, is_diagonal: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Positions in `left` and `right`, and distances, of the pairs within `limit`, a few at a time."""
+def _maybe_close(metric: str, left: np.ndarray, right: np.ndarray, limit: float) -> list[np.ndarray]:
     both, rounding = np.concatenate([left, right]), _rounding(left.shape[1])
-    centre, scale = standardise(_directions(both) if metric == "cosine" else both)
     if metric == "dot":
-        centre, scale = centre * 0, 2.0 ** -float(np.frexp(np.abs(both).max())[1])
+        centre, scale = np.zeros(both.shape[1]), 2.0 ** -float(np.frexp(np.abs(both).max())[1])
+    else:  # clipping a stray only brings it nearer
+        centre, scale = robust_frame(both[:: len(both) // 128 + 1], metric == "cosine")
     placed = centred(both, centre, scale, metric == "cosine")
     squares = squared_norms(placed) * (np.float32(metric != "dot") - rounding)
     reach = (
         (limit * abs(limit) if metric == "l2" else 2 * limit + 1e-14 * (metric == "cosine")) * scale * scale
     )
-    reach = float(np.clip(reach + abs(reach) * 1e-6 + _UNDERFLOW, -1e37, 1e37))
+    reach = float(np.clip(reach * (1 + math.copysign(1e-6, reach)) + _UNDERFLOW, -1e37, 1e37))
     bounds = np.nextafter(reach - squares[len(left) :], np.float32(FAR))
-    rows, columns, _ = _pairs(
+    return _pairs(
         len(left), lambda part: (placed[part], squares[part]), tiled(-2 * placed[len(left) :]), bounds, None
-    )
-    if is_diagonal:
+    )[:2]
+
+
+def close_pairs(
+    metric: str, left: np.ndarray, right: np.ndarray, limit: float, without_kernels: bool
+) -> Iterator[tuple[int, int, float]]:
+    """Positions in `left` and `right`, and the distance, of each pair within `limit`; once if they are one array."""
+    rows, columns = (plain.maybe_close if without_kernels else _maybe_close)(metric, left, right, limit)
+    if right is left:
         rows, columns = rows[rows < columns], columns[rows < columns]
     step = max(1, (1 << 18) // left.shape[1])
     for start in range(0, len(rows), step):
         these, those = rows[start : start + step], columns[start : start + step]
         distances = plain.distances(metric, left[these], right[those])
-        yield these[distances <= limit], those[distances <= limit], distances[distances <= limit]
+        yield from zip(
+            *(each[distances <= limit].tolist() for each in (these, those, distances)), strict=True
+        )

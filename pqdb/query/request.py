@@ -1,20 +1,22 @@
 """From a checked request to packed hits: choose the rows, plan, search, and vary the results."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from pqdb.query import engine, matching, packed, products, variety
+from pqdb.query import engine, filters, matching, packed, products, variety
 from pqdb.query.engine import Lists
 from pqdb.query.filters import Filter
-from pqdb.query.plan import Effort, plan
+from pqdb.query.plan import Effort, Need, plan, roughly
 from pqdb.storage.records import Id
 from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
 
 _MOST_REMEMBERED = 256
+_NO_SLOTS = np.empty(0, np.int64)
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Request:
     nprobe: int | None = None
     candidates: int | None = None
     like_rows: bool = False  # the queries are stored rows
+    is_blend: bool = False  # the query is a mean of several vectors
 
     def exactly(self) -> "Request":
         return dataclasses.replace(self, exact=True)
@@ -38,6 +41,8 @@ class Request:
 
 def known_slots(txn: Transaction, view: View, ids: Sequence[Id]) -> np.ndarray:
     """Sorted, without the unknown ids."""
+    if not ids:
+        return _NO_SLOTS
     slots = view.find(txn, ids)
     slots.sort()
     return slots[slots.searchsorted(0) :]
@@ -61,23 +66,31 @@ def allowed(
     return mask
 
 
-def _effort(
-    txn: Transaction, view: View, request: Request, k: int, mask: np.ndarray | None, excluded: int
-) -> Effort:
-    if request.exact:
-        return Effort(max(1, min(k, view.count)), exact=True)
-    matches = None if mask is None else int(np.count_nonzero(mask))
-    by_hand = {"nprobe": request.nprobe, "candidates": request.candidates}
-    return plan(
-        txn,
-        view,
-        k,
-        request.recall,
-        matches=matches,
-        excluded=excluded,
-        like_rows=request.like_rows,
-        **by_hand,
-    )
+def _search(
+    txn: Transaction,
+    view: View,
+    request: Request,
+    queries: np.ndarray,
+    lists: Lists | None,
+    excluded: int,
+    threads: int | None,
+    k: int,
+    mask: np.ndarray | None,
+) -> list[bytes]:
+    effort = Effort(max(1, min(k, view.count)), exact=True)
+    if not request.exact:
+        matches = None if mask is None else roughly(int(np.count_nonzero(mask)))
+        by_hand = request.nprobe, request.candidates
+        effort = plan(
+            txn,
+            view,
+            Need(
+                k, request.recall, matches, roughly(excluded), *by_hand, request.like_rows, request.is_blend
+            ),
+        )
+    if effort.exact and len(queries) > 1:
+        return products.search(txn, view, queries, effort.k, mask, lists, threads)
+    return engine.search(txn, view, queries, effort, mask, lists, threads)
 
 
 def run(
@@ -89,62 +102,49 @@ def run(
     threads: int | None = None,
 ) -> list[bytes]:
     """`each` holds more slots to leave out, for each query."""
-    mask = allowed(txn, view, request.where, request.among)
-    if len(request.exclude):
-        slots = known_slots(txn, view, request.exclude)
-        if each is None:
-            each = Lists.shared(slots, len(queries))
-        else:
-            each = Lists.of([np.union1d(each.row(number), slots) for number in range(len(queries))])
-
-    def search(part: slice | np.ndarray, k: int, mask: np.ndarray | None, excluded: int) -> list[bytes]:
-        effort, lists = _effort(txn, view, request, k, mask, excluded), each and each.part(part)
-        if effort.exact:
-            return products.search(txn, view, queries[part], effort.k, mask, lists, threads)
-        return engine.search(txn, view, queries[part], effort, mask, lists, threads)
-
-    # Excluded rows are often the nearest, so the search reaches past them; a row's own slot is calibrated for.
-    sizes = (
-        np.zeros(len(queries), np.int64) if each is None else np.diff(each.spans)[:, 0] - request.like_rows
-    )
+    mask, shared = allowed(txn, view, request.where, request.among), known_slots(txn, view, request.exclude)
     k = variety.pool_size(request.k) if request.diversity else request.k
-    found = [packed.EMPTY] * len(queries)
+    # Calibration leaves a row's own slot out too, so that one needs no allowance.
+    sizes = None if each is None else np.maximum(each.spans[:, 1] - each.spans[:, 0] - request.like_rows, 0)
+    if len(shared) and (each is not None or mask is not None):
+        mask = matching.evaluate(txn, view, filters.All([])) if mask is None else mask
+        mask[shared] = False
+    elif len(shared):
+        each = Lists.shared(shared, len(queries))
+
+    def searcher(part: slice | np.ndarray) -> Callable[[int, np.ndarray | None], list[bytes]]:
+        excluded = len(shared) + (0 if sizes is None else int(sizes[part].max(initial=0)))
+        return partial(
+            _search, txn, view, request, queries[part], each and each.part(part), excluded, threads
+        )
+
     if request.group_by is not None:
-        for number, size in enumerate(sizes.tolist()):
-
-            def search_one(k: int, mask: np.ndarray | None, number: int = number, size: int = size) -> bytes:
-                return search(slice(number, number + 1), k, mask, max(size, 0))[0]
-
-            found[number] = variety.grouped(
-                txn, view, search_one, k, mask, request.group_by, request.per_group
-            )
-    elif len(queries) == 1 or each is None:
-        found = search(slice(None), k, mask, max(int(sizes.max(initial=0)), 0))
+        groups = request.group_by, request.per_group
+        searchers = (searcher(slice(number, number + 1)) for number in range(len(queries)))
+        found = [variety.grouped(txn, view, partial(_only, one), k, mask, *groups) for one in searchers]
+    elif sizes is None:
+        found = searcher(slice(None))(k, mask)
     else:
-        classes = np.frexp(np.maximum(sizes, 0) * 4 // min(k, 1 << 30))[
-            1
-        ]  # queries that exclude about as many share a plan
+        found = [packed.EMPTY] * len(queries)
+        classes = np.frexp(4 * sizes // k)[1]  # queries that exclude about as many share a plan
         for size_class in np.unique(classes):
             members = np.flatnonzero(classes == size_class)
-            answers = search(members, k, mask, max(int(sizes[members].max()), 0))
-            for number, hits in zip(members.tolist(), answers, strict=True):
+            for number, hits in zip(members.tolist(), searcher(members)(k, mask), strict=True):
                 found[number] = hits
     if request.diversity:
         return [variety.diversified(txn, view, hits, request.k, request.diversity) for hits in found]
     return found
 
 
-def lookup(txn: Transaction, view: View, k: int, recall: float | None) -> engine.Lookup | None:
-    """Prepare and remember a plain search on this view; None while NumPy serves the collection."""
-    if engine.stays_plain(view):
-        return None
-    efforts = view.sealed.searches.setdefault("efforts", {})
-    for remembered in (efforts, view.lookups):
-        if len(remembered) > _MOST_REMEMBERED:
-            remembered.clear()
-    effort = efforts.get((k, recall)) or efforts.setdefault((k, recall), plan(txn, view, k, recall))
-    prepared = view.lookups[k, recall] = engine.Lookup(txn, view, effort)
-    return prepared
+def _only(search: Callable[[int, np.ndarray | None], list[bytes]], k: int, mask: np.ndarray | None) -> bytes:
+    return search(k, mask)[0]
+
+
+def lookup(txn: Transaction, view: View, need: Need) -> engine.Lookup | None:
+    """A search without filters, prepared for this view; None while NumPy serves the collection."""
+    if len(view.lookups) > _MOST_REMEMBERED:
+        view.lookups.clear()
+    return None if engine.stays_plain(view) else engine.Lookup(txn, view, plan(txn, view, need))
 
 
 def within(txn: Transaction, view: View, query: np.ndarray, limit: float, where: Filter | None) -> bytes:

@@ -1,5 +1,7 @@
 """Vectors and records, in blocks of consecutive slots. A block exists while one of its rows is live."""
 
+import ctypes
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -15,7 +17,8 @@ from pqdb.storage.transaction import BLOCK_HEADER, Transaction
 
 _OVERHEAD = PAGE_HEADER + BLOCK_HEADER
 _RECORD_BLOCK_BYTES = 16384
-_GATHER, _FEWEST_GATHERED, _WORTH_COMPILING = "dense.gather", 8, 12_800
+_GATHER, _FIND = "dense.gather", "dense.find_records"
+_FEWEST_GATHERED, _WORTH_COMPILING = 8, 12_800  # slots a call, and rows in the collection
 ReadBlock = Callable[[int], np.ndarray]
 
 
@@ -80,6 +83,15 @@ class BlockTable:
             if not self.addresses[block]:
                 self.read(txn, block)
 
+    def locate(self, txn: Transaction, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The address of each slot's block, and its place there."""
+        blocks, places = np.divmod(slots.astype(np.int64, copy=False), self.rows)
+        addresses = self.addresses[blocks]
+        if not addresses.all():
+            self.resolve(txn, np.unique(blocks[addresses == 0]).tolist())
+            addresses = self.addresses[blocks]
+        return addresses, places
+
     def resolve_all(self, txn: Transaction, live: np.ndarray) -> None:
         if not self.complete:
             self.resolve(txn, np.flatnonzero(live_blocks(live, self.rows) & (self.addresses == 0)).tolist())
@@ -90,19 +102,24 @@ def _vectors_in(block: np.ndarray, head: Head) -> np.ndarray:
     return np.ndarray((head.vector_rows, head.settings.dim), vector_dtype(head), block)
 
 
+def _suits_kernel(name: str, head: Head, slots: np.ndarray) -> bool:
+    return len(slots) >= _FEWEST_GATHERED and (head.count >= _WORTH_COMPILING or loader.is_ready(name))
+
+
 def read_vectors(txn: Transaction, table: BlockTable, head: Head, slots: np.ndarray) -> np.ndarray:
     dim, dtype = head.settings.dim, vector_dtype(head)
     vectors = np.empty((len(slots), dim), np.float32)
-    if len(slots) < _FEWEST_GATHERED or not (head.count >= _WORTH_COMPILING or loader.is_ready(_GATHER)):
+    if not _suits_kernel(_GATHER, head, slots):
         for block, positions, places in by_block(slots, table.rows):
             vectors[positions] = _vectors_in(table.read(txn, block), head)[places]
         return vectors
-    numbers, places = np.divmod(slots, table.rows)
-    table.resolve(txn, np.unique(numbers[table.addresses[numbers] == 0]).tolist())
-    addresses = table.addresses[numbers] + places * (dim * dtype.itemsize)
+    blocks, places = table.locate(txn, slots)
+    addresses = blocks + places * (dim * dtype.itemsize)
 
     def gather(start: int, stop: int) -> None:
-        loader.kernel(_GATHER)(addresses[start:stop], stop - start, dim, dtype.itemsize == 2, vectors[start:stop])
+        loader.kernel(_GATHER)(
+            addresses[start:stop], stop - start, dim, dtype.itemsize == 2, vectors[start:stop]
+        )
 
     in_chunks(gather, len(slots), 1 + (1 << 19) // dim)
     return vectors
@@ -114,6 +131,19 @@ def read_records(read: ReadBlock, head: Head, slots: np.ndarray) -> tuple[np.nda
         numbers[positions], some = records.split_block(read(block), head.record_rows, places)
         found[positions] = np.array(some, object)
     return numbers, found.tolist()
+
+
+def gather_records(
+    txn: Transaction, table: BlockTable, head: Head, slots: np.ndarray
+) -> tuple[np.ndarray, list[bytes]]:
+    """`read_records` through a table, quickly also for scattered slots."""
+    if not _suits_kernel(_FIND, head, slots):
+        return read_records(lambda block: table.read(txn, block), head, slots)
+    numbers, spans = np.empty(len(slots), np.int64), np.empty((len(slots), 2), np.int64)
+    loader.kernel(_FIND)(*table.locate(txn, slots), len(slots), table.rows, numbers, spans)
+    if not spans[:, 1].any():
+        return numbers, [b""] * len(slots)
+    return numbers, list(itertools.starmap(ctypes.string_at, spans.tolist()))
 
 
 def reader(txn: Transaction, head: Head, kind: Kind) -> ReadBlock:

@@ -14,6 +14,7 @@ from pqdb.storage import blocks, catalog, cells, survey, writer
 from pqdb.storage.catalog import Head
 from pqdb.storage.deltas import Delta
 from pqdb.storage.environment import Environment, translating
+from pqdb.storage.interrupts import contextmanager
 from pqdb.storage.keys import Kind
 from pqdb.storage.sealed import Sealed, read_live
 from pqdb.storage.transaction import Transaction
@@ -100,7 +101,7 @@ class Generation:
         _delete_other_generations(txn, head)  # left by a trainer that was killed
         return head, read_live(txn, head)
 
-    @contextlib.contextmanager
+    @contextmanager
     def reading(self) -> Iterator[tuple[Transaction, View]]:
         with self._environment.reading() as txn:
             yield txn, view_by_number(self._environment, txn, self._collection)

@@ -65,6 +65,16 @@ class View:
                 live[slot - start] = row is not None
         return live
 
+    def slots_by_cell(self, txn: Transaction) -> np.ndarray:
+        """Every slot, ordered so that rows near each other come together."""
+        places = np.full(self.slot_limit, -1, np.int32)
+        if self.head.model:
+            directory, start = self.sealed.directory(txn), 0
+            for segment in directory.segments:
+                slots = directory.slots(txn, segment)
+                places[slots], start = np.arange(start, start + len(slots)) >> 1, start + len(slots)
+        return places.argsort(kind="stable").astype(np.int32)
+
     def _split(self, slots: np.ndarray) -> tuple[Any, Iterator[tuple[int, Row]]]:
         """The positions of the sealed slots, and the tail's rows with their positions."""
         rows = self.tail.rows
@@ -79,9 +89,7 @@ class View:
         if self.settings.keep == "codes":
             stored = self.model(txn).decode(self.sealed.entries_of(txn, slots[sealed]))
         else:
-            stored = blocks.read_vectors(
-                txn, self.sealed.vectors, self.head, slots[sealed]
-            )
+            stored = blocks.read_vectors(txn, self.sealed.vectors, self.head, slots[sealed])
         if len(stored) == len(slots):
             return stored
         vectors = np.empty((len(slots), self.settings.dim), np.float32)
@@ -93,9 +101,7 @@ class View:
     def records(self, txn: Transaction, slots: np.ndarray) -> tuple[list[Id], list[bytes]]:
         """The ids and packed metadata of live slots."""
         sealed, recent = self._split(slots)
-        numbers, stored = blocks.read_records(
-            lambda block: self.sealed.records.read(txn, block), self.head, slots[sealed]
-        )
+        numbers, stored = blocks.gather_records(txn, self.sealed.records, self.head, slots[sealed])
         ids, metadata = numbers.tolist(), stored
         if any(stored):
             ids, metadata = list(map(records.id_of, ids, stored)), list(map(records.metadata_of, stored))

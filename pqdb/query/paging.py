@@ -1,0 +1,42 @@
+"""Going through a collection's rows a page at a time, each page in a transaction of its own."""
+
+import numpy as np
+
+from pqdb.errors import Busy
+from pqdb.query import matching
+from pqdb.query.filters import Filter
+from pqdb.storage.transaction import Transaction
+from pqdb.storage.view import View
+
+_PAGE_ROWS, _PAGE_BYTES = 4096, 8 << 20
+
+
+class Pager:
+    """A row keeps its slot, so one that stays is met once, whatever is written meanwhile."""
+
+    def __init__(
+        self, first: View, where: Filter | None, records_a_row: int, start: int, order: np.ndarray | None
+    ) -> None:
+        head = first.head
+        self._identity, self._where, self._order = (head.number, head.numbering), where, order
+        self._next, self._end = start, first.slot_limit  # rows added later may be left out
+        row_bytes = 4 * head.settings.dim + records_a_row * (32 + head.record_bytes // max(head.count, 1))
+        self._rows = max(16, min(_PAGE_ROWS, _PAGE_BYTES // row_bytes))
+        self._masked: View | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self._next >= self._end
+
+    def next_slots(self, txn: Transaction, view: View) -> np.ndarray:
+        """The next live, matching slots; perhaps none."""
+        if (view.head.number, view.head.numbering) != self._identity:
+            raise Busy("the collection was replaced or compacted during the iteration; use snapshot()")
+        if self._masked is not view:
+            mask = view.live(txn) if self._where is None else matching.evaluate(txn, view, self._where)
+            self._mask, self._masked = np.pad(mask, (0, max(self._end - len(mask), 0))), view
+        start, stop = self._next, min(self._next + 16 * self._rows, self._end)
+        slots = np.arange(start, stop) if self._order is None else self._order[start:stop].astype(np.int64)
+        places = np.flatnonzero(self._mask[slots])
+        self._next = stop if len(places) <= self._rows else start + int(places[self._rows])
+        return slots[places[: self._rows]]
