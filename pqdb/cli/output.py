@@ -23,7 +23,7 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 def result(as_json: bool, value: Any, text: str = "") -> None:

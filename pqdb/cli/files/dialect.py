@@ -145,7 +145,7 @@ class Dialect:
             return not any(map(is_vector, row.cells))
         if not counts_up(numbers) or numbers[0] not in ("0", "1"):
             return False
-        above_fractions = any(map(_is_plainly_data, rest[:20]))
+        above_fractions = any(_fractions(below) or _is_plainly_data(below) for below in rest[:20])
         if not row.cells[0] or (numbers[0] == "0" and above_fractions):
             self._source.note(f"line {row.line} is taken as the header; if it is data, pass --no-header")
             return True
@@ -167,9 +167,12 @@ def counts_up(cells: list[str]) -> bool:
     )
 
 
+def _fractions(row: Row) -> int:
+    return sum(not cell.isdigit() for cell in _numbers(row))
+
+
 def _is_plainly_data(row: Row) -> bool:
-    fractions = [cell for cell in _numbers(row) if not cell.isdigit()]
-    return any(map(is_vector, row.cells)) or 2 * len(fractions) > row.filled
+    return any(map(is_vector, row.cells)) or 2 * _fractions(row) > row.filled
 
 
 def _is_like_a_row(row: Row, usual: int) -> bool:
