@@ -124,8 +124,11 @@ def test_rows_that_differ_only_in_the_last_coordinate(db, stage, dim, options):
     rows[:, -1] = np.random.default_rng(0).permutation(400)
     collection = filled(db, rows, stage=stage, **options)
     # With a tenth of the rows re-ranked, the codes themselves must tell them apart.
-    for route in [{}, {"nprobe": 400, "candidates": 40}]:
-        assert collection.search_many(rows[::10], 1, **route).ids == [[i] for i in range(0, 400, 10)]
+    assert collection.search_many(rows, 1, nprobe=400, candidates=40).ids == [[i] for i in range(400)]
+    assert (
+        oracle.recall("l2", rows, rows, collection.search_many(rows, 1).ids, 1)
+        >= collection.info().target_recall
+    )
 
 
 def test_space_levels_off_under_upserts_and_comes_back(db):

@@ -151,6 +151,14 @@ def test_quality_does_not_depend_on_scale_or_offset(scale, offset):
     )
 
 
+def test_a_huge_constant_column_does_not_hide_the_others():
+    rows = oracle.clustered(500, 4)
+    rows[:, 0] = 0
+    shifted = rows + np.float32([1e35, 0, 0, 0])
+    plain, other = (ProductQuantizer.train(each, 1, 4) for each in (rows, shifted))
+    np.testing.assert_array_equal(other.encode(shifted), plain.encode(rows))
+
+
 @pytest.mark.parametrize("size", [1e4, 1e9, 1e30])
 def test_an_outlier_costs_one_codeword(size):
     rows = oracle.clustered(2000, 24)
