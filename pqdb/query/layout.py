@@ -11,8 +11,8 @@ from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
 
 # Under dot, a cell is ranked by its centroid's score plus this many deviations of its rows' scores.
-DEVIATIONS = 3.0
-DOT_SCALE = 1.0
+_DEVIATIONS = 5.0
+_DOT_SCALE = 1.7  # times a cell's spread: the gap in score at which another looks twice as far
 _SPREAD_SHARE = 0.25  # of two cells equally near, the tighter holds more neighbours for each row scanned
 
 
@@ -24,7 +24,7 @@ def _model_fields(model: Model) -> dict[str, Any]:
     cells, width = model.centroids.shape
     small, steps = model.cell_codes, model.cell_steps
     if model.metric == "dot":
-        biases, scales = -2 * DEVIATIONS / width**0.5 * model.spreads, DOT_SCALE * model.spreads
+        biases, scales = -2 * _DEVIATIONS / width**0.5 * model.spreads, _DOT_SCALE * model.spreads
     else:
         biases, scales = (
             squared_norms(model.centroids) + _SPREAD_SHARE * model.spreads**2,
