@@ -182,9 +182,13 @@ class Searchable:
 
         def search(txn: Transaction, view: View, slots: np.ndarray) -> Iterator[tuple[Id, Hits]]:
             found = request.run(txn, view, view.vectors(txn, slots), asked, Lists.one_each(slots), threads)
-            return zip(view.records(txn, slots)[0], BatchHits(found, view.settings.metric), strict=True)
+            return zip(
+                view.records(txn, slots)[0],
+                map(Hits, found, itertools.repeat(view.settings.metric)),
+                strict=True,
+            )
 
-        return (pair for page in self._pages(None, search, 1 + asked.k, by_cell=True) for pair in page)
+        return itertools.chain.from_iterable(self._pages(None, search, 1 + asked.k, by_cell=True))
 
     def duplicates(
         self, *, max_distance: float | None = None, min_score: float | None = None

@@ -20,6 +20,7 @@ from pqdb.storage.view import View
 _GOOD_ENOUGH, _PILOT_QUERIES = (0.9975, 0.9955), 128
 _MOST_POOL, _TRACED_AT_ONCE = 1 << 13, 1 << 16
 _FAMILIAR = {"far": 0.998, "remote": 0.99, "lost": 0.996}  # quantiles, past which a query is a stranger
+_FEWEST_CANDIDATES = 8  # a few more cost little, and ties among stored rows can hide the need for them
 _TWIN_GAP, _MANY_TWINS = 2.0, 0.05
 _BITS = 20  # hold a place in a pool
 # The weighted row counts at which the kernel's steps begin.
@@ -87,7 +88,7 @@ def _found_by(
 
 def _frontier(recalls: np.ndarray, mean_rows: np.ndarray, k: int, costs: Costs) -> np.ndarray:
     """For each level, the cheapest rows, weighted rows and candidates that reach it; zeros where none does."""
-    candidates = np.maximum([row.searchsorted(LEVELS) for row in recalls], k)
+    candidates = np.maximum([row.searchsorted(LEVELS) for row in recalls], max(k + 3, _FEWEST_CANDIDATES))
     total = np.where(candidates < recalls.shape[1], costs.indexed(mean_rows[:, None], candidates), np.inf)
     best = total.argmin(axis=0)
     budgets = np.stack(

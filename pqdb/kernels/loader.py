@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from pqdb.kernels import cpu
-from pqdb.kernels.shapes import Struct
+from pqdb.kernels.shapes import Struct, checked_address
 
 _SCALARS = {"int": ctypes.c_int64, "float": ctypes.c_double}
 _loaded: dict[str, "Kernel"] = {}
@@ -49,9 +49,7 @@ def _word(kind: str, value: Any) -> Any:
     if isinstance(value, Struct):
         return value.address
     if isinstance(value, np.ndarray):
-        if value.dtype != kind or not value.flags.c_contiguous:
-            raise TypeError(f"a kernel needs contiguous {kind}, not {value.dtype} strided {value.strides}")
-        return value.ctypes.data
+        return checked_address(value, kind)
     return value
 
 

@@ -20,6 +20,7 @@ from pqdb.kernels.lanes import (
     load_floats16,
     load_floats64,
     load_ints16,
+    load_ints64,
     lowest_bit,
     prefetch,
     store,
@@ -116,6 +117,10 @@ def scan_route(job: Job, rows: Rows, index: Index, number: int, length: int, can
     step = np.float32(job.table_step)
     zero = np.float32(128 * code_bytes)  # the sum of entries that stands for 0, at either code width
     cell, cell_term = -1, np.float32(0)
+    lone = -1  # the one row to leave out, which is the query's own in an item-to-item search
+    if job.excluding and not job.masked and rows.all_merged_current:
+        start, end = job.list_spans[2 * number], job.list_spans[2 * number + 1]
+        lone = job.lists[start] if end == start + 1 else -1
     lines = code_bytes + BLOCK_EXTRA_LINES
     lead = max(2, min(_LEAD_LINES // lines, 5))
     for position in range(min(lead, length)):
@@ -146,6 +151,9 @@ def scan_route(job: Job, rows: Rows, index: Index, number: int, length: int, can
             job.pool_count,
         )
         all_allowed = not (job.masked or job.excluding) and layer == MERGED and rows.all_merged_current
+        if lone >= 0 and layer == MERGED:
+            promising &= ~(load_ints64(slots, 0) == lone)
+            all_allowed = True
         if HAS_COMPRESS and all_allowed:
             for lane in range(0, 64, 16):
                 chosen = promising >> lane & 0xFFFF

@@ -1,5 +1,6 @@
 """What Python and the kernels agree on: pointer types, argument structs and the block of codes."""
 
+import ctypes
 from typing import Annotated, Any, get_args
 
 import numpy as np
@@ -12,6 +13,10 @@ Int32s = Annotated[Any, "int32"]
 Int64s = Annotated[Any, "int64"]
 Float32s = Annotated[Any, "float32"]
 Float64s = Annotated[Any, "float64"]
+
+_DTYPES = {
+    name: np.dtype(name) for name in ("int8", "uint8", "uint16", "int32", "int64", "float32", "float64")
+}
 
 L2, COSINE, DOT = range(3)
 METRICS = {"l2": L2, "cosine": COSINE, "dot": DOT}
@@ -50,11 +55,24 @@ def kind_of(annotation: Any) -> str:
     return "struct" if isinstance(annotation, type) else get_args(annotation)[1]
 
 
+def address_of(array: np.ndarray) -> int:
+    """Several times quicker than `array.ctypes.data`, where the array is writable."""
+    if array.flags.writeable and array.size:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return array.ctypes.data
+
+
+def checked_address(array: np.ndarray, kind: str) -> int:
+    if array.dtype != _DTYPES[kind] or not array.flags.c_contiguous:
+        raise TypeError(f"a kernel needs contiguous {kind}, not {array.dtype} with strides {array.strides}")
+    return address_of(array)
+
+
 def aligned(count: int, dtype: Any) -> np.ndarray:
     """An uninitialised array that starts on a cache line."""
     size = count * np.dtype(dtype).itemsize
     room = np.empty(size + 64, np.uint8)
-    start = -room.ctypes.data % 64
+    start = -address_of(room) % 64
     return room[start : start + size].view(dtype)
 
 
@@ -77,6 +95,7 @@ class Struct:
 
     address: int
     _words: Any
+    _reals: Any
     _fields: dict[str, tuple[int, str]]
 
     def __init_subclass__(cls) -> None:
@@ -84,20 +103,18 @@ class Struct:
 
     def __init__(self, **values: Any) -> None:
         words = np.zeros(len(self._fields), np.int64)
-        self.__dict__.update(_words=words, address=words.ctypes.data)
+        self.__dict__.update(_words=words.data, _reals=words.view(np.float64).data, address=address_of(words))
         for name, value in values.items():
             setattr(self, name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
         position, kind = self._fields[name]
         if kind == "int":
-            self._words[position] = value
+            self._words[position] = int(value)
         elif kind == "float":
-            self._words.view(np.float64)[position] = value
-        elif value.dtype == kind and value.flags.c_contiguous:
-            self._words[position] = value.ctypes.data
+            self._reals[position] = value
         else:
-            raise TypeError(f"{name} needs contiguous {kind}, not {value.dtype} strided {value.strides}")
+            self._words[position] = checked_address(value, kind)
         self.__dict__[name] = value
 
     def written(self, name: str) -> int:

@@ -112,7 +112,9 @@ class ProductQuantizer:
         rows = float_rows(vectors, self.dim, "vectors")
         _, scale = standardise(self.codebooks.transpose(1, 0, 2).reshape(1 << self.bits, -1))
         with np.errstate(over="ignore"):  # a row that far out is as far from every codeword
-            factor = np.float32(np.clip(scale, 2.0**-126, 2.0**126))
+            factor = np.float32(
+                np.clip(scale, 2.0**-126, 2.0 ** (126 - max(np.frexp(np.abs(self.codebooks).max())[1], 0)))
+            )
             return encode_rows(rows * factor, self._columns, self.codebooks * factor)
 
     def decode(self, codes: Any) -> np.ndarray:

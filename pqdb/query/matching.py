@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from pqdb.kernels import loader
+from pqdb.kernels.shapes import address_of
 from pqdb.query.filters import All, Filter, Not, Test, tests_in
 from pqdb.storage import records
 from pqdb.storage.columns import Column, Run
@@ -14,6 +16,7 @@ from pqdb.storage.transaction import Transaction
 from pqdb.storage.value_keys import LONGEST_STORED, TEXT, flatten, value_key
 from pqdb.storage.view import View
 
+_FEWEST_FOR_KERNEL = 12_800  # a small collection must not wait for the compiler
 _MOST_COMPARED_RANGES = 4  # more are quicker through a table
 
 
@@ -67,19 +70,37 @@ def _first_at_or_after(keys: np.ndarray, edges: list[bytes]) -> list[int]:
     return np.where(is_past, keys.searchsorted(cut, "right"), keys.searchsorted(cut)).tolist()
 
 
-def _codes_in(column: Column, ranges: list[tuple[int, int]]) -> np.ndarray:
+def _codes_in(column: Column, ranges: list[tuple[int, int]], out: np.ndarray | None = None) -> np.ndarray:
     codes = column.codes
     if len(ranges) > _MOST_COMPARED_RANGES:
         table = np.zeros(len(column.keys) + 1, bool)
         for low, high in ranges:
             table[low:high] = True
-        return table.take(codes)
-    found = None
-    for low, high in ranges:  # codes are unsigned, so those under `low` wrap round to the top
-        part = codes == low if high == low + 1 else (codes - low if low else codes) < high - low
-        found = part if found is None else found | part
-    assert found is not None
-    return found
+        return table.take(codes, out=out)
+    (low, high), found = ranges[0], np.empty(len(codes), bool) if out is None else out
+    if len(codes) >= _FEWEST_FOR_KERNEL:
+        run = loader.kernel("filtering.mark_range").raw
+        run(address_of(codes), codes.itemsize, len(codes), low, high, address_of(found))
+    else:  # codes are unsigned, so those under `low` wrap round to the top
+        np.less(codes - low, high - low, out=found)
+    return np.logical_or(found, _codes_in(column, ranges[1:]), out=found) if ranges[1:] else found
+
+
+def _ranges(column: Column, test: Test) -> list[tuple[int, int]]:
+    edges = (_first_at_or_after(column.keys, each) for each in (test.lows, test.highs))
+    return [(low, high) for low, high in zip(*edges, strict=True) if low < high]
+
+
+def _as_one_range(node: Filter) -> Test | None:
+    """The filter as a single range of one field's values, if it is that wherever no row holds a list."""
+    tests = node.parts if isinstance(node, All) else [node]
+    ranges = [
+        t for t in tests if isinstance(t, Test) and t.on_values and t.substring is None and len(t.lows) == 1
+    ]
+    if not ranges or len(ranges) < len(tests) or any(test.field != ranges[0].field for test in ranges):
+        return None
+    low, high = max(test.lows[0] for test in ranges), min(test.highs[0] for test in ranges)
+    return Test(ranges[0].field, [low], [high]) if max(len(low), len(high)) < LONGEST_STORED else None
 
 
 def _by_row(column: Column, found: np.ndarray, rows: int) -> np.ndarray:
@@ -94,8 +115,25 @@ class _Evaluator:
     def __init__(self, txn: Transaction, view: View, run: Run) -> None:
         self._txn, self._view, self._run = txn, view, run
 
+    def _mark_range(self, test: Test | None, out: np.ndarray) -> bool:
+        """The commonest filters take one pass, straight into `out`. False if this is not one of them."""
+        field = test and self._run.field(self._txn, test.field)
+        if not (test and field) or field.elements is not None or field.values.rows is not None:
+            return False
+        _codes_in(field.values, _ranges(field.values, test) or [(0, 0)], out)
+        return True
+
+    def mark(self, node: Filter, one_range: Test | None, mask: np.ndarray) -> None:
+        where = self._run.where
+        if not (isinstance(where, slice) and self._mark_range(one_range, mask[where])):
+            mask[where] = self(node)
+
     def __call__(self, node: Filter) -> np.ndarray:
         """A new array of one bool for each row of the run."""
+        if isinstance(node, All) and self._mark_range(
+            _as_one_range(node), found := np.empty(self._run.rows, bool)
+        ):
+            return found
         if isinstance(node, Test):
             return self._test(node)
         if isinstance(node, Not):
@@ -116,8 +154,7 @@ class _Evaluator:
         for column, is_asked in ((field.values, test.on_values), (field.elements, test.on_elements)):
             if column is None or not is_asked or not test.lows:
                 continue
-            edges = (_first_at_or_after(column.keys, each) for each in (test.lows, test.highs))
-            if ranges := [(low, high) for low, high in zip(*edges, strict=True) if low < high]:
+            if ranges := _ranges(column, test):
                 parts.append(_by_row(column, _codes_in(column, ranges), rows))
             if column.keys.dtype.itemsize == LONGEST_STORED:
                 cut = [
@@ -162,9 +199,9 @@ def empty_mask(view: View, fill: bool = False) -> np.ndarray:
 
 def evaluate(txn: Transaction, view: View, node: Filter) -> np.ndarray:
     """True for exactly the live slots that match; padded to 64."""
-    mask = empty_mask(view, _holds_without_fields(node))
+    mask, one_range = empty_mask(view, _holds_without_fields(node)), _as_one_range(node)
     for run in view.column_runs(txn):
-        mask[run.where] = _Evaluator(txn, view, run)(node)
+        _Evaluator(txn, view, run).mark(node, one_range, mask)
     mask[view.slot_limit :] = False
     if view.count < view.slot_limit:
         mask[: view.slot_limit] &= view.live(txn)

@@ -8,7 +8,7 @@ from pqdb.query.filters import Filter
 from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
 
-_PAGE_ROWS, _PAGE_BYTES = 4096, 8 << 20
+_PAGE_ROWS, _PAGE_BYTES = 8192, 8 << 20
 
 
 class Pager:

@@ -18,8 +18,12 @@ LEVELS = (
     1 - np.geomspace(0.95, 0.001, 400)
 ).tolist()  # the recalls that calibration finds a setting for; part of the format
 _CORRELATION = 0.12  # between misses of one query's neighbours, which widens the error of a mean recall
-_UNWEIGHTED = 1.4  # times the rows, for the same recall when every query scans equally many
-_FILTERED_LATENESS = 3  # times the late share of an unfamiliar query, since the filter is planned for
+_LEAST_SLOPES = (0.4, 0.8, 0.85)  # of a budget's parts against k, past the calibrated ones
+# The share of hits that may come late in a watched search, as multiples of the share that may be missed:
+# for a familiar and an unfamiliar query, where the plan allows for a filter and where it has no warning.
+_LATENESS_FILTERED, _LATENESS_STRANGE = (4.0, 1.5), 1.0
+_MOST_PLANNED_EXCLUSIONS = 100  # a longer list is rarely all near, and the search widens if it is
+_REFUSAL = 3.0  # in the units of `Costs`
 _MOST_REMEMBERED = 512
 
 
@@ -78,7 +82,7 @@ def level_for(recall: float, k: int, queries: int) -> int:
 
 class Budget(NamedTuple):
     rows: float  # scanned, on average
-    weighted_rows: float  # the goal that gives that; 0 past the calibrated k, where it cannot be told
+    weighted_rows: float  # the goal that gives that
     candidates: float
 
 
@@ -95,16 +99,11 @@ def _budget(curve: dict[str, Any], recall: float, k: float) -> Budget | None:
     )
     if not (lows[0] and highs[0]):
         return None
-    slopes = [
-        math.log(high / low) / (math.log(ks[upper] / ks[lower]) or 1)
-        for low, high in zip(lows, highs, strict=True)
-    ]
-    if k <= ks[-1]:
-        return Budget(*(high * (k / ks[upper]) ** slope for high, slope in zip(highs, slopes, strict=True)))
-    beyond = k / ks[-1]
-    return Budget(
-        _UNWEIGHTED * highs[0] * beyond ** max(slopes[0], 0.35), 0, highs[2] * beyond ** max(slopes[2], 0.85)
-    )
+    span = math.log(ks[upper] / ks[lower]) or 1
+    slopes = [math.log(high / low) / span for low, high in zip(lows, highs, strict=True)]
+    if k > ks[-1]:  # on the safe side of two points' noise
+        slopes = list(map(max, slopes, _LEAST_SLOPES))
+    return Budget(*(high * (k / ks[upper]) ** slope for high, slope in zip(highs, slopes, strict=True)))
 
 
 def expected_recall(txn: Transaction, view: View) -> float:
@@ -164,32 +163,35 @@ def effort_for(need: Need, head: Head, curve: dict[str, Any], entries: int) -> E
     matching = count if need.matches is None else max(1, min(need.matches, count))
     # Among a share of the rows, the best k lie as far out as the best k / share of all rows do.
     share = matching / count * min(1.0, count / curve["count"] / growth)
-    far, near = _budget(curve, recall, (k + 2 * need.excluded) / share), _budget(curve, recall, k)
-    wanted = (
-        16 * k if near is None else math.ceil(near.candidates * growth**0.5 * (1 + need.excluded / k) ** 0.2)
-    )
+    excluded = min(need.excluded, _MOST_PLANNED_EXCLUSIONS)
+    far, near = _budget(curve, recall, (k + 2 * excluded) / share), _budget(curve, recall, k)
+    wanted = 16 * k if near is None else math.ceil(near.candidates * growth**0.4 * (1 + excluded / k) ** 0.2)
     wanted = min(max(k, need.candidates or wanted), entries + k)
     effort = Effort(k, scan_cells=min(need.nprobe or UNLIMITED, head.figures["nlist"]), candidates=wanted)
     if far is not None and not need.nprobe:
         effort = effort._replace(
-            scan_rows=math.ceil((far.weighted_rows or far.rows) * growth), weighted=far.weighted_rows > 0
+            scan_rows=math.ceil(min(far.weighted_rows * growth**0.8, UNLIMITED)), weighted=True
         )
-    is_watched, wary = 2 * matching < count or need.excluded > k or need.is_blend, max(1 - recall, 0.01)
     if not (need.nprobe or need.candidates):
-        late_share = min(_FILTERED_LATENESS * wary, 0.4) if is_watched else 1.0
-        effort = effort._replace(**curve["familiar"], late_share=late_share, wary_late_share=min(wary, 0.4))
+        is_filtered = 2 * matching < count or need.excluded > k
+        multiples = _LATENESS_FILTERED if is_filtered else (_LATENESS_STRANGE,) * 2
+        late_share, wary = (min(each * max(1 - recall, 0.01), 0.4) for each in multiples)
+        late_share = late_share if is_filtered or need.is_blend else 1.0
+        effort = effort._replace(**curve["familiar"], late_share=late_share, wary_late_share=wary)
     if settings.keep == "codes":  # there is no exact search to fall back on
         return effort._replace(estimates=True, candidates=k, most_candidates=4 * max(k, FEWEST_WATCHED))
     if need.nprobe or need.candidates:
         return effort._replace(most_candidates=max(wanted, 4 * k))
     costs = Costs.of(settings.dim, settings.keep, head.figures["code_bytes"])
     exact_cost = costs.exact(matching, count)
-    if far is None or near is None or costs.indexed(min(far.rows * growth, entries), wanted) > exact_cost:
+    if far is None or near is None:
         return Effort(k, exact=True)
-    most_rows, most_candidates = (
-        exact_cost / costs.scanned_row,
-        min(64 * wanted, exact_cost / costs.candidate / 2),
-    )
+    rows = min(far.rows * growth, entries)
+    refused = min(rows, 3 * wanted * (1 / share - 1))  # good estimates that the filter turns away
+    if costs.indexed(rows, wanted) + _REFUSAL * refused > exact_cost:
+        return Effort(k, exact=True)
+    most_rows = exact_cost / costs.scanned_row
+    most_candidates = min(64 * wanted, exact_cost / costs.candidate / 2)
     return effort._replace(
         most_rows=int(most_rows) if most_rows < entries else effort.most_rows,
         most_candidates=max(2 * wanted, 2 * max(k, FEWEST_WATCHED), int(most_candidates)),
