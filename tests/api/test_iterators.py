@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import pqdb
+from pqdb.query import paging
 from tests import oracle
 from tests.api.support import filled
 
@@ -16,7 +17,7 @@ ROWS = oracle.clustered(600, 4)
 
 @pytest.fixture
 def collection(db, monkeypatch):
-    monkeypatch.setattr(pqdb.searching, "_PAGE_ROWS", 16)
+    monkeypatch.setattr(paging, "_PAGE_ROWS", 16)
     return filled(db, ROWS, [{"n": i % 2} for i in range(600)], auto_train=False)
 
 
@@ -60,7 +61,7 @@ def test_a_loop_may_delete_or_update_each_row(db, collection):
 
 
 def test_duplicates_may_be_deleted_as_they_are_found(db, monkeypatch):
-    monkeypatch.setattr(pqdb.searching, "_PAGE_ROWS", 64)
+    monkeypatch.setattr(paging, "_PAGE_ROWS", 64)
     collection = filled(db, np.tile(ROWS[:100], (3, 1)))
     for first, second, _ in collection.duplicates(max_distance=0):
         collection.delete(max(first, second))
@@ -108,7 +109,7 @@ def test_an_open_iterator_blocks_nothing_and_skips_nothing_silently(db, collecti
 
 
 def test_scanning_takes_bounded_memory_even_if_some_records_are_kept(db, monkeypatch):
-    monkeypatch.setattr(pqdb.searching, "_PAGE_BYTES", 1 << 18)
+    monkeypatch.setattr(paging, "_PAGE_BYTES", 1 << 18)
     rows = np.ones((4000, 512), np.float32)
     collection = filled(db, rows, auto_train=False)
     tracemalloc.start()

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import pqdb
+from pqdb.query import paging
 from tests import oracle
 from tests.api.support import METRICS, WHOLE_INDEX, assert_exact, filled
 
@@ -194,7 +195,7 @@ def test_within_has_no_hidden_limit(db):
 
 
 def test_duplicates_are_exactly_the_pairs_in_range(shop, monkeypatch):
-    monkeypatch.setattr(pqdb.searching, "_PAGE_ROWS", 200)
+    monkeypatch.setattr(paging, "_PAGE_ROWS", 200)
     live = sorted(LIVE)
     table = np.array([oracle.distances(shop.metric, ROWS[live], ROWS[i]) for i in live])
     limit = np.sort(table[np.triu_indices(len(live), 1)])[500:502].mean()
