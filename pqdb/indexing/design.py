@@ -8,7 +8,6 @@ import numpy as np
 
 from pqdb.indexing import shape
 from pqdb.indexing.policy import SAMPLES_A_CODEWORD
-from pqdb.indexing.shape import KNOBS
 from pqdb.kernels.shapes import to_bfloat16
 from pqdb.kernels.threads import in_chunks
 from pqdb.quantize import rotation
@@ -28,6 +27,7 @@ from pqdb.storage.catalog import Settings
 
 Progress = Callable[[str, int, int], None]
 _SHARES = (0.25, 0.25, 0.5, 0.5, 1.0, 1.0)  # of the sample, in each iteration for the cells
+_ALONG_WEIGHTS = (1.0, 3.0, 9.0)  # tried under dot
 _PILOT, _HELD_OUT = 4096, 1024
 _WORTH_ROTATING = 0.97  # the most that a rotation's error may be, against none
 _WORTH_REFINING = 200_000  # rows, from which refining the rotation is a small part of training
@@ -134,9 +134,7 @@ def fit(
         settings.metric, centre, scale, stored_axes, *rounded_to_bytes(centroids), spreads, codebooks
     )
     if settings.metric == "dot":
-        options = [
-            dataclasses.replace(model, along_weight=weight) for weight in KNOBS.get("along", (1.0, 3.0, 9.0))
-        ]
+        options = [dataclasses.replace(model, along_weight=weight) for weight in _ALONG_WEIGHTS]
         model = min(options, key=lambda option: _score_error(option, held))
     _, errors = model.encode(held, np.arange(len(held)))
     misfit_error = 4 * float(np.quantile(errors, 0.999, method="lower")) + 1e-10

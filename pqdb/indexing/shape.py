@@ -4,7 +4,7 @@ Rate-distortion theory says how many bits the residuals need; a model of the byt
 says whether rotating them first pays for itself.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,11 @@ from pqdb.quantize.linear import Nearest
 from pqdb.quantize.rotation import principal_axes
 from pqdb.storage.catalog import Settings
 
-KNOBS: dict[str, Any] = {}
 MOST_SAMPLE_BYTES = 256 << 20
 _MOST_ROTATED_DIM = 2048  # finding axes takes time as the cube of this
 _MOST_CELLS = 12_288
 _ERROR_SHARE = 0.26  # of a residual's energy, that its code may miss; re-ranking absorbs it
+_LEFT_OUT_SHARE = 0.9  # of that error, which may come from axes that are left out
 _EFFICIENCY = 0.8  # of a small codebook's bits, against the theoretical limit
 _CACHED_BYTE = 0.35  # the cost of a byte that every query reads, against one of a scanned code
 
@@ -72,10 +72,10 @@ def choose(points: np.ndarray, settings: Settings, rows: int) -> Shape:
         if settings.subspaces:
             level = min(int(needed.searchsorted(subspaces * bits)), len(levels) - 1)
         else:
-            level = int((-missed).searchsorted(-KNOBS.get("eps", _ERROR_SHARE)))
+            level = int((-missed).searchsorted(-_ERROR_SHARE))
         fewer = settings.subspaces or max(64 // bits, 2 * round(needed[level] / bits / 2))
         left_out = np.append(energies[::-1].cumsum()[::-1], 0)
-        width = max(fewer, int(np.argmax(left_out <= KNOBS.get("out", 0.9) * missed[level] * local.sum())))
+        width = max(fewer, int(np.argmax(left_out <= _LEFT_OUT_SHARE * missed[level] * local.sum())))
         width = min(dim, width + -width % 32)
         if (
             cost(min(fewer, width), width, True) < cost(subspaces, dim, False)
@@ -86,8 +86,5 @@ def choose(points: np.ndarray, settings: Settings, rows: int) -> Shape:
     entry_bytes = subspaces * bits / 8 + BLOCK_EXTRA_LINES
     # A second cell a row shortens the scan, for more disk and a few more rows to re-rank.
     spills = settings.nlist != 1 and 2.3 * entry_bytes < dim and scanned * entry_bytes > 32 * 4 * dim
-    spills = KNOBS.get("spill", spills)
-    cells = (
-        settings.nlist or KNOBS.get("nlist") or _round_cells((6 if spills else 3) * rows**0.5, settings, rows)
-    )
+    cells = settings.nlist or _round_cells((6 if spills else 3) * rows**0.5, settings, rows)
     return Shape(cells, subspaces, bits, axes, spills and cells >= 64)

@@ -1,0 +1,29 @@
+"""The kernel tests on each narrower path that this processor can run. tools/test_neon.sh does NEON on x86."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pqdb.kernels import cpu
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "features"),
+    [
+        ("avx512", "skylake-avx512", "+avx2,+fma,+f16c,+avx512f,+avx512bw"),  # without VBMI and VNNI
+        ("avx2", "haswell", "+avx2,+fma,+f16c"),
+        ("portable", "generic", ""),
+    ],
+)
+def test_kernels_on(path, name, features):
+    if not all(cpu.target().has(feature[1:]) for feature in features.split(",") if feature):
+        pytest.skip(f"this processor has no {path}")
+    settings = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "PQDB_EXPECTED_SIMD": path}
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/index/test_kernels.py"]
+    result = subprocess.run(command, cwd=ROOT, env=os.environ | settings, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]

@@ -1,0 +1,110 @@
+"""Every kernel against plain NumPy. test_instruction_sets.py runs this file again on each path."""
+
+import os
+
+import numpy as np
+import pytest
+
+from pqdb.kernels import cpu, loader
+from pqdb.kernels.shapes import from_bfloat16
+from pqdb.quantize import linear
+from tests import oracle
+
+
+def test_the_path_is_the_one_asked_for():
+    assert cpu.simd() in os.environ.get("PQDB_EXPECTED_SIMD", "avx512 avx2 neon portable").split()
+
+
+def plain_estimates(model, entries, query):
+    """Squared l2 estimates with the table rounded as the kernel rounds it, and one step of that rounding."""
+    point = (query.astype(np.float64) - model.centre) * model.scale
+    rotated = point if model.rotation is None else point @ from_bfloat16(model.rotation)
+    parts = np.append(rotated, 0)[model.columns]
+    table = -2 * np.einsum("scd,sd->sc", model.codebooks, parts)
+    step = np.abs(table).max() / (63 if model.bits == 4 else 127)
+    codes = entries["code"]
+    if model.bits == 4:
+        codes = np.stack([codes % 16, codes // 16], axis=2).reshape(len(codes), -1)[:, : model.subspaces]
+    sums = np.rint(table / step)[np.arange(model.subspaces), codes].sum(axis=1) * step
+    gains = from_bfloat16(entries["gain"])
+    scores = entries["offset"] - 2 * model.centroids[entries["cell"]] @ rotated + gains * sums
+    return (scores + point @ point) / model.scale**2, step * np.abs(gains) / model.scale**2
+
+
+@pytest.mark.parametrize(
+    ("dim", "subspaces", "bits"),
+    [(32, 16, 4), (32, 16, 8), (21, 7, 4), (21, 5, 8), (1, 1, 4), (1200, 1200, 4), (600, 600, 8)],
+)
+def test_scanned_estimates_equal_a_plain_product_quantizer(db, dim, subspaces, bits):
+    """The last two have sums that overflow 16 bits."""
+    rows = np.random.default_rng(0).normal(size=(305, dim)).astype(np.float32)
+    collection = db.create_collection("c", dim, metric="l2", subspaces=subspaces, bits=bits, nlist=2)
+    collection.insert(range(300), rows[:300])
+    collection.drop_vectors()
+    model, entries = collection._read(
+        lambda txn, view: (view.model(txn), view.sealed.entries_of(txn, np.arange(300)))
+    )
+    for query in rows[300:]:
+        hits = collection.search(query, 300, nprobe=2)
+        expected, step = (each[hits.ids] for each in plain_estimates(model, entries, query))
+        assert sorted(hits.ids) == list(range(300))
+        assert (np.abs(hits.distances**2 - np.maximum(expected, 0)) <= 1.01 * step + 1e-5 * dim).all()
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
+@pytest.mark.parametrize(("keep", "dim"), [("float32", 37), ("float16", 37), ("float16", 64)])
+def test_reranked_distances_equal_float64(db, metric, keep, dim):
+    rows = oracle.clustered(700, dim)
+    rows[:, 3] *= 1e-6  # subnormal in float16
+    collection = db.create_collection("c", dim, metric=metric, keep=keep)
+    collection.insert(range(690), rows[:690])
+    collection.train()
+    kept = rows[:690].astype(keep)
+    assert np.array_equal([record.vector for record in collection.get(range(690))], kept)
+    for query in rows[690:]:
+        exact = oracle.distances(metric, kept, query)
+        for hits in collection.search(query, exact=True), collection.search(query, nprobe=99, candidates=300):
+            assert hits.ids == exact.argsort()[:10].tolist()
+            np.testing.assert_allclose(hits.distances, np.sort(exact)[:10], rtol=1e-10)
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
+def test_cells_are_ranked_and_the_pool_keeps_the_best(db, metric):
+    rows = oracle.clustered(6100, 48)
+    collection = db.create_collection("c", 48, metric=metric, nlist=100)
+    collection.insert(range(6000), rows[:6000])
+    collection.train()
+    found = collection.search_many(rows[6000:], nprobe=8, candidates=60).ids
+    assert oracle.recall(metric, rows[:6000], rows[6000:], found, 10) > 0.93
+
+
+@pytest.mark.parametrize(("count", "dim", "size"), [(1, 17, 70), (203, 50, 129), (97, 5, 3)])
+def test_matrix_kernels(count, dim, size):
+    rng = np.random.default_rng(0)
+    rows, columns = (rng.normal(size=(n, dim)).astype(np.float32) for n in (count, size))
+    products = rows.astype(np.float64) @ columns.T
+    np.testing.assert_allclose(linear.multiply(rows, linear.tiled(columns), size), products, atol=1e-4)
+    squares = np.square(rows[:, None] - columns).sum(axis=2)
+    assert np.array_equal(linear.Nearest(columns)(rows), squares.argmin(axis=1))
+    assert np.array_equal(linear.Nearest(columns).several(rows, 3), squares.argsort(axis=1)[:, :3])
+    roughly = np.take_along_axis(squares, linear.Nearest(columns, rough=True).several(rows, 3), axis=1)
+    np.testing.assert_allclose(roughly, np.sort(squares, axis=1)[:, :3], rtol=0.05)
+    offsets, bounds = rng.normal(size=count).astype(np.float32), rng.normal(size=size)
+    for rough, tolerance in ((False, 1e-4), (True, 0.5)):
+        found, which, scores = linear.pairs_under(rows, offsets, linear.tiled(columns, rough), bounds)
+        listed, margins = np.zeros((count, size), bool), bounds - products - offsets[:, None]
+        listed[found, which] = True
+        assert listed.sum() == len(found)
+        assert listed[margins > tolerance].all() and not listed[margins < -tolerance].any()
+        np.testing.assert_allclose(scores, products[found, which] + offsets[found], atol=tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "most"), [(np.uint8, 255), (np.uint16, 65535), (np.uint32, 300_000)])
+def test_marking_a_range_of_codes(dtype, most):
+    codes, out = (
+        np.random.default_rng(0).integers(most + 1, size=1000).astype(dtype),
+        np.empty(1000, np.uint8),
+    )
+    for low, high in ((0, 0), (0, most), (most // 3, most - 9)):
+        loader.kernel("filtering.mark_range")(codes.view(np.uint8), codes.itemsize, 1000, low, high, out)
+        assert np.array_equal(out, (low <= codes) & (codes < high))
