@@ -94,7 +94,7 @@ def main() -> None:
     with (
         ours.scratch() as folder,
         local_cluster(args.workers, folder) as cluster,
-        distributed.Client(cluster) as client,
+        distributed.Client(cluster, direct_to_workers=True) as client,
     ):
         client.wait_for_workers(args.workers)
         rows = compare(data, args.workers, folder, client)

@@ -96,6 +96,7 @@ def reopen(shard: Shard) -> None:
 def close(shard: Shard) -> None:
     with _lock:
         if db := _databases.pop(shard, None):
+            _cursors.clear()  # they may read through this handle, and will find their places again
             db.close()
 
 

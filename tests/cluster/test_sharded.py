@@ -115,6 +115,15 @@ def test_a_table_is_never_mixed_with_old_files_or_of_two_id_types(empty, tmp_pat
     assert not (tmp_path / "mixed/_SUCCESS").exists()
 
 
+def test_a_scan_goes_on_after_its_shards_were_closed(empty, monkeypatch):
+    monkeypatch.setattr("pqdb.cluster.worker.PAGE_ROWS", 4)
+    empty.insert(range(30), np.ones((30, 4)))
+    records = empty.scan()
+    first = next(records)
+    empty.close()
+    assert sorted(record.id for record in [first, *records]) == list(range(30))
+
+
 def test_a_refused_batch_reaches_no_shard(empty):
     empty.insert(99, np.ones(4))
     ids, vectors = list(range(20)), np.ones((20, 4))
