@@ -124,7 +124,7 @@ class Searchable:
         return self._read(search)
 
     def recommend(self, like: Any, unlike: Any = (), k: int = 10, **options: Any) -> Hits:
-        """Search near the examples in `like` and away from those in `unlike`: ids, or 2-D arrays of vectors."""
+        """Search near the examples in `like` and away from those in `unlike`: ids, or rows of vectors."""
         asked = inputs.request(k, options)
         examples = {
             "like": inputs.examples(like, "like"),
@@ -273,7 +273,7 @@ class Searchable:
         slots = view.find(txn, ids)
         if len(slots) and slots.min() < 0:
             raise NotFound(
-                f"{name}, row {slots.argmin()}: there is no row with the id {ids[slots.argmin()]!r}"
+                f"{name}, row {slots.argmin()}: there is no row with the id {ids[int(slots.argmin())]!r}"
             )
         return slots
 

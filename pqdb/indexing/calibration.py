@@ -21,6 +21,7 @@ _GOOD_ENOUGH, _PILOT_QUERIES = (0.9975, 0.9955), 128
 _MOST_POOL, _TRACED_AT_ONCE = 1 << 13, 1 << 16
 _FAMILIAR = {"far": 0.998, "remote": 0.99, "lost": 0.996}  # quantiles, past which a query is a stranger
 _FEWEST_CANDIDATES = 8  # a few more cost little, and ties among stored rows can hide the need for them
+_FEW_TIES = 3
 _TWIN_GAP, _MANY_TWINS = 2.0, 0.05
 _BITS = 20  # hold a place in a pool
 # The weighted row counts at which the kernel's steps begin.
@@ -54,7 +55,7 @@ def _matrix(columns: list[np.ndarray], width: int, fill: float) -> np.ndarray:
 def _found_by(
     pools: list[bytes], truth: np.ndarray, relevant: list[np.ndarray], ks: list[int], size: int
 ) -> np.ndarray:
-    """Counts (k, step, candidates): the true neighbours that each extra candidate finds, when scanning to a step.
+    """Counts (k, step, candidates): the true neighbours that each further candidate finds, up to a step.
 
     `truth` has -1 for a neighbour that is always found, because it is in the tail or has no code.
     """
@@ -87,7 +88,7 @@ def _found_by(
 
 
 def _frontier(recalls: np.ndarray, mean_rows: np.ndarray, k: int, costs: Costs) -> np.ndarray:
-    """For each level, the cheapest rows, weighted rows and candidates that reach it; zeros where none does."""
+    """For each level, the cheapest rows, weighted rows and candidates that reach it, or zeros."""
     candidates = np.maximum([row.searchsorted(LEVELS) for row in recalls], max(k + 3, _FEWEST_CANDIDATES))
     total = np.where(candidates < recalls.shape[1], costs.indexed(mean_rows[:, None], candidates), np.inf)
     best = total.argmin(axis=0)
@@ -122,14 +123,16 @@ class _Tracer:
         )
         self.oddities = max(self.oddities, np.concatenate(oddities), key=len)
         steps = int(_GOALS.searchsorted(goal, "right"))
-        recalls = sum(found)[:, :steps].cumsum(axis=2) / (np.array(ks)[:, None, None] * len(truth))
-        return recalls, sum(rows)[:steps].cumsum() / len(truth)
+        recalls = np.sum(found, axis=0)[:, :steps].cumsum(axis=2) / (np.array(ks)[:, None, None] * len(truth))
+        return recalls, np.sum(rows, axis=0)[:steps].cumsum() / len(truth)
 
     def band(self, band: _Band, ks: list[int], exact: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
-        """Recalls (k, step, candidates) and mean rows by step, from a trace that is widened until it is enough."""
+        """Recalls (k, step, candidates) and mean rows by step, from a trace that is widened enough."""
         truth = _matrix(list(map(packed.slots, exact)), band.truth, -1)
         distances = _matrix(list(map(packed.distances, exact)), band.truth, np.inf)
         relevant = [distances <= distances[:, k - 1 : k] for k in ks]
+        for each, k in zip(relevant, ks, strict=True):  # a few ties would make it easier than for a new query
+            each[each.sum(axis=1) <= k + _FEW_TIES, k:] = False
         relevant = [each[:, : each.sum(axis=1).max()] for each in relevant]
         truth[np.isin(truth, [*self._view.sealed.layers(self._txn).loose, *self._view.tail.rows])] = -1
         exact_cost = self._view.count * self.costs.exact_row
@@ -202,5 +205,7 @@ def recall_of(txn: Transaction, view: View, queries: np.ndarray, own: Lists, eff
     """The mean recall of a search, by running it."""
     found = engine.search(txn, view, queries, effort._replace(bare=True), None, own)
     exact = products.search(txn, view, queries, effort.k, None, own, bare=True, rough=True)
-    shared = sum(len(np.intersect1d(*map(packed.slots, pair))) for pair in zip(found, exact, strict=True))
+    shared = sum(
+        len(np.intersect1d(packed.slots(a), packed.slots(b))) for a, b in zip(found, exact, strict=True)
+    )
     return shared / max(1, sum(map(packed.count, exact)))

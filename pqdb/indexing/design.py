@@ -65,16 +65,17 @@ def _fit_shapes(shapes: np.ndarray, subspaces: int, bits: int) -> tuple[np.ndarr
 
 def _best_rotation(shapes: np.ndarray, chosen: shape.Shape, rows: int) -> tuple[np.ndarray | None, Any]:
     """The rotation of the data, if any, with its turn within the kept axes and what `_fit_shapes` gives."""
-    fit = lambda turn: (
-        turn,
-        _fit_shapes(shapes if turn is None else shapes @ turn, chosen.subspaces, chosen.bits),
-    )  # noqa: E731
+
+    def fit(turn: np.ndarray | None) -> tuple[np.ndarray | None, Any]:
+        return turn, _fit_shapes(shapes if turn is None else shapes @ turn, chosen.subspaces, chosen.bits)
+
     if chosen.axes is None:
         return fit(None)
-    options = [fit(rotation.balanced_axes(shapes, chosen.subspaces))]
+    balanced = rotation.balanced_axes(shapes, chosen.subspaces)
+    options = [fit(balanced)]
     if rows >= _WORTH_REFINING:
         options.append(
-            fit(rotation.improve_rotation(shapes, options[0][0], chosen.subspaces, 1 << chosen.bits, 4))
+            fit(rotation.improve_rotation(shapes, balanced, chosen.subspaces, 1 << chosen.bits, 4))
         )
     best = min(options, key=lambda option: option[1][2])
     if chosen.axes.shape[0] == chosen.axes.shape[1]:

@@ -129,7 +129,7 @@ class Trainer:
             # Copies of one vector find each other whatever the settings, so only one of them counts.
             distinct = list({row.tobytes(): number for number, row in enumerate(queries)}.values())
             queries, own = queries[distinct], Lists.one_each(slots[distinct])
-            curves = {"rows": calibration.measure(txn, view, queries, own)}
+            curves: dict[str, Any] = {"rows": calibration.measure(txn, view, queries, own)}
             if view.head.has_queries:
                 with contextlib.suppress(Corrupt):  # training must be able to repair an index
                     curves["tuned"] = calibration.measure(

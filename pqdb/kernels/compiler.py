@@ -20,10 +20,16 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 _C_LIBRARY = {"memcpy", "memmove", "memset"}
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Conversions inside kernels. To a type checker their results are plain numbers.
+int64: Callable[[Any], int] = cast(Any, np.int64)
+float32: Callable[[Any], float] = cast(Any, np.float32)
+float64: Callable[[Any], float] = cast(Any, np.float64)
+
 
 def helper(function: Function) -> Function:
     """Mark a function that only kernels call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+    return cast(Function, numba.njit(**options)(function))
 
 
 class _StructType(types.Record):
@@ -42,7 +48,7 @@ def _numba_type(annotation: Any) -> Any:
     kind = kind_of(annotation)
     if kind == "struct":
         struct: type[Struct] = annotation
-        fields = [
+        fields: list[Any] = [
             (name, {"type": _numba_type(field), "offset": 8 * position})
             for position, (name, field) in enumerate(struct.__annotations__.items())
         ]

@@ -1,7 +1,6 @@
 """Kernels for training and encoding, over float32 rows that lie side by side."""
 
-import numpy as np
-
+from pqdb.kernels.compiler import float64, int64
 from pqdb.kernels.lanes import (
     address_of,
     advance,
@@ -83,7 +82,7 @@ def tally(
             gaps = some - load_floats16(codebook, start + i)
             squares += gaps * gaps
             store(sums, start + i, load_doubles16(sums, start + i) + some)
-        error = np.float64(total(squares)) if dim >= 16 else 0.0
+        error = float64(total(squares)) if dim >= 16 else 0.0
         for i in range(dim & -16, dim):
             gap = values[i] - codebook[start + i]
             error += gap * gap
@@ -105,7 +104,7 @@ def centre_rows(
                 squares += load_doubles16(values, i) * load_doubles16(values, i)
             square = total(squares)
             for i in range(dim & -16, dim):
-                square += np.float64(values[i]) * values[i]
+                square += float64(values[i]) * values[i]
             stretch = 1 / square_root(max(square, 1e-200))
         for i in range(0, dim - 15, 16):
             some = (load_doubles16(values, i) * stretch - load_doubles16(centre, i)) * scale
@@ -135,7 +134,7 @@ def find_records(
     """For places in record blocks: the id's number, and the record's address and size."""
     for i in range(count):
         ends = int32s_at(blocks[i] + 8 * rows)
-        begin = np.int64(ends[places[i] - 1]) if places[i] else 0
+        begin = int64(ends[places[i] - 1]) if places[i] else 0
         numbers[i] = int64s_at(blocks[i])[places[i]]
         spans[2 * i], spans[2 * i + 1] = blocks[i] + 12 * rows + begin, ends[places[i]] - begin
     return 0

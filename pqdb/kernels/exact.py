@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.kernels.compiler import helper
+from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import (
     address_of,
     advance,
@@ -92,11 +92,11 @@ def measure_batch(job: Job, rows: Rows, count: int) -> None:
     size, addresses = rows.dim * line >> 4, job.addresses
     for i in range(count):
         slot = np.uint32(job.batch[i])
-        block = np.int64(slot // np.uint32(rows.vector_rows))
+        block = int64(slot // np.uint32(rows.vector_rows))
         start = rows.vector_blocks[block]
         if start == 0:
             want(job, block)
-        addresses[i] = start + (np.int64(slot) - block * rows.vector_rows) * size
+        addresses[i] = start + (int64(slot) - block * rows.vector_rows) * size
         prefetch(addresses[i])  # starts the walk of the page table early
     if job.wanted_count:
         return
@@ -117,17 +117,17 @@ def measure_batch(job: Job, rows: Rows, count: int) -> None:
 @helper
 def measure_tail(job: Job, rows: Rows, number: int) -> None:
     for position in range(rows.tail_count):
-        slot = np.int64(rows.tail_slots[position])
+        slot = int64(rows.tail_slots[position])
         if (not job.masked or job.mask[slot]) and not is_excluded(job, number, slot):
             row = advance(rows.tail_vectors, position * rows.dim)
-            offer(job, distance_to(job, rows, row, address_of(row), np.int64(0)), ~position)
+            offer(job, distance_to(job, rows, row, address_of(row), int64(0)), ~position)
 
 
 @helper
 def measure_loose(job: Job, rows: Rows, number: int) -> None:
-    count = np.int64(0)
+    count = int64(0)
     for i in range(rows.loose_count):
-        slot = np.int64(rows.loose[i])
+        slot = int64(rows.loose[i])
         if rows.states[slot] == LOOSE and (not job.masked or job.mask[slot]):
             job.batch[count] = slot
             count += not is_excluded(job, number, slot)
@@ -148,7 +148,7 @@ def measure_chosen(job: Job, rows: Rows, number: int) -> None:
 
 @helper
 def measure_all(job: Job, rows: Rows, number: int) -> None:
-    count = np.int64(0)
+    count = int64(0)
     for start in range(0, rows.slots, 64):
         chosen = load_bytes64(job.mask, start) > 0 if job.masked else -1
         if chosen:

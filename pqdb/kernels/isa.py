@@ -107,7 +107,8 @@ HAS_COMPRESS = SIMD == "avx512"
 def store_chosen(builder: Any, kinds: Any, pointer: Any, index: Any, values: Any, mask: Any) -> None:
     """Store the lanes whose bit is set side by side, and anything after them. Needs HAS_COMPRESS."""
     lanes, flags = kinds[2], Vector(ir.IntType(1), kinds[2].count)
-    name = f"llvm.x86.avx512.mask.compress.v{lanes.count}{'f' if lanes.is_float else 'i'}{lanes.element.bitwidth}"
+    element = "f" if lanes.is_float else "i"
+    name = f"llvm.x86.avx512.mask.compress.v{lanes.count}{element}{lanes.element.bitwidth}"
     chosen = builder.bitcast(builder.trunc(mask, ir.IntType(lanes.count)), flags)
     packed = call(builder, name, lanes.llvm, values, values, chosen)
     builder.store(packed, builder.bitcast(builder.gep(pointer, [index]), lanes.llvm.as_pointer()), align=1)

@@ -38,7 +38,7 @@ class Kernel:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
-        kinds = [_SCALARS.get(kind, ctypes.c_void_p) for kind in self._parameters]
+        kinds: list[Any] = [_SCALARS.get(kind, ctypes.c_void_p) for kind in self._parameters]
         self.raw = ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(self._engine.get_function_address(symbol))
 
     def __call__(self, *arguments: Any) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.kernels.compiler import helper
+from pqdb.kernels.compiler import float32, helper
 from pqdb.kernels.isa import BYTE_MIDDLE, add_quad_products
 from pqdb.kernels.lanes import (
     TILE,
@@ -28,7 +28,7 @@ from pqdb.kernels.shapes import CHUNK_ROWS, FAR, Float32s, Int32s, Matrix, UInt8
 
 
 @helper
-def round_to_bytes(values: Float32s, count: int, out: UInt8s) -> np.float32:
+def round_to_bytes(values: Float32s, count: int, out: UInt8s) -> float:
     """Write values as unsigned bytes around BYTE_MIDDLE, and return what 1 stands for."""
     reaches = floats16(1e-30)
     for i in range(0, count - 15, 16):
@@ -37,12 +37,12 @@ def round_to_bytes(values: Float32s, count: int, out: UInt8s) -> np.float32:
     reach = most(reaches)
     for i in range(count & -16, count):
         reach = max(reach, abs(values[i]))
-    gain = np.float32(BYTE_MIDDLE - 1) / reach
+    gain = float32(BYTE_MIDDLE - 1) / reach
     for i in range(0, count - 15, 16):
         store(out, i, load_floats16(values, i) * gain + (BYTE_MIDDLE + 0.5))
     for i in range(count & -16, count):
         out[i] = np.uint8(values[i] * gain + (BYTE_MIDDLE + 0.5))
-    return np.float32(1) / gain
+    return float32(1) / gain
 
 
 @helper

@@ -1,8 +1,6 @@
 """Keeping the best few of many: a pool of estimates cut down in bulk, and a heap of exact distances."""
 
-import numpy as np
-
-from pqdb.kernels.compiler import helper
+from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.isa import HAS_COMPRESS, store_chosen
 from pqdb.kernels.lanes import (
     count_bits,
@@ -20,7 +18,7 @@ from pqdb.kernels.shapes import FAR, Float32s, Job
 
 
 @helper
-def cutoff(scores: Float32s, count: int, keep: int, slack: int) -> tuple[np.float32, int]:
+def cutoff(scores: Float32s, count: int, keep: int, slack: int) -> tuple[float, int]:
     """A score with `keep` to `keep + slack` scores at or under it (more if tied), and how many are under."""
     store(scores, count, floats16(FAR))
     lows, highs = floats16(FAR), floats16(-FAR)
@@ -39,7 +37,7 @@ def cutoff(scores: Float32s, count: int, keep: int, slack: int) -> tuple[np.floa
             high = middle
             if within <= keep + slack:
                 break
-        middle = (low + high) * np.float32(0.5)
+        middle = (low + high) * float32(0.5)
         if not low < middle < high:
             break
     under = 0
@@ -76,7 +74,7 @@ def shrink_pool(job: Job, keep: int, slack: int) -> None:
 
 @helper
 def pool_item(job: Job, place: int) -> int:
-    return np.int64(job.pool_befores[place]) << 32 | job.pool_slots[place]
+    return int64(job.pool_befores[place]) << 32 | job.pool_slots[place]
 
 
 @helper

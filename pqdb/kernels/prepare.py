@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from pqdb.kernels.compiler import helper
+from pqdb.kernels.compiler import float32, helper
 from pqdb.kernels.isa import BYTE_MIDDLE, add_quad_products
 from pqdb.kernels.lanes import (
     advance,
@@ -30,7 +28,7 @@ from pqdb.kernels.shapes import CLIP, DOT, FAR, L2, Float32s, Index, Job, Rows
 
 
 @helper
-def dot(first: Float32s, second: Any, width: int) -> np.float32:
+def dot(first: Float32s, second: Any, width: int) -> float:
     """`width` is a multiple of 64."""
     sums = floats64(0)
     for i in range(0, width, 64):
@@ -87,7 +85,7 @@ def score_cells(job: Job, index: Index, metric: int) -> None:
 @helper
 def best_group(job: Job, index: Index) -> int:
     """The group of 64 with the best cell not taken yet. The caller takes no more cells than there are."""
-    group, best = 0, np.float32(FAR)
+    group, best = 0, float32(FAR)
     for start in range(0, (index.cells + 63) >> 6, 64):
         scores = load_floats64(job.group_scores, start)
         lowest = least(scores)
@@ -122,6 +120,6 @@ def build_tables(job: Job, index: Index) -> None:
             highs, lows = larger(highs, sums), smaller(lows, sums)
     middle = 64 if size == 16 else 128  # two 4-bit entries are added within a byte
     job.table_step = max(most(highs), -least(lows)) / (middle - 1)
-    gain, tables = np.float32(1 / job.table_step), job.tables
+    gain, tables = float32(1 / job.table_step), job.tables
     for i in range(0, index.subspaces * size, 16):
         store(tables, i, load_floats16(raw, i) * gain + (middle + 0.5))

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from pqdb.kernels.compiler import helper
+from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.exact import is_excluded
 from pqdb.kernels.isa import HAS_COMPRESS, join, look_up_bytes, look_up_nibbles, store_chosen
 from pqdb.kernels.lanes import (
@@ -67,7 +65,7 @@ def plan_route(
         group, counted = best_group(job, index), scanned
         if is_weighted:
             ratio = 1 + (job.group_scores[group] - job.first_score) / job.first_scale
-            counted = np.int64(min(scanned * (ratio * ratio) * (ratio * ratio), MOST_WEIGHTED))
+            counted = int64(min(scanned * (ratio * ratio) * (ratio * ratio), MOST_WEIGHTED))
         if counted >= goal:
             break
         cell, before = take_cell(job, group), scanned
@@ -114,9 +112,9 @@ def sum_entries(tables: UInt8s, codewords: int, block: int, code_bytes: int, ahe
 @helper
 def scan_route(job: Job, rows: Rows, index: Index, number: int, length: int, candidates: int) -> None:
     route, code_bytes, scores = job.route, index.code_bytes, job.block_scores
-    step = np.float32(job.table_step)
-    zero = np.float32(128 * code_bytes)  # the sum of entries that stands for 0, at either code width
-    cell, cell_term = -1, np.float32(0)
+    step = float32(job.table_step)
+    zero = float32(128 * code_bytes)  # the sum of entries that stands for 0, at either code width
+    cell, cell_term = -1, float32(0)
     lone = -1  # the one row to leave out, which is the query's own in an item-to-item search
     if job.excluding and not job.masked and rows.all_merged_current:
         start, end = job.list_spans[2 * number], job.list_spans[2 * number + 1]
@@ -165,7 +163,7 @@ def scan_route(job: Job, rows: Rows, index: Index, number: int, length: int, can
         while promising:
             lane = lowest_bit(promising)
             promising &= promising - 1
-            slot = np.int64(slots[lane])
+            slot = int64(slots[lane])
             if all_allowed or (
                 (not job.masked or job.mask[slot])
                 and (rows.states[slot] == layer)

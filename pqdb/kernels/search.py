@@ -6,7 +6,7 @@ ends, then the records, padded to eight bytes.
 
 import numpy as np
 
-from pqdb.kernels.compiler import helper
+from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.exact import (
     BATCH,
     measure_all,
@@ -60,7 +60,7 @@ def drop_repeats(job: Job) -> None:
         seen[i] = -1
     kept = 0
     for i in range(job.pool_count):
-        place = (np.int64(slots[i]) * 0x9E3779B1 >> 12) & (size - 1)
+        place = (int64(slots[i]) * 0x9E3779B1 >> 12) & (size - 1)
         while seen[place] >= 0 and slots[seen[place]] != slots[i]:
             place = (place + 1) & (size - 1)
         if seen[place] < 0:
@@ -89,7 +89,7 @@ def offer_estimates(job: Job, rows: Rows, index: Index) -> None:
 @helper
 def rerank(job: Job, rows: Rows, is_watched: bool) -> None:
     """Measure the pool's rows. In a watched search, mark those from its worse half."""
-    middle = np.float32(FAR)
+    middle = float32(FAR)
     if is_watched and job.pool_count:
         middle, _ = cutoff(job.pool_scores, job.pool_count, (job.pool_count + 1) >> 1, job.pool_count >> 4)
     for start in range(0, job.pool_count, BATCH):
@@ -113,7 +113,7 @@ def count_late(job: Job, scanned: int) -> tuple[int, int]:
 def oddities(job: Job, index: Index) -> tuple[float, float, float]:
     """Three ways for a query to be unlike the rows: far from every cell, in a gap between the rows so
     that the best of them is farther than the best cell, and pointing where the rotation does not look."""
-    best = np.float32(FAR)
+    best = float32(FAR)
     for i in range(job.pool_count):
         best = min(best, job.pool_scores[i])
     lost = job.point_square - dot(job.point, job.point, index.width)
@@ -142,7 +142,7 @@ def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
     start_scan(job, rows, index)
     goal, most_cells, candidates, late_share = job.scan_rows, job.scan_cells, job.candidates, job.late_share
     is_weighted = job.weighted != 0
-    cells, scanned = np.int64(0), np.int64(0)
+    cells, scanned = int64(0), int64(0)
     while candidates <= job.most_candidates and (is_weighted or goal <= job.most_rows):
         if late_share < 1:
             job.best_room = max(job.k, FEWEST_WATCHED)
@@ -194,7 +194,7 @@ def find_record(rows: Rows, item: int) -> tuple[int, int, int]:
     """The address of a row's record block, the block's rows, and the row's place in it."""
     if item < 0:
         return address_of(rows.tail_records), rows.tail_count, ~item
-    block = np.int64(np.uint32(item) // np.uint32(rows.record_rows))
+    block = int64(np.uint32(item) // np.uint32(rows.record_rows))
     return rows.record_blocks[block], rows.record_rows, (item & _SLOT) - block * rows.record_rows
 
 
@@ -228,7 +228,7 @@ def write_hits(job: Job, rows: Rows, start: int) -> int:
         block, block_rows, place = find_record(rows, job.best_items[i])
         ids[i] = int64s_at(block)[place]
         block_ends = int32s_at(block + 8 * block_rows)
-        begin = np.int64(block_ends[place - 1]) if place else 0
+        begin = int64(block_ends[place - 1]) if place else 0
         size = block_ends[place] - begin
         if used + size > room:
             return NEEDS_ROOM
@@ -247,7 +247,7 @@ def search(job: Job, rows: Rows, index: Index) -> int:
         query = advance(job.queries, number * rows.dim)
         for i in range(rows.dim):
             job.query[i] = query[i]
-        _, job.query_square = products(job.query, query, rows.dim, address_of(query), np.int64(0))
+        _, job.query_square = products(job.query, query, rows.dim, address_of(query), int64(0))
         if not job.query_square < 1e300 or (rows.metric == COSINE and job.query_square == 0):
             return BAD_QUERY
         job.best_count, job.best_room = 0, job.k

@@ -58,7 +58,7 @@ def kind_of(annotation: Any) -> str:
 def address_of(array: np.ndarray) -> int:
     """Several times quicker than `array.ctypes.data`, where the array is writable."""
     if array.flags.writeable and array.size:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     return array.ctypes.data
 
 
@@ -123,7 +123,7 @@ class Struct:
 
 
 class Matrix(Struct):
-    """Columns to multiply rows by, in tiles: as float32, or as int8 where speed matters more than rounding."""
+    """Columns to multiply rows by, in tiles: as float32, or as int8 where rounding does no harm."""
 
     dim: int
     size: int  # columns, padded to whole tiles
@@ -195,7 +195,7 @@ class Job(Struct):
     bare: int  # leave records out
     trace: int  # for calibration: give the pool unsorted, with weighted rows before each hit in place of ids
     scan_rows: int
-    weighted: int  # whether scanned rows count for more as cells get farther than the first; see `plan_route`
+    weighted: int  # whether scanned rows count for more as cells get farther; see `plan_route`
     scan_cells: int
     candidates: int
     most_rows: int  # widening past these turns into an exact search

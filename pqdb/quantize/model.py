@@ -166,7 +166,7 @@ class Model:
         return self.rotate(np.clip(self.centre * self.scale, -1e7, 1e7).astype(np.float32)[None])[0]
 
     def miscoded(self, vectors: np.ndarray, entries: np.ndarray) -> np.ndarray:
-        """Which entries differ from coding their vectors anew by more than rounding on another processor could."""
+        """Which entries differ from a new coding of their vectors by more than rounding could explain."""
         points, lost = self._project(vectors)
         expected, _ = self._code(points, entries["cell"], entries["slot"], lost)
         residuals = points - self.centroids[entries["cell"]]

@@ -256,7 +256,7 @@ def search(
 def trace(
     txn: Transaction, view: View, effort: Effort, steps: int
 ) -> Callable[[np.ndarray, Lists | None], tuple[list[bytes], np.ndarray, np.ndarray]]:
-    """A function, for any thread, from queries to their pools, their oddities and the rows scanned by step."""
+    """A function, for any thread, from queries to their pools, oddities and rows scanned by step."""
     structs = _structs(txn, view, effort)
 
     def run(queries: np.ndarray, lists: Lists | None) -> tuple[list[bytes], np.ndarray, np.ndarray]:

@@ -17,6 +17,7 @@ from pqdb.storage.value_keys import LONGEST_STORED, TEXT, flatten, value_key
 from pqdb.storage.view import View
 
 _FEWEST_FOR_KERNEL = 12_800  # a small collection must not wait for the compiler
+_FEWEST_FOR_ORDER, _NARROW = 100_000, 64  # rows in a run; and one row in so many is a narrow range
 _MOST_COMPARED_RANGES = 4  # more are quicker through a table
 
 
@@ -111,6 +112,32 @@ def _by_row(column: Column, found: np.ndarray, rows: int) -> np.ndarray:
     return result
 
 
+class _Order:
+    """A large column's rows in the order of their codes, and each code cut down to a byte.
+
+    A narrow range then costs only its matches, and a wide one a pass over bytes and its two edges.
+    """
+
+    def __init__(self, column: Column) -> None:
+        codes, self._shift = column.codes, max(len(column.keys).bit_length() - 8, 0)
+        self._rows = codes.argsort(kind="stable" if codes.itemsize < 4 else None).astype(np.int32)
+        self._starts = np.append(0, np.bincount(codes, minlength=len(column.keys) + 1).cumsum()).astype(
+            np.int32
+        )
+        self._coarse = column._replace(codes=(codes >> self._shift).astype(np.uint8))
+
+    def mark(self, low: int, high: int, out: np.ndarray) -> None:
+        starts, shift = self._starts, self._shift
+        inner_low, inner_high = -(-low >> shift), high >> shift
+        if inner_low >= inner_high or _NARROW * int(starts[high] - starts[low]) < len(out):
+            out.fill(False)
+            out.put(self._rows[starts[low] : starts[high]], True)
+            return
+        _codes_in(self._coarse, [(inner_low, inner_high)], out)
+        for first, stop in ((low, inner_low << shift), (inner_high << shift, high)):
+            out.put(self._rows[starts[first] : starts[stop]], True)
+
+
 class _Evaluator:
     def __init__(self, txn: Transaction, view: View, run: Run) -> None:
         self._txn, self._view, self._run = txn, view, run
@@ -120,7 +147,13 @@ class _Evaluator:
         field = test and self._run.field(self._txn, test.field)
         if not (test and field) or field.elements is not None or field.values.rows is not None:
             return False
-        _codes_in(field.values, _ranges(field.values, test) or [(0, 0)], out)
+        (low, high), column = (_ranges(field.values, test) or [(0, 0)])[0], field.values
+        if len(out) < _FEWEST_FOR_ORDER:
+            _codes_in(column, [(low, high)], out)
+            return True
+        if test.field not in self._run.orders:
+            self._run.orders[test.field] = _Order(column)
+        self._run.orders[test.field].mark(low, high, out)
         return True
 
     def mark(self, node: Filter, one_range: Test | None, mask: np.ndarray) -> None:

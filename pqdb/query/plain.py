@@ -22,7 +22,7 @@ def distances(metric: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def maybe_close(metric: str, left: np.ndarray, right: np.ndarray, limit: float) -> list[np.ndarray]:
-    """Positions in `left` and `right` of the pairs within `limit`, and of those that rounding leaves in doubt."""
+    """Positions in `left` and `right` of the pairs that are, or for rounding may be, within `limit`."""
     sides = [side.astype(np.float64) for side in (left, right)]
     if metric == "cosine":
         sides = [side / np.linalg.norm(side, axis=1, keepdims=True) for side in sides]

@@ -164,13 +164,15 @@ def effort_for(need: Need, head: Head, curve: dict[str, Any], entries: int) -> E
     # Among a share of the rows, the best k lie as far out as the best k / share of all rows do.
     share = matching / count * min(1.0, count / curve["count"] / growth)
     excluded = min(need.excluded, _MOST_PLANNED_EXCLUSIONS)
-    far, near = _budget(curve, recall, (k + 2 * excluded) / share), _budget(curve, recall, k)
-    wanted = 16 * k if near is None else math.ceil(near.candidates * growth**0.4 * (1 + excluded / k) ** 0.2)
+    # In a collection that has grown, k rows lie as near as k / growth did, and each step passes more rows.
+    far = _budget(curve, recall, max(1, (k + 2 * excluded) / share / growth))
+    near = _budget(curve, recall, max(1, k / growth))
+    wanted = 16 * k if near is None else round(near.candidates * growth * (1 + excluded / k) ** 0.2)
     wanted = min(max(k, need.candidates or wanted), entries + k)
     effort = Effort(k, scan_cells=min(need.nprobe or UNLIMITED, head.figures["nlist"]), candidates=wanted)
     if far is not None and not need.nprobe:
         effort = effort._replace(
-            scan_rows=math.ceil(min(far.weighted_rows * growth**0.8, UNLIMITED)), weighted=True
+            scan_rows=math.ceil(min(far.weighted_rows * growth, UNLIMITED)), weighted=True
         )
     if not (need.nprobe or need.candidates):
         is_filtered = 2 * matching < count or need.excluded > k

@@ -127,7 +127,7 @@ def search(
     bare: bool = False,
     rough: bool = False,
 ) -> list[bytes]:
-    """The same hits as an exact `engine.search`. With a k for each query, only that many of its hits are right.
+    """The same hits as an exact `engine.search`. With a k for each query, only so many are right.
 
     A `rough` search uses int8 products, whose error it bounds by many deviations and not for certain.
     """
@@ -186,7 +186,7 @@ def _maybe_close(metric: str, left: np.ndarray, right: np.ndarray, limit: float)
 def close_pairs(
     metric: str, left: np.ndarray, right: np.ndarray, limit: float, without_kernels: bool
 ) -> Iterator[tuple[int, int, float]]:
-    """Positions in `left` and `right`, and the distance, of each pair within `limit`; once if they are one array."""
+    """Positions in `left` and `right`, and distance, of each pair within `limit`; once if `left is right`."""
     rows, columns = (plain.maybe_close if without_kernels else _maybe_close)(metric, left, right, limit)
     if right is left:
         rows, columns = rows[rows < columns], columns[rows < columns]

@@ -203,7 +203,7 @@ def write_records(
 
 
 def fit_record_blocks(txn: Transaction, head: Head, live: np.ndarray, mean_record_bytes: float) -> None:
-    """Cut the records into blocks anew if their size has changed so much that blocks are far too large or small."""
+    """Cut the records into blocks anew if their size has made the blocks far too large or small."""
     rows = record_rows_for(mean_record_bytes, txn.page_size)
     if head.record_rows / 4 < rows < head.record_rows * 4 and live.any():
         return

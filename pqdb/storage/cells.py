@@ -79,7 +79,7 @@ def addresses(blocks: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 def storing(
     collection: int, generation: int, entries: np.ndarray, first: int, stop: int
 ) -> tuple[Callable[[Transaction], None], np.ndarray, list[int]]:
-    """Lay out a range of cells. Returns the write that stores them, their sizes, and each segment's first cell."""
+    """Lay out a range of cells. Returns the write that stores them, their sizes, and segments' starts."""
     blocks, sizes = lay_out(entries, first, stop - first)
     firsts = first_blocks(sizes)
     starts = np.flatnonzero(np.diff(firsts[:-1] * blocks.shape[1] // _SEGMENT_BYTES, prepend=-1)).tolist()

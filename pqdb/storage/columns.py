@@ -82,6 +82,7 @@ class Run:
         self.slots, self.rows = slots, len(slots)
         self.where = slice(slots.start, slots.stop) if isinstance(slots, range) else slots.astype(np.intp)
         self.names = names  # to [start, stop] in the stored columns, or None for a field of the past
+        self.orders: dict[str, Any] = {}  # by field, for the query layer
         self._place = place
         self._fields: dict[str, Field] = {}
 
@@ -136,7 +137,7 @@ def _write_run(
 
 
 def _runs_to_absorb(sizes: list[int], new_rows: int) -> int:
-    """How many of the newest runs to rebuild with the new rows: several of like size, or much smaller ones."""
+    """How many of the newest runs to rebuild with the new rows: several of like size, or small ones."""
     absorbed = 0
     while new_rows < RUN_ROWS:
         alike = 0
@@ -154,7 +155,7 @@ def _runs_to_absorb(sizes: list[int], new_rows: int) -> int:
 def update(
     txn: Transaction, head: Head, live: np.ndarray, slots: np.ndarray, past: Iterable[str] = ()
 ) -> None:
-    """Cover the slots, whose records are written already, with new runs. `past` are more names to remember."""
+    """Cover the slots, whose records are written already, with new runs that also remember `past` names."""
     sizes = [rows for _, rows in head.column_runs]
     crowded = sum(sizes) + len(slots) > 1.25 * head.slots + 1024
     absorbed = len(sizes) if crowded else _runs_to_absorb(sizes, len(slots))

@@ -25,14 +25,14 @@ _INDEX_KINDS = (Kind.MODEL, Kind.CELL_DIRECTORY, Kind.CELLS)
 
 
 class CellSorter:
-    """Takes entries in any order and gives them back by ranges of cells, through a file when they are many."""
+    """Takes entries in any order and gives them back by ranges of cells; many go through a file."""
 
     def __init__(self, environment: Environment, model: Model, rows: int) -> None:
         self._dtype, count = entry_dtype(model.code_bytes), len(model.centroids)
         groups = min(count, 1 + rows * self._dtype.itemsize // _BYTES_A_TRANSACTION)
         self._edges = np.linspace(0, count, groups + 1).astype(np.int64)
         self._pieces: list[list[tuple[int, int]]] = [[] for _ in range(groups)]
-        self._file = tempfile.SpooledTemporaryFile(_BYTES_A_TRANSACTION, dir=environment.path)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_BYTES_A_TRANSACTION, dir=str(environment.path))  # noqa: SIM115
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # flushing to a full disk
@@ -42,7 +42,7 @@ class CellSorter:
         groups = (self._edges.searchsorted(entries["cell"], "right") - 1).astype(np.uint16)
         start = self._file.tell()
         with translating():
-            self._file.write(entries.take(groups.argsort(kind="stable")).view(np.uint8))
+            self._file.write(entries.take(groups.argsort(kind="stable")).view(np.uint8).data)
         for pieces, size in zip(self._pieces, np.bincount(groups) * self._dtype.itemsize, strict=False):
             pieces.append((start, size))
             start += size
@@ -75,8 +75,8 @@ def save_calibration(txn: Transaction, head: Head, calibration: Any) -> None:
 class Generation:
     """The caller holds the collection's trainer lock throughout.
 
-    It takes the slots that are `live` at `start`. They may be read at any later commit: whatever changed since is in a later delta, which
-    voids what this generation says of it.
+    It takes the slots that are `live` at `start`. They may be read at any later commit: whatever changed
+    since is in a later delta, which voids what this generation says of it.
     """
 
     def __init__(self, environment: Environment, number: int, durable: bool) -> None:
@@ -156,7 +156,7 @@ class Generation:
         return head
 
     def _recode(self, txn: Transaction, view: View) -> None:
-        """Code the rows of the deltas that came since the start, or since the last call, with the new model."""
+        """Code with the new model the rows of the deltas since the start, or since the last call."""
         for seal in range(self.start.seal + 1 + len(self._caught_up), view.head.seal + 1):
             assert self._model is not None
             delta = view.sealed.delta(txn, seal)

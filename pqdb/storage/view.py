@@ -180,7 +180,7 @@ def _forget_dropped(environment: Environment, collections: dict[str, int]) -> No
 
 
 def view_by_number(environment: Environment, txn: Transaction, number: int) -> View:
-    """A view that outlives its transaction is shared through the environment, unless it saw uncommitted writes."""
+    """A view is shared with later transactions through the environment, unless it saw uncommitted writes."""
     shared = environment.views.get(number)
     older = txn.views.get(number) or shared
     tip = keys.key(number, Kind.TIP)

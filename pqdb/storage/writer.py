@@ -61,7 +61,7 @@ def put_rows(
     Without `vectors` only metadata changes. Without `encode`, sealed rows wait for the next training.
     """
     is_new = slots < 0
-    new_count = np.count_nonzero(is_new)
+    new_count = int(np.count_nonzero(is_new))
     if new_count:
         slots = slots.copy()
         slots[is_new] = view.unused_slots(txn, new_count)

@@ -98,10 +98,10 @@ def test_a_codebook_of_16_trains_on_16_rows(db):
 def test_clusters_that_arrive_in_turn_are_found_as_well_as_shuffled_ones(db):
     rng = np.random.default_rng(0)
     centres = 4 * rng.normal(size=(20, 1, 32))
-    points = (centres + rng.normal(size=(20, 1100, 8)) @ rng.normal(size=(20, 8, 32)) / 2).astype(np.float32)
+    points = (centres + rng.normal(size=(20, 1600, 8)) @ rng.normal(size=(20, 8, 32)) / 2).astype(np.float32)
     rows, everywhere, last = (
         points[:, :1000].reshape(-1, 32),
-        points[:, -15:].reshape(-1, 32),
+        points[:, -50:].reshape(-1, 32),
         points[-1, 1000:],
     )
     recalls = []
