@@ -113,6 +113,7 @@ def test_text_stays_text_in_a_spreadsheet(suffix, sh):
         "'=1",
     ]
     harmless = ["Heat", "a;=1", "'tis", 'say "hi", ok', "2 Fast", "e"]
+    risky += [" ", "\u00a0", "7 "]
     texts = risky + harmless
     store(texts, [[1]] * len(texts), [{"=name": text, "n": -1} for text in texts])
     sh(f"export source c a.{suffix}")

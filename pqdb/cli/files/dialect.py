@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pqdb.cli.files import columns
 from pqdb.cli.files.batches import Layout
-from pqdb.cli.files.cells import decimal_marks
+from pqdb.cli.files.cells import decimal_marks, is_guarded
 from pqdb.cli.files.streams import MOST_LINE_CHARACTERS, Source
 from pqdb.cli.files.vectors import is_vector
 from pqdb.cli.values import bare_id
@@ -34,7 +34,7 @@ class BadQuotes(ValueError):
 
 
 def split(lines: Iterable[tuple[int, str]], delimiter: str, quoted: bool) -> Iterator[Row]:
-    """The rows that hold anything, with their cells stripped."""
+    """The rows that hold anything, with their cells stripped unless an apostrophe guards them."""
     started: list[int] = []
 
     def texts() -> Iterator[str]:
@@ -48,7 +48,8 @@ def split(lines: Iterable[tuple[int, str]], delimiter: str, quoted: bool) -> Ite
         for cells in csv.reader(
             texts(), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
         ):
-            row = Row(started[0], list(map(str.strip, cells)))
+            stripped = [cell if "'" in cell and is_guarded(cell) else cell.strip() for cell in cells]
+            row = Row(started[0], stripped)
             started.clear()
             if row.filled and not (_RULE.fullmatch(row.cells[0]) and _RULE.fullmatch("".join(row.cells))):
                 yield row
