@@ -22,7 +22,7 @@ unpack() {
 
 [ -e "$work/amd64/usr/bin/qemu-aarch64-static" ] || unpack amd64 qemu-user-static
 [ -e "$work/arm64/usr/bin/python3" ] || unpack arm64 python3 libstdc++6 libgomp1
-python=("$work/amd64/usr/bin/qemu-aarch64-static" -L "$work/arm64" "$work/arm64/usr/bin/python3")
+python=("$work/amd64/usr/bin/qemu-aarch64-static" -cpu neoverse-n1 -L "$work/arm64" "$work/arm64/usr/bin/python3")
 export PYTHONHOME=$work/arm64/usr
 version=$("${python[@]}" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 [ -d "$work/site" ] || env -u PYTHONHOME python3 -m pip install -q --target "$work/site" --only-binary :all: \

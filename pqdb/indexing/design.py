@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pqdb.errors import Error
 from pqdb.indexing import shape
 from pqdb.indexing.policy import SAMPLES_A_CODEWORD
 from pqdb.kernels.shapes import to_bfloat16
@@ -130,6 +131,8 @@ def fit(
     axes, centroids = chosen.axes, coarse.codebook
     if axes is not None:
         axes, centroids = (None, centroids @ axes.T) if turn is None else (axes @ turn, centroids @ turn)
+    if not all(np.isfinite(part).all() for part in (centroids, spreads, codebooks)):  # kernels rely on it
+        raise Error("training gave values that are not finite; NumPy's linear algebra may be faulty here")
     stored_axes = None if axes is None else to_bfloat16(axes)
     model = Model(
         settings.metric, centre, scale, stored_axes, *rounded_to_bytes(centroids), spreads, codebooks

@@ -6,7 +6,9 @@ from pqdb.storage.catalog import Head, Settings
 
 SAMPLES_A_CODEWORD = 50
 FEWEST_AUTOMATIC_ROWS = SAMPLES_A_CODEWORD * 256
-_DRIFT = 1.15  # new rows' mean error over the sample's, at which the codebooks no longer fit
+_DRIFT = 0.1  # how much larger new rows' mean error may be than the sample's, however many they are
+_EXCESS = 0.04  # and how much they may add to the whole collection's error
+_FEWEST_DRIFTED = 500
 _FEWEST_UNMERGED = 2048
 
 
@@ -31,9 +33,11 @@ def is_outgrown(head: Head, count: int, rewritten: int) -> bool:
 
 
 def has_drifted(head: Head) -> bool:
-    enough = max(500, head.figures["rows"] // 20)
-    worse = head.coded >= enough and head.coded_error > _DRIFT * head.figures["error"] * head.coded
-    return worse or head.misfits >= enough
+    """The worse the new rows fit, the fewer of them it takes."""
+    rows, expected = head.figures["rows"], head.figures["error"]
+    excess = head.coded_error / expected - head.coded  # in rows' worth of error
+    is_worse = head.coded >= _FEWEST_DRIFTED and excess >= max(_DRIFT * head.coded, _EXCESS * rows)
+    return is_worse or head.misfits >= max(_FEWEST_DRIFTED, rows // 16)
 
 
 def retrains_itself(head: Head) -> bool:
