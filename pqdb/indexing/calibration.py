@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb.kernels.shapes import MOST_WEIGHTED, STEPS_A_DOUBLING
+from pqdb.kernels.shapes import FAR, LONELY_CANDIDATES, LONELY_DOUBLINGS, MOST_WEIGHTED, STEPS_A_DOUBLING
 from pqdb.kernels.threads import in_chunks
 from pqdb.query import engine, packed, products
 from pqdb.query.engine import Lists
@@ -19,7 +19,12 @@ from pqdb.storage.view import View
 # A trace is wide enough once it holds this share of the neighbours at every k: in the pilot, and in the end.
 _GOOD_ENOUGH, _PILOT_QUERIES = (0.9975, 0.9955), 128
 _MOST_POOL, _TRACED_AT_ONCE = 1 << 13, 1 << 16
-_FAMILIAR = {"far": 0.998, "remote": 0.99, "lost": 0.996}  # quantiles, past which a query is a stranger
+_FAMILIAR = {
+    "far": 0.998,
+    "remote": 0.99,
+    "lost": 0.996,
+    "lonely": 0.9,
+}  # quantiles, past which a query is a stranger
 _FEWEST_CANDIDATES = 8  # a few more cost little, and ties among stored rows can hide the need for them
 _FEW_TIES = 3
 _TWIN_GAP, _MANY_TWINS = 2.0, 0.05
@@ -53,7 +58,12 @@ def _matrix(columns: list[np.ndarray], width: int, fill: float) -> np.ndarray:
 
 
 def _found_by(
-    pools: list[bytes], truth: np.ndarray, relevant: list[np.ndarray], ks: list[int], size: int
+    pools: list[bytes],
+    truth: np.ndarray,
+    relevant: list[np.ndarray],
+    ks: list[int],
+    size: int,
+    is_lonely: np.ndarray,
 ) -> np.ndarray:
     """Counts (k, step, candidates): the true neighbours that each further candidate finds, up to a step.
 
@@ -64,6 +74,7 @@ def _found_by(
         np.take_along_axis(_matrix(list(map(read, pools)), size, -1), order, 1)
         for read in (packed.slots, packed.numbers)
     )
+    weighted >>= LONELY_DOUBLINGS * is_lonely[:, None]  # such a query gets a larger budget than the plan says
     steps = np.where(slots < 0, 255, _EDGES.searchsorted(weighted, "right") - 1).astype(np.uint8)
     rows = np.arange(len(pools))[:, None]
     ordered = np.sort(rows << 52 | (slots + 1) << _BITS | np.arange(size), axis=1).ravel()
@@ -80,6 +91,8 @@ def _found_by(
         ranks = np.where(truth < 0, 0, size + 1)
         for place, first_step in sightings:
             np.minimum(ranks, ahead.take(place), out=ranks, where=first_step <= step)
+        found = ranks[is_lonely]
+        ranks[is_lonely] = np.where(found > size, found, np.ceil(found / LONELY_CANDIDATES))
         for count, k, counted in zip(counts, ks, relevant, strict=True):
             own = np.where(counted, ranks[:, : counted.shape[1]], size + 1)
             own = own if own.shape[1] == k else np.sort(own, axis=1)[:, :k]
@@ -103,25 +116,41 @@ class _Tracer:
         self._txn, self._view, self._queries, self.own = txn, view, queries, own
         self._cells, self.entries = len(view.model(txn).cell_codes), view.sealed.entry_count(txn)
         self.costs = Costs.of(view.settings.dim, view.settings.keep, view.model(txn).code_bytes)
-        self.oddities = np.empty(0)
+        self.familiar: dict[str, float] = {}
+
+    def _runner(self, goal: int, pool: int) -> Any:
+        effort = Effort(
+            pool, bare=True, scan_rows=goal, weighted=True, scan_cells=self._cells, candidates=pool
+        )
+        return engine.trace(self._txn, self._view, effort._replace(most_candidates=pool), len(_EDGES))
+
+    def find_familiar(self) -> None:
+        run = self._runner(int(5 * self.entries**0.65) + 1, 8)
+        parts = in_chunks(
+            lambda a, b: run(self._queries[a:b], self.own and self.own.part(slice(a, b)))[1],
+            len(self._queries),
+            256,
+        )
+        limits = np.diag(
+            np.quantile(np.concatenate(parts), list(_FAMILIAR.values()), axis=0, method="higher")
+        )
+        limits = np.minimum(limits.astype(np.float64), FAR / 2)
+        self.familiar = dict(zip(_FAMILIAR, (limits + 0.01 * np.abs(limits) + 1e-3).tolist(), strict=True))
 
     def _trace(
         self, truth: np.ndarray, relevant: list[np.ndarray], ks: list[int], goal: int, pool: int
     ) -> Any:
-        effort = Effort(
-            pool, bare=True, scan_rows=goal, weighted=True, scan_cells=self._cells, candidates=pool
-        )
-        run = engine.trace(self._txn, self._view, effort._replace(most_candidates=pool), len(_EDGES))
+        run = self._runner(goal, pool)
 
         def work(start: int, stop: int) -> tuple[np.ndarray, ...]:
             part = slice(start, stop)
             pools, oddities, rows = run(self._queries[part], self.own and self.own.part(part))
-            return _found_by(pools, truth[part], [each[part] for each in relevant], ks, pool), oddities, rows
+            is_lonely = oddities[:, 3] > self.familiar["lonely"]
+            return _found_by(pools, truth[part], [each[part] for each in relevant], ks, pool, is_lonely), rows
 
-        found, oddities, rows = zip(
+        found, rows = zip(
             *in_chunks(work, len(truth), max(64, min(_TRACED_AT_ONCE // pool, len(truth) // 4))), strict=True
         )
-        self.oddities = max(self.oddities, np.concatenate(oddities), key=len)
         steps = int(_GOALS.searchsorted(goal, "right"))
         recalls = np.sum(found, axis=0)[:, :steps].cumsum(axis=2) / (np.array(ks)[:, None, None] * len(truth))
         return recalls, np.sum(rows, axis=0)[:steps].cumsum() / len(truth)
@@ -183,6 +212,7 @@ def measure(txn: Transaction, view: View, queries: np.ndarray, own: Lists | None
     exact = products.search(txn, view, queries, each_k, None, own, bare=True, rough=True)
     if own is not None and view.settings.metric != "dot":
         exact, tracer.own = _without_twins(txn, view, queries, own, exact)
+    tracer.find_familiar()
     curve: dict[str, Any] = {"ks": [], "queries": [], "budgets": []}
     for band in _BANDS:
         if ks := [k for k in band.ks if k < max(2, view.count)]:
@@ -192,10 +222,9 @@ def measure(txn: Transaction, view: View, queries: np.ndarray, own: Lists | None
             curve["budgets"] += [
                 _frontier(each, mean_rows, k, tracer.costs) for each, k in zip(recalls, ks, strict=True)
             ]
-    limits = np.diag(np.quantile(tracer.oddities, list(_FAMILIAR.values()), axis=0, method="higher"))
     return curve | {
         "budgets": np.array(curve["budgets"], np.float32),
-        "familiar": dict(zip(_FAMILIAR, (limits + 0.01 * np.abs(limits) + 1e-3).tolist(), strict=True)),
+        "familiar": tracer.familiar,
         "entries": tracer.entries,
         "count": max(view.head.count, 1),
     }

@@ -37,6 +37,8 @@ from pqdb.kernels.shapes import (
     FAR,
     FEWEST_WATCHED,
     L2,
+    LONELY_CANDIDATES,
+    LONELY_DOUBLINGS,
     NEEDS_BLOCKS,
     NEEDS_ROOM,
     Index,
@@ -110,9 +112,9 @@ def count_late(job: Job, scanned: int) -> tuple[int, int]:
 
 
 @helper
-def oddities(job: Job, index: Index) -> tuple[float, float, float]:
-    """Three ways for a query to be unlike the rows: far from every cell, in a gap between the rows so
-    that the best of them is farther than the best cell, and pointing where the rotation does not look."""
+def oddities(job: Job, index: Index) -> tuple[float, float, float, float]:
+    """Four ways for a query to be unlike the rows: far from every cell; in a gap, where the best row is
+    farther than the best cell; pointing where the rotation does not look; and far from every row."""
     best = float32(FAR)
     for i in range(job.pool_count):
         best = min(best, job.pool_scores[i])
@@ -121,6 +123,7 @@ def oddities(job: Job, index: Index) -> tuple[float, float, float]:
         job.first_score + job.point_square,
         (best - job.first_score) / job.first_scale,
         lost / job.first_scale,
+        best + job.point_square,
     )
 
 
@@ -141,7 +144,7 @@ def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
     build_tables(job, index)
     start_scan(job, rows, index)
     goal, most_cells, candidates, late_share = job.scan_rows, job.scan_cells, job.candidates, job.late_share
-    is_weighted = job.weighted != 0
+    is_weighted, is_plain = job.weighted != 0, late_share >= 1
     cells, scanned = int64(0), int64(0)
     while candidates <= job.most_candidates and (is_weighted or goal <= job.most_rows):
         if late_share < 1:
@@ -150,10 +153,10 @@ def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
         length, cells, scanned = plan_route(job, index, cells, scanned, goal, most_cells, is_weighted)
         scan_route(job, rows, index, number, length, candidates)
         shrink_pool(job, candidates, 0 if job.trace else candidates >> 4)
-        far, remote, lost = oddities(job, index)
+        far, remote, lost, lonely = oddities(job, index)
         if job.trace:
-            noted = advance(job.oddities, 3 * number)
-            noted[0], noted[1], noted[2] = far, remote, lost
+            noted = advance(job.oddities, 4 * number)
+            noted[0], noted[1], noted[2], noted[3] = far, remote, lost, lonely
             job.best_count = min(job.pool_count, job.best_room)
             for i in range(job.best_count):
                 job.best_distances[i], job.best_items[i] = job.pool_scores[i], pool_item(job, i)
@@ -166,6 +169,15 @@ def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
             if late_share >= 1:
                 needs_rows = needs_candidates = True
             late_share = job.wary_late_share
+        elif is_plain and lonely > job.lonely:  # common enough that calibration allows for it
+            goal, candidates, is_plain = (
+                goal << LONELY_DOUBLINGS,
+                int64(candidates * LONELY_CANDIDATES),
+                False,
+            )
+            cells, scanned = 0, 0
+            start_scan(job, rows, index)
+            continue
         if not needs_rows or not (has_more_cells or has_dropped):
             job.best_count = 0
             if job.estimates:
@@ -180,6 +192,7 @@ def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
         needs_rows, needs_candidates = needs_rows and has_more_cells, needs_candidates and has_dropped
         if not (needs_rows or needs_candidates):
             return True
+        is_plain = False
         if needs_rows:
             goal = 2 * scanned + 1 if is_weighted else max(goal, 2 * scanned)
             most_cells, is_weighted = min(2 * most_cells, index.cells), False

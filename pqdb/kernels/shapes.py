@@ -40,6 +40,7 @@ NEEDS_BLOCKS, NEEDS_ROOM, BAD_QUERY = -1, -2, -3
 MOST_WANTED = 2048
 MOST_WEIGHTED = (1 << 30) - 1
 STEPS_A_DOUBLING = 4  # a weighted count is cut to its three leading bits, in a trace
+LONELY_DOUBLINGS, LONELY_CANDIDATES = 2, 1.5  # more rows and candidates for a query far from every row
 FEWEST_WATCHED = 16  # fewer hits say too little about whether a search has settled
 
 
@@ -203,6 +204,7 @@ class Job(Struct):
     far: float  # a query is unfamiliar if one of its `oddities` is over these
     remote: float
     lost: float
+    lonely: float  # past this, an unwatched search is repeated once with a larger budget
     late_share: float  # share of hits that may come late in the search before it is widened; 1 for any
     wary_late_share: float  # the same for an unfamiliar query
     masked: int
@@ -216,7 +218,7 @@ class Job(Struct):
     output_room: int
     output_ends: Int64s  # [count + 1]
     stopped_at: int
-    oddities: Float32s  # in a trace: [count][3]
+    oddities: Float32s  # in a trace: [count][4]
     rows_by_step: Int64s  # and the rows scanned by all, by the step of their weighted count
     wanted: Int64s  # vector blocks, and ~record blocks, for Python to resolve
     wanted_count: int

@@ -264,7 +264,7 @@ def trace(
         worker.prepare(effort)
         worker.job.trace = True
         worker.job.oddities, worker.job.rows_by_step = (
-            np.zeros((len(queries), 3), np.float32),
+            np.zeros((len(queries), 4), np.float32),
             np.zeros(steps, np.int64),
         )
         pools = worker.answer(txn, view, structs, queries, None, lists, threading.Lock())

@@ -43,6 +43,7 @@ class Effort(NamedTuple):
     far: float = FAR
     remote: float = FAR
     lost: float = FAR
+    lonely: float = FAR
     late_share: float = 1.0
     wary_late_share: float = 1.0
 
