@@ -118,6 +118,10 @@ class BatchHits(Sequence[Hits]):
         self._packed, self._metric = found, metric
 
     @classmethod
+    def from_hits(cls, each: Sequence[Sequence[Hit]], metric: str) -> "BatchHits":
+        return cls([Hits.from_hits(hits, metric)._packed for hits in each], metric)
+
+    @classmethod
     def merge(cls, parts: Sequence["BatchHits"], k: int) -> "BatchHits":
         """For each query, the best k of its hits in several collections with the same metric."""
         metric = _shared_metric(parts)
@@ -127,11 +131,13 @@ class BatchHits(Sequence[Hits]):
 
     @property
     def ids(self) -> list[list[Id]]:
-        return list(map(packed.ids, self._packed))
+        return packed.ids_of_each(self._packed)
 
     @property
     def distances(self) -> np.ndarray:
         """(queries, most hits). Where a query has fewer hits than another, its row ends in infinity."""
+        if (table := packed.as_table(self._packed)) is not None:
+            return table[:, 1].view(np.float64).copy()
         result = np.full((len(self), max(map(packed.count, self._packed), default=0)), np.inf)
         for row, found in zip(result, map(packed.distances, self._packed), strict=True):
             row[: len(found)] = found

@@ -182,7 +182,7 @@ class ShardReader:
             narrower = options | {"where": {"$and": [options["where"] or {}, condition]}}
             return self._merged(queries[[number]], [each[number] + taken], fetched, **narrower)[0]
 
-        results = []
+        results: list[Any] = []
         for start in range(0, len(queries), _VARIED_AT_ONCE):
             part = slice(start, start + _VARIED_AT_ONCE)
             found: list[Any] = list(self._merged(queries[part], each[part], fetched, **options))
@@ -193,8 +193,8 @@ class ShardReader:
                 ]
             if diversity:
                 found = self._diversified(found, k, diversity)
-            results += [Hits.from_hits(hits, metric)._packed for hits in found]
-        return BatchHits(results, metric)
+            results += found
+        return BatchHits.from_hits(results, metric)
 
     def _diversified(self, pools: list[Any], k: int, diversity: float) -> list[Any]:
         records = self.get(list({hit.id for pool in pools for hit in pool}))

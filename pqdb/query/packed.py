@@ -61,6 +61,20 @@ def ids(packed: bytes) -> list[Id]:
     return list(map(records.id_of, found, _records(packed))) if 0 in found else found
 
 
+def as_table(batch: Sequence[bytes]) -> np.ndarray | None:
+    """int64 (queries, 4 columns, hits), if every query has as many hits as the first and none has a record."""
+    hits = count(batch[0]) if batch else 0
+    if set(map(len, batch)) != {8 + 32 * hits}:
+        return None
+    words = np.frombuffer(b"".join(batch), np.int64).reshape(len(batch), -1)
+    return words[:, 1:].reshape(len(batch), 4, hits) if (words[:, 0] == hits).all() else None
+
+
+def ids_of_each(batch: Sequence[bytes]) -> list[list[Id]]:
+    table = as_table(batch)
+    return list(map(ids, batch)) if table is None else table[:, 0].tolist()
+
+
 def metadata(packed: bytes) -> list[bytes]:
     return list(map(records.metadata_of, _records(packed)))
 
@@ -86,16 +100,16 @@ def merge_many(batches: Sequence[Sequence[bytes]], k: int) -> list[bytes]:
 
 def _merge_some(batches: Sequence[Sequence[bytes]], k: int) -> list[bytes]:
     """In one step where every query has k hits and none has a record."""
-    every, queries, width = list(itertools.chain(*batches)), len(batches[0]), 1 + 4 * k
-    is_regular = set(map(len, every)) == {8 * width}
-    words = np.frombuffer(b"".join(every) if is_regular else b"", np.int64)
-    if not is_regular or (words[::width] != k).any():
+    tables = [table for table in map(as_table, batches) if table is not None and table.shape[2] == k]
+    if len(tables) < len(batches):
         return [merge(parts, k) for parts in zip(*batches, strict=True)]
-    found = words.view(np.float64).reshape(-1, queries, width)[:, :, 1 + k : 1 + 2 * k]
-    best = found.transpose(1, 0, 2).reshape(queries, -1).argsort(axis=1, kind="stable")[:, :k]
-    places = (best // k * queries + np.arange(queries)[:, None]) * width + best % k
+    numbers, found = (np.concatenate([table[:, column] for table in tables], axis=1) for column in (0, 1))
+    queries, width = len(found), 1 + 4 * k
+    places = (
+        found.view(np.float64).argsort(axis=1, kind="stable")[:, :k]
+        + np.arange(queries)[:, None] * found.shape[1]
+    )
     merged = np.zeros((queries, width), np.int64)
     merged[:, 0] = k
-    for column in (1, 1 + k):  # ids and distances; slots mean nothing across collections
-        merged[:, column : column + k] = words[column:].take(places)
+    merged[:, 1 : 1 + k], merged[:, 1 + k : 1 + 2 * k] = numbers.take(places), found.take(places)  # no slots
     return merged.view(f"V{8 * width}").ravel().tolist()

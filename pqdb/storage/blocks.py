@@ -189,6 +189,7 @@ def write_records(
     new: list[bytes],
 ) -> None:
     rows = head.record_rows
+    are_all_empty = not head.record_bytes and not any(new)  # int ids without metadata
     head.record_bytes += sum(map(len, new))
     for block, positions, places in by_block(slots, rows):
         key = keys.key(head.number, Kind.RECORDS, block)
@@ -197,6 +198,9 @@ def write_records(
             stored_numbers, stored = records.split_block(txn.block(key), rows)
             head.record_bytes -= sum(len(stored[place]) for place in places.tolist())
         stored_numbers[places] = numbers[positions]
+        if are_all_empty:
+            txn.put_block(key, stored_numbers, bytes(4 * rows))
+            continue
         for place, position in zip(places.tolist(), positions.tolist(), strict=True):
             stored[place] = new[position]
         txn.put_block(key, records.join_block(stored_numbers, stored))

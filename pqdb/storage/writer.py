@@ -181,7 +181,9 @@ def note_errors(head: Head, model: Model, errors: np.ndarray) -> None:
 
 
 def _write_records(txn: Transaction, head: Head, change: Change, before: np.ndarray) -> None:
-    new = list(map(records.make_record, change.ids, change.metadata))
+    new = list(change.metadata)
+    if any(new) or str in set(map(type, change.ids)):
+        new = list(map(records.make_record, change.ids, new))
     if new:
         replaced = np.count_nonzero(before[change.slots])
         staying = head.record_bytes * (1 - replaced / max(head.count, 1))
