@@ -1,5 +1,6 @@
 """Run kernels on several threads. Numba's own pools are unsafe under fork or concurrent callers."""
 
+import _thread
 import os
 import threading
 from collections.abc import Callable
@@ -43,23 +44,23 @@ def in_chunks(
         finally:
             _state.working = False
 
-    def assist(finished: threading.Event) -> None:
-        drain()
-        finished.set()
+    def assist(busy: threading.Lock) -> None:
+        with busy:  # one that starts late finds no work left, or a failure, and reads nothing
+            drain()
 
-    started: list[threading.Event] = []
+    # Only C-level locks and threads: Ctrl-C inside threading's Python code can leave a lock held.
+    started: list[threading.Lock] = []
     try:
         for _ in range(helpers):
-            finished = threading.Event()
-            threading.Thread(target=assist, args=(finished,), name="pqdb").start()
-            started.append(finished)
+            started.append(threading.Lock())
+            _thread.start_new_thread(assist, (started[-1],))
         drain()
     except BaseException as failure:
         failures.append(failure)
     while started:
         try:
-            started[-1].wait()
-            started.pop()
+            with started[-1]:
+                started.pop()
         except BaseException as failure:
             failures.append(failure)
     if failures:
