@@ -26,7 +26,8 @@ ROWS = [row for row in range(603) if row not in DELETED]
 
 
 def id_of(row: int) -> int | str:
-    return {1: -(2**62) - row, 2: f"é{row}", 3: f"long enough for a digest: {row}"}.get(row % 12, row)
+    unusual: dict[int, int | str] = {1: -(2**62) - row, 2: f"é{row}", 3: f"long enough for a digest: {row}"}
+    return unusual.get(row % 12, row)
 
 
 def vectors_of(rows: Any) -> np.ndarray:

@@ -161,10 +161,14 @@ def test_a_long_call_leaves_the_rows_and_the_handle_as_they_were(rich, expected,
         "backup": lambda: rich.backup(tmp_path / f"copy-{next(numbers)}"),
         "search_many": lambda: rows.search_many(VECTORS[:300], nprobe=4, threads=2),
     }
-    for _ in interruptions(calls.get(call) or getattr(rich, call), 8 if call == "train" else 15, files):
-        assert_released(rich)
-        assert len(rows) == 1000 and rows.search(VECTORS[1], 1, nprobe=4).ids == [1]
-    wait_until(lambda: threading.active_count() <= threads)
+
+    def work():
+        for _ in interruptions(calls.get(call) or getattr(rich, call), 8 if call == "train" else 15, files):
+            assert_released(rich)
+            assert len(rows) == 1000 and rows.search(VECTORS[1], 1, nprobe=4).ids == [1]
+        wait_until(lambda: threading.active_count() <= threads + 1)
+
+    elsewhere(work)  # a hang must fail the test, not stop the suite
     assert contents(rows) == expected
     for copy in tmp_path.glob("copy-*[0-9]"):
         with pqdb.open(copy) as db:

@@ -33,11 +33,12 @@ def _churn(path: Path, rows: int, dim: int, rounds: int, batch: int, shuffled: b
             sizes.append((path / "data.mdb").stat().st_size)
             memory.append(private_megabytes())
         require(collection.count({"round": rounds}) == rows and not db.verify(), "rows were lost")
-    half = len(memory) // 2
+    half = rounds // 2
     return {
         "first MB": round(sizes[0] / 1e6, 1),
         "growth": round(max(sizes) / sizes[0], 2),
-        "private MiB, most in each half": [round(max(memory[:half])), round(max(memory[half:]))],
+        "private MiB, first half": [round(pick(memory[1 : half + 1])) for pick in (min, max)],
+        "private MiB, second half": [round(pick(memory[half + 1 :])) for pick in (min, max)],
     }
 
 
@@ -49,7 +50,8 @@ def run(
         name = f"{size} a call, {'shuffled' if shuffled else 'in order'}"
         figures[name] = Child(_churn, folder / name, rows, dim, rounds, size, shuffled, seed).result(3600)
     for each in figures.values():
-        earlier, later = each["private MiB, most in each half"]
+        # The allocator keeps freed memory for a round or two, but only a leak raises the least.
+        earlier, later = each["private MiB, first half"][0], each["private MiB, second half"][0]
         require(each["growth"] < MOST_GROWTH, f"the file grew too much: {figures}")
         require(later <= 1.1 * earlier + 4, f"private memory is still growing: {figures}")
     return figures

@@ -119,7 +119,7 @@ def run(
         for script, step in zip(scripts, crowd.acknowledged.tolist(), strict=True):
             script.forget_before(step)
         crowd.check_snapshot(scripts, np.random.default_rng(seed))
-        require(db["tally"].get(0).metadata["count"] == sum(counts[:writers]), "an increment was lost")
+        require(next(db["tally"].scan()).metadata["count"] == sum(counts[:writers]), "an increment was lost")
         require(not (problems := db.verify()), f"verify found {problems}")
         return {
             "steps": int(crowd.acknowledged.sum()),

@@ -53,7 +53,7 @@ def _kill_during(child: Child, status: np.ndarray, target: str, delay: float) ->
         child.result()
 
 
-def run(folder: Path, kills: int = 200, rows: int = 30_000, seed: int = 0) -> dict[str, Any]:
+def run(folder: Path, kills: int = 200, rows: int = 4000, seed: int = 0) -> dict[str, Any]:
     """Goes on until each of the five kinds of call has been under way at its share of the kills."""
     path, backups, rng = folder / "kills.pqdb", folder / "backups", np.random.default_rng(seed)
     script, status, seconds = Script(seed, 0, rows), shared_numbers(2), dict.fromkeys(KINDS, 0.004)

@@ -96,7 +96,7 @@ class Script:
                     rows.insert(ids, -vectors)
                     raise _Undo
                 rows.insert(ids, vectors, metadata)
-                tally = db["tally"].get(0)
+                (tally,) = db["tally"].scan()
                 db["tally"].upsert(0, tally.vector, {"count": tally.metadata["count"] + 1})
         else:
             getattr(rows, kind)(ids, vectors, metadata)
