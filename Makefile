@@ -7,7 +7,7 @@ demo: $(VENV)/.base
 	$(VENV)/bin/pqdb demo
 
 test: $(VENV)/.dev
-	$(VENV)/bin/python -m pytest -q -n 2
+	$(VENV)/bin/python -m pytest -q -n 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

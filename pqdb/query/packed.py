@@ -62,7 +62,7 @@ def ids(packed: bytes) -> list[Id]:
 
 
 def as_table(batch: Sequence[bytes]) -> np.ndarray | None:
-    """int64 (queries, 4 columns, hits), if every query has as many hits as the first and none has a record."""
+    """int64 (queries, 4 columns, hits), if all queries have as many hits and none has a record."""
     hits = count(batch[0]) if batch else 0
     if set(map(len, batch)) != {8 + 32 * hits}:
         return None

@@ -74,7 +74,7 @@ ROWS = {
 
 
 def all_but(*names):
-    return " ".join(ROWS.keys() - names)
+    return " ".join(sorted(ROWS.keys() - names))
 
 
 @pytest.fixture(scope="module", params=["tail", "sealed"])
