@@ -138,7 +138,7 @@ class Collection(Searchable):
             ):
                 raise InvalidInput(f"{problem}; nothing was deleted")
             else:
-                slots = np.flatnonzero(request.allowed(txn, view, node, ids))  # type: ignore[arg-type]
+                slots = np.flatnonzero(request.among(txn, view, ids, matching.select(txn, view, node)).mask)
             deleted = len(slots)
             return writer.delete_rows(txn, view, slots) if deleted else view.head, view.count - deleted
 
@@ -247,7 +247,7 @@ class Collection(Searchable):
             if node is None:
                 return view.count
             self._warn_of_unknown(txn, view, node)
-            return int(np.count_nonzero(matching.evaluate(txn, view, node)))
+            return matching.select(txn, view, node).count
 
         return self._read(count)
 

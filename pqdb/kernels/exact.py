@@ -147,6 +147,17 @@ def measure_chosen(job: Job, rows: Rows, number: int) -> None:
 
 
 @helper
+def measure_listed(job: Job, rows: Rows, number: int) -> None:
+    count = int64(0)
+    for i in range(job.listed_count):
+        slot = job.batch[count] = int64(job.listed[i])
+        count += slot < rows.slots and rows.states[slot] != ABSENT and not is_excluded(job, number, slot)
+        if count == BATCH or i == job.listed_count - 1:
+            measure_batch(job, rows, count)
+            count = 0
+
+
+@helper
 def measure_all(job: Job, rows: Rows, number: int) -> None:
     count = int64(0)
     for start in range(0, rows.slots, 64):

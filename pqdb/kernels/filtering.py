@@ -1,10 +1,23 @@
-"""Comparing a filter column's codes with a range, in one pass."""
+"""Passes over a filter's columns and its mask."""
 
 from typing import Any
 
+import numpy as np
+
 from pqdb.kernels.compiler import helper
-from pqdb.kernels.lanes import address_of, bytes64, int32s_at, load_ints64, store, uint16s_at, where
-from pqdb.kernels.shapes import UInt8s
+from pqdb.kernels.lanes import (
+    address_of,
+    bytes64,
+    count_bits,
+    int32s_at,
+    load_bytes64,
+    load_ints64,
+    lowest_bit,
+    store,
+    uint16s_at,
+    where,
+)
+from pqdb.kernels.shapes import Int32s, Order, UInt8s
 
 
 @helper
@@ -25,3 +38,45 @@ def mark_range(codes: UInt8s, code_bytes: int, count: int, low: int, high: int, 
     else:
         mark(int32s_at(address_of(codes)), count, low, high, out)
     return 0
+
+
+def mark_ordered(order: Order, low: int, high: int, out: UInt8s) -> int:
+    """out = low <= codes < high, from a pass over bytes and the rows at the range's two edges."""
+    count, rows, starts, coarse, shift = order.count, order.rows, order.starts, order.coarse, order.shift
+    inner_low, inner_high = -(-low >> shift), high >> shift
+    if inner_low >= inner_high:
+        for i in range(count):
+            out[i] = 0
+        low_end = high_start = high
+    else:
+        least, most = np.uint8(inner_low), np.uint8(inner_high - 1)
+        for i in range(count):
+            out[i] = (coarse[i] >= least) & (coarse[i] <= most)
+        low_end, high_start = inner_low << shift, inner_high << shift
+    for i in range(starts[low], starts[low_end]):
+        out[rows[i]] = 1
+    for i in range(starts[high_start], starts[high]):
+        out[rows[i]] = 1
+    return 0
+
+
+def count_marked(mask: UInt8s, size: int) -> int:
+    """`size` is a multiple of 64."""
+    count = 0
+    for start in range(0, size, 64):
+        count += count_bits(load_bytes64(mask, start) > 0)
+    return count
+
+
+def list_marked(mask: UInt8s, size: int, out: Int32s) -> int:
+    """`out` has room for one more than are marked."""
+    count = 0
+    for start in range(0, size, 64):
+        marked = load_bytes64(mask, start) > 0
+        # The first is written whether or not it is there, which spares most words a mispredicted branch.
+        out[count], count = start + lowest_bit(marked), count + (marked != 0)
+        marked &= marked - 1
+        while marked:
+            out[count], count = start + lowest_bit(marked), count + 1
+            marked &= marked - 1
+    return count

@@ -125,6 +125,11 @@ def load_bfloats64(builder: Any, kinds: Any, pointer: Any, index: Any) -> Any:
     return builder.bitcast(builder.shl(bits, splat(builder, I32(16), 64)), Vector(F32, 64))
 
 
+@operation(types.float32)
+def load_bfloat1(builder: Any, kinds: Any, pointer: Any) -> Any:
+    return builder.bitcast(builder.shl(builder.zext(builder.load(pointer, align=1), I32), I32(16)), F32)
+
+
 def _widen_halves(builder: Any, bits: Any) -> Any:
     count = bits.type.count
     if cpu.target().has("f16c") or cpu.simd() == "neon":

@@ -12,6 +12,7 @@ from pqdb.kernels.exact import (
     measure_all,
     measure_batch,
     measure_chosen,
+    measure_listed,
     measure_loose,
     measure_tail,
     products,
@@ -45,6 +46,7 @@ from pqdb.kernels.shapes import (
     Job,
     Rows,
 )
+from pqdb.kernels.sparse import scan_listed
 
 _SLOT = 0xFFFFFFFF
 _OPEN_BOUND = FAR / 4  # admits every row, and no padding
@@ -150,8 +152,12 @@ def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
         if late_share < 1:
             job.best_room = max(job.k, FEWEST_WATCHED)
             candidates = max(candidates, 2 * job.best_room)
-        length, cells, scanned = plan_route(job, index, cells, scanned, goal, most_cells, is_weighted)
-        scan_route(job, rows, index, number, length, candidates)
+        if job.by_slot:
+            cells = index.cells
+            scan_listed(job, rows, index, number, candidates)
+        else:
+            length, cells, scanned = plan_route(job, index, cells, scanned, goal, most_cells, is_weighted)
+            scan_route(job, rows, index, number, length, candidates)
         shrink_pool(job, candidates, 0 if job.trace else candidates >> 4)
         far, remote, lost, lonely = oddities(job, index)
         if job.trace:
@@ -161,7 +167,7 @@ def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
             for i in range(job.best_count):
                 job.best_distances[i], job.best_items[i] = job.pool_scores[i], pool_item(job, i)
             return True
-        if index.spilled:
+        if index.spilled and not job.by_slot:
             drop_repeats(job)
         has_more_cells, has_dropped = cells < index.cells, job.pool_bound != _OPEN_BOUND
         needs_rows = needs_candidates = job.pool_count < job.best_room
@@ -268,7 +274,10 @@ def search(job: Job, rows: Rows, index: Index) -> int:
             measure_chosen(job, rows, number)
         elif job.exact or not search_index(job, rows, index, number):
             job.best_count = 0
-            measure_all(job, rows, number)
+            if job.listing:
+                measure_listed(job, rows, number)
+            else:
+                measure_all(job, rows, number)
         elif not job.trace:
             measure_loose(job, rows, number)
         if job.wanted_count:

@@ -50,6 +50,10 @@ def entry_dtype(code_bytes: int) -> np.dtype:
     return np.dtype([*fields, ("code", "u1", (code_bytes,))])
 
 
+ENTRY_OFFSET, ENTRY_GAIN, ENTRY_CODE = 8, 12, 14  # where those fields start
+CODE_STEP = 8  # bytes of one entry's code that are looked up together
+
+
 def kind_of(annotation: Any) -> str:
     if annotation in (int, float):
         return annotation.__name__
@@ -135,6 +139,16 @@ class Matrix(Struct):
     sums: Float32s  # of each int8 column
 
 
+class Order(Struct):
+    """A large filter column, arranged for ranges of its codes."""
+
+    count: int
+    rows: Int32s  # in the order of their codes
+    starts: Int32s  # where each code's rows begin among those
+    coarse: UInt8s  # each row's code, shifted down to a byte
+    shift: int
+
+
 class Rows(Struct):
     """A collection's rows at one commit. A row is named by its slot, or by ~position in the tail."""
 
@@ -182,6 +196,8 @@ class Index(Struct):
     blocks: int
     merged: Int64s  # [cells][2]: address of the first block, and rows
     fresh: Int64s
+    entries: UInt8s  # for a `by_slot` job: an `entry_dtype` record for each slot, and one to spare
+    entry_count: int
 
 
 class Job(Struct):
@@ -195,6 +211,7 @@ class Job(Struct):
     estimates: int  # answer from the codes, without re-ranking
     bare: int  # leave records out
     trace: int  # for calibration: give the pool unsorted, with weighted rows before each hit in place of ids
+    by_slot: int  # estimate every listed row, in place of scanning cells
     scan_rows: int
     weighted: int  # whether scanned rows count for more as cells get farther; see `plan_route`
     scan_cells: int
@@ -209,6 +226,9 @@ class Job(Struct):
     wary_late_share: float  # the same for an unfamiliar query
     masked: int
     mask: UInt8s  # one a slot, padded to 64
+    listing: int  # whether `listed` stands for the mask, which then serves only the tail and loose rows
+    listed: Int32s  # slots, in any order
+    listed_count: int
     excluding: int  # whether each query's list is of rows to leave out
     choosing: int  # or of the only sealed rows to measure
     list_spans: Int64s  # [count][2]: each query's start and end in `lists`
@@ -235,6 +255,7 @@ class Job(Struct):
     group_scores: Float32s
     raw_tables: Float32s
     tables: UInt8s
+    byte_tables: UInt8s  # [code_bytes + CODE_STEP][256]: what each value of a code's byte adds
     table_step: float
     route: Int64s  # [blocks][3]: address, cell and layer, rows scanned before the cell
     block_scores: Float32s

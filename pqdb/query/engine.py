@@ -10,15 +10,26 @@ import numpy as np
 
 from pqdb.errors import InvalidInput
 from pqdb.kernels import loader
-from pqdb.kernels.shapes import BAD_QUERY, FEWEST_WATCHED, MOST_WANTED, NEEDS_ROOM, Index, Job, Rows, aligned
+from pqdb.kernels.shapes import (
+    BAD_QUERY,
+    CODE_STEP,
+    FEWEST_WATCHED,
+    MOST_WANTED,
+    NEEDS_ROOM,
+    Index,
+    Job,
+    Rows,
+    aligned,
+)
 from pqdb.kernels.threads import available, in_chunks
 from pqdb.query import layout, plain
 from pqdb.query.plan import Effort
+from pqdb.query.selection import Selection
 from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
 
 _KERNEL = "search.search"
-_NO_INDEX = Index(width=0, cells=0, subspaces=0, codewords=0, blocks=0)
+_NO_INDEX = Index(width=0, cells=0, subspaces=0, codewords=0, code_bytes=0, blocks=0)
 _MOST_KEPT_BYTES = 1 << 22  # a worker that grew past this is not kept for the next search
 # Plain NumPy serves small collections until it has cost as much time as compiling would have.
 _MOST_PLAIN_ROWS, _MOST_PLAIN_SECONDS = 12_800, 8.0
@@ -89,6 +100,7 @@ class Worker:
             group_scores=aligned(index.cells // 64 + 128, np.float32),
             raw_tables=aligned(entries, np.float32),
             tables=aligned(entries, np.uint8),
+            byte_tables=_zeros(256 * (index.code_bytes + CODE_STEP), np.uint8),
             route=np.empty(3 * index.blocks, np.int64),
             block_scores=aligned(64, np.float32),
             batch=np.empty(320, np.int64),
@@ -128,6 +140,7 @@ class Worker:
         structs: tuple[Rows, Index],
         queries: np.ndarray,
         mask: np.ndarray | None,
+        listed: np.ndarray | None,
         lists: Lists | None,
         resolving: threading.Lock,
     ) -> list[bytes]:
@@ -135,12 +148,11 @@ class Worker:
         job.queries, job.count, job.output_ends = queries, len(queries), ends
         if mask is not None:
             job.masked, job.mask = True, mask.view(np.uint8)
+        if listed is not None:
+            job.listing, job.listed, job.listed_count = True, listed, len(listed)
         if lists is not None:
-            job.lists, job.list_spans, job.excluding, job.choosing = (
-                *lists[:2],
-                not lists.chosen,
-                lists.chosen,
-            )
+            job.lists, job.list_spans, job.choosing = lists
+            job.excluding = not lists.chosen
         while (status := self.run(self.address, structs[0].address, structs[1].address)) < 0:
             job.first = job.written("stopped_at")
             if status == BAD_QUERY:
@@ -154,7 +166,7 @@ class Worker:
                 _resolve(txn, view, job.wanted[: job.written("wanted_count")])
         output, offsets = self.output[: ends[-1]].tobytes(), ends.tolist()
         job.queries, job.count, job.output_ends, job.first = self.query, 1, self._ends, 0
-        job.masked = job.excluding = job.choosing = False
+        job.masked = job.listing = job.excluding = job.choosing = False
         return [output[start:stop] for start, stop in itertools.pairwise(offsets)]
 
 
@@ -169,9 +181,8 @@ def _resolve(txn: Transaction, view: View, wanted: np.ndarray) -> None:
 
 
 def _structs(txn: Transaction, view: View, effort: Effort) -> tuple[Rows, Index]:
-    return view.kernel_rows(txn, not effort.exact), _NO_INDEX if effort.exact else layout.kernel_index(
-        txn, view
-    )
+    index = _NO_INDEX if effort.exact else layout.kernel_index(txn, view, effort.by_slot)
+    return view.kernel_rows(txn, not effort.exact), index
 
 
 def _idle_workers(view: View, effort: Effort) -> list[Worker]:
@@ -198,18 +209,25 @@ def _search_plainly(
     view: View,
     query: np.ndarray,
     k: int,
-    mask: np.ndarray | None,
+    allowed: Selection | None,
     excluded: np.ndarray | None,
 ) -> bytes:
     global _plain_seconds
-    started, allowed = time.perf_counter(), view.live(txn)
-    if mask is not None:
-        allowed &= mask[: len(allowed)]
+    started, mask = time.perf_counter(), view.live(txn) if allowed is None else allowed.mask.copy()
     if excluded is not None:
-        allowed[excluded] = False
-    found = plain.search(txn, view, query, k, np.flatnonzero(allowed))
+        mask[excluded] = False
+    found = plain.search(txn, view, query, k, np.flatnonzero(mask))
     _plain_seconds += time.perf_counter() - started
     return found
+
+
+def _forms(allowed: Selection | None, effort: Effort, rows: Rows) -> tuple[np.ndarray | None, ...]:
+    """The allowed rows as a mask and as a list, each only if the kernel will read it."""
+    if allowed is None:
+        return None, None
+    if not (effort.by_slot or (effort.exact and allowed.is_listed)):
+        return allowed.mask, None
+    return allowed.mask if rows.tail_count or rows.loose_count else None, allowed.slots
 
 
 def search(
@@ -217,15 +235,15 @@ def search(
     view: View,
     queries: np.ndarray,
     effort: Effort,
-    mask: np.ndarray | None = None,
+    allowed: Selection | None = None,
     lists: Lists | None = None,
     threads: int | None = None,
 ) -> list[bytes]:
-    """Packed hits for checked queries. `mask` has a bool for each slot, padded to 64."""
+    """Packed hits for checked queries."""
     found: list[bytes] = []
     while len(found) < len(queries) and stays_plain(view) and not (lists and lists.chosen):
         excluded = lists.row(len(found)) if lists else None
-        found.append(_search_plainly(txn, view, queries[len(found)], effort.k, mask, excluded))
+        found.append(_search_plainly(txn, view, queries[len(found)], effort.k, allowed, excluded))
     done = len(found)
     if done == len(queries):
         return found
@@ -236,11 +254,12 @@ def search(
             sealed.vectors.resolve_all(txn, sealed.live(txn))
         if not effort.bare:
             sealed.records.resolve_all(txn, sealed.live(txn))
+    mask, listed = _forms(allowed, effort, structs[0])
 
     def work(start: int, stop: int) -> list[bytes]:
         part, worker = slice(done + start, done + stop), _take_worker(view, effort, structs[1])
         answers = worker.answer(
-            txn, view, structs, queries[part], mask, lists and lists.part(part), resolving
+            txn, view, structs, queries[part], mask, listed, lists and lists.part(part), resolving
         )
         if worker.is_small:
             _idle_workers(view, effort).append(worker)
@@ -267,7 +286,7 @@ def trace(
             np.zeros((len(queries), 4), np.float32),
             np.zeros(steps, np.int64),
         )
-        pools = worker.answer(txn, view, structs, queries, None, lists, threading.Lock())
+        pools = worker.answer(txn, view, structs, queries, None, None, lists, threading.Lock())
         return pools, worker.job.oddities, worker.job.rows_by_step
 
     return run
@@ -307,9 +326,8 @@ class Lookup:
         if size >= 0:
             found = worker.output[:size].tobytes()
         else:
-            found = worker.answer(txn, view, self._structs, worker.query[None], None, None, threading.Lock())[
-                0
-            ]
+            queries = worker.query[None]
+            (found,) = worker.answer(txn, view, self._structs, queries, None, None, None, threading.Lock())
             if not worker.is_small:
                 return found
         self._idle.append(worker)

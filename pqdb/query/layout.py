@@ -60,13 +60,17 @@ def _model_fields(model: Model) -> dict[str, Any]:
     }
 
 
-def kernel_index(txn: Transaction, view: View) -> Index:
+def kernel_index(txn: Transaction, view: View, by_slot: bool) -> Index:
     sealed = view.sealed
 
     def build() -> Index:
         fields = sealed.remember(("model", view.head.model, "fields"), lambda: _model_fields(view.model(txn)))
         merged, fresh = sealed.merged_cells(txn), sealed.fresh_cells(txn)
         blocks = int((merged[:, 1] + fresh[:, 1]).sum()) // 64 + 2 * len(merged)
-        return Index(**fields, merged=merged, fresh=fresh, blocks=blocks)
+        index = Index(**fields, merged=merged, fresh=fresh, blocks=blocks)
+        if by_slot:
+            entries = sealed.entries_by_slot(txn)
+            index.entries, index.entry_count = entries.view(np.uint8), len(entries) - 1
+        return index
 
-    return sealed.remember(("index",), build)
+    return sealed.remember(("index", by_slot), build)

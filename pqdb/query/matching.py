@@ -3,13 +3,14 @@
 import bisect
 import difflib
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pqdb.kernels import loader
-from pqdb.kernels.shapes import address_of
+from pqdb.kernels.shapes import Order, address_of
 from pqdb.query.filters import All, Filter, Not, Test, tests_in
+from pqdb.query.selection import Selection, mask_size
 from pqdb.storage import records
 from pqdb.storage.columns import Column, Run
 from pqdb.storage.transaction import Transaction
@@ -17,7 +18,8 @@ from pqdb.storage.value_keys import LONGEST_STORED, TEXT, flatten, value_key
 from pqdb.storage.view import View
 
 _FEWEST_FOR_KERNEL = 12_800  # a small collection must not wait for the compiler
-_FEWEST_FOR_ORDER, _NARROW = 100_000, 64  # rows in a run; and one row in so many is a narrow range
+_FEWEST_FOR_ORDER = 100_000  # rows in a run
+_NARROW = 48  # a range is narrow if it holds under one row in so many
 _MOST_COMPARED_RANGES = 4  # more are quicker through a table
 
 
@@ -62,10 +64,10 @@ def _holds_for(test: Test, value: Any) -> bool:
 def _first_at_or_after(keys: np.ndarray, edges: list[bytes]) -> list[int]:
     """NumPy pads byte strings with zeros, and would copy `keys` to compare them with a longer one."""
     width = keys.dtype.itemsize
-    if len(edges) == 1:
-        edge = edges[0]
+    if len(edges) <= 2:
         return [
             int(keys.searchsorted(edge[:width], "right" if len(edge) > width or not edge[-1] else "left"))
+            for edge in edges
         ]
     cut, is_past = np.array(edges, keys.dtype), [len(edge) > width or not edge[-1] for edge in edges]
     return np.where(is_past, keys.searchsorted(cut, "right"), keys.searchsorted(cut)).tolist()
@@ -88,8 +90,8 @@ def _codes_in(column: Column, ranges: list[tuple[int, int]], out: np.ndarray | N
 
 
 def _ranges(column: Column, test: Test) -> list[tuple[int, int]]:
-    edges = (_first_at_or_after(column.keys, each) for each in (test.lows, test.highs))
-    return [(low, high) for low, high in zip(*edges, strict=True) if low < high]
+    edges = _first_at_or_after(column.keys, test.lows + test.highs)
+    return [(low, high) for low, high in zip(edges, edges[len(test.lows) :], strict=False) if low < high]
 
 
 def _as_one_range(node: Filter) -> Test | None:
@@ -112,61 +114,56 @@ def _by_row(column: Column, found: np.ndarray, rows: int) -> np.ndarray:
     return result
 
 
-class _Order:
-    """A large column's rows in the order of their codes, and each code cut down to a byte.
+def _order_of(column: Column) -> Order:
+    codes, shift = column.codes, max(len(column.keys).bit_length() - 8, 0)
+    sizes = np.bincount(codes, minlength=len(column.keys) + 1)
+    return Order(
+        count=len(codes),
+        rows=codes.argsort(kind="stable" if codes.itemsize < 4 else None).astype(np.int32),
+        starts=np.append(0, sizes.cumsum()).astype(np.int32),
+        coarse=(codes >> shift).astype(np.uint8),
+        shift=shift,
+    )
 
-    A narrow range then costs only its matches, and a wide one a pass over bytes and its two edges.
-    """
 
-    def __init__(self, column: Column) -> None:
-        codes, self._shift = column.codes, max(len(column.keys).bit_length() - 8, 0)
-        self._rows = codes.argsort(kind="stable" if codes.itemsize < 4 else None).astype(np.int32)
-        self._starts = np.append(0, np.bincount(codes, minlength=len(column.keys) + 1).cumsum()).astype(
-            np.int32
-        )
-        self._coarse = column._replace(codes=(codes >> self._shift).astype(np.uint8))
+class _Span(NamedTuple):
+    """The commonest filter: one range of codes, in a column with a code for each row of its run."""
 
-    def mark(self, low: int, high: int, out: np.ndarray) -> None:
-        starts, shift = self._starts, self._shift
-        inner_low, inner_high = -(-low >> shift), high >> shift
-        if inner_low >= inner_high or _NARROW * int(starts[high] - starts[low]) < len(out):
-            out.fill(False)
-            out.put(self._rows[starts[low] : starts[high]], True)
-            return
-        _codes_in(self._coarse, [(inner_low, inner_high)], out)
-        for first, stop in ((low, inner_low << shift), (inner_high << shift, high)):
-            out.put(self._rows[starts[first] : starts[stop]], True)
+    column: Column
+    low: int
+    high: int
+    order: Order | None  # of a large column
+
+    @classmethod
+    def of(cls, txn: Transaction, run: Run, test: Test | None) -> "_Span | None":
+        field = test and run.field(txn, test.field)
+        if not (test and field) or field.elements is not None or field.values.rows is not None:
+            return None
+        if run.rows >= _FEWEST_FOR_ORDER and test.field not in run.orders:
+            run.orders[test.field] = _order_of(field.values)
+        low, high = _first_at_or_after(field.values.keys, test.lows + test.highs)
+        return cls(field.values, low, max(low, high), run.orders.get(test.field))
+
+    def mark(self, out: np.ndarray) -> np.ndarray:
+        if self.order is None:
+            return _codes_in(self.column, [(self.low, self.high)], out)
+        loader.kernel("filtering.mark_ordered").raw(self.order.address, self.low, self.high, address_of(out))
+        return out
+
+    def listed(self) -> np.ndarray | None:
+        """The matching rows, if an order has them at hand."""
+        order = self.order
+        return None if order is None else order.rows[order.starts[self.low] : order.starts[self.high]]
 
 
 class _Evaluator:
     def __init__(self, txn: Transaction, view: View, run: Run) -> None:
         self._txn, self._view, self._run = txn, view, run
 
-    def _mark_range(self, test: Test | None, out: np.ndarray) -> bool:
-        """The commonest filters take one pass, straight into `out`. False if this is not one of them."""
-        field = test and self._run.field(self._txn, test.field)
-        if not (test and field) or field.elements is not None or field.values.rows is not None:
-            return False
-        (low, high), column = (_ranges(field.values, test) or [(0, 0)])[0], field.values
-        if len(out) < _FEWEST_FOR_ORDER:
-            _codes_in(column, [(low, high)], out)
-            return True
-        if test.field not in self._run.orders:
-            self._run.orders[test.field] = _Order(column)
-        self._run.orders[test.field].mark(low, high, out)
-        return True
-
-    def mark(self, node: Filter, one_range: Test | None, mask: np.ndarray) -> None:
-        where = self._run.where
-        if not (isinstance(where, slice) and self._mark_range(one_range, mask[where])):
-            mask[where] = self(node)
-
     def __call__(self, node: Filter) -> np.ndarray:
         """A new array of one bool for each row of the run."""
-        if isinstance(node, All) and self._mark_range(
-            _as_one_range(node), found := np.empty(self._run.rows, bool)
-        ):
-            return found
+        if isinstance(node, All) and (span := _Span.of(self._txn, self._run, _as_one_range(node))):
+            return span.mark(np.empty(self._run.rows, bool))
         if isinstance(node, Test):
             return self._test(node)
         if isinstance(node, Not):
@@ -225,17 +222,49 @@ class _Evaluator:
             found[rows[part]] = [test.field in each and _holds_for(test, each[test.field]) for each in fields]
 
 
-def empty_mask(view: View, fill: bool = False) -> np.ndarray:
-    size = view.slot_limit + -view.slot_limit % 64
-    return np.ones(size, bool) if fill else np.zeros(size, bool)
-
-
-def evaluate(txn: Transaction, view: View, node: Filter) -> np.ndarray:
-    """True for exactly the live slots that match; padded to 64."""
-    mask, one_range = empty_mask(view, _holds_without_fields(node)), _as_one_range(node)
-    for run in view.column_runs(txn):
-        _Evaluator(txn, view, run).mark(node, one_range, mask)
+def _mask_of(txn: Transaction, view: View, node: Filter, spans: dict[Run, _Span | None]) -> np.ndarray:
+    covered = 0  # every slot under this is in some run
+    for run in spans:
+        if isinstance(run.slots, range) and run.slots.start <= covered:
+            covered = max(covered, run.slots.stop)
+    mask = np.empty(mask_size(view), bool)
+    mask[covered:] = _holds_without_fields(node)
+    for run, span in spans.items():
+        if span and isinstance(run.where, slice):
+            span.mark(mask[run.where])
+        else:
+            mask[run.where] = _Evaluator(txn, view, run)(node)
     mask[view.slot_limit :] = False
-    if view.count < view.slot_limit:
-        mask[: view.slot_limit] &= view.live(txn)
     return mask
+
+
+def _slots_of(txn: Transaction, view: View, node: Filter, listed: dict[Run, np.ndarray | None]) -> np.ndarray:
+    """For a filter that a row without fields fails."""
+    parts: list[np.ndarray] = [np.empty(0, np.int32)]
+    end = 0  # the runs so far cover no slot from `end` on
+    for run, rows in listed.items():
+        rows = np.flatnonzero(_Evaluator(txn, view, run)(node)) if rows is None else rows
+        if not isinstance(run.slots, range):
+            older, end = np.concatenate(parts), view.slot_limit
+            parts = [older[~np.isin(older, run.slots)], run.slots[rows]]
+            continue
+        if run.slots.start < end:
+            older = np.concatenate(parts)
+            parts = [older[(older < run.slots.start) | (older >= run.slots.stop)]]
+        parts.append(rows + run.slots.start)
+        end = max(end, run.slots.stop)
+    return np.concatenate(parts)
+
+
+def select(txn: Transaction, view: View, node: Filter) -> Selection:
+    """Exactly the live slots that match. A narrow range of a large column costs only its matches."""
+    one_range, has_gaps = _as_one_range(node), view.count < view.slot_limit
+    spans = {run: _Span.of(txn, run, one_range) for run in view.column_runs(txn)}
+    listed = {run: span.listed() if span else None for run, span in spans.items()}
+    if sum(run.rows - _NARROW * len(rows) for run, rows in listed.items() if rows is not None) > 0:
+        slots = _slots_of(txn, view, node, listed)
+        return Selection(view, slots=slots[view.live(txn)[slots]] if has_gaps else slots)
+    mask = _mask_of(txn, view, node, spans)
+    if has_gaps:
+        mask[: view.slot_limit] &= view.live(txn)
+    return Selection(view, mask=mask)

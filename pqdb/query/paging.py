@@ -33,7 +33,7 @@ class Pager:
         if (view.head.number, view.head.numbering) != self._identity:
             raise Busy("the collection was replaced or compacted during the iteration; use snapshot()")
         if self._masked is not view:
-            mask = view.live(txn) if self._where is None else matching.evaluate(txn, view, self._where)
+            mask = view.live(txn) if self._where is None else matching.select(txn, view, self._where).mask
             self._mask, self._masked = np.pad(mask, (0, max(self._end - len(mask), 0))), view
         start, stop = self._next, min(self._next + 16 * self._rows, self._end)
         slots = np.arange(start, stop) if self._order is None else self._order[start:stop].astype(np.int64)

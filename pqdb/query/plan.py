@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb.kernels.shapes import BLOCK_EXTRA_LINES, FAR, FEWEST_WATCHED
+from pqdb.kernels.shapes import BLOCK_EXTRA_LINES, ENTRY_CODE, FAR, FEWEST_WATCHED
 from pqdb.storage.catalog import Head
 from pqdb.storage.keys import Kind
 from pqdb.storage.transaction import Transaction
@@ -24,6 +24,9 @@ _LEAST_SLOPES = (0.4, 0.8, 0.85)  # of a budget's parts against k, past the cali
 _LATENESS_FILTERED, _LATENESS_STRANGE = (4.0, 1.5), 1.0
 _MOST_PLANNED_EXCLUSIONS = 100  # a longer list is rarely all near, and the search widens if it is
 _REFUSAL = 3.0  # in the units of `Costs`
+_PREPARING = 15_000.0  # a query's tables and cell scores, in the same units
+_UNCERTAINTY = 2.0  # a scan of cells costs more than planned where the filter follows the vectors
+_MOST_LISTED_BYTES = 64 << 20  # of a process's own copy of the entries, in slot order
 _MOST_REMEMBERED = 512
 
 
@@ -34,6 +37,7 @@ class Effort(NamedTuple):
     exact: bool = False
     estimates: bool = False
     bare: bool = False
+    by_slot: bool = False
     scan_rows: int = UNLIMITED
     weighted: bool = False
     scan_cells: int = UNLIMITED
@@ -54,11 +58,13 @@ class Costs(NamedTuple):
     scanned_row: float
     candidate: float
     exact_row: float
+    listed_row: float  # estimated from its own entry
 
     @classmethod
     def of(cls, dim: int, keep: str, code_bytes: int) -> "Costs":
         row_bytes = dim * (2 if keep == "float16" else 4)
-        return cls((code_bytes + BLOCK_EXTRA_LINES) * 0.035, 60 + row_bytes * 0.035, 4 + row_bytes * 0.025)
+        scanned_row, listed_row = (code_bytes + BLOCK_EXTRA_LINES) * 0.035, 4 + code_bytes * 0.25
+        return cls(scanned_row, 60 + row_bytes * 0.035, 4 + row_bytes * 0.025, listed_row)
 
     def indexed(self, rows: Any, candidates: Any) -> Any:
         return rows * self.scanned_row + candidates * self.candidate
@@ -187,15 +193,21 @@ def effort_for(need: Need, head: Head, curve: dict[str, Any], entries: int) -> E
         return effort._replace(most_candidates=max(wanted, 4 * k))
     costs = Costs.of(settings.dim, settings.keep, head.figures["code_bytes"])
     exact_cost = costs.exact(matching, count)
-    if far is None or near is None:
+    cells_cost = by_slot_cost = math.inf
+    if near is not None and far is not None:
+        rows = min(far.rows * growth, entries)
+        refused = min(rows, 3 * wanted * (1 / share - 1))  # good estimates that the filter turns away
+        cells_cost = costs.indexed(rows, wanted) + _REFUSAL * refused
+    listed_bytes = head.slots * (ENTRY_CODE + head.figures["code_bytes"])
+    if near is not None and 2 * matching < count and listed_bytes <= _MOST_LISTED_BYTES:
+        by_slot_cost = _PREPARING + matching * costs.listed_row + wanted * costs.candidate
+    if min(cells_cost, by_slot_cost) > exact_cost:
         return Effort(k, exact=True)
-    rows = min(far.rows * growth, entries)
-    refused = min(rows, 3 * wanted * (1 / share - 1))  # good estimates that the filter turns away
-    if costs.indexed(rows, wanted) + _REFUSAL * refused > exact_cost:
-        return Effort(k, exact=True)
-    most_rows = exact_cost / costs.scanned_row
     most_candidates = min(64 * wanted, exact_cost / costs.candidate / 2)
-    return effort._replace(
-        most_rows=int(most_rows) if most_rows < entries else effort.most_rows,
-        most_candidates=max(2 * wanted, 2 * max(k, FEWEST_WATCHED), int(most_candidates)),
+    effort = effort._replace(
+        most_candidates=max(2 * wanted, 2 * max(k, FEWEST_WATCHED), int(most_candidates))
     )
+    if by_slot_cost < _UNCERTAINTY * cells_cost:  # more candidates cost less here than a second pass
+        return effort._replace(by_slot=True, candidates=wanted * 3 // 2)
+    most_rows = exact_cost / costs.scanned_row
+    return effort._replace(most_rows=int(most_rows)) if most_rows < entries else effort

@@ -16,6 +16,7 @@ from pqdb.quantize.linear import centred, pairs_under, robust_frame, squared_nor
 from pqdb.query import engine, plain
 from pqdb.query.engine import Lists
 from pqdb.query.plan import Effort
+from pqdb.query.selection import Selection
 from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
 
@@ -121,7 +122,7 @@ def search(
     view: View,
     queries: np.ndarray,
     k: int | np.ndarray,
-    mask: np.ndarray | None = None,
+    allowed: Selection | None = None,
     excluded: Lists | None = None,
     threads: int | None = None,
     bare: bool = False,
@@ -136,12 +137,12 @@ def search(
     effort = Effort(k, exact=True, bare=bare)
     spare = int(np.diff(excluded.spans).max(initial=0)) if excluded else 0
     if len(queries) < FEWEST_QUERIES or k + spare > MOST_K or engine.stays_plain(view):
-        return engine.search(txn, view, queries, effort, mask, excluded, threads)
-    allowed = view.live(txn) if mask is None else view.live(txn) & mask[: view.slot_limit]
-    allowed[list(view.tail.rows)] = False  # the kernel measures the tail itself
-    slots = np.flatnonzero(allowed)
+        return engine.search(txn, view, queries, effort, allowed, excluded, threads)
+    sealed = view.live(txn) if allowed is None else allowed.mask.copy()
+    sealed[list(view.tail.rows)] = False  # the kernel measures the tail itself
+    slots = np.flatnonzero(sealed)
     if len(slots) < 8 * (k + spare):
-        return engine.search(txn, view, queries, effort, mask, excluded, threads)
+        return engine.search(txn, view, queries, effort, allowed, excluded, threads)
     found: list[bytes] = []
     for start in range(0, len(queries), _QUERIES_AT_ONCE):
         part = slice(start, start + _QUERIES_AT_ONCE)
@@ -153,8 +154,9 @@ def search(
             pairs = pairs[~np.isin(pairs, barred)]
             failed[barred[np.isin(barred & 0xFFFFFFFF, list(view.tail.rows))] >> 32] = True
         chosen = Lists.of_pairs(pairs, len(own), chosen=True)
-        answers, again = engine.search(txn, view, own, effort, mask, chosen, threads), np.flatnonzero(failed)
-        rest = mask, left_out and left_out.part(again), threads
+        answers = engine.search(txn, view, own, effort, allowed, chosen, threads)
+        again = np.flatnonzero(failed)
+        rest = allowed, left_out and left_out.part(again), threads
         if rough:
             retried = search(txn, view, own[again], each_k[part][again], *rest, bare)
         else:

@@ -11,6 +11,7 @@ from pqdb.query import engine, filters, matching, packed, products, variety
 from pqdb.query.engine import Lists
 from pqdb.query.filters import Filter
 from pqdb.query.plan import Effort, Need, plan, roughly
+from pqdb.query.selection import Selection
 from pqdb.storage.records import Id
 from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
@@ -54,16 +55,20 @@ def lists_of(txn: Transaction, view: View, id_lists: Sequence[Sequence[Id]]) -> 
     return Lists.of_pairs(np.sort((owners << 32 | slots)[slots >= 0]), len(id_lists))
 
 
-def allowed(
-    txn: Transaction, view: View, where: Filter | None, among: Sequence[Id] | None
-) -> np.ndarray | None:
-    """A mask of the live slots that meet both, or None if neither is given."""
-    mask = None if where is None else matching.evaluate(txn, view, where)
-    if among is not None:
-        slots, listed = known_slots(txn, view, among), matching.empty_mask(view)
-        listed[slots] = True if mask is None else mask[slots]
-        return listed
-    return mask
+def among(txn: Transaction, view: View, ids: Sequence[Id] | None, matches: Selection) -> Selection:
+    """The matches that have one of the ids, or all without ids."""
+    if ids is None:
+        return matches
+    slots = np.unique(known_slots(txn, view, ids))
+    return Selection(view, slots=slots[matches.mask[slots]])
+
+
+def _allowed(
+    txn: Transaction, view: View, where: Filter | None, ids: Sequence[Id] | None
+) -> Selection | None:
+    if where is not None:
+        return among(txn, view, ids, matching.select(txn, view, where))
+    return None if ids is None else Selection(view, slots=np.unique(known_slots(txn, view, ids)))
 
 
 def _search(
@@ -75,22 +80,17 @@ def _search(
     excluded: int,
     threads: int | None,
     k: int,
-    mask: np.ndarray | None,
+    allowed: Selection | None,
 ) -> list[bytes]:
     effort = Effort(max(1, min(k, view.count)), exact=True)
     if not request.exact:
-        matches = None if mask is None else roughly(int(np.count_nonzero(mask)))
-        by_hand = request.nprobe, request.candidates
-        effort = plan(
-            txn,
-            view,
-            Need(
-                k, request.recall, matches, roughly(excluded), *by_hand, request.like_rows, request.is_blend
-            ),
-        )
-    if effort.exact and len(queries) > 1:
-        return products.search(txn, view, queries, effort.k, mask, lists, threads)
-    return engine.search(txn, view, queries, effort, mask, lists, threads)
+        matches = None if allowed is None else roughly(allowed.count)
+        habits = request.nprobe, request.candidates, request.like_rows, request.is_blend
+        effort = plan(txn, view, Need(k, request.recall, matches, roughly(excluded), *habits))
+    # Many queries share the reading of a few rows, which makes exact search the quickest.
+    if len(queries) >= products.FEWEST_QUERIES and (effort.exact or effort.by_slot):
+        return products.search(txn, view, queries, effort.k, allowed, lists, threads)
+    return engine.search(txn, view, queries, effort, allowed, lists, threads)
 
 
 def run(
@@ -102,17 +102,19 @@ def run(
     threads: int | None = None,
 ) -> list[bytes]:
     """`each` holds more slots to leave out, for each query."""
-    mask, shared = allowed(txn, view, request.where, request.among), known_slots(txn, view, request.exclude)
+    allowed = _allowed(txn, view, request.where, request.among)
+    shared = known_slots(txn, view, request.exclude)
     k = variety.pool_size(request.k) if request.diversity else request.k
     # Calibration leaves a row's own slot out too, so that one needs no allowance.
     sizes = None if each is None else np.maximum(each.spans[:, 1] - each.spans[:, 0] - request.like_rows, 0)
-    if len(shared) and (each is not None or mask is not None):
-        mask = matching.evaluate(txn, view, filters.All([])) if mask is None else mask
+    if len(shared) and (each is not None or (allowed is not None and not allowed.is_listed)):
+        mask = (allowed or matching.select(txn, view, filters.All([]))).mask
         mask[shared] = False
+        allowed = Selection(view, mask=mask)
     elif len(shared):
         each = Lists.shared(shared, len(queries))
 
-    def searcher(part: slice | np.ndarray) -> Callable[[int, np.ndarray | None], list[bytes]]:
+    def searcher(part: slice | np.ndarray) -> Callable[[int, Selection | None], list[bytes]]:
         excluded = len(shared) + (0 if sizes is None else int(sizes[part].max(initial=0)))
         return partial(
             _search, txn, view, request, queries[part], each and each.part(part), excluded, threads
@@ -121,23 +123,23 @@ def run(
     if request.group_by is not None:
         groups = request.group_by, request.per_group
         searchers = (searcher(slice(number, number + 1)) for number in range(len(queries)))
-        found = [variety.grouped(txn, view, partial(_only, one), k, mask, *groups) for one in searchers]
+        found = [variety.grouped(txn, view, partial(_only, one), k, allowed, *groups) for one in searchers]
     elif sizes is None:
-        found = searcher(slice(None))(k, mask)
+        found = searcher(slice(None))(k, allowed)
     else:
         found = [packed.EMPTY] * len(queries)
         classes = np.frexp(4 * sizes // k)[1]  # queries that exclude about as many share a plan
         for size_class in np.unique(classes):
             members = np.flatnonzero(classes == size_class)
-            for number, hits in zip(members.tolist(), searcher(members)(k, mask), strict=True):
+            for number, hits in zip(members.tolist(), searcher(members)(k, allowed), strict=True):
                 found[number] = hits
     if request.diversity:
         return [variety.diversified(txn, view, hits, request.k, request.diversity) for hits in found]
     return found
 
 
-def _only(search: Callable[[int, np.ndarray | None], list[bytes]], k: int, mask: np.ndarray | None) -> bytes:
-    return search(k, mask)[0]
+def _only(search: Callable[[int, Selection | None], list[bytes]], k: int, allowed: Selection | None) -> bytes:
+    return search(k, allowed)[0]
 
 
 def lookup(txn: Transaction, view: View, need: Need) -> engine.Lookup | None:
@@ -148,9 +150,10 @@ def lookup(txn: Transaction, view: View, need: Need) -> engine.Lookup | None:
 
 
 def within(txn: Transaction, view: View, query: np.ndarray, limit: float, where: Filter | None) -> bytes:
-    mask, k = allowed(txn, view, where, None), 1024
+    allowed, k = _allowed(txn, view, where, None), 1024
     while True:
-        hits = engine.search(txn, view, query[None], Effort(max(1, min(k, view.count)), exact=True), mask)[0]
+        effort = Effort(max(1, min(k, view.count)), exact=True)
+        (hits,) = engine.search(txn, view, query[None], effort, allowed)
         inside = int(packed.distances(hits).searchsorted(limit, "right"))
         if inside < k:
             return packed.take(hits, range(inside))

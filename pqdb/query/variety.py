@@ -6,12 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from pqdb.query import filters, matching, packed
+from pqdb.query.selection import Selection
 from pqdb.storage import records
 from pqdb.storage.transaction import Transaction
 from pqdb.storage.value_keys import NULL, OTHER, flatten, value_key
 from pqdb.storage.view import View
 
-Search = Callable[[int, np.ndarray | None], bytes]  # k and a mask, to packed hits
+Search = Callable[[int, Selection | None], bytes]  # k and the rows allowed, to packed hits
 _MOST_SPARE_HITS = 256
 
 
@@ -26,7 +27,13 @@ def _groups(metadata: bytes, field: str) -> set[bytes]:
 
 
 def grouped(
-    txn: Transaction, view: View, search: Search, k: int, mask: np.ndarray | None, field: str, per_group: int
+    txn: Transaction,
+    view: View,
+    search: Search,
+    k: int,
+    allowed: Selection | None,
+    field: str,
+    per_group: int,
 ) -> bytes:
     """Take hits best first while their groups have room; full groups are then masked out of the scan."""
     taken: list[tuple] = []
@@ -34,7 +41,7 @@ def grouped(
     spare = 16
     while True:
         asked = 2 * (k - len(taken)) + spare
-        hits = search(asked, mask)
+        hits = search(asked, allowed)
         slots = packed.slots(hits)
         for hit in zip(packed.distances(hits), slots, packed.ids(hits), packed.metadata(hits), strict=True):
             groups = _groups(hit[3], field)
@@ -46,9 +53,9 @@ def grouped(
         if len(taken) == k or len(slots) < asked:
             break
         full = filters.one_of(field, [group for group, size in sizes.items() if size >= per_group])
-        still_open = matching.evaluate(txn, view, filters.Not(full))
-        mask = still_open if mask is None else still_open & mask
+        mask = matching.select(txn, view, filters.Not(full)).mask
         mask[slots] = False
+        allowed = Selection(view, mask=mask if allowed is None else mask & allowed.mask)
         spare = min(2 * spare, _MOST_SPARE_HITS)  # where groups are tight clusters, a round fills only a few
     if not taken:
         return packed.EMPTY

@@ -158,6 +158,29 @@ class Sealed:
 
         return self.remember(("fresh",), lay_out)[0]
 
+    def entries_by_slot(self, txn: Transaction) -> np.ndarray:
+        """A copy of each coded slot's entry, the finer if it has two. Others have a stale one, or cell -1."""
+
+        def of_merged() -> np.ndarray:
+            directory = self.directory(txn)
+            table = _no_entries(self.head.slots, directory.code_bytes)
+            for segment in directory.segments:
+                _keep_finer(table, directory.entries(txn, segment))
+            return table
+
+        def of_all() -> np.ndarray:
+            fresh = self.layers(txn).fresh
+            merged = self.remember(("cells", self.head.generation, "by slot"), of_merged)
+            if fresh is None or not len(fresh):
+                return merged
+            table = _no_entries(self.head.slots, self.directory(txn).code_bytes)
+            table.view(np.uint8)[: merged.nbytes] = merged.view(np.uint8)
+            table["gain"][fresh["slot"]] = _NO_GAIN
+            _keep_finer(table, fresh)
+            return table
+
+        return self.remember(("by slot",), of_all)
+
     def entries_of(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
         """One entry for each of some coded slots."""
         directory, layers = self.directory(txn), self.layers(txn)
@@ -181,7 +204,21 @@ class Sealed:
 
 
 _NO_SLOTS = np.empty(0, np.int64)
+_NO_GAIN = 0xFFFF  # as an integer, above every gain
 _SEEN = 255  # while deltas are read newest first: changed by a later one, which gave it no code
+
+
+def _no_entries(slots: int, code_bytes: int) -> np.ndarray:
+    """With one to spare, since the kernel reads a little past an entry's end."""
+    dtype = entry_dtype(code_bytes)
+    return np.full((slots + 1) * dtype.itemsize, 255, np.uint8).view(dtype)
+
+
+def _keep_finer(table: np.ndarray, entries: np.ndarray) -> None:
+    """A smaller gain means a shorter residual, and so a smaller error."""
+    whole = np.dtype((np.void, table.itemsize))  # copied many times faster than field by field
+    while len(entries := entries.compress(entries["gain"] < table["gain"][entries["slot"]])):
+        table.view(whole)[entries["slot"]] = entries.view(whole)
 
 
 def read_live(txn: Transaction, head: Head) -> np.ndarray:

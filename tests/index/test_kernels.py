@@ -8,6 +8,9 @@ import pytest
 from pqdb.kernels import cpu, loader
 from pqdb.kernels.shapes import from_bfloat16
 from pqdb.quantize import linear
+from pqdb.query import engine, packed
+from pqdb.query.plan import Effort
+from pqdb.query.selection import Selection
 from tests import oracle
 
 
@@ -76,6 +79,36 @@ def test_cells_are_ranked_and_the_pool_keeps_the_best(db, metric):
     collection.train()
     found = collection.search_many(rows[6000:], nprobe=8, candidates=60).ids
     assert oracle.recall(metric, rows[:6000], rows[6000:], found, 10) > 0.93
+
+
+@pytest.mark.parametrize(("subspaces", "bits"), [(21, 4), (32, 4), (11, 8)])
+def test_listed_rows_are_ranked_as_by_a_plain_product_quantizer(db, subspaces, bits):
+    rows = np.random.default_rng(0).normal(size=(910, 32)).astype(np.float32)
+    collection = db.create_collection("c", 32, metric="l2", subspaces=subspaces, bits=bits, nlist=3)
+    collection.insert(range(900), rows[:900])
+    collection.train()
+    slots = np.arange(1, 900, 3)
+    effort = Effort(20, estimates=True, by_slot=True, candidates=20, most_candidates=20)
+
+    def compare(txn, view):
+        entries, allowed = view.sealed.entries_of(txn, slots), Selection(view, slots=slots)
+        for query, hits in zip(
+            rows[900:], engine.search(txn, view, rows[900:], effort, allowed), strict=True
+        ):
+            expected, found = plain_estimates(view.model(txn), entries, query)[0], packed.distances(hits) ** 2
+            np.testing.assert_allclose(found, expected[packed.slots(hits) // 3], atol=0.4)
+            np.testing.assert_allclose(found, np.sort(expected)[:20], atol=0.4)
+
+    collection._read(compare)
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
+def test_counting_and_listing_a_mask(share):
+    mask = (np.random.default_rng(0).random(6400) < share).view(np.uint8)
+    assert loader.kernel("filtering.count_marked")(mask, 6400) == mask.sum()
+    slots = np.empty(mask.sum() + 1, np.int32)
+    assert loader.kernel("filtering.list_marked")(mask, 6400, slots) == mask.sum()
+    assert np.array_equal(slots[:-1], np.flatnonzero(mask))
 
 
 @pytest.mark.parametrize(("count", "dim", "size"), [(1, 17, 70), (203, 50, 129), (97, 5, 3)])

@@ -80,9 +80,11 @@ def test_evaluate_and_info_agree_with_an_independent_count(trained):
 def test_filters_keep_the_target_also_where_they_follow_the_vectors(trained, field, share):
     collection, metric, rows, queries = trained
     values = np.arange(ROWS) if field == "row" else rows[:, 0].argsort().argsort()
-    found = collection.search_many(queries[:300], where={field: {"$lt": share * ROWS}}).ids
+    where, queries = {field: {"$lt": share * ROWS}}, queries[:300]
     allowed = np.broadcast_to(values < share * ROWS, (300, ROWS))
-    assert true_recall(metric, rows, queries[:300], found, 10, allowed) >= 0.93
+    one_by_one = [collection.search(query, where=where).ids for query in queries]
+    for found in one_by_one, collection.search_many(queries, where=where).ids:
+        assert true_recall(metric, rows, queries, found, 10, allowed) >= 0.93
 
 
 @pytest.mark.parametrize("nearest", [8, 100, 2000])
