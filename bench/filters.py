@@ -16,7 +16,7 @@ from bench.timing import each, rates, ready
 from bench.truth import Truth, distances, nearest
 
 K = 10
-SHARES = (0.0001, 0.001, 0.01, 0.1, 0.5, 0.9)
+SHARES = (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 0.5, 0.9)
 RIVALS = {  # variant, and the efforts to try
     "chroma": ({"max_neighbors": 16}, (32, 128, 512)),
     "lancedb": ({"index": "IvfSq"}, (8, 24, 72, 256)),
@@ -91,6 +91,7 @@ def selectivity(args):
     for data in map(Dataset, args.sets or ["sift"]):
         columns = fields(data)
         with ours.loaded(data.train, data.metric, metadata(columns)) as collection:
+            collection.search_many(data.test, K)  # has every block's checksum checked before the timing
             cases = [*((share, False) for share in SHARES), (0.01, True)]
             for field, (share, tags) in itertools.product(columns, cases):
                 work = Workload(data, field, columns[field], share, 300, tags)
@@ -176,14 +177,26 @@ def neighbors(args):
     """`neighbors(10)` against `search_many` over the same rows, in rows a second on all cores."""
     for data in map(Dataset, args.sets or ["wordnet"]):
         with ours.loaded(data.train, data.metric) as collection:
+
+            def table(rows):
+                return [hits.ids for _, hits in itertools.islice(collection.neighbors(K), len(rows))]
+
+            def without_own(rows):
+                return collection.search_many(rows, K, exclude_each=[[i] for i in range(len(rows))]).ids
+
             jobs = {
-                "neighbors": lambda rows: [
-                    h.ids for _, h in itertools.islice(collection.neighbors(K), len(rows))
-                ],
-                "search_many": lambda rows: collection.search_many(rows, K).ids,
+                "neighbors": table,
+                "search_many": ours.in_batch(collection, K, None),
+                "search_many, each row excluded": without_own,
             }
-            qps = rates({name: ready(run, data.train) for name, run in jobs.items()}, 2)
-            yield {"set": data.name, **qps, "ratio": qps["neighbors"] / qps["search_many"]}
+            qps = rates({name: ready(run, data.train) for name, run in jobs.items()}, 3)
+            for name, rate in qps.items():
+                yield {
+                    "set": data.name,
+                    "call": name,
+                    "rows a second": rate,
+                    "ratio": qps["neighbors"] / rate,
+                }
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def one_by_one(collection, k: int, **options) -> Callable:
     return lambda queries: [collection.search(query, k, **options).ids for query in queries]
 
 
-def in_batch(collection, k: int, threads: int = 1, **options) -> Callable:
+def in_batch(collection, k: int, threads: int | None = 1, **options) -> Callable:
     return lambda queries: collection.search_many(queries, k, threads=threads, **options).ids
 
 

@@ -1,6 +1,8 @@
 """Checking what users pass to the API, once. A refusal names the row or option, and the cause."""
 
+import contextlib
 import difflib
+import struct
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -103,8 +105,10 @@ def id_list(ids: Any, name: str = "ids") -> list[Id]:
         raise InvalidInput(f"{name}: {describe(ids)} is longer than the limit of {MOST_ROWS:,} rows")
     ids = python_list(ids, name)
     kinds = set(map(type, ids))
-    if kinds == {int} and min(ids) >= -(2**63) and max(ids) < 2**63:
-        return ids
+    if kinds == {int}:
+        with contextlib.suppress(struct.error):
+            struct.pack(f"{len(ids)}q", *ids)  # the quickest check of their range
+            return ids
     if kinds == {str} and all(ids) and max(map(len, ids)) <= MOST_ID_BYTES and all(map(str.isascii, ids)):
         return ids
     return [checked_id(id, f"{name}, row {row}") for row, id in enumerate(ids)]

@@ -171,6 +171,7 @@ def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
             drop_repeats(job)
         has_more_cells, has_dropped = cells < index.cells, job.pool_bound != _OPEN_BOUND
         needs_rows = needs_candidates = job.pool_count < job.best_room
+        growth = 2
         if late_share > job.wary_late_share and (far > job.far or remote > job.remote or lost > job.lost):
             if late_share >= 1:
                 needs_rows = needs_candidates = True
@@ -195,6 +196,8 @@ def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
             late_in_scan, late_in_pool = count_late(job, scanned)
             needs_rows = late_in_scan > late_share * job.best_room
             needs_candidates = late_in_pool > late_share * job.best_room
+            if late_in_pool > 2 * late_share * job.best_room and 4 * candidates <= job.most_candidates:
+                growth = 4  # twice as many would hardly do either
         needs_rows, needs_candidates = needs_rows and has_more_cells, needs_candidates and has_dropped
         if not (needs_rows or needs_candidates):
             return True
@@ -203,7 +206,7 @@ def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
             goal = 2 * scanned + 1 if is_weighted else max(goal, 2 * scanned)
             most_cells, is_weighted = min(2 * most_cells, index.cells), False
         if needs_candidates:  # dropped estimates are gone, so start over
-            candidates, cells, scanned = 2 * candidates, 0, 0
+            candidates, cells, scanned = growth * candidates, 0, 0
             start_scan(job, rows, index)
     return False
 

@@ -268,7 +268,7 @@ def search(
     if len(queries) == 1:
         return work(0, 1)
     threads = 1 if txn.writable else threads or available()  # a write transaction stays on its thread
-    chunk = _queries_a_chunk(view, effort, lists, len(queries) // (4 * threads))
+    chunk = _queries_a_chunk(view, effort, lists, len(queries) // (8 * threads))
     return found + [hits for part in in_chunks(work, len(queries) - done, chunk, threads) for hits in part]
 
 
@@ -303,7 +303,7 @@ def _queries_a_chunk(view: View, effort: Effort, lists: Lists | None, most: int)
             if effort.exact
             else min(effort.scan_rows, view.count) * 16 + effort.candidates * dim
         )
-    return max(1, min(most, 256, (1 << 25) // max(work, 1)))
+    return max(1, min(most, 128, (1 << 25) // max(work, 1)))
 
 
 class Lookup:

@@ -203,7 +203,7 @@ def effort_for(need: Need, head: Head, curve: dict[str, Any], entries: int) -> E
         by_slot_cost = _PREPARING + matching * costs.listed_row + wanted * costs.candidate
     if min(cells_cost, by_slot_cost) > exact_cost:
         return Effort(k, exact=True)
-    most_candidates = min(64 * wanted, exact_cost / costs.candidate / 2)
+    most_candidates = min(512 * wanted, exact_cost / costs.candidate / 2)
     effort = effort._replace(
         most_candidates=max(2 * wanted, 2 * max(k, FEWEST_WATCHED), int(most_candidates))
     )

@@ -124,7 +124,7 @@ def run(
         groups = request.group_by, request.per_group
         searchers = (searcher(slice(number, number + 1)) for number in range(len(queries)))
         found = [variety.grouped(txn, view, partial(_only, one), k, allowed, *groups) for one in searchers]
-    elif sizes is None:
+    elif sizes is None or (len(sizes) and sizes.min() == sizes.max()):
         found = searcher(slice(None))(k, allowed)
     else:
         found = [packed.EMPTY] * len(queries)

@@ -68,6 +68,13 @@ def _shares(run: list[Chunk], wanted: np.ndarray) -> Iterator[tuple[Chunk, slice
     return zip(run, map(slice, edges, [*edges[1:], len(wanted)]), strict=True)
 
 
+def _places(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Where among the sorted keys each wanted one is, if it is there."""
+    if found.dtype.kind == "i" and int(found[-1]) - int(found[0]) == len(found) - 1:  # consecutive ids
+        return np.minimum(np.maximum(wanted, found[0]), found[-1]) - found[0]
+    return found[:-1].searchsorted(wanted)
+
+
 class IdMap:
     """Reads the runs of one sealed state."""
 
@@ -109,7 +116,7 @@ class IdMap:
                 for chunk, share in _shares(run, wanted):
                     if share.start < share.stop:
                         found, slots = self._entries(txn, family, chunk)
-                        places = found[:-1].searchsorted(wanted[share])
+                        places = _places(found, wanted[share])
                         hit = found[places] == wanted[share]
                         result[positions[share][hit]] = slots[places[hit]]
         return result
