@@ -91,10 +91,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 )
 def test_a_wrong_example_fails(language, code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    start, block = (
-        "```python\nx = 1\n```\n```console\n$ pqdb create db c --dim 1 --exist-ok\n```\n",
-        f"```{language}\n{code}\n```\n",
-    )
+    start = "```python\nx = 1\n```\n```console\n$ pqdb create db c --dim 1 --exist-ok\n```\n"
+    block = f"```{language}\n{code}\n```\n"
     run_page(f"{start}<!-- not run -->\n{block}", "page")
     with pytest.raises(AssertionError):
         run_page(start + block, "page")

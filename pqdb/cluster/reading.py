@@ -238,10 +238,8 @@ class ShardReader:
         where: Any = None,
     ) -> Hits:
         """Exactly the rows in range, the bound included."""
-        row, bound = (
-            inputs.query(query, self._settings)[0],
-            {"max_distance": max_distance, "min_score": min_score},
-        )
+        row = inputs.query(query, self._settings)[0]
+        bound = {"max_distance": max_distance, "min_score": min_score}
         inputs.distance_limit(self._settings.metric, **bound)
         self._check_filter(where)
         parts = self._everywhere(methodcaller("within", row, where=where, **bound))
@@ -271,10 +269,8 @@ class ShardReader:
         if not len(rows):
             raise InvalidInput("evaluate needs queries, or stored rows to use as queries")
         exactly: dict[str, Any] = checked | {"exact": True}
-        exact, found = (
-            self._search(rows, each, **exactly),
-            self._search(rows, each, **checked),
-        )
+        exact = self._search(rows, each, **exactly)
+        found = self._search(rows, each, **checked)
         timed, started = rows[:_TIMED_QUERIES], time.perf_counter()
         for row in timed:
             self._search(row[None], None, **checked)

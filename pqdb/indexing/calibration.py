@@ -19,12 +19,8 @@ from pqdb.storage.view import View
 # A trace is wide enough once it holds this share of the neighbours at every k: in the pilot, and in the end.
 _GOOD_ENOUGH, _PILOT_QUERIES = (0.9975, 0.9955), 128
 _MOST_POOL, _TRACED_AT_ONCE = 1 << 13, 1 << 16
-_FAMILIAR = {
-    "far": 0.998,
-    "remote": 0.99,
-    "lost": 0.996,
-    "lonely": 0.9,
-}  # quantiles, past which a query is a stranger
+# Quantiles of the kernel's `oddities`, past which a query is a stranger.
+_FAMILIAR = {"far": 0.998, "remote": 0.99, "lost": 0.996, "lonely": 0.9}
 _FEWEST_CANDIDATES = 8  # a few more cost little, and ties among stored rows can hide the need for them
 _FEW_TIES = 3
 _TWIN_GAP, _MANY_TWINS = 2.0, 0.05

@@ -107,10 +107,8 @@ def fit(
     rng, is_cosine = np.random.default_rng(rows), settings.metric == "cosine"
     centre, scale = robust_frame(sample[:1024], is_cosine)
     pilot = centred(sample[:_PILOT], centre, scale, is_cosine)
-    chosen, held = (
-        shape.choose(pilot[squared_norms(pilot) < 1e4], settings, rows),
-        sample[-2 * _HELD_OUT :].copy(),
-    )
+    chosen = shape.choose(pilot[squared_norms(pilot) < 1e4], settings, rows)
+    held = sample[-2 * _HELD_OUT :].copy()
     sample = sample[: SAMPLES_A_CODEWORD * max(chosen.cells, 1 << chosen.bits, 128)]
     points = _placed(sample, lambda some: centred(some, centre, scale, is_cosine), chosen.axes)
     cells = min(chosen.cells, len(points))

@@ -93,10 +93,8 @@ class Trainer:
                 sorter.add(entries)
                 fits = model.faithful | (errors <= model.misfit_error)
                 loose.append(some[~fits])
-                error_sum, coded = (
-                    error_sum + float(errors[fits].sum(dtype=np.float64)),
-                    coded + int(fits.sum()),
-                )
+                error_sum += float(errors[fits].sum(dtype=np.float64))
+                coded += int(fits.sum())
             for entries, stop in sorter.groups():
                 generation.add_cells(entries, stop)
         generation.finish_cells(model.code_bytes, np.concatenate(loose), model)

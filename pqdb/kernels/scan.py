@@ -74,10 +74,8 @@ def plan_route(
         for layer in range(MERGED, FRESH + 1):
             directory = index.merged if layer == MERGED else index.fresh
             for block in range((directory[2 * cell + 1] + 63) >> 6):
-                route[3 * length], route[3 * length + 1] = (
-                    directory[2 * cell] + block * stride,
-                    cell << 2 | layer,
-                )
+                route[3 * length] = directory[2 * cell] + block * stride
+                route[3 * length + 1] = cell << 2 | layer
                 route[3 * length + 2] = counted if job.trace else min(before, MOST_WEIGHTED)
                 length += 1
             scanned += directory[2 * cell + 1]
@@ -142,12 +140,8 @@ def scan_route(job: Job, rows: Rows, index: Index, number: int, length: int, can
             continue
         store(scores, 0, estimates)
         slots, before = int32s_at(extras + 384), route[3 * position + 2]
-        pool_scores, pool_slots, befores, count = (
-            job.pool_scores,
-            job.pool_slots,
-            job.pool_befores,
-            job.pool_count,
-        )
+        pool_scores, pool_slots, befores = job.pool_scores, job.pool_slots, job.pool_befores
+        count = job.pool_count
         all_allowed = not (job.masked or job.excluding) and layer == MERGED and rows.all_merged_current
         if lone >= 0 and layer == MERGED:
             promising &= ~(load_ints64(slots, 0) == lone)

@@ -177,11 +177,9 @@ def search_index(job: Job, rows: Rows, index: Index, number: int) -> bool:
                 needs_rows = needs_candidates = True
             late_share = job.wary_late_share
         elif is_plain and lonely > job.lonely:  # common enough that calibration allows for it
-            goal, candidates, is_plain = (
-                goal << LONELY_DOUBLINGS,
-                int64(candidates * LONELY_CANDIDATES),
-                False,
-            )
+            goal <<= LONELY_DOUBLINGS
+            candidates = int64(candidates * LONELY_CANDIDATES)
+            is_plain = False
             cells, scanned = 0, 0
             start_scan(job, rows, index)
             continue

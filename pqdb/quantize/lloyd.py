@@ -139,10 +139,8 @@ def lloyd(
     """
     samples = _as_rows(samples, None, "samples")
     size = whole_number(size, "size")
-    epsilon, max_iterations = (
-        real_number(epsilon, "epsilon", 0),
-        whole_number(max_iterations, "max_iterations"),
-    )
+    epsilon = real_number(epsilon, "epsilon", 0)
+    max_iterations = whole_number(max_iterations, "max_iterations")
     rng = np.random.default_rng(whole_number(seed, "seed", 0))
     if len(samples) < size:
         raise InvalidInput(f"{size} codewords need at least {size} samples, got {len(samples)}")

@@ -24,10 +24,8 @@ def improve_rotation(
     samples: np.ndarray, rotation: np.ndarray, subspaces: int, codewords: int, rounds: int
 ) -> np.ndarray:
     """Alternate a Lloyd step with the rotation that brings the samples nearest to their codes."""
-    columns, codebooks = (
-        split_columns(samples.shape[1], subspaces),
-        random_start(samples[:codewords] @ rotation, subspaces, codewords),
-    )
+    columns = split_columns(samples.shape[1], subspaces)
+    codebooks = random_start(samples[:codewords] @ rotation, subspaces, codewords)
     for _ in range(rounds):
         rotated = samples @ rotation
         codebooks, _ = fit_codebooks(rotated, subspaces, codewords, 0, 2, codebooks)

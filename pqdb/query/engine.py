@@ -282,10 +282,8 @@ def trace(
         worker = Worker(view.settings.dim, structs[1])
         worker.prepare(effort)
         worker.job.trace = True
-        worker.job.oddities, worker.job.rows_by_step = (
-            np.zeros((len(queries), 4), np.float32),
-            np.zeros(steps, np.int64),
-        )
+        worker.job.oddities = np.zeros((len(queries), 4), np.float32)
+        worker.job.rows_by_step = np.zeros(steps, np.int64)
         pools = worker.answer(txn, view, structs, queries, None, None, lists, threading.Lock())
         return pools, worker.job.oddities, worker.job.rows_by_step
 
@@ -297,12 +295,10 @@ def _queries_a_chunk(view: View, effort: Effort, lists: Lists | None, most: int)
     dim = view.settings.dim
     if lists is not None and lists.chosen:
         work = effort.k * dim
+    elif effort.exact:
+        work = view.count * dim
     else:
-        work = (
-            view.count * dim
-            if effort.exact
-            else min(effort.scan_rows, view.count) * 16 + effort.candidates * dim
-        )
+        work = min(effort.scan_rows, view.count) * 16 + effort.candidates * dim
     return max(1, min(most, 128, (1 << 25) // max(work, 1)))
 
 

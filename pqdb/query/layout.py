@@ -26,10 +26,8 @@ def _model_fields(model: Model) -> dict[str, Any]:
     if model.metric == "dot":
         biases, scales = -2 * _DEVIATIONS / width**0.5 * model.spreads, _DOT_SCALE * model.spreads
     else:
-        biases, scales = (
-            squared_norms(model.centroids) + _SPREAD_SHARE * model.spreads**2,
-            _SPREAD_SHARE * model.spreads**2,
-        )
+        scales = _SPREAD_SHARE * model.spreads**2
+        biases = squared_norms(model.centroids) + scales
     quads = padded(_widened(small, 8), 64)
     pairs = 8 // model.bits
     fields = {

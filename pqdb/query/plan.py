@@ -14,9 +14,8 @@ from pqdb.storage.view import View
 
 UNLIMITED = 1 << 40
 CALIBRATED_KS = (1, 3, 10, 30, 100)
-LEVELS = (
-    1 - np.geomspace(0.95, 0.001, 400)
-).tolist()  # the recalls that calibration finds a setting for; part of the format
+# The recalls that calibration finds a setting for; part of the format.
+LEVELS = (1 - np.geomspace(0.95, 0.001, 400)).tolist()
 _CORRELATION = 0.12  # between misses of one query's neighbours, which widens the error of a mean recall
 _LEAST_SLOPES = (0.4, 0.8, 0.85)  # of a budget's parts against k, past the calibrated ones
 # The share of hits that may come late in a watched search, as multiples of the share that may be missed:
@@ -121,11 +120,9 @@ def expected_recall(txn: Transaction, view: View) -> float:
     curve = calibration.get("tuned") or calibration["rows"]
     if view.settings.keep == "codes":
         return calibration["recall"]
-    return (
-        1.0
-        if _budget(curve, target, 10) is None
-        else float(LEVELS[level_for(target, 10, curve["queries"][0])])
-    )
+    if _budget(curve, target, 10) is None:  # search is exact
+        return 1.0
+    return float(LEVELS[level_for(target, 10, curve["queries"][0])])
 
 
 class Need(NamedTuple):

@@ -22,9 +22,8 @@ class Row(NamedTuple):
     moved: bool  # whether the vector differs from the sealed one
 
 
-Step = tuple[
-    int, Id, bool, bytes | None, bytes, bool
-]  # slot, id, is new, vector or None to delete, metadata, moved
+# slot, id, is new, vector or None to delete, metadata, moved
+Step = tuple[int, Id, bool, bytes | None, bytes, bool]
 
 
 class Tail:

@@ -99,11 +99,9 @@ def test_clusters_that_arrive_in_turn_are_found_as_well_as_shuffled_ones(db):
     rng = np.random.default_rng(0)
     centres = 4 * rng.normal(size=(20, 1, 32))
     points = (centres + rng.normal(size=(20, 1600, 8)) @ rng.normal(size=(20, 8, 32)) / 2).astype(np.float32)
-    rows, everywhere, last = (
-        points[:, :1000].reshape(-1, 32),
-        points[:, -50:].reshape(-1, 32),
-        points[-1, 1000:],
-    )
+    rows = points[:, :1000].reshape(-1, 32)
+    everywhere = points[:, -50:].reshape(-1, 32)
+    last = points[-1, 1000:]
     recalls = []
     for name, order in [("in turn", np.arange(20_000)), ("shuffled", rng.permutation(20_000))]:
         collection = db.create_collection(name, 32, metric="l2")

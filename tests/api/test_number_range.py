@@ -64,10 +64,8 @@ def test_extreme_data_before_and_after_training(db, shape, metric):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_ranges_on_extreme_data(db, shape, metric):
     rows = SHAPES[shape](oracle.clustered(1050, 16).astype(np.float64)).astype(np.float32)[:150]
-    collection, table = (
-        filled(db, rows, metric=metric),
-        np.array([oracle.distances(metric, rows, r) for r in rows]),
-    )
+    collection = filled(db, rows, metric=metric)
+    table = np.array([oracle.distances(metric, rows, r) for r in rows])
     limit = np.sort(table[np.triu_indices(150, 1)])[1500]
     margin = 1e-13 if metric == "cosine" else 1e-12 * abs(limit)
     surely, perhaps = (

@@ -201,10 +201,8 @@ def test_no_rows_give_no_codes():
 def test_distortion_on_unseen_rows_is_within_one_percent_of_faiss(subspaces, bits):
     faiss = pytest.importorskip("faiss")
     samples, unseen = np.split(oracle.clustered(22_800, 32), [12_800])
-    ours, theirs = (
-        ProductQuantizer.train(samples, subspaces, bits),
-        faiss.ProductQuantizer(32, subspaces, bits),
-    )
+    ours = ProductQuantizer.train(samples, subspaces, bits)
+    theirs = faiss.ProductQuantizer(32, subspaces, bits)
     theirs.train(samples)
     expected = distortion(unseen, theirs.decode(theirs.compute_codes(unseen)))
     assert distortion(unseen, ours.decode(ours.encode(unseen))) <= 1.01 * expected

@@ -134,10 +134,8 @@ def test_matrix_kernels(count, dim, size):
 
 @pytest.mark.parametrize(("dtype", "most"), [(np.uint8, 255), (np.uint16, 65535), (np.uint32, 300_000)])
 def test_marking_a_range_of_codes(dtype, most):
-    codes, out = (
-        np.random.default_rng(0).integers(most + 1, size=1000).astype(dtype),
-        np.empty(1000, np.uint8),
-    )
+    codes = np.random.default_rng(0).integers(most + 1, size=1000).astype(dtype)
+    out = np.empty(1000, np.uint8)
     for low, high in ((0, 0), (0, most), (most // 3, most - 9)):
         loader.kernel("filtering.mark_range")(codes.view(np.uint8), codes.itemsize, 1000, low, high, out)
         assert np.array_equal(out, (low <= codes) & (codes < high))
