@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 _FLOAT32 = np.dtype(np.float32)
-_EVALUATION_QUERIES = 1000
+_EVALUATION_QUERIES, _EVALUATION_SECONDS = 1000, 0.15
 
 
 class Searchable:
@@ -223,13 +223,14 @@ class Searchable:
         }
         with self._database.snapshot():
             rows, own, exact = self._read(lambda txn, view: self._exact_answers(txn, view, queries, asked))
-            for _ in range(2):  # the first round checks the blocks that it touches
+            rounds: list[float] = []  # the first checks the blocks that it touches, and short ones are noisy
+            while len(rounds) < 2 or (len(rounds) < 8 and sum(rounds[1:]) < _EVALUATION_SECONDS):
                 started = time.perf_counter()
                 found = [self.search(row, asked.k + (own is not None), **options) for row in rows]
-                seconds = time.perf_counter() - started
+                rounds.append(time.perf_counter() - started)
             if own is not None:
                 found = list(self._read(lambda txn, view: self._run(txn, view, rows, asked, own)))
-        return Evaluation.of(found, exact, seconds, asked.k)
+        return Evaluation.of(found, exact, min(rounds), asked.k)
 
     def _exact_answers(
         self, txn: Transaction, view: View, queries: Any, asked: Request
