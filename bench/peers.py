@@ -6,6 +6,7 @@ A *variant* is a set of build options. A search has two knobs: `effort` (cells p
 
 import importlib.util
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -29,7 +30,7 @@ def root(data: Dataset) -> int:
     return 2 ** round(math.log2(data.count) / 2)
 
 
-class Peer:
+class Peer(ABC):
     label: str
     module: str
     package: str
@@ -46,22 +47,24 @@ class Peer:
         return importlib.util.find_spec(cls.module) is not None
 
     @staticmethod
+    @abstractmethod
     def variants(data: Dataset) -> list[dict]:
-        raise NotImplementedError
+        """The build options to try on this set."""
 
+    @abstractmethod
     def build(self) -> None:
         """Index `data.train`, with row numbers as ids. This is the timed part."""
-        raise NotImplementedError
 
-    def save(self) -> None:
+    def save(self) -> None:  # noqa: B027  (a database is on disk already)
         """Write an in-memory index to `folder`."""
 
+    @abstractmethod
     def load(self) -> None:
-        raise NotImplementedError
+        """Open the index in `folder`."""
 
+    @abstractmethod
     def searcher(self, k: int, effort: int, depth: float, batch=False, threads=1) -> Callable:
         """A function from a query (or a batch) to ids. It holds until the next call of this method."""
-        raise NotImplementedError
 
 
 class Faiss(Peer):
