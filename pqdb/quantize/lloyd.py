@@ -39,12 +39,15 @@ def _draw(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarr
     return np.unique(np.minimum(edges.searchsorted(rng.random(count) * edges[-1], "right"), len(edges) - 1))
 
 
-def spread_start(samples: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """k-means++ seeding, drawn in growing batches so that it costs about one iteration."""
+def spread_start(samples: np.ndarray, size: int, rng: np.random.Generator, power: float = 2) -> np.ndarray:
+    """k-means++ seeding, drawn in growing batches so that it costs about one iteration.
+
+    A sample is as likely as a power of its distance from those drawn before.
+    """
     chosen = samples[rng.integers(len(samples), size=1)]
     errors = _assign(samples, chosen)[2]
     while len(chosen) < size and errors.any():
-        more = samples[_draw(errors, min(len(chosen) // 4 + 1, size - len(chosen)), rng)]
+        more = samples[_draw(errors ** (power / 2), min(len(chosen) // 4 + 1, size - len(chosen)), rng)]
         errors = np.minimum(errors, _assign(samples, more)[2])
         chosen = np.concatenate([chosen, more])
     return np.resize(chosen, (size, samples.shape[1]))  # repeats only if samples are too few

@@ -45,7 +45,8 @@ def fit_codebooks(
         own = columns[subspace][columns[subspace] >= 0]
         part = np.ascontiguousarray(samples[:, own[0] : own[-1] + 1])
         rng = np.random.default_rng([seed, subspace])
-        start = spread_start(part, codewords, rng) if initial is None else initial[subspace, :, : len(own)]
+        # Seeding by squared distance would spend codewords on the sample's own outliers.
+        start = spread_start(part, codewords, rng, 1) if initial is None else initial[subspace, :, : len(own)]
         result = refine(part, start, rng, 1e-3 if codewords == 16 else 3e-4, max_iterations)
         codebooks[subspace, :, : len(own)] = result.codebook
         return result.distortions
