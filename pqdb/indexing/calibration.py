@@ -132,6 +132,9 @@ class _Tracer:
         )
         limits = np.minimum(limits.astype(np.float64), FAR / 2)
         self.familiar = dict(zip(_FAMILIAR, (limits + 0.01 * np.abs(limits) + 1e-3).tolist(), strict=True))
+        # Under dot a low best score says little of how hard a query is, and one cell leaves no more to scan.
+        if self._view.settings.metric == "dot" or self._cells == 1:
+            self.familiar["lonely"] = FAR
 
     def _trace(
         self, truth: np.ndarray, relevant: list[np.ndarray], ks: list[int], goal: int, pool: int
