@@ -131,7 +131,17 @@ def examples(given: Any, name: str) -> list[Id] | np.ndarray:
     return id_list(items, name)
 
 
+def _are_sound(values: Any, dim: int) -> bool:
+    """Whether they are float32 rows that need no converting and no closer look, found in one pass."""
+    if type(values) is not np.ndarray or values.dtype != np.float32 or values.shape[1:] != (dim,):
+        return False
+    squares = np.einsum("ij,ij->i", values, values)
+    return values.flags.c_contiguous and bool(((squares > 0) & (squares < np.inf)).all())
+
+
 def vectors(values: Any, settings: Settings, name: str) -> np.ndarray:
+    if _are_sound(values, settings.dim):
+        return values
     given = numeric_array(values, settings.dim, name)
     rows = float_rows(given, settings.dim, name)
     may_underflow = given.dtype.kind == "f" and given.dtype.itemsize > 4
