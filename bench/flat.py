@@ -16,7 +16,7 @@ def scan(args):
     """Scanning every 16-byte code, one query a call on one thread."""
     for data in map(Dataset, args.sets or ["sift"]):
         metric = faiss.METRIC_L2 if data.metric == "l2" else faiss.METRIC_INNER_PRODUCT
-        index, rows, queries = faiss.IndexPQ(data.dim, 16, 8, metric), rows_for_dot(data), data.test[:200]
+        index, rows, queries = faiss.IndexPQ(data.dim, 16, 8, metric), rows_for_dot(data), data.test
         faiss.omp_set_num_threads(2)
         index.train(rows[:SAMPLE])
         index.add(rows)
@@ -27,7 +27,7 @@ def scan(args):
                 "pqdb": ours.one_by_one(collection, 10),
                 "pqdb, candidates=10": ours.one_by_one(collection, 10, candidates=10),
             }
-            qps = rates({name: ready(run, queries) for name, run in runs.items()}, 2)
+            qps = rates({name: ready(run, queries) for name, run in runs.items()}, 3)
             for name, run in runs.items():
                 yield {
                     "set": data.name,

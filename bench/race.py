@@ -89,8 +89,9 @@ class Race:
         """Batches on one thread, on two, and from two callers with a thread each."""
         heat, queries = Heat(batch=True), self.data.test
         one, two = self.ours(heat), self.ours(heat, 2)
+        others = queries[::-1].copy()
         with ThreadPoolExecutor(2) as pool:
-            callers = ready(lambda queries: list(pool.map(one, (queries, queries[::-1].copy()))), queries)
+            callers = ready(lambda queries: list(pool.map(one, (queries, others[-len(queries) :]))), queries)
             jobs = {"one": ready(one, queries), "two": ready(two, queries), "callers": callers}
             if "faiss" in self.sweeps:
                 faiss = self.sweeps["faiss"].shortlist(heat.k, heat.recall, self.recall(heat), True)[0]
