@@ -103,10 +103,15 @@ class Searchable:
         *,
         threads: int | None = None,
         exclude_each: Any = None,
+        parts: int = 1,
         **options: Any,
     ) -> BatchHits:
-        """`search` for each query, on all cores unless `threads` says otherwise."""
+        """`search` for each query, on all cores unless `threads` says otherwise.
+
+        If the collection is one of several random `parts`, the recall target is for their merged hits.
+        """
         asked = inputs.request(k, options)
+        asked.parts = whole_number(parts, "parts")
         threads = None if threads is None else whole_number(threads, "threads", 1, 1024)
         if exclude_each is not None:
             if inputs.is_one_id(exclude_each):

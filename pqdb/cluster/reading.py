@@ -159,7 +159,8 @@ class ShardReader:
 
     def _merged(self, queries: np.ndarray, each: list[list[Id]] | None, k: int, **options: Any) -> BatchHits:
         listed = sum(map(len, [options.get("among", ()), options.get("exclude", ()), *(each or ())]))
-        work = functools.partial(worker.search_many, queries=queries, k=k, exclude_each=each, **options)
+        options |= {"exclude_each": each, "parts": len(self._shards)}
+        work = functools.partial(worker.search_many, queries=queries, k=k, **options)
         return BatchHits.merge(self._everywhere(work, queries.nbytes + 16 * listed), k)
 
     def _search(

@@ -136,6 +136,7 @@ class Need(NamedTuple):
     candidates: int | None = None
     like_rows: bool = False  # the queries are stored rows, whatever the collection was tuned for
     is_blend: bool = False  # the query is a mean of rows, and so lies between them
+    parts: int = 1  # collections, split at random, whose hits will be merged
 
 
 def roughly(count: int) -> int:
@@ -168,8 +169,9 @@ def effort_for(need: Need, head: Head, curve: dict[str, Any], entries: int) -> E
     # Among a share of the rows, the best k lie as far out as the best k / share of all rows do.
     share = matching / count * min(1.0, count / curve["count"] / growth)
     excluded = min(need.excluded, _MOST_PLANNED_EXCLUSIONS)
+    own = 1 + (k - 1) / need.parts  # as far down this part's ranking as the merged best k reach
     # In a collection that has grown, k rows lie as near as k / growth did, and each step passes more rows.
-    far = _budget(curve, recall, max(1, (k + 2 * excluded) / share / growth))
+    far = _budget(curve, recall, max(1, (own + 2 * excluded) / share / growth))
     near = _budget(curve, recall, max(1, k / growth))
     wanted = 16 * k if near is None else round(near.candidates * growth * (1 + excluded / k) ** 0.2)
     wanted = min(max(k, need.candidates or wanted), entries + k)

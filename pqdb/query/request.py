@@ -35,6 +35,7 @@ class Request:
     candidates: int | None = None
     like_rows: bool = False  # the queries are stored rows
     is_blend: bool = False  # the query is a mean of several vectors
+    parts: int = 1
 
     def exactly(self) -> "Request":
         return dataclasses.replace(self, exact=True)
@@ -85,7 +86,7 @@ def _search(
     effort = Effort(max(1, min(k, view.count)), exact=True)
     if not request.exact:
         matches = None if allowed is None else roughly(allowed.count)
-        habits = request.nprobe, request.candidates, request.like_rows, request.is_blend
+        habits = request.nprobe, request.candidates, request.like_rows, request.is_blend, request.parts
         effort = plan(txn, view, Need(k, request.recall, matches, roughly(excluded), *habits))
     # Many queries share the reading of a few rows, which makes exact search the quickest.
     if len(queries) >= products.FEWEST_QUERIES and (effort.exact or effort.by_slot):

@@ -121,6 +121,20 @@ def test_tuning_meets_the_target_and_outlives_training(db):
         collection.train()
 
 
+def test_random_parts_meet_the_target_together_with_less_work(db):
+    points = embeddings(40_600)
+    rows, queries, parts = points[:40_000], points[40_000:], []
+    for number in range(3):
+        parts.append(db.create_collection(str(number), DIM, metric="l2"))
+        parts[-1].insert(range(number, len(rows), 3), rows[number::3])
+    for k in 10, 100:
+        shared, alone = (
+            true_recall("l2", rows, queries, pqdb.BatchHits.merge(found, k).ids, k)
+            for found in ([part.search_many(queries, k, parts=n) for part in parts] for n in (3, 1))
+        )
+        assert 0.94 <= shared < alone
+
+
 def test_groups_of_near_copies_do_not_flatter_calibration(db):
     points = embeddings(4400)
     rows = np.repeat(points[:4000], 8, axis=0)
