@@ -132,6 +132,9 @@ def peers(args):
         columns = fields(data)
         rivals = {name: rival(name, data) for name in RIVALS if PEERS[name].installed()}
         with ours.loaded(data.train, data.metric, metadata(columns)) as collection:
+            collection.search_many(data.test, K)  # each system first reads what it caches or checks once
+            for name, peer in rivals.items():
+                each(peer.searcher(K, RIVALS[name][1][0], 0))(data.test)
             for field, share in itertools.product(columns, (0.0001, 0.01, 0.1, 0.9)):
                 work = Workload(data, field, columns[field], share, 30)
                 searches = {"pqdb": by_range(collection)}
