@@ -138,7 +138,7 @@ class Collection(Searchable):
             ):
                 raise InvalidInput(f"{problem}; nothing was deleted")
             else:
-                slots = np.flatnonzero(request.among(txn, view, ids, matching.select(txn, view, node)).mask)
+                slots = np.flatnonzero(request.allowed_rows(txn, view, node, ids).mask)  # type: ignore[union-attr]
             deleted = len(slots)
             return writer.delete_rows(txn, view, slots) if deleted else view.head, view.count - deleted
 

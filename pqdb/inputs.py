@@ -135,8 +135,10 @@ def _are_sound(values: Any, dim: int) -> bool:
     """Whether they are float32 rows that need no converting and no closer look, found in one pass."""
     if type(values) is not np.ndarray or values.dtype != np.float32 or values.shape[1:] != (dim,):
         return False
+    if not values.flags.c_contiguous:
+        return False
     squares = np.einsum("ij,ij->i", values, values)
-    return values.flags.c_contiguous and bool(((squares > 0) & (squares < np.inf)).all())
+    return bool(((squares > 0) & (squares < np.inf)).all())
 
 
 def vectors(values: Any, settings: Settings, name: str) -> np.ndarray:

@@ -56,20 +56,15 @@ def lists_of(txn: Transaction, view: View, id_lists: Sequence[Sequence[Id]]) -> 
     return Lists.of_pairs(np.sort((owners << 32 | slots)[slots >= 0]), len(id_lists))
 
 
-def among(txn: Transaction, view: View, ids: Sequence[Id] | None, matches: Selection) -> Selection:
-    """The matches that have one of the ids, or all without ids."""
-    if ids is None:
-        return matches
-    slots = np.unique(known_slots(txn, view, ids))
-    return Selection(view, slots=slots[matches.mask[slots]])
-
-
-def _allowed(
-    txn: Transaction, view: View, where: Filter | None, ids: Sequence[Id] | None
+def allowed_rows(
+    txn: Transaction, view: View, where: Filter | None, among: Sequence[Id] | None
 ) -> Selection | None:
-    if where is not None:
-        return among(txn, view, ids, matching.select(txn, view, where))
-    return None if ids is None else Selection(view, slots=np.unique(known_slots(txn, view, ids)))
+    """The live slots that meet both, or None if neither is given."""
+    matches = None if where is None else matching.select(txn, view, where)
+    if among is None:
+        return matches
+    slots = np.unique(known_slots(txn, view, among))
+    return Selection(view, slots=slots if matches is None else slots[matches.mask[slots]])
 
 
 def _search(
@@ -103,7 +98,7 @@ def run(
     threads: int | None = None,
 ) -> list[bytes]:
     """`each` holds more slots to leave out, for each query."""
-    allowed = _allowed(txn, view, request.where, request.among)
+    allowed = allowed_rows(txn, view, request.where, request.among)
     shared = known_slots(txn, view, request.exclude)
     k = variety.pool_size(request.k) if request.diversity else request.k
     # Calibration leaves a row's own slot out too, so that one needs no allowance.
@@ -151,7 +146,7 @@ def lookup(txn: Transaction, view: View, need: Need) -> engine.Lookup | None:
 
 
 def within(txn: Transaction, view: View, query: np.ndarray, limit: float, where: Filter | None) -> bytes:
-    allowed, k = _allowed(txn, view, where, None), 1024
+    allowed, k = allowed_rows(txn, view, where, None), 1024
     while True:
         effort = Effort(max(1, min(k, view.count)), exact=True)
         (hits,) = engine.search(txn, view, query[None], effort, allowed)
