@@ -104,19 +104,21 @@ def _rows_of(values: Any) -> list[Any]:
         return []
 
 
-def _explain_rows(values: Any, dim: int | None, name: str) -> str:
+def _explain_rows(values: Any, dim: int | None, name: str) -> InvalidInput:
     """Name the first row that keeps `values` from being a matrix of numbers."""
     rows = _rows_of(values)
     is_flat = not any(isinstance(row, Sized) and not isinstance(row, str) for row in rows)
     for number, row in enumerate(rows):
         array = _as_array(row)
         if array.dtype.kind not in "biuf":
-            place = f"row 0, value {number}" if is_flat and len(rows) == dim else f"row {number}"
-            return f"{name}, {place}: expected numbers, got {describe(row)}"
+            if is_flat and len(rows) == dim:
+                return InvalidInput(f"value {number} is not a number: {describe(row)}", argument=name, row=0)
+            return InvalidInput(f"expected numbers, got {describe(row)}", argument=name, row=number)
         dim = dim or (len(array) if array.ndim else None)
         if not is_flat and array.shape != (dim,):
-            return f"{name}, row {number}: expected {dim or 'several'} values, got shape {array.shape}"
-    return f"{name} must be an array or a list of numbers, got {describe(values)}"
+            problem = f"expected {dim or 'several'} values, got shape {array.shape}"
+            return InvalidInput(problem, argument=name, row=number)
+    return InvalidInput(f"{name} must be an array or a list of numbers, got {describe(values)}")
 
 
 def numeric_array(values: Any, dim: int | None, name: str) -> np.ndarray:
@@ -125,7 +127,7 @@ def numeric_array(values: Any, dim: int | None, name: str) -> np.ndarray:
     if array.dtype.kind in "biuf":
         return array
     if array.size:
-        raise InvalidInput(_explain_rows(values, dim, name))
+        raise _explain_rows(values, dim, name)
     return np.empty(array.shape)
 
 
@@ -136,8 +138,8 @@ def float_rows(values: Any, dim: int | None, name: str) -> np.ndarray:
     if given.ndim == 1:
         given = given.reshape((1, -1) if given.size else (0, dim or 1))
     if given.ndim != 2 or given.shape[1] != (dim or given.shape[1] or 1):
-        where = f"{name}, row 0" if given.ndim == 2 and len(given) else name
-        raise InvalidInput(f"{where}: expected {dim or 'rows of'} values a row, got shape {shape}")
+        problem = f"expected {dim or 'rows of'} values a row, got shape {shape}"
+        raise InvalidInput(problem, argument=name, row=0 if given.ndim == 2 and len(given) else None)
     if given.dtype == np.float32:
         rows = np.ascontiguousarray(given)
     else:
@@ -150,5 +152,5 @@ def float_rows(values: Any, dim: int | None, name: str) -> np.ndarray:
             row, column = np.argwhere(~finite)[0] + (start, 0)
             value = given[row, column]
             cause = "too large for float32" if np.isfinite(value) else "NaN and infinity are refused"
-            raise InvalidInput(f"{name}, row {row}: value {column} is {value} ({cause})")
+            raise InvalidInput(f"value {column} is {value} ({cause})", argument=name, row=int(row))
     return rows

@@ -18,10 +18,10 @@ from pqdb.results import Health, Info, Record
 from pqdb.searching import Searchable
 from pqdb.storage import catalog, survey, writer
 from pqdb.storage.catalog import Head
-from pqdb.storage.records import Id, unpack_metadata
-from pqdb.storage.transaction import Transaction
-from pqdb.storage.value_keys import remove_field
 from pqdb.storage.view import View, view_of
+from pqdb.store.transaction import Transaction
+from pqdb.values.keys import remove_field
+from pqdb.values.metadata import Id, unpack_metadata
 
 _MOST_TUNING_QUERIES, _FEWEST_TUNING_QUERIES = 5000, 20
 _ROWS_CODED_AT_ONCE = 65_536
@@ -69,9 +69,8 @@ class Collection(Searchable):
             slots = view.find(txn, own_ids)
             stored = np.flatnonzero(slots >= 0)
             if len(stored) and not replace:
-                raise AlreadyExists(
-                    f"ids, row {stored[0]}: {ids[stored[0]]!r} is stored already; use upsert to replace it"
-                )
+                problem = f"{ids[stored[0]]!r} is stored already; use upsert to replace it"
+                raise AlreadyExists(problem, argument="ids", row=int(stored[0]))
             count, filled = view.count + len(own_ids) - len(stored), [each or b"" for each in packed]
             if count > writer.MOST_ROWS:
                 raise InvalidInput(f"a collection holds at most {writer.MOST_ROWS:,} rows; see pqdb.cluster")

@@ -11,10 +11,11 @@ from pqdb import inputs
 from pqdb.arrays import describe
 from pqdb.collection import Collection
 from pqdb.errors import AlreadyExists, InvalidInput, ReadOnly
-from pqdb.storage import catalog, copying, registry, verify, writer
+from pqdb.storage import catalog, copying, verify, writer
 from pqdb.storage.catalog import Settings
-from pqdb.storage.environment import Environment
-from pqdb.storage.transaction import Transaction
+from pqdb.store import registry
+from pqdb.store.environment import Environment
+from pqdb.store.transaction import Transaction
 
 StrPath = str | os.PathLike[str]
 _DEFAULTS = Settings(1, "cosine", "float32", 0.95, None, None, None, True)

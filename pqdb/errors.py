@@ -1,8 +1,26 @@
 """Every error and warning that pqdb raises."""
 
+from typing import Self
+
 
 class Error(Exception):
-    """Base of all pqdb errors."""
+    """Base of all pqdb errors. The message is the `problem`, after the argument and row where known."""
+
+    def __init__(
+        self,
+        problem: str = "",
+        *,
+        argument: str | None = None,
+        row: int | None = None,
+        field: str | None = None,
+    ) -> None:
+        self.problem, self.argument, self.row, self.field = problem, argument, row, field
+        place = argument if row is None else f"{argument}, row {row}"
+        super().__init__(f"{place}: {problem}" if argument else problem)
+
+    def at(self, argument: str, row: int | None = None) -> Self:
+        """The same problem, found in another place."""
+        return type(self)(self.problem, argument=argument, row=row, field=self.field)
 
 
 class InvalidInput(Error, ValueError):

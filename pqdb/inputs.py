@@ -14,19 +14,19 @@ from pqdb.quantize.product import checked_bits
 from pqdb.query import filters
 from pqdb.query.request import Request
 from pqdb.storage.catalog import Settings
-from pqdb.storage.records import Id, pack_metadata, plain_scalar
 from pqdb.storage.writer import MOST_ROWS
+from pqdb.values.metadata import Id, pack_metadata, plain_scalar
 
 MOST_DIMENSIONS, MOST_ID_BYTES, MOST_NAME_BYTES, MOST_CELLS = 65_536, 1024, 255, 1 << 20
 _METRICS = {"l2": "l2", "euclidean": "l2", "cosine": "cosine", "dot": "dot", "ip": "dot"}
 _FLOAT16 = np.finfo(np.float16)
 
 
-def _text_bytes(text: str, name: str) -> int:
+def _text_bytes(text: str, name: str, row: int | None = None) -> int:
     try:
         return len(text.encode())
     except UnicodeEncodeError:
-        raise InvalidInput(f"{name}: {describe(text)} is not valid Unicode") from None
+        raise InvalidInput(f"{describe(text)} is not valid Unicode", argument=name, row=row) from None
 
 
 def collection_name(name: Any) -> str:
@@ -86,14 +86,14 @@ def is_one_id(ids: Any) -> bool:
     return getattr(ids, "ndim", 1) == 0 or not (isinstance(ids, Iterable) or is_column(ids))
 
 
-def checked_id(id: Any, name: str) -> Id:
+def checked_id(id: Any, name: str, row: int | None = None) -> Id:
     id = plain_scalar(id)
     if type(id) is int and -(2**63) <= id < 2**63:
         return id
-    if type(id) is str and 0 < _text_bytes(id, name) <= MOST_ID_BYTES:
+    if type(id) is str and 0 < _text_bytes(id, name, row) <= MOST_ID_BYTES:
         return id
     expected = f"a signed 64-bit int or a str of 1 to {MOST_ID_BYTES:,} UTF-8 bytes"
-    raise InvalidInput(f"{name}: an id is {expected}, got {describe(id)}")
+    raise InvalidInput(f"an id is {expected}, got {describe(id)}", argument=name, row=row)
 
 
 def id_list(ids: Any, name: str = "ids") -> list[Id]:
@@ -111,7 +111,7 @@ def id_list(ids: Any, name: str = "ids") -> list[Id]:
             return ids
     if kinds == {str} and all(ids) and max(map(len, ids)) <= MOST_ID_BYTES and all(map(str.isascii, ids)):
         return ids
-    return [checked_id(id, f"{name}, row {row}") for row, id in enumerate(ids)]
+    return [checked_id(id, name, row) for row, id in enumerate(ids)]
 
 
 def paired_ids(ids: Any) -> list[Id]:
@@ -150,9 +150,11 @@ def vectors(values: Any, settings: Settings, name: str) -> np.ndarray:
     if (may_underflow or settings.metric == "cosine") and not (is_nonzero := rows.any(axis=1)).all():
         zeros = np.flatnonzero(~is_nonzero)
         if len(lost := zeros[given.reshape(rows.shape)[zeros].any(axis=1)]):
-            raise InvalidInput(f"{name}, row {lost[0]}: every value is too small for float32; scale them up")
+            problem = "every value is too small for float32; scale them up"
+            raise InvalidInput(problem, argument=name, row=int(lost[0]))
         if settings.metric == "cosine":
-            raise InvalidInput(f"{name}, row {zeros[0]}: a zero vector has no direction, which cosine needs")
+            problem = "a zero vector has no direction, which cosine needs"
+            raise InvalidInput(problem, argument=name, row=int(zeros[0]))
     return rows
 
 
@@ -176,8 +178,10 @@ def vectors_to_keep(values: Any, settings: Settings, count: int) -> np.ndarray:
     misfits = (sizes > _FLOAT16.max) | ((sizes < _FLOAT16.smallest_normal) & (sizes > 0))
     if misfits.any():
         raise InvalidInput(
-            f"vectors, row {misfits.argmax()}: its largest value is {sizes[misfits.argmax()]:g}, and "
-            f'keep="float16" holds {_FLOAT16.smallest_normal:g} to {_FLOAT16.max:g}; use keep="float32"'
+            f"its largest value is {sizes[misfits.argmax()]:g}, and "
+            f'keep="float16" holds {_FLOAT16.smallest_normal:g} to {_FLOAT16.max:g}; use keep="float32"',
+            argument="vectors",
+            row=int(misfits.argmax()),
         )
     with np.errstate(under="ignore"):
         return rows.astype(np.float16).astype(np.float32)
@@ -200,7 +204,7 @@ def packed_row(metadata: Any, row: int) -> bytes:
     try:
         return pack_metadata(metadata)
     except InvalidInput as error:
-        raise InvalidInput(f"metadata, row {row}: {error}") from None
+        raise error.at("metadata", row) from None
 
 
 def packed_metadata(metadata: Any, count: int) -> list[bytes | None]:
@@ -218,7 +222,7 @@ def refuse_repeats(ids: Sequence[Id]) -> None:
         for row, id in enumerate(ids):
             if first_rows.setdefault(id, row) != row:
                 raise InvalidInput(
-                    f"ids, row {row}: {id!r} repeats row {first_rows[id]}; upsert lets the last win"
+                    f"{id!r} repeats row {first_rows[id]}; upsert lets the last win", argument="ids", row=row
                 )
 
 

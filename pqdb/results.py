@@ -10,7 +10,7 @@ from pqdb import inputs
 from pqdb.arrays import whole_number
 from pqdb.errors import InvalidInput
 from pqdb.query import packed
-from pqdb.storage.records import Id, unpack_metadata
+from pqdb.values.metadata import Id, unpack_metadata
 
 
 class Record(NamedTuple):

@@ -19,9 +19,9 @@ from pqdb.query.paging import Pager
 from pqdb.query.plan import Need
 from pqdb.query.request import Request
 from pqdb.results import BatchHits, Evaluation, Hits
-from pqdb.storage.records import Id
-from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View, view_of
+from pqdb.store.transaction import Transaction
+from pqdb.values.metadata import Id
 
 if TYPE_CHECKING:
     from pqdb.database import Database
@@ -278,9 +278,8 @@ class Searchable:
     def _known_slots(txn: Transaction, view: View, ids: Sequence[Id], name: str) -> np.ndarray:
         slots = view.find(txn, ids)
         if len(slots) and slots.min() < 0:
-            raise NotFound(
-                f"{name}, row {slots.argmin()}: there is no row with the id {ids[int(slots.argmin())]!r}"
-            )
+            row = int(slots.argmin())
+            raise NotFound(f"there is no row with the id {ids[row]!r}", argument=name, row=row)
         return slots
 
     @staticmethod

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import pqdb
-from pqdb.storage.keys import FORMAT_VERSION
+from pqdb.store.keys import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent.parent / "tests" / "faults" / "fixtures"
 DIM = 12

@@ -17,7 +17,7 @@ from pqdb.cluster.layout import Batch, Shard
 from pqdb.errors import InvalidInput
 from pqdb.indexing.design import Progress
 from pqdb.storage.catalog import Settings
-from pqdb.storage.records import Id
+from pqdb.values.metadata import Id
 
 _PARTITIONS_A_WORKER = 2  # in one wave
 

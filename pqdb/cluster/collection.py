@@ -19,7 +19,7 @@ from pqdb.cluster.reading import ShardReader
 from pqdb.errors import AlreadyExists, InvalidInput, NotFound
 from pqdb.indexing.design import Progress
 from pqdb.query import filters, matching
-from pqdb.storage.records import Id
+from pqdb.values.metadata import Id
 
 StrPath = str | os.PathLike[str]
 TIMEOUT = 60.0

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb.storage.catalog import Settings
-from pqdb.storage.records import Id
+from pqdb.values.metadata import Id
 
 VERSION = 1  # of the stored layout and of `homes`
 MOST_SHARDS = 1024

@@ -21,7 +21,7 @@ from pqdb.errors import InvalidInput, NotFound, UnknownFieldWarning
 from pqdb.query import matching
 from pqdb.query.variety import pool_size
 from pqdb.results import BatchHits, Evaluation, Hits, Info, Record
-from pqdb.storage.records import Id
+from pqdb.values.metadata import Id
 
 _EVALUATION_QUERIES, _TIMED_QUERIES = 1000, 20
 _VARIED_AT_ONCE = 64  # queries, whose hits' vectors come to the client

@@ -14,7 +14,7 @@ import pqdb
 from pqdb.cluster import bulk, worker
 from pqdb.cluster.dispatch import Attempt, Dispatcher
 from pqdb.cluster.layout import Batch, Shard
-from pqdb.storage.records import Id
+from pqdb.values.metadata import Id
 
 _STARTED, _DONE = "_STARTED", "_SUCCESS"  # readers of Parquet folders pass over names with an underscore
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from pqdb.query.variety import most_varied
 from pqdb.results import Hit, Hits
-from pqdb.storage.records import Id
-from pqdb.storage.value_keys import NULL, OTHER, flatten, value_key
+from pqdb.values.keys import NULL, OTHER, flatten, value_key
+from pqdb.values.metadata import Id
 
 
 def fetch_size(k: int) -> int:

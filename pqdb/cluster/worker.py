@@ -13,7 +13,7 @@ import numpy as np
 import pqdb
 from pqdb.cluster.layout import VERSION, Batch, Layout, Shard
 from pqdb.query import matching
-from pqdb.storage.records import Id
+from pqdb.values.metadata import Id
 
 ROWS, LAYOUT = "rows", "layout"
 PAGE_ROWS, _PAGE_BYTES = 8192, 16 << 20

@@ -13,8 +13,8 @@ from pqdb.kernels.threads import in_chunks
 from pqdb.query import engine, packed, products
 from pqdb.query.engine import Lists
 from pqdb.query.plan import LEVELS, Costs, Effort
-from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
+from pqdb.store.transaction import Transaction
 
 # A trace is wide enough once it holds this share of the neighbours at every k: in the pilot, and in the end.
 _GOOD_ENOUGH, _PILOT_QUERIES = (0.9975, 0.9955), 128

@@ -15,11 +15,11 @@ from pqdb.quantize.model import Model
 from pqdb.query import plan
 from pqdb.query.engine import Lists
 from pqdb.storage import catalog
-from pqdb.storage.environment import Environment
 from pqdb.storage.generation import CellSorter, Generation, save_calibration
-from pqdb.storage.keys import Kind
-from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View, view_by_number
+from pqdb.store.environment import Environment
+from pqdb.store.keys import Kind
+from pqdb.store.transaction import Transaction
 
 _COORDINATES_AT_ONCE = 1 << 22
 _CALIBRATION_QUERIES = 2000

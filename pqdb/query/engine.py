@@ -25,8 +25,8 @@ from pqdb.kernels.threads import available, in_chunks
 from pqdb.query import layout, plain
 from pqdb.query.plan import Effort
 from pqdb.query.selection import Selection
-from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
+from pqdb.store.transaction import Transaction
 
 _KERNEL = "search.search"
 _NO_INDEX = Index(width=0, cells=0, subspaces=0, codewords=0, code_bytes=0, blocks=0)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from pqdb.arrays import describe, is_column, python_list
 from pqdb.errors import InvalidInput
-from pqdb.storage import value_keys
-from pqdb.storage.records import plain_scalar
+from pqdb.values import keys as value_keys
+from pqdb.values.metadata import plain_scalar
 
 MOST_DEPTH, MOST_CONDITIONS, MOST_VALUES = 32, 10_000, 1_000_000
 _ORDERINGS = ("$gt", "$gte", "$lt", "$lte")

@@ -7,8 +7,8 @@ import numpy as np
 from pqdb.kernels.shapes import FAR, Index, aligned_copy
 from pqdb.quantize.linear import padded, squared_norms
 from pqdb.quantize.model import Model
-from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
+from pqdb.store.transaction import Transaction
 
 # Under dot, a cell is ranked by its centroid's score plus this many deviations of its rows' scores.
 _DEVIATIONS = 5.0

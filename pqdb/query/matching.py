@@ -11,11 +11,11 @@ from pqdb.kernels import loader
 from pqdb.kernels.shapes import Order, address_of
 from pqdb.query.filters import All, Filter, Not, Test, tests_in
 from pqdb.query.selection import Selection, mask_size
-from pqdb.storage import records
 from pqdb.storage.columns import Column, Run
-from pqdb.storage.transaction import Transaction
-from pqdb.storage.value_keys import LONGEST_STORED, TEXT, flatten, value_key
 from pqdb.storage.view import View
+from pqdb.store.transaction import Transaction
+from pqdb.values.keys import LONGEST_STORED, TEXT, flatten, value_key
+from pqdb.values.metadata import unpack_metadata
 
 _FEWEST_FOR_KERNEL = 12_800  # a small collection must not wait for the compiler
 _FEWEST_FOR_ORDER = 100_000  # rows in a run
@@ -216,8 +216,7 @@ class _Evaluator:
         for start in range(0, len(rows), 4096):
             part = slice(start, start + 4096)
             fields = (
-                flatten(records.unpack_metadata(each))
-                for each in self._view.records(self._txn, slots[part])[1]
+                flatten(unpack_metadata(each)) for each in self._view.records(self._txn, slots[part])[1]
             )
             found[rows[part]] = [test.field in each and _holds_for(test, each[test.field]) for each in fields]
 

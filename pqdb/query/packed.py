@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pqdb.storage import records
-from pqdb.storage.records import Id
+from pqdb.values.metadata import Id
 
 EMPTY = bytes(8)
 

@@ -5,8 +5,8 @@ import numpy as np
 from pqdb.errors import Busy
 from pqdb.query import matching
 from pqdb.query.filters import Filter
-from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
+from pqdb.store.transaction import Transaction
 
 _PAGE_ROWS, _PAGE_BYTES = 8192, 8 << 20
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from pqdb.query import packed
-from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
+from pqdb.store.transaction import Transaction
 
 _COORDINATES_AT_ONCE = 1 << 17
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from pqdb.kernels.shapes import BLOCK_EXTRA_LINES, ENTRY_CODE, FAR, FEWEST_WATCHED
 from pqdb.storage.catalog import Head
-from pqdb.storage.keys import Kind
-from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
+from pqdb.store.keys import Kind
+from pqdb.store.transaction import Transaction
 
 UNLIMITED = 1 << 40
 CALIBRATED_KS = (1, 3, 10, 30, 100)

@@ -17,8 +17,8 @@ from pqdb.query import engine, plain
 from pqdb.query.engine import Lists
 from pqdb.query.plan import Effort
 from pqdb.query.selection import Selection
-from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
+from pqdb.store.transaction import Transaction
 
 FEWEST_QUERIES, MOST_K = 24, 512  # outside these, one query at a time is quicker
 _QUERIES_AT_ONCE, _ROWS_A_CALL = 2048, 384

@@ -12,9 +12,9 @@ from pqdb.query.engine import Lists
 from pqdb.query.filters import Filter
 from pqdb.query.plan import Effort, Need, plan, roughly
 from pqdb.query.selection import Selection
-from pqdb.storage.records import Id
-from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
+from pqdb.store.transaction import Transaction
+from pqdb.values.metadata import Id
 
 _MOST_REMEMBERED = 256
 _NO_SLOTS = np.empty(0, np.int64)

@@ -7,10 +7,10 @@ import numpy as np
 
 from pqdb.query import filters, matching, packed
 from pqdb.query.selection import Selection
-from pqdb.storage import records
-from pqdb.storage.transaction import Transaction
-from pqdb.storage.value_keys import NULL, OTHER, flatten, value_key
 from pqdb.storage.view import View
+from pqdb.store.transaction import Transaction
+from pqdb.values.keys import NULL, OTHER, flatten, value_key
+from pqdb.values.metadata import unpack_metadata
 
 Search = Callable[[int, Selection | None], bytes]  # k and the rows allowed, to packed hits
 _MOST_SPARE_HITS = 256
@@ -22,7 +22,7 @@ def pool_size(k: int) -> int:
 
 
 def _groups(metadata: bytes, field: str) -> set[bytes]:
-    value = flatten(records.unpack_metadata(metadata)).get(field)
+    value = flatten(unpack_metadata(metadata)).get(field)
     return set(map(value_key, value if type(value) is list else [value])) - {NULL, OTHER}
 
 

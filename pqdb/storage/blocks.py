@@ -9,11 +9,12 @@ import numpy as np
 from pqdb.kernels import loader
 from pqdb.kernels.shapes import aligned_copy
 from pqdb.kernels.threads import in_chunks
-from pqdb.storage import keys, records
+from pqdb.storage import records
 from pqdb.storage.catalog import Head
-from pqdb.storage.keys import Kind
-from pqdb.storage.pages import PAGE_HEADER
-from pqdb.storage.transaction import BLOCK_HEADER, Transaction
+from pqdb.store import keys
+from pqdb.store.keys import Kind
+from pqdb.store.pages import PAGE_HEADER
+from pqdb.store.transaction import BLOCK_HEADER, Transaction
 
 _OVERHEAD = PAGE_HEADER + BLOCK_HEADER
 _RECORD_BLOCK_BYTES = 16384

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pqdb.errors import AlreadyExists, NotFound, UnsupportedFormat
-from pqdb.storage import keys
-from pqdb.storage.keys import Kind
-from pqdb.storage.transaction import Transaction, pack, unpack
+from pqdb.store import keys
+from pqdb.store.keys import Kind
+from pqdb.store.transaction import Transaction, pack, unpack
 
 TIP = struct.Struct("<QI")  # the head's version, and the number of tail records
 

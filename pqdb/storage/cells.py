@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pqdb.kernels.shapes import BLOCK_EXTRA_LINES, BLOCK_ROWS, FAR, aligned, entry_dtype
-from pqdb.storage import keys
-from pqdb.storage.keys import Kind
-from pqdb.storage.transaction import Transaction
+from pqdb.store import keys
+from pqdb.store.keys import Kind
+from pqdb.store.transaction import Transaction
 
 _SEGMENT_BYTES = 128 * 1024
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from pqdb.storage import blocks, records
 from pqdb.storage.catalog import Head
-from pqdb.storage.keys import Kind
-from pqdb.storage.transaction import Transaction, pack, unpack
-from pqdb.storage.value_keys import LONGEST_STORED, OTHER, flatten, value_key
+from pqdb.store.keys import Kind
+from pqdb.store.transaction import Transaction, pack, unpack
+from pqdb.values.keys import LONGEST_STORED, OTHER, flatten, value_key
+from pqdb.values.metadata import unpack_metadata
 
 RUN_ROWS = 1 << 18
 _RUNS_A_TIER = 4
@@ -62,7 +63,7 @@ def _build_fields(metadata: Iterable[tuple[int, bytes]], run_rows: int) -> dict[
     values: dict[str, _ColumnBuilder] = defaultdict(_ColumnBuilder)
     elements: dict[str, _ColumnBuilder] = defaultdict(_ColumnBuilder)
     for row, packed in metadata:
-        for name, value in flatten(records.unpack_metadata(packed)).items() if packed else ():
+        for name, value in flatten(unpack_metadata(packed)).items() if packed else ():
             values[name].add(row, value)
             if type(value) is list:
                 for element in value:

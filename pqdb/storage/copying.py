@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from pqdb.errors import AlreadyExists, Busy, Corrupt, InvalidInput
-from pqdb.storage import catalog, cells, columns, folder, keys, verify, writer
-from pqdb.storage.environment import Environment
-from pqdb.storage.folder import Descriptor
+from pqdb.storage import catalog, cells, columns, verify, writer
 from pqdb.storage.generation import current_entries
-from pqdb.storage.interrupts import contextmanager
-from pqdb.storage.keys import Kind
 from pqdb.storage.tail import Tail
-from pqdb.storage.transaction import Transaction, translating
 from pqdb.storage.view import View
+from pqdb.store import folder, keys
+from pqdb.store.environment import Environment
+from pqdb.store.folder import Descriptor
+from pqdb.store.interrupts import contextmanager
+from pqdb.store.keys import Kind
+from pqdb.store.transaction import Transaction, translating
 
 _BYTES_A_TRANSACTION = 32 << 20
 _DRAFT = "compacting.partial"

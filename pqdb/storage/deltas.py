@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pqdb.kernels.shapes import entry_dtype
-from pqdb.storage.keys import Kind
-from pqdb.storage.transaction import Transaction
+from pqdb.store.keys import Kind
+from pqdb.store.transaction import Transaction
 
 
 class Delta(NamedTuple):

@@ -13,12 +13,12 @@ from pqdb.quantize.model import Model
 from pqdb.storage import blocks, catalog, cells, survey, writer
 from pqdb.storage.catalog import Head
 from pqdb.storage.deltas import Delta
-from pqdb.storage.environment import Environment, translating
-from pqdb.storage.interrupts import contextmanager
-from pqdb.storage.keys import Kind
 from pqdb.storage.sealed import Sealed, read_live
-from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View, view_by_number
+from pqdb.store.environment import Environment, translating
+from pqdb.store.interrupts import contextmanager
+from pqdb.store.keys import Kind
+from pqdb.store.transaction import Transaction
 
 _BYTES_A_TRANSACTION = 16 << 20
 _INDEX_KINDS = (Kind.MODEL, Kind.CELL_DIRECTORY, Kind.CELLS)

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb.storage import keys
 from pqdb.storage.catalog import Head
-from pqdb.storage.keys import Kind
-from pqdb.storage.records import Id
-from pqdb.storage.transaction import Transaction
+from pqdb.store import keys
+from pqdb.store.keys import Kind
+from pqdb.store.transaction import Transaction
+from pqdb.values.metadata import Id
 
 _CHUNK_ENTRIES = 32768
 _GROWTH = 4  # each run is at least this many times the next newer one

@@ -17,8 +17,8 @@ from pqdb.storage.catalog import Head
 from pqdb.storage.columns import Run
 from pqdb.storage.deltas import Delta
 from pqdb.storage.idmap import IdMap
-from pqdb.storage.keys import Kind
-from pqdb.storage.transaction import Transaction
+from pqdb.store.keys import Kind
+from pqdb.store.transaction import Transaction
 
 Value = TypeVar("Value")
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from pqdb.errors import Corrupt
 from pqdb.kernels.shapes import MERGED
-from pqdb.storage import keys
 from pqdb.storage.catalog import Head
-from pqdb.storage.keys import Kind
-from pqdb.storage.pages import PAGE_HEADER
-from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
+from pqdb.store import keys
+from pqdb.store.keys import Kind
+from pqdb.store.pages import PAGE_HEADER
+from pqdb.store.transaction import Transaction
 
 _PURPOSES = {
     "vectors": (Kind.VECTORS,),

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import msgpack
 
-from pqdb.storage import keys
 from pqdb.storage.catalog import TIP, Head
-from pqdb.storage.keys import Kind
-from pqdb.storage.records import Id, unpack_metadata
-from pqdb.storage.transaction import Transaction
-from pqdb.storage.value_keys import flatten
+from pqdb.store import keys
+from pqdb.store.keys import Kind
+from pqdb.store.transaction import Transaction
+from pqdb.values.keys import flatten
+from pqdb.values.metadata import Id, unpack_metadata
 
 _MOST_BYTES = 192 * 1024  # every search measures the whole tail, so it should stay in cache
 _FEWEST_ROWS, _MOST_ROWS = 16, 256

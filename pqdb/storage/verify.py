@@ -7,14 +7,16 @@ import numpy as np
 
 from pqdb.errors import Corrupt
 from pqdb.kernels.shapes import FRESH, MERGED
-from pqdb.storage import blocks, catalog, keys, records, survey
+from pqdb.storage import blocks, catalog, survey
 from pqdb.storage.columns import Column, Run
-from pqdb.storage.environment import Environment
-from pqdb.storage.keys import Kind
 from pqdb.storage.sealed import Sealed
 from pqdb.storage.tail import Tail
-from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
+from pqdb.store import keys
+from pqdb.store.environment import Environment
+from pqdb.store.keys import Kind
+from pqdb.store.transaction import Transaction
+from pqdb.values.metadata import unpack_metadata
 
 _ROWS_AT_ONCE = 8192
 _MISFITS = ValueError, LookupError, TypeError, struct.error  # checksums hold, but the parts do not fit
@@ -105,7 +107,7 @@ def _rows(txn: Transaction, view: View) -> Iterator[str]:
     for slots in _pages_of(np.flatnonzero(view.live(txn))):
         ids, metadata = view.records(txn, slots)
         for each in metadata:
-            records.unpack_metadata(each)
+            unpack_metadata(each)
         if (wrong := view.find(txn, ids) != slots).any():
             yield f"the id {ids[wrong.argmax()]!r} does not lead to its row"
         if has_vectors and not np.isfinite(view.vectors(txn, slots)).all():

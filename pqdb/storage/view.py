@@ -8,14 +8,15 @@ import numpy as np
 from pqdb.errors import NotFound
 from pqdb.kernels.shapes import ABSENT, METRICS, Rows
 from pqdb.quantize.model import Model
-from pqdb.storage import blocks, catalog, keys, records
+from pqdb.storage import blocks, catalog, records
 from pqdb.storage.columns import Run
-from pqdb.storage.environment import Environment
-from pqdb.storage.keys import Kind
-from pqdb.storage.records import Id
 from pqdb.storage.sealed import Sealed
 from pqdb.storage.tail import Row, Tail
-from pqdb.storage.transaction import Transaction
+from pqdb.store import keys
+from pqdb.store.environment import Environment
+from pqdb.store.keys import Kind
+from pqdb.store.transaction import Transaction
+from pqdb.values.metadata import Id
 
 
 class View:

@@ -10,12 +10,12 @@ from pqdb.quantize.model import Model
 from pqdb.storage import blocks, catalog, columns, idmap, records
 from pqdb.storage.catalog import Head, Settings
 from pqdb.storage.deltas import Delta
-from pqdb.storage.keys import Kind
-from pqdb.storage.records import Id
 from pqdb.storage.sealed import read_live
 from pqdb.storage.tail import Step
-from pqdb.storage.transaction import Transaction
 from pqdb.storage.view import View
+from pqdb.store.keys import Kind
+from pqdb.store.transaction import Transaction
+from pqdb.values.metadata import Id
 
 MOST_ROWS = 2_000_000_000  # slots are int32
 

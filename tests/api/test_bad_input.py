@@ -125,7 +125,7 @@ def test_ids_that_exist_or_do_not(rows):
         ([[1, 2], ["1", "2"], [1, 2]], "row 1: expected numbers"),
         ([[1, 2], [1, [2]], [1, 2]], "row 1: expected numbers"),
         ([[1, 2], [1, 10**400], [1, 2]], "row 1: expected numbers"),
-        ([1, "x"], "row 0, value 1: expected numbers"),
+        ([1, "x"], "row 0: value 1 is not a number"),
         ([[1, 2], [1, 2], [1, 1e39]], "row 2: value 1 is 1e+39 (too large for float32)"),
         ([[1, 2], [1, 2], [10**39, 1]], "row 2: value 0 is 1e+39"),
         ([[1, 2], [1e-60, 0], [1, 2]], "row 1: every value is too small for float32"),

@@ -7,8 +7,8 @@ import time
 from concurrent.futures import Future
 
 import pqdb
-from pqdb.storage import keys
-from pqdb.storage.keys import Kind
+from pqdb.store import keys
+from pqdb.store.keys import Kind
 from tests.oracle import clustered
 from tools.faults import layout
 

@@ -9,7 +9,7 @@ import pytest
 
 import pqdb
 from pqdb.storage import copying
-from pqdb.storage.keys import Kind
+from pqdb.store.keys import Kind
 from tests.faults.support import (
     DIM,
     NOBODY,

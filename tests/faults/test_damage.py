@@ -7,8 +7,9 @@ import lmdb
 import pytest
 
 import pqdb
-from pqdb.storage import catalog, keys, pages
-from pqdb.storage.keys import Kind
+from pqdb.storage import catalog
+from pqdb.store import keys, pages
+from pqdb.store.keys import Kind
 from tests.faults.support import VECTORS, answers, contents, damage, file_size, flip, layout_of
 from tools.faults.processes import Child
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.storage import keys
-from pqdb.storage.keys import FORMAT_VERSION, Kind
+from pqdb.store import keys
+from pqdb.store.keys import FORMAT_VERSION, Kind
 from tests import oracle
 from tests.faults.support import layout_of
 from tools.make_fixture import COLLECTIONS, FIXTURES, ROWS, id_of, metadata_of, vectors_of

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 import pqdb
-from pqdb.storage import folder
+from pqdb.store import folder
 from tests.faults.support import DIM, VECTORS, contents, elsewhere, fill, wait_until
 from tools.faults.processes import Child, shared_numbers
 

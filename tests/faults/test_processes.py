@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import pqdb
-from pqdb.storage import folder, mapping
+from pqdb.store import folder, mapping
 from tests.faults.support import (
     DIM,
     PATIENCE,

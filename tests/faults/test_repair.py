@@ -3,7 +3,7 @@
 import pytest
 
 import pqdb
-from pqdb.storage.keys import Kind
+from pqdb.store.keys import Kind
 from tests.faults.support import VECTORS, contents, damage, fill, flip, places_of
 
 INDEX = [

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import pqdb
-from pqdb.storage import folder, mapping
+from pqdb.store import folder, mapping
 from tests.faults.support import (
     PATIENCE,
     VECTORS,

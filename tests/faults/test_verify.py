@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.storage import blocks, catalog, cells, idmap, keys, records, verify
-from pqdb.storage.keys import Kind
+from pqdb.storage import blocks, catalog, cells, idmap, records, verify
+from pqdb.store import keys
+from pqdb.store.keys import Kind
 
 
 def head_with(**changes):

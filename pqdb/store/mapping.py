@@ -21,11 +21,11 @@ from typing import Any
 import lmdb
 
 from pqdb.errors import Busy, Corrupt, InvalidInput, NotFound, ReadOnly
-from pqdb.storage import folder, pages
-from pqdb.storage.folder import Descriptor
-from pqdb.storage.gate import Gate
-from pqdb.storage.interrupts import contextmanager
-from pqdb.storage.transaction import Transaction, translate, translating
+from pqdb.store import folder, pages
+from pqdb.store.folder import Descriptor
+from pqdb.store.gate import Gate
+from pqdb.store.interrupts import contextmanager
+from pqdb.store.transaction import Transaction, translate, translating
 
 PATIENCE = 30.0  # seconds that shutting the gates waits for other threads
 _MOST_TRIES = 1000  # at a step that fails only if two commits overtake it

@@ -14,8 +14,8 @@ import lmdb
 
 from pqdb.errors import Corrupt
 from pqdb.storage import catalog
-from pqdb.storage.interrupts import contextmanager
-from pqdb.storage.transaction import Transaction
+from pqdb.store.interrupts import contextmanager
+from pqdb.store.transaction import Transaction
 
 DATA, READERS, WRITER = "data.mdb", "lock.mdb", "write.lock"
 MOST_READERS = 1024

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 import lmdb
 
 from pqdb.errors import Busy, Corrupt, DiskFull, InvalidInput, ReadOnly
-from pqdb.storage import folder, keys
-from pqdb.storage.interrupts import contextmanager
-from pqdb.storage.mapping import MappedFile
-from pqdb.storage.transaction import Transaction, translate, translating
+from pqdb.store import folder, keys
+from pqdb.store.interrupts import contextmanager
+from pqdb.store.mapping import MappedFile
+from pqdb.store.transaction import Transaction, translate, translating
 
 Result = TypeVar("Result")
 
@@ -131,7 +131,7 @@ class Environment(MappedFile):
 
     def _commit(self, txn: Transaction) -> None:
         if self.is_inherited:
-            raise InvalidInput(self.refusal)
+            raise InvalidInput(str(self.refusal))
         txn.raw.commit()
 
     def _release_freed_pages(self, txn: Transaction) -> None:

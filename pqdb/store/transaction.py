@@ -12,7 +12,7 @@ import msgpack
 import numpy as np
 
 from pqdb import errors
-from pqdb.storage import keys, pages
+from pqdb.store import keys, pages
 
 BLOCK_HEADER = 48  # after LMDB's own 16 bytes, this puts a block's contents on a cache line
 _PIECE = 256 * 1024 - pages.PAGE_HEADER - 4  # long values are cut up, as LMDB needs adjoining pages

@@ -11,9 +11,10 @@ from typing import Any
 # Hooks run in reverse before a fork. Ours waits for calls that may need the loader's lock, so it goes first.
 import pqdb.kernels.loader  # noqa: F401
 from pqdb.errors import Busy, InvalidInput, NotFound, ReadOnly
-from pqdb.storage import catalog, folder, mapping
-from pqdb.storage.environment import Environment
-from pqdb.storage.transaction import translating
+from pqdb.storage import catalog
+from pqdb.store import folder, mapping
+from pqdb.store.environment import Environment
+from pqdb.store.transaction import translating
 
 _lock = threading.RLock()  # never held while waiting at a gate
 _open: weakref.WeakSet[Environment] = weakref.WeakSet()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb.errors import Corrupt, UnsupportedFormat
-from pqdb.storage.keys import KEY_BYTES
+from pqdb.store.keys import KEY_BYTES
 
 PAGE_HEADER, _NODE_HEADER = 16, 8
 _META = struct.Struct("<QHHIIIQQ" + "IHHQQQQQ" * 2 + "QQ")

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from pqdb.storage.interrupts import contextmanager
+from pqdb.store.interrupts import contextmanager
 
 
 class Gate:

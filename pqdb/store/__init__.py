@@ -1,0 +1,1 @@
+"""LMDB, transactions, checksums and the catalog. Nothing here knows of rows or vectors."""
