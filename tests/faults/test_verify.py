@@ -7,6 +7,7 @@ import pqdb
 from pqdb.storage import blocks, catalog, cells, idmap, records, verify
 from pqdb.store import keys
 from pqdb.store.keys import Kind
+from pqdb.values.metadata import pack_metadata
 
 
 def head_with(**changes):
@@ -85,7 +86,7 @@ TAMPERINGS = {
     "NaN": (vector_of_row_4(np.nan), "not finite"),
     "another vector": (vector_of_row_4(3), "do not match their vectors"),
     "unreadable metadata": (metadata_of_row_4(b"\xc1"), "cannot be read together"),
-    "other metadata": (metadata_of_row_4(records.pack_metadata({"shelf": 0})), "column of 'shelf' differs"),
+    "other metadata": (metadata_of_row_4(pack_metadata({"shelf": 0})), "column of 'shelf' differs"),
     "no columns": (head_with(column_runs=lambda _: []), "in no filter column"),
     "code": (entry_of_row_4("code", np.invert), "do not match their vectors"),
     "gain": (entry_of_row_4("gain", lambda gain: gain + 128), "do not match their vectors"),
