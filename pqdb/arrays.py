@@ -11,6 +11,7 @@ import numpy as np
 
 from pqdb.errors import InvalidInput
 
+MOST_DIMENSIONS = 65_536
 _CHECKED_AT_ONCE = 1 << 20  # coordinates
 _TO_LIST = ("to_pylist", "to_dicts", "tolist", "to_list")  # Arrow, Polars frames, NumPy and torch, Polars
 _NOT_NUMBERS = bool | np.timedelta64  # though both count as integers

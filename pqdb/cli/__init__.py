@@ -31,7 +31,7 @@ _ADVICE = {
     r"pass exist_ok=True": "pass --exist-ok",
     r"pass replace=True": "pass --replace",
     r"use upsert": "pass --upsert",
-    r"upsert lets": "--upsert lets",
+    r"(?<!-)upsert lets": "--upsert lets",
     r'use keep="float32"': "use --keep float32",
     r"; open it with readonly=True": "",
     r"^exact=True": "--exact",

@@ -1,7 +1,18 @@
 """A collection's figures in words, for the terminal and the report alike."""
 
 import pqdb
-from pqdb.cli.values import counted, size_text
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if size < 999.5 or unit == "TB":
+            break
+        size /= 1000
+    return f"{size:.3g} {unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def compression(info: pqdb.Info) -> float:

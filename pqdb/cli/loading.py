@@ -14,11 +14,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
 import pqdb
-from pqdb.cli.files import Batch
 from pqdb.cli.output import Progress
+from pqdb.formats import Batch
 
 _DRAFT = re.compile(r"\.import-[0-9a-f]{32}")
-_ROW_ERROR = re.compile(r"(ids|vectors|metadata), row (\d+): (.*)", re.DOTALL)
 _MOST_FIELDS = 1000
 _TYPE_WORDS = {str: "text", int: "number", float: "number", dict: "object", type(None): "null"}
 
@@ -143,7 +142,7 @@ class Load:
             try:
                 write(batch.ids, batch.vectors, batch.metadata, progress=training_progress)
             except (pqdb.InvalidInput, pqdb.AlreadyExists) as error:
-                raise type(error)(_located(str(error), batch, in_draft)) from None
+                raise type(error)(_located(error, batch, in_draft)) from None
             self.rows += len(batch)
             self._note_fields(batch)
             self._progress("importing", int(1000 * batch.share_read), 1000)
@@ -156,19 +155,17 @@ class Load:
                 seen += [word] * (word not in seen)
 
 
-def _located(message: str, batch: Batch, in_draft: bool) -> str:
+def _located(error: pqdb.Error, batch: Batch, in_draft: bool) -> str:
     """The library names a row of the batch, and the user needs a line of the file."""
-    match = _ROW_ERROR.fullmatch(message)
-    if match is None:
-        return f"{batch.file}: {message}"
-    part, row, cause = match[1], int(match[2]), match[3]
-    if part == "ids":
-        cause = re.sub(
-            r"repeats row (\d+)", lambda at: f"repeats {batch.unit} {batch.numbers[int(at[1])]}", cause
-        )
-        if "stored already" in cause and in_draft:
-            cause = cause.replace("is stored already", "repeats an earlier row")
-        elif "stored already" in cause and batch.is_numbered:
+    part, row, cause = error.argument, error.row, error.problem
+    if row is None:
+        return f"{batch.file}: {error}"
+    if isinstance(error, pqdb.AlreadyExists):
+        cause = f"{batch.ids[row]!r} {'repeats an earlier row' if in_draft else 'is stored already'}"
+        cause += "; pass --upsert to replace it"
+        if batch.is_numbered:
             cause += ", or number these rows from elsewhere with --first-id"
-    subject = {"ids": "id", "vectors": "vector"}.get(part, part)
+    elif part == "ids" and (first := batch.ids.index(batch.ids[row])) < row:
+        cause = f"{batch.ids[row]!r} repeats {batch.unit} {batch.numbers[first]}; --upsert lets the last win"
+    subject = {"ids": "id", "vectors": "vector"}.get(part or "", part)
     return f"{batch.place(row, of_vector=part == 'vectors')}: {subject}: {cause}"

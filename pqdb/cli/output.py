@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from pqdb.cli.values import id_text, tagged, to_json
+from pqdb.formats.values import id_text, tagged, to_json
 
 Progress = Callable[[str, int, int], None]
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")

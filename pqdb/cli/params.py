@@ -9,8 +9,9 @@ from typing import Any
 import click
 
 import pqdb
-from pqdb.cli import files
-from pqdb.cli.values import Id, from_json, id_text, parse_id
+from pqdb import formats
+from pqdb.formats.values import from_json, id_text, parse_id
+from pqdb.values.metadata import Id
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 FILE = click.Path(dir_okay=False, allow_dash=True, readable=False)
@@ -101,7 +102,7 @@ settings = together(
 )
 
 
-def file_format(names: Any = files.FORMATS) -> Decorator:
+def file_format(names: Any = formats.FORMATS) -> Decorator:
     listing = f"One of {', '.join(names)}. Default: by the file's name."
     return click.option("--format", type=click.Choice(list(names)), metavar="F", help=listing)
 

@@ -82,4 +82,4 @@ def trained(sh, trained_folder):
 
 @pytest.fixture
 def tiny_batches(monkeypatch):
-    monkeypatch.setattr("pqdb.cli.files.batches.BATCH_ROWS", 3)
+    monkeypatch.setattr("pqdb.formats.batches.BATCH_ROWS", 3)

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import pqdb
-from pqdb.cli.files import FORMATS
+from pqdb.formats import FORMATS
 
 MOMENT = datetime.datetime(2024, 2, 29, 12, 0, 0, 5)
 AWKWARD = {
@@ -64,7 +64,7 @@ def test_everything_comes_back(name, sh):
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("zipped", [False, True])
 def test_every_format_through_files_and_pipes(format, zipped, sh, tiny_batches, monkeypatch):
-    monkeypatch.setattr("pqdb.cli.files.batches._PAGE_ROWS", 4)
+    monkeypatch.setattr("pqdb.formats.batches._PAGE_ROWS", 4)
     kind, vectors = FORMATS[format], np.arange(1, 31).reshape(10, 3).tolist()
     store([f"é{n}" for n in range(10)], vectors, [{"n": n} for n in range(10)])
     if zipped:

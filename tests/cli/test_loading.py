@@ -78,7 +78,7 @@ def test_an_existing_collection_keeps_its_settings(sh):
 
 @pytest.mark.parametrize("exists", [False, True])
 def test_memory_follows_the_batch_and_training_happens_once(exists, sh, monkeypatch):
-    monkeypatch.setattr("pqdb.cli.files.batches.BATCH_ROWS", 500)
+    monkeypatch.setattr("pqdb.formats.batches.BATCH_ROWS", 500)
     np.save("a.npy", clustered(26_000, 64))
     if exists:
         sh("create db c --dim 64 --nlist 4")

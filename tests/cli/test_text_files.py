@@ -7,7 +7,7 @@ import os
 import numpy as np
 import pytest
 
-from pqdb.cli.files.vectors import parse_vector
+from pqdb.formats.vectors import parse_vector
 
 ROWS = {
     1: ([0.5, -1.25], {"title": "Amélie", "year": 2001}),
@@ -262,7 +262,7 @@ def test_shapes_of_json(sh, monkeypatch):
     nested = '{"_id": "a", "values": [1, 2], "n": null, "metadata": {"b": 1}}\n{"_ID": 2, "Values": "3 4"}'
     assert sh.load("a.jsonl", nested) == {"a": ([1, 2], {"n": None, "b": 1}), 2: ([3, 4], {})}
     assert sh.load("a.jsonl", "[1, 2]\n[3, 4]\n") == sh.load("a.json", "[[1, 2], [3, 4]]")
-    monkeypatch.setattr("pqdb.cli.files.jsonl._CHUNK", 7)
+    monkeypatch.setattr("pqdb.formats.jsonl._CHUNK", 7)
     assert sh.load("a.json", json.dumps(OBJECTS, indent=2)) == ROWS
 
 
@@ -271,5 +271,5 @@ def test_words_may_hold_spaces(sh):
 
 
 def test_an_endless_line_is_refused(sh, monkeypatch):
-    monkeypatch.setattr("pqdb.cli.files.streams.MOST_LINE_CHARACTERS", 100)
+    monkeypatch.setattr("pqdb.formats.streams.MOST_LINE_CHARACTERS", 100)
     assert "line 4: the line is over the limit" in sh.refusal("a.csv", WIDE + "x" * 200)

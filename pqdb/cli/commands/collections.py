@@ -7,8 +7,7 @@ import click
 
 import pqdb
 from pqdb.cli import loading, output, params
-from pqdb.cli.describe import facts
-from pqdb.cli.values import counted, size_text
+from pqdb.cli.describe import counted, facts, size_text
 
 
 @click.command()

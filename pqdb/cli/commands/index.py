@@ -8,10 +8,10 @@ import click
 import numpy as np
 
 import pqdb
-from pqdb.cli import files, output, params
-from pqdb.cli.describe import facts
+from pqdb import formats
+from pqdb.cli import output, params
+from pqdb.cli.describe import counted, facts
 from pqdb.cli.report import gather, page
-from pqdb.cli.values import counted
 
 _QUERY_OPTIONS = params.together(
     params.file_format(),
@@ -20,9 +20,9 @@ _QUERY_OPTIONS = params.together(
 
 
 def _queries(path: str, format: str | None, columns: tuple[str, ...]) -> np.ndarray:
-    layout = files.Layout(vector_columns=columns, wants="queries")
-    with files.Source(path) as source:
-        return np.concatenate([batch.vectors for batch in files.read(source, format, layout)])
+    layout = formats.Layout(vector_columns=columns, wants="queries")
+    with formats.Source(path, output.say) as source:
+        return np.concatenate([batch.vectors for batch in formats.read(source, format, layout)])
 
 
 def _describe(info: pqdb.Info, as_json: bool) -> None:
@@ -146,7 +146,7 @@ def report(db: str, name: str, file: str, color_by: str | None, force: bool, as_
     may_overwrite = force or Path(file).suffix.lower() in (".html", ".htm")
     with (
         params.opened(db) as database,
-        files.destination(file, may_overwrite) as stream,
+        formats.destination(file, may_overwrite) as stream,
         output.progress_bar() as progress,
     ):
         findings = gather.findings(database[name], color_by, progress)

@@ -9,8 +9,10 @@ import click
 
 import pqdb
 from pqdb.cli import output, params
-from pqdb.cli.files.vectors import parse_vector
-from pqdb.cli.values import Id, counted, number_texts
+from pqdb.cli.describe import counted
+from pqdb.formats.values import number_texts
+from pqdb.formats.vectors import parse_vector
+from pqdb.values.metadata import Id
 
 _ID_OPTIONS = {
     "--like": "Search near these rows, which are left out of the hits.",

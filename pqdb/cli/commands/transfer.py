@@ -11,9 +11,10 @@ from typing import Any
 import click
 
 import pqdb
-from pqdb.cli import files, loading, output, params
-from pqdb.cli.files import cells, jsonl, table
-from pqdb.cli.values import counted
+from pqdb import formats
+from pqdb.cli import loading, output, params
+from pqdb.cli.describe import counted
+from pqdb.formats import cells, jsonl, table
 
 _LISTS = ("csv", "tsv", "jsonl")
 _MOST_NAMED_FIELDS = 20
@@ -99,14 +100,14 @@ def import_(
     if file == vectors == "-":
         raise click.UsageError("only one of FILE and --vectors can be stdin")
     started = time.perf_counter()
-    layout = files.Layout(
-        **{f.name: given.pop(f.name) for f in dataclasses.fields(files.Layout) if f.name in given}
+    layout = formats.Layout(
+        **{f.name: given.pop(f.name) for f in dataclasses.fields(formats.Layout) if f.name in given}
     )
     with contextlib.ExitStack() as stack:
-        source = stack.enter_context(files.Source(file))
-        second = None if vectors is None else stack.enter_context(files.Source(vectors))
+        source = stack.enter_context(formats.Source(file, output.say))
+        second = None if vectors is None else stack.enter_context(formats.Source(vectors, output.say))
         progress = stack.enter_context(output.progress_bar())
-        batches = functools.partial(files.rows, source, second, format, layout)
+        batches = functools.partial(formats.rows, source, second, format, layout)
         load = loading.Load(batches, upsert, progress)
         info = load.into(db, name, given, atomic=not no_atomic)
     fields = [f"{field} ({' or '.join(types)})" for field, types in load.fields.items()]
@@ -154,31 +155,34 @@ def export(
     """
     if file == vectors:
         raise click.UsageError("FILE and --vectors must be two files")
-    targets = {file: files.format_of(file, format or ("jsonl" if file == "-" else None))}
+    targets = {file: formats.format_of(file, format or ("jsonl" if file == "-" else None))}
     if vectors is not None:
         if not targets[file].keeps_metadata:
             raise click.UsageError("with --vectors, FILE must be CSV, TSV, JSON Lines or Parquet")
-        targets[vectors] = files.format_of(vectors, None)
+        targets[vectors] = formats.format_of(vectors, None)
     with params.opened(db) as database, database.snapshot(), contextlib.ExitStack() as stack:
         rows = database[name]
-        streams = [stack.enter_context(files.destination(path, force)) for path in targets]
+        info, count, scan = rows.info(), rows.count(where), functools.partial(rows.scan, where=where)
+        streams = [stack.enter_context(formats.destination(path, force)) for path in targets]
         progress = stack.enter_context(output.progress_bar())
         for (path, kind), stream in zip(targets.items(), streams, strict=True):
-            selection = files.Selection(rows, where, vectors in (None, path), progress)
-            kind.write(stream, selection)
+            kind.write(
+                stream,
+                formats.Selection(scan, count, info.dim, info.metric, vectors in (None, path), progress),
+            )
         if vectors is None and not kind.keeps_metadata:
             lost = "metadata" if kind.keeps_ids else "ids and metadata"
             output.say(f"{file} leaves out {lost}; to keep them, export to a table with --vectors {file}")
-        if selection.info.keep == "codes":
+        if info.keep == "codes":
             output.say("the vectors were dropped, so these are decoded from their codes")
-    _wrote("-" if "-" in targets else file, selection.count, "row", as_json)
+    _wrote("-" if "-" in targets else file, count, "row", as_json)
 
 
 def _write_list(file: str, format: str | None, force: bool, names: list[str], lines: Iterable[Any]) -> int:
-    kind = files.format_of(file, format or ("jsonl" if file == "-" else None)).name
+    kind = formats.format_of(file, format or ("jsonl" if file == "-" else None)).name
     if kind not in _LISTS:
         raise click.UsageError(f"FILE must be one of {', '.join(_LISTS)}, not {kind}")
-    with files.destination(file, force) as stream:
+    with formats.destination(file, force) as stream:
         if kind == "jsonl":
             return jsonl.write_lines(stream, names, lines)
         return table.write_lines(stream, names, lines, "," if kind == "csv" else "\t")

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-Id = int | str
+from pqdb.values.metadata import Id
+
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _TAGS: dict[str, Callable[[Any], Any]] = {
     "$date": datetime.date.fromisoformat,
@@ -99,15 +100,3 @@ def number_texts(vector: np.ndarray) -> list[str]:
 
 def vector_text(vector: np.ndarray) -> str:
     return f"[{', '.join(number_texts(vector))}]"
-
-
-def size_text(size: float) -> str:
-    for unit in ("bytes", "kB", "MB", "GB", "TB"):
-        if size < 999.5 or unit == "TB":
-            break
-        size /= 1000
-    return f"{size:.3g} {unit}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

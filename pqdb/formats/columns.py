@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from pqdb.cli.files.batches import Layout
-from pqdb.cli.files.streams import Source
+from pqdb.formats.batches import Layout
+from pqdb.formats.streams import Source
 
 Kind = Literal["list", "number", "other"]
 ID_NAMES = ("id", "_id", "ids")

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-from pqdb.cli.files.batches import Batch, Layout, Line, Selection, gathered
-from pqdb.cli.files.cells import decimal_marks
-from pqdb.cli.files.streams import Source
-from pqdb.cli.files.vectors import parse_numbers
-from pqdb.cli.values import bare_id, number_texts
 from pqdb.errors import InvalidInput
+from pqdb.formats.batches import Batch, Layout, Line, Selection, gathered
+from pqdb.formats.cells import decimal_marks
+from pqdb.formats.streams import Source
+from pqdb.formats.values import bare_id, number_texts
+from pqdb.formats.vectors import parse_numbers
 
 _COUNTS = re.compile(r"([0-9]{1,18})[ \t]+([1-9][0-9]{0,8})")
 _FRACTION = re.compile(r"-?[0-9]\.[0-9]{3,}(e[-+][0-9]+)?")
@@ -56,7 +56,7 @@ def _words(source: Source, lines: Iterator[tuple[int, str]]) -> Iterator[Line]:
 
 def write(stream: IO[bytes], selection: Selection, with_counts: bool) -> None:
     if with_counts:
-        stream.write(f"{selection.count} {selection.info.dim}\n".encode())
+        stream.write(f"{selection.count} {selection.dim}\n".encode())
     for id, vector, _ in selection.records():
         if _BREAKS.search(str(id)):
             raise InvalidInput(f"the id {id!r} is not one word; export to JSON Lines, Parquet or CSV")

@@ -9,11 +9,10 @@ import shutil
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, Self
 
-from pqdb.cli.output import say
 from pqdb.errors import AlreadyExists, Error, InvalidInput
 
 MOST_LINE_CHARACTERS = 1 << 24
@@ -33,7 +32,8 @@ def optional(module: str, extra: str) -> Any:
 class Source:
     """A file that can be read more than once. A pipe is first copied to a temporary file."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, say: Callable[[str], None]) -> None:
+        self._say = say
         self.path, self.name = path, "stdin" if path == "-" else path
         self._files = contextlib.ExitStack()
         self._raw: IO[bytes] = sys.stdin.buffer
@@ -99,7 +99,7 @@ class Source:
         """Tell the user of a choice made for them, once however often the file is read."""
         if message not in self._said:
             self._said.add(message)
-            say(f"{self.name}: {message}")
+            self._say(f"{self.name}: {message}")
 
 
 class _Borrowed(io.BufferedReader):

@@ -9,13 +9,12 @@ from typing import IO, Any
 
 import numpy as np
 
-import pqdb
-from pqdb.cli.files.batches import BATCH_BYTES, Batch, Layout, Selection, matrix, rows_a_batch
-from pqdb.cli.files.columns import ID_NAMES, VECTOR_NAMES, Columns, Kind, Roles, folded
-from pqdb.cli.files.jsonl import with_nested
-from pqdb.cli.files.streams import Source, optional
-from pqdb.cli.files.vectors import as_vector
-from pqdb.cli.values import from_json, id_text, parse_id, to_json
+from pqdb.formats.batches import BATCH_BYTES, Batch, Layout, Record, Selection, matrix, rows_a_batch
+from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, Kind, Roles, folded
+from pqdb.formats.jsonl import with_nested
+from pqdb.formats.streams import Source, optional
+from pqdb.formats.values import from_json, id_text, parse_id, to_json
+from pqdb.formats.vectors import as_vector
 
 _MOST_COLUMNS = 1000
 _RESERVED = (*ID_NAMES, *VECTOR_NAMES, "metadata")
@@ -167,7 +166,7 @@ def _survey(selection: Selection) -> tuple[set[type], dict[str, str], bool]:
 
 def write(stream: IO[bytes], selection: Selection) -> None:
     pa, pq = optional("pyarrow", "parquet"), optional("pyarrow.parquet", "parquet")
-    (id_types, types, has_more), arrow, dim = _survey(selection), _arrow_types(pa), selection.info.dim
+    (id_types, types, has_more), arrow, dim = _survey(selection), _arrow_types(pa), selection.dim
     plain = {
         name: arrow[type]
         for name, type in types.items()
@@ -176,20 +175,20 @@ def write(stream: IO[bytes], selection: Selection) -> None:
     columns = {"id": pa.string() if str in id_types else pa.int64()} | plain
     columns |= {"metadata": pa.string()} if has_more or len(plain) < len(types) or not plain else {}
     columns |= {"vector": pa.list_(pa.float32(), dim)} if selection.with_vectors else {}
-    ours = {"metric": selection.info.metric, "mixed_ids": len(id_types) > 1}
+    ours = {"metric": selection.metric, "mixed_ids": len(id_types) > 1}
     schema = pa.schema(columns, {"pqdb": json.dumps(ours)})
 
-    def column(name: str, page: list[pqdb.Record]) -> Any:
+    def column(name: str, page: list[Record]) -> Any:
         if name == "id":
-            return [id_text(each.id) if ours["mixed_ids"] else each.id for each in page]
+            return [id_text(id) if ours["mixed_ids"] else id for id, _, _ in page]
         if name == "vector":
             return pa.FixedSizeListArray.from_arrays(matrix(page).ravel(), dim)
         if name == "metadata":
             rests = (
-                {key: value for key, value in each.metadata.items() if key not in plain} for each in page
+                {key: value for key, value in fields.items() if key not in plain} for _, _, fields in page
             )
             return [to_json(rest) if rest else None for rest in rests]
-        return [each.metadata.get(name) for each in page]
+        return [fields.get(name) for _, _, fields in page]
 
     with pq.ParquetWriter(stream, schema, use_dictionary=list(plain)) as writer:
         group, size = [], 0

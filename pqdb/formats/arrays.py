@@ -10,11 +10,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from pqdb.cli.files.batches import Batch, Layout, Selection, matrix, rows_a_batch
-from pqdb.cli.files.columns import ID_NAMES, VECTOR_NAMES, Columns, listing
-from pqdb.cli.files.streams import Source, optional
+from pqdb.arrays import MOST_DIMENSIONS
 from pqdb.errors import InvalidInput
-from pqdb.inputs import MOST_DIMENSIONS
+from pqdb.formats.batches import Batch, Layout, Selection, ids_of, matrix, rows_a_batch
+from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, listing
+from pqdb.formats.streams import Source, optional
 
 _METRICS = {"euclidean": "l2", "angular": "cosine", "dot": "dot"}  # ann-benchmarks' names, and ours
 
@@ -176,15 +176,15 @@ def _write_npy(stream: IO[bytes], dtype: str, shape: tuple[int, ...], parts: Ite
 
 
 def write_npy(stream: IO[bytes], selection: Selection) -> None:
-    _write_npy(stream, "<f4", (selection.count, selection.info.dim), map(matrix, selection.pages()))
+    _write_npy(stream, "<f4", (selection.count, selection.dim), map(matrix, selection.pages()))
 
 
 def _id_dtype(selection: Selection) -> str:
     kinds, longest = set(), 0
-    for record in selection.records("listing ids"):
-        kinds.add(type(record.id))
-        longest = max(longest, len(str(record.id)))
-        if len(kinds) > 1 or "\0" in str(record.id):
+    for id, _, _ in selection.records("listing ids"):
+        kinds.add(type(id))
+        longest = max(longest, len(str(id)))
+        if len(kinds) > 1 or "\0" in str(id):
             cause = "are both numbers and text" if len(kinds) > 1 else "hold a NUL character"
             raise InvalidInput(
                 f"the ids {cause}, which an array cannot keep; export to JSON Lines or Parquet"
@@ -196,7 +196,7 @@ def write_npz(stream: IO[bytes], selection: Selection) -> None:
     dtype = _id_dtype(selection)
     with zipfile.ZipFile(_Forwards(stream), "w") as archive:  # type: ignore[call-overload]
         with archive.open("ids.npy", "w", force_zip64=True) as member:
-            ids = ([record.id for record in page] for page in selection.pages())
+            ids = map(ids_of, selection.pages())
             _write_npy(member, dtype, (selection.count,), ids)
         with archive.open("vectors.npy", "w", force_zip64=True) as member:
             write_npy(member, selection)
@@ -210,27 +210,27 @@ class _Forwards:
 
 
 def write_hdf5(stream: IO[bytes], selection: Selection) -> None:
-    h5py, info, start = optional("h5py", "hdf5"), selection.info, 0
+    h5py, start = optional("h5py", "hdf5"), 0
     id_type = "<i8" if _id_dtype(selection) == "<i8" else h5py.string_dtype()
     with tempfile.TemporaryFile() as draft:  # HDF5 reads back what it writes
         with h5py.File(draft, "w") as file:
-            file.attrs["distance"] = {ours: theirs for theirs, ours in _METRICS.items()}[info.metric]
-            vectors = file.create_dataset("train", (selection.count, info.dim), "<f4")
+            file.attrs["distance"] = {ours: theirs for theirs, ours in _METRICS.items()}[selection.metric]
+            vectors = file.create_dataset("train", (selection.count, selection.dim), "<f4")
             ids = file.create_dataset("ids", (selection.count,), id_type)
             for page in selection.pages():
                 rows = slice(start, start + len(page))
-                vectors[rows], ids[rows], start = matrix(page), [record.id for record in page], rows.stop
+                vectors[rows], ids[rows], start = matrix(page), ids_of(page), rows.stop
         draft.seek(0)
         shutil.copyfileobj(draft, stream)
 
 
 def write_vecs(stream: IO[bytes], selection: Selection, value: str) -> None:
     for page in selection.pages():
-        rows, vectors = np.empty(len(page), _vecs_row(value, selection.info.dim)), matrix(page)
+        rows, vectors = np.empty(len(page), _vecs_row(value, selection.dim)), matrix(page)
         with np.errstate(invalid="ignore"):
-            rows["dim"], rows["vector"] = selection.info.dim, vectors
+            rows["dim"], rows["vector"] = selection.dim, vectors
         if len(altered := np.flatnonzero((rows["vector"] != vectors).any(axis=1))):
             raise InvalidInput(
-                f"row {page[altered[0]].id!r} has values other than 0 to 255; export to .fvecs"
+                f"row {page[altered[0]][0]!r} has values other than 0 to 255; export to .fvecs"
             )
         stream.write(rows.tobytes())

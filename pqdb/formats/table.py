@@ -9,14 +9,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from pqdb.cli.files import cells
-from pqdb.cli.files.batches import Batch, Layout, Line, Selection, gathered
-from pqdb.cli.files.columns import ID_NAMES, VECTOR_NAMES, Columns, Kind, folded
-from pqdb.cli.files.dialect import BadQuotes, Dialect, Row, counts_up, is_comment
-from pqdb.cli.files.streams import Source
-from pqdb.cli.files.vectors import is_vector, parse_numbers, parse_vector
-from pqdb.cli.values import vector_text
 from pqdb.errors import InvalidInput
+from pqdb.formats import cells
+from pqdb.formats.batches import Batch, Layout, Line, Selection, gathered
+from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, Kind, folded
+from pqdb.formats.dialect import BadQuotes, Dialect, Row, counts_up, is_comment
+from pqdb.formats.streams import Source
+from pqdb.formats.values import vector_text
+from pqdb.formats.vectors import is_vector, parse_numbers, parse_vector
 
 _MOST_COLUMNS = 16_384  # as in Excel
 _TOTALS = ("total", "totals", "sum", "grand total", "subtotal")
@@ -204,8 +204,8 @@ def write_lines(
 
 def write(stream: IO[bytes], selection: Selection, delimiter: str) -> None:
     fields: dict[str, None] = {}
-    for record in selection.records("listing fields"):
-        fields |= dict.fromkeys(record.metadata)
+    for _, _, metadata in selection.records("listing fields"):
+        fields |= dict.fromkeys(metadata)
         if len(fields) > _MOST_COLUMNS:
             raise InvalidInput(
                 f"the rows have over {_MOST_COLUMNS:,} fields; export to JSON Lines or Parquet"

@@ -2,15 +2,14 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-import pqdb
-from pqdb.cli.files.streams import Source
-from pqdb.cli.output import Progress
+from pqdb.formats.streams import Source
+from pqdb.values.metadata import Id
 
 BATCH_BYTES, BATCH_ROWS = 32 << 20, 65_536
 _PAGE_ROWS, _PAGE_VALUES = 1024, 1 << 20
@@ -114,23 +113,34 @@ def gathered(source: Source, lines: Iterable[Line]) -> Iterator[Batch]:
         yield batch()
 
 
+Record = tuple[Id, np.ndarray, dict[str, Any]]
+
+
+@dataclass(frozen=True)
 class Selection:
-    """The rows to export. Inside a snapshot, every pass over them gives the same records."""
+    """The rows to export. Every `scan()` must give the same `count` records."""
 
-    def __init__(self, rows: pqdb.Collection, where: Any, with_vectors: bool, progress: Progress) -> None:
-        self._rows, self._where, self._progress = rows, where, progress
-        self.info, self.count, self.with_vectors = rows.info(), rows.count(where), with_vectors
+    scan: Callable[[], Iterator[Record]]
+    count: int
+    dim: int
+    metric: str
+    with_vectors: bool
+    progress: Callable[[str, int, int], None]
 
-    def pages(self, stage: str = "exporting") -> Iterator[list[pqdb.Record]]:
-        records, done = self._rows.scan(where=self._where), 0
-        while page := list(itertools.islice(records, min(_PAGE_ROWS, _PAGE_VALUES // self.info.dim))):
+    def pages(self, stage: str = "exporting") -> Iterator[list[Record]]:
+        records, done = self.scan(), 0
+        while page := list(itertools.islice(records, min(_PAGE_ROWS, _PAGE_VALUES // self.dim))):
             yield page
             done += len(page)
-            self._progress(stage, done, self.count)
+            self.progress(stage, done, self.count)
 
-    def records(self, stage: str = "exporting") -> Iterator[pqdb.Record]:
+    def records(self, stage: str = "exporting") -> Iterator[Record]:
         return itertools.chain.from_iterable(self.pages(stage))
 
 
-def matrix(records: Sequence[pqdb.Record]) -> np.ndarray:
-    return np.array([record.vector for record in records], "<f4")
+def ids_of(records: Sequence[Record]) -> list[Id]:
+    return [id for id, _, _ in records]
+
+
+def matrix(records: Sequence[Record]) -> np.ndarray:
+    return np.array([vector for _, vector, _ in records], "<f4")

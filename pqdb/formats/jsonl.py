@@ -7,11 +7,11 @@ import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
-from pqdb.cli.files.batches import Batch, Layout, Line, Selection, gathered
-from pqdb.cli.files.columns import ID_NAMES, Columns, Kind, folded
-from pqdb.cli.files.streams import MOST_LINE_CHARACTERS, Source
-from pqdb.cli.files.vectors import as_vector, is_vector
-from pqdb.cli.values import DECODER, from_json, to_json, vector_text
+from pqdb.formats.batches import Batch, Layout, Line, Selection, gathered
+from pqdb.formats.columns import ID_NAMES, Columns, Kind, folded
+from pqdb.formats.streams import MOST_LINE_CHARACTERS, Source
+from pqdb.formats.values import DECODER, from_json, to_json, vector_text
+from pqdb.formats.vectors import as_vector, is_vector
 
 Item = tuple[int, int, Any]  # a line, a length and a value
 _ARRAY_OF_ROWS = re.compile(r"\s*\[\s*[\[{\]]")

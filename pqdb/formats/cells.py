@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from pqdb.cli.values import Id, bare_id, from_json, to_json
+from pqdb.formats.values import bare_id, from_json, to_json
+from pqdb.values.metadata import Id
 
 MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, NamedTuple
 
-from pqdb.cli.files import arrays, jsonl, parquet, table, words
-from pqdb.cli.files.batches import Batch, Layout, Selection
-from pqdb.cli.files.streams import Source, destination
 from pqdb.errors import Error, InvalidInput
+from pqdb.formats import arrays, jsonl, parquet, table, words
+from pqdb.formats.batches import Batch, Layout, Selection
+from pqdb.formats.streams import Source, destination
 
 __all__ = ["FORMATS", "Batch", "Layout", "Selection", "Source", "destination", "format_of", "read", "rows"]
 

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from pqdb.cli.files import columns
-from pqdb.cli.files.batches import Layout
-from pqdb.cli.files.cells import decimal_marks, is_guarded
-from pqdb.cli.files.streams import MOST_LINE_CHARACTERS, Source
-from pqdb.cli.files.vectors import is_vector
-from pqdb.cli.values import bare_id
+from pqdb.formats import columns
+from pqdb.formats.batches import Layout
+from pqdb.formats.cells import decimal_marks, is_guarded
+from pqdb.formats.streams import MOST_LINE_CHARACTERS, Source
+from pqdb.formats.values import bare_id
+from pqdb.formats.vectors import is_vector
 
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 1 << 21
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
