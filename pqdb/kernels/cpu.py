@@ -1,9 +1,10 @@
 """Which processor the kernels are compiled for. Numba's own two variables override the host."""
 
 import os
-import platform
 from functools import cache
 from typing import NamedTuple
+
+from pqdb.platform import code
 
 # These names imply features that an empty NUMBA_CPU_FEATURES does not spell out.
 _IMPLIED = {"x86-64-v3": "+avx2,+f16c", "haswell": "+avx2,+f16c", "x86-64-v4": "+avx2,+f16c,+avx512bw"}
@@ -19,15 +20,10 @@ class Target(NamedTuple):
 
 @cache
 def target() -> Target:
-    import llvmlite.binding as llvm
-
-    name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+    name = os.environ.get("NUMBA_CPU_NAME") or code.processor_name()
     if "NUMBA_CPU_FEATURES" in os.environ or name == "generic":
         return Target(name, os.environ.get("NUMBA_CPU_FEATURES", ""))
-    try:
-        return Target(name, llvm.get_host_cpu_features().flatten())
-    except RuntimeError:  # LLVM cannot list features on every system; the name then implies them
-        return Target(name, "")
+    return Target(name, code.processor_features())
 
 
 @cache
@@ -37,7 +33,7 @@ def simd() -> str:
         return "avx512"
     if target().has("avx2"):
         return "avx2"
-    if platform.machine() in ("aarch64", "arm64") and target().name != "generic":
+    if code.architecture() == "aarch64" and target().name != "generic":
         return "neon"
     return "neon" if target().has("neon") else "portable"
 

@@ -11,7 +11,6 @@ import importlib
 import json
 import os
 import tempfile
-import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,26 +19,21 @@ import numpy as np
 
 from pqdb.kernels import cpu
 from pqdb.kernels.shapes import Struct, checked_address
+from pqdb.platform import access, code, processes
 
 _SCALARS = {"int": ctypes.c_int64, "float": ctypes.c_double}
 _loaded: dict[str, "Kernel"] = {}
-_lock = threading.Lock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = processes.fork_safe_lock()
 
 
 class Kernel:
     """A loaded kernel. Calls release the GIL. `raw` takes addresses and checks nothing."""
 
     def __init__(self, image: bytes) -> None:
-        import llvmlite.binding as llvm
-
-        header, code = image.split(b"\n", 1)
+        header, body = image.split(b"\n", 1)
         symbol, self._parameters = json.loads(header)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
-        kinds: list[Any] = [_SCALARS.get(kind, ctypes.c_void_p) for kind in self._parameters]
-        self.raw = ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(self._engine.get_function_address(symbol))
+        kinds = [_SCALARS.get(kind, ctypes.c_void_p) for kind in self._parameters]
+        self.raw = code.load(target_machine(), body, symbol, kinds)
 
     def __call__(self, *arguments: Any) -> int:
         return self.raw(*map(_word, self._parameters, arguments))
@@ -54,20 +48,14 @@ def _word(kind: str, value: Any) -> Any:
 
 
 def target_machine() -> Any:
-    import llvmlite.binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    host = llvm.Target.from_triple(llvm.get_process_triple())
-    name, features = cpu.target()
-    return host.create_target_machine(name, features, opt=3, codemodel="jitdefault", jit=True)
+    return code.target_machine(*cpu.target())
 
 
 @cache
 def _folder() -> Path:
     import llvmlite
 
-    digest = hashlib.sha256(repr((llvmlite.__version__, os.uname().machine, cpu.target())).encode())
+    digest = hashlib.sha256(repr((llvmlite.__version__, code.architecture(), cpu.target())).encode())
     for source in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(source.read_bytes())
     home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
@@ -87,13 +75,13 @@ def _write(name: str, image: bytes) -> None:
         _folder().mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=_folder(), delete=False) as draft:
             draft.write(hashlib.sha256(image).digest() + image)
-        os.chmod(draft.name, 0o644)  # an image may be built by one user and run by another
+        access.let_all_read(draft.name)  # an image may be built by one user and run by another
         os.replace(draft.name, _folder() / name)
 
 
 def is_ready(name: str) -> bool:
     """Whether `kernel(name)` would return without compiling."""
-    return name in _loaded or (_folder() / name).is_file()
+    return name in _loaded or os.path.isfile(_folder() / name)
 
 
 def kernel(name: str) -> Kernel:

@@ -1,17 +1,14 @@
 """Run kernels on several threads. Numba's own pools are unsafe under fork or concurrent callers."""
 
 import _thread
-import os
 import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from pqdb.platform.processes import usable_cores
+
 Result = TypeVar("Result")
 _state = threading.local()
-
-
-def available() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def in_chunks(
@@ -23,7 +20,7 @@ def in_chunks(
     transaction keeps alive. A nested call stays on its thread.
     """
     starts = range(0, count, chunk)
-    helpers = 0 if len(starts) < 2 else min(threads or available(), len(starts)) - 1
+    helpers = 0 if len(starts) < 2 else min(threads or usable_cores(), len(starts)) - 1
     if not helpers or getattr(_state, "working", False):
         return [work(start, min(start + chunk, count)) for start in starts]
     pending = list(reversed(starts))

@@ -21,7 +21,8 @@ from pqdb.kernels.shapes import (
     Rows,
     aligned,
 )
-from pqdb.kernels.threads import available, in_chunks
+from pqdb.kernels.threads import in_chunks
+from pqdb.platform.processes import usable_cores
 from pqdb.query import layout, plain
 from pqdb.query.plan import Effort
 from pqdb.query.selection import Selection
@@ -267,7 +268,7 @@ def search(
 
     if len(queries) == 1:
         return work(0, 1)
-    threads = 1 if txn.writable else threads or available()  # a write transaction stays on its thread
+    threads = 1 if txn.writable else threads or usable_cores()  # a write transaction stays on its thread
     chunk = _queries_a_chunk(view, effort, lists, len(queries) // (8 * threads))
     return found + [hits for part in in_chunks(work, len(queries) - done, chunk, threads) for hits in part]
 

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from pqdb.errors import AlreadyExists, Busy, Corrupt, InvalidInput
+from pqdb.platform import access, files
 from pqdb.storage import catalog, cells, columns, verify, writer
 from pqdb.storage.generation import current_entries
 from pqdb.storage.tail import Tail
 from pqdb.storage.view import View
 from pqdb.store import folder, keys
 from pqdb.store.environment import Environment
-from pqdb.store.folder import Descriptor
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.keys import Kind
 from pqdb.store.transaction import Transaction, translating
@@ -37,7 +37,7 @@ def _new_store(path: Path) -> Iterator[Environment]:
         yield target
     finally:
         target.withdraw()
-    folder.sync(path / folder.DATA)
+    files.sync(path / folder.DATA)
 
 
 def _copy_values(source: Transaction, target: Environment, start: bytes, stop: bytes) -> None:
@@ -71,9 +71,9 @@ def _copy_to_new_folder(environment: Environment, source: Transaction, path: Pat
         with _new_store(draft) as target:
             _copy_values(source, target, *_EVERYTHING)
         for name in (folder.DATA, folder.READERS, folder.WRITER):
-            _copy_access(os.fstat(source.file), draft / name, 0o200)
-        _copy_access(environment.path.stat(), draft, 0o700)
-        folder.sync(draft)
+            access.copy(os.fstat(source.file), draft / name, 0o200)
+        access.copy(environment.path.stat(), draft, 0o700)
+        files.sync(draft)
         try:
             draft.rename(path)
         except OSError:
@@ -81,12 +81,7 @@ def _copy_to_new_folder(environment: Environment, source: Transaction, path: Pat
                 raise refusal from None
             raise
     with contextlib.suppress(PermissionError):  # the parent need not be readable
-        folder.sync(path.parent)
-
-
-def _copy_access(original: os.stat_result, path: Path, for_owner: int) -> None:
-    """The copy is for the original's users, and its owner can write to it in any case."""
-    folder.copy_access(os.stat_result((original.st_mode | for_owner, *original[1:])), path)
+        files.sync(path.parent)
 
 
 def backup(environment: Environment, path: Path) -> None:
@@ -105,7 +100,7 @@ def restore(environment: Environment, path: Path, replace: bool) -> None:
             raise AlreadyExists(f"{path} exists already, and is not a database")
         if folder.holds_database(path) and not replace:
             raise AlreadyExists(f"{path} exists already; pass replace=True to overwrite the database there")
-        with contextlib.closing(Descriptor(path)) as presence:
+        with contextlib.closing(files.Descriptor(path)) as presence:
             if not presence.lock(wait=False):
                 raise Busy(f"{path} is open, here or in another process; close it before restoring over it")
             with _draft_in(path) as draft:
@@ -129,9 +124,8 @@ def _swap_in(draft: Path, source: os.stat_result) -> None:
     """Replace the database around the draft, which nobody has mapped. It stays open to the same users."""
     path = draft.parent
     original = (path / folder.DATA).stat() if (path / folder.DATA).exists() else source
-    _copy_access(original, draft / folder.DATA, 0o200)
-    os.replace(draft / folder.DATA, path / folder.DATA)
-    folder.sync(path)
+    access.copy(original, draft / folder.DATA, 0o200)
+    files.replace(draft / folder.DATA, path / folder.DATA)
 
 
 def compact(environment: Environment) -> None:

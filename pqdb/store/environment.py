@@ -1,7 +1,6 @@
 """One database as one process has it open: reads, writes, and each thread's transaction or snapshot."""
 
 import contextlib
-import os
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterator
@@ -240,7 +239,7 @@ class Environment(MappedFile):
                 lock = folder.side_file(path)
             try:
                 is_ours = lock.lock(wait=wait)
-                if is_ours and not os.fstat(lock.number).st_nlink:  # its last holder removed it
+                if is_ours and lock.is_removed:  # its last holder removed it
                     continue
                 try:
                     thread.training = True

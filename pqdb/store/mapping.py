@@ -21,8 +21,9 @@ from typing import Any
 import lmdb
 
 from pqdb.errors import Busy, Corrupt, InvalidInput, NotFound, ReadOnly
+from pqdb.platform import files
+from pqdb.platform.files import Descriptor
 from pqdb.store import folder, pages
-from pqdb.store.folder import Descriptor
 from pqdb.store.gate import Gate
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.transaction import Transaction, translate, translating
@@ -58,7 +59,7 @@ class MappedFile:
             presence = Descriptor(self.path)
             presence.lock(shared=True)
             self.presence = presence
-        if self.presence.identity != folder.identity(self.path):
+        if self.presence.identity != files.identity(self.path):
             raise NotFound(f"the folder {self.path} was replaced while open; open the database again")
         return self.presence
 
@@ -75,7 +76,7 @@ class MappedFile:
                 store = None
                 try:
                     store = folder.map_data(self.path, self.writable, self.durable, self._wanted_size)
-                    if (identity := folder.identity(data.number)) != self.identity:
+                    if (identity := files.identity(data.number)) != self.identity:
                         self._check(store, thorough=False)
                     if self.writable:
                         store.reader_check()  # a table full of dead readers could not even be opened
@@ -282,11 +283,11 @@ class MappedFile:
             self.store.reader_check()  # a dead reader would keep every page from being used again
 
     def file_size(self) -> int:
-        return os.lseek(self._file, 0, os.SEEK_END)
+        return files.size(self._file)
 
     def cut_off_failed_write(self) -> None:
         """Give back the space that a failed commit took. Only under the write lock."""
         with contextlib.suppress(OSError, Corrupt):
             end = (max(header.last_page for header in pages.read_headers(self._file)) + 1) * self._page_size
-            if self.file_size() > end and folder.identity(self.path / folder.DATA) == self.identity:
+            if self.file_size() > end and files.identity(self.path / folder.DATA) == self.identity:
                 os.truncate(self.path / folder.DATA, end)

@@ -5,14 +5,13 @@ checksums, and `check_extent` looks at the page header in front of a large one b
 """
 
 import ctypes
-import mmap
-import os
 import struct
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pqdb.errors import Corrupt, UnsupportedFormat
+from pqdb.platform import files
 from pqdb.store.keys import KEY_BYTES
 
 PAGE_HEADER, _NODE_HEADER = 16, 8
@@ -48,7 +47,7 @@ def _require(condition: object, problem: str) -> None:
 
 
 def _read_meta(file: int, offset: int) -> Meta:
-    raw = os.pread(file, _META.size, offset)
+    raw = files.read_at(file, _META.size, offset)
     _require(len(raw) == _META.size, "it is cut short inside its header")
     fields = _META.unpack(raw)
     _require(fields[4] == _MAGIC and fields[5] == 1, "its header is not that of an LMDB 0.9 file")
@@ -68,7 +67,7 @@ def read_headers(file: int) -> tuple[Meta, Meta]:
                 break
     else:
         _require(False, "its two headers disagree")
-    meta, size = max(first, second, key=lambda each: each.commit), os.fstat(file).st_size
+    meta, size = max(first, second, key=lambda each: each.commit), files.size(file)
     if meta.main.flags and meta.main.flags & (meta.main.flags - 1):
         raise UnsupportedFormat("data.mdb is an LMDB file, but not a pqdb database")
     _require(meta.main.flags == 0 and meta.free.flags & 0x7F == 8, "its header has unknown flags")
@@ -79,7 +78,7 @@ def read_headers(file: int) -> tuple[Meta, Meta]:
 
 def watch_commits(file: int, page_size: int) -> memoryview:
     """The commit numbers in the two headers, as they change."""
-    words = memoryview(mmap.mmap(file, 2 * page_size, access=mmap.ACCESS_READ)).cast("Q")
+    words = memoryview(files.map_for_reading(file, 2 * page_size)).cast("Q")
     return words[_META.size // 8 - 1 :: page_size // 8]
 
 
@@ -224,7 +223,7 @@ def check_commit(file: int, commit: int, *, thorough: bool = False) -> bool:
     meta, other = headers[commit % 2], headers[1 - commit % 2]
     if meta.commit != commit:
         return False
-    walk = _Walk(np.frombuffer(mmap.mmap(file, 0, access=mmap.ACCESS_READ), np.uint8), meta)
+    walk = _Walk(np.frombuffer(files.map_for_reading(file), np.uint8), meta)
     walk.tree(meta.free, True)
     walk.require_headers()  # LMDB frees the free list's own large values in any write
     walk.tree(meta.main, False)
@@ -250,5 +249,5 @@ def check_extent(file: int, page_size: int, value: memoryview) -> None:
     number, _, flags, length = _EXTENT.unpack_from(start)
     sound = length == -(-(PAGE_HEADER + len(value)) // page_size) and flags & ~_DIRTY == _OVERFLOW
     if sound and not flags & _DIRTY:
-        sound = number < 2**40 and os.pread(file, len(start), number * page_size) == start
+        sound = number < 2**40 and files.read_at(file, len(start), number * page_size) == start
     _require(sound, "a large value has a bad header")

@@ -1,16 +1,14 @@
 """The databases that this process has open. LMDB allows one environment each, so handles share it."""
 
 import contextlib
-import os
 import threading
 import time
 import weakref
 from pathlib import Path
 from typing import Any
 
-# Hooks run in reverse before a fork. Ours waits for calls that may need the loader's lock, so it goes first.
-import pqdb.kernels.loader  # noqa: F401
 from pqdb.errors import Busy, InvalidInput, NotFound, ReadOnly
+from pqdb.platform import files, processes
 from pqdb.storage import catalog
 from pqdb.store import folder, mapping
 from pqdb.store.environment import Environment
@@ -24,11 +22,11 @@ _idle_at_fork: set[Environment] = set()
 
 
 def _find(path: Path) -> Environment | None:
-    place = folder.identity(path)
+    place = files.identity(path)
     for environment in _open:
         presence, store = environment.presence, environment.store
         if environment.path == path if presence is None else presence.identity == place:
-            data = folder.identity(path / folder.DATA)
+            data = files.identity(path / folder.DATA)
             if store is not None and environment.identity != data and store is environment.store:
                 raise Busy(f"{path / folder.DATA} was replaced while open; close the earlier handles first")
             environment.path = path  # the folder may have been renamed
@@ -101,12 +99,10 @@ def _after_fork_in_parent() -> None:
 
 
 def _after_fork_in_child() -> None:
-    folder.close_inherited()
+    files.close_inherited()
     for environment in _open:
         environment.adopt_after_fork(environment in _idle_at_fork)
     _after_fork_in_parent()
 
 
-os.register_at_fork(
-    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
-)
+processes.around_fork(_before_fork, _after_fork_in_parent, _after_fork_in_child)

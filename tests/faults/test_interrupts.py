@@ -9,7 +9,7 @@ import threading
 import pytest
 
 import pqdb
-from pqdb.store import folder
+from pqdb.platform.files import Descriptor
 from tests.faults.support import DIM, VECTORS, contents, elsewhere, fill, wait_until
 from tools.faults.processes import Child, shared_numbers
 
@@ -57,8 +57,8 @@ def assert_released(db):
     environment.require_plain_thread("a call")
     assert environment._local.state.session is None and not environment._writer.locked()
     for lock in db.path.glob("*.lock"):
-        assert folder.Descriptor(lock).lock(wait=False)
-    assert folder.Descriptor(db.path).lock(shared=True, wait=False)
+        assert Descriptor(lock).lock(wait=False)
+    assert Descriptor(db.path).lock(shared=True, wait=False)
 
 
 def test_a_search_or_snapshot_at_every_point(rich):

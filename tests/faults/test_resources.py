@@ -260,3 +260,21 @@ def test_an_index_is_searched_with_no_place_for_the_kernel_cache(path):
     names = ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR")
     environment = os.environ | dict.fromkeys(names, nowhere) | {"NUMBA_OPT": "0"}  # compiles sooner
     assert subprocess.check_output([sys.executable, "-c", search, path], env=environment) == b"[7]\n"
+
+
+@pytest.mark.parametrize("umask", [0o002, 0o022, 0o077], ids=oct)
+def test_the_umask_decides_who_may_use_a_new_database(tmp_path, umask):
+    def modes(*_):
+        found.update({each.name: each.stat().st_mode & 0o777 for each in (path, *path.iterdir())})
+
+    def work():
+        os.umask(umask)
+        rows = pqdb.open(path).create_collection("rows", 16)
+        fill(rows, range(1000))
+        rows.train(progress=modes)
+        return found
+
+    path, found = tmp_path / "new", {}
+    found = Child(work).result()
+    assert found.pop("new") == 0o777 & ~umask
+    assert len(found) == 4 and set(found.values()) == {0o666 & ~umask}
