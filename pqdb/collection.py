@@ -22,6 +22,7 @@ from pqdb.storage.view import View, view_of
 from pqdb.store.transaction import Transaction
 from pqdb.values.keys import remove_field
 from pqdb.values.metadata import Id, unpack_metadata
+from pqdb.values.updates import refuse_operators
 
 _MOST_TUNING_QUERIES, _FEWEST_TUNING_QUERIES = 5000, 20
 _ROWS_CODED_AT_ONCE = 65_536
@@ -100,6 +101,7 @@ class Collection(Searchable):
         else:
             ids = inputs.paired_ids(ids)
             updates = inputs.packed_metadata(metadata, len(ids))
+        refuse_operators(updates)
         removed = inputs.field_names(unset, "unset")
 
         def update(txn: Transaction, view: View) -> tuple[Head, int]:

@@ -20,6 +20,7 @@ from pqdb.errors import AlreadyExists, InvalidInput, NotFound
 from pqdb.indexing.design import Progress
 from pqdb.query import filters, matching
 from pqdb.values.metadata import Id
+from pqdb.values.updates import refuse_operators
 
 StrPath = str | os.PathLike[str]
 TIMEOUT = 60.0
@@ -175,7 +176,7 @@ class ShardedCollection(ShardReader):
         is_shared = metadata is None or isinstance(metadata, Mapping)
         ids = inputs.id_list(ids) if is_shared else inputs.paired_ids(ids)
         updates = [metadata] * len(ids) if is_shared else inputs.metadata_list(metadata, len(ids))
-        inputs.packed_metadata(updates, len(ids))
+        refuse_operators(inputs.packed_metadata(updates, len(ids)))
         unset, stored = inputs.field_names(unset, "unset"), self._stored(ids)
         for row, id in enumerate(ids):
             if id not in stored:

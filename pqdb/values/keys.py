@@ -4,23 +4,45 @@ Keys never end in a zero byte, because NumPy's byte strings would drop it.
 """
 
 import datetime
+import math
 import struct
+from decimal import Decimal
 from typing import Any
 
 NULL, BOOL, NUMBER, TEXT, BYTES, INSTANT, LOCAL_TIME, DATE, OTHER = (bytes([tag]) for tag in range(1, 10))
+ZONED_CLOCK, CLOCK, DURATION = (bytes([tag]) for tag in range(10, 13))
 LONGEST_STORED = 64  # columns cut keys here, and a filter reads the row where that leaves doubt
 _DOUBLE, _BITS = struct.Struct(">d"), struct.Struct(">Q")
 _WITHOUT_ZEROS = bytes(range(1, 256)) + b"\xff"  # adds one to each byte; UTF-8 never holds 255
-_EPOCH, _MICROSECOND = datetime.datetime(1, 1, 1), datetime.timedelta(microseconds=1)
+_EPOCH, MICROSECOND = datetime.datetime(1, 1, 1), datetime.timedelta(microseconds=1)
+_MOST_REST = 0x7FFF
+_REVERSED_DIGITS = str.maketrans("0123456789", "9876543210")
 
 
-def _number_key(value: int | float) -> bytes:
+def _digits(value: Decimal) -> bytes:
+    """Text that sorts as numbers of one sign do."""
+    text = f"{value.adjusted() + 5 * 10**18:019}" + "".join(map(str, value.as_tuple().digits)).rstrip("0")
+    return (text.translate(_REVERSED_DIGITS) + "~" if value.is_signed() else text).encode()
+
+
+def _number_key(value: int | float | Decimal) -> bytes:
+    """The nearest double, the whole steps from it to the value, and the digits if those two leave doubt."""
     nearest = float(value) + 0.0  # -0.0 becomes 0.0
     bits = _BITS.unpack(_DOUBLE.pack(nearest))[0]
     bits ^= 2**64 - 1 if bits >> 63 else 2**63
-    # What rounding to a double took from an integer keeps those above 2**53 apart.
-    rest = max(-0x7FFF, min(value - int(nearest), 0x7FFF)) if isinstance(value, int) else 0
-    return (NUMBER + _BITS.pack(bits) + (rest + 0x8000).to_bytes(2)).rstrip(b"\0")
+    rest, is_exact = 0, True
+    if 2**53 <= abs(nearest) < math.inf:
+        rest = max(-_MOST_REST, min(math.floor(value) - int(nearest), _MOST_REST))
+        is_exact = value == int(nearest) + rest and rest > -_MOST_REST
+    elif isinstance(value, Decimal):
+        written = Decimal(repr(nearest))  # whoever filters prices by 19.99 means Decimal("19.99")
+        rest, is_exact = -(value < written), value == written
+    key = NUMBER + _BITS.pack(bits) + (rest + 0x8000).to_bytes(2)
+    return key.rstrip(b"\0") if is_exact else key + _digits(Decimal(value))
+
+
+def _duration_key(tag: bytes, gap: datetime.timedelta) -> bytes:
+    return (tag + (gap // MICROSECOND + 2**71).to_bytes(9)).rstrip(b"\0")
 
 
 def value_key(value: Any) -> bytes:
@@ -28,7 +50,7 @@ def value_key(value: Any) -> bytes:
     kind = type(value)
     if kind is str:
         return TEXT + value.encode().translate(_WITHOUT_ZEROS)
-    if kind is int or (kind is float and value == value):
+    if kind is int or (kind is float and value == value) or (kind is Decimal and not value.is_nan()):
         return _number_key(value)
     if kind is bool:
         return BOOL + (b"\2" if value else b"\1")
@@ -38,9 +60,17 @@ def value_key(value: Any) -> bytes:
         offset = value.utcoffset()
         elapsed = value.replace(tzinfo=None) - _EPOCH - (offset or datetime.timedelta())
         tag = LOCAL_TIME if offset is None else INSTANT
-        return (tag + _BITS.pack(elapsed // _MICROSECOND + 2**62)).rstrip(b"\0")
+        return (tag + _BITS.pack(elapsed // MICROSECOND + 2**62)).rstrip(b"\0")
     if kind is datetime.date:
         return (DATE + value.toordinal().to_bytes(4)).rstrip(b"\0")
+    if kind is datetime.time:
+        offset = value.utcoffset()
+        elapsed = datetime.datetime.combine(_EPOCH, value, None) - _EPOCH
+        return (
+            _duration_key(CLOCK, elapsed) if offset is None else _duration_key(ZONED_CLOCK, elapsed - offset)
+        )
+    if kind is datetime.timedelta:
+        return _duration_key(DURATION, value)
     return NULL if value is None else OTHER
 
 

@@ -1,9 +1,7 @@
 """Bad input is refused with its row and cause, and nothing is stored."""
 
-import datetime as dt
 import decimal
 import re
-import uuid
 
 import numpy as np
 import pytest
@@ -57,7 +55,7 @@ BAD_IDS += [
     -(2**63) - 1,
     np.uint64(2**63),
     10**5000,
-    uuid.UUID(int=1),
+    decimal.Decimal(1),
     np.datetime64(5, "ns"),
     np.timedelta64(5),
 ]
@@ -153,13 +151,14 @@ BAD_METADATA = [
     ("text", "expected a dict, got str"),
     ({1: "a"}, "keys must be str, got int 1"),
     ({"a": [{None: 1}]}, "keys must be str"),
-    ({"a": {"b": {1, 2}}}, "field 'a.b' holds set"),
+    ({"a": {"b": iter([1])}}, "field 'a.b' holds list_iterator"),
     ({"a": [object()]}, "field 'a' holds object"),
     ({"a": 1j}, "field 'a' holds complex"),
-    ({"a": decimal.Decimal(1)}, "field 'a' holds Decimal"),
-    ({"a": dt.timedelta(1)}, "field 'a' holds timedelta"),
-    ({"a": np.timedelta64(1, "ns")}, "field 'a' holds timedelta64"),
-    ({"a": np.array([1], "m8[ns]")}, "field 'a' holds timedelta64"),
+    ({"a": np.clongdouble(1j)}, "field 'a' holds complex"),
+    ({"a": [decimal.Decimal("1" * 100_000)] * 500_000}, "limit of 1,048,576"),
+    ({"a": range(10**12)}, "limit of 1,048,576"),
+    ({"a": np.timedelta64(1, "M")}, "field 'a' holds timedelta64"),
+    ({"a": np.array([2**62], "m8[D]")}, "field 'a' holds timedelta64"),
     ({"a": np.datetime64("12000-01-01T00:00")}, "field 'a' holds datetime64"),
     ({"a": 2**64}, "integer outside"),
     ({"a": [-(2**63) - 1]}, "integer outside"),
