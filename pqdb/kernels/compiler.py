@@ -50,7 +50,7 @@ def _numba_type(annotation: Any) -> Any:
         struct: type[Struct] = annotation
         fields: list[Any] = [
             (name, {"type": _numba_type(field), "offset": 8 * position})
-            for position, (name, field) in enumerate(struct.__annotations__.items())
+            for position, (name, field) in enumerate(struct.annotations.items())
         ]
         record = _StructType(fields, 8 * len(fields), True)
         record.name = struct.__name__  # symbols and messages would otherwise spell out every field
@@ -63,7 +63,7 @@ def _numba_type(annotation: Any) -> Any:
 def compile_kernel(name: str) -> bytes:
     """A line of JSON with the symbol and its parameters, followed by object code."""
     module_name, function_name = name.rsplit(".", 1)
-    function = getattr(importlib.import_module(f"pqdb.kernels.{module_name}"), function_name)
+    function = getattr(importlib.import_module(f"pqdb.{module_name}"), function_name)
     parameters = [kind for parameter, kind in function.__annotations__.items() if parameter != "return"]
     compiled = numba.cfunc(types.int64(*map(_numba_type, parameters)), **_OPTIONS)(function)
     module = llvm.parse_assembly(compiled.inspect_llvm())

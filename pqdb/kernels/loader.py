@@ -1,7 +1,8 @@
 """Compile a kernel once a machine, and load its machine code afterwards without importing Numba.
 
 Numba's own cache misses edits to other files, fails where nothing is writable and trusts damaged
-files. Ours is one checksummed file a kernel, named after all kernel sources and the processor.
+files. Ours is one checksummed file a kernel, named after the processor, the kernel's module and all
+that it imports.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ import hashlib
 import importlib
 import json
 import os
+import re
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -22,6 +24,8 @@ from pqdb.kernels.shapes import Struct, checked_address
 from pqdb.platform import access, code, processes
 
 _SCALARS = {"int": ctypes.c_int64, "float": ctypes.c_double}
+_PACKAGE = Path(__file__).parent.parent
+_IMPORT = re.compile(r"^from pqdb\.([\w.]+) import ([\w ,]*)", re.MULTILINE)
 _loaded: dict[str, "Kernel"] = {}
 _lock = processes.fork_safe_lock()
 
@@ -56,15 +60,31 @@ def _folder() -> Path:
     import llvmlite
 
     digest = hashlib.sha256(repr((llvmlite.__version__, code.architecture(), cpu.target())).encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(source.read_bytes())
     home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(os.path.expanduser(home), "pqdb", digest.hexdigest()[:24])
+    return Path(os.path.expanduser(home), "pqdb", digest.hexdigest()[:16])
+
+
+@cache
+def _source(module: str) -> bytes:
+    """Empty for a name that is no module's."""
+    path = _PACKAGE.joinpath(*module.split(".")).with_suffix(".py")
+    return path.read_bytes() if path.is_file() else b""
+
+
+@cache
+def _path(name: str) -> Path:
+    modules, digest = [name.rpartition(".")[0]], hashlib.sha256()
+    for module in modules:
+        digest.update(_source(module))
+        for parent, names in _IMPORT.findall(_source(module).decode()):
+            imported = [parent, *(f"{parent}.{each}" for each in re.findall(r"\w+", names))]
+            modules += [each for each in imported if each not in modules]
+    return _folder() / f"{name}-{digest.hexdigest()[:16]}"
 
 
 def _read(name: str) -> bytes | None:
     try:
-        stored = (_folder() / name).read_bytes()
+        stored = _path(name).read_bytes()
     except OSError:
         return None
     return stored[32:] if hashlib.sha256(stored[32:]).digest() == stored[:32] else None
@@ -76,16 +96,16 @@ def _write(name: str, image: bytes) -> None:
         with tempfile.NamedTemporaryFile(dir=_folder(), delete=False) as draft:
             draft.write(hashlib.sha256(image).digest() + image)
         access.let_all_read(draft.name)  # an image may be built by one user and run by another
-        os.replace(draft.name, _folder() / name)
+        os.replace(draft.name, _path(name))
 
 
 def is_ready(name: str) -> bool:
     """Whether `kernel(name)` would return without compiling."""
-    return name in _loaded or os.path.isfile(_folder() / name)
+    return name in _loaded or os.path.isfile(_path(name))
 
 
 def kernel(name: str) -> Kernel:
-    """The kernel "module.function" of this package."""
+    """A kernel by its path in the package, such as "kernels.dense.tally"."""
     if name not in _loaded:
         with _lock:
             if name not in _loaded:

@@ -1,7 +1,7 @@
 """What Python and the kernels agree on: pointer types, argument structs and the block of codes."""
 
 import ctypes
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, ClassVar, get_args
 
 import numpy as np
 
@@ -101,10 +101,13 @@ class Struct:
     address: int
     _words: Any
     _reals: Any
-    _fields: dict[str, tuple[int, str]]
+    _fields: ClassVar[dict[str, tuple[int, str]]]
+    annotations: ClassVar[dict[str, Any]] = {}
 
     def __init_subclass__(cls) -> None:
-        cls._fields = {name: (i, kind_of(kind)) for i, (name, kind) in enumerate(cls.__annotations__.items())}
+        """A subclass's fields follow those of its base."""
+        cls.annotations = cls.annotations | cls.__annotations__
+        cls._fields = {name: (i, kind_of(kind)) for i, (name, kind) in enumerate(cls.annotations.items())}
 
     def __init__(self, **values: Any) -> None:
         words = np.zeros(len(self._fields), np.int64)

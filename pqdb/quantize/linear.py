@@ -60,7 +60,7 @@ def _scratch(matrix: Matrix) -> tuple[np.ndarray, np.ndarray]:
 
 def centred(rows: np.ndarray, centre: np.ndarray, scale: float, normalise: bool = False) -> np.ndarray:
     out = np.empty(rows.shape, np.float32)
-    kernel("dense.centre_rows")(rows, *rows.shape, normalise, centre, scale, out)
+    kernel("kernels.dense.centre_rows")(rows, *rows.shape, normalise, centre, scale, out)
     return out
 
 
@@ -81,7 +81,7 @@ def multiply(rows: np.ndarray, matrix: Matrix, width: int) -> np.ndarray:
     out = np.empty((len(rows), matrix.size), np.float32)
 
     def work(start: int, stop: int) -> None:
-        kernel("matrix.multiply")(rows[start:stop], stop - start, matrix, out[start:stop])
+        kernel("kernels.matrix.multiply")(rows[start:stop], stop - start, matrix, out[start:stop])
 
     in_chunks(work, len(rows), rows_a_chunk(matrix.size * matrix.dim))
     return np.ascontiguousarray(out[:, :width])
@@ -94,7 +94,7 @@ def nearest_in_subspaces(rows: np.ndarray, columns: np.ndarray, codebooks: np.nd
     def work(start: int, stop: int) -> np.ndarray:
         part, scratch = rows[start:stop], np.zeros(64 * depth, np.float32)
         labels = np.empty((subspaces, (len(part) + 63) & -64), np.int32)
-        kernel("dense.nearest_in_subspaces")(
+        kernel("kernels.dense.nearest_in_subspaces")(
             part, *part.shape, columns, subspaces, depth, codebooks, size, scratch, labels
         )
         return labels[:, : len(part)]
@@ -129,7 +129,7 @@ class Nearest:
 
         def work(start: int, stop: int) -> None:
             outputs = np.empty((stop - start, keep), np.float32), labels[start:stop]
-            kernel("matrix.nearest")(
+            kernel("kernels.matrix.nearest")(
                 rows[start:stop], stop - start, matrix, *_scratch(matrix), squares, keep, *outputs
             )
 
@@ -143,7 +143,7 @@ def pairs_under(
     """Rows, columns and scores of the pairs whose offset + row . column is under the column's bound."""
     bounds, most = padded(bounds.astype(np.float32), cpu.tile(), -FAR), len(rows) * matrix.size
     pairs, scores = np.empty((most, 2), np.int32), np.empty(most + cpu.tile(), np.float32)
-    found = kernel("matrix.pairs_under")(
+    found = kernel("kernels.matrix.pairs_under")(
         rows, len(rows), matrix, *_scratch(matrix), offsets, bounds, pairs, scores
     )
     return pairs[:found, 0].copy(), pairs[:found, 1].copy(), scores[:found].copy()

@@ -25,7 +25,7 @@ def _tally(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each cell's sum and size, and each sample's squared error."""
     sums, sizes, errors = np.zeros(codebook.shape), np.zeros(len(codebook), np.int64), np.empty(len(samples))
-    kernel("dense.tally")(samples, *samples.shape, labels, codebook, sums, sizes, errors)
+    kernel("kernels.dense.tally")(samples, *samples.shape, labels, codebook, sums, sizes, errors)
     return sums, sizes, errors
 
 

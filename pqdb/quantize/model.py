@@ -116,7 +116,7 @@ class Model:
         if not self.spills:
             return self._nearest(points), None
         nearest, second = self._nearest.several(points, _CHOICES), np.empty(len(points), np.int32)
-        kernel("dense.second_cells")(
+        kernel("kernels.dense.second_cells")(
             points, *points.shape, self.centroids, nearest, _CHOICES, _RIGHT_ANGLE_WEIGHT, second
         )
         return nearest[:, 0], second

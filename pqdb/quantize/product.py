@@ -67,7 +67,7 @@ def random_start(samples: np.ndarray, subspaces: int, codewords: int) -> np.ndar
 def decode_codes(codes: np.ndarray, columns: np.ndarray, codebooks: np.ndarray) -> np.ndarray:
     _, size, depth = codebooks.shape
     out = np.empty((len(codes), columns.max() + 1), np.float32)
-    kernel("dense.decode")(codes, *codes.shape, columns, depth, codebooks, size, out.shape[1], out)
+    kernel("kernels.dense.decode")(codes, *codes.shape, columns, depth, codebooks, size, out.shape[1], out)
     return out
 
 

@@ -29,7 +29,7 @@ from pqdb.query.selection import Selection
 from pqdb.storage.view import View
 from pqdb.store.transaction import Transaction
 
-_KERNEL = "search.search"
+_KERNEL = "kernels.search.search"
 _NO_INDEX = Index(width=0, cells=0, subspaces=0, codewords=0, code_bytes=0, blocks=0)
 _MOST_KEPT_BYTES = 1 << 22  # a worker that grew past this is not kept for the next search
 # Plain NumPy serves small collections until it has cost as much time as compiling would have.

@@ -82,7 +82,7 @@ def _codes_in(column: Column, ranges: list[tuple[int, int]], out: np.ndarray | N
         return table.take(codes, out=out)
     (low, high), found = ranges[0], np.empty(len(codes), bool) if out is None else out
     if len(codes) >= _FEWEST_FOR_KERNEL:
-        run = loader.kernel("filtering.mark_range").raw
+        run = loader.kernel("kernels.filtering.mark_range").raw
         run(address_of(codes), codes.itemsize, len(codes), low, high, address_of(found))
     else:  # codes are unsigned, so those under `low` wrap round to the top
         np.less(codes - low, high - low, out=found)
@@ -147,7 +147,9 @@ class _Span(NamedTuple):
     def mark(self, out: np.ndarray) -> np.ndarray:
         if self.order is None:
             return _codes_in(self.column, [(self.low, self.high)], out)
-        loader.kernel("filtering.mark_ordered").raw(self.order.address, self.low, self.high, address_of(out))
+        loader.kernel("kernels.filtering.mark_ordered").raw(
+            self.order.address, self.low, self.high, address_of(out)
+        )
         return out
 
     def listed(self) -> np.ndarray | None:

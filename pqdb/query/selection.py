@@ -40,11 +40,13 @@ class Selection:
         if self._size < _FEWEST_FOR_KERNEL:
             return np.flatnonzero(self.mask).astype(np.int32)
         slots = np.empty(self.count + 1, np.int32)
-        loader.kernel("filtering.list_marked").raw(address_of(self.mask), self._size, address_of(slots))
+        loader.kernel("kernels.filtering.list_marked").raw(
+            address_of(self.mask), self._size, address_of(slots)
+        )
         return slots[:-1]
 
     @cached_property
     def count(self) -> int:
         if self._size < _FEWEST_FOR_KERNEL:
             return int(np.count_nonzero(self.mask))
-        return loader.kernel("filtering.count_marked").raw(address_of(self.mask), self._size)
+        return loader.kernel("kernels.filtering.count_marked").raw(address_of(self.mask), self._size)

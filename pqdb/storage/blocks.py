@@ -18,7 +18,7 @@ from pqdb.store.transaction import BLOCK_HEADER, Transaction
 
 _OVERHEAD = PAGE_HEADER + BLOCK_HEADER
 _RECORD_BLOCK_BYTES = 16384
-_GATHER, _FIND = "dense.gather", "dense.find_records"
+_GATHER, _FIND = "kernels.dense.gather", "kernels.dense.find_records"
 _FEWEST_GATHERED, _WORTH_COMPILING = 8, 12_800  # slots a call, and rows in the collection
 ReadBlock = Callable[[int], np.ndarray]
 

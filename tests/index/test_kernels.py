@@ -105,9 +105,9 @@ def test_listed_rows_are_ranked_as_by_a_plain_product_quantizer(db, subspaces, b
 @pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
 def test_counting_and_listing_a_mask(share):
     mask = (np.random.default_rng(0).random(6400) < share).view(np.uint8)
-    assert loader.kernel("filtering.count_marked")(mask, 6400) == mask.sum()
+    assert loader.kernel("kernels.filtering.count_marked")(mask, 6400) == mask.sum()
     slots = np.empty(mask.sum() + 1, np.int32)
-    assert loader.kernel("filtering.list_marked")(mask, 6400, slots) == mask.sum()
+    assert loader.kernel("kernels.filtering.list_marked")(mask, 6400, slots) == mask.sum()
     assert np.array_equal(slots[:-1], np.flatnonzero(mask))
 
 
@@ -137,5 +137,7 @@ def test_marking_a_range_of_codes(dtype, most):
     codes = np.random.default_rng(0).integers(most + 1, size=1000).astype(dtype)
     out = np.empty(1000, np.uint8)
     for low, high in ((0, 0), (0, most), (most // 3, most - 9)):
-        loader.kernel("filtering.mark_range")(codes.view(np.uint8), codes.itemsize, 1000, low, high, out)
+        loader.kernel("kernels.filtering.mark_range")(
+            codes.view(np.uint8), codes.itemsize, 1000, low, high, out
+        )
         assert np.array_equal(out, (low <= codes) & (codes < high))
