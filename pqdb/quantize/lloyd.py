@@ -11,6 +11,7 @@ from pqdb.errors import InvalidInput
 from pqdb.kernels.loader import kernel
 from pqdb.quantize.linear import Nearest, centred
 
+_MOST_HELD_OUT = 1024
 _REACH_BITS = 48  # sums of squares stay finite, and values 2**110 times smaller still have squares
 
 
@@ -99,18 +100,24 @@ def coarse_cells(
     """Lloyd for cells, which need be even more than exact: a random start, int8 products, and in each
     iteration only a share of the samples, which are in random order.
 
+    Each distortion is that of the same few samples, which no earlier iteration has seen. An iteration's own
+    samples would not do: those that it shares with the one before lie nearer to their codewords.
+
     Also returns the last iteration's label and squared error for each sample.
     """
     codebook, distortions, start = samples[:size].copy(), [], size
-    for share in shares:
-        count = max(size, round(share * len(samples)))
-        start = 0 if start + count > len(samples) else start
-        some, start = samples[start : start + count], start + count
-        labels = Nearest(codebook, rough=True)(some)
+    held_out = samples[-min(_MOST_HELD_OUT, len(samples) // 16 + 1) :]
+    for done, share in enumerate(shares, 1):
+        usable = samples if done == len(shares) else samples[: max(size, len(samples) - len(held_out))]
+        count = max(size, round(share * len(usable)))
+        start = 0 if start + count > len(usable) else start
+        some, start = usable[start : start + count], start + count
+        nearest = Nearest(codebook, rough=True)
+        distortions.append(float(_tally(held_out, codebook, nearest(held_out))[2].mean()))
+        labels = nearest(some)
         sums, sizes, errors = _tally(some, codebook, labels)
         _move(codebook, some, sums, sizes, errors, rng)
-        distortions.append(float(errors.mean()))
-        on_iteration(len(distortions))
+        on_iteration(done)
     return LloydResult(codebook, distortions), labels, errors
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import pqdb
 from pqdb import ProductQuantizer, lloyd
+from pqdb.quantize.lloyd import coarse_cells
 from tests import oracle
 
 
@@ -243,3 +244,13 @@ def test_bad_input(call, message):
     quantizer = ProductQuantizer.train(ROWS, 2, 4)
     with pytest.raises(pqdb.InvalidInput, match=message):
         call(quantizer)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_distortions_of_the_cells_can_be_compared(seed):
+    rng = np.random.default_rng(seed)
+    rows, unseen = np.split(rng.normal(size=(8000, 64)).astype(np.float32), [6400])
+    result, _, _ = coarse_cells(rows, 128, (0.25, 0.25, 0.5, 0.5, 1, 1), rng, lambda _: None)
+    assert np.diff(result.distortions).max() < 0.005 * result.distortions[-1]
+    expected = np.square(unseen[:, None] - result.codebook).sum(axis=2).min(axis=1).mean()
+    assert result.distortions[-1] == pytest.approx(expected, rel=0.03)

@@ -143,7 +143,7 @@ def _recall(found: Findings) -> Iterator[str]:
 
 def _lloyd(health: pqdb.Health) -> Iterator[str]:
     for key, title, about in (
-        ("cell_distortions", "cells", "Mean squared distance from a sampled row to the centre of its cell"),
+        ("cell_distortions", "cells", "Mean squared distance from a held-out row to the centre of its cell"),
         (
             "code_distortions",
             "codebooks",
