@@ -6,6 +6,7 @@ import json
 import math
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,13 @@ import numpy as np
 from pqdb.values.metadata import Id
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_MICROSECOND = datetime.timedelta(microseconds=1)
 _TAGS: dict[str, Callable[[Any], Any]] = {
     "$date": datetime.date.fromisoformat,
     "$datetime": datetime.datetime.fromisoformat,
+    "$time": datetime.time.fromisoformat,
+    "$timedelta": lambda seconds: int(Decimal(str(seconds)).scaleb(6)) * _MICROSECOND,
+    "$decimal": lambda digits: Decimal(str(digits)),
     "$bytes": lambda text: base64.b64decode(text, validate=True),
     "$float": float,
     "$dict": dict,
@@ -54,16 +59,18 @@ def tagged(value: Any) -> Any:
         return {"$float": str(value)}
     if isinstance(value, bytes):
         return {"$bytes": base64.b64encode(value).decode()}
-    if isinstance(value, datetime.date):
-        return {"$datetime" if isinstance(value, datetime.datetime) else "$date": value.isoformat()}
-    return value
+    if isinstance(value, datetime.date | datetime.time):
+        return {f"${type(value).__name__}": value.isoformat()}
+    if isinstance(value, datetime.timedelta):
+        return {"$timedelta": str(Decimal(value // _MICROSECOND) / 1_000_000)}
+    return {"$decimal": str(value)} if isinstance(value, Decimal) else value
 
 
 def _untagged(pairs: list[tuple[str, Any]]) -> Any:
     if len(pairs) == 1 and pairs[0][0] in _TAGS:
         try:
             return _TAGS[pairs[0][0]](pairs[0][1])
-        except (TypeError, ValueError, OverflowError):  # another program's tag, such as MongoDB's $date
+        except (TypeError, ValueError, ArithmeticError):  # another program's tag, such as MongoDB's $date
             pass
     fields = dict(pairs)
     if len(fields) < len(pairs):
