@@ -70,8 +70,10 @@ class Collection(Searchable):
             slots = view.find(txn, own_ids)
             stored = np.flatnonzero(slots >= 0)
             if len(stored) and not replace:
-                problem = f"{ids[stored[0]]!r} is stored already; use upsert to replace it"
-                raise AlreadyExists(problem, argument="ids", row=int(stored[0]))
+                problem = f"{ids[stored[0]]!r} is stored already"
+                raise AlreadyExists(
+                    problem, argument="ids", row=int(stored[0]), advice="use upsert to replace it"
+                )
             count, filled = view.count + len(own_ids) - len(stored), [each or b"" for each in packed]
             if count > writer.MOST_ROWS:
                 raise InvalidInput(f"a collection holds at most {writer.MOST_ROWS:,} rows; see pqdb.cluster")

@@ -90,7 +90,9 @@ class Database:
             if number is None:
                 return False
             if not exist_ok:
-                raise AlreadyExists(f"collection {name!r} exists already; pass exist_ok=True to use it")
+                raise AlreadyExists(
+                    f"collection {name!r} exists already", advice="pass exist_ok=True to use it"
+                )
             stored = vars(catalog.read_head(txn, number).settings)
             for option, value in given.items():
                 if stored[option] != value:

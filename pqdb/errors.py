@@ -4,7 +4,10 @@ from typing import Self
 
 
 class Error(Exception):
-    """Base of all pqdb errors. The message is the `problem`, after the argument and row where known."""
+    """Base of all pqdb errors. The message is the argument and row where known, the `problem`, and `advice`.
+
+    Only the advice speaks in Python's terms, so that another front end can give its own.
+    """
 
     def __init__(
         self,
@@ -13,14 +16,16 @@ class Error(Exception):
         argument: str | None = None,
         row: int | None = None,
         field: str | None = None,
+        advice: str | None = None,
     ) -> None:
-        self.problem, self.argument, self.row, self.field = problem, argument, row, field
+        self.problem, self.argument, self.row, self.field, self.advice = problem, argument, row, field, advice
         place = argument if row is None else f"{argument}, row {row}"
-        super().__init__(f"{place}: {problem}" if argument else problem)
+        message = f"{place}: {problem}" if argument else problem
+        super().__init__(f"{message}; {advice}" if advice else message)
 
     def at(self, argument: str, row: int | None = None) -> Self:
         """The same problem, found in another place."""
-        return type(self)(self.problem, argument=argument, row=row, field=self.field)
+        return type(self)(self.problem, argument=argument, row=row, field=self.field, advice=self.advice)
 
 
 class InvalidInput(Error, ValueError):

@@ -179,7 +179,8 @@ def vectors_to_keep(values: Any, settings: Settings, count: int) -> np.ndarray:
     if misfits.any():
         raise InvalidInput(
             f"its largest value is {sizes[misfits.argmax()]:g}, and "
-            f'keep="float16" holds {_FLOAT16.smallest_normal:g} to {_FLOAT16.max:g}; use keep="float32"',
+            f'keep="float16" holds {_FLOAT16.smallest_normal:g} to {_FLOAT16.max:g}',
+            advice='use keep="float32"',
             argument="vectors",
             row=int(misfits.argmax()),
         )
@@ -222,7 +223,10 @@ def refuse_repeats(ids: Sequence[Id]) -> None:
         for row, id in enumerate(ids):
             if first_rows.setdefault(id, row) != row:
                 raise InvalidInput(
-                    f"{id!r} repeats row {first_rows[id]}; upsert lets the last win", argument="ids", row=row
+                    f"{id!r} repeats row {first_rows[id]}",
+                    advice="upsert lets the last win",
+                    argument="ids",
+                    row=row,
                 )
 
 

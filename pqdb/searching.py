@@ -272,7 +272,10 @@ class Searchable:
 
     def _require_vectors(self, view: View, call: str) -> None:
         if view.settings.keep == "codes":
-            raise InvalidInput(f"{call} needs the vectors, which drop_vectors() removed from {self.name!r}")
+            raise InvalidInput(
+                f"the vectors of {self.name!r} were dropped",
+                advice=f"{call} needs the vectors, which drop_vectors() removed",
+            )
 
     @staticmethod
     def _known_slots(txn: Transaction, view: View, ids: Sequence[Id], name: str) -> np.ndarray:

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import re
 import signal
 import sys
 import threading
@@ -26,28 +25,22 @@ SECTIONS = {
     "Collections": [collections.configure, collections.rename, collections.drop],
     "Upkeep": [upkeep.verify, upkeep.compact, upkeep.backup, upkeep.restore],
 }
-# The library's messages advise in Python's terms.
-_ADVICE = {
-    r"pass exist_ok=True": "pass --exist-ok",
-    r"pass replace=True": "pass --replace",
-    r"use upsert": "pass --upsert",
-    r"(?<!-)upsert lets": "--upsert lets",
-    r'use keep="float32"': "use --keep float32",
-    r"; open it with readonly=True": "",
-    r"^exact=True": "--exact",
-    r"^recall=": "--recall",
-    r"^evaluate\(\)": "eval",
-    r"^within\(\)": "a search by range",
-    r"^(train|tune|duplicates|compact)\(\)": r"\1",
-    r"drop_vectors\(\)": "drop-vectors",
-}
+_FLAGS_THAT_ALLOW = {"exist_ok": "use it", "replace": "replace it", "force": "overwrite it"}
 
 
-def _one_line(error: Exception) -> str:
+def _advice(error: pqdb.Error, command: click.Command | None) -> str:
+    """The library's own advice names Python's arguments, so the command's flag takes its place."""
+    if isinstance(error, pqdb.AlreadyExists) and error.advice and command:
+        for flag in command.params:
+            if flag.name in _FLAGS_THAT_ALLOW:
+                return f"; pass {flag.opts[0]} to {_FLAGS_THAT_ALLOW[flag.name]}"
+    return ""
+
+
+def _one_line(error: Exception, command: click.Command | None) -> str:
     if isinstance(error, pqdb.Error):
-        message = str(error)
-        for python, shell in _ADVICE.items():
-            message = re.sub(python, shell, message)
+        place = error.argument if error.row is None else f"{error.argument}, row {error.row}"
+        message = (f"{place}: " if error.argument else "") + error.problem + _advice(error, command)
     elif isinstance(error, OSError) and error.strerror:
         message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     elif isinstance(error, MemoryError):
@@ -90,7 +83,8 @@ class _Commands(click.Group):
             except Exception as error:
                 if os.environ.get("PQDB_TRACEBACK"):
                     raise
-                raise click.ClickException(_one_line(error)) from error
+                command = self.commands.get(context.invoked_subcommand or "")
+                raise click.ClickException(_one_line(error, command)) from error
 
 
 @click.group("pqdb", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -5,38 +5,42 @@ a commit a batch, and renamed into place. Only a collection that has rows needs 
 """
 
 import contextlib
-import fcntl
 import itertools
+import os
 import re
 import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any
+from decimal import Decimal
+from typing import Any
 
 import pqdb
 from pqdb.cli.output import Progress
 from pqdb.formats import Batch
+from pqdb.platform.files import Descriptor
 
 _DRAFT = re.compile(r"\.import-[0-9a-f]{32}")
 _MOST_FIELDS = 1000
-_TYPE_WORDS = {str: "text", int: "number", float: "number", dict: "object", type(None): "null"}
+_TYPE_WORDS = {str: "text", dict: "object", type(None): "null"} | dict.fromkeys(
+    (int, float, Decimal), "number"
+)
 
 
 def is_draft(name: str) -> bool:
     return bool(_DRAFT.fullmatch(name))
 
 
-def _import_lock(database: pqdb.Database) -> IO[bytes]:
+def _import_lock(database: pqdb.Database) -> contextlib.closing[Descriptor]:
     """Each running import holds a shared lock on this file, which the system frees if it is killed."""
-    return (database.path / "import.lock").open("ab")
+    return contextlib.closing(Descriptor(database.path / "import.lock", os.O_CREAT))
 
 
 def drop_abandoned_drafts(database: pqdb.Database) -> None:
     if any(map(is_draft, database.collections())):
-        with _import_lock(database) as lock, contextlib.suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            for name in filter(is_draft, database.collections()):
-                database.drop_collection(name)
+        with _import_lock(database) as lock:
+            if lock.lock(wait=False):
+                for name in filter(is_draft, database.collections()):
+                    database.drop_collection(name)
 
 
 def _reading_ahead(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
@@ -106,7 +110,7 @@ class Load:
         """Returns False, with nothing changed, if another process filled the collection meanwhile."""
         draft, existed = f".import-{uuid.uuid4().hex}", name in database
         with _import_lock(database) as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH)
+            lock.lock(shared=True)
             try:
                 untrained: dict[str, Any] = settings | {"auto_train": False}
                 rows = database.create_collection(draft, **untrained)
@@ -129,7 +133,8 @@ class Load:
         try:
             yield
         except pqdb.Error as error:
-            raise type(error)(f"{error} (the first {self.rows:,} rows were imported, and stay)") from None
+            stay = f"the first {self.rows:,} rows were imported, and stay"
+            raise type(error)(f"{error.problem} ({stay})") from None
 
     def _write(self, rows: pqdb.Collection, batches: Iterable[Batch], in_draft: bool) -> None:
         def training_progress(stage: str, done: int, total: int) -> None:
@@ -159,7 +164,7 @@ def _located(error: pqdb.Error, batch: Batch, in_draft: bool) -> str:
     """The library names a row of the batch, and the user needs a line of the file."""
     part, row, cause = error.argument, error.row, error.problem
     if row is None:
-        return f"{batch.file}: {error}"
+        return ": ".join(filter(None, (batch.file, part, cause)))
     if isinstance(error, pqdb.AlreadyExists):
         cause = f"{batch.ids[row]!r} {'repeats an earlier row' if in_draft else 'is stored already'}"
         cause += "; pass --upsert to replace it"
@@ -167,5 +172,7 @@ def _located(error: pqdb.Error, batch: Batch, in_draft: bool) -> str:
             cause += ", or number these rows from elsewhere with --first-id"
     elif part == "ids" and (first := batch.ids.index(batch.ids[row])) < row:
         cause = f"{batch.ids[row]!r} repeats {batch.unit} {batch.numbers[first]}; --upsert lets the last win"
+    elif part == "vectors" and error.advice:  # only float16 refuses a vector that another setting takes
+        cause += "; use --keep float32"
     subject = {"ids": "id", "vectors": "vector"}.get(part or "", part)
     return f"{batch.place(row, of_vector=part == 'vectors')}: {subject}: {cause}"

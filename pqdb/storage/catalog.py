@@ -125,7 +125,9 @@ def rename(txn: Transaction, old: str, new: str, replace: bool) -> None:
     number_of(names(txn), old)
     if new in names(txn):
         if not replace:
-            raise AlreadyExists(f"collection {new!r} exists already; pass replace=True to replace it")
+            raise AlreadyExists(
+                f"collection {new!r} exists already", advice="pass replace=True to replace it"
+            )
         if new != old:
             drop(txn, new)
     catalog = read_catalog(txn)

@@ -99,7 +99,9 @@ def restore(environment: Environment, path: Path, replace: bool) -> None:
         if not path.is_dir() or not (folder.holds_database(path) or set(os.listdir(path)) <= _LEFTOVERS):
             raise AlreadyExists(f"{path} exists already, and is not a database")
         if folder.holds_database(path) and not replace:
-            raise AlreadyExists(f"{path} exists already; pass replace=True to overwrite the database there")
+            raise AlreadyExists(
+                f"{path} exists already", advice="pass replace=True to overwrite the database there"
+            )
         with contextlib.closing(files.Descriptor(path)) as presence:
             if not presence.lock(wait=False):
                 raise Busy(f"{path} is open, here or in another process; close it before restoring over it")

@@ -50,7 +50,7 @@ def acquire(path: Path, handle: Any, readonly: bool, durable: bool) -> Environme
     try:
         environment.read(catalog.read_catalog)
         if not (readonly or environment.writable):
-            raise ReadOnly(f"there is no permission to write to {path}; open it with readonly=True")
+            raise ReadOnly(f"there is no permission to write to {path}", advice="open it with readonly=True")
     except BaseException:
         release(environment, handle)
         raise

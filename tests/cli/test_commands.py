@@ -213,7 +213,7 @@ def test_train_eval_tune_and_drop_vectors(sh, trained):
     assert "--yes" in sh.error("drop-vectors db c")
     assert sh.json("info db c")["keep"] == "float32"
     assert "codes only" in sh("drop-vectors db c --yes").stdout
-    assert sh.error("eval db c").startswith("eval needs the vectors, which drop-vectors removed")
+    assert sh.error("eval db c") == "the vectors of 'c' were dropped"
 
 
 def test_backup_restore_verify_and_compact(sh, trained):
