@@ -10,7 +10,8 @@ from typing import IO, NamedTuple
 from pqdb.errors import Error, InvalidInput
 from pqdb.formats import arrays, jsonl, parquet, table, words
 from pqdb.formats.batches import Batch, Layout, Selection
-from pqdb.formats.streams import Source, destination
+from pqdb.formats.sinks import destination
+from pqdb.formats.streams import Source
 
 __all__ = ["FORMATS", "Batch", "Layout", "Selection", "Source", "destination", "format_of", "read", "rows"]
 

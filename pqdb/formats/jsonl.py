@@ -20,7 +20,7 @@ _CHUNK = 1 << 20
 
 
 def read(source: Source, layout: Layout) -> Iterator[Batch]:
-    opening = "".join(itertools.islice(source.text(layout.encoding, 4096), 1))
+    opening = "".join(itertools.islice(source.text(layout.encoding, layout.skip_lines, 4096), 1))
     items = _array_items(source, layout) if _ARRAY_OF_ROWS.match(opening) else _line_items(source, layout)
     return gathered(source, _lines(source, layout, items))
 
@@ -37,7 +37,7 @@ def _line_items(source: Source, layout: Layout) -> Iterator[Item]:
 
 def _array_items(source: Source, layout: Layout) -> Iterator[Item]:
     """The array's items one by one, since all of it may not fit in memory."""
-    chunks = source.text(layout.encoding, _CHUNK)
+    chunks = source.text(layout.encoding, layout.skip_lines, _CHUNK)
     text = next(chunks)
     start = text.index("[") + 1
     line = 1 + text.count("\n", 0, start)

@@ -1,4 +1,4 @@
-"""Opening what is read and written: files, gzip, stdin and stdout."""
+"""What is read: a file, a folder or stdin, gzipped or not."""
 
 import contextlib
 import gzip
@@ -8,12 +8,10 @@ import os
 import shutil
 import sys
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import IO, Any, Self
 
-from pqdb.errors import AlreadyExists, Error, InvalidInput
+from pqdb.errors import Error, InvalidInput
 
 MOST_LINE_CHARACTERS = 1 << 24
 _GZIP = b"\x1f\x8b\x08"
@@ -36,8 +34,9 @@ class Source:
         self._say = say
         self.path, self.name = path, "stdin" if path == "-" else path
         self._files = contextlib.ExitStack()
-        self._raw: IO[bytes] = sys.stdin.buffer
-        if path != "-":
+        self.is_folder = path != "-" and os.path.isdir(path)
+        self._raw: IO[bytes] = io.BytesIO() if self.is_folder else sys.stdin.buffer
+        if path != "-" and not self.is_folder:
             self._raw = self._files.enter_context(open(path, "rb"))  # noqa: SIM115
         if path == "-" or not self._raw.seekable():
             self._raw = self.spool(self._raw)
@@ -69,12 +68,14 @@ class Source:
     def share_read(self) -> float:
         return self._raw.tell() / max(self._size, 1)
 
-    def text(self, encoding: str, size: int, by_line: bool = False) -> Iterator[str]:
-        """The text from its start, in pieces of at most `size` characters."""
+    def text(self, encoding: str, skip: int, size: int, by_line: bool = False) -> Iterator[str]:
+        """The text below the first `skip` lines, in pieces of at most `size` characters."""
         codec = "utf-8-sig" if encoding == "utf-8" else encoding
-        text = io.TextIOWrapper(_Borrowed(self.stream()), codec, newline="")
+        text = io.TextIOWrapper(_Borrowed(self.stream()), codec, newline="")  # type: ignore[arg-type]
         line = 1
         try:
+            while line <= skip and text.readline(MOST_LINE_CHARACTERS):
+                line += 1
             while piece := text.readline(size) if by_line else text.read(size):
                 line += 1 if by_line else piece.count("\n")
                 yield piece
@@ -86,11 +87,12 @@ class Source:
 
     def lines(self, encoding: str, skip: int = 0) -> Iterator[tuple[int, str]]:
         """Each line's number, and the line with its ending."""
-        for number, line in enumerate(self.text(encoding, MOST_LINE_CHARACTERS, by_line=True), 1):
+        for number, line in enumerate(
+            self.text(encoding, skip, MOST_LINE_CHARACTERS, by_line=True), skip + 1
+        ):
             if len(line) == MOST_LINE_CHARACTERS:
                 raise self.error(number, f"the line is over the limit of {len(line):,} characters")
-            if number > skip:
-                yield number, line
+            yield number, line
 
     def error(self, number: int | None, cause: object, unit: str = "line") -> InvalidInput:
         return InvalidInput(f"{self.name}{'' if number is None else f', {unit} {number}'}: {cause}")
@@ -105,46 +107,5 @@ class Source:
 class _Borrowed(io.BufferedReader):
     """A text wrapper closes its stream when it is collected, and this one must stay open."""
 
-    def __init__(self, stream: Any) -> None:
-        super().__init__(stream)
-
     def close(self) -> None:
         pass
-
-
-@contextlib.contextmanager
-def destination(path: str, overwrite: bool) -> Iterator[IO[bytes]]:
-    """To stdout, a pipe or a file, gzipped if the name says so. A file appears whole or not at all."""
-    with contextlib.ExitStack() as stack:
-        stream: Any
-        if path == "-":
-            stream = sys.stdout.buffer
-        elif os.path.exists(path) and not os.path.isfile(path):
-            stream = stack.enter_context(open(path, "wb"))
-        else:
-            stream = stack.enter_context(_replacing(path, overwrite))
-        if path.lower().endswith(".gz"):
-            stream = stack.enter_context(gzip.GzipFile("", "wb", 6, stream))
-        yield stream
-
-
-@contextlib.contextmanager
-def _replacing(path: str, overwrite: bool) -> Iterator[IO[bytes]]:
-    target = Path(path).resolve()
-    if target.exists() and not overwrite:
-        raise AlreadyExists(f"{path} exists already; --force overwrites it")
-    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        stream = draft.open("xb")
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from None
-    try:
-        with stream:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

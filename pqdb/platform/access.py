@@ -2,6 +2,9 @@
 
 import contextlib
 import os
+import stat
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -25,3 +28,21 @@ def copy(original: os.stat_result, path: Path, for_owner: int = 0) -> None:
 
 def let_all_read(path: Path | str) -> None:
     os.chmod(path, 0o644)
+
+
+def mode_within(originals: Iterable[Path], folder: Path) -> int:
+    """The widest mode for a new file in `folder` that lets in nobody whom any of the originals keeps out.
+
+    The folders on the way to an original keep people out too, unless they also lead to the new file.
+    """
+    status, mode = folder.stat(), 0o666
+    inherits_group = status.st_mode & stat.S_ISGID or sys.platform != "linux"
+    group = status.st_gid if inherits_group else os.getegid()
+    for original in map(Path.resolve, originals):
+        for path in (original, *(each for each in original.parents if not folder.is_relative_to(each))):
+            status = path.stat()
+            allowed = status.st_mode if path is original else (status.st_mode & 0o011) * 0o6
+            if status.st_gid != group:  # a member of either group may be a stranger to the other
+                allowed = (allowed >> 3 & allowed & 0o7) * 0o11
+            mode &= allowed | 0o600
+    return mode

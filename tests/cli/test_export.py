@@ -141,7 +141,7 @@ def test_what_a_format_cannot_hold_is_refused_and_no_file_is_harmed(sh):
         ("a.npz", "both numbers"),
     ):
         Path(name).write_text("precious")
-        assert "--force overwrites" in sh.error(f"export source c {name}")
+        assert "pass --force to overwrite" in sh.error(f"export source c {name}")
         assert cause in sh.error(f"export source c {name} --force")
         assert Path(name).read_text() == "precious"
     assert sorted(os.listdir()) == ["a.bvecs", "a.npz", "a.txt", "source"]

@@ -146,7 +146,7 @@ def report(db: str, name: str, file: str, color_by: str | None, force: bool, as_
     may_overwrite = force or Path(file).suffix.lower() in (".html", ".htm")
     with (
         params.opened(db) as database,
-        formats.destination(file, may_overwrite) as stream,
+        formats.destination(file, may_overwrite, database.path) as stream,
         output.progress_bar() as progress,
     ):
         findings = gather.findings(database[name], color_by, progress)

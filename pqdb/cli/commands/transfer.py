@@ -163,7 +163,7 @@ def export(
     with params.opened(db) as database, database.snapshot(), contextlib.ExitStack() as stack:
         rows = database[name]
         info, count, scan = rows.info(), rows.count(where), functools.partial(rows.scan, where=where)
-        streams = [stack.enter_context(formats.destination(path, force)) for path in targets]
+        streams = [stack.enter_context(formats.destination(path, force, database.path)) for path in targets]
         progress = stack.enter_context(output.progress_bar())
         for (path, kind), stream in zip(targets.items(), streams, strict=True):
             kind.write(
@@ -178,11 +178,18 @@ def export(
     _wrote("-" if "-" in targets else file, count, "row", as_json)
 
 
-def _write_list(file: str, format: str | None, force: bool, names: list[str], lines: Iterable[Any]) -> int:
+def _write_list(
+    database: pqdb.Database,
+    file: str,
+    format: str | None,
+    force: bool,
+    names: list[str],
+    lines: Iterable[Any],
+) -> int:
     kind = formats.format_of(file, format or ("jsonl" if file == "-" else None)).name
     if kind not in _LISTS:
         raise click.UsageError(f"FILE must be one of {', '.join(_LISTS)}, not {kind}")
-    with formats.destination(file, force) as stream:
+    with formats.destination(file, force, database.path) as stream:
         if kind == "jsonl":
             return jsonl.write_lines(stream, names, lines)
         return table.write_lines(stream, names, lines, "," if kind == "csv" else "\t")
@@ -219,7 +226,7 @@ def neighbors(
 
     with params.opened(db) as database, database.snapshot(), output.progress_bar() as progress:
         names = ["id", "rank", "neighbor", "distance", "score"]
-        count = _write_list(file, format, force, names, lines(database[name], progress))
+        count = _write_list(database, file, format, force, names, lines(database[name], progress))
     _wrote(file, count, "pair", as_json)
 
 
@@ -248,6 +255,6 @@ def duplicates(
     with params.opened(db) as database, database.snapshot(), output.progress_bar() as progress:
         progress("comparing", 0, 1)
         count = _write_list(
-            file, format, force, ["id", "other", "distance"], database[name].duplicates(**bound)
+            database, file, format, force, ["id", "other", "distance"], database[name].duplicates(**bound)
         )
     _wrote(file, count, "pair", as_json)

@@ -1,0 +1,51 @@
+"""Where output goes: stdout, a pipe, or a file that is no more readable than its database."""
+
+import contextlib
+import gzip
+import os
+import sys
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from pqdb.errors import AlreadyExists
+from pqdb.platform import access
+
+
+@contextlib.contextmanager
+def destination(path: str, overwrite: bool, database: Path) -> Iterator[IO[bytes]]:
+    """Gzipped if the name says so. A file appears whole or not at all."""
+    with contextlib.ExitStack() as stack:
+        stream: Any
+        if path == "-":
+            stream = sys.stdout.buffer
+        elif os.path.exists(path) and not os.path.isfile(path):
+            stream = stack.enter_context(open(path, "wb"))
+        else:
+            stream = stack.enter_context(_replacing(path, overwrite, database))
+        if path.lower().endswith(".gz"):
+            stream = stack.enter_context(gzip.GzipFile("", "wb", 6, stream))
+        yield stream
+
+
+@contextlib.contextmanager
+def _replacing(path: str, overwrite: bool, database: Path) -> Iterator[IO[bytes]]:
+    target = Path(path).resolve()
+    if target.exists() and not overwrite:
+        raise AlreadyExists(f"{path} exists already", advice="allow it to be overwritten")
+    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        originals = [database / "data.mdb", *filter(Path.exists, [target])]
+        mode = access.mode_within(originals, target.parent)
+        stream = open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")  # noqa: SIM115
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    try:
+        with stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
