@@ -1,5 +1,6 @@
 """A LangChain vector store on a pqdb collection."""
 
+import asyncio
 import os
 import uuid
 from collections.abc import Callable, Iterable, Sequence
@@ -16,25 +17,54 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(f"{error}; install pqdb with its [langchain] extra", name=error.name) from error
 
 import pqdb
-from pqdb.arrays import real_number, whole_number
-from pqdb.integrations.deferred import DeferredCollection
+from pqdb.arrays import python_list, real_number, whole_number
+from pqdb.integrations.deferred import DeferredCollection, id_text
+from pqdb.integrations.options import SEARCH, understood
+from pqdb.integrations.relevance import relevance
 
-Filter = dict[str, Any] | None
+Filter = dict[str, Any] | Callable[[Document], bool] | None
+Metadatas = list[dict[str, Any]] | None
+Ids = Sequence[Any] | None
+Scored = list[tuple[Document, float]]
 
-# From a distance to the cosine, given vectors of length 1.
-_COSINES: dict[str, Callable[[float], float]] = {
-    "cosine": lambda distance: 1 - distance,
-    "dot": lambda distance: -distance,
-    "l2": lambda distance: 1 - distance**2 / 2,
-}
+
+def _with_where(filter: Any, options: dict[str, Any]) -> dict[str, Any]:
+    if filter is not None and "where" in options:
+        raise pqdb.InvalidInput("filter and where are two names for one option; pass one")
+    return {"where": filter} | options
+
+
+def _one_each(given: Any, name: str, count: int) -> list[Any]:
+    """To LangChain an empty list means that none were given."""
+    items = ([] if given is None else python_list(given, name)) or [None] * count
+    if len(items) != count:
+        raise pqdb.InvalidInput(f"expected {name} for each of {count} texts, got {len(items)}")
+    return items
+
+
+def _paired(texts: list[str], vectors: list[list[float]]) -> Iterable[tuple[str, list[float]]]:
+    if len(vectors) != len(texts):
+        raise pqdb.InvalidInput(f"the embedding gave {len(vectors)} vectors for {len(texts)} texts")
+    return zip(texts, vectors, strict=True)
+
+
+def _as_texts(documents: Iterable[Document], ids: Ids) -> dict[str, Any]:
+    """The base class would drop the documents' own ids on `ids=None`."""
+    documents = list(documents)
+    pairs = zip(_one_each(ids, "ids", len(documents)), documents, strict=True)
+    return {
+        "texts": [document.page_content for document in documents],
+        "metadatas": [document.metadata for document in documents],
+        "ids": [document.id or None if id is None else id for id, document in pairs],
+    }
 
 
 class PqdbVectorStore(VectorStore):
     """Documents in the database at `path`. Every write is durable on return.
 
     A document's text is kept in the metadata field `text_key`. Other options, such as `metric` and
-    `recall`, go to `Database.create_collection`. Searches take `filter`, in pqdb's syntax, and the
-    options of `Collection.search`.
+    `recall`, go to `Database.create_collection`. Searches take `filter`, in pqdb's syntax or as a
+    function of a document, and the options of `Collection.search`.
     """
 
     def __init__(
@@ -45,9 +75,10 @@ class PqdbVectorStore(VectorStore):
         collection_name: str = "documents",
         text_key: str = "page_content",
         readonly: bool = False,
+        relevance_score_fn: Callable[[float], float] | None = None,
         **options: Any,
     ) -> None:
-        self._embedding, self._text_key = embedding, text_key
+        self._embedding, self._text_key, self._relevance = embedding, text_key, relevance_score_fn
         self._rows = DeferredCollection(path, collection_name, readonly, options)
 
     @classmethod
@@ -55,14 +86,28 @@ class PqdbVectorStore(VectorStore):
         cls,
         texts: list[str],
         embedding: Embeddings,
-        metadatas: list[dict[str, Any]] | None = None,
+        metadatas: Metadatas = None,
         *,
         path: str | os.PathLike[str],
-        ids: list[str] | None = None,
+        ids: Ids = None,
         **options: Any,
     ) -> Self:
         store = cls(path, embedding, **options)
         store.add_texts(texts, metadatas, ids=ids)
+        return store
+
+    @classmethod
+    async def afrom_texts(
+        cls,
+        texts: list[str],
+        embedding: Embeddings,
+        metadatas: Metadatas = None,
+        *,
+        ids: Ids = None,
+        **options: Any,
+    ) -> Self:
+        store = await asyncio.to_thread(cls, embedding=embedding, **options)
+        await store.aadd_texts(texts, metadatas, ids=ids)
         return store
 
     @property
@@ -77,35 +122,43 @@ class PqdbVectorStore(VectorStore):
     def close(self) -> None:
         self._rows.database.close()
 
+    # Writing
+
+    def add_documents(self, documents: list[Document], ids: Ids = None, **kwargs: Any) -> list[str]:
+        return self.add_texts(**_as_texts(documents, ids), **kwargs)
+
+    async def aadd_documents(self, documents: list[Document], ids: Ids = None, **kwargs: Any) -> list[str]:
+        return await self.aadd_texts(**_as_texts(documents, ids), **kwargs)
+
     def add_texts(
-        self,
-        texts: Iterable[str],
-        metadatas: list[dict[str, Any]] | None = None,
-        *,
-        ids: Sequence[str | None] | None = None,
-        **kwargs: Any,
+        self, texts: Iterable[str], metadatas: Metadatas = None, *, ids: Ids = None, **kwargs: Any
     ) -> list[str]:
         """Add or replace, all or nothing. A text without an id gets a random one."""
+        understood(kwargs)
         texts = list(texts)
         vectors = self._embedding.embed_documents(texts) if texts else []
-        if len(vectors) != len(texts):
-            raise pqdb.InvalidInput(f"the embedding gave {len(vectors)} vectors for {len(texts)} texts")
-        return self.add_embeddings(zip(texts, vectors, strict=True), metadatas, ids=ids)
+        return self.add_embeddings(_paired(texts, vectors), metadatas, ids=ids)
+
+    async def aadd_texts(
+        self, texts: Iterable[str], metadatas: Metadatas = None, *, ids: Ids = None, **kwargs: Any
+    ) -> list[str]:
+        understood(kwargs)
+        texts = list(texts)
+        vectors = await self._embedding.aembed_documents(texts) if texts else []
+        return await asyncio.to_thread(self.add_embeddings, _paired(texts, vectors), metadatas, ids=ids)
 
     def add_embeddings(
         self,
         text_embeddings: Iterable[tuple[str, Sequence[float]]],
-        metadatas: list[dict[str, Any]] | None = None,
+        metadatas: Metadatas = None,
         *,
-        ids: Sequence[str | None] | None = None,
+        ids: Ids = None,
+        **kwargs: Any,
     ) -> list[str]:
         """Like `add_texts`, for pairs of a text and the vector that it has already."""
+        understood(kwargs)
         pairs = list(text_embeddings)
-        ids = [None] * len(pairs) if ids is None else ids
-        metadatas = metadatas or [{}] * len(pairs)
-        for name, given in (("ids", ids), ("metadatas", metadatas)):
-            if len(given) != len(pairs):
-                raise pqdb.InvalidInput(f"expected {name} for each of {len(pairs)} texts, got {len(given)}")
+        ids, metadatas = _one_each(ids, "ids", len(pairs)), _one_each(metadatas, "metadatas", len(pairs))
         rows = []
         for number, ((text, _), given_fields) in enumerate(zip(pairs, metadatas, strict=True)):
             fields = given_fields or {}
@@ -114,18 +167,20 @@ class PqdbVectorStore(VectorStore):
                     f"metadata, row {number}: {self._text_key!r} holds the text; choose another text_key"
                 )
             rows.append({**fields, self._text_key: text})
-        final_ids = [str(uuid.uuid4() if id is None else id) for id in ids]
+        final_ids = [id_text(uuid.uuid4() if id is None else id) for id in ids]
         self._rows.upsert(final_ids, [vector for _, vector in pairs], rows)
         return final_ids
 
-    def delete(self, ids: list[str] | None = None, *, filter: Filter = None) -> bool:  # type: ignore[override]
+    def delete(self, ids: Ids = None, *, filter: dict[str, Any] | None = None, **kwargs: Any) -> bool:
         """Delete the documents that have one of the ids and meet the filter."""
-        self._rows.delete(ids, filter)
-        return True
+        self._rows.delete(ids, **_with_where(filter, understood(kwargs, ("where",))))
+        return True  # also for unknown ids: LangChain's indexer takes False for a failure
 
     def clear(self) -> None:
         """Delete every document."""
         self._rows.clear()
+
+    # Reading
 
     def _document(self, row: pqdb.Hit | pqdb.Record) -> Document:
         if self._text_key not in row.metadata:
@@ -138,37 +193,38 @@ class PqdbVectorStore(VectorStore):
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         return list(map(self._document, self._rows.get(ids)))
 
-    def _search(self, vector: list[float], k: int, filter: Filter, **options: Any) -> Sequence[pqdb.Hit]:
-        if filter is not None and "where" in options:
-            raise pqdb.InvalidInput("filter and where are two names for one option; pass one")
-        return self._rows.search(vector, k, **({"where": filter} | options))
+    def _search(
+        self, vector: list[float], k: int, filter: Filter, given: dict[str, Any]
+    ) -> Sequence[pqdb.Hit]:
+        options = understood(given, SEARCH)
+        if not callable(filter):
+            return self._rows.search(vector, k, **_with_where(filter, options))
+        depth = 4 * whole_number(k, "k", 0)
+        while True:
+            hits = self._rows.search(vector, depth, **options)
+            passed = [hit for hit in hits if filter(self._document(hit))]
+            if len(passed) >= k or len(hits) < depth:
+                return passed[:k]
+            depth *= 8
 
     def similarity_search_with_score_by_vector(
         self, embedding: list[float], k: int = 4, filter: Filter = None, **kwargs: Any
-    ) -> list[tuple[Document, float]]:
+    ) -> Scored:
         """The score is pqdb's distance: smaller is nearer."""
-        return [(self._document(hit), hit.distance) for hit in self._search(embedding, k, filter, **kwargs)]
-
-    def similarity_search_with_score(
-        self, query: str, k: int = 4, filter: Filter = None, **kwargs: Any
-    ) -> list[tuple[Document, float]]:
-        """The score is pqdb's distance: smaller is nearer."""
-        vector = self._embedding.embed_query(query)
-        return self.similarity_search_with_score_by_vector(vector, k, filter, **kwargs)
+        return [(self._document(hit), hit.distance) for hit in self._search(embedding, k, filter, kwargs)]
 
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, filter: Filter = None, **kwargs: Any
     ) -> list[Document]:
-        return list(map(self._document, self._search(embedding, k, filter, **kwargs)))
+        return list(map(self._document, self._search(embedding, k, filter, kwargs)))
 
-    def similarity_search(
-        self, query: str, k: int = 4, filter: Filter = None, **kwargs: Any
-    ) -> list[Document]:
-        return self.similarity_search_by_vector(self._embedding.embed_query(query), k, filter, **kwargs)
+    def _relevances_by_vector(self, embedding: list[float], k: int, **kwargs: Any) -> Scored:
+        found = self.similarity_search_with_score_by_vector(embedding, k, **kwargs)
+        convert = self._relevance or relevance(self.collection, float(np.linalg.norm(embedding)))
+        return [(document, convert(distance)) for document, distance in found]
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
-        cosine = _COSINES[self._rows.metric()]
-        return lambda distance: min(1.0, max(0.0, cosine(distance)))
+        return self._relevance or relevance(self.collection)
 
     def max_marginal_relevance_search_by_vector(
         self,
@@ -180,22 +236,50 @@ class PqdbVectorStore(VectorStore):
         **kwargs: Any,
     ) -> list[Document]:
         """Choose k of the `fetch_k` nearest; a `lambda_mult` of 1 is pure relevance, and 0 pure variety."""
-        pool = max(whole_number(k, "k"), whole_number(fetch_k, "fetch_k"))
-        relevance = real_number(lambda_mult, "lambda_mult", 0, 1)
+        pool = max(whole_number(k, "k", 0), whole_number(fetch_k, "fetch_k", 0))
+        weight = real_number(lambda_mult, "lambda_mult", 0, 1)
         with self._rows.database.snapshot():
-            records = self._rows.get([hit.id for hit in self._search(embedding, pool, filter, **kwargs)])
+            records = self._rows.get([hit.id for hit in self._search(embedding, pool, filter, kwargs)])
         vectors = [record.vector.tolist() for record in records]
-        chosen = maximal_marginal_relevance(np.array(embedding), vectors, relevance, k)
+        chosen = maximal_marginal_relevance(np.array(embedding), vectors, weight, k)
         return [self._document(records[place]) for place in chosen]
 
+    # The same searches by text. The async ones await the model, which the base class would run in a thread.
+
+    def _by_text(self, search: Callable[..., Any], query: str, *args: Any, **kwargs: Any) -> Any:
+        return search(self._embedding.embed_query(query), *args, **kwargs)
+
+    async def _aby_text(self, search: Callable[..., Any], query: str, *args: Any, **kwargs: Any) -> Any:
+        return await asyncio.to_thread(search, await self._embedding.aembed_query(query), *args, **kwargs)
+
+    def similarity_search(self, query: str, k: int = 4, *args: Any, **kwargs: Any) -> list[Document]:
+        return self._by_text(self.similarity_search_by_vector, query, k, *args, **kwargs)
+
+    async def asimilarity_search(self, query: str, k: int = 4, *args: Any, **kwargs: Any) -> list[Document]:
+        return await self._aby_text(self.similarity_search_by_vector, query, k, *args, **kwargs)
+
+    def similarity_search_with_score(self, query: str, k: int = 4, *args: Any, **kwargs: Any) -> Scored:
+        return self._by_text(self.similarity_search_with_score_by_vector, query, k, *args, **kwargs)
+
+    async def asimilarity_search_with_score(
+        self, query: str, k: int = 4, *args: Any, **kwargs: Any
+    ) -> Scored:
+        return await self._aby_text(self.similarity_search_with_score_by_vector, query, k, *args, **kwargs)
+
+    def _similarity_search_with_relevance_scores(self, query: str, k: int = 4, **kwargs: Any) -> Scored:
+        return self._by_text(self._relevances_by_vector, query, k, **kwargs)
+
+    async def _asimilarity_search_with_relevance_scores(
+        self, query: str, k: int = 4, **kwargs: Any
+    ) -> Scored:
+        return await self._aby_text(self._relevances_by_vector, query, k, **kwargs)
+
     def max_marginal_relevance_search(
-        self,
-        query: str,
-        k: int = 4,
-        fetch_k: int = 20,
-        lambda_mult: float = 0.5,
-        filter: Filter = None,
-        **kwargs: Any,
+        self, query: str, k: int = 4, *args: Any, **kwargs: Any
     ) -> list[Document]:
-        vector = self._embedding.embed_query(query)
-        return self.max_marginal_relevance_search_by_vector(vector, k, fetch_k, lambda_mult, filter, **kwargs)
+        return self._by_text(self.max_marginal_relevance_search_by_vector, query, k, *args, **kwargs)
+
+    async def amax_marginal_relevance_search(
+        self, query: str, k: int = 4, *args: Any, **kwargs: Any
+    ) -> list[Document]:
+        return await self._aby_text(self.max_marginal_relevance_search_by_vector, query, k, *args, **kwargs)

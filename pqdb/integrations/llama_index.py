@@ -1,18 +1,20 @@
 """A LlamaIndex vector store on a pqdb collection."""
 
 import asyncio
+import dataclasses
+import decimal
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 try:
     from llama_index.core.bridge.pydantic import PrivateAttr
     from llama_index.core.schema import BaseNode
     from llama_index.core.vector_stores.types import (
         BasePydanticVectorStore,
-        FilterCondition,
-        FilterOperator,
-        MetadataFilter,
         MetadataFilters,
         VectorStoreQuery,
         VectorStoreQueryMode,
@@ -25,31 +27,36 @@ except ModuleNotFoundError as error:
     ) from error
 
 import pqdb
-from pqdb.arrays import real_number
-from pqdb.integrations.deferred import DeferredCollection
+from pqdb.arrays import is_column, python_list, real_number, whole_number
+from pqdb.integrations.deferred import DeferredCollection, id_texts
+from pqdb.integrations.llama_filters import EMPTY, as_where
+from pqdb.integrations.llama_retrievers import meant_node_ids
+from pqdb.integrations.options import SEARCH, understood
+from pqdb.values.scalars import plain_scalar
 
-_DOCUMENT = "ref_doc_id"  # where node_to_metadata_dict puts the id of a node's document
-_EMPTY = "_empty_fields"  # the names of those that hold None, "" or []
-_OPERATORS = {
-    FilterOperator.EQ: "$eq",
-    FilterOperator.NE: "$ne",
-    FilterOperator.GT: "$gt",
-    FilterOperator.GTE: "$gte",
-    FilterOperator.LT: "$lt",
-    FilterOperator.LTE: "$lte",
-    FilterOperator.IN: "$in",
-    FilterOperator.NIN: "$nin",
-    FilterOperator.ANY: "$in",
-    FilterOperator.CONTAINS: "$contains",
-    FilterOperator.TEXT_MATCH: "$contains",
-}
+_DOCUMENT, _NO_DOCUMENT = "ref_doc_id", "None"  # as node_to_metadata_dict writes a node's document
+
+
+def _serializable(value: Any) -> Any:
+    """Pydantic cannot write the values of NumPy and pandas."""
+    value = plain_scalar(value)
+    if isinstance(value, dict):
+        return {name: _serializable(item) for name, item in value.items()}
+    if isinstance(value, list | tuple) or is_column(value):
+        return list(map(_serializable, python_list(value, "metadata")))
+    return value
 
 
 def _fields(node: BaseNode) -> dict[str, Any]:
-    fields = node_to_metadata_dict(node)
-    # LlamaIndex also writes the document's id over these two, which filters expect to be the user's own.
-    fields |= {name: node.metadata[name] for name in ("doc_id", "document_id") if name in node.metadata}
-    return fields | {_EMPTY: [name for name, value in fields.items() if value in (None, "", [])]}
+    metadata = _serializable(node.metadata)
+    fields = node_to_metadata_dict(node.model_copy(update={"metadata": metadata}))
+    # Filters need these as they were: LlamaIndex writes over the two names, and makes text of Decimals.
+    fields |= {
+        name: value
+        for name, value in metadata.items()
+        if name in ("doc_id", "document_id") or isinstance(value, decimal.Decimal)
+    }
+    return fields | {EMPTY: [name for name, value in fields.items() if value in (None, "", [])]}
 
 
 class PqdbVectorStore(BasePydanticVectorStore):
@@ -101,20 +108,25 @@ class PqdbVectorStore(BasePydanticVectorStore):
 
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         """Add or replace, all or nothing."""
+        understood(kwargs)
         ids = [node.node_id for node in nodes]
         self._rows.upsert(ids, [node.get_embedding() for node in nodes], list(map(_fields, nodes)))
         return ids
 
-    async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
-        return await asyncio.to_thread(self.add, nodes, **kwargs)  # it may train, which takes seconds
-
-    def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
-        self._rows.delete(None, {_DOCUMENT: ref_doc_id})
+    def delete(self, ref_doc_id: str, **kwargs: Any) -> None:
+        """Delete a document's nodes. To an ingestion pipeline, a node without a document is its own."""
+        understood(kwargs)
+        ids = id_texts(ref_doc_id)
+        with self.client.transaction():
+            self._rows.delete(None, {_DOCUMENT: {"$in": ids}})
+            self._rows.delete(ids, {_DOCUMENT: _NO_DOCUMENT})
 
     def delete_nodes(
-        self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None, **delete_kwargs: Any
+        self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None, **kwargs: Any
     ) -> None:
-        self._rows.delete(node_ids, self._where(filters))
+        understood(kwargs)
+        with self.client.transaction():  # some filters read rows
+            self._rows.delete(node_ids, as_where(filters, self._rows))
 
     def clear(self) -> None:
         self._rows.clear()
@@ -123,17 +135,7 @@ class PqdbVectorStore(BasePydanticVectorStore):
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
     ) -> list[BaseNode]:
         """The nodes that have one of the ids and meet the filters, with their embeddings."""
-        collection, where = self.collection, self._where(filters)
-        if collection is None:
-            return []
-        if node_ids is None:
-            records = list(collection.scan(where=where))
-        else:
-            records = self._rows.get(node_ids)
-            if where is not None and records:
-                hits = collection.search(records[0].vector, len(records), where=where, among=node_ids)
-                matching = set(hits.ids)
-                records = [record for record in records if record.id in matching]
+        records = list(self._rows.scan(as_where(filters, self._rows), node_ids))
         nodes = [metadata_dict_to_node(record.metadata) for record in records]
         for node, record in zip(nodes, records, strict=True):
             node.embedding = record.vector.tolist()
@@ -141,60 +143,65 @@ class PqdbVectorStore(BasePydanticVectorStore):
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         """`kwargs` are `mmr_threshold` and the options of `Collection.search`."""
+        options, vector = self._options(query, kwargs), query.query_embedding
+        k = (
+            2**31
+            if query.similarity_top_k is None
+            else whole_number(query.similarity_top_k, "similarity_top_k", 0)
+        )
+        rows: Sequence[pqdb.Hit | pqdb.Record]
+        if self._ranks_by(vector):
+            rows = hits = self._rows.search(vector, k, **options)
+            scores = [hit.score for hit in hits]
+        else:
+            excluded = set(id_texts(options.get("exclude", [])))
+            records = self._rows.scan(options["where"], options.get("among"))
+            rows = list(itertools.islice((row for row in records if str(row.id) not in excluded), k))
+            scores = [0.0] * len(rows)
+        nodes = [metadata_dict_to_node(row.metadata) for row in rows]
+        return VectorStoreQueryResult(nodes, scores, [str(row.id) for row in rows])
+
+    def _ranks_by(self, vector: list[float] | None) -> bool:
+        """A question that is only filters comes from an auto retriever with no vector, or with zeros."""
+        if vector is None or np.any(vector):
+            return vector is not None
+        return (collection := self.collection) is not None and collection.info().metric != "cosine"
+
+    def _options(self, query: VectorStoreQuery, given: dict[str, Any]) -> dict[str, Any]:
         if query.mode not in (VectorStoreQueryMode.DEFAULT, VectorStoreQueryMode.MMR):
             raise pqdb.InvalidInput(f"the query mode must be default or mmr, got {query.mode!r}")
-        relevance = kwargs.pop("mmr_threshold", query.mmr_threshold)
+        options = understood(given, (*SEARCH, "mmr_threshold"))
+        relevance = options.pop("mmr_threshold", 0.5 if query.mmr_threshold is None else query.mmr_threshold)
         if query.mode == VectorStoreQueryMode.MMR:
-            kwargs["diversity"] = 1 - real_number(
-                0.5 if relevance is None else relevance, "mmr_threshold", 0, 1
-            )
-        if query.node_ids:  # an index passes an empty list when it means all nodes
-            kwargs["among"] = query.node_ids
-        of_documents = {_DOCUMENT: {"$in": query.doc_ids}} if query.doc_ids else None
-        parts = [
-            part for part in (self._where(query.filters), of_documents, kwargs.pop("where", None)) if part
-        ]
-        where = {"$and": parts} if parts else None
-        hits = self._rows.search(query.query_embedding, query.similarity_top_k, where=where, **kwargs)
-        return VectorStoreQueryResult(
-            nodes=[metadata_dict_to_node(hit.metadata) for hit in hits],
-            similarities=[hit.score for hit in hits],
-            ids=[str(hit.id) for hit in hits],
-        )
+            options["diversity"] = 1 - real_number(relevance, "mmr_threshold", 0, 1)
+        if (node_ids := meant_node_ids(query)) is not None:
+            allowed = set(id_texts(options.get("among", node_ids)))
+            options["among"] = [id for id in id_texts(node_ids) if id in allowed]
+        of_documents = None if query.doc_ids is None else {_DOCUMENT: {"$in": id_texts(query.doc_ids)}}
+        parts = [as_where(query.filters, self._rows), of_documents, options.get("where")]
+        return options | {"where": {"$and": list(filter(None, parts))} if any(parts) else None}
+
+    # The base class would run these on the event loop, where a wait for the write lock stops every task.
+
+    async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        return await asyncio.to_thread(self.add, nodes, **kwargs)
+
+    async def adelete(self, ref_doc_id: str, **kwargs: Any) -> None:
+        await asyncio.to_thread(self.delete, ref_doc_id, **kwargs)
+
+    async def adelete_nodes(
+        self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None, **kwargs: Any
+    ) -> None:
+        await asyncio.to_thread(self.delete_nodes, node_ids, filters, **kwargs)
+
+    async def aclear(self) -> None:
+        await asyncio.to_thread(self.clear)
+
+    async def aget_nodes(
+        self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
+    ) -> list[BaseNode]:
+        return await asyncio.to_thread(self.get_nodes, node_ids, filters)
 
     async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        query = dataclasses.replace(query, node_ids=meant_node_ids(query))  # while the caller is on the stack
         return await asyncio.to_thread(self.query, query, **kwargs)
-
-    def _where(self, filters: MetadataFilters | None) -> dict[str, Any] | None:
-        if filters is None or not filters.filters:
-            return None
-        parts = [
-            self._where(part) or {} if isinstance(part, MetadataFilters) else self._condition(part)
-            for part in filters.filters
-        ]
-        if filters.condition == FilterCondition.NOT:
-            return {"$not": {"$or": parts}}
-        return {"$or" if filters.condition == FilterCondition.OR else "$and": parts}
-
-    def _condition(self, condition: MetadataFilter) -> dict[str, Any]:
-        field, operator, value = condition.key, condition.operator, condition.value
-        values = value if isinstance(value, list) else [value]
-        if operator == FilterOperator.IS_EMPTY:
-            return {"$or": [{field: {"$exists": False}}, {_EMPTY: field}]}
-        if operator == FilterOperator.ALL:
-            return {"$and": [{field: each} for each in values]}
-        if operator == FilterOperator.TEXT_MATCH_INSENSITIVE:
-            return {field: {"$in": self._texts_with(field, value)}}
-        if operator not in _OPERATORS:
-            raise pqdb.InvalidInput(f"the filter operator {operator!r} is not supported")
-        name = _OPERATORS[operator]
-        return {field: {name: values if name in ("$in", "$nin") else value}}
-
-    def _texts_with(self, field: str, part: Any) -> list[str]:
-        """pqdb's filters heed case, so this reads every row that has the field."""
-        if not isinstance(part, str):
-            raise pqdb.InvalidInput(f"a text match on {field!r} needs a str, got {part!r}")
-        collection = self.collection
-        records = collection.scan(where={field: {"$exists": True}}) if collection else ()
-        texts = (record.metadata.get(field) for record in records)
-        return list({text for text in texts if isinstance(text, str) and part.lower() in text.lower()})

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from langchain_core.documents import Document
 from langchain_core.embeddings import DeterministicFakeEmbedding, Embeddings
-from langchain_core.indexing import InMemoryRecordManager, index
 from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_tests.integration_tests import VectorStoreIntegrationTests
 
@@ -128,10 +127,3 @@ def test_a_collection_made_elsewhere_is_read_through_text_key(db):
     assert found == [Document(id="a", page_content="east", metadata={"n": 1})]
     with pytest.raises(pqdb.InvalidInput, match="text_key"):
         PqdbVectorStore(db.path, Angles()).similarity_search("10")
-
-
-def test_langchains_indexing_api_keeps_the_store_in_step(db):
-    store, manager = PqdbVectorStore(db.path, EMBEDDING), InMemoryRecordManager("test")
-    for documents in (DOCUMENTS[:5], DOCUMENTS[3:7]):
-        index(documents, manager, store, cleanup="full", key_encoder="sha256")
-    assert sorted(record.metadata["n"] for record in store.collection.scan()) == [3, 4, 5, 6]

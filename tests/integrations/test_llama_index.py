@@ -20,10 +20,10 @@ class WordCounts(MockEmbedding):
     def _get_text_embedding(self, text):
         return [text.count(word) + 0.01 for word in WORDS]
 
-    _get_query_embedding = _get_text_embedding
+    async def _aget_text_embedding(self, text):
+        return self._get_text_embedding(text)
 
-    async def _aget_query_embedding(self, query):
-        return self._get_text_embedding(query)
+    _get_query_embedding, _aget_query_embedding = _get_text_embedding, _aget_text_embedding
 
 
 # Splitting on words keeps LlamaIndex from looking for tokenizer files.
@@ -90,9 +90,9 @@ def test_a_query_is_narrowed_by_documents_nodes_and_search_options(index):
 
 METADATA = [
     {"year": 1990, "title": "Red Sky", "tags": ["a", "b"], "note": "", "doc_id": "own"},
-    {"year": 2000, "title": "Bored", "tags": ["b"], "note": None},
+    {"year": 2000, "title": "Bored", "tags": ["b"], "note": None, "seen": True},
     {"year": 2010, "title": "Blue", "tags": [], "note": "seen"},
-    {"title": "RED", "tags": ["c", "a"], "note": 0},
+    {"title": "RED", "tags": ["c", "a"], "note": 0, "seen": False},
     {},
 ]
 NODES = [
@@ -113,6 +113,11 @@ CONDITIONS = [
         ("tags", "is_empty", None),
         ("note", "is_empty", None),
         ("doc_id", "==", "own"),
+        *((key, operator, []) for key in ("tags", "note") for operator in ("==", "!=")),
+        *(("tags", operator, []) for operator in ("any", "all")),
+        *(("year", operator, []) for operator in ("in", "nin")),
+        *(("tags", operator, tags) for operator in ("==", "!=") for tags in (["a", "b"], ["b", "a"], ["b"])),
+        *(("seen", operator, value) for operator in ("==", "!=") for value in (0, 1)),
     ]
 ]
 
