@@ -132,11 +132,11 @@ class Database:
         self._for_writing().write(lambda txn: catalog.drop(txn, name), self.sync)
 
     def transaction(self) -> contextlib.AbstractContextManager[None]:
-        """This thread's writes in the block commit together or not at all, and its reads see them."""
+        """The writes inside commit together or not at all. It belongs to the task, generator or thread."""
         return self._for_writing().transaction(self.sync)
 
     def snapshot(self) -> contextlib.AbstractContextManager[None]:
-        """This thread's reads in the block all see one commit, and its writes raise."""
+        """The reads inside all see one commit, and writes raise."""
         return self._environment.snapshot()
 
     def verify(self) -> list[str]:

@@ -47,7 +47,7 @@ class ReadOnly(Error):
 
 
 class Busy(Error):
-    """The call needs something that another thread or process holds."""
+    """The call needs something that another task, thread or process holds."""
 
 
 class Corrupt(Error):

@@ -1,36 +1,27 @@
-"""One database as one process has it open: reads, writes, and each thread's transaction or snapshot."""
+"""One database as one process has it open: reads, writes, and the blocks that group them."""
 
 import contextlib
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
+from threading import get_ident
 from typing import Any, TypeVar
 
 import lmdb
 
 from pqdb.errors import Busy, Corrupt, DiskFull, InvalidInput, ReadOnly
-from pqdb.store import folder, keys
+from pqdb.store import folder, keys, owners
+from pqdb.store.blocks import Block, Session
 from pqdb.store.interrupts import contextmanager
-from pqdb.store.mapping import MappedFile
+from pqdb.store.mapping import FORKED, MappedFile
+from pqdb.store.owners import Owner
 from pqdb.store.transaction import Transaction, translate, translating
+from pqdb.store.writers import Write
 
 Result = TypeVar("Result")
-
-
-class _ThreadState:
-    def __init__(self) -> None:
-        self.session: Transaction | None = None  # of `snapshot()` or `transaction()`
-        self.snapshots = 0  # open `snapshot()` blocks
-        self.reader: Generator[Transaction, None, None] | None = None  # which they share
-        self.training = False
-        self.writing = False  # inside a write call, where only a callback or a signal handler can get
-        self.after_commit: dict[Any, Callable[[], None]] = {}
-
-
-class _Local(threading.local):
-    def __init__(self) -> None:
-        self.state = _ThreadState()
+_LARGE = 1 << 28  # bytes written, from which a transaction may be near the most pages that LMDB holds
 
 
 class Environment(MappedFile):
@@ -38,27 +29,66 @@ class Environment(MappedFile):
         super().__init__(path, durable)
         self.failed_maintenance: dict[int, int] = {}  # by collection, the seal at which it last failed
         self.handles: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._local = _Local()
+        self.blocks: dict[Owner, Block] = {}  # those open, oldest first
+        self._trainers: dict[object, int] = {}  # each one's thread
         self._outgrown = 0  # the size of a map that a write did not fit into
 
     def adopt_after_fork(self, was_idle: bool) -> None:
+        for block in self.blocks.values():
+            block.session.lock, block.session.refusal = threading.RLock(), InvalidInput(FORKED)
+            block.owner.is_open = False
+        self._trainers = {}
         super().adopt_after_fork(was_idle)
-        self._local = _Local()
+
+    def _block(self) -> Block | None:
+        """The innermost one that the calling code is inside."""
+        blocks = self.blocks.copy()
+        return blocks[owner] if blocks and (owner := owners.innermost([*blocks])) else None
+
+    @property
+    def in_use_here(self) -> bool:
+        thread, loop = get_ident(), owners.running_loop()
+        return self.is_inside_here or any(owner.needs(thread, loop) for owner in self.blocks.copy())
+
+    @property
+    def is_inside_here(self) -> bool:
+        """Whether the calling code runs inside a block or another call."""
+        return super().in_use_here or self._block() is not None
+
+    @property
+    def can_rest(self) -> bool:
+        return not self._trainers and super().can_rest
 
     def require_plain_thread(self, call: str) -> None:
-        thread = self._local.state
-        if thread.snapshots:
+        if (block := self._block()) is not None and block.is_snapshot:
             raise ReadOnly(f"{call} is refused inside snapshot()")
-        if thread.training or self.in_use_here:
+        if self.is_inside_here or get_ident() in self._trainers.copy().values():
             raise Busy(f"{call} cannot run inside transaction() or a progress callback")
+        if self.writers.needs_this_thread():
+            raise Busy(f"{call} would wait for a transaction() that needs this thread in order to end")
+
+    def _call(self, block: Block, work: Callable[..., Result], *arguments: Any) -> Result:
+        """`work(txn, *arguments)` inside a block. A fork waits for this, though not for a snapshot's end."""
+        session, key = block.session, object()
+        try:
+            self.reads.share(key)
+            with session.lock:
+                try:
+                    session.running += 1
+                    return work(block.usable(), *arguments)
+                finally:
+                    session.running -= 1
+                    session.calls += 1
+        finally:
+            self.reads.holders.pop(key, None)
 
     # Reading
 
     def read(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """`work(txn, *arguments)` under `reading()`, with less overhead."""
         try:
-            if (session := self._local.state.session) is not None:
-                return work(self._usable(session), *arguments)
+            if self.blocks and (block := self._block()) is not None:
+                return self._call(block, work, *arguments)
             txn = Transaction()
             try:
                 self.begin(txn, self.reads)
@@ -71,67 +101,94 @@ class Environment(MappedFile):
             raise translate(error) from None
         return result
 
-    def _usable(self, session: Transaction) -> Transaction:
-        if session.writable and self._local.state.writing:
-            raise Busy("a progress callback inside transaction() cannot use the database")
-        return session
-
     @contextmanager
     def reading(self, *, committed: bool = False) -> Iterator[Transaction]:
-        """The thread's snapshot or, unless only `committed` data will do, its transaction, or a new one."""
-        session = self._local.state.session
-        if session is None or (committed and session.writable):
+        """The caller's snapshot or, unless only `committed` data will do, its transaction, or a new one."""
+        block = self._block()
+        if block is None or (committed and block.txn.writable):
             yield from self._long_read()
-        else:
-            with translating(files=False):
-                yield self._usable(session)
+            return
+        key = object()
+        try:
+            self.reads.share(key)
+            with translating(files=False), block.session.lock:
+                yield block.usable()
+        finally:
+            self.reads.holders.pop(key, None)
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        """Blocks in generators may end in any order, and the last to end lets the commit go."""
-        thread = self._local.state
-        thread.snapshots += 1
+        outer = self._block()
+        block = Block(Owner(sys._getframe(2), outer.owner if outer else None), outer, is_snapshot=True)
+        session = block.session
         try:
-            if thread.session is None:
-                thread.reader = self._long_read()
-                thread.session = next(thread.reader)
+            with session.lock:
+                session.snapshots.add(block)
+                if outer is None:
+                    session.reader = self._long_read(snapshot_of=block.owner)
+                    session.txns.append(next(session.reader))
+                block.txn = session.txns[0] if outer is None else outer.usable()
+            self.blocks[block.owner] = block
             yield
-        finally:
-            thread.snapshots -= 1
-            if not thread.snapshots and (reader := thread.reader) is not None:
-                thread.session = thread.reader = None
-                next(reader, None)
+            self._close(block)
+        except BaseException as error:
+            self._close(block, error)
+            raise
+
+    def _close(self, block: Block, error: BaseException | None = None) -> None:
+        """Undo what is not committed. If Ctrl-C cuts it short, calling it again finishes the job."""
+        session = block.session
+        with session.lock:
+            self.blocks.pop(block.owner, None)
+            if block.steps is not None:
+                block.owner.was_undone = error is not None
+                block.undo()
+            session.snapshots.discard(block)
+            if session.reader is not None and not session.snapshots:
+                session.txns.clear()
+                next(session.reader, None)
+        block.owner.release(is_collected=isinstance(error, GeneratorExit))
 
     # Writing
 
-    def _outermost(self, durable: bool) -> Iterator[Transaction]:
-        txn = Transaction(writable=True)
-        with self._writer:
-            try:
-                if self._outgrown:
-                    seen, self._outgrown = self._outgrown, 0
-                    self.grow(seen)
-                self.begin_writing(txn)
-                yield txn
-                self._commit(txn)
-                if txn.written > 1 << 20 and 16 * txn.written > self.file_size():
-                    self._release_freed_pages(txn)
-                if durable and not self.durable:
-                    self.store.sync(True)
-                self.end(txn)
-            except BaseException as error:
-                try:
-                    if txn.raw is not None and isinstance(error, lmdb.Error | DiskFull):
-                        txn.raw.abort()
-                        self.cut_off_failed_write()
-                finally:
-                    self.end(txn)
-                raise
+    def _outermost(self, txn: Write, durable: bool) -> Generator[Transaction, None, None]:
+        try:
+            self.writers.join(txn)
+            if self._outgrown:
+                seen, self._outgrown = self._outgrown, 0
+                self.grow(seen)
+            if not txn.owner.is_fixed:
+                txn.start_thread()
+            self.begin_writing(txn)
+            yield txn
+            self._require_own()
+            txn.run(self._finish, txn, durable)
+        except BaseException as error:
+            if not self.is_inherited:
+                txn.run(self._undo, txn, isinstance(error, lmdb.Error | DiskFull))
+            raise
+        finally:
+            txn.stop_thread()
 
-    def _commit(self, txn: Transaction) -> None:
+    def _require_own(self) -> None:
         if self.is_inherited:
-            raise InvalidInput(str(self.refusal))
+            raise InvalidInput(FORKED)
+
+    def _finish(self, txn: Write, durable: bool) -> None:
         txn.raw.commit()
+        if txn.written > 1 << 20 and 16 * txn.written > self.file_size():
+            self._release_freed_pages(txn)
+        if durable and not self.durable:
+            self.store.sync(True)
+        self.end_writing(txn)
+
+    def _undo(self, txn: Write, has_failed: bool) -> None:
+        try:
+            if txn.raw is not None and (has_failed or txn.written > _LARGE):
+                txn.raw.abort()
+                self.cut_off_failed_write()
+        finally:
+            self.end_writing(txn)
 
     def _release_freed_pages(self, txn: Transaction) -> None:
         """LMDB reuses a commit's freed pages only two commits on, which would triple a rewritten file."""
@@ -140,7 +197,7 @@ class Environment(MappedFile):
             txn.put(keys.CATALOG, txn.get(keys.CATALOG))
             txn.raw.commit()
 
-    def _nested(self, parent: Transaction) -> Iterator[Transaction]:
+    def _nested(self, parent: Transaction) -> Generator[Transaction, None, None]:
         txn = Transaction(writable=True)
         txn.commit, txn.file, txn.page_size = parent.commit, parent.file, parent.page_size
         txn.written, txn.views = parent.written, dict(parent.views)
@@ -149,106 +206,133 @@ class Environment(MappedFile):
             yield txn
             # Ctrl-C may come between these and the commit's return, so they must be right either way.
             parent.written, parent.views = txn.written, {}
-            self._commit(txn)
+            self._require_own()
+            txn.raw.commit()
             parent.views = txn.views
             self.end(txn)
         except BaseException:
             self.end(txn)
             raise
 
-    def _require_writable(self, thread: _ThreadState) -> None:
-        if thread.snapshots:
+    def _writable_block(self) -> Block | None:
+        block = self._block()
+        if block is None and owners.has_lost_its_transaction():
+            raise Busy("the transaction() that this call belonged to was cancelled")
+        if block is not None and block.is_snapshot and block.session.refusal is None:
             raise ReadOnly("writes are refused inside snapshot()")
-        if thread.writing:
-            raise Busy("a progress callback or signal handler cannot write during another write")
-
-    @contextmanager
-    def _writing(self, parent: Transaction | None, durable: bool) -> Iterator[Transaction]:
-        return self._outermost(durable) if parent is None else self._nested(parent)
+        return block
 
     def write(self, work: Callable[[Transaction], Result], durable: bool = True) -> Result:
-        """Run `work(txn)` and commit, all or nothing. It is run again if the map had to grow."""
-        thread, too_small = self._local.state, 0
-        self._require_writable(thread)
-        try:
-            thread.writing = True
+        """Run `work(txn)` and commit, all or nothing. It is run again if LMDB had to make room."""
+        block, too_small = self._writable_block(), 0
+        with translating(files=False):
             while True:
                 try:
-                    with self._writing(thread.session, durable) as txn:
+                    if block is not None:
+                        return self._call(block, self._write_inside, block.session, work)
+                    with _steps(self._outermost(Write(Owner()), durable)) as txn:
                         size = self.map_size
                         return work(txn)
-                except lmdb.MapFullError as error:
+                except lmdb.MapFullError:
+                    if block is not None:
+                        self._outgrown = self.map_size
+                        raise
                     if size <= too_small:
                         raise DiskFull(
                             "the process has no address space left for the database to grow; "
                             "earlier data is intact"
                         ) from None
                     self._outgrown = too_small = size
-                    if thread.session is not None:
-                        raise translate(error) from None
-        except lmdb.Error as error:
-            raise translate(error) from None
+
+    def _write_inside(
+        self, parent: Transaction, session: Session, work: Callable[[Transaction], Result]
+    ) -> Result:
+        try:
+            session.is_writing = True
+            for _ in range(2):
+                with contextlib.suppress(lmdb.TxnFullError), _steps(self._nested(parent)) as txn:
+                    return work(txn)
+                with contextlib.suppress(lmdb.TxnFullError):
+                    _spill(parent)
+            raise DiskFull(
+                "the transaction() has changed more pages than LMDB can track, and this call was undone; "
+                "commit in smaller transactions, or fill a new collection and rename it into place"
+            )
         finally:
-            thread.writing = False
+            session.is_writing = False
 
     @contextmanager
     def transaction(self, durable: bool) -> Iterator[None]:
-        thread = self._local.state
-        self._require_writable(thread)
-        outer = thread.session
-        if outer is None:
-            thread.after_commit = {}
+        outer = self._writable_block()
+        block = Block(Owner(sys._getframe(2), outer.owner if outer else None), outer, is_snapshot=False)
+        session = block.session
         try:
-            thread.writing = True
-            with self._writing(outer, durable) as txn:
-                try:
-                    thread.session, thread.writing = txn, False
-                    yield
-                    if thread.session is not txn:
-                        raise Busy("transaction() blocks of one thread overlapped, so they are undone")
-                finally:
-                    thread.writing = True
-                    if outer is None or outer.raw is not None:
-                        thread.session = outer
-        except lmdb.Error as error:
+            if outer is None:
+                block.begin(self._outermost(Write(block.owner, block), durable))
+            else:
+                self._call(outer, self._nest, block)
+            self.blocks[block.owner] = block
+            yield
+            self._call(block, lambda _: block.commit())
+            self._close(block)
+        except BaseException as error:
+            self._close(block, error)
             if isinstance(error, lmdb.MapFullError):
                 self._outgrown = self.map_size
-            raise translate(error) from None
-        finally:
-            thread.writing = False
+            if isinstance(error, lmdb.Error):
+                raise translate(error) from None
+            raise
         if outer is None:
-            tasks, thread.after_commit = thread.after_commit, {}
-            for task in tasks.values():
+            for task in session.after_commit.values():
                 task()
+
+    def _nest(self, parent: Transaction, block: Block) -> None:
+        if parent.written > _LARGE:
+            _spill(parent)
+        block.begin(self._nested(parent))
 
     def after_commit(self, name: Any, task: Callable[[], None]) -> None:
         """Run `task` now or, inside a transaction, once for each name when that has committed."""
-        thread = self._local.state
-        if thread.session is None:
+        if (block := self._block()) is None:
             task()
         else:
-            thread.after_commit[name] = task
+            block.session.after_commit[name] = task
 
     @contextmanager
     def trainer_lock(self, collection: int, wait: bool) -> Iterator[bool]:
         """Whether this thread is now the collection's only trainer, in any process."""
-        path, thread = self.path / f"train-{collection}.lock", self._local.state
-        was_training = thread.training
+        path = self.path / f"train-{collection}.lock"
         while True:
             with translating():
                 lock = folder.side_file(path)
             try:
                 is_ours = lock.lock(wait=wait)
-                if is_ours and lock.is_removed:  # its last holder removed it
+                if is_ours and lock.is_removed:  # by its last holder
                     continue
                 try:
-                    thread.training = True
+                    self._trainers[lock] = get_ident()
                     yield is_ours
                 finally:
-                    thread.training = was_training
+                    self._trainers.pop(lock, None)
                     if is_ours and lock.number >= 0:
                         path.unlink(missing_ok=True)
                 lock.close()
                 return
             finally:
                 lock.close()
+
+
+@contextmanager
+def _steps(steps: Iterator[Transaction]) -> Iterator[Transaction]:
+    return steps
+
+
+def _spill(txn: Transaction) -> None:
+    """Make LMDB move changed pages to the file, if it holds nearly the 131,071 runs of them that it can.
+
+    It does so before a write that would not fit, but never from a nested transaction, where every call runs.
+    """
+    key = b"\xff" * keys.KEY_BYTES
+    txn.views = {}  # they hold the addresses of those pages
+    txn.raw.put(key, bytes(256 * txn.page_size))
+    txn.raw.delete(key)

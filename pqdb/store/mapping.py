@@ -1,8 +1,8 @@
 """A database's file as one process maps it, and the beginning and end of transactions on that mapping.
 
-Every transaction passes a gate. Closing, growing, compacting and forking shut the gates and wait for them
-to empty, so memory never moves under a kernel. Writes and snapshots have a gate of their own, which is
-shut first, so that plain reads go on while those finish.
+Every transaction shares a lock. Closing, growing, compacting and forking take it for themselves, so memory
+never moves under a kernel. Writes and snapshots share a lock of their own, which is taken first, so that
+plain reads go on while those finish.
 
 Ctrl-C can land inside clean-up too. So the normal path ends a transaction, and the path for errors ends it
 again.
@@ -13,9 +13,9 @@ import ctypes
 import os
 import threading
 import time
+import weakref
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from threading import get_ident
 from typing import Any
 
 import lmdb
@@ -24,12 +24,22 @@ from pqdb.errors import Busy, Corrupt, InvalidInput, NotFound, ReadOnly
 from pqdb.platform import files
 from pqdb.platform.files import Descriptor
 from pqdb.store import folder, pages
-from pqdb.store.gate import Gate
 from pqdb.store.interrupts import contextmanager
+from pqdb.store.owners import Owner
+from pqdb.store.shared_lock import ANY_THREAD, SharedLock
 from pqdb.store.transaction import Transaction, translate, translating
+from pqdb.store.writers import Write, WriterQueue
 
-PATIENCE = 30.0  # seconds that shutting the gates waits for other threads
+PATIENCE = 30.0  # seconds that being alone waits for other threads
+FORKED = (
+    "this process was forked during a transaction, snapshot or call on the database; "
+    "fork outside them, or use the spawn start method"
+)
 _MOST_TRIES = 1000  # at a step that fails only if two commits overtake it
+
+
+def _thread_of(owner: Owner | None) -> int | None:
+    return None if owner is None or owner.is_fixed else ANY_THREAD
 
 
 class MappedFile:
@@ -50,8 +60,10 @@ class MappedFile:
         self._reset_locks()
 
     def _reset_locks(self) -> None:
-        self.reads, self.sessions = Gate(), Gate()
-        self._opening, self._writer = threading.Lock(), threading.Lock()
+        self.reads, self.sessions = SharedLock(), SharedLock()
+        self.snapshots: set[Transaction] = set()  # the holders that are open `snapshot()` blocks
+        self.writers = WriterQueue()
+        self._opening = threading.Lock()
         self._writer_file: Descriptor | None = None
 
     def announce(self) -> Descriptor:
@@ -109,7 +121,7 @@ class MappedFile:
                 self._check(self.store, thorough)
 
     def unmap(self) -> None:
-        """Only behind shut gates. The next transaction maps the file again."""
+        """Only when alone. The next transaction maps the file again."""
         self.views.clear()
         self.names.clear()
         store, self.store = self.store, None
@@ -128,19 +140,24 @@ class MappedFile:
 
     @property
     def in_use_here(self) -> bool:
-        return self.sessions.holds_this_thread or self.reads.holds_this_thread
+        """Whether this thread would wait for itself if it waited to be alone."""
+        return self.sessions.is_held_here or self.reads.is_held_here
+
+    @property
+    def can_rest(self) -> bool:
+        return not any(lock.holders or lock.is_wanted for lock in (self.reads, self.sessions))
 
     @contextmanager
     def alone(self, purpose: str, patience: float | None = None, *, reads: bool = False) -> Iterator[None]:
         """Keep other threads out or, with `reads`, all but their plain reads."""
         if self.in_use_here:
-            raise Busy(f"{purpose} cannot run inside transaction(), snapshot() or another call")
+            raise Busy(f"{purpose} cannot run inside another call, or while this thread has a block open")
         patience = PATIENCE if patience is None else patience
-        with self.sessions.shut(patience) as is_empty:
+        with self.sessions.exclusive(patience) as is_empty:
             if is_empty and reads:
                 yield
                 return
-            with self.reads.shut(patience * is_empty) as no_reads:
+            with self.reads.exclusive(patience * is_empty) as no_reads:
                 if not (is_empty and no_reads):
                     raise Busy(f"{purpose} waited {patience:g} s for another thread's call or snapshot")
                 yield
@@ -176,15 +193,16 @@ class MappedFile:
 
     def adopt_after_fork(self, was_idle: bool) -> None:
         """In a child: let go of what belongs to the parent, and reopen on first use."""
+        if was_idle:  # freeing a snapshot is safe in a child; ending it would release the parent's slot
+            watched = [weakref.ref(txn.raw) for txn in self.snapshots if txn.raw is not None]
+            for txn in self.snapshots:
+                txn.raw = None
+            was_idle = not any(raw() for raw in watched)
         if not was_idle:
-            # Ending these, even by freeing them at exit, would release the parent's locks and reader slots.
-            running = [txn.raw for gate in (self.reads, self.sessions) for txn in gate.inside]
+            # Ending these, even by closing the store at exit, would release the parent's locks and slots.
+            running = [getattr(key, "raw", None) for key in (*self.reads.holders, *self.sessions.holders)]
             ctypes.pythonapi.Py_IncRef(ctypes.py_object((self, self.store, running)))
-            self.store, self.is_inherited = None, True
-            self.refusal = (
-                "this process was forked during a transaction, snapshot or call on the database; "
-                "fork outside them, or use the spawn start method"
-            )
+            self.store, self.is_inherited, self.refusal = None, True, FORKED
         self._reset_locks()
         self.withdraw()
 
@@ -215,18 +233,18 @@ class MappedFile:
             txn.lock = txn.lock or Descriptor(self.path / folder.WRITER)
             txn.lock.lock(shared=True)
 
-    def begin(self, txn: Transaction, gate: Gate) -> None:
+    def begin(self, txn: Transaction, shared: SharedLock, thread: int | None = None) -> None:
         """The caller calls `end`, even if this raises."""
+        txn.shared = shared
         while True:
-            txn.gate = gate
-            gate.inside[txn] = get_ident()
-            if gate.is_shut:
-                gate.wait(txn)
+            shared.share(txn, thread)
             try:
+                if txn.writable:
+                    return txn.run(self._start, txn, self.store or self._open())  # type: ignore[attr-defined]
                 return self._start(txn, self.store or self._open())
             except lmdb.MapResizedError:
                 seen = self.map_size
-                del gate.inside[txn]
+                del shared.holders[txn]
                 self.grow(seen)
 
     def end(self, txn: Transaction) -> None:
@@ -238,25 +256,29 @@ class MappedFile:
         if txn.lock is not None:
             txn.lock.unlock()
             txn.lock = None
-        if txn.gate is not None:
-            txn.gate.inside.pop(txn, None)
+        if txn.shared is not None:
+            txn.shared.holders.pop(txn, None)
 
-    def _long_read(self) -> Generator[Transaction, None, None]:
+    def _long_read(self, snapshot_of: Owner | None = None) -> Generator[Transaction, None, None]:
         txn = Transaction()
         try:
-            # A thread must not wait at a gate that is waiting for it.
-            self.begin(txn, self.reads if self.in_use_here else self.sessions)
+            # A thread must not wait for a lock whose taker is waiting for it.
+            is_inside = self.sessions.is_held_here or self.reads.is_held_here
+            self.begin(txn, self.reads if is_inside else self.sessions, _thread_of(snapshot_of))
+            if snapshot_of is not None:
+                self.snapshots.add(txn)
             yield txn
             self.end(txn)
         except lmdb.Error as error:
             raise translate(error) from None
         finally:
             self.end(txn)
+            self.snapshots.discard(txn)
 
     _mapped = contextmanager(_long_read)
 
-    def begin_writing(self, txn: Transaction) -> None:
-        """The caller holds `_writer`, and calls `end`."""
+    def begin_writing(self, txn: Write) -> None:
+        """The caller has its turn among the `writers`, and calls `end_writing`."""
         if self.store is None:
             with self._mapped():  # which finds out whether it is writable
                 pass
@@ -268,19 +290,24 @@ class MappedFile:
         txn.lock = lock
         lock.lock()  # waiting here can be interrupted, and waiting for LMDB's own lock cannot
         now = time.monotonic()
-        self.begin(txn, self.sessions)
+        self.begin(txn, self.sessions, _thread_of(txn.owner))
         if now > self._next_growth and 2 * self.file_size() > self.map_size >= self._wanted_size:
             # A `transaction()` block cannot be run again when the map is full, so grow it well before.
-            txn.raw.abort()
-            del self.sessions.inside[txn]
+            txn.run(txn.raw.abort)
+            del self.sessions.holders[txn]
             try:
                 self.grow(self.map_size, 1.0)
             except Busy:
                 self._next_growth = now + PATIENCE
-            self.begin(txn, self.sessions)
+            self.begin(txn, self.sessions, _thread_of(txn.owner))
         if now > self._next_sweep:
             self._next_sweep = now + 0.05
             self.store.reader_check()  # a dead reader would keep every page from being used again
+
+    def end_writing(self, txn: Write) -> None:
+        self.end(txn)
+        self.writers.leave(txn)
+        txn.holder = None
 
     def file_size(self) -> int:
         return files.size(self._file)

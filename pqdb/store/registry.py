@@ -1,5 +1,6 @@
 """The databases that this process has open. LMDB allows one environment each, so handles share it."""
 
+import atexit
 import contextlib
 import threading
 import time
@@ -10,11 +11,12 @@ from typing import Any
 from pqdb.errors import Busy, InvalidInput, NotFound, ReadOnly
 from pqdb.platform import files, processes
 from pqdb.storage import catalog
-from pqdb.store import folder, mapping
+from pqdb.store import folder, mapping, writers
 from pqdb.store.environment import Environment
+from pqdb.store.shared_lock import SharedLock
 from pqdb.store.transaction import translating
 
-_lock = threading.RLock()  # never held while waiting at a gate
+_lock = threading.RLock()  # never held while waiting to be alone
 _open: weakref.WeakSet[Environment] = weakref.WeakSet()
 _forking = threading.RLock()
 _held_for_fork = contextlib.ExitStack()
@@ -71,12 +73,18 @@ def release(environment: Environment, handle: Any) -> None:
 
 
 def _hold_still(stack: contextlib.ExitStack, patience: float) -> bool:
-    """Shut every gate that this thread is outside of. Returns whether all of those emptied."""
+    """Keep calls out of every database that is worth waiting for. Returns whether all of those left."""
+
+    def holds(lock: SharedLock, environment: Environment) -> bool:
+        return stack.enter_context(lock.exclusive(patience, beside=environment.snapshots))
+
     with _lock:
         known = set(_open)
-    waited_for = [each for each in known if not each.in_use_here]
-    quiet = [each for each in waited_for if stack.enter_context(each.sessions.shut(patience))]
-    idle = [each for each in quiet if stack.enter_context(each.reads.shut(patience))]
+    waited_for = [each for each in known if not (each.is_inside_here or each.writers.needs_this_thread())]
+    if patience > 0.5:  # a transaction that has waited all this time may be waiting for the child
+        waited_for = [each for each in waited_for if not each.writers.is_stalled]
+    quiet = [each for each in waited_for if holds(each.sessions, each)]
+    idle = [each for each in quiet if holds(each.reads, each)]
     stack.enter_context(_lock)
     _idle_at_fork.update(idle)
     stack.callback(_idle_at_fork.clear)
@@ -84,7 +92,7 @@ def _hold_still(stack: contextlib.ExitStack, patience: float) -> bool:
 
 
 def _before_fork() -> None:
-    """Between tries the gates open, since a call that is waited for may need one of them."""
+    """Between tries the locks are let go, since a call that is waited for may need one of them."""
     _forking.acquire()
     patience, deadline = 0.1, time.monotonic() + mapping.PATIENCE
     while not _hold_still(_held_for_fork, patience) and time.monotonic() < deadline:
@@ -100,9 +108,18 @@ def _after_fork_in_parent() -> None:
 
 def _after_fork_in_child() -> None:
     files.close_inherited()
+    writers.forget_waiters()
     for environment in _open:
         environment.adopt_after_fork(environment in _idle_at_fork)
     _after_fork_in_parent()
+
+
+@atexit.register
+def _abandon_blocks() -> None:
+    """While the threads that hold LMDB's lock for them still run."""
+    for environment in list(_open):
+        for write in environment.writers.writes[:1]:
+            write.abandon()
 
 
 processes.around_fork(_before_fork, _after_fork_in_parent, _after_fork_in_child)

@@ -79,7 +79,7 @@ def unpack(data: Any) -> Any:
 class Transaction:
     """Buffers that it returns are good until it writes or ends."""
 
-    __slots__ = ("commit", "file", "gate", "lock", "page_size", "raw", "views", "writable", "written")
+    __slots__ = ("commit", "file", "lock", "page_size", "raw", "shared", "views", "writable", "written")
     commit: int  # the one that it starts from
     file: int
     page_size: int
@@ -88,7 +88,7 @@ class Transaction:
         """It exists before it begins, so that whatever it comes to hold can be released."""
         self.writable = writable
         self.raw: Any = None
-        self.gate: Any = None
+        self.shared: Any = None
         self.lock: Any = None
         self.written = 0  # bytes; while none, it sees exactly that commit
         self.views: dict[Any, Any] = {}

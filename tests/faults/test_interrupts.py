@@ -15,7 +15,8 @@ from tools.faults.processes import Child, shared_numbers
 
 # Python ignores an error in a finalizer, and so that one interrupt.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-CORE = ("environment.py", "mapping.py", "gate.py", "interrupts.py", "folder.py", "registry.py", "copying.py")
+CORE = ("environment.py", "mapping.py", "shared_lock.py", "interrupts.py", "folder.py", "registry.py")
+CORE += ("store/blocks.py", "owners.py", "writers.py", "copying.py")
 
 
 def interrupt(call, point, files):
@@ -53,9 +54,9 @@ def interruptions(call, most=None, files=".py"):
 
 def assert_released(db):
     environment = db._environment
-    assert not any(gate.inside or gate.is_shut for gate in (environment.reads, environment.sessions))
+    assert not any(lock.holders or lock.is_wanted for lock in (environment.reads, environment.sessions))
     environment.require_plain_thread("a call")
-    assert environment._local.state.session is None and not environment._writer.locked()
+    assert not environment.blocks and not environment.writers.writes
     for lock in db.path.glob("*.lock"):
         assert Descriptor(lock).lock(wait=False)
     assert Descriptor(db.path).lock(shared=True, wait=False)

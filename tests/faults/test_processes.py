@@ -6,6 +6,7 @@ import signal
 import struct
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -106,14 +107,41 @@ def test_fork_lets_a_thread_finish_that_needs_two_databases(rich, db):
     copy = db.create_collection("copy", DIM)
 
     def copy_row():
-        with rich.snapshot():
-            wait_until(lambda: db._environment.sessions.is_shut or rich._environment.sessions.is_shut)
+        with rich.transaction():
+            wait_until(lambda: db._environment.sessions.is_wanted or rich._environment.sessions.is_wanted)
             copy.insert(1, rich["rows"].get(1).vector)
 
     future = in_thread(copy_row)
-    wait_until(lambda: rich._environment.sessions.inside)
+    wait_until(lambda: rich._environment.sessions.holders)
     assert Child(lambda: (len(copy), len(rich["rows"]))).result() == (1, 1000)
     future.result(PATIENCE)
+
+
+@pytest.mark.parametrize("holder", ["idle thread", "searching thread", "generator"])
+def test_fork_does_not_wait_for_anothers_snapshot_and_both_sides_go_on(rich, expected, holder, monkeypatch):
+    monkeypatch.setattr(mapping, "PATIENCE", 10 * PATIENCE)  # waiting it out would be a hang
+    rows, is_over = rich["rows"], threading.Event()
+
+    def read():
+        with rich.snapshot():
+            yield
+            while holder != "generator" and not is_over.wait(0 if holder == "searching thread" else None):
+                rows.search(VECTORS[0], nprobe=4)
+            yield contents(rows)
+
+    def child():
+        if holder == "generator":
+            with pytest.raises(pqdb.InvalidInput, match="forked"):
+                next(reader)
+        rewrite(rows, 5)
+        rich.close()
+
+    next(reader := read())
+    future = None if holder == "generator" else in_thread(next, reader)
+    elsewhere(lambda: Child(child).result())
+    is_over.set()
+    assert (future.result(PATIENCE) if future else next(reader)) == expected != contents(rows)
+    reader.close()
 
 
 def refused(rich):
@@ -133,9 +161,9 @@ def test_a_child_forked_inside_a_block_is_refused_and_harms_nothing(rich, db, ex
     with rich.transaction():
         rich["rows"].delete(1)
         Child(refused, rich).result()
-    monkeypatch.setattr(mapping, "PATIENCE", 0.02)
+    monkeypatch.setattr(mapping, "PATIENCE", 10 * PATIENCE)
     with held_by_thread(rich.transaction, lambda: rich["rows"].delete(4)):
-        Child(refused, rich).result()
+        elsewhere(lambda: Child(refused, rich).result())
     assert rich["rows"].get([1, 4]) == [None, None]
 
 

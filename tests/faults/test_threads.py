@@ -95,10 +95,10 @@ def test_close_waits_for_running_searches(path):
 
 def test_close_waits_for_a_transaction_while_reads_go_on(path):
     db = pqdb.open(path)
-    rows, gate = db["rows"], db._environment.sessions
+    rows, lock = db["rows"], db._environment.sessions
     with held_by_thread(db.transaction, lambda: rows.delete(1)):
         closing = in_thread(db.close)
-        wait_until(lambda: gate.is_shut)
+        wait_until(lambda: lock.is_wanted)
         assert len(rows) == 1000 and not closing.done()
     closing.result(PATIENCE)
     with pqdb.open(path) as db:

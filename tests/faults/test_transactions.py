@@ -4,12 +4,14 @@ import signal
 import pytest
 
 import pqdb
+from pqdb.store import keys
 from tests.faults.support import (
     DIM,
     VECTORS,
     answers,
     contents,
     elsewhere,
+    file_size,
     fill,
     held_by_thread,
     repeated,
@@ -96,6 +98,25 @@ def test_nested_blocks_undo_only_themselves_and_commit_with_the_outermost(db):
     assert set(contents(rows)) == {1, 2}
 
 
+def test_a_transaction_may_change_more_pages_than_lmdb_holds(tmp_path):
+    """Rows would take 4 GB to get there. These values take a page each."""
+
+    def put(txn):
+        for number in range(start, start + 1000):
+            txn.put(keys.key(9, 0, number), number.to_bytes(2100))
+
+    def misplaced(txn):
+        return [n for n in range(140_000) if int.from_bytes(txn.get(keys.key(9, 0, n))) != n]
+
+    with pqdb.open(tmp_path / "large") as db:
+        with pytest.raises(Stop), db.transaction():
+            for start in range(0, 140_000, 1000):  # noqa: B007
+                db._environment.write(put)
+            assert db._environment.read(misplaced) == [] and file_size(db.path) > 1 << 20
+            raise Stop
+        assert file_size(db.path) < 1 << 20 and db.verify() == []
+
+
 def test_automatic_training_waits_for_the_commit(db):
     rows = db.create_collection("rows", 4)
     with db.transaction():
@@ -162,34 +183,6 @@ def test_writes_raise_inside_a_snapshot(rich):
     with rich.snapshot(), pytest.raises(pqdb.ReadOnly):
         rows.delete(1)
     assert len(rows) == 998
-
-
-def test_snapshots_in_generators_may_end_in_any_order_and_on_any_thread(rich):
-    def counts():
-        with rich.snapshot():
-            while True:
-                yield len(rich["rows"])
-
-    first, second = counts(), counts()
-    assert next(first) == next(second) == 1000
-    elsewhere(rich["rows"].delete, 1)
-    first.close()
-    assert next(second) == 1000
-    elsewhere(second.close)
-    assert rich["rows"].delete(4) == 1 and len(rich["rows"]) == 998
-
-
-def test_overlapping_transactions_are_undone(rich, expected):
-    def deleting(id):
-        with rich.transaction():
-            yield rich["rows"].delete(id)
-
-    first, second = deleting(1), deleting(4)
-    assert next(first) == next(second) == 1
-    for each in (first, second):
-        with pytest.raises(pqdb.Error):
-            next(each)
-    assert contents(rich["rows"]) == expected and rich["rows"].delete(1) == 1
 
 
 def test_reads_do_not_wait_for_a_writer(rich, path):

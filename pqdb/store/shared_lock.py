@@ -1,0 +1,56 @@
+"""A lock that many share at next to no cost, and that one thread can take for itself."""
+
+import threading
+import time
+from collections.abc import Container, Iterator
+from typing import Any
+
+from pqdb.store.interrupts import contextmanager
+
+ANY_THREAD = 0  # in place of a holder's thread, for one that is suspended and resumed, such as a task
+
+
+class SharedLock:
+    """To leave it, remove the key from `holders`: one step that Ctrl-C cannot cut in two."""
+
+    __slots__ = ("_lock", "holders", "is_wanted")
+
+    def __init__(self) -> None:
+        self.holders: dict[Any, int] = {}  # each one's thread
+        self.is_wanted = False
+        self._lock = threading.RLock()
+
+    def share(self, key: object, thread: int | None = None) -> None:
+        self.holders[key] = threading.get_ident() if thread is None else thread
+        if self.is_wanted:
+            thread = self.holders.pop(key)
+            with self._lock:
+                self.holders[key] = thread
+
+    @property
+    def is_held_here(self) -> bool:
+        return threading.get_ident() in self.holders.copy().values()
+
+    @contextmanager
+    def exclusive(self, patience: float, beside: Container[Any] = ()) -> Iterator[bool]:
+        """Whether all holders but those `beside` left within so many seconds. If so, new ones wait."""
+
+        def threads() -> set[int]:
+            return {thread for key, thread in self.holders.copy().items() if key not in beside}
+
+        deadline = time.monotonic() + patience
+        while True:
+            with self._lock:
+                was_wanted = self.is_wanted
+                try:
+                    self.is_wanted = True
+                    while (left := threads()) and ANY_THREAD not in left and time.monotonic() < deadline:
+                        time.sleep(0.0002)
+                    if not left or time.monotonic() >= deadline:
+                        yield not left
+                        return
+                finally:
+                    self.is_wanted = was_wanted
+            # Any thread that was kept waiting might be the one to resume that holder.
+            while ANY_THREAD in threads() and time.monotonic() < deadline:
+                time.sleep(0.001)

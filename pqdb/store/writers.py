@@ -1,0 +1,155 @@
+"""The queue in which a process's writers take turns."""
+
+import _thread
+import contextlib
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pqdb.errors import Busy
+from pqdb.store.blocks import Block
+from pqdb.store.owners import Owner, running_loop
+from pqdb.store.transaction import Transaction
+
+STALL = 5.0  # seconds that a writer waits for a block which does nothing but wait itself
+_LOOK_AGAIN = 0.05  # seconds
+_waiting: dict["Write", tuple[int, Any, "WriterQueue"]] = {}  # on which thread and event loop, and where
+
+
+class Write(Transaction):
+    """An outermost write transaction, of one call or of a block.
+
+    Only the thread that took LMDB's write lock can release it. So a block that may end on another thread
+    gets a thread of its own for those two steps. Nothing else in a write transaction is tied to a thread.
+    """
+
+    def __init__(self, owner: Owner, block: Block | None = None) -> None:
+        super().__init__(writable=True)
+        self.owner, self.holder = owner, block
+        self.wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._steps: queue.SimpleQueue[Callable[[], None] | None] | None = None
+        self._thread = 0
+
+    def idle_after(self) -> int | None:
+        """How many calls its block has made, if that now does nothing but wait."""
+        if (holder := self.holder) is None or not (session := holder.session).txns or session.running:
+            return None
+        return session.calls if self.owner.is_waiting and not self.owner.is_gone else None
+
+    def abandon(self) -> None:
+        if self._steps is not None and (holder := self.holder) is not None and holder.session.txns:
+            holder.abandon()
+
+    def start_thread(self) -> None:
+        steps: Any = queue.SimpleQueue()
+        with contextlib.suppress(RuntimeError):  # at exit, when there is no other thread to end the block on
+            self._thread = _thread.start_new_thread(self._serve, (steps,))
+            self._steps = steps
+
+    def stop_thread(self) -> None:
+        if (steps := self._steps) is not None:
+            self._steps = None
+            steps.put(None)
+
+    def _serve(self, steps: Any) -> None:
+        was_gone = False
+        while True:
+            try:
+                if (step := steps.get(timeout=STALL / 5)) is None:
+                    return
+                step()
+            except queue.Empty:
+                if self._steps is None and not self.owner.is_open:
+                    return
+                if was_gone:
+                    self.abandon()
+                was_gone = self.owner.is_gone
+
+    def run(self, work: Callable[..., Any], *arguments: Any) -> None:
+        """A step with LMDB's lock. One that Ctrl-C stopped waiting for is over before the next begins."""
+        if (steps := self._steps) is None or threading.get_ident() == self._thread or sys.is_finalizing():
+            return work(*arguments)
+        outcome: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+        def step() -> None:
+            try:
+                work(*arguments)
+                outcome.put(None)
+            except BaseException as error:
+                outcome.put(error)
+
+        steps.put(step)
+        if (error := outcome.get()) is not None:
+            raise error
+
+
+class WriterQueue:
+    """First come, first served. Any thread may end a turn, and ending it twice is harmless."""
+
+    def __init__(self) -> None:
+        self.writes: list[Write] = []
+
+    def needs_this_thread(self) -> bool:
+        return _need(self.writes[:], threading.get_ident(), running_loop(), set())
+
+    @property
+    def is_stalled(self) -> bool:
+        return any(write.idle_after() is not None for write in self.writes[:1])
+
+    def join(self, write: Write) -> None:
+        """Wait for its turn, or raise Busy if that might never come. The caller calls `leave` either way."""
+        self.writes.append(write)
+        if self.writes[0] is write:
+            return
+        thread, loop = threading.get_ident(), running_loop()
+        _waiting[write] = thread, loop, self
+        seen, since = None, 0.0
+        while ahead := self._ahead_of(write):
+            first, now = ahead[0], time.monotonic()
+            if _need(ahead, thread, loop, set()) or first.owner.started_the_caller():
+                raise Busy(
+                    "waiting to write would deadlock, as a transaction() of another task, generator or "
+                    "thread, or a write under way, cannot end first; write inside that block, or after it"
+                )
+            if (calls := first.idle_after()) is None or seen != (first, calls):
+                seen, since = (first, calls), now
+            elif now - since > STALL:
+                raise Busy(
+                    f"a transaction() of another task, generator or thread has been waiting for {STALL:g} s, "
+                    "perhaps for this call; write inside that block, or after it"
+                )
+            with contextlib.suppress(queue.Empty):
+                write.wake.get(timeout=_LOOK_AGAIN)
+        del _waiting[write]
+
+    def _ahead_of(self, write: Write) -> list[Write]:
+        writes = self.writes[:]
+        return writes[: writes.index(write)] if write in writes else []
+
+    def leave(self, write: Write) -> None:
+        _waiting.pop(write, None)
+        if write in self.writes:
+            self.writes.remove(write)
+        for first in self.writes[:1]:
+            first.wake.put(None)
+
+
+def _need(writes: list[Write], thread: int, loop: Any, seen: set[Write]) -> bool:
+    """Whether one of them needs that thread, or needs one that waits for it, on any database."""
+    if any(write.owner.needs(thread, loop) for write in writes):
+        return True
+    for waiter, (its_thread, its_loop, place) in _waiting.copy().items():
+        is_new = waiter not in seen and waiter not in writes
+        if is_new and any(write.owner.needs(its_thread, its_loop) for write in writes):
+            seen.add(waiter)
+            if _need(place._ahead_of(waiter), thread, loop, seen):
+                return True
+    return False
+
+
+def forget_waiters() -> None:
+    """In a forked child, where their threads are gone."""
+    _waiting.clear()

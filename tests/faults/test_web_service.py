@@ -1,0 +1,135 @@
+"""Blocks in a FastAPI application, served by uvicorn on the loopback interface."""
+
+import asyncio
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import pqdb
+from tests.faults.support import PATIENCE, elsewhere, in_thread, wait_until
+
+fastapi, httpx, uvicorn = map(pytest.importorskip, ("fastapi", "httpx", "uvicorn"))
+KINDS = ("sync", "async")
+
+
+def application(db, rows):
+    app = fastapi.FastAPI()
+    app.add_exception_handler(pqdb.Busy, lambda *_: fastapi.Response(status_code=503))
+
+    def dependencies(block):
+        def on_threads():
+            with block():
+                yield
+
+        async def on_the_loop():
+            with block():
+                yield
+
+        # With this scope the block ends before the response is sent, so a 200 means that it committed.
+        return {
+            kind: [fastapi.Depends(dependency, scope="function")]
+            for kind, dependency in zip(KINDS, (on_threads, on_the_loop), strict=True)
+        } | {"none": []}
+
+    def write_sync(id: int, fail: bool = False):
+        rows.insert(id, [1])
+        rows.insert(-id, [1])
+        if fail:
+            raise fastapi.HTTPException(409)
+
+    async def write_async(id: int, fail: bool = False):
+        rows.insert(id, [1])
+        await asyncio.sleep(0.002)
+        await asyncio.to_thread(rows.insert, -id, [1])
+        if fail:
+            raise fastapi.HTTPException(409)
+
+    def read_sync():
+        before = {record.id for record in rows.scan()}
+        return {"ids": list(before), "is_steady": all(len(rows) == len(before) for _ in range(20))}
+
+    async def read_async():
+        before = len(rows)
+        await asyncio.sleep(0.005)
+        found = await asyncio.to_thread(read_sync)
+        return found | {"is_steady": found["is_steady"] and len(found["ids"]) == before}
+
+    for kind, depends in dependencies(db.transaction).items():
+        app.post(f"/{kind}/sync/{{id}}", dependencies=depends)(write_sync)
+        app.post(f"/{kind}/async/{{id}}", dependencies=depends)(write_async)
+    for kind, depends in dependencies(db.snapshot).items():
+        app.get(f"/{kind}/sync", dependencies=depends)(read_sync)
+        app.get(f"/{kind}/async", dependencies=depends)(read_async)
+
+    @app.post("/one/{id}")
+    def write_one(id: int):
+        rows.insert([id, -id], [[1], [1]])
+
+    @app.get("/stream")
+    def stream():
+        def counts():  # each step runs on whichever thread is free
+            with db.snapshot():
+                for _ in range(30):
+                    yield f"{len(rows)} "
+
+        return fastapi.responses.StreamingResponse(counts())
+
+    return app
+
+
+@pytest.fixture
+def rows(db):
+    return db.create_collection("rows", 1)
+
+
+@pytest.fixture
+def client(db, rows):
+    server = uvicorn.Server(uvicorn.Config(application(db, rows), log_config=None, lifespan="off"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        serving = in_thread(server.run, [listener])
+        wait_until(lambda: server.started or serving.done())
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with httpx.Client(base_url=address, timeout=PATIENCE, trust_env=False) as client:
+            yield client
+        server.should_exit = True
+        serving.result(PATIENCE)
+    assert not db._environment.blocks
+    elsewhere(rows.insert, "the lock is free", [1])
+
+
+@pytest.mark.parametrize("endpoint", KINDS)
+@pytest.mark.parametrize("dependency", KINDS)
+def test_an_endpoint_is_inside_the_transaction_of_its_dependency(client, rows, dependency, endpoint):
+    assert client.post(f"/{dependency}/{endpoint}/1").status_code == 200
+    assert client.post(f"/{dependency}/{endpoint}/2?fail=1").status_code == 409
+    assert {record.id for record in rows.scan()} == {1, -1}
+
+
+def test_requests_at_once_lose_nothing_and_see_only_commits(client, rows):
+    routes = [f"{dependency}/{endpoint}" for dependency in KINDS for endpoint in KINDS]
+
+    def write(id):
+        route = [*routes, "one"][id % 5]
+        return client.post(f"/{route}/{id}", params={"fail": id % 3 == 0}).status_code
+
+    def read(number):
+        if number % 6 == 5:
+            assert len(set(client.get("/stream").text.split())) == 1
+            return []
+        route = [*routes, "none/sync"][number % 6]
+        found = client.get(f"/{route}").json()
+        if route != "none/sync":
+            assert found["is_steady"] and set(found["ids"]) == {-id for id in found["ids"]}
+        return found["ids"]
+
+    with ThreadPoolExecutor(8) as writers, ThreadPoolExecutor(3) as readers:
+        writes, reads = writers.map(write, range(1, 201)), readers.map(read, range(60))
+        statuses, seen = dict(enumerate(writes, 1)), set().union(*reads)
+    stored = {sign * id for id, status in statuses.items() for sign in (1, -1) if status == 200}
+    assert {record.id for record in rows.scan()} == stored >= seen and seen
+    for id, status in statuses.items():
+        is_on_threads = id % 5 in (0, 1, 4)  # these wait their turn; only the loop cannot
+        assert status == (409 if id % 3 == 0 and id % 5 != 4 else 200) or (
+            status == 503 and not is_on_threads
+        )
