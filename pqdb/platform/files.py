@@ -4,6 +4,8 @@ import contextlib
 import fcntl
 import mmap
 import os
+import resource
+import sys
 import weakref
 from pathlib import Path
 
@@ -61,6 +63,12 @@ def close_inherited() -> None:
     """In a forked child, whose copies would keep the parent's locks held if the parent were killed."""
     for descriptor in list(_descriptors):
         descriptor.close()
+
+
+def most_descriptors() -> int:
+    """How many files this process may have open."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return sys.maxsize if most == resource.RLIM_INFINITY else most
 
 
 def read_at(file: int, size: int, offset: int) -> bytes:

@@ -55,9 +55,8 @@ class Environment(MappedFile):
         """Whether the calling code runs inside a block or another call."""
         return super().in_use_here or self._block() is not None
 
-    @property
-    def can_rest(self) -> bool:
-        return not self._trainers and super().can_rest
+    def rest(self) -> bool:
+        return not self._trainers and super().rest()
 
     def require_plain_thread(self, call: str) -> None:
         if (block := self._block()) is not None and block.is_snapshot:

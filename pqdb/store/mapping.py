@@ -23,7 +23,7 @@ import lmdb
 from pqdb.errors import Busy, Corrupt, InvalidInput, NotFound, ReadOnly
 from pqdb.platform import files
 from pqdb.platform.files import Descriptor
-from pqdb.store import folder, pages
+from pqdb.store import folder, pages, resting
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.owners import Owner
 from pqdb.store.shared_lock import ANY_THREAD, SharedLock
@@ -52,6 +52,8 @@ class MappedFile:
         self.store: Any = None  # opened on first use, and again after a fork, growth or compaction
         self.map_size = 0
         self.identity: tuple[int, int] | None = None  # of the file whose pages were checked
+        self.place: tuple[int, int] | None = None  # the identity of the folder
+        self.was_used = False
         self.presence: Descriptor | None = None  # its lock keeps other processes from replacing the file
         self._data: Descriptor | None = None
         self._commits: Any = None  # those in the file's two headers
@@ -67,19 +69,21 @@ class MappedFile:
         self._writer_file: Descriptor | None = None
 
     def announce(self) -> Descriptor:
+        presence = self.presence or Descriptor(self.path)
+        self.place = self.place or presence.identity
+        if self.place != files.identity(self.path):
+            raise NotFound(f"the folder {self.path} was replaced while open; open the database again")
         if self.presence is None:
-            presence = Descriptor(self.path)
             presence.lock(shared=True)
             self.presence = presence
-        if self.presence.identity != files.identity(self.path):
-            raise NotFound(f"the folder {self.path} was replaced while open; open the database again")
-        return self.presence
+        return presence
 
     def _open(self) -> Any:
         with self._opening, translating():
             if self.refusal:
                 raise InvalidInput(self.refusal)
             if self.store is None:
+                resting.make_room()
                 self.announce()
                 self.writable = folder.is_writable(self.path)
                 self._data = data = Descriptor(self.path / folder.DATA)
@@ -94,6 +98,7 @@ class MappedFile:
                         store.reader_check()  # a table full of dead readers could not even be opened
                     self.identity, self.map_size = identity, store.info()["map_size"]
                     self.store = store
+                    resting.note_mapped(self)
                 finally:
                     if store is not self.store:
                         store.close()  # type: ignore[union-attr]
@@ -128,6 +133,7 @@ class MappedFile:
         if store is not None:
             store.close()
         self._commits = self._data = None
+        resting.note_unmapped(self)
 
     def withdraw(self) -> None:
         """Unmap, and let other processes replace the file."""
@@ -136,16 +142,22 @@ class MappedFile:
         if presence is not None:
             presence.close()
 
+    def rest(self) -> bool:
+        """Withdraw, unless it is in use."""
+        if self.writers.writes or any(lock.holders or lock.is_wanted for lock in (self.reads, self.sessions)):
+            return False
+        with self.sessions.exclusive(0) as no_sessions, self.reads.exclusive(0) as no_reads:
+            if no_sessions and no_reads:
+                self.identity = None  # with the file closed, a new one may get its number
+                self.withdraw()
+            return no_sessions and no_reads
+
     # Being alone
 
     @property
     def in_use_here(self) -> bool:
         """Whether this thread would wait for itself if it waited to be alone."""
         return self.sessions.is_held_here or self.reads.is_held_here
-
-    @property
-    def can_rest(self) -> bool:
-        return not any(lock.holders or lock.is_wanted for lock in (self.reads, self.sessions))
 
     @contextmanager
     def alone(self, purpose: str, patience: float | None = None, *, reads: bool = False) -> Iterator[None]:
@@ -235,7 +247,7 @@ class MappedFile:
 
     def begin(self, txn: Transaction, shared: SharedLock, thread: int | None = None) -> None:
         """The caller calls `end`, even if this raises."""
-        txn.shared = shared
+        txn.shared, self.was_used = shared, True
         while True:
             shared.share(txn, thread)
             try:

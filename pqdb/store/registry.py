@@ -26,9 +26,9 @@ _idle_at_fork: set[Environment] = set()
 def _find(path: Path) -> Environment | None:
     place = files.identity(path)
     for environment in _open:
-        presence, store = environment.presence, environment.store
-        if environment.path == path if presence is None else presence.identity == place:
-            data = files.identity(path / folder.DATA)
+        # Once its folder is closed, a new one elsewhere may get the same identity.
+        if environment.place in (place, None) and (environment.presence or environment.path == path):
+            store, data = environment.store, files.identity(path / folder.DATA)
             if store is not None and environment.identity != data and store is environment.store:
                 raise Busy(f"{path / folder.DATA} was replaced while open; close the earlier handles first")
             environment.path = path  # the folder may have been renamed

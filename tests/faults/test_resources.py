@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import pqdb
+from pqdb.store import resting
 from tests.faults.support import (
     PATIENCE,
     VECTORS,
@@ -149,6 +150,49 @@ def test_running_out_of_address_space_raises_and_loses_nothing(path):
         assert len(wide) == stored > 1000 and db.verify() == []
 
     Child(work).result()
+
+
+def test_more_databases_are_open_than_could_be_mapped(tmp_path):
+    def work():
+        with limited(resource.RLIMIT_NOFILE, 256):
+            opened = [pqdb.open(tmp_path / str(number), sync=False) for number in range(600)]
+            with opened[0].snapshot():
+                for number, db in enumerate(opened[1::10]):
+                    db.create_collection("rows", 1).insert(number, [1])
+                assert opened[0].collections() == []
+            return [[record.id for record in db["rows"].scan()] for db in opened[1::10]]
+
+    assert Child(work).result() == [[number] for number in range(60)]
+
+
+def test_threads_use_databases_while_those_are_unmapped_in_turn(tmp_path, monkeypatch):
+    def visit(thread):
+        for step in range(60):
+            rows = collections[(thread + step * step) % 5]
+            rows.insert(id := 100 * thread + step, [id])
+            assert rows.search([id], 1).ids == [id]
+
+    monkeypatch.setattr(resting, "MOST_MAPPED", 2)
+    with contextlib.ExitStack() as stack:
+        opened = [stack.enter_context(pqdb.open(tmp_path / str(each), sync=False)) for each in range(5)]
+        collections = [db.create_collection("rows", 1, metric="l2") for db in opened]
+        for future in [in_thread(visit, thread) for thread in range(4)]:
+            future.result(PATIENCE)
+        assert sum(map(len, collections)) == 240 and not any(db.verify() for db in opened)
+
+
+def test_an_unmapped_database_follows_its_file_but_not_another_folder(path, tmp_path, monkeypatch):
+    monkeypatch.setattr(resting, "MOST_MAPPED", 1)
+    with pqdb.open(path) as db:
+        rows = db["rows"]
+        pqdb.open(tmp_path / "other").close()
+        Child(lambda: (rows.delete(1), db.compact())).result()
+        assert len(rows) == 999
+        pqdb.open(tmp_path / "other").close()
+        path.rename(tmp_path / "moved")
+        with pqdb.open(path) as new, pytest.raises(pqdb.NotFound, match="replaced while open"):
+            assert new.collections() == []
+            len(rows)
 
 
 def make_read_only(path):
