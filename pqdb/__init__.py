@@ -15,6 +15,7 @@ from pqdb.errors import (
     UnknownFieldWarning,
     UnsupportedFormat,
 )
+from pqdb.options import Space
 from pqdb.quantize.lloyd import LloydResult, lloyd
 from pqdb.quantize.product import ProductQuantizer
 from pqdb.results import BatchHits, Evaluation, Health, Hit, Hits, Info, Record
@@ -40,6 +41,7 @@ __all__ = [
     "ProductQuantizer",
     "ReadOnly",
     "Record",
+    "Space",
     "TrainingWarning",
     "UnknownFieldWarning",
     "UnsupportedFormat",

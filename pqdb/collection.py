@@ -1,42 +1,64 @@
-"""A collection: rows of an id, a vector and metadata, and the calls that change and describe them."""
+"""A collection: rows of an id, vectors and metadata. The work of its calls is in `operations`."""
 
-import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
 from pqdb import inputs
-from pqdb.errors import AlreadyExists, InvalidInput, NotFound, TrainingWarning
-from pqdb.indexing import policy
-from pqdb.indexing.design import Progress
-from pqdb.indexing.trainer import Trainer
-from pqdb.kernels import cpu
-from pqdb.query import filters, matching, plan, request
-from pqdb.results import Health, Info, Record
-from pqdb.searching import Searchable
-from pqdb.storage import catalog, survey, writer
-from pqdb.storage.catalog import Head
-from pqdb.storage.view import View, view_of
-from pqdb.store.transaction import Transaction
-from pqdb.values.keys import remove_field
+from pqdb.connection import Connection
+from pqdb.errors import TrainingWarning
+from pqdb.indexes.ivfpq.training.trainer import Trainer
+from pqdb.maintenance import upkeep
+from pqdb.operations import describing, reading, schema, searching, training, updating, writing
+from pqdb.operations.lookup import look_up
+from pqdb.options import Space, index_settings
+from pqdb.query.local import Local
+from pqdb.results import BatchHits, Evaluation, Health, Hits, Info, Record
+from pqdb.rows.access import Place, view_of
+from pqdb.rows.index import Progress
 from pqdb.values.metadata import Id, unpack_metadata
-from pqdb.values.updates import refuse_operators
 
-_MOST_TUNING_QUERIES, _FEWEST_TUNING_QUERIES = 5000, 20
-_ROWS_CODED_AT_ONCE = 65_536
-_POOR_FIT, _FEWEST_ROWS_FOR_A_MEAN = 1.5, 50  # new rows' mean error over that of unseen rows at training
+Result = TypeVar("Result")
 
 
-class Collection(Searchable):
+class Collection:
     """A handle on a name in a database. It is cheap, safe to share among threads, and can be pickled."""
 
-    def __repr__(self) -> str:
-        return f"<pqdb.Collection {self.name!r} in {self._database.path}>"
+    def __init__(self, connection: Connection, name: str) -> None:
+        self._connection, self.name = connection, name
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Collection, (self._database, self.name)
+    def __repr__(self) -> str:
+        return f"<pqdb.Collection {self.name!r} in {self._connection.path}>"
+
+    def _read(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """`work(local, *arguments)` under a transaction."""
+        environment, name = self._connection.environment, self.name
+        return environment.read(
+            lambda txn: work(Local(txn, view_of(environment, txn, name), name), *arguments)
+        )
+
+    def _write(self, work: writing.Work, progress: Progress | None = None) -> int:
+        """Commit `work`, and then look after the indexes. Returns how many rows it changed."""
+        connection, environment, name = self._connection, self._connection.environment, self.name
+        written, rows, warning = connection.write(
+            lambda txn: work(Local(txn, view_of(environment, txn, name), name))
+        )
+        upkeep.after_write(Place(environment, written.head.number, connection.sync), name, written, progress)
+        if warning:
+            warnings.warn(warning, TrainingWarning, stacklevel=3)
+        return rows
+
+    def _train(self, call: str, plan: Callable[[Local], training.Tasks], progress: Progress | None) -> None:
+        environment, progress = self._connection.for_writing(), inputs.callback(progress)
+        environment.require_plain_thread(call)
+        head, tasks = self._read(lambda local: (local.view.head, plan(local)))
+        with environment.trainer_lock(head.number, wait=True):
+            for space, task in tasks.items():
+                place = Place(environment, head.number, self._connection.sync)
+                task(Trainer(place, head.spaces[space].owner, progress))
 
     # Writing
 
@@ -44,181 +66,107 @@ class Collection(Searchable):
         self, ids: Any, vectors: Any, metadata: Any = None, *, progress: Progress | None = None
     ) -> None:
         """Add rows, all or none. An id that is stored already, or repeated, refuses the batch."""
-        ids = inputs.paired_ids(ids)
-        inputs.refuse_repeats(ids)
-        self._put(ids, vectors, metadata, progress, replace=False)
+        self._write(
+            writing.put(ids, vectors, metadata, inputs.callback(progress), new=True, stored=False), progress
+        )
 
     def upsert(
         self, ids: Any, vectors: Any, metadata: Any = None, *, progress: Progress | None = None
     ) -> None:
-        """Add or replace rows; the last of a repeated id wins. Metadata of None keeps what a row has."""
-        self._put(inputs.paired_ids(ids), vectors, metadata, progress, replace=True)
+        """Add or replace rows; the last of a repeated id wins. Metadata of None and other spaces stay."""
+        self._write(
+            writing.put(ids, vectors, metadata, inputs.callback(progress), new=True, stored=True), progress
+        )
 
-    def _put(
-        self, ids: list[Id], vectors: Any, metadata: Any, progress: Progress | None, replace: bool
-    ) -> None:
-        given, progress = inputs.packed_metadata(metadata, len(ids)), inputs.callback(progress)
-        poor_fit = None
+    def update_vectors(self, ids: Any, vectors: Any, *, progress: Progress | None = None) -> None:
+        """Give stored rows new vectors. Their metadata and other spaces stay."""
+        self._write(
+            writing.put(ids, vectors, None, inputs.callback(progress), new=False, stored=True), progress
+        )
 
-        def put(txn: Transaction, view: View) -> tuple[Head, int]:
-            nonlocal poor_fit
-            own_ids, rows, packed = ids, inputs.vectors_to_keep(vectors, view.settings, len(ids)), given
-            if replace and len(set(ids)) < len(ids):
-                own_ids, rows, packed = _last_of_each(ids, rows, packed)
-            if not own_ids:
-                return view.head, view.count
-            slots = view.find(txn, own_ids)
-            stored = np.flatnonzero(slots >= 0)
-            if len(stored) and not replace:
-                problem = f"{ids[stored[0]]!r} is stored already"
-                raise AlreadyExists(
-                    problem, argument="ids", row=int(stored[0]), advice="use upsert to replace it"
-                )
-            count, filled = view.count + len(own_ids) - len(stored), [each or b"" for each in packed]
-            if count > writer.MOST_ROWS:
-                raise InvalidInput(f"a collection holds at most {writer.MOST_ROWS:,} rows; see pqdb.cluster")
-            if keeping := [row for row in stored.tolist() if packed[row] is None]:
-                for row, kept in zip(keeping, view.records(txn, slots[keeping])[1], strict=True):
-                    filled[row] = kept
-            head = view.head
-            # Codes would be wasted on a batch that brings on a training.
-            retrains = head.model and policy.retrains_itself(head) and 8 * len(own_ids) > head.count
-            encode = not (retrains and policy.is_outgrown(head, count, head.rewritten + len(stored)))
-            poor_fit = _poor_fit(txn, view, rows) if view.settings.keep == "codes" else None
-            on_rows = _counter(progress, len(own_ids))
-            head = writer.put_rows(txn, view, own_ids, slots, rows, filled, encode, on_rows)
-            on_rows(len(own_ids))  # only vectors are counted, and a collection may keep none
-            return head, count
+    def update_metadata(
+        self,
+        ids: Any = None,
+        metadata: Any = None,
+        *,
+        unset: Sequence[str] = (),
+        where: Any = None,
+        increment: Mapping[str, Any] | None = None,
+    ) -> int:
+        """Set fields, add to those in `increment`, remove those in `unset`, and say in how many rows."""
+        update = updating.checked(ids, metadata, unset, where, increment)
 
-        self._change(put, progress)
-        if poor_fit:
-            message = f"{poor_fit}; they are stored, but {self.name!r} has no vectors to retrain on"
-            warnings.warn(message, TrainingWarning, stacklevel=3)
+        def work(local: Local) -> writing.Outcome:
+            writing.refuse_unknown(local, update.where, "changed")
+            return updating.apply(local, update)
 
-    def update_metadata(self, ids: Any, metadata: Any = None, *, unset: Sequence[str] = ()) -> None:
-        """Merge fields into rows' metadata, and remove those in `unset`. One dict serves for all ids."""
-        if metadata is None or isinstance(metadata, Mapping):
-            ids = inputs.id_list(ids)
-            updates = inputs.packed_metadata([metadata], 1) * len(ids)
-        else:
-            ids = inputs.paired_ids(ids)
-            updates = inputs.packed_metadata(metadata, len(ids))
-        refuse_operators(updates)
-        removed = inputs.field_names(unset, "unset")
-
-        def update(txn: Transaction, view: View) -> tuple[Head, int]:
-            slots = self._known_slots(txn, view, ids, "ids")
-            merged: dict[Id, tuple[int, bytes]] = {}
-            for row, (id, old) in enumerate(zip(ids, view.records(txn, slots)[1], strict=True)):
-                fields = unpack_metadata(merged[id][1] if id in merged else old)
-                fields |= unpack_metadata(updates[row] or b"")
-                for name in removed:
-                    remove_field(fields, name)
-                merged[id] = row, inputs.packed_row(fields, row)
-            if not merged:
-                return view.head, view.count
-            rows, packed = zip(*merged.values(), strict=True)
-            return writer.put_rows(txn, view, list(merged), slots[list(rows)], None, packed), view.count
-
-        self._change(update)
+        return self._write(work)
 
     def delete(self, ids: Any = None, *, where: Any = None) -> int:
         """Delete the rows that have one of the ids and meet the filter, and say how many there were."""
-        if ids is None and where is None:
-            raise InvalidInput("delete needs ids or where; to remove everything, drop the collection")
-        if isinstance(ids, Mapping):
-            raise InvalidInput("delete got a dict as ids; pass a filter as where=, or ids as a list")
-        ids = None if ids is None else inputs.id_list(ids)
-        node = None if where is None else filters.parse(where, for_delete=True)
-        deleted = 0
+        ids, where = writing.deletion(ids, where)
 
-        def delete(txn: Transaction, view: View) -> tuple[Head, int]:
-            nonlocal deleted
-            if node is None:
-                slots = np.unique(request.known_slots(txn, view, ids or []))
-            elif problem := matching.unknown_fields(
-                txn, view, matching.named_fields(node, even_under_exists=True)
-            ):
-                raise InvalidInput(f"{problem}; nothing was deleted")
-            else:
-                slots = np.flatnonzero(request.allowed_rows(txn, view, node, ids).mask)  # type: ignore[union-attr]
-            deleted = len(slots)
-            return writer.delete_rows(txn, view, slots) if deleted else view.head, view.count - deleted
+        def work(local: Local) -> writing.Outcome:
+            writing.refuse_unknown(local, where, "deleted")
+            return writing.delete(local, ids, where)
 
-        self._change(delete)
-        return deleted
+        return self._write(work)
+
+    # Spaces and options
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """A copy of the collection's own. `configure` replaces it."""
+        return unpack_metadata(self._read(lambda local: local.view.head.metadata))
 
     def configure(
-        self, *, recall: float | None = None, auto_train: bool | None = None, progress: Progress | None = None
+        self,
+        *,
+        recall: float | None = None,
+        auto_train: bool | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        progress: Progress | None = None,
     ) -> None:
-        """Change the recall target, or whether the collection trains itself; if that is due, it does now."""
-        changes = inputs.settings(1, {"recall": recall, "auto_train": auto_train})
-        del changes["dim"]
+        """Change the options that are given, in every space. Training that is then due is done now."""
+        settings = index_settings({"recall": recall, "auto_train": auto_train})
+        own = None if metadata is None else schema.own_metadata(metadata)
+        self._write(lambda local: schema.configure(local, settings, own), inputs.callback(progress))
 
-        def configure(txn: Transaction, view: View) -> tuple[Head, int]:
-            head = view.head.copy()
-            head.settings = dataclasses.replace(head.settings, **changes)
-            catalog.write_head(txn, head, view.tail.records)
-            return head, view.count
+    def add_space(self, name: str, dim_or_space: int | Space) -> None:
+        """Stored rows lack it until `update_vectors` or `upsert` gives them a vector."""
+        self._write(lambda local: schema.add_space(local, name, dim_or_space))
 
-        self._change(configure, inputs.callback(progress))
+    def drop_space(self, name: str) -> None:
+        self._write(lambda local: schema.drop_space(local, name))
 
-    def _change(
-        self, work: Callable[[Transaction, View], tuple[Head, int]], progress: Progress | None = None
-    ) -> None:
-        """Commit `work`, which returns the new head and row count, and then look after the index."""
-        database = self._database
-        environment = database._for_writing()
-        head, count = environment.write(
-            lambda txn: work(txn, view_of(environment, txn, self.name)), database.sync
-        )
-        if policy.due(head, count) and environment.failed_maintenance.get(head.number) != head.seal:
-            environment.after_commit(head.number, lambda: self._maintain(head, progress))
+    def rename_space(self, old: str, new: str, *, replace: bool = False) -> None:
+        """It refuses to replace a space that some row has, if that row lacks `old`."""
+        self._write(lambda local: schema.rename_space(local, old, new, replace))
 
-    def _maintain(self, head: Head, progress: Progress | None) -> None:
-        environment = self._database._for_writing()
-        try:
-            with environment.trainer_lock(head.number, wait=False) as is_ours:
-                if is_ours:
-                    Trainer(environment, head.number, self._database.sync, progress).maintain()
-        except NotFound:  # dropped since the commit
-            pass
-        except Exception as error:
-            environment.failed_maintenance[head.number] = head.seal  # tried again after the next seal
-            message = f"the write is stored, but updating the index of {self.name!r} failed: {error!r}"
-            warnings.warn(message, TrainingWarning, stacklevel=2)
+    def missing(self, space: str) -> Iterator[Id]:
+        """The ids of the rows that lack a space. Writing meanwhile is allowed, as for `scan`."""
+        return reading.missing(self._read, space)
 
     # Training
 
-    def _with_trainer(
-        self, call: str, work: Callable[[Trainer], None], progress: Progress | None = None
-    ) -> None:
-        environment, progress = self._database._for_writing(), inputs.callback(progress)
-        environment.require_plain_thread(call)
-        view = self._read(lambda _, view: view)
-        if call != "drop_vectors()":
-            self._require_vectors(view, call)
-        with environment.trainer_lock(view.head.number, wait=True):
-            work(Trainer(environment, view.head.number, self._database.sync, progress))
-
-    def train(self, *, progress: Progress | None = None) -> None:
+    def train(self, *, space: str | None = None, progress: Progress | None = None) -> None:
         """Train or retrain the index now. Reads and writes go on meanwhile."""
-        self._with_trainer("train()", Trainer.train, progress)
+        self._train("train()", lambda local: training.train(local, space), progress)
 
-    def tune(self, queries: Any, *, recall: float | None = None) -> None:
+    def tune(self, queries: Any, *, recall: float | None = None, space: str | None = None) -> None:
         """Calibrate on the application's own queries, now and after each training. `recall` is kept."""
-        target = None if recall is None else inputs.recall_target(recall)
-        rows = inputs.vectors(queries, self._read(lambda _, view: view.settings), "queries")
-        if len(rows) < _FEWEST_TUNING_QUERIES:
-            raise InvalidInput(
-                f"tune needs at least {_FEWEST_TUNING_QUERIES} queries, got {len(rows)}; 1,000 do well"
-            )
-        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_TUNING_QUERIES)).astype(np.int64)]
-        self._with_trainer("tune()", lambda trainer: trainer.tune(rows, target))
+        self._train("tune()", lambda local: training.tune(local, space, queries, recall), None)
 
-    def drop_vectors(self, *, progress: Progress | None = None) -> None:
+    def drop_vectors(self, *, space: str | None = None, progress: Progress | None = None) -> None:
         """For good, keep only the codes. `Database.compact` then gives the space back."""
-        self._with_trainer("drop_vectors()", Trainer.drop_vectors, progress)
+        self._train("drop_vectors()", lambda local: training.drop_vectors(local, space), progress)
+
+    def info(self) -> Info:
+        return self._read(describing.info)
+
+    def health(self, *, space: str | None = None) -> Health:
+        """Each training's figures, how evenly cells and codewords are used, and where the disk space goes."""
+        return self._read(describing.health, space)
 
     # Reading
 
@@ -228,31 +176,15 @@ class Collection(Searchable):
     def get(self, ids: Any) -> Any: ...
     def get(self, ids: Any) -> Any:
         """A Record for each id, or None for an unknown one. One id gives one record."""
-        wanted = inputs.id_list(ids)
-
-        def get(txn: Transaction, view: View) -> list[Record | None]:
-            slots = view.find(txn, wanted)
-            found = iter(_records(txn, view, slots[slots >= 0]))
-            return [next(found) if slot >= 0 else None for slot in slots.tolist()]
-
-        found = self._read(get)
+        found = self._read(reading.get, inputs.id_list(ids))
         return found[0] if inputs.is_one_id(ids) else found
 
     def scan(self, *, where: Any = None) -> Iterator[Record]:
         """Every matching record. Writing meanwhile is allowed; a row that stays is yielded exactly once."""
-        pages = self._pages(inputs.where_filter(where), _records)
-        return (record for page in pages for record in page)
+        return reading.scan(self._read, where)
 
     def count(self, where: Any = None) -> int:
-        node = inputs.where_filter(where)
-
-        def count(txn: Transaction, view: View) -> int:
-            if node is None:
-                return view.count
-            self._warn_of_unknown(txn, view, node)
-            return matching.select(txn, view, node).count
-
-        return self._read(count)
+        return self._read(reading.count, inputs.where_filter(where))
 
     def __len__(self) -> int:
         return self.count()
@@ -265,81 +197,111 @@ class Collection(Searchable):
 
     def __contains__(self, id: Any) -> bool:
         ids = [inputs.checked_id(id, "id")]
-        return self._read(lambda txn, view: bool(view.find(txn, ids)[0] >= 0))
+        return self._read(lambda local: bool(local.view.find(local.txn, ids)[0] >= 0))
 
-    def info(self) -> Info:
-        def info(txn: Transaction, view: View) -> Info:
-            head, settings = view.head, view.settings
-            figures = head.figures if head.model else vars(settings)
-            return Info(
-                name=self.name,
-                count=view.count,
-                dim=settings.dim,
-                metric=settings.metric,
-                keep=settings.keep,
-                auto_train=settings.auto_train,
-                target_recall=settings.recall,
-                trained=bool(head.model),
-                trainings=head.training_count,
-                subspaces=figures["subspaces"],
-                bits=figures["bits"],
-                nlist=figures["nlist"],
-                recall=plan.expected_recall(txn, view),
-                code_bytes=figures.get("code_bytes"),
-                rate=figures["subspaces"] * figures["bits"] / settings.dim if head.model else None,
-                distortion=figures.get("distortion"),
-                disk_bytes=survey.file_bytes(txn),
-                simd=cpu.simd(),
+    # Searching
+
+    def search(
+        self,
+        query: Any,
+        k: int = 10,
+        *,
+        where: Any = None,
+        among: Any = None,
+        exclude: Any = None,
+        recall: float | None = None,
+        exact: bool = False,
+        diversity: float = 0.0,
+        group_by: str | None = None,
+        per_group: int = 1,
+        nprobe: int | None = None,
+        candidates: int | None = None,
+    ) -> Hits:
+        """The best k rows that meet `where`, are in `among` and are not in `exclude`."""
+        if (
+            where is among is exclude is group_by is None
+            and exact is False
+            and type(k) is type(per_group) is int
+            and (recall is None or type(recall) is float)
+            and (nprobe is None or type(nprobe) is int)
+            and (candidates is None or type(candidates) is int)
+            and type(diversity) is float
+            and not diversity
+            and per_group == 1
+        ):
+            environment, space, vector = self._connection.environment, None, query
+            if type(query) is dict and len(query) == 1:
+                ((space, vector),) = query.items()
+            if type(vector) is np.ndarray or not isinstance(vector, Mapping):
+                asked = space, k, recall, nprobe, candidates
+                return environment.read(look_up, environment, self.name, vector, asked)
+        options = {"where": where, "among": among, "exclude": exclude, "recall": recall, "exact": exact}
+        options |= {"diversity": diversity, "group_by": group_by, "per_group": per_group}
+        options |= {"nprobe": nprobe, "candidates": candidates}
+        return self._read(searching.search, query, k, options)
+
+    def search_many(
+        self,
+        queries: Any,
+        k: int = 10,
+        *,
+        threads: int | None = None,
+        exclude_each: Any = None,
+        parts: int = 1,
+        **options: Any,
+    ) -> BatchHits:
+        """`search` for each query, on all cores unless `threads` says otherwise.
+
+        If the collection is one of several random `parts`, the recall target is for their merged hits.
+        """
+        options |= {"threads": threads, "exclude_each": exclude_each, "parts": parts}
+        return self._read(searching.search_many, queries, k, options)
+
+    def recommend(
+        self, like: Any, unlike: Any = (), k: int = 10, *, space: str | None = None, **options: Any
+    ) -> Hits:
+        """Search near the examples in `like` and away from those in `unlike`: ids, or rows of vectors."""
+        return self._read(searching.recommend, like, unlike, k, space, options)
+
+    def within(
+        self,
+        query: Any,
+        *,
+        max_distance: float | None = None,
+        min_score: float | None = None,
+        where: Any = None,
+        space: str | None = None,
+    ) -> Hits:
+        """Exactly the rows in range, the bound included."""
+        return self._read(searching.within, query, max_distance, min_score, where, space)
+
+    def neighbors(
+        self, k: int = 10, *, space: str | None = None, threads: int | None = None, **options: Any
+    ) -> Iterator[tuple[Id, Hits]]:
+        """Every row's id and its nearest other rows. `where` and the other options restrict the hits."""
+        return reading.neighbors(self._read, k, space, threads, options)
+
+    def duplicates(
+        self, *, max_distance: float | None = None, min_score: float | None = None, space: str | None = None
+    ) -> Iterator[tuple[Id, Id, float]]:
+        """Exactly the pairs of rows in range, each once. Every pair is compared."""
+        return reading.duplicates(self._read, max_distance, min_score, space)
+
+    def evaluate(
+        self, queries: Any = None, k: int = 10, *, space: str | None = None, **options: Any
+    ) -> Evaluation:
+        """Recall and latency of `search` against exact search.
+
+        By default the queries are stored rows, each of which leaves itself out.
+        """
+
+        def evaluate(local: Local) -> Evaluation:
+            request = searching.checked(local, k, options)
+            again = searching.repeatable(options, request)
+            sample = functools.partial(reading.sample, local, size=searching.EVALUATION_QUERIES)
+            return searching.evaluate(
+                local, queries, request, space, sample, functools.partial(self.search, **again)
             )
 
-        return self._read(info)
-
-    def health(self) -> Health:
-        """Each training's figures, how evenly cells and codewords are used, and where the disk space goes."""
-        return self._read(
-            lambda txn, view: Health(
-                survey.trainings(txn, view), *survey.code_use(txn, view), survey.disk_use(txn, view)
-            )
-        )
-
-
-def _records(txn: Transaction, view: View, slots: np.ndarray) -> list[Record]:
-    ids, metadata = view.records(txn, slots)
-    vectors = map(np.ndarray.copy, view.vectors(txn, slots))  # a view would keep its whole page in memory
-    return list(map(Record, ids, vectors, map(unpack_metadata, metadata)))
-
-
-def _poor_fit(txn: Transaction, view: View, rows: np.ndarray) -> str | None:
-    """What to warn of, if the codebooks suit new rows much less than the rows that they were trained on."""
-    model, errors = view.model(txn), np.empty(len(rows), np.float32)
-    for start in range(0, len(rows), _ROWS_CODED_AT_ONCE):
-        some = rows[start : start + _ROWS_CODED_AT_ONCE]
-        errors[start : start + len(some)] = model.encode(some, np.arange(len(some)))[1]
-    if misfits := np.count_nonzero(~(errors <= model.misfit_error)):
-        return f"{misfits:,} of {len(rows):,} new rows fit the codebooks badly"
-    ratio = errors.mean(dtype=np.float64) / view.head.figures["error"]
-    if len(rows) >= _FEWEST_ROWS_FOR_A_MEAN and ratio > _POOR_FIT:
-        return f"the new rows fit the codebooks badly, with {ratio:.1f} times the usual error"
-    return None
-
-
-def _last_of_each(
-    ids: list[Id], vectors: np.ndarray, metadata: list[bytes | None]
-) -> tuple[list[Id], np.ndarray, list[bytes | None]]:
-    """As if the rows were upserted one by one."""
-    rows = {id: row for row, id in enumerate(ids)}
-    given = {id: each for id, each in zip(ids, metadata, strict=True) if each is not None}
-    return list(rows), vectors[list(rows.values())], [given.get(id) for id in rows]
-
-
-def _counter(progress: Progress | None, total: int) -> Callable[[int], None]:
-    done = reported = 0
-
-    def count(rows: int) -> None:
-        nonlocal done, reported
-        done = min(done + rows, total)
-        if progress is not None and done > reported and (done == total or 100 * (done - reported) >= total):
-            reported = done
-            progress("writing", done, total)
-
-    return count
+        with self._connection.environment.snapshot():
+            return self._read(evaluate)

@@ -1,24 +1,20 @@
-"""Checking what users pass to the API, once. A refusal names the row or option, and the cause."""
+"""Checking the ids, vectors and metadata that users pass, once. A refusal names the row and the cause."""
 
 import contextlib
-import difflib
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pqdb.arrays import describe, float_rows, is_column, numeric_array, python_list, real_number, whole_number
+from pqdb.arrays import describe, float_rows, is_column, numeric_array, python_list
 from pqdb.errors import InvalidInput
-from pqdb.quantize.product import checked_bits
-from pqdb.query import filters
-from pqdb.query.request import Request
-from pqdb.storage.catalog import Settings
-from pqdb.storage.writer import MOST_ROWS
+from pqdb.rows.head import Shape
+from pqdb.rows.writer import MOST_ROWS
+from pqdb.values import filters
 from pqdb.values.metadata import Id, pack_metadata, plain_scalar
 
-MOST_DIMENSIONS, MOST_ID_BYTES, MOST_NAME_BYTES, MOST_CELLS = 65_536, 1024, 255, 1 << 20
-_METRICS = {"l2": "l2", "euclidean": "l2", "cosine": "cosine", "dot": "dot", "ip": "dot"}
+MOST_ID_BYTES, MOST_NAME_BYTES = 1024, 255
 _FLOAT16 = np.finfo(np.float16)
 
 
@@ -29,11 +25,9 @@ def _text_bytes(text: str, name: str, row: int | None = None) -> int:
         raise InvalidInput(f"{describe(text)} is not valid Unicode", argument=name, row=row) from None
 
 
-def collection_name(name: Any) -> str:
+def collection_name(name: Any, of: str = "collection") -> str:
     if not isinstance(name, str) or not 0 < _text_bytes(name, "name") <= MOST_NAME_BYTES:
-        raise InvalidInput(
-            f"a collection's name is a str of 1 to {MOST_NAME_BYTES} bytes, got {describe(name)}"
-        )
+        raise InvalidInput(f"a {of}'s name is a str of 1 to {MOST_NAME_BYTES} bytes, got {describe(name)}")
     return str(name)
 
 
@@ -47,37 +41,6 @@ def callback(progress: Any) -> Any:
     if progress is not None and not callable(progress):
         raise InvalidInput(f"progress must be a function of (stage, done, total), got {describe(progress)}")
     return progress
-
-
-def recall_target(recall: Any) -> float:
-    if real_number(recall, "recall", 0, 1) == 0:
-        raise InvalidInput("recall must be above 0 and at most 1, got 0")
-    return float(recall)
-
-
-def _choice(value: Any, name: str, choices: Mapping[str, str]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise InvalidInput(f"{name} must be one of {', '.join(choices)}, got {describe(value)}")
-    return choices[value]
-
-
-def metric_name(value: Any) -> str:
-    return _choice(value, "metric", _METRICS)
-
-
-def settings(dim: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """The options that were passed to `create_collection`, checked."""
-    dim = whole_number(dim, "dim", 1, MOST_DIMENSIONS)
-    checks: dict[str, Any] = {
-        "metric": metric_name,
-        "keep": lambda value: _choice(value, "keep", {"float32": "float32", "float16": "float16"}),
-        "recall": recall_target,
-        "subspaces": lambda value: whole_number(value, "subspaces", 1, dim),
-        "bits": checked_bits,
-        "nlist": lambda value: whole_number(value, "nlist", 1, MOST_CELLS),
-        "auto_train": lambda value: flag(value, "auto_train"),
-    }
-    return {"dim": dim} | {name: checks[name](value) for name, value in given.items() if value is not None}
 
 
 def is_one_id(ids: Any) -> bool:
@@ -141,38 +104,38 @@ def _are_sound(values: Any, dim: int) -> bool:
     return bool(((squares > 0) & (squares < np.inf)).all())
 
 
-def vectors(values: Any, settings: Settings, name: str) -> np.ndarray:
-    if _are_sound(values, settings.dim):
+def vectors(values: Any, shape: Shape, name: str) -> np.ndarray:
+    if _are_sound(values, shape.dim):
         return values
-    given = numeric_array(values, settings.dim, name)
-    rows = float_rows(given, settings.dim, name)
+    given = numeric_array(values, shape.dim, name)
+    rows = float_rows(given, shape.dim, name)
     may_underflow = given.dtype.kind == "f" and given.dtype.itemsize > 4
-    if (may_underflow or settings.metric == "cosine") and not (is_nonzero := rows.any(axis=1)).all():
+    if (may_underflow or shape.metric == "cosine") and not (is_nonzero := rows.any(axis=1)).all():
         zeros = np.flatnonzero(~is_nonzero)
         if len(lost := zeros[given.reshape(rows.shape)[zeros].any(axis=1)]):
             problem = "every value is too small for float32; scale them up"
             raise InvalidInput(problem, argument=name, row=int(lost[0]))
-        if settings.metric == "cosine":
+        if shape.metric == "cosine":
             problem = "a zero vector has no direction, which cosine needs"
             raise InvalidInput(problem, argument=name, row=int(zeros[0]))
     return rows
 
 
-def query(values: Any, settings: Settings) -> np.ndarray:
-    rows = vectors(values, settings, "query")
+def query(values: Any, shape: Shape) -> np.ndarray:
+    rows = vectors(values, shape, "query")
     if len(rows) != 1:
         raise InvalidInput(
-            f"query must be one vector of {settings.dim} values, got {len(rows)}; see search_many"
+            f"query must be one vector of {shape.dim} values, got {len(rows)}; see search_many"
         )
     return rows
 
 
-def vectors_to_keep(values: Any, settings: Settings, count: int) -> np.ndarray:
+def vectors_to_keep(values: Any, shape: Shape, count: int, name: str = "vectors") -> np.ndarray:
     """float32, already rounded to what the collection keeps."""
-    rows = vectors(values, settings, "vectors")
+    rows = vectors(values, shape, name)
     if len(rows) != count:
         raise InvalidInput(f"expected one vector for each of {count} ids, got {len(rows)}")
-    if settings.keep != "float16" or not count:
+    if shape.keep != "float16" or not count:
         return rows
     sizes = np.maximum(rows.max(axis=1), -rows.min(axis=1))
     misfits = (sizes > _FLOAT16.max) | ((sizes < _FLOAT16.smallest_normal) & (sizes > 0))
@@ -181,7 +144,7 @@ def vectors_to_keep(values: Any, settings: Settings, count: int) -> np.ndarray:
             f"its largest value is {sizes[misfits.argmax()]:g}, and "
             f'keep="float16" holds {_FLOAT16.smallest_normal:g} to {_FLOAT16.max:g}',
             advice='use keep="float32"',
-            argument="vectors",
+            argument=name,
             row=int(misfits.argmax()),
         )
     with np.errstate(under="ignore"):
@@ -243,38 +206,3 @@ def field_names(values: Any, name: str) -> list[str]:
 
 def where_filter(where: Any) -> filters.Filter | None:
     return None if where is None else filters.parse(where)
-
-
-_SEARCH_OPTIONS: dict[str, Any] = {
-    "where": filters.parse,
-    "among": lambda ids: id_list(ids, "among").copy(),  # an iterator outlives the call
-    "exclude": lambda ids: id_list(ids, "exclude").copy(),
-    "recall": recall_target,
-    "exact": lambda value: flag(value, "exact"),
-    "diversity": lambda value: real_number(value, "diversity", 0, 1),
-    "group_by": lambda value: field_name(value, "group_by"),
-    "per_group": lambda value: whole_number(value, "per_group"),
-    "nprobe": lambda value: whole_number(value, "nprobe"),
-    "candidates": lambda value: whole_number(value, "candidates"),
-}
-
-
-def request(k: Any, options: Mapping[str, Any]) -> Request:
-    for name in options.keys() - _SEARCH_OPTIONS.keys():
-        closest = difflib.get_close_matches(name, _SEARCH_OPTIONS, 1, 0)[0]
-        raise InvalidInput(f"unknown search option {name!r}; the closest is {closest!r}")
-    checked = {name: _SEARCH_OPTIONS[name](value) for name, value in options.items() if value is not None}
-    if checked.get("per_group", 1) != 1 and "group_by" not in checked:
-        raise InvalidInput("per_group needs group_by, the field whose values are the groups")
-    return Request(min(whole_number(k, "k"), 1 << 31), **checked)
-
-
-def distance_limit(metric: str, max_distance: Any, min_score: Any) -> float:
-    """The bound as a distance, a rounding error wider so that a distance from an earlier call lies inside."""
-    if (max_distance is None) == (min_score is None):
-        raise InvalidInput("pass exactly one of max_distance and min_score")
-    if min_score is None:
-        limit = real_number(max_distance, "max_distance")
-    else:
-        limit = (metric == "cosine") - real_number(min_score, "min_score")
-    return limit + 1e-14 * (1 if metric == "cosine" else min(abs(limit), 1e300))

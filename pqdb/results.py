@@ -1,27 +1,44 @@
 """What the API returns. All of it is copied out of the store, so it stays valid after later writes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from pqdb import inputs
+from pqdb import inputs, options
 from pqdb.arrays import whole_number
 from pqdb.errors import InvalidInput
-from pqdb.query import packed
+from pqdb.rows import packed
+from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.values.metadata import Id, unpack_metadata
 
 
-class Record(NamedTuple):
+class _Record(NamedTuple):
     id: Id
-    vector: np.ndarray
+    vector: Any  # of the default space or the only one: a float32 array, or None
     metadata: dict[str, Any]
+
+
+class Record(_Record):
+    @cached_property
+    def vectors(self) -> dict[str, np.ndarray]:
+        """Those that the row has, by space."""
+        return {} if self.vector is None else {DEFAULT_SPACE: self.vector}
 
     def __eq__(self, other: object) -> bool:
         """A tuple's own comparison would raise on the arrays."""
         if not isinstance(other, tuple) or len(other) != 3:
             return NotImplemented
+        if isinstance(other, Record) and len(self.vectors) + len(other.vectors) > 2 * (
+            self.vector is not None
+        ):
+            names = self.vectors.keys() | other.vectors.keys()
+            if not all(
+                np.array_equal(self.vectors.get(name, ()), other.vectors.get(name, ())) for name in names
+            ):
+                return False
         return self.id == other[0] and np.array_equal(self.vector, other[1]) and self.metadata == other[2]
 
     def __ne__(self, other: object) -> bool:
@@ -60,7 +77,7 @@ class Hits(Sequence[Hit]):
         """The hits in the order given; scores follow from their distances."""
         ids, distances = inputs.id_list([hit.id for hit in hits]), np.array([hit.distance for hit in hits])
         metadata = [inputs.packed_row(hit.metadata, row) for row, hit in enumerate(hits)]
-        return cls(packed.pack(np.zeros(len(hits)), distances, ids, metadata), inputs.metric_name(metric))
+        return cls(packed.pack(np.zeros(len(hits)), distances, ids, metadata), options.metric_name(metric))
 
     @classmethod
     def merge(cls, parts: Sequence["Hits"], k: int) -> "Hits":
@@ -197,7 +214,10 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Info:
-    """The index's fields are None until the collection is trained, unless they were set at creation."""
+    """The index's fields are None until the collection is trained, unless they were set at creation.
+
+    They and the space's own are of the default space or the only one, and None if there is no such space.
+    """
 
     name: str
     count: int
@@ -217,6 +237,7 @@ class Info:
     distortion: float | None  # mean squared distance from a row to its decoded code
     disk_bytes: int  # of the whole database
     simd: str
+    spaces: dict[str, "Info"] = field(default_factory=dict)  # `count` is of the rows that have the space
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ Once a format has been released, its file must stay as it is: it stands for what
 
 import datetime
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ from typing import Any
 import numpy as np
 
 import pqdb
-from pqdb.store.keys import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent.parent / "tests" / "faults" / "fixtures"
 DIM = 12
@@ -72,4 +72,4 @@ def write(target: Path) -> None:
 
 
 if __name__ == "__main__":
-    write(FIXTURES / f"format-{FORMAT_VERSION}")
+    write(Path(sys.argv[1]))

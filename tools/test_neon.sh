@@ -31,7 +31,7 @@ version=$("${python[@]}" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 
 unset OPENBLAS_CORETYPE
 # qemu keeps a record for every mapped page, so the database reserves less address space here.
-run='import sys, pytest, pqdb.storage.folder as f; f.RESERVE = 1 << 28; sys.exit(pytest.main(sys.argv[1:]))'
+run='import sys, pytest, pqdb.store.folder as f; f.RESERVE = 1 << 28; sys.exit(pytest.main(sys.argv[1:]))'
 # qemu shows the guest the host's /proc/cpuinfo, so the processor is named.
 NUMBA_CPU_NAME=neoverse-n1 NUMBA_CPU_FEATURES=+neon PQDB_EXPECTED_SIMD=neon NUMBA_CACHE_DIR=$work/cache \
     PYTHONPATH=$work/site "${python[@]}" -c "$run" -q -x -p no:cacheprovider tests/index/test_kernels.py

@@ -15,8 +15,8 @@ from pqdb.cluster import worker
 from pqdb.cluster.dispatch import Attempt, Dispatcher
 from pqdb.cluster.layout import Batch, Shard
 from pqdb.errors import InvalidInput
-from pqdb.indexing.design import Progress
-from pqdb.storage.catalog import Settings
+from pqdb.rows.head import Shape
+from pqdb.rows.index import Progress
 from pqdb.values.metadata import Id
 
 _PARTITIONS_A_WORKER = 2  # in one wave
@@ -27,12 +27,12 @@ class Source(NamedTuple):
     batches: Callable[[int, int], list[Any]]  # a delayed Batch for each partition in a range
 
 
-def checked_batch(settings: Settings, ids: Any, vectors: Any, metadata: Any = None) -> Batch:
+def checked_batch(shape: Shape, ids: Any, vectors: Any, metadata: Any = None) -> Batch:
     ids = inputs.paired_ids(ids)
     if metadata is not None:
         metadata = inputs.metadata_list(metadata, len(ids))
         inputs.packed_metadata(metadata, len(ids))
-    return Batch(ids, inputs.vectors_to_keep(vectors, settings, len(ids)), metadata)
+    return Batch(ids, inputs.vectors_to_keep(vectors, shape, len(ids)), metadata)
 
 
 def reporter(progress: Progress | None, stage: str, total: int) -> Callable[[int], None]:
@@ -51,18 +51,18 @@ def _delayed(read: Callable[..., Batch], start: int, *columns: Any) -> list[Any]
     return [task(number, *parts) for number, parts in enumerate(zip(*columns, strict=True), start)]
 
 
-def _array_source(vectors: Any, ids: Any, settings: Settings) -> Source:
+def _array_source(vectors: Any, ids: Any, shape: Shape) -> Source:
     import dask.array
 
-    if vectors.ndim != 2 or vectors.shape[1] != settings.dim:
-        raise InvalidInput(f"expected an array of {settings.dim} values a row, got shape {vectors.shape}")
+    if vectors.ndim != 2 or vectors.shape[1] != shape.dim:
+        raise InvalidInput(f"expected an array of {shape.dim} values a row, got shape {vectors.shape}")
     if np.isnan(vectors.shape[0]):
         raise InvalidInput("the array's length is unknown; call its compute_chunk_sizes() first")
     vectors = vectors.rechunk({1: -1})
     ids = dask.array.arange(len(vectors), chunks=vectors.chunks[:1]) if ids is None else ids
     if not isinstance(ids, dask.array.Array) or ids.shape != vectors.shape[:1]:
         raise InvalidInput(f"ids must be a Dask array of {len(vectors):,} ids, got {describe(ids)}")
-    arrays, read = (ids.rechunk(vectors.chunks[:1]), vectors), functools.partial(checked_batch, settings)
+    arrays, read = (ids.rechunk(vectors.chunks[:1]), vectors), functools.partial(checked_batch, shape)
 
     def batches(start: int, stop: int) -> list[Any]:
         return _delayed(read, start, *(each.blocks[start:stop].to_delayed().ravel() for each in arrays))
@@ -70,14 +70,12 @@ def _array_source(vectors: Any, ids: Any, settings: Settings) -> Source:
     return Source(vectors.numblocks[0], batches)
 
 
-def _frame_batch(settings: Settings, id_column: str, vector: Any, rest: list[str], frame: Any) -> Batch:
+def _frame_batch(shape: Shape, id_column: str, vector: Any, rest: list[str], frame: Any) -> Batch:
     vectors = frame[vector].to_numpy() if len(frame) else []
-    return checked_batch(settings, frame[id_column], vectors, frame[rest] if rest else None)
+    return checked_batch(shape, frame[id_column], vectors, frame[rest] if rest else None)
 
 
-def _frame_source(
-    frame: Any, id_column: str, vector_column: str | Sequence[str], settings: Settings
-) -> Source:
+def _frame_source(frame: Any, id_column: str, vector_column: str | Sequence[str], shape: Shape) -> Source:
     if id_column not in frame.columns and frame.index.name == id_column:
         frame = frame.reset_index()
     vector = vector_column if isinstance(vector_column, str) else list(vector_column)
@@ -90,7 +88,7 @@ def _frame_source(
             'unless the frame is made under dask.config.set({"dataframe.convert-string": False})'
         )
     rest = [name for name in frame.columns if name not in used]
-    read, frame = functools.partial(_frame_batch, settings, id_column, vector, rest), frame.optimize()
+    read, frame = functools.partial(_frame_batch, shape, id_column, vector, rest), frame.optimize()
 
     def batches(start: int, stop: int) -> list[Any]:
         return _delayed(read, start, frame.partitions[start:stop].to_delayed())
@@ -98,14 +96,14 @@ def _frame_source(
     return Source(frame.npartitions, batches)
 
 
-def source(data: Any, ids: Any, id_column: str, vector_column: Any, settings: Settings) -> Source:
+def source(data: Any, ids: Any, id_column: str, vector_column: Any, shape: Shape) -> Source:
     if dask.is_dask_collection(data) and hasattr(data, "chunks"):
-        return _array_source(data, ids, settings)
+        return _array_source(data, ids, shape)
     if not dask.is_dask_collection(data) or not hasattr(data, "columns"):
         raise InvalidInput(f"load takes a Dask array or DataFrame, got {type(data).__name__}; see upsert")
     if ids is not None:
         raise InvalidInput("ids is for arrays; a DataFrame's are in id_column")
-    return _frame_source(data, id_column, vector_column, settings)
+    return _frame_source(data, id_column, vector_column, shape)
 
 
 def _distribute(attempt: Attempt, batches: list[Any], shards: list[Shard]) -> list[Any]:

@@ -14,13 +14,13 @@ from pqdb import inputs
 from pqdb.arrays import describe, whole_number
 from pqdb.cluster import bulk, table, worker
 from pqdb.cluster.dispatch import Dispatcher
-from pqdb.cluster.layout import MOST_SHARDS, Layout, ids_by_shard, rows_by_shard
+from pqdb.cluster.layout import MOST_SHARDS, Layout, Shard, ids_by_shard, rows_by_shard
 from pqdb.cluster.reading import ShardReader
 from pqdb.errors import AlreadyExists, InvalidInput, NotFound
-from pqdb.indexing.design import Progress
-from pqdb.query import filters, matching
+from pqdb.operations import searching, updating, writing
+from pqdb.options import index_settings, settings
+from pqdb.rows.index import Progress
 from pqdb.values.metadata import Id
-from pqdb.values.updates import refuse_operators
 
 StrPath = str | os.PathLike[str]
 TIMEOUT = 60.0
@@ -85,7 +85,7 @@ class ShardedCollection(ShardReader):
         The other options are those of `Database.create_collection`, and apply to each shard.
         """
         options = {"metric": metric, "keep": keep, "recall": recall, "auto_train": auto_train}
-        given = inputs.settings(dim, options | {"subspaces": subspaces, "bits": bits, "nlist": nlist})
+        given = settings(dim, options | {"subspaces": subspaces, "bits": bits, "nlist": nlist})
         dispatcher, path = Dispatcher(client, timeout), _worker_path(path)
         if inputs.flag(exist_ok, "exist_ok") and (layout := cls._find(dispatcher, path)):
             existing = cls._opened(dispatcher, path, layout)
@@ -149,17 +149,18 @@ class ShardedCollection(ShardReader):
     # Writing
 
     def _put(self, method: str, ids: list[Id], vectors: Any, metadata: Any) -> None:
-        batch = bulk.checked_batch(self._settings, ids, vectors, metadata)
+        batch = bulk.checked_batch(self._layout.shape, ids, vectors, metadata)
         if method == "insert" and (stored := self._stored(ids)):
             row = next(row for row, id in enumerate(ids) if id in stored)
-            raise AlreadyExists(f"ids, row {row}: {ids[row]!r} is stored already; use upsert to replace it")
+            problem, advice = f"{ids[row]!r} is stored already", "use upsert to replace it"
+            raise AlreadyExists(problem, argument="ids", row=row, advice=advice)
         parts = zip(self._shards, batch.split(len(self._shards)), strict=True)
         works = {shard: methodcaller(method, *part) for shard, part in parts if part.ids}
         size = batch.vectors.nbytes + (0 if metadata is None else 1024 * len(ids))
         self._dispatcher.each(works, size, repeatable=method == "upsert")
 
     def _stored(self, ids: list[Id]) -> set[Id]:
-        return set().union(*self._by_id(ids, lambda own: functools.partial(worker.stored, ids=own)))
+        return set().union(*self._source.by_id(ids, lambda own: functools.partial(worker.stored, ids=own)))
 
     def insert(self, ids: Any, vectors: Any, metadata: Any = None) -> None:
         """Add rows. Bad input or a stored or repeated id refuses the batch before any shard writes."""
@@ -171,60 +172,62 @@ class ShardedCollection(ShardReader):
         """Add or replace rows. After any error it is safe to repeat."""
         self._put("upsert", inputs.paired_ids(ids), vectors, metadata)
 
-    def update_metadata(self, ids: Any, metadata: Any = None, *, unset: Sequence[str] = ()) -> None:
-        """Merge fields into rows' metadata, and remove those in `unset`. One dict serves for all ids."""
-        is_shared = metadata is None or isinstance(metadata, Mapping)
-        ids = inputs.id_list(ids) if is_shared else inputs.paired_ids(ids)
-        updates = [metadata] * len(ids) if is_shared else inputs.metadata_list(metadata, len(ids))
-        refuse_operators(inputs.packed_metadata(updates, len(ids)))
-        unset, stored = inputs.field_names(unset, "unset"), self._stored(ids)
-        for row, id in enumerate(ids):
-            if id not in stored:
-                raise NotFound(f"ids, row {row}: there is no row with the id {id!r}")
-        works = {
-            shard: methodcaller(
-                "update_metadata", [ids[row] for row in rows], [updates[row] for row in rows], unset=unset
-            )
-            for shard, rows in zip(self._shards, rows_by_shard(ids, len(self._shards)), strict=True)
-            if rows
-        }
-        self._dispatcher.each(works, 1024 * len(ids))
+    def update_metadata(
+        self,
+        ids: Any = None,
+        metadata: Any = None,
+        *,
+        unset: Sequence[str] = (),
+        where: Any = None,
+        increment: Mapping[str, Any] | None = None,
+    ) -> int:
+        """As `Collection.update_metadata`. With `increment` or `where`, a failed try is not repeated."""
+        update = updating.checked(ids, metadata, unset, where, increment)
+        writing.refuse_unknown(self._source, update.where, "changed")
+        updates = dict.fromkeys(self._shards, update)
+        if update.ids is not None:
+            stored = self._stored(update.ids)
+            for row, id in enumerate(update.ids):
+                if id not in stored:
+                    raise NotFound(f"there is no row with the id {id!r}", argument="ids", row=row)
+            parts = zip(self._shards, rows_by_shard(update.ids, len(self._shards)), strict=True)
+            updates = {shard: update.only(rows) for shard, rows in parts if rows}
+        works = {shard: functools.partial(updating.apply, update=own) for shard, own in updates.items()}
+        return self._change(
+            works, 1024 * len(update.ids or ()), not update.increment and update.where is None
+        )
 
     def delete(self, ids: Any = None, *, where: Any = None) -> int:
         """Delete the rows that have one of the ids and meet the filter, and say how many there were."""
-        if ids is None and where is None:
-            raise InvalidInput("delete needs ids or where")
-        if isinstance(ids, Mapping):
-            raise InvalidInput("delete got a dict as ids; pass a filter as where=, or ids as a list")
-        ids, count, fields = None if ids is None else inputs.id_list(ids), len(self._shards), []
-        if where is not None:
-            fields = matching.named_fields(filters.parse(where, for_delete=True), even_under_exists=True)
-            if problem := self._unknown_field(fields)[1]:
-                raise InvalidInput(f"{problem}; nothing was deleted")
+        (ids, where), count = writing.deletion(ids, where), len(self._shards)
+        writing.refuse_unknown(self._source, where, "deleted")
+        parts = zip(self._shards, [None] * count if ids is None else ids_by_shard(ids, count), strict=True)
         works = {
-            shard: functools.partial(worker.delete, ids=own, where=where, fields=fields)
-            for shard, own in zip(
-                self._shards, [None] * count if ids is None else ids_by_shard(ids, count), strict=True
-            )
+            shard: functools.partial(writing.delete, ids=own, where=where)
+            for shard, own in parts
             if own != []
         }
-        return sum(self._dispatcher.each(works, 16 * len(ids or ()), repeatable=False))
+        return self._change(works, 16 * len(ids or ()), repeatable=False)
+
+    def _change(self, works: Mapping[Shard, writing.Work], payload_bytes: int, repeatable: bool) -> int:
+        changes = {shard: functools.partial(worker.change, work) for shard, work in works.items()}
+        return sum(self._dispatcher.each(changes, payload_bytes, repeatable=repeatable))
 
     # Training
 
     def train(self) -> None:
         """Train or retrain every shard now, each on its own rows."""
-        self._everywhere(methodcaller("train"))
+        self._source.everywhere(methodcaller("train"))
 
     def tune(self, queries: Any, *, recall: float | None = None) -> None:
         """Calibrate every shard on the application's own queries."""
-        rows = inputs.vectors(queries, self._settings, "queries")
-        self._everywhere(methodcaller("tune", rows, recall=recall), rows.nbytes)
+        rows = inputs.vectors(queries, self._layout.shape, "queries")
+        self._source.everywhere(methodcaller("tune", rows, recall=recall), rows.nbytes)
 
     def configure(self, *, recall: float | None = None, auto_train: bool | None = None) -> None:
         """Change the recall target, or whether the shards train themselves."""
-        inputs.settings(1, {"recall": recall, "auto_train": auto_train})
-        self._everywhere(methodcaller("configure", recall=recall, auto_train=auto_train))
+        index_settings({"recall": recall, "auto_train": auto_train})
+        self._source.everywhere(methodcaller("configure", recall=recall, auto_train=auto_train))
 
     # Jobs whose rows never pass through the client
 
@@ -242,7 +245,7 @@ class ShardedCollection(ShardReader):
         An array's ids are a second Dask array, or else the row numbers. A frame's other columns become
         metadata. After an error some partitions may be stored, and it is safe to load again.
         """
-        source = bulk.source(data, ids, id_column, vector_column, self._settings)
+        source = bulk.source(data, ids, id_column, vector_column, self._layout.shape)
         return bulk.load(self._dispatcher, self._shards, source, inputs.callback(progress))
 
     def write_neighbors(
@@ -258,14 +261,14 @@ class ShardedCollection(ShardReader):
 
         Returns the number of lines. `text_ids` writes every id as text, which mixed ids need.
         """
-        checked = self._checked(k, options)
-        if checked.get("diversity") or "group_by" in checked:
+        request = searching.checked(self._source, k, options)
+        if request.diversity or request.group_by is not None:
             raise InvalidInput("write_neighbors takes neither diversity nor group_by; neighbors() does")
         first = next(self._pages(None, 1), None)
         as_text = inputs.flag(text_ids, "text_ids") or bool(first and isinstance(first.ids[0], str))
         report = bulk.reporter(inputs.callback(progress), "searching", len(self))
-        target = table.Target(table.new_folder(folder), as_text, text_ids)
-        return table.write(self._dispatcher, self._shards, target, checked, report)
+        target = table.Target(table.new_folder(folder), as_text, text_ids, self._layout.shape.metric)
+        return table.write(self._dispatcher, self._shards, target, request, report)
 
     def reshard(
         self,

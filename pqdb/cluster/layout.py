@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb.storage.catalog import Settings
+from pqdb.rows.head import Shape
 from pqdb.values.metadata import Id
 
 VERSION = 1  # of the stored layout and of `homes`
@@ -35,10 +35,9 @@ class Layout:
         ]
 
     @property
-    def settings(self) -> Settings:
+    def shape(self) -> Shape:
         """Enough for checking vectors before they are sent."""
-        unused = dict.fromkeys(field.name for field in dataclasses.fields(Settings))
-        return Settings(**(unused | self.options))  # type: ignore[arg-type]
+        return Shape(self.options["dim"], self.options["metric"], self.options["keep"])
 
 
 def _bits(id: Id) -> int:

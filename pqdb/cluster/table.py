@@ -14,6 +14,10 @@ import pqdb
 from pqdb.cluster import bulk, worker
 from pqdb.cluster.dispatch import Attempt, Dispatcher
 from pqdb.cluster.layout import Batch, Shard
+from pqdb.operations import searching
+from pqdb.query.request import Request
+from pqdb.rows import packed
+from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.values.metadata import Id
 
 _STARTED, _DONE = "_STARTED", "_SUCCESS"  # readers of Parquet folders pass over names with an underscore
@@ -23,6 +27,7 @@ class Target(NamedTuple):
     folder: str
     as_text: bool  # the type of the id columns
     may_convert: bool
+    metric: str
 
     def column(self, ids: list[Id]) -> Any:
         if not self.may_convert and any(isinstance(id, str) != self.as_text for id in ids):
@@ -42,18 +47,21 @@ def new_folder(folder: str | os.PathLike[str]) -> str:
     return files.unstrip_protocol(path)
 
 
-def _search(rows: pqdb.Collection, page: Batch, is_own: bool, options: dict[str, Any]) -> Any:
-    own = [[id] for id in page.ids] if is_own else None
-    return worker.search_many(rows, page.vectors, exclude_each=own, **options) if page.ids else None
+def _search(rows: pqdb.Collection, page: Batch, request: Request) -> list[bytes]:
+    return (
+        worker.rank(rows, searching.around_rows(request, DEFAULT_SPACE, page.ids, page.vectors))
+        if page.ids
+        else []
+    )
 
 
-def _write_part(target: Target, name: str, k: int, page: Batch, *found: pqdb.BatchHits) -> int:
+def _write_part(target: Target, name: str, k: int, page: Batch, *found: list[bytes]) -> int:
     if not page.ids:
         return 0
     files, path = fsspec.url_to_fs(target.folder)
     if not files.exists(f"{path}/{_STARTED}"):
         raise pqdb.InvalidInput(f"{target.folder} must be on storage that the client and all workers share")
-    hits = pqdb.BatchHits.merge(found, k)
+    hits = pqdb.BatchHits(packed.merge_many(found, k), target.metric)
     neighbors, distances = hits.ids, hits.distances
     rows, ranks = np.nonzero(np.arange(distances.shape[1]) < np.array(list(map(len, neighbors)))[:, None])
     columns = {
@@ -72,22 +80,20 @@ def write(
     dispatcher: Dispatcher,
     shards: list[Shard],
     target: Target,
-    options: dict[str, Any],
+    request: Request,
     report: Callable[[int], None],
 ) -> int:
     def use(attempt: Attempt, wave: int, pages: dict[Shard, Any]) -> list[Any]:
         parts = []
         for home, page in pages.items():
-            search = functools.partial(_search, options=options)
-            found = [attempt.on_shard(shard, search, page, shard == home) for shard in shards]
+            search = functools.partial(_search, request=request)
+            found = [attempt.on_shard(shard, search, page) for shard in shards]
             name = f"part-{home.number:04}-{wave:06}.parquet"  # a repeated wave overwrites its own files
-            part = functools.partial(_write_part, target, name, options["k"])
+            part = functools.partial(_write_part, target, name, request.k)
             parts.append(attempt.submit(part, page, *found, on=home.worker))
         return parts
 
-    lines = sum(
-        map(sum, bulk.waves(dispatcher, shards, [], worker.queries_a_page(options["k"]), use, report))
-    )
+    lines = sum(map(sum, bulk.waves(dispatcher, shards, [], worker.queries_a_page(request.k), use, report)))
     files, path = fsspec.url_to_fs(target.folder)
     files.mv(f"{path}/{_STARTED}", f"{path}/{_DONE}")
     return lines

@@ -12,7 +12,9 @@ import numpy as np
 
 import pqdb
 from pqdb.cluster.layout import VERSION, Batch, Layout, Shard
-from pqdb.query import matching
+from pqdb.operations import reading, writing
+from pqdb.query.local import Local
+from pqdb.query.request import Request
 from pqdb.values.metadata import Id
 
 ROWS, LAYOUT = "rows", "layout"
@@ -121,11 +123,14 @@ class Task:
         return work(db[ROWS], *arguments)
 
 
-def search_many(
-    rows: pqdb.Collection, queries: np.ndarray, threads: int | None = None, **options: Any
-) -> Any:
+def ask(question: Callable[[Local], Any], rows: pqdb.Collection) -> Any:
+    return rows._read(question)
+
+
+def rank(rows: pqdb.Collection, request: Request) -> list[bytes]:
     """On as many threads as Dask gave this worker, since others may share the machine."""
-    return rows.search_many(queries, threads=threads or distributed.get_worker().state.nthreads, **options)
+    threads = request.threads or distributed.get_worker().state.nthreads
+    return rows._read(Local.rank, request.but(threads=threads))
 
 
 def upsert_all(rows: pqdb.Collection, *batches: Batch) -> int:
@@ -141,26 +146,13 @@ def stored(rows: pqdb.Collection, ids: list[Id]) -> list[Id]:
     return [record.id for some in pages for record in rows.get(some) if record]
 
 
-def unknown_fields(rows: pqdb.Collection, fields: list[str]) -> tuple[int, dict[str, str]]:
-    """The row count, and a message for each of the fields that this shard has never had."""
-
-    def ask(txn: Any, view: Any) -> dict[str, str]:
-        return {name: problem for name in fields if (problem := matching.unknown_fields(txn, view, [name]))}
-
-    return len(rows), rows._read(ask)
+def change(work: Callable[[Local], writing.Outcome], rows: pqdb.Collection) -> int:
+    """A write that the client has checked against all shards."""
+    return rows._write(work)
 
 
-def delete(rows: pqdb.Collection, ids: list[Id] | None, where: Any, fields: list[str]) -> int:
-    """A collection refuses to delete by a field that it never had, but here another shard has had it."""
-    if not unknown_fields(rows, fields)[1]:
-        return rows.delete(ids, where=where)
-    with rows._database.transaction():
-        matches = {record.id for record in rows.scan(where=where)}
-        return rows.delete(list(matches if ids is None else matches.intersection(ids)))
-
-
-def sample(rows: pqdb.Collection, count: int) -> list[pqdb.Record]:
-    return list(itertools.islice(itertools.islice(rows.scan(), 0, None, max(1, len(rows) // count)), count))
+def sample(rows: pqdb.Collection, space: str, size: int) -> tuple[list[Id], np.ndarray]:
+    return rows._read(reading.sample, space, size)
 
 
 def page(rows: pqdb.Collection, scan: str, after: Id | None, where: Any, limit: int) -> Batch:

@@ -8,6 +8,7 @@ from typing import Any
 import pqdb
 from pqdb import inputs
 from pqdb.arrays import python_list, whole_number
+from pqdb.options import index_settings
 from pqdb.values.metadata import Id
 from pqdb.values.scalars import plain_scalar
 
@@ -44,7 +45,7 @@ class DeferredCollection:
                 f"unknown option {min(unknown)!r}; a collection takes {', '.join(_OPTIONS)}"
             )
         # Refused now, not after the first texts are embedded.
-        inputs.settings(inputs.MOST_DIMENSIONS, options)
+        index_settings(options)
         self.database = pqdb.open(path, readonly=readonly)
         try:
             if readonly or name in self.database:  # a reader cannot create it, so a missing one is a slip

@@ -1,27 +1,20 @@
 """Kernels for training and encoding, over float32 rows that lie side by side."""
 
-from pqdb.kernels.compiler import float64, int64
+from pqdb.kernels.compiler import float64
 from pqdb.kernels.lanes import (
-    address_of,
     advance,
-    copy_bytes,
     doubles16,
     floats16,
     floats64,
-    int32s_at,
-    int64s_at,
     ints64,
     larger,
     load_doubles16,
     load_floats16,
     load_floats64,
-    load_row1,
-    load_row16,
     smaller,
     square_root,
     store,
     total,
-    uint16s_at,
     where,
 )
 from pqdb.kernels.shapes import CLIP, FAR, Float32s, Float64s, Int32s, Int64s, UInt8s
@@ -112,31 +105,6 @@ def centre_rows(
         for i in range(dim & -16, dim):
             moved = (values[i] * stretch - centre[i]) * scale
             out[row * dim + i] = CLIP if moved > CLIP else -CLIP if moved < -CLIP else moved
-    return 0
-
-
-def gather(addresses: Int64s, count: int, dim: int, halves: int, out: Float32s) -> int:
-    """Copy stored vectors side by side, as float32."""
-    for row in range(count):
-        if not halves:
-            copy_bytes(address_of(out) + 4 * row * dim, addresses[row], 4 * dim)
-            continue
-        for i in range(0, dim - 15, 16):
-            store(out, row * dim + i, load_row16(uint16s_at(addresses[row]), i))
-        for i in range(dim & -16, dim):
-            out[row * dim + i] = load_row1(uint16s_at(addresses[row]), i)
-    return 0
-
-
-def find_records(
-    blocks: Int64s, places: Int64s, count: int, rows: int, numbers: Int64s, spans: Int64s
-) -> int:
-    """For places in record blocks: the id's number, and the record's address and size."""
-    for i in range(count):
-        ends = int32s_at(blocks[i] + 8 * rows)
-        begin = int64(ends[places[i] - 1]) if places[i] else 0
-        numbers[i] = int64s_at(blocks[i])[places[i]]
-        spans[2 * i], spans[2 * i + 1] = blocks[i] + 12 * rows + begin, ends[places[i]] - begin
     return 0
 
 

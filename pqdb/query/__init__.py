@@ -1,1 +1,1 @@
-"""Planning and running searches: filters, probing, re-ranking and recommending."""
+"""From a checked request to hits. `pipeline.py` is the place to start."""

@@ -3,10 +3,10 @@
 import numpy as np
 
 from pqdb.errors import Busy
-from pqdb.query import matching
-from pqdb.query.filters import Filter
-from pqdb.storage.view import View
+from pqdb.query import scope
+from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
+from pqdb.values.filters import Filter
 
 _PAGE_ROWS, _PAGE_BYTES = 8192, 8 << 20
 
@@ -20,7 +20,8 @@ class Pager:
         head = first.head
         self._identity, self._where, self._order = (head.number, head.numbering), where, order
         self._next, self._end = start, first.slot_limit  # rows added later may be left out
-        row_bytes = 4 * head.settings.dim + records_a_row * (32 + head.record_bytes // max(head.count, 1))
+        row_bytes = sum(4 * space.dim for space in head.spaces.values())
+        row_bytes += records_a_row * (32 + head.record_bytes // max(head.count, 1))
         self._rows = max(16, min(_PAGE_ROWS, _PAGE_BYTES // row_bytes))
         self._masked: View | None = None
 
@@ -33,7 +34,7 @@ class Pager:
         if (view.head.number, view.head.numbering) != self._identity:
             raise Busy("the collection was replaced or compacted during the iteration; use snapshot()")
         if self._masked is not view:
-            mask = view.live(txn) if self._where is None else matching.select(txn, view, self._where).mask
+            mask = view.live(txn) if self._where is None else scope.matches(txn, view, self._where).mask
             self._mask, self._masked = np.pad(mask, (0, max(self._end - len(mask), 0))), view
         start, stop = self._next, min(self._next + 16 * self._rows, self._end)
         slots = np.arange(start, stop) if self._order is None else self._order[start:stop].astype(np.int64)

@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pqdb.query import filters, matching, packed
-from pqdb.query.selection import Selection
-from pqdb.storage.view import View
-from pqdb.store.transaction import Transaction
+from pqdb.query.request import Request
+from pqdb.query.source import Source
+from pqdb.rows import packed
+from pqdb.values.filters import All, Not, one_of
 from pqdb.values.keys import NULL, OTHER, flatten, value_key
-from pqdb.values.metadata import unpack_metadata
+from pqdb.values.metadata import Id, unpack_metadata
 
-Search = Callable[[int, Selection | None], bytes]  # k and the rows allowed, to packed hits
-_MOST_SPARE_HITS = 256
+_SPARE_HITS, _MOST_SPARE_HITS = 16, 256
+_QUERIES_AT_ONCE = 64  # whose hits' vectors are in memory together
 
 
 def pool_size(k: int) -> int:
@@ -26,41 +26,40 @@ def _groups(metadata: bytes, field: str) -> set[bytes]:
     return set(map(value_key, value if type(value) is list else [value])) - {NULL, OTHER}
 
 
-def grouped(
-    txn: Transaction,
-    view: View,
-    search: Search,
-    k: int,
-    allowed: Selection | None,
-    field: str,
-    per_group: int,
-) -> bytes:
-    """Take hits best first while their groups have room; full groups are then masked out of the scan."""
-    taken: list[tuple] = []
+def grouped(source: Source, request: Request) -> list[bytes]:
+    first = source.rank(request.but(k=2 * request.k + _SPARE_HITS))
+    return [_fill_groups(source, request, number, hits) for number, hits in enumerate(first)]
+
+
+def _fill_groups(source: Source, request: Request, number: int, hits: bytes) -> bytes:
+    """Take one query's hits best first while their groups have room, and search again without full groups."""
+    field, k, spare = str(request.group_by), request.k, _SPARE_HITS
+    rounds: list[bytes] = []
+    taken: list[Id] = []
     sizes: Counter[bytes] = Counter()
-    spare = 16
     while True:
-        asked = 2 * (k - len(taken)) + spare
-        hits = search(asked, allowed)
-        slots = packed.slots(hits)
-        for hit in zip(packed.distances(hits), slots, packed.ids(hits), packed.metadata(hits), strict=True):
-            groups = _groups(hit[3], field)
-            if all(sizes[group] < per_group for group in groups):
-                taken.append(hit)
+        is_last, places = packed.count(hits) < 2 * (k - len(taken)) + spare, []
+        for place, (id, metadata) in enumerate(zip(packed.ids(hits), packed.metadata(hits), strict=True)):
+            groups = _groups(metadata, field)
+            if all(sizes[group] < request.per_group for group in groups):
+                places.append(place)
+                taken.append(id)
                 sizes.update(groups)
                 if len(taken) == k:
                     break
-        if len(taken) == k or len(slots) < asked:
-            break
-        full = filters.one_of(field, [group for group, size in sizes.items() if size >= per_group])
-        mask = matching.select(txn, view, filters.Not(full)).mask
-        mask[slots] = False
-        allowed = Selection(view, mask=mask if allowed is None else mask & allowed.mask)
+        rounds.append(packed.take(hits, places))
+        if len(taken) == k or is_last:
+            return packed.merge(rounds, k) if rounds[1:] else rounds[0]
+        open_groups = Not(
+            one_of(field, [group for group, size in sizes.items() if size >= request.per_group])
+        )
         spare = min(2 * spare, _MOST_SPARE_HITS)  # where groups are tight clusters, a round fills only a few
-    if not taken:
-        return packed.EMPTY
-    distances, chosen, ids, metadata = zip(*sorted(taken, key=lambda hit: hit[0]), strict=True)
-    return packed.pack(np.array(chosen), np.array(distances), ids, metadata)
+        narrower = request.only(slice(number, number + 1)).but(
+            k=2 * (k - len(taken)) + spare,
+            where=open_groups if request.where is None else All([request.where, open_groups]),
+            exclude=[*request.exclude, *taken],
+        )
+        (hits,) = source.rank(narrower)
 
 
 def _distances_among(metric: str, vectors: np.ndarray) -> Callable[[int], np.ndarray]:
@@ -79,7 +78,7 @@ def _distances_among(metric: str, vectors: np.ndarray) -> Callable[[int], np.nda
     return distances_from
 
 
-def most_varied(
+def _most_varied(
     metric: str, vectors: np.ndarray, distances: np.ndarray, k: int, diversity: float
 ) -> list[int]:
     """Positions of k hits, each chosen for being near the query and far from all those chosen before."""
@@ -95,8 +94,17 @@ def most_varied(
     return chosen
 
 
-def diversified(txn: Transaction, view: View, hits: bytes, k: int, diversity: float) -> bytes:
-    if not packed.count(hits):
-        return hits
-    vectors = view.vectors(txn, packed.slots(hits))
-    return packed.take(hits, most_varied(view.settings.metric, vectors, packed.distances(hits), k, diversity))
+def diversified(source: Source, request: Request, pools: list[bytes]) -> list[bytes]:
+    metric, found = source.spaces[request.space].metric, []
+    for start in range(0, len(pools), _QUERIES_AT_ONCE):
+        some = pools[start : start + _QUERIES_AT_ONCE]
+        id_lists = packed.ids_of_each(some)
+        vectors = source.vectors(request.space, list({id for ids in id_lists for id in ids}))
+        for hits, ids in zip(some, id_lists, strict=True):
+            # On a shard, a row may have gone since the search.
+            rows = {place: vector for place, id in enumerate(ids) if (vector := vectors.get(id)) is not None}
+            places = list(rows)
+            pool = np.array(list(rows.values())), packed.distances(hits)[places]
+            chosen = _most_varied(metric, *pool, request.k, request.diversity)
+            found.append(packed.take(hits, [places[each] for each in chosen]))
+    return found

@@ -12,7 +12,7 @@ import lmdb
 from pqdb.errors import Corrupt
 from pqdb.platform import access, files, memory
 from pqdb.platform.files import Descriptor
-from pqdb.storage import catalog
+from pqdb.store import catalog
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.transaction import Transaction
 
@@ -68,7 +68,7 @@ def create(folder: Path) -> None:
             "mode": files.NEW_FILE_MODE,
         }
         with lmdb.open(os.fspath(draft), **options) as store, store.begin(write=True) as txn.raw:
-            catalog.write_catalog(txn, catalog.empty_catalog())
+            catalog.write_root(txn, 0, 0)
         files.replace(draft, folder / DATA)
         with contextlib.suppress(PermissionError):  # the parent need not be readable
             files.sync(folder.parent)

@@ -2,34 +2,26 @@
 
 import struct
 from enum import IntEnum
+from typing import TypeVar
 
-FORMAT_VERSION = 1
 _KEY = struct.Struct(">IBII")
 KEY_BYTES = _KEY.size
+KIND_NAMES: dict[int, str] = {}
+Kinds = TypeVar("Kinds", bound=type[IntEnum])
 
 
-class Kind(IntEnum):
-    TIP = 0  # first, so that a small write touches one leaf page for tip and tail
-    TAIL = 1
-    HEAD = 2
-    LIVE = 3
-    VECTORS = 4
-    RECORDS = 5
-    ID_RUNS = 6
-    ID_CHUNK = 7
-    COLUMN_DIRECTORY = 8
-    COLUMNS = 9
-    DELTA = 10
-    MODEL = 11
-    CELL_DIRECTORY = 12
-    CELLS = 13
-    CALIBRATION = 14
-    QUERIES = 15
-    TRAINING = 16
+def named(kinds: Kinds) -> Kinds:
+    """Declare kinds of value. Their numbers are unique over the package, so that messages can name them."""
+    for kind in kinds:
+        name = kind.name.lower().replace("_", " ")
+        if KIND_NAMES.setdefault(kind.value, name) != name:
+            raise ValueError(f"kind {kind.value} is both {KIND_NAMES[kind.value]} and {name}")
+    return kinds
 
 
-def key(collection: int, kind: int, number: int = 0, piece: int = 0) -> bytes:
-    return _KEY.pack(collection, kind, number, piece)
+def key(owner: int, kind: int, number: int = 0, piece: int = 0) -> bytes:
+    """The owner is a collection, one of its spaces or indexes, or 0 for the catalog."""
+    return _KEY.pack(owner, kind, number, piece)
 
 
 def split(stored: bytes) -> tuple[int, int, int, int]:
@@ -37,9 +29,9 @@ def split(stored: bytes) -> tuple[int, int, int, int]:
 
 
 def describe(stored: bytes) -> str:
-    collection, kind, number, piece = split(stored)
-    name = Kind(kind).name.lower().replace("_", " ") if kind < len(Kind) else f"kind {kind}"
-    return f"{name} {number}.{piece} of collection #{collection}" if collection else "the catalog"
+    owner, kind, number, piece = split(stored)
+    name = KIND_NAMES.get(kind, f"kind {kind}")
+    return f"{name} {number}.{piece} of part #{owner}" if owner else "the catalog"
 
 
-CATALOG = key(0, Kind.HEAD)
+CATALOG = key(0, 2)  # the same in every format, so that any version can refuse another's by name

@@ -10,8 +10,7 @@ from typing import Any
 
 from pqdb.errors import Busy, InvalidInput, NotFound, ReadOnly
 from pqdb.platform import files, processes
-from pqdb.storage import catalog
-from pqdb.store import folder, mapping, writers
+from pqdb.store import catalog, folder, mapping, writers
 from pqdb.store.environment import Environment
 from pqdb.store.shared_lock import SharedLock
 from pqdb.store.transaction import translating
@@ -50,7 +49,7 @@ def acquire(path: Path, handle: Any, readonly: bool, durable: bool) -> Environme
         _open.add(environment)
         environment.handles.add(handle)
     try:
-        environment.read(catalog.read_catalog)
+        environment.read(catalog.read_root)
         if not (readonly or environment.writable):
             raise ReadOnly(f"there is no permission to write to {path}", advice="open it with readonly=True")
     except BaseException:

@@ -73,7 +73,7 @@ def pack(value: Any) -> bytes:
 
 
 def unpack(data: Any) -> Any:
-    return msgpack.unpackb(data, ext_hook=_unpack_array)
+    return msgpack.unpackb(data, ext_hook=_unpack_array, strict_map_key=False)
 
 
 class Transaction:
@@ -100,6 +100,17 @@ class Transaction:
         if check and (len(value) < 4 or crc32(value[4:], crc32(key)) != _SUM.unpack_from(value)[0]):
             raise errors.Corrupt(f"{keys.describe(key)} fails its checksum")
         return value[4:]
+
+    def find(self, key: bytes) -> memoryview | None:
+        """A value that may be absent. Keys are in order, so a damaged one would be next to its place."""
+        if self.raw.get(key) is not None:
+            return self.get(key)
+        cursor = self.raw.cursor()
+        if cursor.set_range(key) and cursor.key()[:4] == key[:4]:
+            self.get(bytes(cursor.key()))
+        if cursor.prev() and cursor.key()[:4] == key[:4]:
+            self.get(bytes(cursor.key()))
+        return None
 
     def put(self, key: bytes, *parts: Any) -> None:
         checksum = crc32(key)
@@ -135,8 +146,8 @@ class Transaction:
         for key in list(self.keys_between(start, stop)):
             self.delete(key)
 
-    def delete_numbers(self, collection: int, kind: int, start: int = 0, stop: int = 2**32 - 1) -> None:
-        self.delete_between(keys.key(collection, kind, start), keys.key(collection, kind, stop))
+    def delete_numbers(self, owner: int, kind: int, start: int = 0, stop: int = 2**32 - 1) -> None:
+        self.delete_between(keys.key(owner, kind, start), keys.key(owner, kind, stop))
 
     def block(self, key: bytes, check: bool = True) -> np.ndarray:
         """A block's bytes in place, with any padding. They stay there until the key is written again."""
@@ -147,24 +158,24 @@ class Transaction:
         size = sum(memoryview(part).nbytes for part in parts)
         self.put(key, bytes(BLOCK_HEADER - 4), *parts, bytes(max(0, self.page_size // 2 - size)))
 
-    def blob(self, collection: int, kind: int, number: int, start: int = 0, stop: int | None = None) -> bytes:
+    def blob(self, owner: int, kind: int, number: int, start: int = 0, stop: int | None = None) -> bytes:
         """A copy of a value of any length, or of a part of it."""
         if stop is None:
-            stop = _LENGTH.unpack_from(self.get(keys.key(collection, kind, number)))[0]
+            stop = _LENGTH.unpack_from(self.get(keys.key(owner, kind, number)))[0]
         start, stop = start + _LENGTH.size, stop + _LENGTH.size
         return b"".join(
-            self.get(keys.key(collection, kind, number, at // _PIECE))[max(start - at, 0) : stop - at]
+            self.get(keys.key(owner, kind, number, at // _PIECE))[max(start - at, 0) : stop - at]
             for at in range(start - start % _PIECE, stop, _PIECE)
         )
 
-    def put_blob(self, collection: int, kind: int, number: int, data: bytes) -> None:
-        self.delete_numbers(collection, kind, number, number + 1)
+    def put_blob(self, owner: int, kind: int, number: int, data: bytes) -> None:
+        self.delete_numbers(owner, kind, number, number + 1)
         whole = memoryview(_LENGTH.pack(len(data)) + data)
         for piece, at in enumerate(range(0, len(whole), _PIECE)):
-            self.put(keys.key(collection, kind, number, piece), whole[at : at + _PIECE])
+            self.put(keys.key(owner, kind, number, piece), whole[at : at + _PIECE])
 
-    def load(self, collection: int, kind: int, number: int = 0) -> Any:
-        return unpack(self.blob(collection, kind, number))
+    def load(self, owner: int, kind: int, number: int = 0) -> Any:
+        return unpack(self.blob(owner, kind, number))
 
-    def save(self, collection: int, kind: int, number: int, value: Any) -> None:
-        self.put_blob(collection, kind, number, pack(value))
+    def save(self, owner: int, kind: int, number: int, value: Any) -> None:
+        self.put_blob(owner, kind, number, pack(value))

@@ -85,12 +85,15 @@ def flatten(metadata: dict[str, Any]) -> dict[str, Any]:
     return nested | metadata if nested else metadata
 
 
-def remove_field(metadata: dict[str, Any], name: str) -> bool:
-    """Remove the field that `flatten` gives this name, and say whether there was one."""
-    if name in metadata:
-        del metadata[name]
-        return True
-    return any(
-        type(value) is dict and name.startswith(f"{outer}.") and remove_field(value, name[len(outer) + 1 :])
-        for outer, value in reversed(metadata.items())
-    )
+def holder_of(metadata: dict[str, Any], name: str) -> tuple[dict[str, Any], str]:
+    """The dict that holds the field which `flatten` gives this name, and its key there.
+
+    For an absent field, it is the innermost dict that the name leads into.
+    """
+    found = metadata, name
+    if name not in metadata:
+        for outer, value in metadata.items():
+            if type(value) is dict and name.startswith(f"{outer}."):
+                holder, key = holder_of(value, name[len(outer) + 1 :])
+                found = (holder, key) if key in holder or found[1] not in found[0] else found
+    return found

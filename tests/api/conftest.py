@@ -1,7 +1,7 @@
 import pytest
 
 import pqdb
-from pqdb.query import engine
+from pqdb.indexes.ivfpq.search import engine
 
 
 @pytest.fixture(scope="module")
@@ -15,5 +15,7 @@ def module_db(tmp_path_factory):
 @pytest.fixture(params=["numpy", "kernel", "trained"])
 def stage(request, monkeypatch):
     """What serves a search: NumPy before any kernel is compiled, the exact kernel, or an index."""
-    monkeypatch.setattr(engine, "stays_plain", lambda view: request.param == "numpy" and not view.head.model)
+    monkeypatch.setattr(
+        engine, "stays_plain", lambda index: request.param == "numpy" and not index.state.model
+    )
     return request.param

@@ -134,7 +134,6 @@ def test_ids_that_exist_or_do_not(rows):
         (None, "got NoneType"),
         ("a sentence", "got str 'a sentence'"),
         (b"\0" * 24, "got bytes"),
-        ({"x": 1}, "got dict"),
         (iter(GOOD), "must be an array or a list of numbers"),
     ],
 )
@@ -209,7 +208,7 @@ def test_values_at_their_limits_are_stored(db):
 
 
 def test_a_collection_holds_a_limited_number_of_rows(rows, monkeypatch):
-    monkeypatch.setattr(pqdb.storage.writer, "MOST_ROWS", 4)
+    monkeypatch.setattr(pqdb.rows.writer, "MOST_ROWS", 4)
     with refused("at most 4 rows"):
         rows.upsert([0, 10, 11], GOOD)
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.indexing import policy
-from pqdb.storage import columns, idmap, tail
+from pqdb.indexes.columns import index as columns
+from pqdb.indexes.ivfpq.training import policy
+from pqdb.rows import idmap, tail
 from tests import oracle
 from tests.api.reference import matches, random_filter, random_metadata
 from tests.api.support import routes

@@ -1,14 +1,17 @@
 """What the fault tests share."""
 
 import contextlib
+import enum
 import os
 import threading
 import time
 from concurrent.futures import Future
 
 import pqdb
+from pqdb.indexes.columns.index import Columns
+from pqdb.indexes.ivfpq.index import IvfPq
+from pqdb.rows import head
 from pqdb.store import keys
-from pqdb.store.keys import Kind
 from tests.oracle import clustered
 from tools.faults import layout
 
@@ -16,6 +19,10 @@ DIM = 16
 VECTORS = clustered(4000, DIM)
 PATIENCE = 120  # seconds after which a test counts as hung
 NOBODY = 65534
+# The kinds of value in the database that `build` makes, by their owner: collection, columns, space and index.
+OWNED = {1: head.Kind, 2: Columns.kinds, 3: [head.SpaceKind.VECTORS], 4: IvfPq.kinds}
+OWNERS = {kind: owner for owner, kinds in OWNED.items() for kind in kinds}
+Kind = enum.IntEnum("Kind", {kind.name: kind.value for kind in OWNERS})
 
 
 def fill(collection, rows):
@@ -133,7 +140,9 @@ def layout_of(path):
 
 def places_of(path, kind):
     """Where the first collection's values of a kind are in the file."""
-    return [place for key, place in layout_of(path).values.items() if keys.split(key)[:2] == (1, kind)]
+    return [
+        place for key, place in layout_of(path).values.items() if keys.split(key)[:2] == (OWNERS[kind], kind)
+    ]
 
 
 def damage(path, kind: Kind, which=0):

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.storage import copying
-from pqdb.store.keys import Kind
+from pqdb.maintenance import copying
+from pqdb.rows import rewriting
 from tests.faults.support import (
     DIM,
     NOBODY,
     PATIENCE,
     VECTORS,
+    Kind,
     answers,
     become_nobody,
     contents,
@@ -42,16 +43,16 @@ def held(path):
 @pytest.fixture
 def during_copying(monkeypatch):
     """Sets a call to be made, with the draft's folder, whenever values are about to be copied."""
-    copy = copying._copy_values
+    copy = copying._copy_rows
 
     def arrange(call):
-        monkeypatch.setattr(copying, "_copy_values", lambda *given: (call(given[1].path), copy(*given))[1])
+        monkeypatch.setattr(copying, "_copy_rows", lambda txn, draft: (call(draft), copy(txn, draft))[1])
 
     return arrange
 
 
 def test_a_backup_taken_during_writes_holds_one_commit(rich, tmp_path, monkeypatch):
-    monkeypatch.setattr(copying, "_BYTES_A_TRANSACTION", 20_000)
+    monkeypatch.setattr(rewriting, "_BYTES_A_TRANSACTION", 20_000)
     rows, rounds = rich["rows"], iter(range(10**9))
     write = lambda: rows.upsert(range(1300), VECTORS[:1300], [{"round": next(rounds)}] * 1300)  # noqa: E731
     write()
@@ -202,7 +203,7 @@ def test_compaction_changes_no_answer(rich, shape, monkeypatch):
         found = [{hit.id for hit in hits} for hits in answers(rows, nprobe=1000, candidates=2000)]
         return counts, found, rows.info().recall, rows.health().trainings
 
-    monkeypatch.setattr(copying, "_BYTES_A_TRANSACTION", 100_000)
+    monkeypatch.setattr(rewriting, "_BYTES_A_TRANSACTION", 100_000)
     rows = rich["rows"]
     shape(rows)
     before, stored, size = observe(), contents(rows), file_size(rich.path)

@@ -7,10 +7,9 @@ import lmdb
 import pytest
 
 import pqdb
-from pqdb.storage import catalog
 from pqdb.store import keys, pages
-from pqdb.store.keys import Kind
-from tests.faults.support import VECTORS, answers, contents, damage, file_size, flip, layout_of
+from pqdb.store.transaction import pack
+from tests.faults.support import VECTORS, Kind, answers, contents, damage, file_size, flip, layout_of
 from tools.faults.processes import Child
 
 READS = {
@@ -115,10 +114,10 @@ def test_a_damaged_key_cannot_hide_values_from_a_copy(path):
     nodes = {
         data[node.start + 8 :][: keys.KEY_BYTES]: node.start + 8 for node in layout_of(path).parts["tree"]
     }
-    flip(path, nodes[keys.key(1, Kind.VECTORS)], 7)
+    flip(path, nodes[keys.key(3, Kind.VECTORS)], 7)
     with pytest.raises(pqdb.Corrupt, match="out of order"):
         pqdb.open(path)
-    flip(path, nodes[keys.key(1, Kind.VECTORS)], 7)
+    flip(path, nodes[keys.key(3, Kind.VECTORS)], 7)
     flip(path, nodes[max(layout_of(path).values)], 7)  # the last key stays in order
     with pqdb.open(path) as db, pytest.raises(pqdb.Corrupt):
         db.compact()
@@ -127,7 +126,7 @@ def test_a_damaged_key_cannot_hide_values_from_a_copy(path):
 @pytest.mark.parametrize("excess", [0, 1, 500, 20_000])
 def test_a_large_value_with_a_damaged_header_is_not_freed(path, excess):
     """LMDB would free as many pages as the header says, though others' values are in them."""
-    key, page_size = keys.key(1, Kind.QUERIES, 9), layout_of(path).page_size
+    key, page_size = keys.key(4, Kind.QUERIES, 9), layout_of(path).page_size
     size = next(size for size in range(page_size) if pages.is_large(size, page_size)) + excess
     with pqdb.open(path) as db:
         db._environment.write(lambda txn: txn.put(key, bytes(size - 4)))
@@ -156,10 +155,10 @@ def test_a_file_overwritten_while_open_is_refused(path, original):
 
 def test_a_newer_format_is_refused_by_name_and_left_alone(path):
     with pqdb.open(path) as db:
-        db._environment.write(lambda txn: catalog.write_catalog(txn, {"format": 2, "all else": "differs"}))
+        db._environment.write(lambda txn: txn.put(keys.CATALOG, pack({"format": 3, "all else": "differs"})))
     before = (path / "data.mdb").read_bytes()
     for call in (lambda: pqdb.open(path), lambda: pqdb.restore(path, path.with_name("copy"))):
-        with pytest.raises(pqdb.UnsupportedFormat, match=r"format 2.*format 1.*upgrade"):
+        with pytest.raises(pqdb.UnsupportedFormat, match=r"format 3.*format 2.*upgrade"):
             call()
     assert (path / "data.mdb").read_bytes() == before
 

@@ -7,9 +7,8 @@ import pytest
 
 import pqdb
 from pqdb.store import keys
-from pqdb.store.keys import FORMAT_VERSION, Kind
 from tests import oracle
-from tests.faults.support import layout_of
+from tests.faults.support import Kind, layout_of
 from tools.make_fixture import COLLECTIONS, FIXTURES, ROWS, id_of, metadata_of, vectors_of
 
 IDS, VECTORS = list(map(id_of, ROWS)), vectors_of(ROWS)
@@ -17,7 +16,7 @@ IDS, VECTORS = list(map(id_of, ROWS)), vectors_of(ROWS)
 
 @pytest.fixture
 def stored(tmp_path):
-    with pqdb.open(shutil.copytree(FIXTURES / f"format-{FORMAT_VERSION}", tmp_path / "copy")) as db:
+    with pqdb.open(shutil.copytree(FIXTURES / "format-1", tmp_path / "copy")) as db:
         yield db
 
 

@@ -3,8 +3,7 @@
 import pytest
 
 import pqdb
-from pqdb.store.keys import Kind
-from tests.faults.support import VECTORS, contents, damage, fill, flip, places_of
+from tests.faults.support import VECTORS, Kind, contents, damage, fill, flip, places_of
 
 INDEX = [
     Kind.MODEL,

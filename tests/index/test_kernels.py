@@ -5,13 +5,15 @@ import os
 import numpy as np
 import pytest
 
+from pqdb.indexes.ivfpq.search import engine
+from pqdb.indexes.ivfpq.search.plan import Effort
 from pqdb.kernels import cpu, loader
 from pqdb.kernels.shapes import from_bfloat16
 from pqdb.quantize import linear
-from pqdb.query import engine, packed
-from pqdb.query.plan import Effort
-from pqdb.query.selection import Selection
+from pqdb.rows import packed
+from pqdb.rows.selection import Selection
 from tests import oracle
+from tests.index.support import on_index
 
 
 def test_the_path_is_the_one_asked_for():
@@ -44,8 +46,8 @@ def test_scanned_estimates_equal_a_plain_product_quantizer(db, dim, subspaces, b
     collection = db.create_collection("c", dim, metric="l2", subspaces=subspaces, bits=bits, nlist=2)
     collection.insert(range(300), rows[:300])
     collection.drop_vectors()
-    model, entries = collection._read(
-        lambda txn, view: (view.model(txn), view.sealed.entries_of(txn, np.arange(300)))
+    model, entries = on_index(
+        collection, lambda txn, index: (index.model(txn), index.entries_of(txn, np.arange(300)))
     )
     for query in rows[300:]:
         hits = collection.search(query, 300, nprobe=2)
@@ -90,24 +92,27 @@ def test_listed_rows_are_ranked_as_by_a_plain_product_quantizer(db, subspaces, b
     slots = np.arange(1, 900, 3)
     effort = Effort(20, estimates=True, by_slot=True, candidates=20, most_candidates=20)
 
-    def compare(txn, view):
-        entries, allowed = view.sealed.entries_of(txn, slots), Selection(view, slots=slots)
+    def compare(txn, index):
+        entries, allowed = index.entries_of(txn, slots), Selection(index.view, slots=slots)
         for query, hits in zip(
-            rows[900:], engine.search(txn, view, rows[900:], effort, allowed), strict=True
+            rows[900:], engine.search(txn, index, rows[900:], effort, allowed), strict=True
         ):
-            expected, found = plain_estimates(view.model(txn), entries, query)[0], packed.distances(hits) ** 2
+            expected, found = (
+                plain_estimates(index.model(txn), entries, query)[0],
+                packed.distances(hits) ** 2,
+            )
             np.testing.assert_allclose(found, expected[packed.slots(hits) // 3], atol=0.4)
             np.testing.assert_allclose(found, np.sort(expected)[:20], atol=0.4)
 
-    collection._read(compare)
+    on_index(collection, compare)
 
 
 @pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
 def test_counting_and_listing_a_mask(share):
     mask = (np.random.default_rng(0).random(6400) < share).view(np.uint8)
-    assert loader.kernel("kernels.filtering.count_marked")(mask, 6400) == mask.sum()
+    assert loader.kernel("kernels.masks.count_marked")(mask, 6400) == mask.sum()
     slots = np.empty(mask.sum() + 1, np.int32)
-    assert loader.kernel("kernels.filtering.list_marked")(mask, 6400, slots) == mask.sum()
+    assert loader.kernel("kernels.masks.list_marked")(mask, 6400, slots) == mask.sum()
     assert np.array_equal(slots[:-1], np.flatnonzero(mask))
 
 
@@ -137,7 +142,7 @@ def test_marking_a_range_of_codes(dtype, most):
     codes = np.random.default_rng(0).integers(most + 1, size=1000).astype(dtype)
     out = np.empty(1000, np.uint8)
     for low, high in ((0, 0), (0, most), (most // 3, most - 9)):
-        loader.kernel("kernels.filtering.mark_range")(
+        loader.kernel("indexes.columns.kernels.mark_range")(
             codes.view(np.uint8), codes.itemsize, 1000, low, high, out
         )
         assert np.array_equal(out, (low <= codes) & (codes < high))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pqdb.query import matching
+from pqdb.indexes.columns import matching
 
 
 @pytest.mark.parametrize("distinct", [3, 255, 256, 5000, 70_000])

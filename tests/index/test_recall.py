@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.query import plan
+from pqdb.indexes.ivfpq.search import plan
 from tests import oracle
+from tests.index.support import on_index
 
 ROWS, DIM = 30_000, 64
 
@@ -37,7 +38,7 @@ def true_recall(metric, rows, queries, found, k, allowed=None):
 
 
 def uses_the_index(collection, k, recall=None):
-    return not collection._read(lambda txn, view: plan.plan(txn, view, plan.Need(k, recall))).exact
+    return not on_index(collection, lambda txn, index: plan.plan(txn, index, plan.Need(k, recall))).exact
 
 
 @pytest.fixture(scope="module", params=["l2", "cosine", "dot"])
@@ -155,7 +156,7 @@ def test_a_rotation_is_kept_only_where_it_codes_better(db):
 
 def test_codes_for_dot_weigh_errors_along_the_row(trained):
     collection, metric, _, _ = trained
-    assert (collection._read(lambda txn, view: view.model(txn)).along_weight > 1) == (metric == "dot")
+    assert (on_index(collection, lambda txn, index: index.model(txn)).along_weight > 1) == (metric == "dot")
 
 
 def test_many_queries_at_once_are_exact_too(trained):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.indexing import design, policy
+from pqdb.indexes.ivfpq.training import design, policy
 from tests.index.test_recall import DIM, embeddings, true_recall
 
 

@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
-from pqdb.query import matching, plan, selection
+from pqdb.indexes.columns import matching
+from pqdb.indexes.ivfpq.search import plan
+from pqdb.rows import selection
 from tests import oracle
+from tests.index.support import on_index
 
 ROWS, DIM, GROUPS = 16_000, 96, 60
 
@@ -23,7 +26,7 @@ def check(collection, metric, rows, groups, queries):
         group = number % 4
         ids = np.flatnonzero(groups == group)
         need = plan.Need(10, matches=plan.roughly(len(ids)))
-        assert collection._read(lambda txn, view, need=need: plan.plan(txn, view, need)).by_slot
+        assert on_index(collection, lambda txn, index, need=need: plan.plan(txn, index, need)).by_slot
         ranked = ids[oracle.distances(metric, rows[ids], query).argsort()].tolist()
         gone = ranked[: number % 3]
         for where in {"group": group}, {"$or": [{"group": group}, {"group": -5}]}:  # a list, and a mask

@@ -239,7 +239,7 @@ def neighbors(
 @params.force
 @params.as_json
 def duplicates(
-    db: str, name: str, file: str, format: str | None, force: bool, as_json: bool, **bound: float | None
+    db: str, name: str, file: str, format: str | None, force: bool, as_json: bool, **bound: Any
 ) -> None:
     """Write every pair of rows within a range to a file.
 

@@ -1,0 +1,55 @@
+"""All shards as one source of rows: ask each, and merge the answers."""
+
+import functools
+from collections.abc import Callable, Sequence
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+
+from pqdb.cluster import worker
+from pqdb.cluster.dispatch import Dispatcher
+from pqdb.cluster.layout import Layout, ids_by_shard
+from pqdb.query.request import Request
+from pqdb.rows import packed
+from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.values.metadata import Id
+
+
+class Shards:
+    def __init__(self, dispatcher: Dispatcher, path: str, layout: Layout) -> None:
+        self.name, self._dispatcher, self.all = path, dispatcher, layout.shards(path)
+        self.spaces = {DEFAULT_SPACE: layout.shape}
+        self._known_fields: set[str] = set()
+
+    def everywhere(self, work: Callable[..., Any], payload_bytes: int = 0) -> list[Any]:
+        return self._dispatcher.each(dict.fromkeys(self.all, work), payload_bytes)
+
+    def by_id(self, ids: Sequence[Id], work_for: Callable[[list[Id]], Any]) -> list[Any]:
+        """The work that `work_for` makes of each shard's ids, on the shards that have any."""
+        parts = zip(self.all, ids_by_shard(ids, len(self.all)), strict=True)
+        return self._dispatcher.each({shard: work_for(own) for shard, own in parts if own}, 16 * len(ids))
+
+    def rank(self, request: Request) -> list[bytes]:
+        listed = sum(map(len, [request.among or (), request.exclude, *(request.exclude_each or ())]))
+        size = 16 * listed + sum(rows.nbytes for rows in request.vectors.values())
+        work = functools.partial(worker.rank, request=request.but(parts=request.parts * len(self.all)))
+        return packed.merge_many(self.everywhere(work, size), request.k)
+
+    def vectors(self, space: str, ids: Sequence[Id]) -> dict[Id, np.ndarray | None]:
+        parts = self.by_id(
+            ids, lambda own: functools.partial(worker.ask, methodcaller("vectors", space, own))
+        )
+        return {id: vector for part in parts for id, vector in part.items()}
+
+    def unknown_fields(self, fields: Sequence[str]) -> dict[str, str]:
+        """Those that no shard knows, each with the message of the shard that has the best hint."""
+        if not (fields := [field for field in fields if field not in self._known_fields]):
+            return {}
+        answers = self.everywhere(functools.partial(worker.ask, methodcaller("unknown_fields", fields)))
+        unknown = [field for field in fields if all(field in problems for problems in answers)]
+        self._known_fields |= set(fields).difference(unknown)
+        return {field: max((problems[field] for problems in answers), key=len) for field in unknown}
+
+    def is_empty(self) -> bool:
+        return not any(self.everywhere(len))

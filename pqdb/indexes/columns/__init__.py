@@ -1,0 +1,1 @@
+"""The filter index: a column for each metadata field."""

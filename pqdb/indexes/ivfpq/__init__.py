@@ -1,0 +1,1 @@
+"""The vector index: product codes in inverted cells, with exact search beside it."""

@@ -1,0 +1,144 @@
+"""Coded rows laid out for the scan: each cell a row of 64-row blocks, and stored cells in segments."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pqdb.indexes.ivfpq.kernels.shapes import BLOCK_EXTRA_LINES, BLOCK_ROWS
+from pqdb.indexes.ivfpq.state import Kind
+from pqdb.kernels.shapes import FAR, aligned, entry_dtype
+from pqdb.store import keys
+from pqdb.store.transaction import Transaction
+
+_SEGMENT_BYTES = 128 * 1024
+
+
+def block_bytes(code_bytes: int) -> int:
+    return BLOCK_ROWS * (code_bytes + BLOCK_EXTRA_LINES)
+
+
+def first_blocks(sizes: np.ndarray) -> np.ndarray:
+    """Each cell's first block, and after the last cell the number of blocks."""
+    return np.concatenate([[0], np.cumsum((sizes + BLOCK_ROWS - 1) // BLOCK_ROWS)])
+
+
+def _places(sizes: np.ndarray) -> np.ndarray:
+    """Where entries sorted by cell sit among the blocks' rows."""
+    shifts = first_blocks(sizes)[:-1] * BLOCK_ROWS - (np.cumsum(sizes) - sizes)
+    return np.repeat(shifts, sizes) + np.arange(sizes.sum())
+
+
+def _parts(blocks: np.ndarray, code_bytes: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Views into blocks: codes as (block, half, row in half, byte), and the other fields by name.
+
+    A line of codes alternates between the block's two halves, which is how the scan's 16-bit sums part.
+    """
+    codes = blocks[:, : BLOCK_ROWS * code_bytes].reshape(-1, code_bytes, 32, 2).transpose(0, 3, 2, 1)
+    extra = blocks[:, BLOCK_ROWS * code_bytes :]
+    fields = {"offset": extra[:, :256].view("<f4"), "gain": extra[:, 256:384].view("<u2")}
+    return codes, {**fields, "slot": extra[:, 384:].view("<i4")}
+
+
+def lay_out(entries: np.ndarray, first_cell: int, cells: int) -> tuple[np.ndarray, np.ndarray]:
+    """Blocks (count, block bytes) for entries of a range of cells, and each cell's number of rows."""
+    local, code_bytes = entries["cell"] - first_cell, entries.dtype["code"].shape[0]
+    sizes = np.bincount(local, minlength=cells)
+    count = int(first_blocks(sizes)[-1])
+    blocks = aligned(count * block_bytes(code_bytes), np.uint8).reshape(count, block_bytes(code_bytes))
+    if count:
+        sources = np.full(count * BLOCK_ROWS, -1)
+        sources[_places(sizes)] = local.astype(np.min_scalar_type(cells)).argsort(kind="stable")
+        rows, unused = entries.take(sources), sources < 0
+        rows["offset"][unused], rows["gain"][unused], rows["slot"][unused] = FAR, 0, -1
+        codes, fields = _parts(blocks, code_bytes)
+        codes[...] = rows["code"].reshape(codes.shape)
+        for name, field in fields.items():
+            field[...] = rows[name].reshape(field.shape)
+    return blocks, sizes
+
+
+def read_back(blocks: np.ndarray, first_cell: int, sizes: np.ndarray, code_bytes: int) -> np.ndarray:
+    """The entries that `lay_out` was given, by cell."""
+    rows = np.empty(len(blocks) * BLOCK_ROWS, entry_dtype(code_bytes))
+    if len(blocks):
+        codes, fields = _parts(blocks, code_bytes)
+        rows["code"] = codes.reshape(-1, code_bytes)
+        for name, field in fields.items():
+            rows[name] = field.ravel()
+    entries = rows.take(_places(sizes))
+    entries["cell"] = np.repeat(np.arange(first_cell, first_cell + len(sizes)), sizes)
+    return entries
+
+
+def addresses(blocks: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """int64 (cells, 2): each cell's address and rows, good while `blocks` stays where it is."""
+    return np.stack([blocks.ctypes.data + first_blocks(sizes)[:-1] * blocks.shape[1], sizes], axis=1)
+
+
+class Directory(NamedTuple):
+    """One stored generation of cells."""
+
+    owner: int
+    generation: int
+    code_bytes: int
+    sizes: np.ndarray  # rows in each cell
+    starts: list[int]  # each segment's first cell, then the number of cells
+    loose: np.ndarray  # slots that have no code
+
+    @classmethod
+    def load(cls, txn: Transaction, owner: int, generation: int) -> "Directory":
+        return cls(owner, generation, *txn.load(owner, Kind.CELL_DIRECTORY, generation))
+
+    def save(self, txn: Transaction) -> None:
+        txn.save(self.owner, Kind.CELL_DIRECTORY, self.generation, self[2:])
+
+    @property
+    def segments(self) -> range:
+        return range(len(self.starts) - 1)
+
+    def blocks(self, txn: Transaction, segment: int, check: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """A segment's blocks in place, and its cells' sizes."""
+        sizes = self.sizes[self.starts[segment] : self.starts[segment + 1]]
+        stored = txn.block(keys.key(self.owner, Kind.CELLS, self.generation, self.starts[segment]), check)
+        return np.ndarray((first_blocks(sizes)[-1], block_bytes(self.code_bytes)), np.uint8, stored), sizes
+
+    def entries(self, txn: Transaction, segment: int) -> np.ndarray:
+        blocks, sizes = self.blocks(txn, segment)
+        return read_back(blocks, self.starts[segment], sizes, self.code_bytes)
+
+    def slots(self, txn: Transaction, segment: int) -> np.ndarray:
+        blocks, sizes = self.blocks(txn, segment)
+        return _parts(blocks, self.code_bytes)[1]["slot"].ravel()[_places(sizes)]
+
+
+class Builder:
+    """Stores a generation's cells in order, a range of them in each transaction that `write` runs."""
+
+    def __init__(self, owner: int, generation: int, write: Callable[[Callable[[Transaction], None]], None]):
+        self._owner, self._generation, self._write = owner, generation, write
+        self._sizes: list[np.ndarray] = []
+        self._starts: list[int] = []
+        self.cells = 0
+
+    def add(self, entries: np.ndarray, stop: int) -> None:
+        """Store the next cells, up to `stop`."""
+        first = self.cells
+        blocks, sizes = lay_out(entries, first, stop - first)
+        firsts = first_blocks(sizes)
+        starts = np.flatnonzero(np.diff(firsts[:-1] * blocks.shape[1] // _SEGMENT_BYTES, prepend=-1)).tolist()
+
+        def write(txn: Transaction) -> None:
+            for start, end in itertools.pairwise([*starts, len(sizes)]):
+                segment = blocks[firsts[start] : firsts[end]].ravel()
+                txn.put_block(keys.key(self._owner, Kind.CELLS, self._generation, first + start), segment)
+
+        self._write(write)
+        self._sizes.append(sizes)
+        self._starts += [first + start for start in starts]
+        self.cells = stop
+
+    def finish(self, code_bytes: int, loose: np.ndarray) -> None:
+        layout = code_bytes, np.concatenate(self._sizes), [*self._starts, self.cells], loose.astype("<i4")
+        self._write(Directory(self._owner, self._generation, *layout).save)

@@ -1,0 +1,96 @@
+"""The vector index as one of a collection's indexes."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pqdb.errors import Corrupt
+from pqdb.indexes.ivfpq import cells, check
+from pqdb.indexes.ivfpq.deltas import Delta
+from pqdb.indexes.ivfpq.state import Kind, State
+from pqdb.indexes.ivfpq.training import policy
+from pqdb.indexes.ivfpq.training.generation import current_entries
+from pqdb.indexes.ivfpq.training.trainer import Trainer
+from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.quantize.model import Model
+from pqdb.rows.access import Place
+from pqdb.rows.index import Flush, Index, Progress, Rewrite, Written
+from pqdb.rows.view import View
+from pqdb.store.transaction import Transaction
+
+
+@dataclass(kw_only=True)
+class IvfPq(State, Index):
+    kind, kinds = "ivfpq", Kind
+
+    def apply(self, txn: Transaction, flush: Flush) -> None:
+        self.slots, new = flush.head.slots, flush.vectors[self.space]
+        if not len(new.slots) and not len(new.removed):
+            return
+        delta = Delta(np.concatenate([new.slots, new.removed]), flush.replaced[self.space], 0, None)
+        self.deltas += 1
+        self.unmerged += len(delta.moved)
+        self.rewritten += delta.replaced
+        if model := self._model_for(txn, flush):
+            entries, errors = model.encode(new.vectors, new.slots)
+            delta = delta._replace(model=self.model, entries=entries)
+            self.note_errors(model, errors)
+        delta.save(txn, self.owner, self.deltas)
+
+    def _model_for(self, txn: Transaction, flush: Flush) -> Model | None:
+        """What to code the new vectors with. Without codes they are measured exactly, until a training."""
+        space, rows = flush.head.space(self.space), len(flush.vectors[self.space].slots)
+        if not (self.model and rows):
+            return None
+        is_bulk = 9 * rows > space.count
+        if is_bulk and policy.retrains_itself(self.settings(space)) and policy.is_outgrown(self, space.count):
+            return None
+        try:
+            return IndexView.of(flush.before, self.space).model(txn)
+        except Corrupt:
+            if space.keep == "codes":
+                raise
+            return None
+
+    def decode(self, txn: Transaction, view: View, slots: np.ndarray) -> np.ndarray:
+        """The stored rows' vectors as well as their codes tell."""
+        index = IndexView.of(view, self.space)
+        return index.model(txn).decode(index.entries_of(txn, slots))
+
+    def is_due(self, written: Written) -> bool:
+        settings = self.settings(written.head.space(self.space))
+        return policy.due(self, settings, written.sizes[self.space]) is not None
+
+    def maintain(self, place: Place, progress: Progress | None) -> None:
+        Trainer(place, self.space, progress).maintain()
+
+    def verify(self, txn: Transaction, view: View) -> Iterator[str]:
+        index = IndexView.of(view, self.space)
+        yield from check.problems(txn, index)
+        yield from check.history_problems(txn, index)
+
+    def copy(self, rewrite: Rewrite) -> None:
+        """The deltas are merged on the way."""
+        self.slots, self.merged, self.unmerged = rewrite.head.slots, self.deltas, 0
+        values = [(Kind.TRAINING, number + 1) for number in range(self.training_count)]
+        values += [(Kind.QUERIES, 0)] * self.has_queries
+        if self.model:
+            values += [(Kind.MODEL, self.model), (Kind.CALIBRATION, self.calibration)]
+            self._copy_cells(rewrite, IndexView.of(rewrite.view, self.space))
+        for kind, number in values:
+            rewrite.copy_blob(self.owner, kind, number)
+
+    def _copy_cells(self, rewrite: Rewrite, index: IndexView) -> None:
+        source, new_slots = rewrite.source, rewrite.new_slots(index.space)
+        directory, layers = index.directory(source), index.layers(source)
+        builder = cells.Builder(self.owner, self.generation, rewrite.write)
+        for entries, stop in current_entries(
+            lambda: contextlib.nullcontext((source, index)), directory, layers
+        ):
+            entries = entries.compress(new_slots[entries["slot"]] >= 0)
+            entries["slot"] = new_slots[entries["slot"]]
+            builder.add(entries, stop)
+        loose = new_slots[layers.loose]
+        builder.finish(directory.code_bytes, loose[loose >= 0])

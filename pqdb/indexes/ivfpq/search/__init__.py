@@ -1,0 +1,1 @@
+"""Planning a search of one space, and running it."""

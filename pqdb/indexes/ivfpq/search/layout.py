@@ -1,0 +1,91 @@
+"""A model and its cells, arranged as the search kernel reads them."""
+
+from typing import Any
+
+import numpy as np
+
+from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, Index, Rows
+from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.kernels.shapes import FAR, aligned_copy
+from pqdb.quantize.linear import padded, squared_norms
+from pqdb.quantize.model import Model
+from pqdb.store.transaction import Transaction
+
+# Under dot, a cell is ranked by its centroid's score plus this many deviations of its rows' scores.
+_DEVIATIONS = 5.0
+_DOT_SCALE = 1.7  # times a cell's spread: the gap in score at which another looks twice as far
+_SPREAD_SHARE = 0.25  # of two cells equally near, the tighter holds more neighbours for each row scanned
+
+
+def _widened(matrix: np.ndarray, multiple: int) -> np.ndarray:
+    return padded(matrix.T, multiple).T
+
+
+def _model_fields(model: Model) -> dict[str, Any]:
+    cells, width = model.centroids.shape
+    small, steps = model.cell_codes, model.cell_steps
+    if model.metric == "dot":
+        biases, scales = -2 * _DEVIATIONS / width**0.5 * model.spreads, _DOT_SCALE * model.spreads
+    else:
+        scales = _SPREAD_SHARE * model.spreads**2
+        biases = squared_norms(model.centroids) + scales
+    quads = padded(_widened(small, 8), 64)
+    pairs = 8 // model.bits
+    fields = {
+        "centre": padded(model.centre, 16),
+        "centroids": _widened(small, 64),
+        "small_centroids": quads.reshape(len(quads) // 64, 64, -1, 4).transpose(0, 2, 1, 3),
+        "centroid_steps": padded(-2 * steps, 64),
+        "centroid_sums": quads.sum(axis=1, dtype=np.float32),
+        "centroid_biases": padded(biases, 64, FAR),
+        "cell_scales": np.maximum(scales, np.float32(1e-6)),
+        "columns": padded(np.maximum(model.columns, 0), pairs),
+        "codebooks": padded(-2 * model.codebooks, pairs).transpose(0, 2, 1),
+    }
+    if model.rotation is not None:
+        rotation = padded(_widened(model.rotation, 64), 2)
+        fields["rotation"] = rotation.reshape(len(rotation), -1, 64).transpose(1, 0, 2)
+    return {name: aligned_copy(array) for name, array in fields.items()} | {
+        "scale": model.scale,
+        "rotated": model.rotation is not None,
+        "width": fields["centroids"].shape[1],
+        "cells": cells,
+        "quads": quads.shape[1] // 4,
+        "subspaces": len(fields["codebooks"]),
+        "subspace_dim": model.codebooks.shape[2],
+        "codewords": model.codebooks.shape[1],
+        "code_bytes": model.code_bytes,
+        "spilled": model.spills,
+    }
+
+
+def kernel_index(txn: Transaction, index: IndexView, by_slot: bool) -> Index:
+    def build() -> Index:
+        fields = index.remember("model", "fields", lambda: _model_fields(index.model(txn)))
+        merged, fresh = index.merged_cells(txn), index.fresh_cells(txn)
+        blocks = int((merged[:, 1] + fresh[:, 1]).sum()) // 64 + 2 * len(merged)
+        built = Index(**fields, merged=merged, fresh=fresh, blocks=blocks)
+        if by_slot:
+            entries = index.entries_by_slot(txn)
+            built.entries, built.entry_count = entries.view(np.uint8), len(entries) - 1
+        return built
+
+    return index.remember("layers", ("index", by_slot), build)
+
+
+def kernel_rows(txn: Transaction, index: IndexView, indexed: bool) -> Rows:
+    def build() -> Rows:
+        layers = index.layers(txn) if indexed else index.plain_layers(txn)
+        states = layers.states
+        if overridden := [slot for slot in index.space.changed() if slot < len(states) and states[slot]]:
+            states = states.copy()
+            states[overridden] = ABSENT
+        return Rows(
+            **index.space.kernel_fields(),
+            states=states,
+            all_merged_current=layers.all_merged_current and not overridden,
+            loose_count=len(layers.loose),
+            loose=layers.loose,
+        )
+
+    return index.view.remember((index.state.owner, "rows", indexed), build)

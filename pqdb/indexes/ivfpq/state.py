@@ -1,0 +1,76 @@
+"""The vector index as the head records it."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from pqdb.quantize.model import Model
+from pqdb.rows.head import IndexRecord, Shape
+from pqdb.store import keys
+
+
+@keys.named
+class Kind(IntEnum):
+    DELTA = 10
+    MODEL = 11
+    CELL_DIRECTORY = 12
+    CELLS = 13
+    CALIBRATION = 14
+    QUERIES = 15
+    TRAINING = 16
+
+
+@dataclass
+class Settings(Shape):
+    """A space's shape together with the options of its index."""
+
+    recall: float
+    subspaces: int | None
+    bits: int | None
+    nlist: int | None
+    auto_train: bool
+
+
+@dataclass(kw_only=True)
+class State(IndexRecord):
+    space: int  # its owner number
+    recall: float = 0.95
+    subspaces: int | None = None
+    bits: int | None = None
+    nlist: int | None = None
+    auto_train: bool = True
+    slots: int = 0  # of the collection
+    deltas: int = 0  # the last one's number
+    generation: int = 0  # of the stored cells
+    merged: int = 0  # the last delta that they include
+    unmerged: int = 0  # rows changed since
+    model: int = 0  # the generation that trained it; 0 for none
+    calibration: int = 0
+    has_queries: bool = False
+    figures: dict[str, Any] = field(default_factory=dict)  # of the last training
+    training_count: int = 0
+    # Since the last training:
+    rewritten: int = 0  # rows deleted or given another vector
+    coded: int = 0
+    coded_error: float = 0.0
+    misfits: int = 0
+
+    def in_use(self) -> list[tuple[str, Any]]:
+        parts = [("model", self.model), ("cells", self.generation), ("calibration", self.calibration)]
+        return [*parts, ("layers", (self.generation, self.deltas, self.slots))]
+
+    def settings(self, space: Shape) -> Settings:
+        options = self.recall, self.subspaces, self.bits, self.nlist, self.auto_train
+        return Settings(space.dim, space.metric, space.keep, *options)
+
+    @property
+    def unmerged_deltas(self) -> range:
+        return range(self.merged + 1, self.deltas + 1)
+
+    def note_errors(self, model: Model, errors: np.ndarray) -> None:
+        fitting = errors[errors <= model.misfit_error]
+        self.coded += len(fitting)
+        self.coded_error += float(fitting.sum(dtype=np.float64))
+        self.misfits += len(errors) - len(fitting)

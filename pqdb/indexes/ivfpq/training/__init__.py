@@ -1,0 +1,1 @@
+"""When and how to train, calibrate and swap the index."""

@@ -1,0 +1,90 @@
+"""Choosing an index's shape, where the user left it open, from the data's size and spectrum.
+
+Rate-distortion theory says how many bits the residuals need; a model of the bytes that a query reads
+says whether rotating them first pays for itself.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pqdb.indexes.ivfpq.kernels.shapes import BLOCK_EXTRA_LINES
+from pqdb.indexes.ivfpq.state import Settings
+from pqdb.indexes.ivfpq.training.policy import SAMPLES_A_CODEWORD
+from pqdb.quantize.linear import Nearest
+from pqdb.quantize.rotation import principal_axes
+
+MOST_SAMPLE_BYTES = 256 << 20
+_MOST_ROTATED_DIM = 2048  # finding axes takes time as the cube of this
+_MOST_CELLS = 12_288
+_ERROR_SHARE = 0.26  # of a residual's energy, that its code may miss; re-ranking absorbs it
+_LEFT_OUT_SHARE = 0.9  # of that error, which may come from axes that are left out
+_EFFICIENCY = 0.8  # of a small codebook's bits, against the theoretical limit
+_CACHED_BYTE = 0.35  # the cost of a byte that every query reads, against one of a scanned code
+
+
+class Shape(NamedTuple):
+    cells: int
+    subspaces: int
+    bits: int
+    axes: np.ndarray | None  # (dim, width): the principal axes to keep, if the data is to be rotated
+    spills: bool
+
+
+def most_cells(settings: Settings, rows: int) -> int:
+    return settings.nlist or _round_cells(6 * rows**0.5, settings, rows)
+
+
+def _round_cells(wanted: float, settings: Settings, rows: int) -> int:
+    in_memory = MOST_SAMPLE_BYTES // (4 * settings.dim * 20)
+    cells = max(1, int(min(wanted, rows // (SAMPLES_A_CODEWORD + 1), _MOST_CELLS, in_memory)))
+    return cells - cells % 64 if cells > 64 else cells
+
+
+def _water_filling(energies: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For falling levels of error a dimension: the level, the share of energy missed, and the bits needed."""
+    levels = np.geomspace(1, 1e-5, 120)[:, None] * energies.max()
+    bits = np.log2(np.maximum(energies / levels, 1)).sum(axis=1) / 2 / _EFFICIENCY
+    return levels[:, 0], np.minimum(energies, levels).sum(axis=1) / energies.sum(), bits
+
+
+def choose(points: np.ndarray, settings: Settings, rows: int) -> Shape:
+    """`points` are a few thousand centred rows."""
+    dim, bits, half = settings.dim, settings.bits or 4, len(points) // 2
+    depth = 1 if dim <= 8 else 2 if dim <= 96 else 3 if dim <= 512 else 4
+    subspaces, axes = settings.subspaces or max(1, -(-dim * 4 // (depth * bits))), None
+    scanned = rows if settings.nlist == 1 else min(rows, 1.3 * rows**0.65)
+
+    def cost(subspaces: int, width: int, is_rotated: bool) -> float:
+        cached = most_cells(settings, rows) * width + 2 * dim * width * is_rotated + (4 << bits) * width
+        return _CACHED_BYTE * cached + scanned * (subspaces * bits / 8 + BLOCK_EXTRA_LINES)
+
+    if 8 < dim <= _MOST_ROTATED_DIM and len(points) >= 2 * dim:
+        energies, all_axes = principal_axes(points)
+        # Gaps to the nearest of other rows stand in for the residuals, which need the cells first.
+        others = points[: min(half, most_cells(settings, rows))]
+        gaps = points[half:] - (others[Nearest(others, rough=True)(points[half:])] if len(others) > 1 else 0)
+        local = (
+            np.minimum(np.square(gaps @ all_axes).mean(axis=0) / (1 + (len(others) > 1)) * 1.3, energies)
+            + 1e-20
+        )
+        levels, missed, needed = _water_filling(local)
+        if settings.subspaces:
+            level = min(int(needed.searchsorted(subspaces * bits)), len(levels) - 1)
+        else:
+            level = int((-missed).searchsorted(-_ERROR_SHARE))
+        fewer = settings.subspaces or max(64 // bits, 2 * round(needed[level] / bits / 2))
+        left_out = np.append(energies[::-1].cumsum()[::-1], 0)
+        width = max(fewer, int(np.argmax(left_out <= _LEFT_OUT_SHARE * missed[level] * local.sum())))
+        width = min(dim, width + -width % 32)
+        if (
+            cost(min(fewer, width), width, True) < cost(subspaces, dim, False)
+            or settings.subspaces
+            or dim <= 128
+        ):
+            subspaces, axes = min(fewer, width), np.ascontiguousarray(all_axes[:, :width])
+    entry_bytes = subspaces * bits / 8 + BLOCK_EXTRA_LINES
+    # A second cell a row shortens the scan, for more disk and a few more rows to re-rank.
+    spills = settings.nlist != 1 and 2.3 * entry_bytes < dim and scanned * entry_bytes > 32 * 4 * dim
+    cells = settings.nlist or _round_cells((6 if spills else 3) * rows**0.5, settings, rows)
+    return Shape(cells, subspaces, bits, axes, spills and cells >= 64)

@@ -1,0 +1,180 @@
+"""Training, merging and calibrating. All of it reads in short transactions and holds no write lock."""
+
+import contextlib
+import dataclasses
+import time
+from typing import Any
+
+import numpy as np
+
+from pqdb.errors import Corrupt, InvalidInput
+from pqdb.indexes.ivfpq.search import plan
+from pqdb.indexes.ivfpq.state import Kind
+from pqdb.indexes.ivfpq.training import calibration, design, policy
+from pqdb.indexes.ivfpq.training.generation import CellSorter, Generation, save_calibration
+from pqdb.indexes.ivfpq.training.policy import Task
+from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.quantize.model import Model
+from pqdb.rows.access import Place
+from pqdb.rows.head import write_head
+from pqdb.rows.index import Progress
+from pqdb.rows.selection import Lists
+from pqdb.rows.view import View
+from pqdb.store.transaction import Transaction
+
+_COORDINATES_AT_ONCE = 1 << 22
+_CALIBRATION_QUERIES = 2000
+_MOST_ROUNDS = 3  # of maintenance in one call, however fast others write
+
+
+def _query_count(rows: int) -> int:
+    return min(_CALIBRATION_QUERIES, rows)
+
+
+class Trainer:
+    """Works on one space. The caller holds its collection's trainer lock."""
+
+    def __init__(self, place: Place, space: int, progress: Progress | None) -> None:
+        self._place, self._space = place, space
+        self._progress: Progress = progress or (lambda *_: None)
+
+    def _begin(self) -> Generation:
+        return Generation(self._place, self._space)
+
+    def _current(self) -> IndexView:
+        with self._place.reading() as (_, view):
+            return IndexView.of(view, self._space)
+
+    def maintain(self) -> None:
+        """Do whatever is due."""
+        for _ in range(_MOST_ROUNDS):
+            index = self._current()
+            task = policy.due(index.state, index.settings, index.count)
+            if task is None:
+                return
+            if task is Task.TRAIN:
+                self.train()
+                continue
+            generation = self._begin()
+            if task is Task.MERGE:
+                generation.merge_cells()
+            generation.switch()
+
+    def train(self) -> None:
+        started, generation = time.time(), self._begin()
+        settings, slots = generation.settings, np.flatnonzero(generation.present)
+        # The first rows of a random order calibrate, and are left out of the sample where rows allow.
+        size, held = design.sample_size(settings, len(slots)), _query_count(len(slots))
+        drawn = np.random.default_rng(len(slots)).choice(slots, min(len(slots), size + held), replace=False)
+        fewest = min(size, max(policy.fewest_rows(settings), len(drawn) - held, len(drawn) // 2))
+        self._progress("sampling", 0, 1)
+        _, sample = generation.stored_rows(drawn[len(drawn) - fewest :])
+        if len(sample) < policy.fewest_rows(settings):
+            raise InvalidInput(
+                f"training needs at least {policy.fewest_rows(settings):,} rows, one for each codeword and "
+                f"cell, and the collection has {len(sample):,}; search is exact until then"
+            )
+        model, figures = design.fit(sample, settings, len(slots), self._progress)
+        del sample
+        held = min(held, len(drawn) - fewest) or held
+        figures |= self._fill(generation, model, slots, drawn[:held])
+        curves = self._calibrate(generation, drawn[:held])
+        figures |= {"finished": time.time(), "seconds": time.time() - started}
+        generation.switch(curves, figures)
+
+    def _fill(
+        self, generation: Generation, model: Model, slots: np.ndarray, unseen: np.ndarray
+    ) -> dict[str, Any]:
+        """Code the rows into the generation's cells. Returns the figures that describe them."""
+        step, loose = max(1024, _COORDINATES_AT_ONCE // len(model.centre)), [np.empty(0, np.int64)]
+        error_sum, coded = 0.0, 0
+        with contextlib.closing(CellSorter(self._place.environment, model, len(slots))) as sorter:
+            for start in range(0, len(slots), step):
+                self._progress("encoding", start, len(slots))
+                some, vectors = generation.stored_rows(slots[start : start + step])
+                entries, errors = model.encode(vectors, some)
+                sorter.add(entries)
+                fits = model.faithful | (errors <= model.misfit_error)
+                loose.append(some[~fits])
+                error_sum += float(errors[fits].sum(dtype=np.float64))
+                coded += int(fits.sum())
+            for entries, stop in sorter.groups():
+                generation.cells.add(entries, stop)
+        generation.cells.finish(model.code_bytes, np.concatenate(loose))
+        generation.use_model(model)
+        self._progress("encoding", len(slots), len(slots))
+        errors = model.encode(*reversed(generation.stored_rows(unseen)))[1]
+        errors = errors[errors <= model.misfit_error]
+        return {
+            "rows": len(slots),
+            "subspaces": model.subspaces,
+            "bits": model.bits,
+            "nlist": len(model.centroids),
+            "code_bytes": model.code_bytes,
+            "rotated_dim": 0 if model.rotation is None else model.rotation.shape[1],
+            "distortion": error_sum / max(coded, 1) / model.scale**2,
+            # What later rows are held to: rows that the codebooks have seen fit them better.
+            "error": max(float(errors.sum()) / max(len(errors), 1), error_sum / max(coded, 1), 1e-12),
+        }
+
+    def _calibrate(self, generation: Generation, slots: np.ndarray) -> dict[str, Any]:
+        self._progress("calibrating", 0, 1)
+        with generation.reading() as (txn, current):
+            index = generation.preview(txn, current)
+            live = index.space.present(txn)
+            slots = slots[live[slots]]
+            if not len(slots):  # all were deleted meanwhile
+                slots = np.flatnonzero(live)[:_CALIBRATION_QUERIES]
+            if not len(slots):
+                raise InvalidInput("every row was deleted during training")
+            queries = index.space.read(txn, slots)
+            # Copies of one vector find each other whatever the settings, so only one of them counts.
+            distinct = list({row.tobytes(): number for number, row in enumerate(queries)}.values())
+            queries, own = queries[distinct], Lists.one_each(slots[distinct])
+            curves: dict[str, Any] = {"rows": calibration.measure(txn, index, queries, own)}
+            if index.state.has_queries:
+                with contextlib.suppress(Corrupt):  # training must be able to repair an index
+                    tuning = txn.load(index.state.owner, Kind.QUERIES)
+                    curves["tuned"] = calibration.measure(txn, index, tuning, None)
+            if index.model(txn).faithful:
+                settings = dataclasses.replace(index.settings, keep="codes")
+                effort = plan.effort_for(
+                    plan.Need(10), index, settings, curves["rows"], index.entry_count(txn)
+                )
+                curves["recall"] = calibration.recall_of(txn, index, queries, own, effort)
+        self._progress("calibrating", 1, 1)
+        return curves
+
+    def tune(self, queries: np.ndarray, recall: float | None) -> None:
+        curves = None
+        with self._place.reading() as (txn, view):
+            index = IndexView.of(view, self._space)
+            if index.state.model and index.count:
+                tuned = calibration.measure(txn, index, queries, None)
+                curves = plan.calibration_of(txn, index) | {"tuned": tuned}
+
+        def write(txn: Transaction, view: View) -> None:
+            head = view.head.copy()
+            state = head.vector_index(self._space)
+            state.has_queries, state.recall = True, recall or state.recall
+            txn.save(state.owner, Kind.QUERIES, 0, queries)
+            if curves is not None:
+                save_calibration(txn, head, state, curves)
+            write_head(txn, head, view.tail.records)
+
+        self._place.write(write)
+
+    def drop_vectors(self) -> None:
+        """Code every row once, to decode as well as it can, and switch to those codes alone."""
+        index = self._current()
+        if index.space.keep == "codes":
+            return
+        if not index.state.model or policy.is_outgrown(index.state, index.count):
+            self.train()
+        generation = self._begin()
+        with generation.reading() as (txn, index):
+            model = index.model(txn).for_codes_alone()
+        slots = np.flatnonzero(generation.present)
+        unseen = np.random.default_rng(0).choice(slots, _query_count(len(slots)), replace=False)
+        figures = self._fill(generation, model, slots, unseen)
+        generation.switch(self._calibrate(generation, unseen), figures, drop_vectors=True)

@@ -1,0 +1,194 @@
+"""The vector index at one view, with what this process has learnt of it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from pqdb.indexes.ivfpq import cells
+from pqdb.indexes.ivfpq.deltas import Delta
+from pqdb.indexes.ivfpq.kernels.shapes import FRESH, LOOSE, MERGED
+from pqdb.indexes.ivfpq.state import Kind, Settings, State
+from pqdb.kernels.shapes import aligned_copy, entry_dtype
+from pqdb.quantize.model import Model
+from pqdb.rows.view import SpaceView, View
+from pqdb.store.transaction import Transaction
+
+Value = TypeVar("Value")
+
+
+class Layers(NamedTuple):
+    """Where a search finds each row."""
+
+    states: np.ndarray  # uint8, one a slot, padded to 64
+    loose: np.ndarray  # int32 slots
+    fresh: np.ndarray | None  # the current entries of the deltas
+    all_merged_current: bool
+
+
+class IndexView:
+    """Cheap to make: what it reads is remembered by the view's `Stored`."""
+
+    def __init__(self, space: SpaceView) -> None:
+        self.space, self.view, self.count = space, space.view, space.count
+        self.state: State = space.view.head.vector_index(space.blocks.owner)
+
+    @classmethod
+    def of(cls, view: View, space: int) -> "IndexView":
+        return cls(SpaceView(view, view.head.space(space)))
+
+    @property
+    def settings(self) -> Settings:
+        return self.state.settings(self.space.blocks)
+
+    def remember(self, part: str, name: Any, make: Callable[[], Value]) -> Value:
+        """A value made once for as long as a part of `State.in_use` stays, or else for this head."""
+        number = dict(self.state.in_use()).get(part)
+        return self.view.stored.remember((self.state.owner, part, number, name), make)
+
+    def model(self, txn: Transaction) -> Model:
+        state = self.state
+        return self.remember(
+            "model", "model", lambda: Model(**txn.load(state.owner, Kind.MODEL, state.model))
+        )
+
+    def delta(self, txn: Transaction, number: int) -> Delta:
+        return self.remember("cells", ("delta", number), lambda: Delta.load(txn, self.state.owner, number))
+
+    def directory(self, txn: Transaction) -> cells.Directory:
+        state = self.state
+        return self.remember(
+            "cells", "directory", lambda: cells.Directory.load(txn, state.owner, state.generation)
+        )
+
+    def layers(self, txn: Transaction) -> Layers:
+        return self.remember("layers", "layers", lambda: self._find_layers(txn))
+
+    def entry_count(self, txn: Transaction) -> int:
+        """How many codes a scan of every cell would pass, void ones included."""
+        fresh = self.layers(txn).fresh
+        assert fresh is not None
+        return self.remember("layers", "entries", lambda: int(self.directory(txn).sizes.sum()) + len(fresh))
+
+    def plain_layers(self, txn: Transaction) -> Layers:
+        """Enough for an exact search, which must not depend on the index."""
+
+        def find() -> Layers:
+            states = np.zeros(self.state.slots + -self.state.slots % 64, np.uint8)
+            states[: self.state.slots] = self.space.stored_present(txn) * np.uint8(MERGED)
+            return Layers(states, np.empty(0, np.int32), None, False)
+
+        return self.remember("layers", "plain", find)
+
+    def _find_layers(self, txn: Transaction) -> Layers:
+        state, directory, present = self.state, self.directory(txn), self.space.stored_present(txn)
+        states = np.zeros(state.slots + -state.slots % 64, np.uint8)
+        states[: state.slots] = MERGED
+        states[directory.loose] = LOOSE
+        deltas = [self.delta(txn, number) for number in state.unmerged_deltas]
+        fresh = [np.empty(0, entry_dtype(directory.code_bytes))]
+        for delta in reversed(deltas):
+            if delta.entries is not None and delta.model == state.model:
+                current = (states[delta.entries["slot"]] != FRESH) & (states[delta.entries["slot"]] != _SEEN)
+                fresh.append(delta.entries.compress(current))
+                states[fresh[-1]["slot"]] = FRESH
+            states[delta.moved[states[delta.moved] != FRESH]] = _SEEN
+        for delta in deltas:
+            states[delta.moved[states[delta.moved] == _SEEN]] = LOOSE
+        states[: state.slots] *= present
+        loose = np.flatnonzero(states == LOOSE).astype(np.int32)
+        joined = np.frombuffer(b"".join(part.data for part in fresh), fresh[0].dtype)
+        return Layers(states, loose, joined, not any(delta.replaced for delta in deltas))
+
+    def merged_cells(self, txn: Transaction) -> np.ndarray:
+        """int64 (cells, 2): the address and rows of each stored cell."""
+
+        def resolve() -> tuple[np.ndarray, list[np.ndarray]]:
+            directory = self.directory(txn)
+            found = [directory.blocks(txn, segment) for segment in directory.segments]
+            found = [(aligned_copy(blocks), sizes) for blocks, sizes in found] if txn.written else found
+            return np.concatenate([cells.addresses(*each) for each in found]), [blocks for blocks, _ in found]
+
+        return self.remember("cells", "addresses", resolve)[0]
+
+    def fresh_cells(self, txn: Transaction) -> np.ndarray:
+        """The same for the entries of the deltas, laid out in this process's memory."""
+
+        def lay_out() -> tuple[np.ndarray, np.ndarray]:
+            fresh = self.layers(txn).fresh
+            assert fresh is not None
+            blocks, sizes = cells.lay_out(fresh, 0, len(self.directory(txn).sizes))
+            return cells.addresses(blocks, sizes), blocks
+
+        return self.remember("layers", "fresh", lay_out)[0]
+
+    def entries_by_slot(self, txn: Transaction) -> np.ndarray:
+        """A copy of each coded slot's entry, the finer if it has two. Others have a stale one, or cell -1."""
+
+        def of_merged() -> np.ndarray:
+            directory = self.directory(txn)
+            table = _no_entries(self.state.slots, directory.code_bytes)
+            for segment in directory.segments:
+                _keep_finer(table, directory.entries(txn, segment))
+            return table
+
+        def of_all() -> np.ndarray:
+            fresh = self.layers(txn).fresh
+            merged = self.remember("cells", "by slot", of_merged)
+            if fresh is None or not len(fresh):
+                return merged
+            table = _no_entries(self.state.slots, self.directory(txn).code_bytes)
+            table.view(np.uint8)[: merged.nbytes] = merged.view(np.uint8)
+            table["gain"][fresh["slot"]] = _NO_GAIN
+            _keep_finer(table, fresh)
+            return table
+
+        return self.remember("layers", "by slot", of_all)
+
+    def slots_by_cell(self, txn: Transaction) -> np.ndarray:
+        """Every slot, ordered so that rows near each other come together."""
+        places = np.full(self.view.slot_limit, -1, np.int32)
+        if self.state.model:
+            directory, start = self.directory(txn), 0
+            for segment in directory.segments:
+                slots = directory.slots(txn, segment)
+                places[slots], start = np.arange(start, start + len(slots)) >> 1, start + len(slots)
+        return places.argsort(kind="stable").astype(np.int32)
+
+    def entries_of(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
+        """One entry for each of some coded slots."""
+        directory, layers = self.directory(txn), self.layers(txn)
+        assert layers.fresh is not None
+
+        def find_segments() -> np.ndarray:
+            segments = np.zeros(self.state.slots, np.int32)
+            for segment in directory.segments:
+                segments[directory.slots(txn, segment)] = segment
+            return segments
+
+        merged = slots[layers.states[slots] == MERGED]
+        segments = self.remember("cells", "segments", find_segments)[merged]
+        found = [layers.fresh.compress(np.isin(layers.fresh["slot"], slots))]
+        for segment in np.unique(segments).tolist():
+            entries = directory.entries(txn, segment)
+            found.append(entries.compress(np.isin(entries["slot"], merged[segments == segment])))
+        entries = np.concatenate(found)
+        order = entries["slot"].argsort()
+        return entries.take(order[entries["slot"].searchsorted(slots, sorter=order)])
+
+
+_NO_GAIN = 0xFFFF  # as an integer, above every gain
+_SEEN = 255  # while deltas are read newest first: changed by a later one, which gave it no code
+
+
+def _no_entries(slots: int, code_bytes: int) -> np.ndarray:
+    """With one to spare, since the kernel reads a little past an entry's end."""
+    dtype = entry_dtype(code_bytes)
+    return np.full((slots + 1) * dtype.itemsize, 255, np.uint8).view(dtype)
+
+
+def _keep_finer(table: np.ndarray, entries: np.ndarray) -> None:
+    """A smaller gain means a shorter residual, and so a smaller error."""
+    whole = np.dtype((np.void, table.itemsize))  # copied many times faster than field by field
+    while len(entries := entries.compress(entries["gain"] < table["gain"][entries["slot"]])):
+        table.view(whole)[entries["slot"]] = entries.view(whole)

@@ -1,1 +1,0 @@
-"""When and how to train, calibrate and swap an index."""

@@ -1,0 +1,1 @@
+"""Work on a whole database or collection: upkeep, checks and copies."""

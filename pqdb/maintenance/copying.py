@@ -1,0 +1,134 @@
+"""Backup, restore and compaction. Each copies what is current aside, and then renames that into place."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from pqdb.errors import AlreadyExists, Busy, Corrupt, InvalidInput
+from pqdb.maintenance import verify
+from pqdb.platform import access, files
+from pqdb.rows.access import fresh_view
+from pqdb.rows.rewriting import rewrite_collection
+from pqdb.store import catalog, folder
+from pqdb.store.environment import Environment
+from pqdb.store.interrupts import contextmanager
+from pqdb.store.transaction import Transaction, translating
+
+_DRAFT = "compacting.partial"
+_LEFTOVERS = {_DRAFT, folder.WRITER, "lost+found"}  # a folder that holds only these counts as empty
+
+
+def _copy_rows(source: Transaction, path: Path) -> None:
+    """Make a database of what is current in an existing folder, and have it on disk."""
+    folder.create(path)
+    target, collections = Environment(path, durable=False), catalog.names(source)
+
+    def write(work: Callable[[Transaction], Any]) -> Any:
+        return target.write(work, durable=False)
+
+    def copy_catalog(txn: Transaction) -> None:
+        catalog.write_root(txn, catalog.read_root(source)["last"], len(collections))
+        for name, number in collections.items():
+            catalog.enter(txn, name, number)
+
+    try:
+        write(copy_catalog)
+        for number in sorted(collections.values()):
+            rewrite_collection(source, fresh_view(source, number), write)
+    finally:
+        target.withdraw()
+    files.sync(path / folder.DATA)
+
+
+def _copy_to_new_folder(environment: Environment, source: Transaction, path: Path) -> None:
+    refusal = AlreadyExists(f"{path} exists already; a copy never overwrites")
+    if path.exists():
+        raise refusal
+    if any(parent.exists() and not parent.is_dir() for parent in path.parents):
+        raise InvalidInput(f"{path} lies under a file")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", f"{path.name[:50]}.", path.parent) as scratch:
+        draft = Path(scratch, "copy")
+        draft.mkdir()
+        _copy_rows(source, draft)
+        for name in (folder.DATA, folder.READERS, folder.WRITER):
+            access.copy(os.fstat(source.file), draft / name, 0o200)
+        access.copy(environment.path.stat(), draft, 0o700)
+        files.sync(draft)
+        try:
+            draft.rename(path)
+        except OSError:
+            if path.exists():
+                raise refusal from None
+            raise
+    with contextlib.suppress(PermissionError):  # the parent need not be readable
+        files.sync(path.parent)
+
+
+def backup(environment: Environment, path: Path) -> None:
+    environment.check_pages()
+    with translating(), environment.reading(committed=True) as txn:
+        _copy_to_new_folder(environment, txn, path)
+
+
+def restore(environment: Environment, path: Path, replace: bool) -> None:
+    if found := verify.problems(environment):
+        raise Corrupt(f"the backup is damaged, so nothing was restored: {found[0]}")
+    with translating(), environment.reading(committed=True) as txn:
+        if not path.exists():
+            return _copy_to_new_folder(environment, txn, path)
+        if not path.is_dir() or not (folder.holds_database(path) or set(os.listdir(path)) <= _LEFTOVERS):
+            raise AlreadyExists(f"{path} exists already, and is not a database")
+        if folder.holds_database(path) and not replace:
+            raise AlreadyExists(
+                f"{path} exists already", advice="pass replace=True to overwrite the database there"
+            )
+        with contextlib.closing(files.Descriptor(path)) as presence:
+            if not presence.lock(wait=False):
+                raise Busy(f"{path} is open, here or in another process; close it before restoring over it")
+            with _draft_in(path) as draft:
+                _copy_rows(txn, draft)
+                _swap_in(draft, os.fstat(txn.file))
+
+
+@contextmanager
+def _draft_in(path: Path) -> Iterator[Path]:
+    draft = path / _DRAFT
+    shutil.rmtree(draft, ignore_errors=True)  # left by one that was killed
+    try:
+        draft.mkdir(0o700)
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _swap_in(draft: Path, source: os.stat_result) -> None:
+    """Replace the database around the draft, which nobody has mapped. It stays open to the same users."""
+    path = draft.parent
+    original = (path / folder.DATA).stat() if (path / folder.DATA).exists() else source
+    access.copy(original, draft / folder.DATA, 0o200)
+    files.replace(draft / folder.DATA, path / folder.DATA)
+
+
+def compact(environment: Environment) -> None:
+    """This process's plain reads go on meanwhile, and its writes and snapshots wait."""
+    environment.require_plain_thread("compact()")
+    path = environment.path
+    with translating(), environment.only_user("compact()"), _draft_in(path) as draft:
+        numbers = sorted(environment.read(catalog.names).values())
+        # A trainer holds slots between its transactions, so they must not be renumbered under it. One that
+        # starts after this look waits at the gate before it reads any.
+        for number in numbers:
+            with environment.trainer_lock(number, wait=False) as is_free:
+                if not is_free:
+                    raise Busy("a collection is being trained; try again when that has finished")
+        environment.check_pages()
+        with environment.reading() as txn:
+            _copy_rows(txn, draft)
+        with environment.alone("compact()"):
+            environment.unmap()
+            _swap_in(draft, (path / folder.DATA).stat())

@@ -1,0 +1,97 @@
+"""The calls that describe a collection: `info` and `health`."""
+
+import dataclasses
+import os
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from pqdb import options
+from pqdb.indexes.ivfpq import health as index_health
+from pqdb.indexes.ivfpq.search import plan
+from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.kernels import cpu
+from pqdb.query.local import Local
+from pqdb.results import Health, Info
+from pqdb.store import catalog, keys
+from pqdb.store.pages import PAGE_HEADER
+
+_PURPOSES = {
+    "vectors": ("vectors", "present"),
+    "ids and metadata": ("records", "id runs", "id chunk", "live"),
+    "filter columns": ("column directory", "columns"),
+    "codes": ("cell directory", "cells", "delta"),
+    "codebooks and calibration": ("model", "calibration", "queries", "training"),
+    "recent writes": ("tip", "tail", "head"),
+}
+
+
+def _file_bytes(local: Local) -> int:
+    return os.fstat(local.txn.file).st_size
+
+
+def _space_info(local: Local, name: str) -> Info:
+    index = IndexView(local.space(name))
+    state, space = index.state, index.space
+    figures = state.figures if state.model else vars(state)
+    return Info(
+        name=name,
+        count=space.count,
+        dim=space.dim,
+        metric=space.metric,
+        keep=space.keep,
+        auto_train=state.auto_train,
+        target_recall=state.recall,
+        trained=bool(state.model),
+        trainings=state.training_count,
+        subspaces=figures["subspaces"],
+        bits=figures["bits"],
+        nlist=figures["nlist"],
+        recall=plan.expected_recall(local.txn, index),
+        code_bytes=figures.get("code_bytes"),
+        rate=figures["subspaces"] * figures["bits"] / space.dim if state.model else None,
+        distortion=figures.get("distortion"),
+        disk_bytes=_file_bytes(local),
+        simd=cpu.simd(),
+    )
+
+
+def info(local: Local) -> Info:
+    spaces = {name: _space_info(local, name) for name in local.spaces}
+    if (main := options.main_space(spaces)) is not None:
+        fields = vars(spaces[main])
+    else:
+        fields = dict.fromkeys(field.name for field in dataclasses.fields(Info)) | {
+            "trained": any(each.trained for each in spaces.values()),
+            "trainings": sum(each.trainings for each in spaces.values()),
+            "recall": min((each.recall for each in spaces.values()), default=1.0),
+            "disk_bytes": _file_bytes(local),
+            "simd": cpu.simd(),
+        }
+    return dataclasses.replace(Info(**fields), name=local.name, count=local.view.count, spaces=spaces)
+
+
+def _disk_use(local: Local) -> dict[str, int]:
+    txn, head = local.txn, local.view.head
+    purposes = {kind: purpose for purpose, kinds in _PURPOSES.items() for kind in kinds}
+    of_index = {index.owner: f"{index.kind} index" for index in head.indexes}
+    own = {head.number, *catalog.parts(txn, head.number)}
+    used = Counter(dict.fromkeys([*_PURPOSES, "other collections"], 0))
+    for key, value in txn.raw.cursor():
+        owner, kind, _, _ = keys.split(key)
+        size = PAGE_HEADER + len(value)
+        size += -size % txn.page_size if size > txn.page_size // 2 else 0
+        if owner in own:
+            used[purposes.get(keys.KIND_NAMES.get(kind, "")) or of_index.get(owner, "")] += size
+        elif owner:
+            used["other collections"] += size
+    return {**used, "free and overhead": max(0, _file_bytes(local) - used.total())}
+
+
+def health(local: Local, space: Any) -> Health:
+    if space is None and options.main_space(local.spaces) is None:
+        return Health([], np.zeros(0, np.int64), np.zeros((0, 0), np.int64), _disk_use(local))
+    index = IndexView(local.space(options.space_name(local.spaces, space)))
+    trainings = index_health.trainings(local.txn, index.state)
+    return Health(trainings, *index_health.code_use(local.txn, index), _disk_use(local))

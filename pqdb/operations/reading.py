@@ -1,0 +1,140 @@
+"""The calls that read rows: by id, or all of them a page at a time."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pqdb import inputs, options
+from pqdb.indexes.ivfpq.search import engine, products
+from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.operations import searching
+from pqdb.query import scope
+from pqdb.query.local import Local
+from pqdb.query.paging import Pager
+from pqdb.query.source import require_vectors, warn_of_unknown
+from pqdb.results import Hits, Record
+from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.values.filters import Filter
+from pqdb.values.metadata import Id, unpack_metadata
+
+Result = TypeVar("Result")
+Read = Callable[[Callable[[Local], Any]], Any]  # runs work under a transaction of its own
+
+
+def records(local: Local, slots: np.ndarray) -> list[Record]:
+    ids, metadata = local.view.records(local.txn, slots)
+    vectors = {name: local.vectors_at(name, slots) for name in local.spaces}
+    main = vectors.get(options.main_space(vectors) or "", itertools.repeat(None))
+    found = list(map(Record, ids, main, map(unpack_metadata, metadata)))
+    if vectors.keys() - {DEFAULT_SPACE}:
+        for record, *own in zip(found, *vectors.values(), strict=True):
+            record.vectors = {name: each for name, each in zip(vectors, own, strict=True) if each is not None}
+    return found
+
+
+def get(local: Local, ids: list[Id]) -> list[Record | None]:
+    slots = local.view.find(local.txn, ids)
+    found = iter(records(local, slots[slots >= 0]))
+    return [next(found) if slot >= 0 else None for slot in slots.tolist()]
+
+
+def count(local: Local, where: Filter | None) -> int:
+    if where is None:
+        return local.view.count
+    warn_of_unknown(local, where)
+    return scope.matches(local.txn, local.view, where).count
+
+
+def pages(
+    read: Read,
+    where: Filter | None,
+    work: Callable[[Local, np.ndarray], Result],
+    records_a_row: int = 1,
+    start: int = 0,
+    near_in: str | None = None,
+) -> Iterator[Result]:
+    """`work` on pages of the matching slots: in order from `start`, or with rows near in a space together."""
+
+    def begin(local: Local) -> Pager:
+        warn_of_unknown(local, where)
+        order = None if near_in is None else IndexView(local.space(near_in)).slots_by_cell(local.txn)
+        return Pager(local.view, where, records_a_row, start, order)
+
+    def page(local: Local) -> list[Result]:
+        slots = pager.next_slots(local.txn, local.view)
+        return [work(local, slots)] if len(slots) else []
+
+    def all_pages() -> Iterator[Result]:
+        while not pager.is_done:
+            yield from read(page)
+
+    pager = read(begin)
+    return all_pages()
+
+
+def scan(read: Read, where: Any) -> Iterator[Record]:
+    return (record for page in pages(read, inputs.where_filter(where), records) for record in page)
+
+
+def rows_with(local: Local, space: str, slots: np.ndarray) -> tuple[list[Id], np.ndarray]:
+    """The ids and vectors of those of the slots that have the space."""
+    own = local.space(options.space_name(local.spaces, space))
+    slots = slots[own.has(local.txn, slots)]
+    return local.view.records(local.txn, slots)[0], own.read(local.txn, slots)
+
+
+def sample(local: Local, space: str, size: int) -> tuple[list[Id], np.ndarray]:
+    slots = np.flatnonzero(local.space(space).present(local.txn))
+    return rows_with(
+        local, space, np.random.default_rng(1).choice(slots, min(len(slots), size), replace=False)
+    )
+
+
+def missing(read: Read, space: Any) -> Iterator[Id]:
+    def page(local: Local, slots: np.ndarray) -> list[Id]:
+        has = local.space(options.space_name(local.spaces, space)).has(local.txn, slots)
+        return local.view.records(local.txn, slots[~has])[0]
+
+    read(lambda local: options.space_name(local.spaces, space))
+    return itertools.chain.from_iterable(pages(read, None, page))
+
+
+def neighbors(
+    read: Read, k: Any, space: Any, threads: Any, given: Mapping[str, Any]
+) -> Iterator[tuple[Id, Hits]]:
+    def begin(local: Local) -> Any:
+        name, request = options.space_name(local.spaces, space), searching.checked(local, k, given)
+        local.check(request.but(vectors={name: None}))
+        return name, request.but(threads=options.thread_count(threads))
+
+    def search(local: Local, slots: np.ndarray) -> Iterator[tuple[Id, Hits]]:
+        ids, vectors = rows_with(local, name, slots)
+        return zip(
+            ids, searching.answer(local, searching.around_rows(request, name, ids, vectors)), strict=True
+        )
+
+    name, request = read(begin)
+    return itertools.chain.from_iterable(pages(read, None, search, 1 + request.k, near_in=name))
+
+
+def duplicates(read: Read, max_distance: Any, min_score: Any, space: Any) -> Iterator[tuple[Id, Id, float]]:
+    def begin(local: Local) -> tuple[str, str, bool]:
+        name = options.space_name(local.spaces, space)
+        require_vectors(local, name, "duplicates()")
+        return name, local.spaces[name].metric, engine.stays_plain(IndexView(local.space(name)))
+
+    def page(local: Local, slots: np.ndarray) -> tuple[int, list[Id], np.ndarray]:
+        return int(slots[-1]) + 1, *rows_with(local, name, slots)
+
+    def pairs() -> Iterator[tuple[Id, Id, float]]:
+        for end, ids, left in pages(read, None, page):
+            for _, others, right in itertools.chain([(end, ids, left)], pages(read, None, page, start=end)):
+                if ids and others:
+                    for this, that, distance in products.close_pairs(metric, left, right, limit, is_small):
+                        yield ids[this], others[that], distance
+
+    name, metric, is_small = read(begin)
+    limit = options.distance_limit(metric, max_distance, min_score)
+    return pairs()

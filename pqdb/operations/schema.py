@@ -1,0 +1,136 @@
+"""The calls that make a collection, and change its spaces and options."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pqdb import inputs, options
+from pqdb.errors import AlreadyExists, InvalidInput
+from pqdb.indexes.columns.index import Columns
+from pqdb.indexes.ivfpq.index import IvfPq
+from pqdb.operations.writing import Outcome
+from pqdb.query.local import Local
+from pqdb.rows import blocks, writer
+from pqdb.rows.access import read_head
+from pqdb.rows.head import DEFAULT_SPACE, Blocks, Head, SpaceKind, VectorBlocks, write_head
+from pqdb.rows.index import Index, Written
+from pqdb.store import catalog
+from pqdb.store.transaction import Transaction
+from pqdb.values.metadata import pack_metadata
+
+
+def own_metadata(metadata: Any) -> bytes:
+    try:
+        return pack_metadata(metadata)
+    except InvalidInput as error:
+        raise error.at("metadata") from None
+
+
+def _add_space(txn: Transaction, head: Head, name: str, settings: Mapping[str, Any]) -> None:
+    given: dict[str, Any] = {"metric": "cosine", "keep": "float32", **settings}
+    shape = {option: given.pop(option) for option in ("dim", "metric", "keep")}
+    rows = blocks.vector_rows_for(shape["dim"] * blocks.vector_dtype(shape["keep"]).itemsize, txn.page_size)
+    space = head.spaces[name] = VectorBlocks(**shape, owner=catalog.add_part(txn, head.number), rows=rows)
+    head.indexes.append(
+        IvfPq(catalog.add_part(txn, head.number), space=space.owner, slots=head.slots, **given)
+    )
+
+
+def drop_index(txn: Transaction, head: Head, index: Index) -> None:
+    head.indexes.remove(index)
+    catalog.drop_part(txn, head.number, index.owner, index.kinds)
+
+
+def _drop_space(txn: Transaction, head: Head, name: str) -> None:
+    owner = head.spaces.pop(name).owner
+    drop_index(txn, head, head.vector_index(owner))
+    catalog.drop_part(txn, head.number, owner, SpaceKind)
+
+
+def create(
+    txn: Transaction, name: str, spaces: Mapping[str, Any], defaults: dict[str, Any], metadata: bytes
+) -> None:
+    number = catalog.add(txn, name)
+    records = Blocks(owner=number, rows=blocks.record_rows_for(0, txn.page_size))
+    head = Head(number, records, {}, [Columns(catalog.add_part(txn, number))], defaults, metadata)
+    for space, settings in spaces.items():
+        _add_space(txn, head, space, settings)
+    write_head(txn, head, 0)
+
+
+def exists(txn: Transaction, name: str, spaces: Mapping[str, Any], exist_ok: bool) -> bool:
+    """If it does, it must be allowed to, and have those spaces with the options that are given."""
+    number = catalog.find(txn, name)
+    if number is None:
+        return False
+    if not exist_ok:
+        raise AlreadyExists(f"collection {name!r} exists already", advice="pass exist_ok=True to use it")
+    head = read_head(txn, number)
+    for asked, settings in spaces.items():
+        space = head.spaces.get(options.main_space(head.spaces) or "" if asked == DEFAULT_SPACE else asked)
+        if space is None:
+            raise AlreadyExists(f"collection {name!r} exists without the space {asked!r}")
+        stored, place = vars(head.vector_index(space.owner).settings(space)), f" in {asked!r}"
+        for option, value in settings.items():
+            if stored[option] != value:
+                difference = f"{option}={stored[option]!r}{place * (asked != DEFAULT_SPACE)}, not {value!r}"
+                raise AlreadyExists(f"collection {name!r} exists with {difference}")
+    return True
+
+
+def save(local: Local, head: Head) -> Outcome:
+    """Write a changed head. The tail stays, unless the head is from `writer.flushed_head`."""
+    view, has_tail = local.view, head.flushes == local.view.head.flushes
+    write_head(local.txn, head, view.tail.records * has_tail)
+    growth = view.tail.space_growth
+    sizes = {space.owner: space.count + growth[space.owner] * has_tail for space in head.spaces.values()}
+    return Outcome(Written(head, sizes))
+
+
+def configure(local: Local, settings: Mapping[str, Any], metadata: bytes | None) -> Outcome:
+    head = local.view.head.copy()
+    head.defaults |= settings
+    head.metadata = head.metadata if metadata is None else metadata
+    for space in head.spaces.values():
+        vars(head.vector_index(space.owner)).update(settings)
+    return save(local, head)
+
+
+def add_space(local: Local, name: Any, space: Any) -> Outcome:
+    head, name = local.view.head.copy(), inputs.collection_name(name, "space")
+    if name in head.spaces:
+        raise AlreadyExists(f"{local.name!r} has a space {name!r} already")
+    if len(head.spaces) == options.MOST_SPACES:
+        raise InvalidInput(f"a collection has at most {options.MOST_SPACES} spaces")
+    _add_space(local.txn, head, name, options.space_settings(space, head.defaults))
+    return save(local, head)
+
+
+def drop_space(local: Local, name: Any) -> Outcome:
+    name = options.space_name(local.spaces, inputs.collection_name(name, "space"))
+    head = writer.flushed_head(local.txn, local.view)  # so that no vector of it stays in the tail
+    _drop_space(local.txn, head, name)
+    return save(local, head)
+
+
+def rename_space(local: Local, old: Any, new: Any, replace: Any) -> Outcome:
+    old = options.space_name(local.spaces, inputs.collection_name(old, "space"))
+    new, replace, txn = inputs.collection_name(new, "space"), inputs.flag(replace, "replace"), local.txn
+    if new in local.spaces and not replace:
+        raise AlreadyExists(
+            f"{local.name!r} has a space {new!r} already", advice="pass replace=True to replace it"
+        )
+    if new in local.spaces and new != old:
+        if len(lost := np.flatnonzero(local.space(new).present(txn) & ~local.space(old).present(txn))):
+            first = local.view.records(txn, lost[:1])[0][0]
+            raise InvalidInput(
+                f"{len(lost):,} rows, such as {first!r}, have a vector in {new!r} but none in {old!r}",
+                advice=f"give those of missing({old!r}) one first",
+            )
+        head = writer.flushed_head(txn, local.view)
+        _drop_space(txn, head, new)
+    else:
+        head = local.view.head.copy()
+    head.spaces = {new if name == old else name: space for name, space in head.spaces.items()}
+    return save(local, head)

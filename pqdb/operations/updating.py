@@ -1,0 +1,116 @@
+"""Changing some fields of stored rows' metadata."""
+
+import decimal
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pqdb import inputs
+from pqdb.arrays import describe
+from pqdb.errors import InvalidInput
+from pqdb.operations import writing
+from pqdb.query.local import Local
+from pqdb.rows import writer
+from pqdb.rows.index import Written
+from pqdb.values.filters import Filter
+from pqdb.values.keys import holder_of
+from pqdb.values.metadata import Id, plain_scalar, unpack_metadata
+from pqdb.values.updates import refuse_operators
+
+_NUMBERS = int, float, decimal.Decimal
+_ROWS_AT_ONCE = 8192
+
+
+class Update(NamedTuple):
+    ids: list[Id] | None
+    where: Filter | None
+    fields: list[bytes | None]  # packed: one for each id, or one for all rows
+    increment: dict[str, Any]
+    unset: list[str]
+
+    def only(self, rows: list[int]) -> "Update":
+        """The same for some of its ids."""
+        ids, fields = self.ids or [], self.fields
+        return self._replace(
+            ids=[ids[row] for row in rows], fields=[fields[row % len(fields)] for row in rows]
+        )
+
+
+def _amounts(increment: Any) -> dict[str, Any]:
+    if not isinstance(increment, Mapping):
+        raise InvalidInput(f"increment must be a dict of fields and amounts, got {describe(increment)}")
+    amounts = {
+        inputs.field_name(name, "each key of increment"): plain_scalar(increment[name]) for name in increment
+    }
+    for name, amount in amounts.items():
+        if type(amount) not in _NUMBERS or (type(amount) is not int and not math.isfinite(amount)):
+            problem = f"expected a finite number for {name!r}, got {describe(amount)}"
+            raise InvalidInput(problem, argument="increment", field=name)
+    return amounts
+
+
+def checked(ids: Any, metadata: Any, unset: Any, where: Any, increment: Any) -> Update:
+    if ids is None and where is None:
+        raise InvalidInput("update_metadata needs ids or where")
+    if isinstance(ids, Mapping):
+        raise InvalidInput("update_metadata got a dict as ids; pass a filter as where=, or ids as a list")
+    if metadata is None or isinstance(metadata, Mapping):
+        ids, fields = None if ids is None else inputs.id_list(ids), inputs.packed_metadata([metadata], 1)
+    elif ids is None:
+        raise InvalidInput(f"with where, metadata is one dict for all the rows, got {describe(metadata)}")
+    else:
+        ids = inputs.paired_ids(ids)
+        fields = inputs.packed_metadata(metadata, len(ids))
+    refuse_operators(fields)
+    amounts = {} if increment is None else _amounts(increment)
+    return Update(ids, writing.guarded_filter(where), fields, amounts, inputs.field_names(unset, "unset"))
+
+
+def _add(fields: dict[str, Any], name: str, amount: Any, id: Id) -> None:
+    holder, key = holder_of(fields, name)
+    value = 0 if holder.get(key) is None else holder[key]
+    if type(value) not in _NUMBERS:
+        problem = f"{name!r} of the row {id!r} is {describe(value)}, not a number; nothing was changed"
+        raise InvalidInput(problem, argument="increment", field=name)
+    if decimal.Decimal in (type(value), type(amount)):
+        value, amount = decimal.Decimal(str(value)), decimal.Decimal(str(amount))
+    holder[key] = value + amount
+
+
+def _updated(update: Update, row: int, id: Id, old: bytes) -> bytes:
+    fields = unpack_metadata(old) | unpack_metadata(update.fields[row % len(update.fields)] or b"")
+    for name, amount in update.increment.items():
+        _add(fields, name, amount, id)
+    for name in update.unset:
+        holder, key = holder_of(fields, name)
+        holder.pop(key, None)
+    return inputs.packed_row(fields, row)
+
+
+def apply(local: Local, update: Update) -> writing.Outcome:
+    """A repeated id is updated as often as it comes. A row that ends as it was counts, but is not written."""
+    txn, view = local.txn, local.view
+    if update.ids is None:
+        slots = writing.chosen_slots(local, None, update.where)
+        rows = np.arange(len(slots))
+    else:
+        slots = view.find_all(txn, update.ids, "ids")
+        rows = np.arange(len(slots))
+        if update.where is not None:
+            rows = rows[np.isin(slots, writing.chosen_slots(local, update.ids, update.where))]
+    changed: dict[int, tuple[Id, bytes]] = {}
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[start : start + _ROWS_AT_ONCE]
+        for row, slot, id, old in zip(
+            some.tolist(), slots[some].tolist(), *view.records(txn, slots[some]), strict=True
+        ):
+            old = changed[slot][1] if slot in changed else old
+            if (new := _updated(update, row, id, old)) != old:
+                changed[slot] = id, new
+    count = len(np.unique(slots[rows]))
+    if not changed:
+        return writing.Outcome(Written.of(view), count)
+    ids, metadata = zip(*changed.values(), strict=True)
+    return writing.Outcome(writer.put_rows(txn, view, ids, np.array(list(changed)), {}, metadata), count)

@@ -1,0 +1,145 @@
+"""Checking the options of collections and of searches, once."""
+
+import dataclasses
+import difflib
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from pqdb.arrays import MOST_DIMENSIONS, describe, real_number, whole_number
+from pqdb.errors import InvalidInput
+from pqdb.inputs import collection_name, field_name, flag, id_list
+from pqdb.quantize.product import checked_bits
+from pqdb.query.request import Request
+from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.values import filters
+
+MOST_CELLS, MOST_SPACES = 1 << 20, 256
+_METRICS = {"l2": "l2", "euclidean": "l2", "cosine": "cosine", "dot": "dot", "ip": "dot"}
+
+
+def recall_target(recall: Any) -> float:
+    if real_number(recall, "recall", 0, 1) == 0:
+        raise InvalidInput("recall must be above 0 and at most 1, got 0")
+    return float(recall)
+
+
+def _choice(value: Any, name: str, choices: Mapping[str, str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InvalidInput(f"{name} must be one of {', '.join(choices)}, got {describe(value)}")
+    return choices[value]
+
+
+def metric_name(value: Any) -> str:
+    return _choice(value, "metric", _METRICS)
+
+
+def index_settings(given: Mapping[str, Any], dim: int = MOST_DIMENSIONS) -> dict[str, Any]:
+    """Those of a space's options that are not None, checked."""
+    checks: dict[str, Any] = {
+        "metric": metric_name,
+        "keep": lambda value: _choice(value, "keep", {"float32": "float32", "float16": "float16"}),
+        "recall": recall_target,
+        "subspaces": lambda value: whole_number(value, "subspaces", 1, dim),
+        "bits": checked_bits,
+        "nlist": lambda value: whole_number(value, "nlist", 1, MOST_CELLS),
+        "auto_train": lambda value: flag(value, "auto_train"),
+    }
+    return {name: checks[name](value) for name, value in given.items() if value is not None}
+
+
+def settings(dim: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    dim = whole_number(dim, "dim", 1, MOST_DIMENSIONS)
+    return {"dim": dim} | index_settings(given, dim)
+
+
+@dataclass(frozen=True)
+class Space:
+    """One named vector of a row. An option left as None is the collection's own."""
+
+    dim: int
+    _: KW_ONLY
+    metric: str | None = None
+    keep: str | None = None
+    recall: float | None = None
+    subspaces: int | None = None
+    bits: int | None = None
+    nlist: int | None = None
+    auto_train: bool | None = None
+
+    def __post_init__(self) -> None:
+        space_settings(self, {})
+
+
+def space_settings(space: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """The checked options that are given for a `Space` or a dimension, or else in `defaults`."""
+    given = dataclasses.asdict(space) if isinstance(space, Space) else {"dim": space}
+    own = {name: value for name, value in given.items() if value is not None and name != "dim"}
+    return settings(given["dim"], {**defaults, **own})
+
+
+def spaces_settings(dim: Any, spaces: Any, defaults: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    if dim is not None and spaces is not None:
+        raise InvalidInput("pass dim for one vector a row, or spaces for several, but not both")
+    if spaces is None:
+        return {DEFAULT_SPACE: space_settings(dim, defaults)}
+    if not isinstance(spaces, Mapping) or not 0 < len(spaces) <= MOST_SPACES:
+        expected = f"a dict of 1 to {MOST_SPACES} names, each with a dimension or a Space"
+        raise InvalidInput(f"spaces must be {expected}, got {describe(spaces)}")
+    return {collection_name(name, "space"): space_settings(each, defaults) for name, each in spaces.items()}
+
+
+def main_space(spaces: Mapping[str, Any]) -> str | None:
+    """The one that a plain array means."""
+    return DEFAULT_SPACE if DEFAULT_SPACE in spaces else next(iter(spaces)) if len(spaces) == 1 else None
+
+
+def space_name(spaces: Mapping[str, Any], given: Any) -> str:
+    name = main_space(spaces) if given is None else given
+    if isinstance(name, str) and name in spaces:
+        return name
+    if not spaces:
+        raise InvalidInput("the collection holds no vectors", advice="add_space() gives it some")
+    known = ", ".join(map(repr, spaces))
+    if given is None:
+        raise InvalidInput(f"the collection has several spaces, so name one of {known}")
+    raise InvalidInput(f"there is no space {describe(given)}; the collection has {known}")
+
+
+def thread_count(threads: Any) -> int | None:
+    return None if threads is None else whole_number(threads, "threads", 1, 1024)
+
+
+_SEARCH_OPTIONS: dict[str, Any] = {
+    "where": filters.parse,
+    "among": lambda ids: id_list(ids, "among").copy(),  # an iterator outlives the call
+    "exclude": lambda ids: id_list(ids, "exclude").copy(),
+    "recall": recall_target,
+    "exact": lambda value: flag(value, "exact"),
+    "diversity": lambda value: real_number(value, "diversity", 0, 1),
+    "group_by": lambda value: field_name(value, "group_by"),
+    "per_group": lambda value: whole_number(value, "per_group"),
+    "nprobe": lambda value: whole_number(value, "nprobe"),
+    "candidates": lambda value: whole_number(value, "candidates"),
+}
+
+
+def request(k: Any, options: Mapping[str, Any]) -> Request:
+    for name in options.keys() - _SEARCH_OPTIONS.keys():
+        closest = difflib.get_close_matches(name, _SEARCH_OPTIONS, 1, 0)[0]
+        raise InvalidInput(f"unknown search option {name!r}; the closest is {closest!r}")
+    checked = {name: _SEARCH_OPTIONS[name](value) for name, value in options.items() if value is not None}
+    if checked.get("per_group", 1) != 1 and "group_by" not in checked:
+        raise InvalidInput("per_group needs group_by, the field whose values are the groups")
+    return Request(min(whole_number(k, "k"), 1 << 31), **checked)
+
+
+def distance_limit(metric: str, max_distance: Any, min_score: Any) -> float:
+    """The bound as a distance, a rounding error wider so that a distance from an earlier call lies inside."""
+    if (max_distance is None) == (min_score is None):
+        raise InvalidInput("pass exactly one of max_distance and min_score")
+    if min_score is None:
+        limit = real_number(max_distance, "max_distance")
+    else:
+        limit = (metric == "cosine") - real_number(min_score, "min_score")
+    return limit + 1e-14 * (1 if metric == "cosine" else min(abs(limit), 1e300))

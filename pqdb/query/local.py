@@ -1,0 +1,52 @@
+"""One collection under one transaction, as a `Source`."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from pqdb.indexes.columns import names
+from pqdb.query import pipeline
+from pqdb.query.request import Request
+from pqdb.query.source import require_vectors
+from pqdb.rows.head import Shape
+from pqdb.rows.view import SpaceView, View
+from pqdb.store.transaction import Transaction
+from pqdb.values.metadata import Id
+
+
+class Local:
+    def __init__(self, txn: Transaction, view: View, name: str) -> None:
+        self.txn, self.view, self.name = txn, view, name
+
+    @property
+    def spaces(self) -> Mapping[str, Shape]:
+        return self.view.head.spaces
+
+    def space(self, name: str) -> SpaceView:
+        return SpaceView(self.view, self.view.head.spaces[name])
+
+    def check(self, request: Request) -> None:
+        for space in request.vectors if request.exact or request.recall is not None else ():
+            require_vectors(self, space, "exact=True" if request.exact else "recall=")
+
+    def rank(self, request: Request) -> list[bytes]:
+        self.check(request)
+        return pipeline.rank(self.txn, self.view, request)
+
+    def vectors_at(self, space: str, slots: np.ndarray) -> list[np.ndarray | None]:
+        """Each live slot's vector, or None. They are copies, as views would keep all the others in memory."""
+        own = self.space(space)
+        has = own.has(self.txn, slots)
+        found = map(np.ndarray.copy, own.read(self.txn, slots[has]))
+        return [next(found) if each else None for each in has.tolist()]
+
+    def vectors(self, space: str, ids: Sequence[Id]) -> dict[Id, np.ndarray | None]:
+        slots = self.view.find(self.txn, ids)
+        known = (ids[row] for row in np.flatnonzero(slots >= 0).tolist())
+        return dict(zip(known, self.vectors_at(space, slots[slots >= 0]), strict=True))
+
+    def unknown_fields(self, fields: Sequence[str]) -> dict[str, str]:
+        return names.unknown_fields(self.txn, self.view, fields)
+
+    def is_empty(self) -> bool:
+        return not self.view.count

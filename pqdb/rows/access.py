@@ -1,0 +1,113 @@
+"""Getting a collection's view under a transaction, and making a write to the database."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+from pqdb.errors import Corrupt, NotFound
+from pqdb.rows import format1
+from pqdb.rows.head import TIP, Head, Kind, tip_key
+from pqdb.rows.stored import Stored
+from pqdb.rows.tail import Tail
+from pqdb.rows.view import View
+from pqdb.store import catalog
+from pqdb.store.environment import Environment
+from pqdb.store.interrupts import contextmanager
+from pqdb.store.transaction import Transaction
+
+Result = TypeVar("Result")
+
+
+def read_head(txn: Transaction, number: int) -> Head:
+    stored = txn.load(number, Kind.HEAD)
+    return format1.head_of(stored) if "settings" in stored else Head.from_stored(stored)
+
+
+def _read_tip(txn: Transaction, number: int) -> tuple[int, int]:
+    key = tip_key(number)
+    if txn.raw.get(key) is None:
+        if number not in catalog.names(txn).values():
+            raise NotFound("the collection was dropped")
+        if catalog.read_root(txn)["format"] == 1:
+            key = format1.tip_key(number)
+    return TIP.unpack(txn.get(key))
+
+
+def fresh_view(txn: Transaction, number: int) -> View:
+    """A view that trusts nothing that this process has read before."""
+    head, (version, tail_records) = read_head(txn, number), _read_tip(txn, number)
+    if version != head.version:
+        raise Corrupt(f"the head and the tip of part #{number} disagree")
+    return View(Stored(head, None, bool(txn.written)), Tail().extended(txn, head, tail_records))
+
+
+def view_by_number(environment: Environment, txn: Transaction, number: int) -> View:
+    """A view is shared with later transactions through the environment, unless it saw uncommitted writes."""
+    shared = environment.views.get(number)
+    older = txn.views.get(number) or shared
+    version, tail_records = _read_tip(txn, number)
+    if older is not None and older.head.version == version:
+        stored = older.stored
+    else:
+        stored = Stored(read_head(txn, number), older and older.stored, bool(txn.written))
+    tail = Tail()
+    if older is not None and older.head.flushes == stored.head.flushes and older.tail.records <= tail_records:
+        tail = older.tail
+    tail = tail.extended(txn, stored.head, tail_records)
+    view = (
+        older if older is not None and stored is older.stored and tail is older.tail else View(stored, tail)
+    )
+    txn.views[number] = view
+    if not txn.written and (shared is None or view.order > shared.order):
+        environment.views[number] = view
+    return view
+
+
+def view_of(environment: Environment, txn: Transaction, name: str) -> View:
+    commit, view = environment.names.get(name, (-1, None))
+    if commit == txn.commit and not txn.written:
+        return view
+    is_known = view is not None
+    view = view_by_number(environment, txn, catalog.number_of(txn, name))
+    if not txn.written and txn.commit > commit:
+        environment.names[name] = txn.commit, view
+        if len(environment.views) > 1 or not is_known:
+            _forget_dropped(environment, txn)
+    return view
+
+
+def _forget_dropped(environment: Environment, txn: Transaction) -> None:
+    if max(len(environment.views), len(environment.names)) > catalog.count(txn):
+        collections = catalog.names(txn)
+        for number in environment.views.copy().keys() - collections.values():
+            environment.views.pop(number, None)
+        for name in environment.names.copy().keys() - collections.keys():
+            environment.names.pop(name, None)
+
+
+def write(environment: Environment, work: Callable[[Transaction], Result], durable: bool) -> Result:
+    """Every write goes through here, so the first one upgrades an older format in the same commit."""
+
+    def upgraded(txn: Transaction) -> Result:
+        format1.upgrade(txn)
+        return work(txn)
+
+    return environment.write(upgraded, durable)
+
+
+class Place(NamedTuple):
+    """One collection, for work that spans several transactions and must follow it through a renaming."""
+
+    environment: Environment
+    number: int
+    durable: bool
+
+    @contextmanager
+    def reading(self) -> Iterator[tuple[Transaction, View]]:
+        with self.environment.reading() as txn:
+            yield txn, view_by_number(self.environment, txn, self.number)
+
+    def write(self, work: Callable[[Transaction, View], Result]) -> Result:
+        environment = self.environment
+        return write(
+            environment, lambda txn: work(txn, view_by_number(environment, txn, self.number)), self.durable
+        )

@@ -1,0 +1,270 @@
+"""Vectors and records, in blocks of consecutive slots. A block exists while one of its rows is in use."""
+
+import ctypes
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from pqdb.kernels import loader
+from pqdb.kernels.shapes import aligned_copy
+from pqdb.kernels.threads import in_chunks
+from pqdb.rows import records
+from pqdb.rows.head import Blocks, Head, Kind, SpaceKind, VectorBlocks
+from pqdb.store import keys
+from pqdb.store.pages import PAGE_HEADER
+from pqdb.store.transaction import BLOCK_HEADER, Transaction
+
+_OVERHEAD = PAGE_HEADER + BLOCK_HEADER
+_RECORD_BLOCK_BYTES = 16384
+_GATHER, _FIND = "rows.kernels.gather", "rows.kernels.find_records"
+_FEWEST_GATHERED, _WORTH_COMPILING = 8, 12_800  # slots a call, and rows in the collection
+ReadBlock = Callable[[int], np.ndarray]
+
+
+def vector_dtype(keep: str) -> np.dtype:
+    return np.dtype("<f2" if keep == "float16" else "<f4")
+
+
+def vector_rows_for(row_bytes: int, page_size: int) -> int:
+    """Rows a block: about 32 KiB, since a write rewrites whole blocks, and nearly filling its pages."""
+    rows = max(4, (32768 - _OVERHEAD) // row_bytes)
+    while -(rows * row_bytes + _OVERHEAD) % page_size > 0.025 * rows * row_bytes:
+        rows += 1
+    return rows
+
+
+def record_rows_for(mean_record_bytes: float, page_size: int) -> int:
+    return int(np.clip(_RECORD_BLOCK_BYTES // (12 + mean_record_bytes), 1, (page_size - _OVERHEAD) // 12))
+
+
+def by_block(slots: np.ndarray, rows: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """For each block that the slots fall in: its number, their positions in `slots`, their places in it."""
+    order = slots.argsort(kind="stable")
+    blocks, places = np.divmod(slots[order], rows)
+    edges = [0, *(np.flatnonzero(blocks[1:] != blocks[:-1]) + 1).tolist(), len(slots)] if len(slots) else []
+    for start, stop, block in zip(edges, edges[1:], blocks[edges[:-1]].tolist(), strict=False):
+        yield block, order[start:stop], places[start:stop]
+
+
+def live_blocks(live: np.ndarray, rows: int) -> np.ndarray:
+    """For each block, whether it exists."""
+    return np.logical_or.reduceat(live, np.arange(0, len(live), rows)) if len(live) else live
+
+
+class BlockTable:
+    """The addresses of a series of blocks, each filled in when its checksum has been checked.
+
+    A private table is for uncommitted blocks, which move, so it points to copies.
+    """
+
+    def __init__(self, blocks: Blocks, kind: int, slots: int, private: bool) -> None:
+        self._blocks, self._kind, self.rows, self._private = blocks, kind, blocks.rows, private
+        self.addresses = np.zeros(-(-slots // self.rows), np.int64)
+        self._copies: dict[int, np.ndarray] = {}
+        self.complete = False
+
+    def inherit(self, older: "BlockTable") -> None:
+        if (changed := self._blocks.written_since(older._blocks)) is not None:
+            self.addresses[: len(older.addresses)] = older.addresses
+            self.addresses[changed[changed < len(self.addresses)]] = 0
+            self._copies = {block: copy for block, copy in older._copies.items() if self.addresses[block]}
+
+    def read(self, txn: Transaction, block: int) -> np.ndarray:
+        known = self.addresses[block]
+        data = txn.block(keys.key(self._blocks.owner, self._kind, block), not known)
+        if not known:
+            if self._private:
+                data = self._copies[block] = aligned_copy(data)
+            self.addresses[block] = data.ctypes.data
+        return data
+
+    def resolve(self, txn: Transaction, blocks: Iterable[int]) -> None:
+        for block in blocks:
+            if not self.addresses[block]:
+                self.read(txn, block)
+
+    def locate(self, txn: Transaction, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The address of each slot's block, and its place there."""
+        blocks, places = np.divmod(slots.astype(np.int64, copy=False), self.rows)
+        addresses = self.addresses[blocks]
+        if not addresses.all():
+            self.resolve(txn, np.unique(blocks[addresses == 0]).tolist())
+            addresses = self.addresses[blocks]
+        return addresses, places
+
+    def resolve_all(self, txn: Transaction, live: np.ndarray) -> None:
+        if not self.complete:
+            self.resolve(txn, np.flatnonzero(live_blocks(live, self.rows) & (self.addresses == 0)).tolist())
+            self.complete = True
+
+
+def _vectors_in(block: np.ndarray, space: VectorBlocks) -> np.ndarray:
+    return np.ndarray((space.rows, space.dim), vector_dtype(space.keep), block)
+
+
+def suits_kernel(name: str, rows: int, slots: np.ndarray) -> bool:
+    """Whether to read the slots with a kernel, for which a small collection must not wait."""
+    return len(slots) >= _FEWEST_GATHERED and (rows >= _WORTH_COMPILING or loader.is_ready(name))
+
+
+def read_vectors(txn: Transaction, table: BlockTable, space: VectorBlocks, slots: np.ndarray) -> np.ndarray:
+    dim, dtype = space.dim, vector_dtype(space.keep)
+    vectors = np.empty((len(slots), dim), np.float32)
+    if not suits_kernel(_GATHER, space.count, slots):
+        for block, positions, places in by_block(slots, table.rows):
+            vectors[positions] = _vectors_in(table.read(txn, block), space)[places]
+        return vectors
+    blocks, places = table.locate(txn, slots)
+    addresses = blocks + places * (dim * dtype.itemsize)
+
+    def gather(start: int, stop: int) -> None:
+        loader.kernel(_GATHER)(
+            addresses[start:stop], stop - start, dim, dtype.itemsize == 2, vectors[start:stop]
+        )
+
+    in_chunks(gather, len(slots), 1 + (1 << 19) // dim)
+    return vectors
+
+
+def _read_records(read: ReadBlock, rows: int, slots: np.ndarray) -> tuple[np.ndarray, list[bytes]]:
+    numbers, found = np.empty(len(slots), "<i8"), np.empty(len(slots), object)
+    for block, positions, places in by_block(slots, rows):
+        numbers[positions], some = records.split_block(read(block), rows, places)
+        found[positions] = np.array(some, object)
+    return numbers, found.tolist()
+
+
+def read_records(txn: Transaction, head: Head, slots: np.ndarray) -> tuple[np.ndarray, list[bytes]]:
+    """Id numbers and records without a table, as a writer must read them."""
+    return _read_records(
+        lambda block: txn.block(keys.key(head.number, Kind.RECORDS, block)), head.records.rows, slots
+    )
+
+
+def gather_records(
+    txn: Transaction, table: BlockTable, head: Head, slots: np.ndarray
+) -> tuple[np.ndarray, list[bytes]]:
+    """`read_records` through a table, quickly also for scattered slots."""
+    if not suits_kernel(_FIND, head.count, slots):
+        return _read_records(lambda block: table.read(txn, block), table.rows, slots)
+    numbers, spans = np.empty(len(slots), np.int64), np.empty((len(slots), 2), np.int64)
+    loader.kernel(_FIND)(*table.locate(txn, slots), len(slots), table.rows, numbers, spans)
+    if not spans[:, 1].any():
+        return numbers, [b""] * len(slots)
+    return numbers, list(itertools.starmap(ctypes.string_at, spans.tolist()))
+
+
+def _has_rows(in_use: np.ndarray, block: int, rows: int) -> bool:
+    return bool(in_use[block * rows : (block + 1) * rows].any())
+
+
+def write_vectors(
+    txn: Transaction,
+    space: VectorBlocks,
+    was_present: np.ndarray,
+    slots: np.ndarray,
+    vectors: np.ndarray,
+    on_rows: Callable[[int], None] = lambda _: None,
+) -> None:
+    rows, dtype, written = space.rows, vector_dtype(space.keep), []
+    for block, positions, places in by_block(slots, rows):
+        key = keys.key(space.owner, SpaceKind.VECTORS, block)
+        if len(places) == rows:
+            stored = vectors.take(positions, axis=0).astype(dtype, copy=False)
+        else:
+            exists = _has_rows(was_present, block, rows)
+            stored = (
+                _vectors_in(txn.block(key), space).copy() if exists else np.zeros((rows, space.dim), dtype)
+            )
+            stored[places] = vectors[positions]
+        txn.put_block(key, stored)
+        written.append(block)
+        on_rows(len(places))
+    space.note_writes(written)
+
+
+def write_records(
+    txn: Transaction,
+    head: Head,
+    was_live: np.ndarray,
+    slots: np.ndarray,
+    numbers: np.ndarray,
+    new: list[bytes],
+) -> None:
+    rows, written = head.records.rows, []
+    are_all_empty = not head.record_bytes and not any(new)  # int ids without metadata
+    head.record_bytes += sum(map(len, new))
+    for block, positions, places in by_block(slots, rows):
+        key = keys.key(head.number, Kind.RECORDS, block)
+        stored_numbers, stored = np.zeros(rows, "<i8"), [b""] * rows
+        if _has_rows(was_live, block, rows):
+            stored_numbers, stored = records.split_block(txn.block(key), rows)
+            head.record_bytes -= sum(len(stored[place]) for place in places.tolist())
+        stored_numbers[places] = numbers[positions]
+        written.append(block)
+        if are_all_empty:
+            txn.put_block(key, stored_numbers, bytes(4 * rows))
+            continue
+        for place, position in zip(places.tolist(), positions.tolist(), strict=True):
+            stored[place] = new[position]
+        txn.put_block(key, records.join_block(stored_numbers, stored))
+    head.records.note_writes(written)
+
+
+def fit_record_blocks(txn: Transaction, head: Head, live: np.ndarray, mean_record_bytes: float) -> None:
+    """Cut the records into blocks anew if their size has made the blocks far too large or small."""
+    rows = record_rows_for(mean_record_bytes, txn.page_size)
+    if head.records.rows / 4 < rows < head.records.rows * 4 and live.any():
+        return
+    slots = np.flatnonzero(live)
+    numbers, stored = read_records(txn, head, slots)
+    txn.delete_numbers(head.number, Kind.RECORDS)
+    head.records, head.record_bytes = Blocks(owner=head.number, rows=rows, writes=head.records.writes + 1), 0
+    write_records(txn, head, live[:0], slots, numbers, stored)
+
+
+def drop_empty_blocks(
+    txn: Transaction, blocks: Blocks, kind: int, in_use: np.ndarray, removed: np.ndarray
+) -> None:
+    touched = np.unique(removed // blocks.rows).tolist()
+    empty = [block for block in touched if not _has_rows(in_use, block, blocks.rows)]
+    for block in empty:
+        txn.delete(keys.key(blocks.owner, kind, block))
+    blocks.note_writes(empty)
+
+
+def _read_bits(txn: Transaction, owner: int, kind: int, slots: int) -> np.ndarray:
+    """One bool a slot. Slots given out since they were written are unset."""
+    return np.unpackbits(txn.load(owner, kind), count=slots).view(bool)
+
+
+def read_live(txn: Transaction, head: Head) -> np.ndarray:
+    """Whether each slot holds a row. The bits are stored only while some do not."""
+    if head.count == head.slots:
+        return np.ones(head.slots, bool)
+    return _read_bits(txn, head.number, Kind.LIVE, head.slots)
+
+
+def read_present(txn: Transaction, head: Head, space: VectorBlocks, live: np.ndarray) -> np.ndarray:
+    """Whether each slot has a vector. The bits are stored only while some rows have one and some do not."""
+    if 0 < space.count < head.count:
+        return _read_bits(txn, space.owner, SpaceKind.PRESENT, len(live))
+    return live if space.count else np.zeros(len(live), bool)
+
+
+def _write_bits(txn: Transaction, owner: int, kind: int, bits: np.ndarray, is_needed: bool) -> None:
+    if is_needed:
+        txn.save(owner, kind, 0, np.packbits(bits))
+    else:
+        txn.delete_numbers(owner, kind)
+
+
+def write_live(txn: Transaction, head: Head, live: np.ndarray) -> None:
+    head.count = int(np.count_nonzero(live))
+    _write_bits(txn, head.number, Kind.LIVE, live, head.count < head.slots)
+
+
+def write_present(txn: Transaction, head: Head, space: VectorBlocks, present: np.ndarray) -> None:
+    space.count = int(np.count_nonzero(present))
+    _write_bits(txn, space.owner, SpaceKind.PRESENT, present, 0 < space.count < head.count)

@@ -1,0 +1,165 @@
+"""A collection's head: the one record that says which values it consists of."""
+
+import copy
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pqdb.errors import NotFound, UnsupportedFormat
+from pqdb.store import keys
+from pqdb.store.transaction import Transaction
+
+DEFAULT_SPACE = "default"
+TIP = struct.Struct("<QI")  # the head's version, and the number of tail records
+_LOGGED_WRITES = 512
+
+
+@keys.named
+class Kind(IntEnum):
+    TIP = 0  # first, so that a small write touches one leaf page for tip and tail
+    TAIL = 1
+    HEAD = 2
+    LIVE = 3
+    RECORDS = 5
+    ID_RUNS = 6
+    ID_CHUNK = 7
+
+
+@keys.named
+class SpaceKind(IntEnum):
+    VECTORS = 4
+    PRESENT = 17
+
+
+@dataclass(kw_only=True)
+class Blocks:
+    """A series of blocks, each of so many consecutive slots."""
+
+    owner: int
+    rows: int
+    writes: int = 0  # of a block, ever
+    latest: bytes = b""  # int32: the blocks of the latest writes, so that readers keep the others' addresses
+
+    def note_writes(self, blocks: list[int]) -> None:
+        self.writes += len(blocks)
+        self.latest = (self.latest + np.array(blocks, "<i4").tobytes())[-4 * _LOGGED_WRITES :]
+
+    def written_since(self, older: "Blocks") -> np.ndarray | None:
+        """None if that is no longer known."""
+        start = len(self.latest) - 4 * (self.writes - older.writes)
+        return np.frombuffer(self.latest[start:], "<i4") if start >= 0 and self.rows == older.rows else None
+
+
+@dataclass
+class Shape:
+    """What the vectors of a space are like."""
+
+    dim: int
+    metric: str
+    keep: str  # "float32", "float16", or "codes" once the vectors are dropped
+
+
+@dataclass(kw_only=True)
+class VectorBlocks(Blocks, Shape):
+    """One space: a vector that any row may have."""
+
+    count: int = 0  # stored rows that have it
+
+
+@dataclass
+class IndexRecord:
+    """An index as the head holds it. A subclass names its `kind`, and its fields are stored with msgpack."""
+
+    kind: ClassVar[str]
+    classes: ClassVar[dict[str, type["IndexRecord"]]] = {}
+    owner: int
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            cls.classes[cls.kind] = cls
+
+    def in_use(self) -> Iterable[tuple[str, Any]]:
+        """The parts that are current, as (what, number). See `Stored.remember`."""
+        return ()
+
+
+@dataclass
+class Head:
+    """What has been flushed into blocks. A writer changes a copy."""
+
+    number: int
+    records: Blocks
+    spaces: dict[str, VectorBlocks] = field(default_factory=dict)
+    indexes: list[Any] = field(default_factory=list)
+    defaults: dict[str, Any] = field(default_factory=dict)  # options for spaces that are added later
+    metadata: bytes = b""  # the collection's own
+    version: int = 0
+    serial: int = 0  # the last number given to a value that is written once, such as an id chunk
+    flushes: int = 0
+    slots: int = 0
+    numbering: int = 0  # how often compaction gave the rows new slots
+    count: int = 0
+    record_bytes: int = 0
+
+    def copy(self) -> "Head":
+        return copy.deepcopy(self)
+
+    def next_serial(self) -> int:
+        self.serial += 1
+        return self.serial
+
+    def space(self, owner: int) -> VectorBlocks:
+        for space in self.spaces.values():
+            if space.owner == owner:
+                return space
+        raise NotFound("the space was dropped")
+
+    def vector_index(self, space: int) -> Any:
+        """The index of the space with this owner number."""
+        for index in self.indexes:
+            if getattr(index, "space", None) == space:
+                return index
+        raise NotFound("the space was dropped")
+
+    def index(self, kind: str) -> Any:
+        """The first index of a kind, or None."""
+        for index in self.indexes:
+            if index.kind == kind:
+                return index
+        return None
+
+    def as_stored(self) -> dict[str, Any]:
+        return vars(self) | {
+            "records": vars(self.records),
+            "spaces": {name: vars(space) for name, space in self.spaces.items()},
+            "indexes": [[index.kind, vars(index)] for index in self.indexes],
+        }
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Head":
+        for kind, _ in stored["indexes"]:
+            if kind not in IndexRecord.classes:
+                raise UnsupportedFormat(
+                    f"this pqdb does not know the collection's {kind} index; upgrade pqdb"
+                )
+        parts: dict[str, Any] = {
+            "records": Blocks(**stored["records"]),
+            "spaces": {name: VectorBlocks(**space) for name, space in stored["spaces"].items()},
+            "indexes": [IndexRecord.classes[kind](**fields) for kind, fields in stored["indexes"]],
+        }
+        return cls(**stored | parts)
+
+
+def tip_key(collection: int) -> bytes:
+    """Not where format 1 had it, so that a running pqdb 0.1 misses it, and then finds the format changed."""
+    return keys.key(collection, Kind.TIP, 1)
+
+
+def write_head(txn: Transaction, head: Head, tail_records: int) -> None:
+    head.version += 1
+    txn.save(head.number, Kind.HEAD, 0, head.as_stored())
+    txn.put(tip_key(head.number), TIP.pack(head.version, tail_records))

@@ -1,0 +1,208 @@
+"""From ids to slots: a few sorted runs, newest last, each cut into chunks that are searched in place.
+
+A write adds a small run, and runs are merged as they grow, so scattered ids cost no scattered writes.
+A slot of -1 marks a deleted id. Int and str ids have runs of their own.
+"""
+
+import bisect
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pqdb.rows.head import Head, Kind
+from pqdb.store import keys
+from pqdb.store.transaction import Transaction
+from pqdb.values.metadata import Id
+
+_CHUNK_ENTRIES = 32768
+_GROWTH = 4  # each run is at least this many times the next newer one
+_DTYPES = (np.dtype("<i8"), np.dtype("S16"))
+Entries = tuple[np.ndarray, np.ndarray]  # sorted keys, and their int32 slots
+
+
+class Chunk(NamedTuple):
+    first: Any  # its smallest key
+    number: int
+    entries: int
+
+
+def _text_key(id: str) -> bytes:
+    """A short id is its own key, and a longer one a 120-bit digest. No UTF-8 holds the byte 255."""
+    text = id.encode()
+    if len(text) < 16:
+        return text + b"\1"
+    return (b"\xff" + hashlib.blake2b(text, digest_size=15).digest()).rstrip(b"\0")
+
+
+def _families(ids: Sequence[Id]) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """For the int ids and the str ids: the family, their sorted keys, and those keys' positions in `ids`."""
+    kinds = set(map(type, ids))
+    for family, kind in enumerate((int, str)):
+        if kind in kinds:
+            places = None if len(kinds) == 1 else [i for i, id in enumerate(ids) if type(id) is kind]
+            own: Any = ids if places is None else [ids[i] for i in places]
+            found = np.fromiter(map(_text_key, own) if family else own, _DTYPES[family], len(own))
+            order = found.argsort()
+            yield family, found[order], order if places is None else np.array(places)[order]
+
+
+def _read_chunk(txn: Transaction, collection: int, family: int, chunk: Chunk) -> Entries:
+    block, dtype = txn.block(keys.key(collection, Kind.ID_CHUNK, chunk.number)), _DTYPES[family]
+    return (
+        np.ndarray(chunk.entries, dtype, block),
+        np.ndarray(chunk.entries, "<i4", block, chunk.entries * dtype.itemsize),
+    )
+
+
+def _read_runs(txn: Transaction, head: Head) -> list[list[list[Chunk]]]:
+    stored = txn.load(head.number, Kind.ID_RUNS) if head.flushes else [[], []]
+    return [[[Chunk(*chunk) for chunk in run] for run in runs] for runs in stored]
+
+
+def _shares(run: list[Chunk], wanted: np.ndarray) -> Iterator[tuple[Chunk, slice]]:
+    """Each chunk, with the part of the sorted keys that belongs in it."""
+    edges = [0, *wanted.searchsorted(np.array([chunk.first for chunk in run[1:]], wanted.dtype)).tolist()]
+    return zip(run, map(slice, edges, [*edges[1:], len(wanted)]), strict=True)
+
+
+def _places(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Where among the sorted keys each wanted one is, if it is there."""
+    if found.dtype.kind == "i" and int(found[-1]) - int(found[0]) == len(found) - 1:  # consecutive ids
+        return np.minimum(np.maximum(wanted, found[0]), found[-1]) - found[0]
+    return found[:-1].searchsorted(wanted)
+
+
+class IdMap:
+    """Reads the runs at one version of the head."""
+
+    def __init__(self, txn: Transaction, head: Head, private: bool, older: "IdMap | None") -> None:
+        self._collection, self._private = head.number, private
+        self._runs = _read_runs(txn, head)
+        self._firsts = [[[chunk.first for chunk in run] for run in runs] for runs in self._runs]
+        self._chunks: dict[int, Entries] = {}  # checked; in the map unless private
+        if older is not None:
+            current = (chunk.number for runs in self._runs for run in runs for chunk in run)
+            self._chunks = {number: older._chunks[number] for number in current if number in older._chunks}
+
+    def _entries(self, txn: Transaction, family: int, chunk: Chunk) -> Entries:
+        entries = self._chunks.get(chunk.number)
+        if entries is None:
+            found, slots = _read_chunk(txn, self._collection, family, chunk)
+            entries = self._chunks[chunk.number] = (
+                (found.copy(), slots.copy()) if self._private else (found, slots)
+            )
+        return entries
+
+    def find_one(self, txn: Transaction, id: Id) -> int:
+        family, key = (1, _text_key(id)) if isinstance(id, str) else (0, id)
+        for run, firsts in zip(reversed(self._runs[family]), reversed(self._firsts[family]), strict=True):
+            if key >= firsts[0]:
+                found, slots = self._entries(txn, family, run[bisect.bisect_right(firsts, key) - 1])
+                place = found.searchsorted(key)
+                if place < len(found) and found[place] == key:
+                    return int(slots[place])
+        return -1
+
+    def find(self, txn: Transaction, ids: Sequence[Id]) -> np.ndarray:
+        """int64 slots, -1 for an unknown id."""
+        if len(ids) <= 8:
+            return np.array([self.find_one(txn, id) for id in ids], np.int64)
+        result = np.full(len(ids), -1)
+        for family, wanted, positions in _families(ids):
+            for run in self._runs[family]:
+                for chunk, share in _shares(run, wanted):
+                    if share.start < share.stop:
+                        found, slots = self._entries(txn, family, chunk)
+                        places = _places(found, wanted[share])
+                        hit = found[places] == wanted[share]
+                        result[positions[share][hit]] = slots[places[hit]]
+        return result
+
+    def everything(self, txn: Transaction) -> Iterator[Entries]:
+        """The current entries of the int ids, and then of the str ids."""
+        for family, runs in enumerate(self._runs):
+            parts = [self._entries(txn, family, chunk) for run in runs for chunk in run]
+            found, slots = _newest(parts) if parts else (np.empty(0, _DTYPES[family]), np.empty(0, "<i4"))
+            yield found[slots >= 0], slots[slots >= 0]
+
+
+def _newest(parts: list[Entries]) -> Entries:
+    """The union of entries, where a later part wins."""
+    found, slots = (np.concatenate(column) for column in zip(*parts, strict=True))
+    order = found.argsort(kind="stable")
+    found, slots = found[order], slots[order]
+    last = np.append(found[1:] != found[:-1], True)
+    return found[last], slots[last]
+
+
+def _write_chunks(txn: Transaction, head: Head, found: np.ndarray, slots: np.ndarray) -> Iterator[Chunk]:
+    for start in range(0, len(found), _CHUNK_ENTRIES):
+        part = slice(start, start + _CHUNK_ENTRIES)
+        chunk = Chunk(found[start].item(), head.next_serial(), len(found[part]))
+        txn.put_block(keys.key(head.number, Kind.ID_CHUNK, chunk.number), found[part].tobytes(), slots[part])
+        yield chunk
+
+
+def write_anew(txn: Transaction, head: Head, families: Iterable[Entries]) -> None:
+    """Store what `IdMap.everything` gives as one run a family."""
+    runs = [list(_write_chunks(txn, head, *entries)) for entries in families]
+    txn.save(head.number, Kind.ID_RUNS, 0, [[run] if run else [] for run in runs])
+
+
+def update(txn: Transaction, head: Head, ids: Sequence[Id], slots: np.ndarray) -> None:
+    """Map distinct ids to slots, or to -1 to forget them."""
+    all_runs = _read_runs(txn, head)
+    for family, new_keys, positions in _families(ids):
+        runs, new = all_runs[family], (new_keys, slots[positions].astype("<i4"))
+
+        def take(chunk: Chunk, family: int = family) -> Entries:
+            found, stored = (column.copy() for column in _read_chunk(txn, head.number, family, chunk))
+            txn.delete(keys.key(head.number, Kind.ID_CHUNK, chunk.number))
+            return found, stored
+
+        def is_small(place: int, size: int, runs: list[list[Chunk]] = runs) -> bool:
+            return len(runs) >= -place and sum(chunk.entries for chunk in runs[place]) < _GROWTH * size
+
+        # Gather the runs that will not stay, so that only the oldest of them is rewritten.
+        target: list[Chunk] = []
+        while is_small(-1, len(new[0])):
+            target = runs.pop()
+            if not is_small(-1, len(new[0]) + sum(chunk.entries for chunk in target)):
+                break
+            new, target = _newest([*map(take, target), new]), []
+        merged = _merge(txn, head, target, new, take, is_oldest=not runs)
+        runs.extend([merged] if merged else [])
+    txn.save(head.number, Kind.ID_RUNS, 0, all_runs)
+
+
+def _merge(
+    txn: Transaction,
+    head: Head,
+    run: list[Chunk],
+    new: Entries,
+    take: Callable[[Chunk], Entries],
+    is_oldest: bool,
+) -> list[Chunk]:
+    """Merge chunk by chunk, leaving alone those that get nothing."""
+
+    def write(found: np.ndarray, slots: np.ndarray) -> Iterator[Chunk]:
+        kept = slots >= 0 if is_oldest else slice(None)
+        return _write_chunks(txn, head, found[kept], slots[kept])
+
+    if not run:
+        return list(write(*new))
+    merged: list[Chunk] = []
+    waiting: list[Entries] = []  # the end of a rewritten chunk, carried on so that chunks stay full
+    for chunk, share in _shares(run, new[0]):
+        if share.start == share.stop:
+            merged.extend(write(*waiting.pop()) if waiting else [])
+            merged.append(chunk)
+            continue
+        found, slots = _newest([*waiting, take(chunk), (new[0][share], new[1][share])])
+        whole = len(found) - len(found) % _CHUNK_ENTRIES
+        merged.extend(write(found[:whole], slots[:whole]))
+        waiting = [(found[whole:], slots[whole:])]
+    merged.extend(write(*waiting.pop()) if waiting else [])
+    return merged

@@ -1,0 +1,147 @@
+"""One query's hits as a single bytes object, which kernels write.
+
+It is int64 n, then n each of int64 id numbers, float64 distances, int64 slots and int64 record ends, then the
+records, padded to eight bytes.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pqdb.rows import records
+from pqdb.values.metadata import Id
+
+EMPTY = bytes(8)
+
+
+def pack(slots: np.ndarray, distances: np.ndarray, ids: Sequence[Id], metadata: Sequence[bytes]) -> bytes:
+    stored = list(map(records.make_record, ids, metadata))
+    ends = np.fromiter(itertools.accumulate(map(len, stored)), np.int64, len(stored))
+    columns = (
+        np.int64(len(ids)),
+        records.id_numbers(ids),
+        distances.astype(np.float64),
+        slots.astype(np.int64),
+        ends,
+    )
+    body = b"".join([*(column.tobytes() for column in columns), *stored])
+    return body + bytes(-len(body) % 8)
+
+
+def without_records(slots: np.ndarray, distances: np.ndarray, words: int) -> np.ndarray:
+    """So many int64 words, for `kernels.fill_hits` to complete."""
+    hits, size = np.empty(words, np.int64), len(slots)
+    hits[0], hits[1 + 2 * size : 1 + 3 * size] = size, slots
+    hits[1 + size : 1 + 2 * size].view(np.float64)[:] = distances
+    return hits
+
+
+def id_order(id: Id) -> tuple[bool, Id]:
+    """The order of ties: ints by value, then strs by their code points, as their UTF-8 sorts."""
+    return type(id) is str, id
+
+
+def best_first(found: np.ndarray, k: int, ids_at: Callable[[np.ndarray], Sequence[Id]]) -> np.ndarray:
+    """The positions of the k smallest distances, ties going by id. Only tied positions' ids are asked for."""
+    order = found.argsort(kind="stable")
+    ranked = found[order]
+    if len(order) > k:
+        ranked = ranked[: ranked.searchsorted(ranked[k - 1], "right")]
+    if len(pairs := np.flatnonzero(ranked[1:] == ranked[:-1])):
+        tied = np.union1d(pairs, pairs + 1)
+        ranks = list(zip(ranked[tied].tolist(), map(id_order, ids_at(order[tied])), strict=True))
+        order[tied] = order[tied][sorted(range(len(tied)), key=ranks.__getitem__)]
+    return order[:k]
+
+
+def count(packed: bytes) -> int:
+    return int.from_bytes(packed[:8], "little")
+
+
+def _column(packed: bytes, place: int, dtype: type) -> np.ndarray:
+    hits = count(packed)
+    return np.frombuffer(packed, dtype, hits, 8 + 8 * hits * place)
+
+
+def numbers(packed: bytes) -> np.ndarray:
+    return _column(packed, 0, np.int64)
+
+
+def distances(packed: bytes) -> np.ndarray:
+    return _column(packed, 1, np.float64)
+
+
+def slots(packed: bytes) -> np.ndarray:
+    return _column(packed, 2, np.int64)
+
+
+def _records(packed: bytes) -> list[bytes]:
+    words = memoryview(packed).cast("q")
+    hits = words[0]
+    body, ends = packed[8 + 32 * hits :], words[1 + 3 * hits : 1 + 4 * hits].tolist()
+    return [body[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def ids(packed: bytes) -> list[Id]:
+    words = memoryview(packed).cast("q")
+    hits = words[0]
+    found: list = words[1 : 1 + hits].tolist()
+    # A str id is stored as the number 0, so records need reading only where that appears.
+    return list(map(records.id_of, found, _records(packed))) if 0 in found else found
+
+
+def as_table(batch: Sequence[bytes]) -> np.ndarray | None:
+    """int64 (queries, 4 columns, hits), if all queries have as many hits and none has a record."""
+    hits = count(batch[0]) if batch else 0
+    if set(map(len, batch)) != {8 + 32 * hits}:
+        return None
+    words = np.frombuffer(b"".join(batch), np.int64).reshape(len(batch), -1)
+    return words[:, 1:].reshape(len(batch), 4, hits) if (words[:, 0] == hits).all() else None
+
+
+def ids_of_each(batch: Sequence[bytes]) -> list[list[Id]]:
+    table = as_table(batch)
+    return list(map(ids, batch)) if table is None else table[:, 0].tolist()
+
+
+def metadata(packed: bytes) -> list[bytes]:
+    return list(map(records.metadata_of, _records(packed)))
+
+
+def take(packed: bytes, places: Sequence[int]) -> bytes:
+    all_ids, all_metadata, chosen = ids(packed), metadata(packed), np.array(places, np.int64)
+    some = [all_ids[i] for i in places], [all_metadata[i] for i in places]
+    return pack(slots(packed)[chosen], distances(packed)[chosen], *some)
+
+
+def merge(parts: Sequence[bytes], k: int) -> bytes:
+    found = np.concatenate(list(map(distances, parts)))
+    all_ids = [id for part in parts for id in ids(part)]
+    all_metadata = [each for part in parts for each in metadata(part)]
+    best = best_first(found, k, lambda tied: [all_ids[i] for i in tied]).tolist()
+    return pack(np.zeros(len(best)), found[best], [all_ids[i] for i in best], [all_metadata[i] for i in best])
+
+
+def merge_many(batches: Sequence[Sequence[bytes]], k: int) -> list[bytes]:
+    """`merge` for each query, so few at a time that the arrays stay in the CPU's cache."""
+    starts = range(0, len(batches[0]), 256)
+    return [hits for at in starts for hits in _merge_some([batch[at : at + 256] for batch in batches], k)]
+
+
+def _merge_some(batches: Sequence[Sequence[bytes]], k: int) -> list[bytes]:
+    """In one step where every query has k hits and none has a record."""
+    tables = [table for table in map(as_table, batches) if table is not None and table.shape[2] == k]
+    if len(tables) < len(batches):
+        return [merge(parts, k) for parts in zip(*batches, strict=True)]
+    numbers, found = (np.concatenate([table[:, column] for table in tables], axis=1) for column in (0, 1))
+    queries, width = len(found), 1 + 4 * k
+    starts, reals = np.arange(queries)[:, None] * found.shape[1], found.view(np.float64)
+    places = reals.argsort(axis=1, kind="stable")[:, : k + 1] + starts
+    if not np.diff(reals.take(places)).all():
+        places = np.lexsort((numbers, reals))[:, :k] + starts
+    places = places[:, :k]
+    merged = np.zeros((queries, width), np.int64)
+    merged[:, 0] = k
+    merged[:, 1 : 1 + k], merged[:, 1 + k : 1 + 2 * k] = numbers.take(places), found.take(places)  # no slots
+    return merged.view(f"V{8 * width}").ravel().tolist()

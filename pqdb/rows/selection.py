@@ -1,0 +1,96 @@
+"""The rows that a search may return."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pqdb.kernels import loader
+from pqdb.kernels.shapes import address_of
+from pqdb.rows.view import View
+
+_FEWEST_FOR_KERNEL = 100_000  # slots
+
+
+def mask_size(view: View) -> int:
+    return view.slot_limit + -view.slot_limit % 64
+
+
+class Selection:
+    """Live slots, known as a mask or, where they are few, as a list. The other form is made on demand."""
+
+    def __init__(
+        self, view: View, *, mask: np.ndarray | None = None, slots: np.ndarray | None = None
+    ) -> None:
+        self._size, self.is_listed = mask_size(view), slots is not None
+        if slots is not None:
+            self.slots, self.count = slots.astype(np.int32, copy=False), len(slots)
+        if mask is not None:
+            self.mask = mask
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """A bool for each slot, padded to 64."""
+        mask = np.zeros(self._size, bool)
+        mask.put(self.slots, True)
+        return mask
+
+    @cached_property
+    def slots(self) -> np.ndarray:
+        """int32, distinct, in any order."""
+        if self._size < _FEWEST_FOR_KERNEL:
+            return np.flatnonzero(self.mask).astype(np.int32)
+        slots = np.empty(self.count + 1, np.int32)
+        loader.kernel("kernels.masks.list_marked").raw(address_of(self.mask), self._size, address_of(slots))
+        return slots[:-1]
+
+    @cached_property
+    def count(self) -> int:
+        if self._size < _FEWEST_FOR_KERNEL:
+            return int(np.count_nonzero(self.mask))
+        return loader.kernel("kernels.masks.count_marked").raw(address_of(self.mask), self._size)
+
+
+class Lists(NamedTuple):
+    """Sorted slots for each query: to leave out or, if `chosen`, the only stored rows to measure."""
+
+    slots: np.ndarray  # int32
+    spans: np.ndarray  # int64 (queries, 2)
+    chosen: bool = False
+
+    @classmethod
+    def of(cls, lists: Sequence[np.ndarray]) -> "Lists":
+        sizes = np.fromiter(map(len, lists), np.int64, len(lists))
+        ends = sizes.cumsum()
+        return cls(
+            np.concatenate([np.empty(0, np.int32), *lists], dtype=np.int32), np.stack([ends - sizes, ends], 1)
+        )
+
+    @classmethod
+    def of_pairs(cls, pairs: np.ndarray, queries: int, chosen: bool = False) -> "Lists":
+        """From sorted int64 values of query << 32 | slot."""
+        edges = pairs.searchsorted(np.arange(queries + 1) << 32)
+        return cls(pairs.astype(np.int32), np.stack([edges[:-1], edges[1:]], axis=1), chosen)
+
+    @classmethod
+    def shared(cls, slots: np.ndarray, queries: int) -> "Lists":
+        return cls(slots.astype(np.int32), np.full((queries, 2), (0, len(slots))))
+
+    @classmethod
+    def one_each(cls, slots: np.ndarray) -> "Lists":
+        return cls(slots.astype(np.int32), np.arange(len(slots))[:, None] + np.arange(2))
+
+    def part(self, which: slice | np.ndarray) -> "Lists":
+        return self._replace(spans=np.ascontiguousarray(self.spans[which]))
+
+    def row(self, number: int) -> np.ndarray:
+        return self.slots[slice(*self.spans[number])]
+
+
+class Scope(NamedTuple):
+    """The rows that each query of a request may find."""
+
+    allowed: Selection | None = None  # None for all
+    excluded: Lists | None = None  # more to leave out, for each query
+    masked_out: int = 0  # ids that were excluded through `allowed`; they may well have been the nearest

@@ -1,0 +1,83 @@
+"""The tail: recent small writes, logged one record a commit and held in memory until they are flushed."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from pqdb.rows import format1
+from pqdb.rows.head import TIP, Head, Kind, tip_key
+from pqdb.store import keys
+from pqdb.store.transaction import Transaction, pack, unpack
+from pqdb.values.metadata import Id
+
+_MOST_BYTES = 192 * 1024  # every search measures the whole tail, so it should stay in cache
+_FEWEST_ROWS, _MOST_ROWS = 16, 256
+
+# By the space's owner number: float32, or None to remove it. Other spaces keep what is stored.
+ChangedVectors = dict[int, bytes | None]
+Step = tuple[int, Id, bool, bytes | None, ChangedVectors]  # slot, id, is new, metadata or None to delete
+
+
+class Row(NamedTuple):
+    id: Id
+    metadata: bytes
+    vectors: ChangedVectors
+
+
+class Tail:
+    """Never changed once others can see it."""
+
+    def __init__(self, older: "Tail | None" = None) -> None:
+        self.rows: dict[int, Row | None] = dict(older.rows) if older else {}  # None for a deleted slot
+        self.ids: dict[Id, int] = dict(older.ids) if older else {}  # added ids, and deleted ones as -1
+        self.records: int = older.records if older else 0
+        self.steps: int = older.steps if older else 0
+        self.bytes: int = older.bytes if older else 0
+        self.taken: int = older.taken if older else 0  # slots given out
+        self.growth: int = older.growth if older else 0  # rows added, less rows deleted
+        self.space_growth: Counter[int] = older.space_growth.copy() if older else Counter()
+        self.replaced: tuple[bytes, ...] = older.replaced if older else ()  # metadata that no index saw
+
+    def has_room(self, steps: int, size: int) -> bool:
+        steps, size = self.steps + steps, self.bytes + size
+        return steps <= _MOST_ROWS and size <= _MOST_BYTES * (4 if steps <= _FEWEST_ROWS else 1)
+
+    def live_rows(self) -> dict[int, Row]:
+        return {slot: row for slot, row in self.rows.items() if row is not None}
+
+    def extended(self, txn: Transaction, head: Head, records: int) -> "Tail":
+        if records == self.records:
+            return self
+        tail = Tail(self)
+        for number in range(self.records, records):
+            record = unpack(txn.get(keys.key(head.number, Kind.TAIL, number)))
+            if isinstance(record, list):
+                record = format1.tail_record_of(record, head.number)
+            for step in record["steps"]:
+                tail._apply(*step)
+            for owner, growth in record["growth"].items():
+                tail.space_growth[owner] += growth
+        tail.records = records
+        return tail
+
+    def _apply(
+        self, slot: int, id: Id, is_new: bool, metadata: bytes | None, vectors: ChangedVectors
+    ) -> None:
+        self.steps += 1
+        earlier = self.rows.get(slot)
+        if earlier is not None and earlier.metadata:
+            self.replaced += (earlier.metadata,)
+        if metadata is None:
+            self.rows[slot], self.ids[id] = None, -1
+            self.growth -= 1
+            return
+        self.rows[slot] = Row(id, metadata, vectors if earlier is None else earlier.vectors | vectors)
+        self.bytes += sum(map(len, filter(None, vectors.values()))) + len(metadata) // 8  # seldom read
+        if is_new:
+            self.ids[id] = slot
+            self.taken += 1
+            self.growth += 1
+
+    def append(self, txn: Transaction, head: Head, steps: list[Step], growth: dict[int, int]) -> None:
+        """`growth` is by how many the rows that have each space become more."""
+        txn.put(keys.key(head.number, Kind.TAIL, self.records), pack({"steps": steps, "growth": growth}))
+        txn.put(tip_key(head.number), TIP.pack(head.version, self.records + 1))

@@ -1,0 +1,185 @@
+"""A collection as one transaction sees it: stored blocks, with the tail laid over them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pqdb.errors import NotFound
+from pqdb.rows import blocks, records
+from pqdb.rows.head import VectorBlocks
+from pqdb.rows.shapes import METRICS, Records
+from pqdb.rows.stored import Stored
+from pqdb.rows.tail import Tail
+from pqdb.store.transaction import Transaction
+from pqdb.values.metadata import Id
+
+Value = TypeVar("Value")
+
+
+def _overlay(stored: np.ndarray, size: int, changed: Mapping[int, Any]) -> np.ndarray:
+    """A new mask, in which a changed slot is set unless it maps to None."""
+    mask = np.zeros(size, bool)
+    mask[: len(stored)] = stored
+    mask[list(changed)] = [each is not None for each in changed.values()]
+    return mask
+
+
+def _split(slots: np.ndarray, changed: Mapping[int, Any]) -> tuple[Any, Iterator[tuple[int, Any]]]:
+    """The positions of the unchanged slots, and what the others map to, each with its position."""
+    if not changed:
+        return slice(None), iter(())
+    recent = np.fromiter(map(changed.__contains__, slots.tolist()), bool, len(slots))
+    return ~recent, ((at, changed[slots[at]]) for at in np.flatnonzero(recent).tolist())
+
+
+class View:
+    """Its contents never change, so threads share it. Use it only under a transaction that gave it."""
+
+    def __init__(self, stored: Stored, tail: Tail) -> None:
+        self.stored, self.tail, self.head = stored, tail, stored.head
+        self.order = self.head.version, tail.records
+        self.count = self.head.count + tail.growth
+        self.slot_limit = self.head.slots + tail.taken  # no slot is this high
+        self.lookups: dict[Any, Any] = {}  # prepared searches
+        self._known: dict[Any, Any] = {}
+
+    def remember(self, name: Any, make: Callable[[], Value]) -> Value:
+        """A value made once for this view. It must not refer to the view, or both would outlive their use."""
+        if name not in self._known:
+            return self._known.setdefault(name, make())
+        return self._known[name]
+
+    def find(self, txn: Transaction, ids: Sequence[Id]) -> np.ndarray:
+        """int64 slots, -1 for an unknown id."""
+        slots, recent = self.stored.ids(txn).find(txn, ids), self.tail.ids
+        if recent and not recent.keys().isdisjoint(ids):
+            for position, id in enumerate(ids):
+                if id in recent:
+                    slots[position] = recent[id]
+        return slots
+
+    def find_all(self, txn: Transaction, ids: Sequence[Id], argument: str) -> np.ndarray:
+        """`find`, where an unknown id is an error in the argument."""
+        slots = self.find(txn, ids)
+        if len(slots) and slots.min() < 0:
+            row = int(slots.argmin())
+            raise NotFound(f"there is no row with the id {ids[row]!r}", argument=argument, row=row)
+        return slots
+
+    def unused_slots(self, txn: Transaction, count: int) -> np.ndarray:
+        free, taken = self.stored.free_slots(txn), self.tail.taken
+        slots = np.arange(self.head.slots - len(free) + taken, self.head.slots - len(free) + taken + count)
+        if taken < len(free):
+            slots[: len(free) - taken] = free[taken : taken + count]
+        return slots
+
+    def live(self, txn: Transaction) -> np.ndarray:
+        """A new array of whether each slot holds a row."""
+        return _overlay(self.stored.live(txn), self.slot_limit, self.tail.rows)
+
+    def records(self, txn: Transaction, slots: np.ndarray) -> tuple[list[Id], list[bytes]]:
+        """The ids and packed metadata of live slots."""
+        unchanged, recent = _split(slots, self.tail.rows)
+        numbers, stored = blocks.gather_records(txn, self.stored.records, self.head, slots[unchanged])
+        ids, metadata = numbers.tolist(), stored
+        if any(stored):
+            ids, metadata = list(map(records.id_of, ids, stored)), list(map(records.metadata_of, stored))
+        for position, row in recent:
+            ids.insert(position, row.id)
+            metadata.insert(position, row.metadata)
+        return ids, metadata
+
+    def record_fields(self) -> dict[str, Any]:
+        """The fields of `shapes.Records`."""
+
+        def describe() -> dict[str, Any]:
+            recent = dict(sorted(self.tail.live_rows().items()))
+            block = records.join_block(
+                records.id_numbers([row.id for row in recent.values()]),
+                [records.make_record(row.id, row.metadata) for row in recent.values()],
+            )
+            return {
+                "record_rows": self.head.records.rows,
+                "record_blocks": self.stored.records.addresses,
+                "recent_count": len(recent),
+                "recent_slots": np.array(list(recent), np.int32),
+                "recent_records": np.frombuffer(block, np.uint8),
+            }
+
+        return self.remember("record fields", describe)
+
+    def kernel_records(self) -> Records:
+        return self.remember("records", lambda: Records(**self.record_fields()))
+
+
+class SpaceView:
+    """One space of a view."""
+
+    def __init__(self, view: View, blocks: VectorBlocks) -> None:
+        self.view, self.blocks, self.table = view, blocks, view.stored.vectors[blocks.owner]
+        self.dim, self.metric, self.keep = blocks.dim, blocks.metric, blocks.keep
+        self.count = blocks.count + view.tail.space_growth.get(blocks.owner, 0)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every row has it."""
+        return self.count == self.view.count
+
+    def changed(self) -> dict[int, bytes | None]:
+        """The slots whose stored vector the tail overrides: with another, or with None."""
+        owner, rows = self.blocks.owner, self.view.tail.rows
+        return self.view.remember(
+            (owner, "changed"),
+            lambda: {
+                slot: row and row.vectors[owner]
+                for slot, row in rows.items()
+                if row is None or owner in row.vectors
+            },
+        )
+
+    def stored_present(self, txn: Transaction) -> np.ndarray:
+        return self.view.stored.present(txn, self.blocks)
+
+    def present(self, txn: Transaction) -> np.ndarray:
+        """A new array of whether each slot has a vector."""
+        return _overlay(self.stored_present(txn), self.view.slot_limit, self.changed())
+
+    def has(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
+        """For live slots."""
+        if self.is_whole:
+            return np.ones(len(slots), bool)
+        return self.view.remember((self.blocks.owner, "present"), lambda: self.present(txn))[slots]
+
+    def read_stored(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
+        """`read`, as if there were no tail."""
+        if self.keep == "codes":
+            return self.view.head.vector_index(self.blocks.owner).decode(txn, self.view, slots)
+        return blocks.read_vectors(txn, self.table, self.blocks, slots)
+
+    def read(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
+        """float32 copies for slots that have a vector; decoded if the vectors were dropped."""
+        unchanged, recent = _split(slots, self.changed())
+        stored = self.read_stored(txn, slots[unchanged])
+        if len(stored) == len(slots):
+            return stored
+        vectors = np.empty((len(slots), self.dim), np.float32)
+        vectors[unchanged] = stored
+        for position, vector in recent:
+            vectors[position] = np.frombuffer(vector, "<f4")
+        return vectors
+
+    def kernel_fields(self) -> dict[str, Any]:
+        """The fields of `shapes.Vectors`."""
+        recent = {slot: vector for slot, vector in self.changed().items() if vector is not None}
+        return self.view.record_fields() | {
+            "dim": self.dim,
+            "metric": METRICS[self.metric],
+            "halves": self.keep == "float16",
+            "slots": self.view.head.slots,
+            "vector_rows": self.blocks.rows,
+            "vector_blocks": self.table.addresses,
+            "tail_count": len(recent),
+            "tail_slots": np.array(list(recent), np.int32),
+            "tail_vectors": np.frombuffer(b"".join(recent.values()), np.float32),
+        }

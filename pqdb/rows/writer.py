@@ -1,0 +1,210 @@
+"""Writing rows: a small change goes to the tail, and a larger one is flushed into blocks together with it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pqdb.rows import blocks, idmap, records
+from pqdb.rows.head import Head, Kind, SpaceKind, write_head
+from pqdb.rows.index import Flush, NewVectors, Written
+from pqdb.rows.tail import ChangedVectors, Step
+from pqdb.rows.view import SpaceView, View
+from pqdb.store.transaction import Transaction
+from pqdb.values.metadata import Id
+
+MOST_ROWS = 2_000_000_000  # slots are int32
+OnRows = Callable[[int], None]
+_NO_SLOTS = np.empty(0, np.int64)
+
+
+def _no_slots() -> np.ndarray:
+    return _NO_SLOTS
+
+
+@dataclass
+class Change:
+    """Rows to write, each slot at most once."""
+
+    slots: np.ndarray = field(default_factory=_no_slots)  # rows that are new or have new metadata
+    ids: Sequence[Id] = ()
+    metadata: Sequence[bytes] = ()
+    vectors: dict[int, NewVectors] = field(default_factory=dict)  # by the space's owner
+    deleted: np.ndarray = field(default_factory=_no_slots)
+    mapped_ids: Sequence[Id] = ()  # ids that are new or deleted
+    mapped_slots: np.ndarray = field(default_factory=_no_slots)  # -1 for a deleted one
+    unseen: Sequence[bytes] = ()
+
+
+def put_rows(
+    txn: Transaction,
+    view: View,
+    ids: Sequence[Id],
+    slots: np.ndarray,
+    vectors: Mapping[int, tuple[np.ndarray | None, np.ndarray]],
+    metadata: Sequence[bytes | None],
+    on_rows: OnRows = lambda _: None,
+) -> Written:
+    """Write distinct ids whose present slots are given, -1 for new ones. Metadata of None stays as it is.
+
+    `vectors` has, by the space's owner, the positions of the rows that have one (None for all) and those
+    vectors. The other rows are left without one, and other spaces stay as they are.
+    """
+    is_new = slots < 0
+    new_count = int(np.count_nonzero(is_new))
+    if new_count:
+        slots = slots.copy()
+        slots[is_new] = view.unused_slots(txn, new_count)
+    if view.tail.has_room(len(ids), 0):
+        size = sum(rows.nbytes for _, rows in vectors.values()) + sum(map(len, filter(None, metadata))) // 8
+        if view.tail.has_room(len(ids), size):
+            return _log_rows(txn, view, ids, slots, is_new, vectors, metadata)
+    change = Change(slots, ids, [each or b"" for each in metadata], mapped_slots=slots[is_new])
+    change.mapped_ids = ids if new_count == len(ids) else [ids[i] for i in np.flatnonzero(is_new).tolist()]
+    if new_count < len(ids) and None in metadata:
+        rows = np.flatnonzero(is_new | np.array([each is not None for each in metadata])).tolist()
+        change.slots, change.ids = slots[rows], [ids[row] for row in rows]
+        change.metadata = [change.metadata[row] for row in rows]
+    for owner, (places, given) in vectors.items():
+        having, others = (slots, _NO_SLOTS) if places is None else (slots[places], np.delete(slots, places))
+        change.vectors[owner] = NewVectors(having, given, others)
+    return flush(txn, view, change, on_rows)
+
+
+def _log_rows(
+    txn: Transaction,
+    view: View,
+    ids: Sequence[Id],
+    slots: np.ndarray,
+    is_new: np.ndarray,
+    vectors: Mapping[int, tuple[np.ndarray | None, np.ndarray]],
+    metadata: Sequence[bytes | None],
+) -> Written:
+    filled, old_slots, growth = [each or b"" for each in metadata], slots[~is_new], {}
+    if keeping := [row for row, each in enumerate(metadata) if each is None and not is_new[row]]:
+        for row, kept in zip(keeping, view.records(txn, slots[keeping])[1], strict=True):
+            filled[row] = kept
+    changed: list[ChangedVectors] = [dict.fromkeys(vectors) for _ in ids]
+    for owner, (places, given) in vectors.items():
+        growth[owner] = len(given) - _having(txn, view, owner, old_slots)
+        for row, vector in zip(range(len(ids)) if places is None else places, given, strict=True):
+            changed[row][owner] = vector.tobytes()
+    return _log(
+        txn, view, list(zip(slots.tolist(), ids, is_new.tolist(), filled, changed, strict=True)), growth
+    )
+
+
+def _having(txn: Transaction, view: View, owner: int, slots: np.ndarray) -> int:
+    space = SpaceView(view, view.head.space(owner))
+    return len(slots) if space.is_whole else int(np.count_nonzero(space.has(txn, slots)))
+
+
+def _log(txn: Transaction, view: View, steps: list[Step], growth: dict[int, int]) -> Written:
+    view.tail.append(txn, view.head, steps, growth)
+    sizes = Written.of(view).sizes
+    return Written(view.head, {owner: size + growth.get(owner, 0) for owner, size in sizes.items()})
+
+
+def delete_rows(txn: Transaction, view: View, slots: np.ndarray) -> Written:
+    """Delete distinct live slots."""
+    ids = [
+        id
+        for start in range(0, len(slots), 65536)
+        for id in view.records(txn, slots[start : start + 65536])[0]
+    ]
+    if view.tail.has_room(len(ids), 0):
+        steps: list[Step] = [
+            (slot, id, False, None, {}) for slot, id in zip(slots.tolist(), ids, strict=True)
+        ]
+        growth = {owner: -_having(txn, view, owner, slots) for owner in view.stored.vectors}
+        return _log(txn, view, steps, growth)
+    return flush(txn, view, Change(deleted=slots, mapped_ids=ids, mapped_slots=np.full(len(ids), -1)))
+
+
+def _tail_change(view: View) -> Change:
+    rows, vectors = view.tail.live_rows(), {}
+    for space in view.head.spaces.values():
+        changed = {slot: row.vectors[space.owner] for slot, row in rows.items() if space.owner in row.vectors}
+        given = {slot: vector for slot, vector in changed.items() if vector is not None}
+        vectors[space.owner] = NewVectors(
+            np.array(list(given), np.int64),
+            np.frombuffer(b"".join(given.values()), "<f4").reshape(-1, space.dim),
+            np.array(list(changed.keys() - given.keys()), np.int64),
+        )
+    return Change(
+        np.array(list(rows), np.int64),
+        [row.id for row in rows.values()],
+        [row.metadata for row in rows.values()],
+        vectors,
+        np.array(list(view.tail.rows.keys() - rows.keys()), np.int64),
+        list(view.tail.ids),
+        np.array(list(view.tail.ids.values()), np.int64),
+        view.tail.replaced,
+    )
+
+
+def flushed_head(txn: Transaction, view: View) -> Head:
+    """Move the tail into blocks. Returns the next head, for the caller to change further and to write."""
+    head = view.head.copy()
+    if view.tail.rows:
+        _apply(txn, view, head, _tail_change(view))
+        txn.delete_numbers(head.number, Kind.TAIL)
+    return head
+
+
+def flush(txn: Transaction, view: View, change: Change | None, on_rows: OnRows = lambda _: None) -> Written:
+    """Move the tail, and then `change`, into blocks. The view is stale afterwards."""
+    head = flushed_head(txn, view)
+    if change is not None:
+        _apply(txn, view, head, change, on_rows)
+    write_head(txn, head, 0)
+    return Written(head, {space.owner: space.count for space in head.spaces.values()})
+
+
+def _apply(
+    txn: Transaction, view: View, head: Head, change: Change, on_rows: OnRows = lambda _: None
+) -> None:
+    """Write one change's blocks, bring `head` up to date, and hand the change to each index."""
+    slots, deleted, before = change.slots, change.deleted, blocks.read_live(txn, head)
+    head.slots = max(head.slots, int(slots.max(initial=-1)) + 1, int(deleted.max(initial=-1)) + 1)
+    before = np.concatenate([before, np.zeros(head.slots - len(before), bool)])
+    had = [blocks.read_present(txn, head, space, before) for space in head.spaces.values()]
+    live = before.copy()
+    live[slots], live[deleted] = True, False
+
+    _write_records(txn, head, change, before)
+    blocks.drop_empty_blocks(txn, head.records, Kind.RECORDS, live, deleted)
+    idmap.update(txn, head, change.mapped_ids, change.mapped_slots)
+    blocks.write_live(txn, head, live)
+    vectors, replaced = {}, {}
+    for space, was_present in zip(head.spaces.values(), had, strict=True):
+        nothing = NewVectors(_NO_SLOTS, np.empty((0, space.dim), np.float32), _NO_SLOTS)
+        new, present = change.vectors.get(space.owner, nothing), was_present.copy()
+        removed = np.concatenate([new.removed, deleted])
+        new = vectors[space.owner] = new._replace(removed=removed[was_present[removed]])
+        replaced[space.owner] = len(new.removed) + int(np.count_nonzero(was_present[new.slots]))
+        present[new.slots], present[new.removed] = True, False
+        if space.keep != "codes":
+            blocks.write_vectors(txn, space, was_present, new.slots, new.vectors, on_rows)
+            blocks.drop_empty_blocks(txn, space, SpaceKind.VECTORS, present, new.removed)
+        blocks.write_present(txn, head, space, present)
+    head.flushes += 1
+    flushed = Flush(
+        head, view, slots, change.metadata, deleted, live, before, vectors, replaced, change.unseen
+    )
+    for index in head.indexes:
+        index.apply(txn, flushed)
+
+
+def _write_records(txn: Transaction, head: Head, change: Change, before: np.ndarray) -> None:
+    new = list(change.metadata)
+    if any(new) or str in set(map(type, change.ids)):
+        new = list(map(records.make_record, change.ids, new))
+    if new:
+        replaced = np.count_nonzero(before[change.slots])
+        staying = head.record_bytes * (1 - replaced / max(head.count, 1))
+        mean = (staying + sum(map(len, new))) / (head.count - replaced + len(new))
+        blocks.fit_record_blocks(txn, head, before, mean)
+    numbers = np.concatenate([records.id_numbers(change.ids), np.zeros(len(change.deleted), "<i8")])
+    slots = np.concatenate([change.slots, change.deleted])
+    blocks.write_records(txn, head, before, slots, numbers, new + [b""] * len(change.deleted))

@@ -1,0 +1,132 @@
+"""The catalog: each collection's number by its name, and the numbers of its parts.
+
+Numbers are never used again, so caches may rely on them. Format 1 kept all names in the root.
+"""
+
+import hashlib
+import struct
+from typing import Any
+
+from pqdb.errors import AlreadyExists, Corrupt, NotFound, UnsupportedFormat
+from pqdb.store import keys
+from pqdb.store.transaction import Transaction, pack, unpack
+
+FORMAT_VERSION = 2
+_NAMES, _PARTS = 3, 4  # kinds of value under owner 0
+
+
+def read_root(txn: Transaction) -> dict[str, Any]:
+    root = unpack(txn.get(keys.CATALOG))
+    if root["format"] not in (1, FORMAT_VERSION):
+        raise UnsupportedFormat(
+            f"the database has format {root['format']}, and this pqdb reads up to format "
+            f"{FORMAT_VERSION}; upgrade pqdb"
+        )
+    return root
+
+
+def write_root(txn: Transaction, last: int, count: int) -> None:
+    """`last` is the highest number given out, and `count` the number of collections."""
+    txn.put(keys.CATALOG, pack({"format": FORMAT_VERSION, "last": last, "count": count}))
+
+
+def _entry_key(name: str) -> bytes:
+    digest = hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest()
+    return keys.key(0, _NAMES, *struct.unpack(">II", digest))
+
+
+def _entry(txn: Transaction, name: str) -> dict[str, int]:
+    """The collections whose names have the same digest as this one."""
+    stored = txn.find(_entry_key(name))
+    return {} if stored is None else unpack(stored)
+
+
+def enter(txn: Transaction, name: str, number: int | None) -> None:
+    """Give a name its number or, with None, remove it. The root's count is the caller's to keep."""
+    entry = {each: own for each, own in (_entry(txn, name) | {name: number}).items() if own is not None}
+    if entry:
+        txn.put(_entry_key(name), pack(entry))
+    else:
+        txn.delete(_entry_key(name))
+
+
+def find(txn: Transaction, name: str) -> int | None:
+    root = read_root(txn)
+    return (root["collections"] if root["format"] == 1 else _entry(txn, name)).get(name)
+
+
+def count(txn: Transaction) -> int:
+    root = read_root(txn)
+    return len(root["collections"]) if root["format"] == 1 else root["count"]
+
+
+def names(txn: Transaction) -> dict[str, int]:
+    root = read_root(txn)
+    if root["format"] == 1:
+        return root["collections"]
+    entries = map(txn.get, txn.keys_between(keys.key(0, _NAMES), keys.key(0, _NAMES + 1)))
+    found = {name: number for entry in entries for name, number in unpack(entry).items()}
+    if len(found) != root["count"]:
+        raise Corrupt("an entry of the catalog is missing")
+    return found
+
+
+def number_of(txn: Transaction, name: str) -> int:
+    number = find(txn, name)
+    if number is None:
+        known = ", ".join(map(repr, sorted(names(txn))[:20])) or "none"
+        raise NotFound(f"there is no collection {name!r}; the database has: {known}")
+    return number
+
+
+def _change_root(txn: Transaction, numbers: int, collections: int) -> int:
+    root = read_root(txn)
+    write_root(txn, root["last"] + numbers, root["count"] + collections)
+    return root["last"] + numbers
+
+
+def add(txn: Transaction, name: str) -> int:
+    number = _change_root(txn, 1, 1)
+    enter(txn, name, number)
+    return number
+
+
+def drop(txn: Transaction, name: str) -> None:
+    """It reads nothing of the collection itself, which may be damaged."""
+    number = number_of(txn, name)
+    for owner in (*parts(txn, number), number):
+        txn.delete_between(keys.key(owner, 0), keys.key(owner + 1, 0))
+    txn.delete_numbers(0, _PARTS, number, number + 1)
+    enter(txn, name, None)
+    _change_root(txn, 0, -1)
+
+
+def rename(txn: Transaction, old: str, new: str, replace: bool) -> None:
+    number = number_of(txn, old)
+    if find(txn, new) is not None:
+        if not replace:
+            raise AlreadyExists(
+                f"collection {new!r} exists already", advice="pass replace=True to replace it"
+            )
+        if new != old:
+            drop(txn, new)
+    enter(txn, old, None)
+    enter(txn, new, number)
+
+
+def parts(txn: Transaction, collection: int) -> list[int]:
+    """The owner numbers of a collection's spaces and indexes. Those from format 1 share the collection's."""
+    found = txn.keys_between(keys.key(0, _PARTS, collection), keys.key(0, _PARTS, collection + 1))
+    return [keys.split(key)[3] for key in found]
+
+
+def add_part(txn: Transaction, collection: int, owner: int | None = None) -> int:
+    owner = owner or _change_root(txn, 1, 0)
+    txn.put(keys.key(0, _PARTS, collection, owner))
+    return owner
+
+
+def drop_part(txn: Transaction, collection: int, owner: int, kinds: Any) -> None:
+    for kind in kinds:
+        txn.delete_numbers(owner, kind)
+    txn.delete(keys.key(0, _PARTS, collection, owner))
