@@ -15,6 +15,7 @@ from pqdb.values.metadata import Id
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 FILE = click.Path(dir_okay=False, allow_dash=True, readable=False)
+INPUT = click.Path(allow_dash=True, readable=False)  # Parquet may be a folder
 FOLDER = click.Path(file_okay=False, readable=False)
 POSITIVE = click.IntRange(min=1)
 RECALL = click.FloatRange(0, 1, min_open=True)

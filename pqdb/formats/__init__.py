@@ -1,11 +1,14 @@
 """Users' files: the table of formats, and reading any of them as batches of rows."""
 
 import dataclasses
+import os
+import struct
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from pqdb.errors import Error, InvalidInput
 from pqdb.formats import arrays, jsonl, parquet, table, words
@@ -14,15 +17,20 @@ from pqdb.formats.sinks import destination
 from pqdb.formats.streams import Source
 
 __all__ = ["FORMATS", "Batch", "Layout", "Selection", "Source", "destination", "format_of", "read", "rows"]
+_BAD_CONTENT = (
+    *(ValueError, KeyError, OverflowError, OSError, EOFError, NotImplementedError, SyntaxError),
+    *(struct.error, tokenize.TokenError, zlib.error, zipfile.BadZipFile),
+)
 
 
 class Format(NamedTuple):
     name: str
     suffixes: tuple[str, ...]
     read: Callable[[Source, Layout], Iterator[Batch]]
-    write: Callable[[IO[bytes], Selection], None]
+    write: Callable[[IO[bytes], Selection], None] | None
     keeps_ids: bool = True
     keeps_metadata: bool = False
+    has_columns: bool = True
 
 
 def _delimited(name: str, suffixes: tuple[str, ...], delimiter: str) -> Format:
@@ -30,13 +38,14 @@ def _delimited(name: str, suffixes: tuple[str, ...], delimiter: str) -> Format:
     return Format(name, suffixes, reader, writer, keeps_metadata=True)
 
 
-def _vecs(name: str, value: str) -> Format:
-    reader, writer = partial(arrays.read_vecs, value=value), partial(arrays.write_vecs, value=value)
-    return Format(name, (f".{name}",), reader, writer, keeps_ids=False)
+def _matrix(name: str, value: str, read: Callable[..., Any], write: Callable[..., None]) -> Format:
+    reader, writer = partial(read, value=value), partial(write, value=value)
+    return Format(name, (f".{name}",), reader, writer, keeps_ids=False, has_columns=False)
 
 
-def _words(name: str, suffixes: tuple[str, ...], counts: bool) -> Format:
-    return Format(name, suffixes, words.read, partial(words.write, with_counts=counts))
+def _words(name: str, suffixes: tuple[str, ...], counts: bool, binary: bool = False) -> Format:
+    writer = partial(words.write, with_counts=counts, binary=binary)
+    return Format(name, suffixes, partial(words.read, binary=binary), writer, has_columns=False)
 
 
 FORMATS = {
@@ -47,12 +56,17 @@ FORMATS = {
         Format("jsonl", (".jsonl", ".ndjson"), jsonl.read, jsonl.write, keeps_metadata=True),
         Format("json", (".json",), jsonl.read, partial(jsonl.write, as_array=True), keeps_metadata=True),
         Format("parquet", (".parquet", ".pq"), parquet.read, parquet.write, keeps_metadata=True),
-        Format("npy", (".npy",), arrays.read_npy, arrays.write_npy, keeps_ids=False),
+        Format("npy", (".npy",), arrays.read_npy, arrays.write_npy, keeps_ids=False, has_columns=False),
         Format("npz", (".npz",), arrays.read_npz, arrays.write_npz),
         Format("hdf5", (".hdf5", ".h5"), arrays.read_hdf5, arrays.write_hdf5),
-        _vecs("fvecs", "<f4"),
-        _vecs("bvecs", "u1"),
+        Format("safetensors", (".safetensors",), arrays.read_safetensors, None),
+        _matrix("fvecs", "<f4", arrays.read_vecs, arrays.write_vecs),
+        _matrix("bvecs", "u1", arrays.read_vecs, arrays.write_vecs),
+        _matrix("fbin", "<f4", arrays.read_bin, arrays.write_bin),
+        _matrix("u8bin", "u1", arrays.read_bin, arrays.write_bin),
+        _matrix("i8bin", "i1", arrays.read_bin, arrays.write_bin),
         _words("word2vec", (".vec", ".w2v"), counts=True),
+        _words("word2vec-binary", (".bin",), counts=True, binary=True),
         _words("glove", (".txt", ".glove"), counts=False),
     )
 }
@@ -61,6 +75,8 @@ FORMATS = {
 def format_of(path: str, name: str | None) -> Format:
     if name is not None:
         return FORMATS[name]
+    if path != "-" and os.path.isdir(path):
+        return FORMATS["parquet"]
     for each in FORMATS.values():
         if path.lower().removesuffix(".gz").endswith(each.suffixes):
             return each
@@ -73,19 +89,19 @@ def format_of(path: str, name: str | None) -> Format:
 def read(source: Source, format: str | None, layout: Layout) -> Iterator[Batch]:
     """At least one batch, and none of them empty."""
     kind, has_rows = format_of(source.path, format), False
-    if (
-        not kind.keeps_metadata
-        and kind.name not in ("npz", "hdf5")
-        and (layout.id_column or layout.vector_columns)
-    ):
+    if not kind.has_columns and (layout.id_column or layout.vector_columns):
         raise source.error(None, f"{kind.name} files have no columns to choose from")
+    if source.is_folder and kind.name != "parquet":
+        raise source.error(None, "it is a folder, and only Parquet comes as one")
     try:
-        for batch in filter(len, kind.read(source, layout) if source.stream().read(1) else ()):
+        for batch in filter(
+            len, kind.read(source, layout) if source.is_folder or source.stream().read(1) else ()
+        ):
             has_rows = True
             yield batch
     except Error:
         raise
-    except (ValueError, OSError, EOFError, NotImplementedError, zlib.error, zipfile.BadZipFile) as error:
+    except _BAD_CONTENT as error:
         raise source.error(None, f"cannot be read as {kind.name}: {error}") from None
     if not has_rows:
         raise source.error(None, "it has no rows")
@@ -96,11 +112,16 @@ def rows(source: Source, second: Source | None, format: str | None, layout: Layo
     if second is None:
         batches = read(source, format, layout)
     else:
-        labels = read(source, format, dataclasses.replace(layout, wants="labels", vector_columns=()))
         own = Layout(
             "vectors", vector_columns=layout.vector_columns, encoding=layout.encoding, decimal=layout.decimal
         )
-        batches = _paired(labels, read(second, None, own))
+        of_labels = dataclasses.replace(
+            layout,
+            wants="labels",
+            vector_columns=(),
+            count_vectors=lambda: sum(map(len, read(second, None, own))),
+        )
+        batches = _paired(read(source, format, of_labels), read(second, None, own))
     start = layout.first_id or 0
     for batch in batches:
         if batch.ids is None or layout.first_id is not None:

@@ -1,10 +1,13 @@
-"""Binary arrays: NumPy's .npy and .npz, HDF5, and the .fvecs and .bvecs of the TEXMEX sets."""
+"""Binary arrays: NumPy's files, HDF5, safetensors, and those of the TEXMEX and big-ann sets."""
 
+import functools
 import math
 import shutil
+import struct
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
@@ -15,48 +18,68 @@ from pqdb.errors import InvalidInput
 from pqdb.formats.batches import Batch, Layout, Selection, ids_of, matrix, rows_a_batch
 from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, listing
 from pqdb.formats.streams import Source, optional
+from pqdb.values.scalars import plain_scalar
 
 _METRICS = {"euclidean": "l2", "angular": "cosine", "dot": "dot"}  # ann-benchmarks' names, and ours
 
 
-class _Npy:
-    """An .npy stream that is sliced in order, like an HDF5 dataset. Nothing is ever unpickled."""
+@dataclass
+class _Array:
+    """What is known of an array before its rows are read, which is in order."""
 
-    def __init__(self, source: Source, stream: IO[bytes]) -> None:
-        self._source, self._stream = source, stream
-        self._mapped: Any = None
-        version = npy.read_magic(stream)
-        read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
-        self.shape, self._by_column, self.dtype = read_header(stream)
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    rows: Callable[[slice], np.ndarray]
 
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        if self.dtype.hasobject:
-            raise ValueError(
-                "it holds pickled objects, which are not safe to load; save plain numbers or str"
-            )
-        if self._by_column:
-            if self._mapped is None:
-                self._mapped = np.memmap(
-                    self._source.spool(self._stream), self.dtype, "r", 0, self.shape, "F"
-                )
-            return np.ascontiguousarray(self._mapped[rows])
-        row_bytes = self.dtype.itemsize * math.prod(self.shape[1:])
-        data = self._stream.read((rows.stop - rows.start) * row_bytes)
+
+def _unreadable(shape: tuple[int, ...], cause: str) -> _Array:
+    """It stops the import only if the import needs it."""
+
+    def refuse(_: slice) -> np.ndarray:
+        raise ValueError(cause)
+
+    return _Array(shape, np.dtype("f4"), refuse)
+
+
+def _streamed(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype) -> _Array:
+    row_bytes = dtype.itemsize * math.prod(shape[1:])
+
+    def read(rows: slice) -> np.ndarray:
+        data = stream.read((rows.stop - rows.start) * row_bytes)
         if len(data) < (rows.stop - rows.start) * row_bytes:
-            raise ValueError(
-                f"it is cut short at row {rows.start + len(data) // row_bytes} of {self.shape[0]}"
-            )
-        return np.frombuffer(data, self.dtype).reshape(-1, *self.shape[1:])
+            raise ValueError(f"it is cut short at row {rows.start + len(data) // row_bytes} of {shape[0]}")
+        if rows.stop == shape[0] and stream.read(1):
+            raise ValueError(f"more follows the {shape[0]:,} rows that its header promises")
+        return np.frombuffer(data, dtype).reshape(-1, *shape[1:])
+
+    return _Array(shape, dtype, read)
+
+
+def _npy(source: Source, stream: IO[bytes]) -> _Array:
+    is_old = npy.read_magic(stream) == (1, 0)
+    shape, by_column, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(stream)
+    if dtype.hasobject:
+        return _unreadable(
+            shape, "it holds pickled objects, which are not safe to load; save plain numbers or str"
+        )
+    if not by_column:
+        return _streamed(stream, shape, dtype)
+    mapped = functools.cache(lambda: np.memmap(source.spool(stream), dtype, "r", 0, shape, "F"))
+    return _Array(shape, dtype, lambda rows: np.ascontiguousarray(mapped()[rows]))
 
 
 def _plain(values: np.ndarray) -> list[Any]:
-    if values.dtype.kind == "M" and values.dtype != "M8[D]":
-        values = values.astype("M8[us]")  # finer ones would come out as integers
+    if values.dtype.kind in "Mm":
+        return list(map(plain_scalar, values))  # `tolist` gives nanoseconds as integers
     return [each.decode() if isinstance(each, bytes) else each for each in values.tolist()]
 
 
 def _batches(
-    source: Source, vectors: Any, ids: Any, fields: Mapping[str, Any], metric: str | None
+    source: Source,
+    vectors: _Array | None,
+    ids: _Array | None,
+    fields: Mapping[str, _Array],
+    metric: str | None,
 ) -> Iterator[Batch]:
     if vectors is not None:
         if len(vectors.shape) != 2 or not 0 < vectors.shape[1] <= MOST_DIMENSIONS:
@@ -70,28 +93,28 @@ def _batches(
     step = rows_a_batch(sum(max(part.dtype.itemsize, 4) * math.prod(part.shape[1:]) for part in parts))
     for start in range(0, count, step):
         rows = slice(start, min(start + step, count))
-        values = zip(*(_plain(part[rows]) for part in fields.values()), strict=True)
+        values = zip(*(_plain(part.rows(rows)) for part in fields.values()), strict=True)
         yield Batch(
             source.name,
             "row",
             range(count)[rows],
             rows.stop / count,
-            None if ids is None else _plain(ids[rows]),
-            None if vectors is None else vectors[rows],
+            None if ids is None else _plain(ids.rows(rows)),
+            None if vectors is None else vectors.rows(rows),
             [dict(zip(fields, row, strict=True)) for row in values] or None,
             metric,
         )
 
 
 def _named_arrays(
-    source: Source, layout: Layout, arrays: Mapping[str, Any], metric: str | None
+    source: Source, layout: Layout, arrays: Mapping[str, _Array], metric: str | None
 ) -> Iterator[Batch]:
     """One matrix is the vectors, and flat arrays of its length are the ids and fields."""
     names = list(arrays)
     table = Columns(names, [])
 
     def first_of(usual: Iterable[str]) -> str | None:
-        return next((names[place] for place in map(table.find, usual) if place is not None), None)
+        return None if (place := table.first_of(usual)) is None else names[place]
 
     ids = first_of(ID_NAMES if layout.first_id is None else ())
     ids = ids if layout.id_column is None else names[table.require(layout.id_column)]
@@ -100,6 +123,8 @@ def _named_arrays(
         if ids is None:
             raise ValueError(f"choose the ids among its arrays ({listing(names)}) with --id-column")
     elif layout.vector_columns:
+        if len(layout.vector_columns) > 1:
+            raise ValueError("its vectors are one matrix, so pass --vector-column once")
         vectors = names[table.require(layout.vector_columns[0])]
     else:
         matrices = [name for name in names if len(arrays[name].shape) == 2]
@@ -116,32 +141,76 @@ def _named_arrays(
 
 
 def read_npy(source: Source, layout: Layout) -> Iterator[Batch]:
-    array = _Npy(source, source.stream())
+    array = _npy(source, source.stream())
     if layout.wants == "labels" and array.shape:
         return _batches(source, None, array, {}, None)
     if len(array.shape) == 1 and layout.wants == "queries":
-        array.shape = (1, *array.shape)
+        query = array.rows(slice(0, array.shape[0]))[None]
+        array = _Array(query.shape, query.dtype, query.__getitem__)
     return _batches(source, array, None, {}, None)
 
 
 def read_npz(source: Source, layout: Layout) -> Iterator[Batch]:
     with zipfile.ZipFile(source.stream(random_access=True)) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
-        arrays = {name.removesuffix(".npy"): _Npy(source, archive.open(name)) for name in members}
+        arrays = {name.removesuffix(".npy"): _npy(source, archive.open(name)) for name in members}
         yield from _named_arrays(source, layout, arrays, None)
 
 
 def read_hdf5(source: Source, layout: Layout) -> Iterator[Batch]:
-    h5py = optional("h5py", "hdf5")
-    with h5py.File(source.stream(random_access=True), "r") as file:
-        arrays: dict[str, Any] = {}
-        file.visititems(
-            lambda name, item: arrays.update({name: item} if getattr(item, "shape", None) else {})
+    h5py, arrays = optional("h5py", "hdf5"), {}
+
+    def add(name: str, link: Any) -> None:
+        # Where the other file is missing or short, HDF5 gives zeros and no error.
+        elsewhere = (
+            f"the data of {name!r} lies in another file; import that one, or copy the data into this one"
         )
+        if isinstance(link, h5py.ExternalLink):
+            source.note(f"{name!r} links to {link.filename}, which is not read")
+            arrays[name] = _unreadable((1, 1), elsewhere)
+        elif isinstance(link, h5py.HardLink) and getattr(item := file[name], "shape", None):
+            is_here = not item.external and not item.is_virtual
+            arrays[name] = (
+                _Array(item.shape, item.dtype, item.__getitem__)
+                if is_here
+                else _unreadable(item.shape, elsewhere)
+            )
+
+    with h5py.File(source.stream(random_access=True), "r") as file:
+        file.visititems_links(add)
         distance = _plain(np.ravel(file.attrs.get("distance", "")))[0]
         if distance and distance not in _METRICS:
             source.note(f"pqdb has no {distance!r} distance; the metric is that of --metric, or cosine")
         yield from _named_arrays(source, layout, arrays, _METRICS.get(distance))
+
+
+def read_safetensors(source: Source, layout: Layout) -> Iterator[Batch]:
+    optional("ml_dtypes", "safetensors")  # which teaches NumPy bfloat16
+    safetensors = optional("safetensors", "safetensors")
+
+    def array(tensor: Any) -> _Array:
+        def read(rows: slice) -> np.ndarray:
+            try:
+                values = tensor[rows]
+            except (AttributeError, TypeError):
+                raise ValueError(f"NumPy has no type for its {tensor.get_dtype()} values") from None
+            return values if values.dtype.kind in "biuf" else values.astype(np.float32)
+
+        return _Array(tuple(tensor.get_shape()), np.dtype("f4"), read)
+
+    try:
+        with safetensors.safe_open(f"/dev/fd/{source.stream(random_access=True).fileno()}", "numpy") as file:
+            arrays = {name: array(file.get_slice(name)) for name in file.keys()}  # noqa: SIM118
+            yield from _named_arrays(source, layout, arrays, None)
+    except safetensors.SafetensorError as error:
+        raise ValueError(error) from None
+
+
+def read_bin(source: Source, layout: Layout, value: str) -> Iterator[Batch]:
+    """The numbers of rows and of dimensions as uint32, and then the matrix."""
+    stream = source.stream()
+    shape = struct.unpack("<2I", stream.read(8))
+    return _batches(source, _streamed(stream, shape, np.dtype(value)), None, {}, None)
 
 
 def _vecs_row(value: str, dim: int) -> np.dtype:
@@ -224,13 +293,25 @@ def write_hdf5(stream: IO[bytes], selection: Selection) -> None:
         shutil.copyfileobj(draft, stream)
 
 
-def write_vecs(stream: IO[bytes], selection: Selection, value: str) -> None:
+def _matrices(selection: Selection, value: str) -> Iterator[np.ndarray]:
+    """Each page's vectors in a type that must hold them exactly."""
     for page in selection.pages():
-        rows, vectors = np.empty(len(page), _vecs_row(value, selection.dim)), matrix(page)
         with np.errstate(invalid="ignore"):
-            rows["dim"], rows["vector"] = selection.dim, vectors
-        if len(altered := np.flatnonzero((rows["vector"] != vectors).any(axis=1))):
-            raise InvalidInput(
-                f"row {page[altered[0]][0]!r} has values other than 0 to 255; export to .fvecs"
-            )
+            converted = (vectors := matrix(page)).astype(value)
+        if len(altered := np.flatnonzero((converted != vectors).any(axis=1))):
+            whole = f"{np.iinfo(value).min} to {np.iinfo(value).max}"
+            raise InvalidInput(f"row {page[altered[0]][0]!r} has values other than {whole}; export to .npy")
+        yield converted
+
+
+def write_vecs(stream: IO[bytes], selection: Selection, value: str) -> None:
+    for vectors in _matrices(selection, value):
+        rows = np.empty(len(vectors), _vecs_row(value, selection.dim))
+        rows["dim"], rows["vector"] = selection.dim, vectors
         stream.write(rows.tobytes())
+
+
+def write_bin(stream: IO[bytes], selection: Selection, value: str) -> None:
+    stream.write(struct.pack("<2I", selection.count, selection.dim))
+    for vectors in _matrices(selection, value):
+        stream.write(vectors.tobytes())

@@ -34,8 +34,10 @@ class Layout:
     delimiter: str | None = None
     decimal: str | None = None
     header: bool | None = None
+    escapes: bool | None = None
     types: Mapping[str, str] = field(default_factory=dict)
     keep_case: bool = False
+    count_vectors: Callable[[], int] | None = None  # those of the second file, which the labels are for
 
 
 @dataclass
@@ -82,7 +84,7 @@ class Line(NamedTuple):
     metadata: dict[str, Any] | None
 
 
-def gathered(source: Source, lines: Iterable[Line]) -> Iterator[Batch]:
+def gathered(source: Source, lines: Iterable[Line], unit: str = "line") -> Iterator[Batch]:
     held: list[Line] = []
     size, first = 0, None
 
@@ -91,7 +93,7 @@ def gathered(source: Source, lines: Iterable[Line]) -> Iterator[Batch]:
         held.clear()
         return Batch(
             source.name,
-            "line",
+            unit,
             numbers,
             source.share_read(),
             None if ids[0] is None else ids,
@@ -102,8 +104,8 @@ def gathered(source: Source, lines: Iterable[Line]) -> Iterator[Batch]:
     for line in lines:
         first = first or line
         if line.vector is not None and first.vector is not None and len(line.vector) != len(first.vector):
-            cause = f"expected {len(first.vector)} values as on line {first.number}, got {len(line.vector)}"
-            raise source.error(line.number, cause)
+            cause = f"expected {len(first.vector)} values as on {unit} {first.number}, got {len(line.vector)}"
+            raise source.error(line.number, cause, unit)
         held.append(line)
         size += 2 * line.characters + (0 if line.vector is None else line.vector.nbytes)
         if size >= BATCH_BYTES or len(held) >= BATCH_ROWS:

@@ -1,6 +1,7 @@
 """A CSV cell's value: which type a column has, and how text stays text in a spreadsheet."""
 
 import ast
+import contextlib
 import datetime
 import re
 import reprlib
@@ -15,7 +16,7 @@ MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 _NOT_TEXT_TO_A_SPREADSHEET = re.compile(
     r"'*+("
-    r"[-=+@\s\uff1d\uff0b\uff0d\uff20].*|#(n/a|[a-z/0]+[!?])|true|false"  # formulas, errors and truth values
+    r"[-=+@\s\uff1d\uff0b\uff0d\uff20].*|#(n/a|[a-z/0]+[!?])|true|false|(?-i:nan|inf)"  # formulas, errors
     rf"|(?=.*\d)([-+\d\s.,:/()%$\u20ac\u00a3\u00a5]|(?<=\d)[et](?=[-+\d])|[ap]m|{_MONTH})+"  # numbers, dates
     r")",
     re.IGNORECASE | re.DOTALL,
@@ -32,17 +33,26 @@ _TO_PLAIN = {
     decimal: str.maketrans({"\u2212": "-", decimal: "."} | dict.fromkeys(group + _SPACES, ""))
     for decimal, group in (".,", ",.")
 }
+_BARE_LIST = re.compile(r"(?:[-+]?[0-9.]++(?:[eE][-+]?[0-9]++)?(?:[,; ] *+|$))++")
 _CODE = re.compile(r"0[0-9]+|\+[0-9]{7,}|-?[0-9]{19,}")  # a postcode, a telephone number, a long key
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9][-+:.0-9]+)?")
 _ROUNDED_ID = re.compile(r"[0-9][.,][0-9]+[eE]\+[0-9]+|[0-9]E\+[0-9]+|-?[0-9]+[.,]0")
 
 
+def _would_change(text: str) -> bool:
+    core = text.lstrip("'")
+    return bool(_NOT_TEXT_TO_A_SPREADSHEET.fullmatch(text)) or (
+        core[:1] in ("[", "{") and exact_value(core) != core
+    )
+
+
 def guarded(text: str) -> str:
-    """With an apostrophe in front, if a spreadsheet would run it or turn it into a number or a date."""
-    return "'" + text if _NOT_TEXT_TO_A_SPREADSHEET.fullmatch(text) else text
+    """With an apostrophe in front, if a spreadsheet would run or convert it, or if it reads as JSON."""
+    return "'" + text if _would_change(text) else text
 
 
 def is_guarded(cell: str) -> bool:
-    return cell[:1] == "'" and bool(_NOT_TEXT_TO_A_SPREADSHEET.fullmatch(cell, 1))
+    return cell[:1] == "'" and _would_change(cell[1:])
 
 
 def cell_of(value: Any) -> str:
@@ -51,6 +61,26 @@ def cell_of(value: Any) -> str:
     if isinstance(value, datetime.date):
         return value.isoformat()
     return "" if value is None else to_json(value)
+
+
+def exact_value(cell: str) -> Any:
+    """The value that `cell_of` wrote. Text that looks like another type has a guard."""
+    if is_guarded(cell):
+        return cell[1:]
+    with contextlib.suppress(ValueError):
+        if cell in ("nan", "inf", "-inf"):
+            return float(cell)
+        if _ISO_DATE.fullmatch(cell):
+            return (datetime.datetime if "T" in cell else datetime.date).fromisoformat(cell)
+        if cell in _TRUTHS or cell[:1] in "[{-0123456789":
+            return from_json(cell)
+    return cell or None
+
+
+def bare_length(cell: str) -> int:
+    """How many numbers the cell lists without brackets, or 0."""
+    is_list = _BARE_LIST.fullmatch(cell) and not decimal_marks(cell)
+    return count if is_list and (count := len(re.split("[,; ]+", cell))) > 1 else 0
 
 
 def decimal_marks(cell: str) -> str:
@@ -87,11 +117,12 @@ def _structure(cell: str, decimal: str = ".") -> Any:
 
 
 _TRUTHS = {"true": True, "false": False}
+_STATED_TRUTHS = _TRUTHS | {"yes": True, "no": False, "t": True, "f": False, "1": True, "0": False}
 PARSERS: dict[str, Callable[[str, str], Any]] = {
     "text": lambda cell, _: cell,
     "number": _number,
     "int": _integer,
-    "bool": lambda cell, _: (_TRUTHS | {"yes": True, "no": False, "1": True, "0": False})[cell.lower()],
+    "bool": lambda cell, _: _STATED_TRUTHS[cell.lower()],
     "json": _structure,
     "date": lambda cell, _: datetime.date.fromisoformat(cell),
     "datetime": lambda cell, _: datetime.datetime.fromisoformat(cell),
@@ -118,13 +149,20 @@ def _kind_of(cell: str) -> str:
 class Column:
     """Sees all of a column's cells, settles on one type, and then reads them."""
 
-    def __init__(self, name: str, stated: str | None) -> None:
+    def __init__(self, name: str, stated: str | None, is_exact: bool) -> None:
+        self._is_exact = is_exact and not stated
         self.name, self._is_stated, self._type, self._decimal = name, bool(stated), stated or "text", "."
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, tuple[int, str]] = {}  # each kind's first line and cell
 
     def see(self, line: int, cell: str) -> None:
-        if cell and self._type != "json" and cell.lower() not in MISSING and not is_guarded(cell):
+        if (
+            cell
+            and not self._is_exact
+            and self._type != "json"
+            and cell.lower() not in MISSING
+            and not is_guarded(cell)
+        ):
             kind = _kind_of(cell)
             self._counts[kind] += 1
             self._examples.setdefault(kind, (line, cell))
@@ -167,6 +205,8 @@ class Column:
 
     def value(self, cell: str) -> Any:
         """None for a missing value."""
+        if self._is_exact:
+            return exact_value(cell)
         if not self._is_stated and is_guarded(cell):
             return cell[1:]
         if not cell or (self._type != "text" and cell.lower() in MISSING):

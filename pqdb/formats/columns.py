@@ -3,16 +3,18 @@
 import fnmatch
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Self
 
 from pqdb.formats.batches import Layout
 from pqdb.formats.streams import Source
+from pqdb.formats.vectors import is_vector
 
 Kind = Literal["list", "number", "other"]
 ID_NAMES = ("id", "_id", "ids")
 VECTOR_NAMES = ("vector", "embedding", "vectors", "embeddings", "emb", "vec")
-_INDEX_NAMES = ("", "unnamed: 0", "__index_level_0__")  # as pandas saves an index
+INDEX = "__index_level_0__"
+_INDEX_NAMES = ("", "unnamed: 0", INDEX)  # as pandas saves an index
 _ENDS_IN_ID = re.compile(r".*([_ -][iI][dD]|[a-z]I[dD])")
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,6})")
 
@@ -38,12 +40,19 @@ def listing(names: Sequence[str]) -> str:
 class Columns:
     """A table's names, and what its first row holds under each. Errors are ValueErrors."""
 
-    def __init__(self, names: Sequence[str], kinds: Sequence[Kind]) -> None:
-        self.names, self.kinds = list(names), kinds
+    def __init__(self, names: Sequence[str], kinds: Sequence[Kind], index: str = INDEX) -> None:
+        self.names, self.kinds, self._index = list(names), kinds, index
         self._folded = list(map(folded, names))
         self._exactly, self._loosely = (
             {name: place for place, name in reversed(list(enumerate(each)))} for each in (names, self._folded)
         )
+
+    @classmethod
+    def of_row(cls, row: Mapping[str, Any]) -> Self:
+        def kind(value: Any) -> Kind:
+            return "list" if is_vector(value) else "number" if type(value) in (int, float) else "other"
+
+        return cls(list(row), list(map(kind, row.values())))
 
     def find(self, name: str) -> int | None:
         return self._exactly.get(name, self._loosely.get(folded(name)))
@@ -54,7 +63,7 @@ class Columns:
             raise ValueError(f"there is no column {name!r}; the columns are {listing(self.names)}")
         return place
 
-    def _first_of(self, names: Sequence[str]) -> int | None:
+    def first_of(self, names: Iterable[str]) -> int | None:
         return next((place for place in map(self.find, names) if place is not None), None)
 
     def roles(self, source: Source, layout: Layout) -> Roles:
@@ -62,13 +71,10 @@ class Columns:
         id = self._id(source, layout, ignored)
         vector: list[int] = []
         if layout.wants != "labels":
-            vector = [place for pattern in layout.vector_columns for place in self._chosen(pattern)]
-            vector = vector or self._vector(
-                [p for p in range(len(self.names)) if p != id and p not in ignored]
-            )
+            vector = self.vector(layout, [p for p in range(len(self.names)) if p != id and p not in ignored])
             if id in vector and layout.id_column is not None:
                 raise ValueError(f"column {layout.id_column!r} cannot be both the id and part of the vector")
-        elif (own := self._first_of(VECTOR_NAMES)) is not None and self.kinds[own] == "list":
+        elif (own := self.first_of(VECTOR_NAMES)) is not None and self.kinds[own] == "list":
             ignored.add(own)  # the second file takes its place
         taken = {id, *vector, *ignored}
         fields = [place for place in range(len(self.names)) if place not in taken]
@@ -84,9 +90,9 @@ class Columns:
             return self.require(layout.id_column)
         if layout.first_id is not None:
             return None
-        place = self._first_of(ID_NAMES)
+        place = self.first_of(ID_NAMES)
         if place is None and layout.wants in ("rows", "labels"):
-            index = self._first_of(_INDEX_NAMES)
+            index = self.first_of((self._index, *_INDEX_NAMES))
             first = 1 if index == 0 and len(self.names) > 1 else 0
             if _ENDS_IN_ID.fullmatch(self.names[first]):
                 place = first
@@ -122,7 +128,9 @@ class Columns:
                 families[match[1]].append((int(match[2]), place))
         return [sorted(family) for family in families.values() if len(family) > 1]
 
-    def _vector(self, free: list[int]) -> list[int]:
+    def vector(self, layout: Layout, free: Sequence[int]) -> list[int]:
+        if layout.vector_columns:
+            return [place for pattern in layout.vector_columns for place in self._chosen(pattern)]
         named = [place for place in free if self._folded[place] in VECTOR_NAMES]
         lists = [place for place in free if self.kinds[place] == "list"]
         if single := [place for place in named if place in lists] or named:

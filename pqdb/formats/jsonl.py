@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON files that hold one array of such rows."""
+"""JSON: one row after another, one array of rows, or one object that holds a table."""
 
 import itertools
 import json
@@ -7,66 +7,77 @@ import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
+from pqdb.formats import dumps
 from pqdb.formats.batches import Batch, Layout, Line, Selection, gathered
-from pqdb.formats.columns import ID_NAMES, Columns, Kind, folded
-from pqdb.formats.streams import MOST_LINE_CHARACTERS, Source
-from pqdb.formats.values import DECODER, from_json, to_json, vector_text
-from pqdb.formats.vectors import as_vector, is_vector
+from pqdb.formats.columns import ID_NAMES, Columns, folded
+from pqdb.formats.streams import Source
+from pqdb.formats.values import DECODER, to_json, vector_text
+from pqdb.formats.vectors import as_vector
 
 Item = tuple[int, int, Any]  # a line, a length and a value
-_ARRAY_OF_ROWS = re.compile(r"\s*\[\s*[\[{\]]")
-_BETWEEN = re.compile(r"[\s,]*")
-_CHUNK = 1 << 20
+MOST_VALUE_CHARACTERS = 1 << 31
+_ARRAY_OF_ROWS = re.compile(r"[\s\ufeff]*\[(?=\s*[\[{\]])")
+_BETWEEN = re.compile(r"[\s,\ufeff]*")  # joined files have a BOM each
+_CHUNK, _LONGEST_WORD = 1 << 20, len("\\ud83d\\ude00")
 
 
 def read(source: Source, layout: Layout) -> Iterator[Batch]:
-    opening = "".join(itertools.islice(source.text(layout.encoding, layout.skip_lines, 4096), 1))
-    items = _array_items(source, layout) if _ARRAY_OF_ROWS.match(opening) else _line_items(source, layout)
-    return gathered(source, _lines(source, layout, items))
+    items = _items(source, layout)
+    first = list(itertools.islice(items, 2))
+    if len(first) == 1 and isinstance(first[0][2], dict):
+        try:
+            rows = dumps.rows_in(first[0][2], source, layout)
+        except (TypeError, AttributeError) as error:
+            raise ValueError(f"it is laid out like no known table ({error})") from None
+        if rows is not None:
+            numbered = ((number, 0, row) for number, row in enumerate(rows))
+            return gathered(source, _lines(source, layout, numbered, "row"), "row")
+    return gathered(source, _lines(source, layout, itertools.chain(first, items), "line"))
 
 
-def _line_items(source: Source, layout: Layout) -> Iterator[Item]:
-    for number, line in source.lines(layout.encoding, layout.skip_lines):
-        if text := line.strip().lstrip("\ufeff"):  # joined files have a BOM each
-            try:
-                yield number, len(text), from_json(text.removesuffix(","))
-            except ValueError as error:
-                hint = "; JSON Lines has one whole row on each line" if text == "{" else ""
-                raise source.error(number, f"{error}{hint}") from None
-
-
-def _array_items(source: Source, layout: Layout) -> Iterator[Item]:
-    """The array's items one by one, since all of it may not fit in memory."""
+def _items(source: Source, layout: Layout) -> Iterator[Item]:
+    """The file's values, or those of its one array, one by one since they may not fit in memory together."""
     chunks = source.text(layout.encoding, layout.skip_lines, _CHUNK)
-    text = next(chunks)
-    start = text.index("[") + 1
-    line = 1 + text.count("\n", 0, start)
+    text, start, line = next(chunks, ""), 0, layout.skip_lines + 1
+    in_array = _ARRAY_OF_ROWS.match(text)
+    end, is_closed = in_array.end() if in_array else 0, False
     while True:
-        gap = _BETWEEN.match(text, start)
-        assert gap is not None
-        line, start = line + gap[0].count("\n"), gap.end()
-        if text[start : start + 1] == "]":
-            if any(rest.strip() for rest in itertools.chain([text[start + 1 :]], chunks)):
-                raise source.error(line, "more follows the end of the array")
-            return
+        end = _BETWEEN.match(text, end).end()  # type: ignore[union-attr]
+        line, start = line + _line_ends(text, start, end), end
+        if in_array and not is_closed and text[start : start + 1] == "]":
+            end, is_closed = start + 1, True
+            continue
+        if is_closed and start < len(text):
+            raise source.error(line, "more follows the end of the array")
         try:
             value, end = DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            more = next(chunks, "") if len(text) - start < MOST_LINE_CHARACTERS else ""
-            if not more:
+            is_cut = error.pos >= len(text) - _LONGEST_WORD or error.msg.startswith("Unterminated")
+            if is_cut and len(text) - start >= MOST_VALUE_CHARACTERS:
                 raise source.error(
-                    line + text.count("\n", start, error.pos), f"not JSON: {error.msg}"
+                    line, f"the value is over the limit of {MOST_VALUE_CHARACTERS:,} characters"
                 ) from None
-            text, start = text[start:] + more, 0
-        except (ValueError, RecursionError) as error:
+            if is_cut and (more := "".join(itertools.islice(chunks, 1 + (len(text) - start) // _CHUNK))):
+                text, start, end = (
+                    text[start:] + more,
+                    0,
+                    0,
+                )  # twice as much, so that parsing again costs little
+                continue
+            if start == len(text) and (is_closed or not in_array):
+                return
+            found = line + _line_ends(text, start, error.pos)
+            where = f"character {error.colno}" if found == line else f"line {found}"
+            raise source.error(line, f"not JSON: {error.msg.removesuffix(' at')} at {where}") from None
+        except RecursionError:
+            raise source.error(line, "the JSON is nested too deeply") from None
+        except ValueError as error:
             raise source.error(line, error) from None
-        else:
-            yield line, end - start, value
-            line, start = line + text.count("\n", start, end), end
+        yield line, end - start, value
 
 
-def _kind(value: Any) -> Kind:
-    return "list" if is_vector(value) else "number" if type(value) in (int, float) else "other"
+def _line_ends(text: str, start: int, end: int) -> int:
+    return text.count("\n", start, end) or (text.count("\r", start, end) if end < len(text) else 0)
 
 
 def _take(row: dict[str, Any], key: str) -> Any:
@@ -88,7 +99,7 @@ def with_nested(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | nested
 
 
-def _lines(source: Source, layout: Layout, items: Iterator[Item]) -> Iterator[Line]:
+def _lines(source: Source, layout: Layout, items: Iterator[Item], unit: str) -> Iterator[Line]:
     roles = None
     for number, size, value in items:
         try:
@@ -99,7 +110,7 @@ def _lines(source: Source, layout: Layout, items: Iterator[Item]) -> Iterator[Li
                 raise ValueError("the row is empty")
             if roles is None:  # the first row's keys decide
                 keys = list(row)
-                roles = Columns(keys, list(map(_kind, row.values()))).roles(source, layout)
+                roles = Columns.of_row(row).roles(source, layout)
                 used = {roles.id, *roles.vector, *roles.fields}
                 ignored = {*layout.ignored, *(key for place, key in enumerate(keys) if place not in used)}
             if roles.id is None and layout.first_id is None and (row.keys() - ignored) & set(ID_NAMES):
@@ -110,7 +121,7 @@ def _lines(source: Source, layout: Layout, items: Iterator[Item]) -> Iterator[Li
             fields = {key: item for key, item in row.items() if key not in ignored}
             metadata = with_nested(fields) if fields and layout.wants in ("rows", "labels") else None
         except ValueError as error:
-            raise source.error(number, error) from None
+            raise source.error(number, error, unit) from None
         yield Line(number, size, id, vector, metadata)
 
 

@@ -1,7 +1,10 @@
-"""Parquet. A field with one plain type is exported as a column, and the rest go into one column of JSON."""
+"""Parquet, in a file or a folder of parts. A field with one plain type is exported as a column, and the
+rest go into one column of JSON."""
 
+import dataclasses
 import datetime
 import decimal
+import itertools
 import json
 import uuid
 from collections.abc import Iterator
@@ -10,11 +13,11 @@ from typing import IO, Any
 import numpy as np
 
 from pqdb.formats.batches import BATCH_BYTES, Batch, Layout, Record, Selection, matrix, rows_a_batch
-from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, Kind, Roles, folded
+from pqdb.formats.columns import ID_NAMES, INDEX, VECTOR_NAMES, Columns, Kind, folded
 from pqdb.formats.jsonl import with_nested
 from pqdb.formats.streams import Source, optional
 from pqdb.formats.values import from_json, id_text, parse_id, to_json
-from pqdb.formats.vectors import as_vector
+from pqdb.formats.vectors import SPARK_VECTOR, as_vector
 
 _MOST_COLUMNS = 1000
 _RESERVED = (*ID_NAMES, *VECTOR_NAMES, "metadata")
@@ -31,31 +34,49 @@ def _is_list(pa: Any, type: Any) -> bool:
 def _kind(pa: Any, type: Any) -> Kind:
     if pa.types.is_integer(type) or pa.types.is_floating(type):
         return "number"
+    if pa.types.is_struct(type) and {field.name for field in type} == SPARK_VECTOR:
+        return "list"
     return "list" if _is_list(pa, type) and _kind(pa, type.value_type) == "number" else "other"
 
 
-def _storable(value: Any) -> Any:
-    """Arrow has types that metadata lacks."""
+def _in_microseconds(pa: Any, type: Any) -> Any:
+    """The same type with its times, however deep, no finer than Python's."""
+    if pa.types.is_map(type):
+        return pa.map_(_in_microseconds(pa, type.key_type), _in_microseconds(pa, type.item_type))
+    if pa.types.is_struct(type):
+        return pa.struct([field.with_type(_in_microseconds(pa, field.type)) for field in type])
+    if _is_list(pa, type):
+        return pa.large_list(_in_microseconds(pa, type.value_type))
+    if getattr(type, "unit", None) != "ns":
+        return type
+    if pa.types.is_timestamp(type):
+        return pa.timestamp("us", type.tz)
+    return pa.time64("us") if pa.types.is_time(type) else pa.duration("us")
+
+
+def _plain(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _storable(item) for name, item in value.items() if item is not None}
-    if isinstance(value, list | tuple):
-        return list(map(_storable, value))
-    if isinstance(value, decimal.Decimal):
-        return int(value) if value == int(value) else float(value)
+        named = (
+            (name.decode() if isinstance(name, bytes) else str(name), item) for name, item in value.items()
+        )
+        return {name: _plain(item) for name, item in named if item is not None}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if isinstance(value, decimal.Decimal):  # it stays one if no int or float has its digits
+        number = int(value) if value == int(value) and -(2**63) <= value < 2**64 else float(value)
+        return number if decimal.Decimal(repr(number)) == value else value
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
     return str(value) if isinstance(value, datetime.time | uuid.UUID) else value
 
 
 def _values(pa: Any, column: Any) -> list[Any]:
-    if pa.types.is_timestamp(column.type):
-        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
     if _kind(pa, column.type) == "number" and not column.null_count:
         return column.to_numpy().tolist()
-    values = column.to_pylist()
-    if pa.types.is_map(column.type):
-        values = [pairs and dict(pairs) for pairs in values]
-    return values if pa.types.is_string(column.type) else list(map(_storable, values))
+    if "[ns" in str(column.type):
+        column = column.cast(_in_microseconds(pa, column.type), safe=False)
+    values = column.to_pylist(maps_as_pydicts="strict")
+    return values if pa.types.is_string(column.type) else list(map(_plain, values))
 
 
 def _vectors(pa: Any, columns: list[Any], is_list: bool, dim: int | None) -> np.ndarray:
@@ -65,7 +86,7 @@ def _vectors(pa: Any, columns: list[Any], is_list: bool, dim: int | None) -> np.
     if not is_list:
         return np.stack([column.to_numpy(zero_copy_only=False) for column in columns], axis=1)
     column = getattr(columns[0], "storage", columns[0])  # a tensor column is a list underneath
-    if _kind(pa, column.type) == "list":
+    if _is_list(pa, column.type) and _kind(pa, column.type) == "list":
         lengths = column.value_lengths().to_numpy()
         values = column.flatten().to_numpy(zero_copy_only=False)
     else:
@@ -95,34 +116,71 @@ def _metadata(pa: Any, part: Any, names: list[str], is_ours: bool) -> list[Any]:
     return rows
 
 
-def _rows_at_once(file: Any, roles: Roles) -> int:
-    """By the fattest row group. Values that repeat take more room in memory than in the file."""
-    row_bytes = 16 * len(roles.fields)
-    for group in map(file.metadata.row_group, range(file.num_row_groups)):
-        values = sum(group.column(place).num_values for place in range(group.num_columns))
-        row_bytes = max(row_bytes, max(group.total_byte_size, 4 * values) // max(group.num_rows, 1))
-    return rows_a_batch(row_bytes)
+def _rows_at_once(file: Any, columns: list[str]) -> int:
+    """By the fattest row group, or the first rows, since repeated values take little room in the file."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    sizes = [group.total_byte_size // max(group.num_rows, 1) for group in groups]
+    sizes += [
+        part.nbytes // len(part) for part in itertools.islice(file.iter_batches(16, columns=columns), 1)
+    ]
+    return rows_a_batch(16 * len(columns) + max(sizes, default=0))
 
 
 def read(source: Source, layout: Layout) -> Iterator[Batch]:
-    pa, pq = optional("pyarrow", "parquet"), optional("pyarrow.parquet", "parquet")
-    file = pq.ParquetFile(source.stream(random_access=True), buffer_size=1 << 18, pre_buffer=False)
+    pa = optional("pyarrow", "parquet")
+    if not source.is_folder:
+        yield from _read_part(pa, source, layout, {})
+        return
+    datasets = optional("pyarrow.dataset", "parquet")
+    parts = list(datasets.dataset(source.path, format="parquet", partitioning="hive").get_fragments())
+    for done, part in enumerate(parts):
+        with source.part(part.path) as own:
+            for batch in _read_part(pa, own, layout, datasets.get_partition_keys(part.partition_expression)):
+                yield dataclasses.replace(batch, share_read=(done + batch.share_read) / len(parts))
+
+
+def _pandas_index(schema: Any) -> tuple[str, range | None]:
+    """Its column's name, and its values if they are a range, which pandas saves in place of a column."""
+    index, *more = (schema.pandas_metadata or {}).get("index_columns") or [INDEX]
+    if more or isinstance(index, str):
+        return INDEX if more else index, None
+    is_given = index["name"] is not None or (index["start"], index["step"]) != (0, 1)
+    name = INDEX if index["name"] in (None, *schema.names) else str(index["name"])
+    return name, range(index["start"], index["stop"], index["step"]) if is_given else None
+
+
+def _read_part(pa: Any, source: Source, layout: Layout, shared: dict[str, Any]) -> Iterator[Batch]:
+    """`shared` are the values that Hive keeps in the names of a part's folders."""
+    file = optional("pyarrow.parquet", "parquet").ParquetFile(
+        source.stream(random_access=True),
+        buffer_size=1 << 18,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit="us",  # in nanoseconds, years outside 1678 to 2261 wrap round
+    )
     schema, total, start, dim = file.schema_arrow, file.metadata.num_rows, 0, None
-    ours = json.loads((schema.metadata or {}).get(b"pqdb", "{}"))
+    ours, (index, serials) = json.loads((schema.metadata or {}).get(b"pqdb", "{}")), _pandas_index(schema)
+    shared = {name: value for name, value in shared.items() if name not in schema.names}
+    added = [*shared, *([index] if serials and len(serials) == total else [])]
     kinds = [_kind(pa, getattr(type, "storage_type", type)) for type in schema.types]
-    roles = Columns(schema.names, kinds).roles(source, layout)
+    names = [*schema.names, *added]
+    roles = Columns(names, [*kinds, *["other"] * len(added)], index).roles(source, layout)  # type: ignore[list-item]
     ids, parts, fields = (
-        [schema.names[place] for place in places if place is not None]
+        [names[place] for place in places if place is not None]
         for places in ([roles.id], roles.vector, roles.fields)
     )
-    for part in file.iter_batches(
-        _rows_at_once(file, roles), columns=ids + parts + fields, use_threads=False
-    ):
+    fields = [name for name in fields if not (name == INDEX and name in added)]
+    stored = [name for name in ids + parts + fields if name not in added]
+    for part in file.iter_batches(_rows_at_once(file, stored), columns=stored, use_threads=False):
         numbers = range(start, start + len(part))
+        for name in added:
+            values = [shared[name]] * len(part) if name in shared else (serials or ())[start : numbers.stop]
+            part = part.append_column(name, pa.array(values))
         batch = Batch(source.name, "row", numbers, numbers.stop / total, metric=ours.get("metric"))
         try:
-            if ids:
-                batch.ids = _values(pa, part.column(ids[0]))
+            if ids:  # older Hive and Impala write text as bytes
+                batch.ids = [
+                    id.decode() if type(id) is bytes else id for id in _values(pa, part.column(ids[0]))
+                ]
                 if ours.get("mixed_ids") and ids == ["id"]:
                     batch.ids = list(map(parse_id, batch.ids))
             if parts:

@@ -48,6 +48,12 @@ class Source:
     def __exit__(self, *_: object) -> None:
         self._files.close()
 
+    def part(self, path: str) -> "Source":
+        """A file in this folder, whose notes are the folder's."""
+        part = Source(path, self._say)
+        part.note = self.note  # type: ignore[method-assign]
+        return part
+
     def spool(self, stream: IO[bytes]) -> IO[bytes]:
         """The rest of a stream, in a temporary file that lasts as long as this source."""
         copy = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115

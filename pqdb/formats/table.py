@@ -3,6 +3,8 @@
 import codecs
 import csv
 import dataclasses
+import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
@@ -13,35 +15,76 @@ from pqdb.errors import InvalidInput
 from pqdb.formats import cells
 from pqdb.formats.batches import Batch, Layout, Line, Selection, gathered
 from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, Kind, folded
-from pqdb.formats.dialect import BadQuotes, Dialect, Row, counts_up, is_comment
+from pqdb.formats.dialect import BadQuotes, Dialect, Row, counts_up, is_comment, is_plainly_data
 from pqdb.formats.streams import Source
-from pqdb.formats.values import vector_text
+from pqdb.formats.values import bare_id, vector_text
 from pqdb.formats.vectors import is_vector, parse_numbers, parse_vector
 
 _MOST_COLUMNS = 16_384  # as in Excel
 _TOTALS = ("total", "totals", "sum", "grand total", "subtotal")
+_FIELD_PREFIX = "metadata."  # before a field's name that would be taken for the id's or the vector's
 
 
 def read(source: Source, layout: Layout, delimiter: str) -> Iterator[Batch]:
+    if delimiter == "\t" and layout.count_vectors and (labels := _only_column(source, layout)):
+        first = [folded(cell.strip('" ')) for cell in re.split("[,;|]", labels[0][1])]
+        has_header = layout.header
+        if has_header is None:  # the Embedding Projector writes none above a single column
+            has_header = bool({*first} & {*ID_NAMES}) or len(labels) != layout.count_vectors()
+        if not has_header and not (layout.id_column or layout.types or layout.first_id is not None):
+            yield from gathered(source, _labels(labels))
+            return
+        if not has_header or len(first) == 1:
+            layout = dataclasses.replace(layout, delimiter="\t", header=has_header)
     try:
-        try:
-            table = _Table.of(source, layout, Dialect(source, layout, delimiter, quoted=True))
-        except BadQuotes:
-            if (layout.delimiter or delimiter) != "\t":
-                raise
-            # In TSV as databases write it, a quote is a character like any other.
-            table = _Table.of(source, layout, Dialect(source, layout, delimiter, quoted=False))
-        if table is not None:
-            yield from gathered(source, table.lines())
+        if (dialect := Dialect(source, layout, delimiter)).sample:
+            yield from gathered(source, _Table(source, layout, dialect).lines())
     except BadQuotes as error:
         raise source.error(*error.args) from None
 
 
-def _kind(column: Sequence[str]) -> Kind:
-    filled = [cell for cell in column if cell]
-    if 2 * sum(map(is_vector, filled)) > len(filled):
-        return "list"
-    return "number" if 2 * sum(bool(cells.decimal_marks(cell)) for cell in filled) > len(filled) else "other"
+def _only_column(source: Source, layout: Layout) -> list[tuple[int, str]]:
+    """The lines that hold anything, or none if the file has more columns."""
+    labels = []
+    for number, line in source.lines(layout.encoding, layout.skip_lines):
+        if "\t" in line or layout.delimiter not in (None, "\t"):
+            return []
+        labels += [(number, label)] if (label := line.strip(" \r\n")) else []
+    return labels
+
+
+def _labels(labels: list[tuple[int, str]]) -> Iterator[Line]:
+    """Labels that repeat are classes, and cannot be ids."""
+    are_ids = len({label for _, label in labels}) == len(labels)
+    for number, label in labels:
+        id, fields = (bare_id(label), None) if are_ids else (None, {"label": bare_id(label)})
+        yield Line(number, len(label), id, None, fields)
+
+
+def _kinds(sample: list[Row]) -> list[Kind]:
+    def kind(column: list[str]) -> Kind:
+        if 2 * sum(map(is_vector, column)) > len(column):
+            return "list"
+        return (
+            "number" if 2 * sum(bool(cells.decimal_marks(cell)) for cell in column) > len(column) else "other"
+        )
+
+    columns = [list(filter(None, column)) for column in zip(*(row.cells for row in sample), strict=False)]
+    kinds = list(map(kind, columns))
+    if "list" in kinds:
+        return kinds
+    # Numbers without brackets may be a place or a telephone number, beside a vector in columns.
+    least = max(kinds.count("number"), 2)
+    is_list = [
+        2 * sum(cells.bare_length(cell) >= least for cell in column) > len(column) for column in columns
+    ]
+    return ["list" if each else kind for each, kind in zip(is_list, kinds, strict=True)]
+
+
+def _needs_prefix(name: str) -> bool:
+    while name.startswith(_FIELD_PREFIX):
+        name = name.removeprefix(_FIELD_PREFIX)
+    return folded(name) in (*ID_NAMES, *VECTOR_NAMES, "")
 
 
 def _field_name(name: str) -> str:
@@ -50,21 +93,17 @@ def _field_name(name: str) -> str:
 
 
 class _Table:
-    @classmethod
-    def of(cls, source: Source, layout: Layout, dialect: Dialect) -> "_Table | None":
-        return cls(source, layout, dialect) if dialect.sample else None
-
     def __init__(self, source: Source, layout: Layout, dialect: Dialect) -> None:
         self._source, self._layout, self._dialect = source, layout, dialect
+        self._is_ours = dialect.style == "ours"
         top = dialect.header or dialect.sample[0]
         self._width = self._needed = len(top.cells)
         while not top.cells[self._needed - 1]:  # a delimiter at the end of the line
             self._needed -= 1
         self._top_line = top.line
         sample = list(self._checked(dialect.sample[:20]))
-        kinds = [_kind([row.cells[place] for row in sample]) for place in range(self._width)]
         try:
-            self._assign(kinds, sample)
+            self._assign(_kinds(sample or [top])[: self._width], sample)
         except ValueError as error:
             raise source.error(top.line, error) from None
         self._survey()
@@ -75,7 +114,8 @@ class _Table:
             names = [str(place + 1) for place in range(self._width)]
             layout = _without_header(layout, kinds[: self._needed], sample)
         else:
-            names = [cell[1:] if cells.is_guarded(cell) else " ".join(cell.split()) for cell in header.cells]
+            tidy = str if self._is_ours else lambda cell: " ".join(cell.split())
+            names = [cell[1:] if cells.is_guarded(cell) else tidy(cell) for cell in header.cells]
         table = Columns(names, kinds)
         self._roles = roles = table.roles(self._source, layout)
         if 0 in roles.fields and not names[0] and counts_up([row.cells[0] for row in sample]):
@@ -84,7 +124,9 @@ class _Table:
         stated = {table.require(name): kind for name, kind in layout.types.items()}
         self._id_type = stated.get(-1 if roles.id is None else roles.id)
         shown = [
-            (name if layout.keep_case else _field_name(name)) if name and header else f"column {place + 1}"
+            (name if layout.keep_case or self._is_ours else _field_name(name))
+            if name and header
+            else f"column {place + 1}"
             for place, name in enumerate(names)
         ]
         used = Counter(
@@ -92,7 +134,15 @@ class _Table:
         )
         if repeated := [name for name, count in used.items() if count > 1]:
             raise ValueError(f"two columns are called {repeated[0]!r}")
-        self._fields = {place: cells.Column(shown[place], stated.get(place)) for place in roles.fields}
+        kept = {shown[place] for place in roles.fields if not shown[place].startswith(_FIELD_PREFIX)}
+        bare = (name.removeprefix(_FIELD_PREFIX) for name in shown)
+        shown = [
+            own if _needs_prefix(own) and own not in kept else name
+            for own, name in zip(bare, shown, strict=True)
+        ]
+        self._fields = {
+            place: cells.Column(shown[place], stated.get(place), self._is_ours) for place in roles.fields
+        }
 
     def _checked(self, rows: Iterable[Row]) -> Iterator[Row]:
         """The rows of data, each as wide as the table."""
@@ -100,7 +150,10 @@ class _Table:
         for row in rows:
             count = len(row.cells)
             fits = count >= self._needed and not any(row.cells[self._width :])
-            if is_comment(row) and (not fits or row.filled == 1 < self._needed):
+            is_remark = (
+                not is_plainly_data(row) if not fits else row.filled == 1 < self._needed and not self._is_ours
+            )
+            if is_comment(row) and is_remark:
                 continue
             if header is not None and self._needed > 1 and row.cells == header.cells:  # files were joined
                 continue
@@ -175,18 +228,41 @@ def _without_header(layout: Layout, kinds: list[Kind], sample: list[Row]) -> Lay
     wants_id = id_column is None and layout.first_id is None
     if wants_id and (kinds[0] == "other" or layout.wants == "labels" or "list" in kinds[1:]):
         id_column = "1"
+    if not vector_columns and kinds.count("list") == 1:
+        vector_columns = [str(kinds.index("list") + 1)]
     if not vector_columns and layout.wants != "labels" and "list" not in kinds:
         vector_columns = [
             str(place) for place, kind in enumerate(kinds, 1) if kind == "number" and str(place) != id_column
         ]
-        is_whole = [all(row.cells[place].isdigit() for row in sample) for place in range(len(kinds))]
+        places = [int(name) - 1 for name in vector_columns]
+        is_whole = {place: all(row.cells[place].isdigit() for row in sample) for place in places}
         is_serial = len(sample) > 2 and counts_up([row.cells[0] for row in sample])
-        if wants_id and id_column is None and (is_serial or (is_whole[0] and not all(is_whole))):
+        if wants_id and id_column is None and (is_serial or (is_whole[0] and not all(is_whole.values()))):
             raise ValueError(
                 "there is no header, and column 1 may hold ids or be part of the vector; "
                 f"pass --id-column 1 or --vector-column 1:{len(kinds)}"
             )
+        # A year before the vector or a class after it is whole, where the vector is not.
+        doubtful = [
+            place
+            for place in places[:1] + places[-1:]
+            if is_whole[place] and not all(is_whole.values()) and len(sample) > 2
+        ]
+        doubtful += [
+            place
+            for place, after in itertools.pairwise(places)
+            if after > place + 1 and str(place + 2) != id_column
+        ]
+        if doubtful:
+            raise ValueError(
+                f"there is no header, and column {doubtful[0] + 1} may be a field or part of the vector; "
+                "pass --vector-column FIRST:LAST"
+            )
     return dataclasses.replace(layout, id_column=id_column, vector_columns=vector_columns)
+
+
+class _Cell(str):
+    """Text that is written as it is."""
 
 
 def write_lines(
@@ -194,10 +270,13 @@ def write_lines(
 ) -> int:
     # Text is always quoted, so that a spreadsheet set to another delimiter cannot start a cell inside it.
     writer = csv.writer(codecs.getwriter("utf-8")(stream), delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(cells.guarded, names))
+    stream.write(f"{names[0]}{delimiter * (len(names) > 1)}".encode())  # without quotes: see `_OUR_HEADER`
+    writer.writerow(map(cells.guarded, names[1:]))
     count = 0
     for line in lines:
-        writer.writerow([value if type(value) in (int, float) else cells.cell_of(value) for value in line])
+        writer.writerow(
+            [value if type(value) in (int, float, _Cell) else cells.cell_of(value) for value in line]
+        )
         count += 1
     return count
 
@@ -210,11 +289,9 @@ def write(stream: IO[bytes], selection: Selection, delimiter: str) -> None:
             raise InvalidInput(
                 f"the rows have over {_MOST_COLUMNS:,} fields; export to JSON Lines or Parquet"
             )
-    names = [
-        f"metadata.{name}" if folded(name) in (*ID_NAMES, *VECTOR_NAMES, "") else name for name in fields
-    ]
+    names = [_FIELD_PREFIX * _needs_prefix(name) + name for name in fields]
     lines = (
-        [id, *map(metadata.get, fields), *([vector_text(vector)] if selection.with_vectors else [])]
+        [id, *map(metadata.get, fields), *([_Cell(vector_text(vector))] if selection.with_vectors else [])]
         for id, vector, metadata in selection.records()
     )
     write_lines(stream, ["id", *names, *["vector"] * selection.with_vectors], lines, delimiter)

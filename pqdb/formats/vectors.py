@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from pqdb.arrays import MOST_DIMENSIONS
+
+SPARK_VECTOR = {"type", "size", "indices", "values"}  # the struct in which Spark ML saves one
 _WRAPPER = re.compile(r"(?:array|tensor)\((.*\])(?:,[^\[\]]*)?\)", re.DOTALL)
 _SCALAR = re.compile(r"np\.[a-z]+[0-9]*\(([^()]*)\)")
 _BRACKETS = {"[": "]", "(": ")", "{": "}"}
@@ -64,10 +67,23 @@ def parse_vector(text: str) -> np.ndarray:
     return parse_numbers(body.removesuffix(",").split(","))
 
 
+def _spark_vector(value: dict[str, Any]) -> np.ndarray:
+    if value["type"] == 1:  # dense
+        return as_vector(value["values"])
+    size, indices = value["size"] or 0, value["indices"] or []
+    if not all(0 <= place < size <= MOST_DIMENSIONS for place in (0, *indices)):
+        raise ValueError(f"a sparse vector's indices lie within its size, of 1 to {MOST_DIMENSIONS:,}")
+    vector = np.zeros(size)
+    vector[indices] = value["values"]
+    return vector
+
+
 def as_vector(value: Any) -> np.ndarray:
     """A vector from a JSON or Arrow value: a list of numbers, or text that `parse_vector` reads."""
     if isinstance(value, str):
         return parse_vector(value)
+    if isinstance(value, dict) and value.keys() == SPARK_VECTOR:
+        return _spark_vector(value)
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
         value = value[0]
     if not isinstance(value, list) or not value:

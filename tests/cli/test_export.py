@@ -3,6 +3,9 @@ import datetime
 import gzip
 import json
 import os
+import random
+import uuid
+from decimal import Decimal
 from pathlib import Path
 
 import h5py
@@ -36,6 +39,12 @@ AWKWARD = {
     '"7"': {"mixed": True, "metadata": {"$date": "2024-01-01"}, "": "", "a.b": {"c": [None, {"d": b""}]}},
     "007": {"aware": MOMENT.replace(tzinfo=datetime.timezone(datetime.timedelta(hours=5.5))), "x": -np.inf},
     2**53 + 1: {"$bytes": "AA=="},
+    uuid.UUID(int=1): {
+        "owner": uuid.UUID(int=2),
+        "price": Decimal("0.123456789012345678901234567890"),
+        "opens": MOMENT.time(),
+        "took": [datetime.timedelta.max, datetime.timedelta(microseconds=-1), {"$decimal": "1"}],
+    },
     " é\n\u2028\0": {"text": "\0\r\n\u2028 😀 "},
     -(2**63): {},
 }
@@ -61,7 +70,7 @@ def test_everything_comes_back(name, sh):
     assert exactly(sh.load(name, None, "--metric dot")) == exactly(sh.rows(path="source"))
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [name for name, kind in FORMATS.items() if kind.write])
 @pytest.mark.parametrize("zipped", [False, True])
 def test_every_format_through_files_and_pipes(format, zipped, sh, tiny_batches, monkeypatch):
     monkeypatch.setattr("pqdb.formats.batches._PAGE_ROWS", 4)
@@ -123,6 +132,36 @@ def test_text_stays_text_in_a_spreadsheet(suffix, sh):
     assert lines == [[cell, cell, "-1", "[1.0]"] for cell in ["'" + text for text in risky] + harmless]
     assert '"a;=1"' in Path(f"a.{suffix}").read_text()
     assert sh.load(f"a.{suffix}", None) == sh.rows(path="source")
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_a_table_comes_back_but_for_null_and_empty_text(name, sh):
+    rng = random.Random(0)
+    bits = [
+        *"'\"[]{},;\t\r\n\\#-=. 019eT",
+        "id",
+        "metadata.",
+        "Title",
+        "NA",
+        "true",
+        "null",
+        "\\N",
+        "2024-01-31",
+        "---",
+    ]
+    texts = sorted({"".join(rng.choices(bits, k=rng.randint(1, 3))) for _ in range(1500)})
+    names = ["id", "ID", "metadata.id", "Vector", "Title", "title", "a  b ", "7", "Unnamed: 0", "e0", "e1"]
+    rows = {
+        id: {key: value for key, value in fields.items() if value not in (None, "")}
+        for id, fields in AWKWARD.items()
+    }
+    rows |= {text: {rng.choice(names): text, "mixed": rng.choice([1, 1e-7, "x"])} for text in texts}
+    store(list(rows), [[1, 2]] * len(rows), list(rows.values()))
+    for options in ("", "--vectors v.npy"):
+        sh(f"export source c {name} --force {options}")
+        assert exactly(sh.load(name, None, options)).split("), (") == exactly(sh.rows(path="source")).split(
+            "), ("
+        )
 
 
 @pytest.mark.parametrize("table", ["a.csv", "a.jsonl", "a.parquet"])

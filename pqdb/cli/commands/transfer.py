@@ -36,8 +36,8 @@ def _types(given: Sequence[str]) -> dict[str, str]:
 
 @click.command("import")
 @params.collection
-@click.argument("file", type=params.FILE)
-@click.option("--vectors", type=params.FILE, help="A second file with the vectors of FILE's rows, in order.")
+@click.argument("file", type=params.INPUT)
+@click.option("--vectors", type=params.INPUT, help="A second file with the vectors of FILE's rows, in order.")
 @click.option("--id-column", metavar="C", help="Default: id, or else the rows are numbered.")
 @click.option(
     "--vector-column",
@@ -61,6 +61,9 @@ def _types(given: Sequence[str]) -> dict[str, str]:
 @click.option("--delimiter", metavar="X", callback=params.parsed_by(_delimiter), help="CSV: between cells.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="CSV: the decimal mark.")
 @click.option("--header/--no-header", default=None, help="CSV: whether the first row names the columns.")
+@click.option(
+    "--escapes/--no-escapes", default=None, help="TSV: whether \\t is a tab and \\N null, as in COPY."
+)
 @click.option("--skip-lines", type=click.IntRange(min=0), default=0, metavar="N", help="Of a text file.")
 @click.option(
     "--type",
@@ -87,8 +90,8 @@ def import_(
 ) -> None:
     """Load a file's rows, all or none.
 
-    The collection and the database are created if they are missing. FILE may be gzipped, or - for stdin.
-    Columns other than the id and the vector become metadata.
+    The collection and the database are created if they are missing. FILE may be gzipped, a folder of Parquet
+    files, or - for stdin. Columns other than the id and the vector become metadata.
 
     \b
     Examples:
@@ -131,7 +134,7 @@ def _wrote(file: str, count: int, noun: str, as_json: bool) -> None:
 @click.argument("file", type=params.FILE)
 @params.where
 @click.option("--vectors", type=params.FILE, help="Write the vectors to this second file instead.")
-@params.file_format()
+@params.file_format([name for name, each in formats.FORMATS.items() if each.write])
 @params.force
 @params.as_json
 def export(
@@ -166,6 +169,8 @@ def export(
         streams = [stack.enter_context(formats.destination(path, force, database.path)) for path in targets]
         progress = stack.enter_context(output.progress_bar())
         for (path, kind), stream in zip(targets.items(), streams, strict=True):
+            if kind.write is None:
+                raise click.UsageError(f"{kind.name} files are only read; export to .npy or .npz")
             kind.write(
                 stream,
                 formats.Selection(scan, count, info.dim, info.metric, vectors in (None, path), progress),
