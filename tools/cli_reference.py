@@ -23,7 +23,7 @@ INTRODUCTION = """\
 | Ids | `7` is a number. `'"7"'`, `007` and `tt01` are text. Tables print an id as it is typed. |
 | Filters | `--where` takes JSON or `@FILE`. A date is `{"$date": "2024-01-31"}`. |
 | Confirmation | `drop`, `drop-vectors` and `--replace` ask, and so does `delete --where` on a terminal. |
-| Files | One that is written appears whole or not at all. `-` is stdin or stdout. |
+| Files | `-` is stdin or stdout. Output is whole or absent, and no more readable than its database. |
 """
 
 

@@ -70,7 +70,9 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, datetime.time | uuid.UUID) else value
 
 
-def _values(pa: Any, column: Any) -> list[Any]:
+def column_values(column: Any) -> list[Any]:
+    """An Arrow array as ids or metadata values, with None for a null."""
+    pa = optional("pyarrow", "parquet")
     if _kind(pa, column.type) == "number" and not column.null_count:
         return column.to_numpy().tolist()
     if "[ns" in str(column.type):
@@ -105,7 +107,7 @@ def _vectors(pa: Any, columns: list[Any], is_list: bool, dim: int | None) -> np.
 
 def _metadata(pa: Any, part: Any, names: list[str], is_ours: bool) -> list[Any]:
     rows = []
-    for row, values in enumerate(zip(*(_values(pa, part.column(name)) for name in names), strict=True)):
+    for row, values in enumerate(zip(*(column_values(part.column(name)) for name in names), strict=True)):
         fields = {name: value for name, value in zip(names, values, strict=True) if value is not None}
         try:
             if is_ours and "metadata" in fields:
@@ -179,7 +181,7 @@ def _read_part(pa: Any, source: Source, layout: Layout, shared: dict[str, Any]) 
         try:
             if ids:  # older Hive and Impala write text as bytes
                 batch.ids = [
-                    id.decode() if type(id) is bytes else id for id in _values(pa, part.column(ids[0]))
+                    id.decode() if type(id) is bytes else id for id in column_values(part.column(ids[0]))
                 ]
                 if ours.get("mixed_ids") and ids == ["id"]:
                     batch.ids = list(map(parse_id, batch.ids))

@@ -270,8 +270,7 @@ def write_lines(
 ) -> int:
     # Text is always quoted, so that a spreadsheet set to another delimiter cannot start a cell inside it.
     writer = csv.writer(codecs.getwriter("utf-8")(stream), delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
-    stream.write(f"{names[0]}{delimiter * (len(names) > 1)}".encode())  # without quotes: see `_OUR_HEADER`
-    writer.writerow(map(cells.guarded, names[1:]))
+    writer.writerow(map(cells.guarded, names))
     count = 0
     for line in lines:
         writer.writerow(
@@ -294,4 +293,6 @@ def write(stream: IO[bytes], selection: Selection, delimiter: str) -> None:
         [id, *map(metadata.get, fields), *([_Cell(vector_text(vector))] if selection.with_vectors else [])]
         for id, vector, metadata in selection.records()
     )
-    write_lines(stream, ["id", *names, *["vector"] * selection.with_vectors], lines, delimiter)
+    names += ["vector"] * selection.with_vectors
+    stream.write(f"id{delimiter if names else ''}".encode())  # without quotes, which marks an export
+    write_lines(stream, names, lines, delimiter)
