@@ -206,3 +206,7 @@ def field_names(values: Any, name: str) -> list[str]:
 
 def where_filter(where: Any) -> filters.Filter | None:
     return None if where is None else filters.parse(where)
+
+
+def wanted_fields(fields: Any) -> frozenset[str] | None:
+    return None if fields is None else frozenset(field_names(fields, "fields"))
