@@ -11,13 +11,13 @@ import numpy as np
 
 from pqdb import inputs
 from pqdb.arrays import describe
-from pqdb.cluster import worker
+from pqdb.cluster import frames, worker
 from pqdb.cluster.dispatch import Attempt, Dispatcher
 from pqdb.cluster.layout import Batch, Shard
 from pqdb.errors import InvalidInput
 from pqdb.rows.head import Shape
 from pqdb.rows.index import Progress
-from pqdb.values.metadata import Id
+from pqdb.values.metadata import Id, unpack_metadata
 
 _PARTITIONS_A_WORKER = 2  # in one wave
 
@@ -29,9 +29,9 @@ class Source(NamedTuple):
 
 def checked_batch(shape: Shape, ids: Any, vectors: Any, metadata: Any = None) -> Batch:
     ids = inputs.paired_ids(ids)
-    if metadata is not None:
-        metadata = inputs.metadata_list(metadata, len(ids))
-        inputs.packed_metadata(metadata, len(ids))
+    if metadata is not None:  # as built-in values, since a worker may lack the caller's classes
+        packed = inputs.packed_metadata(metadata, len(ids))
+        metadata = [None if each is None else unpack_metadata(each) for each in packed]
     return Batch(ids, inputs.vectors_to_keep(vectors, shape, len(ids)), metadata)
 
 
@@ -71,22 +71,20 @@ def _array_source(vectors: Any, ids: Any, shape: Shape) -> Source:
 
 
 def _frame_batch(shape: Shape, id_column: str, vector: Any, rest: list[str], frame: Any) -> Batch:
-    vectors = frame[vector].to_numpy() if len(frame) else []
-    return checked_batch(shape, frame[id_column], vectors, frame[rest] if rest else None)
+    ids, vectors = frames.values(frame[id_column]), frames.vectors(frame, vector)
+    return checked_batch(shape, ids, vectors, frames.metadata(frame, rest))
 
 
 def _frame_source(frame: Any, id_column: str, vector_column: str | Sequence[str], shape: Shape) -> Source:
+    frame = frames.with_own_types(frame)
     if id_column not in frame.columns and frame.index.name == id_column:
         frame = frame.reset_index()
     vector = vector_column if isinstance(vector_column, str) else list(vector_column)
     used = [id_column, *([vector] if isinstance(vector, str) else vector)]
     if missing := [name for name in used if name not in frame.columns]:
         raise InvalidInput(f"there is no column {missing[0]!r} among {describe(list(frame.columns))}")
-    if isinstance(vector, str) and frame[vector].dtype == "string":
-        raise InvalidInput(
-            f"column {vector!r} holds text, not numbers. Dask turns a pandas column of lists into text "
-            'unless the frame is made under dask.config.set({"dataframe.convert-string": False})'
-        )
+    if not frame.columns.is_unique:
+        raise InvalidInput(f"columns need distinct names, got {describe(list(frame.columns))}")
     rest = [name for name in frame.columns if name not in used]
     read, frame = functools.partial(_frame_batch, shape, id_column, vector, rest), frame.optimize()
 

@@ -3,18 +3,21 @@
 import functools
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import fsspec
 import numpy as np
 import pyarrow
 import pyarrow.parquet
+from fsspec.implementations.local import LocalFileSystem
 
 import pqdb
 from pqdb.cluster import bulk, worker
 from pqdb.cluster.dispatch import Attempt, Dispatcher
 from pqdb.cluster.layout import Batch, Shard
 from pqdb.operations import searching
+from pqdb.platform import access
 from pqdb.query.request import Request
 from pqdb.rows import packed
 from pqdb.rows.head import DEFAULT_SPACE
@@ -55,7 +58,15 @@ def _search(rows: pqdb.Collection, page: Batch, request: Request) -> list[bytes]
     )
 
 
-def _write_part(target: Target, name: str, k: int, page: Batch, *found: list[bytes]) -> int:
+def _create_within(file: Path, shards: list[Shard]) -> None:
+    """Create an empty file that is no more readable than the shards on this machine."""
+    originals = filter(os.path.exists, (Path(shard.folder, "data.mdb").expanduser() for shard in shards))
+    os.close(os.open(file, os.O_WRONLY | os.O_CREAT, access.mode_within(originals, file.parent.resolve())))
+
+
+def _write_part(
+    target: Target, shards: list[Shard], name: str, k: int, page: Batch, *found: list[bytes]
+) -> int:
     if not page.ids:
         return 0
     files, path = fsspec.url_to_fs(target.folder)
@@ -71,6 +82,8 @@ def _write_part(target: Target, name: str, k: int, page: Batch, *found: list[byt
         "distance": distances[rows, ranks],
         "score": hits.scores[rows, ranks],
     }
+    if isinstance(files, LocalFileSystem):
+        _create_within(Path(path, name), shards)
     with files.open(f"{path}/{name}", "wb") as file:
         pyarrow.parquet.write_table(pyarrow.table(columns), file)
     return len(rows)
@@ -89,7 +102,7 @@ def write(
             search = functools.partial(_search, request=request)
             found = [attempt.on_shard(shard, search, page) for shard in shards]
             name = f"part-{home.number:04}-{wave:06}.parquet"  # a repeated wave overwrites its own files
-            part = functools.partial(_write_part, target, name, request.k)
+            part = functools.partial(_write_part, target, shards, name, request.k)
             parts.append(attempt.submit(part, page, *found, on=home.worker))
         return parts
 
