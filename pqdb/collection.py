@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import EllipsisType
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -11,9 +12,10 @@ from pqdb import inputs
 from pqdb.connection import Connection
 from pqdb.errors import TrainingWarning
 from pqdb.indexes.ivfpq.training.trainer import Trainer
+from pqdb.indexes.text import settings as text_settings
 from pqdb.maintenance import upkeep
 from pqdb.operations import describing, reading, schema, searching, training, updating, writing
-from pqdb.operations.lookup import look_up
+from pqdb.operations.lookup import look_up, look_up_both, look_up_text
 from pqdb.options import Space, index_settings
 from pqdb.query.local import Local
 from pqdb.results import BatchHits, Evaluation, Health, Hits, Info, Record
@@ -124,13 +126,16 @@ class Collection:
         *,
         recall: float | None = None,
         auto_train: bool | None = None,
+        text: str | Sequence[str] | Mapping[str, float] | None = None,
+        language: str | EllipsisType | None = ...,
         metadata: Mapping[str, Any] | None = None,
         progress: Progress | None = None,
     ) -> None:
         """Change the options that are given, in every space. Training that is then due is done now."""
         settings = index_settings({"recall": recall, "auto_train": auto_train})
         own = None if metadata is None else schema.own_metadata(metadata)
-        self._write(lambda local: schema.configure(local, settings, own), inputs.callback(progress))
+        words = text_settings.checked(text, language)
+        self._write(lambda local: schema.configure(local, settings, own, words), inputs.callback(progress))
 
     def add_space(self, name: str, dim_or_space: int | Space) -> None:
         """Stored rows lack it until `update_vectors` or `upsert` gives them a vector."""
@@ -203,9 +208,11 @@ class Collection:
 
     def search(
         self,
-        query: Any,
+        query: Any = None,
         k: int = 10,
         *,
+        text: str | None = None,
+        text_weight: float | None = None,
         where: Any = None,
         among: Any = None,
         exclude: Any = None,
@@ -217,9 +224,9 @@ class Collection:
         nprobe: int | None = None,
         candidates: int | None = None,
     ) -> Hits:
-        """The best k rows that meet `where`, are in `among` and are not in `exclude`."""
+        """The best k rows for a vector, a text or both, within `where` and `among` but not in `exclude`."""
         if (
-            where is among is exclude is group_by is None
+            where is among is exclude is group_by is text_weight is None
             and exact is False
             and type(k) is type(per_group) is int
             and (recall is None or type(recall) is float)
@@ -232,12 +239,16 @@ class Collection:
             environment, space, vector = self._connection.environment, None, query
             if type(query) is dict and len(query) == 1:
                 ((space, vector),) = query.items()
-            if type(vector) is np.ndarray or not isinstance(vector, Mapping):
+            if type(vector) is np.ndarray or not (vector is None or isinstance(vector, Mapping)):
                 asked = space, k, recall, nprobe, candidates
+                if text is not None:
+                    return environment.read(look_up_both, environment, self.name, vector, text, asked)
                 return environment.read(look_up, environment, self.name, vector, asked)
+            if query is recall is nprobe is candidates is None and text is not None and k > 0:
+                return environment.read(look_up_text, environment, self.name, text, k)
         options = {"where": where, "among": among, "exclude": exclude, "recall": recall, "exact": exact}
         options |= {"diversity": diversity, "group_by": group_by, "per_group": per_group}
-        options |= {"nprobe": nprobe, "candidates": candidates}
+        options |= {"nprobe": nprobe, "candidates": candidates, "text": text, "text_weight": text_weight}
         return self._read(searching.search, query, k, options)
 
     def search_many(
@@ -247,6 +258,7 @@ class Collection:
         *,
         threads: int | None = None,
         exclude_each: Any = None,
+        text_each: Any = None,
         parts: int = 1,
         **options: Any,
     ) -> BatchHits:
@@ -254,7 +266,7 @@ class Collection:
 
         If the collection is one of several random `parts`, the recall target is for their merged hits.
         """
-        options |= {"threads": threads, "exclude_each": exclude_each, "parts": parts}
+        options |= {"threads": threads, "exclude_each": exclude_each, "text_each": text_each, "parts": parts}
         return self._read(searching.search_many, queries, k, options)
 
     def recommend(

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from types import EllipsisType
 from typing import Any, Self
 
 from pqdb import inputs, options
 from pqdb.collection import Collection
 from pqdb.connection import Connection, absolute
+from pqdb.indexes.text import settings as text_settings
 from pqdb.maintenance import copying, verify
 from pqdb.operations import schema
 from pqdb.options import Space
@@ -51,6 +53,8 @@ class Database:
         dim: int | None = None,
         *,
         spaces: Mapping[str, int | Space] | None = None,
+        text: str | Sequence[str] | Mapping[str, float] | None = None,
+        language: str | EllipsisType | None = ...,
         metadata: Mapping[str, Any] | None = None,
         metric: str | None = None,
         keep: str | None = None,
@@ -61,23 +65,24 @@ class Database:
         auto_train: bool | None = None,
         exist_ok: bool = False,
     ) -> Collection:
-        """Defaults: metric "cosine", keep "float32", recall 0.95, auto_train True; pqdb chooses the rest.
+        """Defaults: metric "cosine", keep "float32", recall 0.95, auto_train True, language "english".
 
         With `exist_ok`, an existing collection is returned unless it differs in an option that was passed.
         """
         name = inputs.collection_name(name)
         given = {"metric": metric, "keep": keep, "recall": recall, "auto_train": auto_train}
         defaults = options.index_settings(given | {"subspaces": subspaces, "bits": bits, "nlist": nlist})
+        words = text_settings.checked(text, language)
         settings, own = (
-            options.spaces_settings(dim, spaces, defaults),
+            options.spaces_settings(dim, spaces, defaults, bool(words.get("weights"))),
             b"" if metadata is None else schema.own_metadata(metadata),
         )
 
         def create(txn: Transaction) -> None:
-            if not schema.exists(txn, name, settings, exist_ok):
-                schema.create(txn, name, settings, defaults, own)
+            if not schema.exists(txn, name, settings, words, exist_ok):
+                schema.create(txn, name, settings, defaults, own, words)
 
-        if not (exist_ok and self._environment.read(schema.exists, name, settings, exist_ok)):
+        if not (exist_ok and self._environment.read(schema.exists, name, settings, words, exist_ok)):
             self._connection.write(create)
         return Collection(self._connection, name)
 

@@ -11,7 +11,7 @@ from pqdb.errors import InvalidInput
 from pqdb.inputs import collection_name, field_name, flag, id_list
 from pqdb.quantize.product import checked_bits
 from pqdb.query.request import Request
-from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.rows.head import DEFAULT_SPACE, main_space
 from pqdb.values import filters
 
 MOST_CELLS, MOST_SPACES = 1 << 20, 256
@@ -78,7 +78,11 @@ def space_settings(space: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
     return settings(given["dim"], {**defaults, **own})
 
 
-def spaces_settings(dim: Any, spaces: Any, defaults: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def spaces_settings(
+    dim: Any, spaces: Any, defaults: Mapping[str, Any], has_text: bool = False
+) -> dict[str, dict[str, Any]]:
+    if dim is None and spaces is None and has_text:
+        return {}
     if dim is not None and spaces is not None:
         raise InvalidInput("pass dim for one vector a row, or spaces for several, but not both")
     if spaces is None:
@@ -87,11 +91,6 @@ def spaces_settings(dim: Any, spaces: Any, defaults: Mapping[str, Any]) -> dict[
         expected = f"a dict of 1 to {MOST_SPACES} names, each with a dimension or a Space"
         raise InvalidInput(f"spaces must be {expected}, got {describe(spaces)}")
     return {collection_name(name, "space"): space_settings(each, defaults) for name, each in spaces.items()}
-
-
-def main_space(spaces: Mapping[str, Any]) -> str | None:
-    """The one that a plain array means."""
-    return DEFAULT_SPACE if DEFAULT_SPACE in spaces else next(iter(spaces)) if len(spaces) == 1 else None
 
 
 def space_name(spaces: Mapping[str, Any], given: Any) -> str:
@@ -121,6 +120,8 @@ _SEARCH_OPTIONS: dict[str, Any] = {
     "per_group": lambda value: whole_number(value, "per_group"),
     "nprobe": lambda value: whole_number(value, "nprobe"),
     "candidates": lambda value: whole_number(value, "candidates"),
+    "text": lambda value: [filters.query_text(value, "text")],
+    "text_weight": lambda value: real_number(value, "text_weight", 0, 1),
 }
 
 
@@ -131,7 +132,7 @@ def request(k: Any, options: Mapping[str, Any]) -> Request:
     checked = {name: _SEARCH_OPTIONS[name](value) for name, value in options.items() if value is not None}
     if checked.get("per_group", 1) != 1 and "group_by" not in checked:
         raise InvalidInput("per_group needs group_by, the field whose values are the groups")
-    return Request(min(whole_number(k, "k"), 1 << 31), **checked)
+    return Request(min(whole_number(k, "k"), 1 << 31), texts=checked.pop("text", None), **checked)
 
 
 def distance_limit(metric: str, max_distance: Any, min_score: Any) -> float:

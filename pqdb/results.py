@@ -52,6 +52,9 @@ class Hit(NamedTuple):
     metadata: dict[str, Any]
 
 
+BM25 = "bm25"  # the metric of a keyword search's hits
+
+
 def _scores(distances: np.ndarray, metric: str) -> np.ndarray:
     return (1.0 if metric == "cosine" else 0.0) - distances
 
@@ -91,11 +94,13 @@ class Hits(Sequence[Hit]):
 
     @property
     def distances(self) -> np.ndarray:
-        return packed.distances(self._packed).copy()
+        details = packed.details(self._packed)
+        return (details[:, 0] if details.size else packed.distances(self._packed)).copy()
 
     @property
     def scores(self) -> np.ndarray:
-        return _scores(packed.distances(self._packed), self._metric)
+        found = packed.distances(self._packed)
+        return -found if packed.details(self._packed).size else _scores(found, self._metric)
 
     def _all(self) -> list[Hit]:
         if self._hits is None:
@@ -155,14 +160,19 @@ class BatchHits(Sequence[Hits]):
         """(queries, most hits). Where a query has fewer hits than another, its row ends in infinity."""
         if (table := packed.as_table(self._packed)) is not None:
             return table[:, 1].view(np.float64).copy()
-        result = np.full((len(self), max(map(packed.count, self._packed), default=0)), np.inf)
-        for row, found in zip(result, map(packed.distances, self._packed), strict=True):
+        return self._padded([hits.distances for hits in self], np.inf)
+
+    def _padded(self, rows: list[np.ndarray], filler: float) -> np.ndarray:
+        result = np.full((len(self), max(map(len, rows), default=0)), filler)
+        for row, found in zip(result, rows, strict=True):
             row[: len(found)] = found
         return result
 
     @property
     def scores(self) -> np.ndarray:
-        return _scores(self.distances, self._metric)
+        if packed.as_table(self._packed) is not None:
+            return _scores(self.distances, self._metric)
+        return self._padded([hits.scores for hits in self], -np.inf)
 
     def __len__(self) -> int:
         return len(self._packed)
@@ -238,6 +248,8 @@ class Info:
     disk_bytes: int  # of the whole database
     simd: str
     spaces: dict[str, "Info"] = field(default_factory=dict)  # `count` is of the rows that have the space
+    text: dict[str, float] = field(default_factory=dict)  # the weight of each field in the text index
+    language: str | None = None
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,8 @@ def info(local: Local) -> Info:
             "disk_bytes": _file_bytes(local),
             "simd": cpu.simd(),
         }
+    text = local.view.head.index("text")
+    fields = fields | {"text": dict(text.weights) if text else {}, "language": text and text.language}
     return dataclasses.replace(Info(**fields), name=local.name, count=local.view.count, spaces=spaces)
 
 

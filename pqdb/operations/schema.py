@@ -9,6 +9,8 @@ from pqdb import inputs, options
 from pqdb.errors import AlreadyExists, InvalidInput
 from pqdb.indexes.columns.index import Columns
 from pqdb.indexes.ivfpq.index import IvfPq
+from pqdb.indexes.text.index import TextIndex
+from pqdb.indexes.text.settings import DEFAULT_LANGUAGE
 from pqdb.operations.writing import Outcome
 from pqdb.query.local import Local
 from pqdb.rows import blocks, writer
@@ -48,18 +50,50 @@ def _drop_space(txn: Transaction, head: Head, name: str) -> None:
     catalog.drop_part(txn, head.number, owner, SpaceKind)
 
 
+def _text_settings(head: Head) -> dict[str, Any]:
+    index = head.index(TextIndex.kind)
+    return {
+        "weights": index.weights if index else {},
+        "language": index.language if index else DEFAULT_LANGUAGE,
+    }
+
+
+def _set_text(txn: Transaction, head: Head, given: Mapping[str, Any]) -> None:
+    """Index the stored rows anew, unless the settings stay as they are. No fields means no index."""
+    old, stored = head.index(TextIndex.kind), _text_settings(head)
+    if (new := stored | dict(given)) == stored:
+        return
+    if old:
+        drop_index(txn, head, old)
+    elif not new["weights"]:
+        raise InvalidInput(
+            "language is an option of the text index, and there is none", advice="pass text too"
+        )
+    if new["weights"]:
+        head.indexes.append(TextIndex(catalog.add_part(txn, head.number), **new))
+        head.indexes[-1].build(txn, head)
+
+
 def create(
-    txn: Transaction, name: str, spaces: Mapping[str, Any], defaults: dict[str, Any], metadata: bytes
+    txn: Transaction,
+    name: str,
+    spaces: Mapping[str, Any],
+    defaults: dict[str, Any],
+    metadata: bytes,
+    text: Mapping[str, Any],
 ) -> None:
     number = catalog.add(txn, name)
     records = Blocks(owner=number, rows=blocks.record_rows_for(0, txn.page_size))
     head = Head(number, records, {}, [Columns(catalog.add_part(txn, number))], defaults, metadata)
     for space, settings in spaces.items():
         _add_space(txn, head, space, settings)
+    _set_text(txn, head, text)
     write_head(txn, head, 0)
 
 
-def exists(txn: Transaction, name: str, spaces: Mapping[str, Any], exist_ok: bool) -> bool:
+def exists(
+    txn: Transaction, name: str, spaces: Mapping[str, Any], text: Mapping[str, Any], exist_ok: bool
+) -> bool:
     """If it does, it must be allowed to, and have those spaces with the options that are given."""
     number = catalog.find(txn, name)
     if number is None:
@@ -67,6 +101,12 @@ def exists(txn: Transaction, name: str, spaces: Mapping[str, Any], exist_ok: boo
     if not exist_ok:
         raise AlreadyExists(f"collection {name!r} exists already", advice="pass exist_ok=True to use it")
     head = read_head(txn, number)
+    for option, value in text.items():
+        if (own := _text_settings(head)[option]) != value:
+            difference = f"{'text' if option == 'weights' else option}={own!r}, not {value!r}"
+            raise AlreadyExists(
+                f"collection {name!r} exists with {difference}", advice="configure() changes it"
+            )
     for asked, settings in spaces.items():
         space = head.spaces.get(options.main_space(head.spaces) or "" if asked == DEFAULT_SPACE else asked)
         if space is None:
@@ -88,8 +128,11 @@ def save(local: Local, head: Head) -> Outcome:
     return Outcome(Written(head, sizes))
 
 
-def configure(local: Local, settings: Mapping[str, Any], metadata: bytes | None) -> Outcome:
+def configure(
+    local: Local, settings: Mapping[str, Any], metadata: bytes | None, text: Mapping[str, Any]
+) -> Outcome:
     head = local.view.head.copy()
+    _set_text(local.txn, head, text)
     head.defaults |= settings
     head.metadata = head.metadata if metadata is None else metadata
     for space in head.spaces.values():

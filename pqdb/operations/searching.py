@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from pqdb import inputs, options
-from pqdb.arrays import whole_number
+from pqdb.arrays import python_list, whole_number
 from pqdb.errors import InvalidInput, NotFound
 from pqdb.query import pipeline
 from pqdb.query.request import Request
 from pqdb.query.source import Source, require_vectors, warn_of_unknown
-from pqdb.results import BatchHits, Evaluation, Hits
+from pqdb.results import BM25, BatchHits, Evaluation, Hits
+from pqdb.values.filters import query_text
 from pqdb.values.metadata import Id
 
 EVALUATION_QUERIES = 1000
@@ -39,21 +40,39 @@ def query_vectors(source: Source, given: Any, is_one: bool = False) -> dict[str,
 
 
 def answer(source: Source, request: Request) -> BatchHits:
-    return BatchHits(pipeline.search(source, request), source.spaces[request.space].metric)
+    if request.text_weight is not None and not request.is_hybrid:
+        raise InvalidInput("text_weight weighs a text against a vector, so the search needs both")
+    by_vector = request.vectors and request.text_weight != 1
+    return BatchHits(
+        pipeline.search(source, request), source.spaces[request.space].metric if by_vector else BM25
+    )
 
 
 def search(source: Source, query: Any, k: Any, given: Mapping[str, Any]) -> Hits:
     request = checked(source, k, given)
-    request.vectors = query_vectors(source, query, is_one=True)
+    if query is None and request.texts is None:
+        raise InvalidInput("search needs a query vector, a text, or both; got NoneType for each")
+    request.vectors = {} if query is None else query_vectors(source, query, is_one=True)
     return answer(source, request)[0]
 
 
 def search_many(source: Source, queries: Any, k: Any, given: Mapping[str, Any]) -> BatchHits:
     given = dict(given)
     threads, parts, each = given.pop("threads", None), given.pop("parts", 1), given.pop("exclude_each", None)
+    texts = given.pop("text_each", None)
     request = checked(source, k, given)
     request.threads, request.parts = options.thread_count(threads), whole_number(parts, "parts")
-    request.vectors = query_vectors(source, queries)
+    request.vectors = {} if queries is None and texts is not None else query_vectors(source, queries)
+    if texts is not None:
+        if request.texts is not None or isinstance(texts, str):
+            raise InvalidInput(
+                "pass text for one text that all queries share, or text_each for a list of one each"
+            )
+        request.texts = [
+            query_text(text, f"text_each[{i}]") for i, text in enumerate(python_list(texts, "text_each"))
+        ]
+        if len(request.texts) != request.queries:
+            raise InvalidInput(f"text_each has {len(request.texts)} texts for {request.queries} queries")
     if each is not None:
         if inputs.is_one_id(each):
             raise InvalidInput("exclude_each must hold one list of ids for each query")

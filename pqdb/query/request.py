@@ -3,12 +3,21 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pqdb.indexes.text.corpus import Statistics
 from pqdb.values.filters import Filter
 from pqdb.values.metadata import Id
+
+
+class Scale(NamedTuple):
+    """A hybrid score is offset - per_distance * distance + per_bm25 * BM25."""
+
+    offset: float
+    per_distance: float
+    per_bm25: float
 
 
 @dataclass
@@ -28,13 +37,21 @@ class Request:
     is_blend: bool = False  # the query is a mean of several vectors
     parts: int = 1  # collections, split at random, whose hits will be merged
     threads: int | None = None
+    text_weight: float | None = None
     # One for each query:
     vectors: dict[str, np.ndarray] = field(default_factory=dict)  # float32 rows, by space
     exclude_each: Sequence[Sequence[Id]] | None = None
+    texts: Sequence[str] | None = None
+    statistics: Sequence[Statistics] | None = None  # of all shards, if the rows are only some of them
+    scales: Sequence[Scale] | None = None  # if not given, each search finds its own
 
     @property
     def queries(self) -> int:
-        return len(next(iter(self.vectors.values())))
+        return len(next(iter(self.vectors.values()), self.texts or ()))
+
+    @property
+    def is_hybrid(self) -> bool:
+        return self.texts is not None and bool(self.vectors)
 
     @property
     def space(self) -> str:
@@ -49,4 +66,7 @@ class Request:
         return self.but(
             vectors={space: rows[part] for space, rows in self.vectors.items()},
             exclude_each=self.exclude_each and self.exclude_each[part],
+            texts=self.texts and self.texts[part],
+            statistics=self.statistics and self.statistics[part],
+            scales=self.scales and self.scales[part],
         )

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from pqdb.indexes.columns import matching
+from pqdb.indexes.text.matching import rows_with
+from pqdb.indexes.text.view import corpus_of
 from pqdb.query.request import Request
-from pqdb.rows.selection import Lists, Scope, Selection
+from pqdb.rows.selection import Lists, Scope, Selection, mask_size
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
-from pqdb.values.filters import All, Filter
+from pqdb.values.filters import All, Filter, Not, Test, Words, tests_in
 from pqdb.values.metadata import Id
 
 _NO_SLOTS = np.empty(0, np.int64)
@@ -24,9 +26,23 @@ def known_slots(txn: Transaction, view: View, ids: Sequence[Id]) -> np.ndarray:
     return slots[slots.searchsorted(0) :]
 
 
+def _has_words(where: Filter) -> bool:
+    return any(isinstance(test, Words) for test in tests_in(where))
+
+
 def matches(txn: Transaction, view: View, where: Filter) -> Selection:
     """Exactly the live slots that meet a filter."""
-    return matching.select(txn, view, where)
+    if isinstance(where, Test) or not _has_words(where):
+        return matching.select(txn, view, where)
+    if isinstance(where, Words):
+        return Selection(view, mask=rows_with(txn, corpus_of(txn, view), where, mask_size(view)))
+    if isinstance(where, Not):
+        return Selection(view, mask=matches(txn, view, All([])).mask & ~matches(txn, view, where.part).mask)
+    others = type(where)([part for part in where.parts if not _has_words(part)])
+    mask, join = matches(txn, view, others).mask, np.logical_and if isinstance(where, All) else np.logical_or
+    for part in filter(_has_words, where.parts):
+        mask = join(mask, matches(txn, view, part).mask)
+    return Selection(view, mask=mask)
 
 
 def allowed_rows(

@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pqdb.errors import InvalidInput
 from pqdb.query.request import Request
 from pqdb.query.source import Source
 from pqdb.rows import packed
+from pqdb.rows.head import main_space
 from pqdb.values.filters import All, Not, one_of
 from pqdb.values.keys import NULL, OTHER, flatten, value_key
 from pqdb.values.metadata import Id, unpack_metadata
@@ -79,12 +81,14 @@ def _distances_among(metric: str, vectors: np.ndarray) -> Callable[[int], np.nda
 
 
 def _most_varied(
-    metric: str, vectors: np.ndarray, distances: np.ndarray, k: int, diversity: float
+    metric: str, vectors: np.ndarray, distances: np.ndarray, k: int, diversity: float, is_scored: bool
 ) -> list[int]:
     """Positions of k hits, each chosen for being near the query and far from all those chosen before."""
     if not len(distances):
         return []
     distances_from = _distances_among(metric, vectors)
+    if is_scored:  # not distances in the space, so they are stretched to the hits' own extent there
+        distances = distances * np.ptp(distances_from(0)) / (np.ptp(distances) or 1)
     chosen, apart = [0], np.full(len(distances), np.inf)
     while len(chosen) < min(k, len(distances)):
         apart = np.minimum(apart, distances_from(chosen[-1]))
@@ -95,16 +99,19 @@ def _most_varied(
 
 
 def diversified(source: Source, request: Request, pools: list[bytes]) -> list[bytes]:
-    metric, found = source.spaces[request.space].metric, []
+    space = request.space if request.vectors else main_space(source.spaces)
+    if space is None:
+        raise InvalidInput("diversity compares the hits' vectors, so it needs a default space or only one")
+    metric, found = source.spaces[space].metric, []
     for start in range(0, len(pools), _QUERIES_AT_ONCE):
         some = pools[start : start + _QUERIES_AT_ONCE]
         id_lists = packed.ids_of_each(some)
-        vectors = source.vectors(request.space, list({id for ids in id_lists for id in ids}))
+        vectors = source.vectors(space, list({id for ids in id_lists for id in ids}))
         for hits, ids in zip(some, id_lists, strict=True):
             # On a shard, a row may have gone since the search.
             rows = {place: vector for place, id in enumerate(ids) if (vector := vectors.get(id)) is not None}
             places = list(rows)
             pool = np.array(list(rows.values())), packed.distances(hits)[places]
-            chosen = _most_varied(metric, *pool, request.k, request.diversity)
+            chosen = _most_varied(metric, *pool, request.k, request.diversity, request.texts is not None)
             found.append(packed.take(hits, [places[each] for each in chosen]))
     return found

@@ -2,7 +2,7 @@
 
 import copy
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, ClassVar
@@ -152,6 +152,11 @@ class Head:
             "indexes": [IndexRecord.classes[kind](**fields) for kind, fields in stored["indexes"]],
         }
         return cls(**stored | parts)
+
+
+def main_space(spaces: Mapping[str, Any]) -> str | None:
+    """The one that a plain array means."""
+    return DEFAULT_SPACE if DEFAULT_SPACE in spaces else next(iter(spaces)) if len(spaces) == 1 else None
 
 
 def tip_key(collection: int) -> bytes:

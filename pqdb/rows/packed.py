@@ -2,6 +2,9 @@
 
 It is int64 n, then n each of int64 id numbers, float64 distances, int64 slots and int64 record ends, then the
 records, padded to eight bytes.
+
+Where the score has several parts, the distances are minus the scores, and *details* follow: for each hit, as
+float64, its vector's own distance and then each part's share of the score.
 """
 
 import itertools
@@ -76,6 +79,14 @@ def slots(packed: bytes) -> np.ndarray:
     return _column(packed, 2, np.int64)
 
 
+def details(packed: bytes) -> np.ndarray:
+    """A row for each hit, with no columns if there are no details."""
+    words = memoryview(packed).cast("q")
+    hits = words[0]
+    start = 1 + 4 * hits + (words[4 * hits] + 7) // 8
+    return np.frombuffer(packed, np.float64, offset=8 * start).reshape(hits, -1 if hits else 0)
+
+
 def _records(packed: bytes) -> list[bytes]:
     words = memoryview(packed).cast("q")
     hits = words[0]
@@ -112,7 +123,7 @@ def metadata(packed: bytes) -> list[bytes]:
 def take(packed: bytes, places: Sequence[int]) -> bytes:
     all_ids, all_metadata, chosen = ids(packed), metadata(packed), np.array(places, np.int64)
     some = [all_ids[i] for i in places], [all_metadata[i] for i in places]
-    return pack(slots(packed)[chosen], distances(packed)[chosen], *some)
+    return pack(slots(packed)[chosen], distances(packed)[chosen], *some) + details(packed)[chosen].tobytes()
 
 
 def merge(parts: Sequence[bytes], k: int) -> bytes:
@@ -120,7 +131,14 @@ def merge(parts: Sequence[bytes], k: int) -> bytes:
     all_ids = [id for part in parts for id in ids(part)]
     all_metadata = [each for part in parts for each in metadata(part)]
     best = best_first(found, k, lambda tied: [all_ids[i] for i in tied]).tolist()
-    return pack(np.zeros(len(best)), found[best], [all_ids[i] for i in best], [all_metadata[i] for i in best])
+    merged = pack(
+        np.zeros(len(best)), found[best], [all_ids[i] for i in best], [all_metadata[i] for i in best]
+    )
+    return (
+        merged + np.concatenate([details(part) for part in parts if count(part)])[best].tobytes()
+        if best
+        else merged
+    )
 
 
 def merge_many(batches: Sequence[Sequence[bytes]], k: int) -> list[bytes]:

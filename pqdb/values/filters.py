@@ -9,8 +9,9 @@ from pqdb.values import keys as value_keys
 from pqdb.values.metadata import plain_scalar
 
 MOST_DEPTH, MOST_CONDITIONS, MOST_VALUES = 32, 10_000, 1_000_000
+MOST_TEXT_CHARACTERS = 100_000  # of a keyword query or a text filter
 _ORDERINGS = ("$gt", "$gte", "$lt", "$lte")
-_OPERATORS = ("$eq", "$ne", *_ORDERINGS, "$in", "$nin", "$exists", "$contains", "$not")
+_OPERATORS = ("$eq", "$ne", *_ORDERINGS, "$in", "$nin", "$exists", "$contains", "$match", "$phrase", "$not")
 
 
 class Test(NamedTuple):
@@ -25,6 +26,15 @@ class Test(NamedTuple):
     may_be_unknown: bool = False  # asking about a field that no row has is no slip
 
 
+class Words(NamedTuple):
+    """Whether a field of the text index has all of some words."""
+
+    field: str
+    text: str
+    in_a_row: bool
+    may_be_unknown: bool = False
+
+
 class All(NamedTuple):
     parts: list["Filter"]
 
@@ -37,7 +47,7 @@ class Not(NamedTuple):
     part: "Filter"
 
 
-Filter = Test | All | AnyOf | Not
+Filter = Test | Words | All | AnyOf | Not
 
 
 def one_of(field: str, keys: list[bytes]) -> Test:
@@ -45,8 +55,8 @@ def one_of(field: str, keys: list[bytes]) -> Test:
     return Test(field, keys, [key + b"\0" for key in keys])
 
 
-def tests_in(node: Filter) -> Iterator[Test]:
-    if isinstance(node, Test):
+def tests_in(node: Filter) -> Iterator[Test | Words]:
+    if isinstance(node, Test | Words):
         yield node
     else:
         for part in [node.part] if isinstance(node, Not) else node.parts:
@@ -55,6 +65,16 @@ def tests_in(node: Filter) -> Iterator[Test]:
 
 def named_fields(node: Filter, *, even_under_exists: bool = False) -> list[str]:
     return list(dict.fromkeys(t.field for t in tests_in(node) if even_under_exists or not t.may_be_unknown))
+
+
+def query_text(value: Any, name: str) -> str:
+    if not isinstance(value, str):
+        raise InvalidInput(f"{name} must be a str, got {describe(value)}")
+    if len(value) > MOST_TEXT_CHARACTERS:
+        raise InvalidInput(
+            f"{name} has {len(value):,} characters, over the limit of {MOST_TEXT_CHARACTERS:,}"
+        )
+    return str.__str__(value)
 
 
 def _key_of(value: Any, path: str) -> bytes:
@@ -147,6 +167,11 @@ class _Parser:
             key = _key_of(value, path)
             substring = key[1:] if key[:1] == value_keys.TEXT else None
             return one_of(field, [key])._replace(substring=substring, on_values=False)
+        if operator in ("$match", "$phrase"):
+            text = query_text(value, path)
+            if self._is_negated:  # no row has no words
+                self._refuse_empty(text.strip(), path)
+            return Words(field, text, operator == "$phrase")
         if operator == "$exists":
             if type(plain_scalar(value)) is not bool:
                 raise InvalidInput(f"{path}: expected True or False, got {describe(value)}")

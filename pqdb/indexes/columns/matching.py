@@ -12,7 +12,7 @@ from pqdb.kernels.shapes import address_of
 from pqdb.rows.selection import Selection, mask_size
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
-from pqdb.values.filters import All, Filter, Not, Test
+from pqdb.values.filters import All, Filter, Not, Test, Words
 from pqdb.values.keys import LONGEST_STORED, TEXT, flatten, value_key
 from pqdb.values.metadata import unpack_metadata
 
@@ -27,6 +27,7 @@ def _holds_without_fields(node: Filter) -> bool:
         return False
     if isinstance(node, Not):
         return not _holds_without_fields(node.part)
+    assert not isinstance(node, Words)  # those go to the text index
     return (all if isinstance(node, All) else any)(map(_holds_without_fields, node.parts))
 
 
@@ -153,6 +154,7 @@ class _Evaluator:
         if isinstance(node, Not):
             found = self(node.part)
             return np.logical_not(found, out=found)
+        assert not isinstance(node, Words)
         if not node.parts:
             return np.full(self._run.rows, isinstance(node, All))
         found, join = self(node.parts[0]), np.logical_and if isinstance(node, All) else np.logical_or

@@ -1,0 +1,169 @@
+"""Searching one view's text: a `Corpus` is its segments, and a `Query` is some words looked up in them."""
+
+import threading
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pqdb.indexes.text import shapes, tokens
+from pqdb.indexes.text.scheme import Scheme
+from pqdb.indexes.text.segment import Segment
+from pqdb.indexes.text.shapes import FREQUENCIES, K1, LISTS, SEGMENT_ROWS, WINDOW, B, Ranking
+from pqdb.kernels.loader import kernel
+from pqdb.kernels.shapes import address_of, checked_address
+from pqdb.store.transaction import Transaction
+
+_SCORING = "indexes.text.kernels.scoring."
+_LOOK_UP_STEPS = 8  # rows of a list that can be scored in the time of finding one
+
+
+class Statistics(NamedTuple):
+    """All that BM25 knows of a collection, for one query. Those of shards add up to those of their union."""
+
+    rows: int  # that have a word
+    length: float  # of them all
+    frequencies: tuple[int, ...]  # for each of the query's terms, the rows that have it
+
+    @classmethod
+    def total(cls, parts: Sequence["Statistics"]) -> "Statistics":
+        rows, lengths, frequencies = zip(*parts, strict=True)
+        return cls(sum(rows), sum(lengths), tuple(map(sum, zip(*frequencies, strict=True))))
+
+
+class Part:
+    """A segment, and which of its rows are live."""
+
+    def __init__(self, segment: Segment, live: np.ndarray | None = None) -> None:
+        self.segment, self.live = segment, np.ones(len(segment.slots), bool) if live is None else live
+        lengths = segment.lengths if self.live.all() else segment.lengths[self.live]
+        self.rows, self.length = int(np.count_nonzero(lengths)), float(lengths.sum(dtype=np.float64))
+        self._dead = np.append(np.packbits(~self.live, bitorder="little"), np.zeros(8, np.uint8))
+        self.columns = [0] * shapes.COLUMNS
+        self.columns[shapes.ROWS], self.columns[shapes.PIECE_COUNT] = len(self.live), len(segment.addresses)
+        self.columns[shapes.SLOTS] = address_of(segment.slots)
+        self.columns[shapes.LENGTHS] = address_of(segment.lengths)
+        self.columns[shapes.DEAD] = address_of(self._dead) if len(lengths) < len(self.live) else 0
+        self.columns[shapes.FIRST_TERMS] = address_of(segment.first_terms)
+        self.columns[shapes.PIECES] = address_of(segment.addresses)
+
+    def without(self, slots: np.ndarray) -> "Part":
+        rows = self.segment.rows_of(slots)
+        if not self.live[rows].any():
+            return self
+        live = self.live.copy()
+        live[rows] = False
+        return Part(self.segment, live)
+
+
+class Corpus:
+    """No slot is live in two of its parts."""
+
+    def __init__(self, scheme: Scheme, parts: Sequence[Part], slot_limit: int) -> None:
+        self.scheme, self.slot_limit = scheme, slot_limit
+        self.parts = [part for part in parts if part.rows]
+        self.rows, self.length = sum(part.rows for part in parts), sum(part.length for part in parts)
+        self._table = np.array([part.columns for part in self.parts], np.int64)
+        self.table = address_of(self._table), len(self.parts)
+
+    def query(self, txn: Transaction, text: str, statistics: Statistics | None = None) -> "Query":
+        """With `statistics`, rows score as they would in the collection that those describe."""
+        query = Query(txn, self, tokens.search_terms(text, self.scheme.language))
+        if statistics is not None:
+            query.adopt(statistics)
+        return query
+
+
+class _Workspace(threading.local):
+    job: Ranking | None = None
+
+    def with_room(self, terms: int, room: int) -> Ranking:
+        job = self.job
+        if job is None or len(job.bounds) <= terms or job.room < room:
+            terms, room = max(terms, 256), max(room, 3 * WINDOW)
+            job = Ranking(
+                sums=np.zeros(WINDOW, np.float32),
+                candidates=np.empty(WINDOW + 1, np.int32),
+                cursors=np.empty(shapes.CURSOR_WORDS * terms, np.int64),
+                bounds=np.empty(terms + 1, np.float32),
+                heap=np.empty(room // 2, np.float32),
+                room=room,
+                found=np.empty(room, np.int64),
+                scores=np.empty(room, np.float64),
+            )
+            if room <= 8 * WINDOW:  # a rare large one is not kept
+                self.job = job
+        return job
+
+
+_workspace = _Workspace()
+
+
+class Query:
+    """Good for as long as the transaction that it was made under."""
+
+    __slots__ = ("_words", "arguments", "corpus", "entries", "norm", "size")
+
+    def __init__(self, txn: Transaction, corpus: Corpus, halves: dict[int, int]) -> None:
+        self.corpus, self.size = corpus, len(halves)
+        self._words = array("q", [*halves, *halves.values()])
+        self._words.frombytes(bytes(8 * self.size * (LISTS - FREQUENCIES + len(corpus.parts))))
+        self.arguments = self._words.buffer_info()[0], self.size, *corpus.table
+        locate = kernel(_SCORING + "locate").raw
+        while (entries := locate(*self.arguments, corpus.rows)) == shapes.NEEDS_PIECES:
+            for part in corpus.parts:
+                part.segment.read_pieces(txn, np.array(list(halves), np.int64))
+        self.entries = entries  # in all its lists
+        self._normalise(corpus.rows, corpus.length)
+
+    def _normalise(self, rows: int, length: float) -> None:
+        saturation = K1 * self.corpus.scheme.scale
+        self.norm = saturation * (1 - B), saturation * B * rows / (length or 1)
+
+    @property
+    def _frequencies(self) -> slice:
+        return slice(FREQUENCIES * self.size, (FREQUENCIES + 1) * self.size)
+
+    def statistics(self) -> Statistics:
+        """This corpus's own, unless others were adopted."""
+        return Statistics(self.corpus.rows, self.corpus.length, tuple(self._words[self._frequencies]))
+
+    def adopt(self, statistics: Statistics) -> None:
+        memoryview(self._words)[self._frequencies] = array("q", statistics.frequencies)
+        kernel(_SCORING + "weigh").raw(*self.arguments[:2], statistics.rows)
+        self._normalise(statistics.rows, statistics.length)
+
+    def best(self, k: int, allowed: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """int64 slots and float64 scores, in no order: the best k, all that tie with them, maybe a few more.
+
+        `allowed` has a uint8 for each slot. A row with none of the terms is never among them.
+        """
+        k, mask = min(k, self.entries), None if allowed is None else checked_address(allowed, "uint8")
+        if not k:
+            return np.empty(0, np.int64), np.empty(0)
+        rank, room = kernel("indexes.text.kernels.ranking.rank").raw, 2 * (k + WINDOW)
+        while True:
+            job = _workspace.with_room(self.size, room)
+            count = rank(*self.arguments, *self.norm, job.address, k, mask)
+            if count != shapes.NEEDS_ROOM:
+                return job.found[:count].copy(), job.scores[:count].copy()
+            room = 8 * job.room
+
+    def is_quicker_to_score(self, slots: int) -> bool:
+        """Whether looking so many slots up is quicker than going through the lists."""
+        return slots * self.size * _LOOK_UP_STEPS < self.entries
+
+    def scores(self, slots: np.ndarray) -> np.ndarray:
+        """The exact float64 score of each slot: 0 if it has none of the terms, or no row."""
+        if 64 * len(slots) > self.corpus.slot_limit and not self.is_quicker_to_score(len(slots)):
+            return self.all_scores()[slots]
+        out, score = np.empty(len(slots)), kernel(_SCORING + "score_slots").raw
+        score(*self.arguments, *self.norm, slots.astype(np.int64).tobytes(), len(slots), address_of(out))
+        return out
+
+    def all_scores(self) -> np.ndarray:
+        """The same for every slot."""
+        out = np.zeros(self.corpus.slot_limit)
+        kernel(_SCORING + "score_all")(*self.arguments, *self.norm, np.empty(SEGMENT_ROWS, np.int32), out)
+        return out

@@ -1,0 +1,166 @@
+"""Keeping the text index in step with the rows: adding segments, marking rows dead, merging and copying."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pqdb.indexes.text import check, tokens
+from pqdb.indexes.text.drafts import Draft, drafts_of, stored_drafts
+from pqdb.indexes.text.scheme import Scheme
+from pqdb.indexes.text.segment import Kind, Segment, merge
+from pqdb.indexes.text.shapes import SEGMENT_ROWS
+from pqdb.rows import blocks, writer
+from pqdb.rows.access import Place
+from pqdb.rows.head import Head, write_head
+from pqdb.rows.index import Flush, Index, Progress, Rewrite, Written
+from pqdb.rows.view import View
+from pqdb.store.transaction import Transaction
+
+_MOST_MERGED = 4_000_000  # occurrences, which bounds a merge's time and memory
+_GROWTH = 6  # a merge makes a segment this many times its largest part, so few rows are merged thrice
+
+
+class Entry(NamedTuple):
+    """A segment, as the head lists it."""
+
+    number: int
+    rows: int
+    live_rows: int
+    size: int  # occurrences, with those of dead rows
+    first_slot: int
+    last_slot: int
+
+    @property
+    def fullness(self) -> float:
+        return self.live_rows * max(1 / SEGMENT_ROWS, self.size / self.rows / _MOST_MERGED)
+
+
+def _next_merge(entries: Sequence[Entry]) -> list[Entry]:
+    """A segment that is half dead, or the most of the smallest ones that are worth merging."""
+    chosen, total = [entry for entry in entries if 2 * entry.live_rows <= entry.rows][:1], 0.0
+    ascending = [] if chosen else sorted(entries, key=lambda entry: entry.fullness)
+    for count, entry in enumerate(ascending, 1):
+        total += entry.fullness
+        if total <= 1 and total >= entry.fullness * (1.5 if total > 0.5 else _GROWTH):
+            chosen = ascending[:count]
+    return chosen
+
+
+def _full_groups(entries: Sequence[Entry]) -> list[list[Entry]]:
+    groups: list[list[Entry]] = []
+    for entry in sorted(entries, key=lambda entry: entry.first_slot):
+        if not groups or sum(each.fullness for each in groups[-1]) + entry.fullness > 1:
+            groups.append([])
+        groups[-1].append(entry)
+    return groups
+
+
+@dataclass
+class TextIndex(Index):
+    kind, kinds = "text", Kind
+    weights: dict[str, float]  # by field
+    language: str | None
+    stemmer: str = ""  # the version that made the terms
+    segments: list[Entry] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.segments = [Entry(*entry) for entry in self.segments]
+
+    def in_use(self) -> Iterator[tuple[str, Any]]:
+        yield "tail", self.stemmer
+        for entry in self.segments:
+            yield from (("segment", entry.number), ("part", entry))
+
+    @property
+    def scheme(self) -> Scheme:
+        return Scheme(self.weights, self.language)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether this process's stemmer may give other stems than the stored ones."""
+        return self.stemmer != tokens.stemmer_version(self.language)
+
+    def live(self, txn: Transaction, entry: Entry) -> np.ndarray:
+        """A new array of whether each of a segment's rows is still its slot's."""
+        if entry.live_rows == entry.rows:
+            return np.ones(entry.rows, bool)
+        return np.unpackbits(txn.load(self.owner, Kind.TEXT_LIVE, entry.number), count=entry.rows).view(bool)
+
+    def _with_slots(self, txn: Transaction, entry: Entry) -> tuple[Segment, np.ndarray]:
+        segment = Segment.load(txn, self.owner, entry.number)
+        return segment, np.where(self.live(txn, entry), segment.slots, -1)
+
+    def _saved(self, txn: Transaction, head: Head, draft: Draft) -> list[Entry]:
+        """The new segment's entry, unless the draft has no words."""
+        rows, size = len(draft.slots), len(draft.occurrences)
+        if not size:
+            return []
+        Segment.of(draft, self.scheme).save(txn, self.owner, head.next_serial())
+        return [Entry(head.serial, rows, rows, size, *draft.slots[[0, -1]].tolist())]
+
+    def _remove(self, txn: Transaction, entries: Sequence[Entry]) -> None:
+        for entry in list(entries):
+            self.segments.remove(entry)
+            for kind in Kind:
+                txn.delete_numbers(self.owner, kind, entry.number, entry.number + 1)
+
+    def build(self, txn: Transaction, head: Head) -> None:
+        """Index all rows in the blocks anew."""
+        self._remove(txn, self.segments)
+        self.stemmer = tokens.stemmer_version(self.language)
+        for draft in stored_drafts(txn, head, np.flatnonzero(blocks.read_live(txn, head)), self.scheme):
+            self.segments += self._saved(txn, head, draft)
+        self._merge(txn, head)
+
+    def apply(self, txn: Transaction, flush: Flush) -> None:
+        if self.is_stale:
+            self.build(txn, flush.head)
+            return
+        changed = np.concatenate([flush.slots, flush.deleted])
+        self._mark_dead(txn, np.sort(changed[flush.was_live[changed]]))
+        for draft in drafts_of(flush.slots, flush.metadata, self.scheme):
+            self.segments += self._saved(txn, flush.head, draft)
+        self._merge(txn, flush.head)
+
+    def _mark_dead(self, txn: Transaction, slots: np.ndarray) -> None:
+        for place, entry in enumerate(self.segments):
+            inside = slots[slice(*slots.searchsorted([entry.first_slot, entry.last_slot + 1]))]
+            if len(inside):
+                live = self.live(txn, entry)
+                live[Segment.load(txn, self.owner, entry.number).rows_of(inside)] = False
+                if (count := int(np.count_nonzero(live))) < entry.live_rows:
+                    txn.save(self.owner, Kind.TEXT_LIVE, entry.number, np.packbits(live))
+                    self.segments[place] = entry._replace(live_rows=count)
+        self._remove(txn, [entry for entry in self.segments if not entry.live_rows])
+
+    def _merge(self, txn: Transaction, head: Head) -> None:
+        while chosen := _next_merge(self.segments):
+            draft = merge(txn, [self._with_slots(txn, entry) for entry in chosen])
+            self._remove(txn, chosen)
+            self.segments += self._saved(txn, head, draft)
+
+    def is_due(self, written: Written) -> bool:
+        return self.is_stale
+
+    def maintain(self, place: Place, progress: Progress | None) -> None:
+        def renew(txn: Transaction, view: View) -> None:
+            head = writer.flushed_head(txn, view)
+            if (index := head.index(self.kind)) and index.is_stale:
+                index.build(txn, head)
+            write_head(txn, head, 0)
+
+        place.write(renew)
+
+    def copy(self, rewrite: Rewrite) -> None:
+        new_slots, entries, self.segments = np.append(rewrite.new_slots(), -1), self.segments, []
+        for group in _full_groups(entries):
+            parts = [self._with_slots(rewrite.source, entry) for entry in group]
+            draft = merge(rewrite.source, [(segment, new_slots[slots]) for segment, slots in parts])
+            self.segments += rewrite.write(partial(self._saved, head=rewrite.head, draft=draft))
+
+    def verify(self, txn: Transaction, view: View) -> Iterator[str]:
+        parts = (self._with_slots(txn, entry) for entry in self.segments)
+        return check.problems(txn, view, self.scheme, parts, compare=not self.is_stale)

@@ -1,0 +1,144 @@
+"""A segment: the inverted text of up to 65,536 rows. It never changes: dead rows are marked beside it."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from pqdb.indexes.text.drafts import Draft
+from pqdb.indexes.text.scheme import Scheme
+from pqdb.indexes.text.shapes import SEGMENT_ROWS
+from pqdb.kernels.loader import kernel
+from pqdb.kernels.shapes import address_of
+from pqdb.store import keys
+from pqdb.store.transaction import Transaction
+
+_KERNELS = "indexes.text.kernels.lists."
+_PIECE_BYTES = 32 * 1024  # of lists; a search reads and checks one piece a term
+_PADDING = bytes(8)  # kernels read whole words
+
+
+@keys.named
+class Kind(IntEnum):
+    TEXT_DIRECTORY = 32
+    TEXT_SLOTS = 33
+    TEXT_LENGTHS = 34
+    TEXT_ENDS = 35
+    TEXT_LISTS = 36
+    TEXT_LIVE = 37
+
+
+class Segment:
+    """Its pieces are read when first needed. Use one only under a transaction that sees it."""
+
+    def __init__(
+        self,
+        place: tuple[int, int],
+        slots: np.ndarray,
+        lengths: np.ndarray,
+        size: int,
+        first_terms: np.ndarray,
+    ) -> None:
+        self.place = place  # owner and number, if it is stored
+        self.slots, self.lengths, self.size = slots, lengths, size  # the last counts occurrences
+        self.first_terms = first_terms  # of each piece, and then the very last term
+        self.addresses = np.zeros(len(first_terms) - 1, np.int64)
+        self._pieces: dict[int, np.ndarray] = {}
+        self._ends: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, draft: Draft, scheme: Scheme) -> "Segment":
+        rows, count = len(draft.slots), len(draft.occurrences)
+        lists = np.zeros(11 * count + 32 * len(draft.terms), np.uint8)  # more than the longest forms take
+        places, starts = np.empty((2, len(draft.terms) + 1), np.int64)
+        work = np.empty(rows, np.int32), np.empty(rows, np.float32)
+        fields = draft.ends, scheme.weights, len(scheme.fields), draft.lengths
+        written = kernel(_KERNELS + "write_lists")(
+            draft.occurrences, count, *fields, rows, *work, lists, places, starts
+        )
+        terms = draft.terms[places[:written]]
+        firsts = np.flatnonzero(np.diff(starts[:written] // _PIECE_BYTES, prepend=-1)).tolist()
+        segment = cls((0, 0), draft.slots, draft.lengths, count, terms[[*firsts, -1]])
+        segment._ends = draft.ends
+        for number, (first, stop) in enumerate(zip(firsts, [*firsts[1:], written], strict=True)):
+            offsets = (starts[first:stop] - starts[first]).astype("<u2")
+            parts: Any = (
+                np.int64(stop - first),
+                terms[first:stop],
+                offsets,
+                lists[starts[first] : starts[stop]],
+            )
+            segment._keep(number, np.frombuffer(b"".join([*parts, _PADDING]), np.uint8))
+        return segment
+
+    def save(self, txn: Transaction, owner: int, number: int) -> None:
+        txn.save(owner, Kind.TEXT_DIRECTORY, number, [len(self.slots), self.size, self.first_terms])
+        txn.put_block(keys.key(owner, Kind.TEXT_SLOTS, number), self.slots)
+        txn.put_block(keys.key(owner, Kind.TEXT_LENGTHS, number), self.lengths)
+        txn.save(owner, Kind.TEXT_ENDS, number, self._ends)
+        for piece, data in self._pieces.items():
+            txn.put_block(keys.key(owner, Kind.TEXT_LISTS, number, piece), data)
+
+    @classmethod
+    def load(cls, txn: Transaction, owner: int, number: int) -> "Segment":
+        rows, size, first_terms = txn.load(owner, Kind.TEXT_DIRECTORY, number)
+        slots = _block(txn, keys.key(owner, Kind.TEXT_SLOTS, number))[: 4 * rows].view("<i4")
+        lengths = _block(txn, keys.key(owner, Kind.TEXT_LENGTHS, number))[: 4 * rows].view("<f4")
+        return cls((owner, number), slots, lengths, size, first_terms)
+
+    def _keep(self, number: int, data: np.ndarray) -> None:
+        self.addresses[number] = address_of(self._pieces.setdefault(number, data))
+
+    def piece(self, txn: Transaction, number: int) -> np.ndarray:
+        if not self.addresses[number]:
+            self._keep(number, _block(txn, keys.key(self.place[0], Kind.TEXT_LISTS, self.place[1], number)))
+        return self._pieces[number]
+
+    def read_pieces(self, txn: Transaction, terms: np.ndarray) -> None:
+        for number in set(self.first_terms[1:-1].searchsorted(terms, "right").tolist()):
+            self.piece(txn, number)
+
+    def ends(self, txn: Transaction) -> np.ndarray:
+        ends = self._ends
+        if ends is None:
+            ends = self._ends = txn.load(self.place[0], Kind.TEXT_ENDS, self.place[1])
+        return ends
+
+    def rows_of(self, slots: np.ndarray) -> np.ndarray:
+        """The rows that were made for any of these slots."""
+        slots = slots[(slots >= self.slots[0]) & (slots <= self.slots[-1])].astype(np.int32)
+        rows = self.slots.searchsorted(slots)
+        return rows[self.slots[rows] == slots]
+
+
+def _block(txn: Transaction, key: bytes) -> np.ndarray:
+    """In place, unless the transaction has written: the block may then be where it will not stay."""
+    return txn.block(key).copy() if txn.written else txn.block(key)
+
+
+def merge(txn: Transaction, parts: Sequence[tuple[Segment, np.ndarray]]) -> Draft:
+    """One draft of some segments, each given with a new slot for each row, or -1 to leave it out."""
+    given = np.concatenate([slots for _, slots in parts])
+    order = given.argsort(kind="stable")[np.count_nonzero(given < 0) :]
+    new_rows = np.full(len(given), -1)
+    new_rows[order] = np.arange(len(order))
+    pieces = [[each.piece(txn, number) for number in range(len(each.addresses))] for each, _ in parts]
+    old_terms = [piece[8:][: 8 * piece[:8].view("<i8")[0]].view("<i8") for some in pieces for piece in some]
+    terms, new_terms = np.unique(np.concatenate(old_terms), return_inverse=True)
+    occurrences, work = (
+        np.empty(sum(each.size for each, _ in parts), np.int64),
+        np.empty(SEGMENT_ROWS, np.int32),
+    )
+    read_piece, count, sizes = kernel(_KERNELS + "read_piece"), 0, map(len, old_terms)
+    for (segment, _), some in zip(parts, pieces, strict=True):
+        rows, ends = len(segment.slots), segment.ends(txn)
+        for piece in some:
+            arguments = ends, ends.shape[1], new_terms, new_rows, work, occurrences[count:]
+            count += read_piece(address_of(piece), rows, *arguments)
+            new_terms = new_terms[next(sizes) :]
+        new_rows = new_rows[rows:]
+    occurrences[:count].sort()
+    lengths = np.concatenate([each.lengths for each, _ in parts])[order]
+    all_ends = np.concatenate([each.ends(txn) for each, _ in parts])[order]
+    return Draft(given[order].astype(np.int32), lengths, all_ends, terms, occurrences[:count])

@@ -1,0 +1,76 @@
+"""From slots to their distances, and from scored slots to packed hits, with little Python for each call."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pqdb.indexes.ivfpq.search import plain
+from pqdb.kernels.loader import kernel
+from pqdb.kernels.shapes import address_of
+from pqdb.rows.shapes import NEEDS_BLOCKS, Vectors
+from pqdb.rows.view import SpaceView, View
+from pqdb.store.transaction import Transaction
+
+
+class Scratch:
+    """Words for a kernel to write in."""
+
+    def __init__(self, words: int) -> None:
+        self.words = np.empty(words, np.int64)
+        self.address, self.bytes = address_of(self.words), self.words.data.cast("B")
+
+
+class _Kept(threading.local):
+    def __init__(self) -> None:
+        self.scratch = Scratch(16384)
+
+
+_kept = _Kept()
+
+
+def written_hits(
+    txn: Transaction,
+    view: View,
+    name: str,
+    arguments: tuple[Any, ...],
+    count: int,
+    slots: Callable[[], np.ndarray],
+) -> bytes:
+    """Run a kernel that ranks so many slots, giving it the room and the blocks that it asks for."""
+    run, records, work = kernel(name).raw, view.kernel_records().address, 64 * count + 8
+    scratch = _kept.scratch if 2 * work <= len(_kept.scratch.bytes) else Scratch(work // 4)
+    while (
+        size := run(records, *arguments, scratch.address, scratch.address + work, len(scratch.bytes) - work)
+    ) < 0:
+        if size == NEEDS_BLOCKS:
+            view.stored.records.locate(txn, np.setdiff1d(slots(), list(view.tail.rows)))
+        else:
+            scratch = Scratch(4 * len(scratch.words))
+    return scratch.bytes[work : work + size].tobytes()
+
+
+def best_hits(txn: Transaction, view: View, slots: np.ndarray, scores: np.ndarray, k: int) -> bytes:
+    """The best k of live int64 slots, by float64 score and then by id. A distance is minus the score."""
+    arguments = address_of(slots), address_of(scores), len(slots), k
+    return written_hits(txn, view, "query.kernels.best_hits", arguments, len(slots), lambda: slots)
+
+
+def distances(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """From a checked query to each of some live int64 slots: infinite where the row has no vector."""
+    if space.is_whole:
+        return _measured(txn, space, query, slots)
+    found, has = np.full(len(slots), np.inf), space.has(txn, slots)
+    found[has] = _measured(txn, space, query, slots[has])
+    return found
+
+
+def _measured(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    if space.keep == "codes":
+        return plain.distances(space.metric, space.read(txn, slots), query)
+    vectors = space.view.remember((space.blocks.owner, "vectors"), lambda: Vectors(**space.kernel_fields()))
+    out, run = np.empty(len(slots)), kernel("query.kernels.measure").raw
+    while run(vectors.address, query.tobytes(), slots.tobytes(), len(slots), address_of(out)) == NEEDS_BLOCKS:
+        space.table.locate(txn, np.setdiff1d(slots, list(space.changed())))
+    return out
