@@ -146,7 +146,9 @@ class Dialect:
                 rows.extend(self._sample(delimiter, style))
             widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
             last = rows[-1].cells if rows else []
-            cuts_lists = any(cell[:1] == "[" and "]" not in cell for cell in last)
+            cuts_lists = any(
+                cell[:1] == "[" and "]" not in cell and _NUMERIC.fullmatch(cell) for cell in last
+            )
             numeric = sum(map(len, filter(_NUMERIC.fullmatch, last)))
             return (
                 max(widths.values(), default=0) - cuts_lists,
@@ -166,10 +168,10 @@ class Dialect:
         if escapes or self.delimiter != "\t":
             self._has_nulls = bool(escapes)
             return "escaped" if escapes else "quoted"
-        has_quotes, nulls, first_escape, tabs = False, 0, 0, Counter[int]()
+        has_quotes, nulls, first_escape, tabs = False, 0, 0, set[int]()
         for number, line in self._lines():
             if line.strip() and (tabs or "\t" in line):
-                tabs[line.count("\t")] += 1
+                tabs.add(line.count("\t"))
             has_quotes = has_quotes or line[:1] == '"' or '\t"' in line or '\t "' in line
             if "\\" in line:
                 line, count = _NULL.subn("", line)
@@ -181,10 +183,9 @@ class Dialect:
             return "escaped"
         with contextlib.suppress(BadQuotes):
             if has_quotes:  # they are text if the lines make a table, and quoting would spoil it
-                widths = Counter(
-                    len(row.cells) for row in split(self._lines(), "\t", "quoted") if row.cells[1:]
-                )
-                if len(tabs) != 1 or list(widths.values()) == list(tabs.values()):
+                rows = split(self._lines(), "\t", "quoted")
+                shapes = {(len(row.cells), "\n" in "".join(row.cells)) for row in rows if row.cells[1:]}
+                if len(tabs) != 1 or [spans_lines for _, spans_lines in shapes] == [False]:
                     return "quoted"
         if first_escape and escapes is None:
             cause = "a backslash may be text, or an escape as in COPY; pass --no-escapes or --escapes"

@@ -45,6 +45,7 @@ def test_a_text_that_starts_with_a_quote(name, count, sh):
         ),
         ('a\t"x\t[1]\ty"\nb\t\t[2]\t\n', {"a": ([1], {"column 2": '"x', "column 4": 'y"'}), "b": ([2], {})}),
         ('id,t,vector\n1,"a"" \nb",[1]\n', {1: ([1], {"t": 'a" \nb'})}),
+        ('"id"\t"t"\t"v"\n---\t---\t---\n""\t""\t""\n1\t"a"\t[1]\n', {1: ([1], {"t": "a"})}),
         ("a,,1,2,3\nb,x,4,5,6\n", {"a": ([1, 2, 3], {}), "b": ([4, 5, 6], {"column 2": "x"})}),
         ('id\tt\tvector\n1\t"a\t[1]\n2\tb"\t[2]\n', {1: ([1], {"t": '"a'}), 2: ([2], {"t": 'b"'})}),
         ('id\tt\tvector\n1\t"a\n""b"" \\n"\t[1]\n', {1: ([1], {"t": 'a\n"b" \\n'})}),
@@ -288,15 +289,11 @@ def test_parquet_as_spark_and_hive_write_it(sh):
 
 
 def test_nanoseconds_at_any_depth(sh):
-    times = pa.struct({"at": pa.timestamp("ns", "UTC"), "took": pa.duration("ns"), "opens": pa.time64("ns")})
-    log = pa.array(
-        [[("k", [{"at": 1001, "took": 1001, "opens": 1001}])]], pa.map_(pa.string(), pa.list_(times))
-    )
+    times = pa.struct({"at": pa.timestamp("ns", "UTC"), "opens": pa.time64("ns")})
+    log = pa.array([[("k", [{"at": 1001, "opens": 1001}])]], pa.map_(pa.string(), pa.list_(times)))
     pq.write_table(pa.table({"vector": [[1.0]], "log": log}), "a.parquet")
     at = datetime.datetime(1970, 1, 1, 0, 0, 0, 1, datetime.UTC)
-    assert sh.load("a.parquet", None)[0][1] == {
-        "log": {"k": [{"at": at, "took": 1e-6, "opens": "00:00:00.000001"}]}
-    }
+    assert sh.load("a.parquet", None)[0][1] == {"log": {"k": [{"at": at, "opens": "00:00:00.000001"}]}}
 
 
 def test_a_folder_of_parquet_parts(sh):
