@@ -62,7 +62,13 @@ def _is_unused(rows: pqdb.Collection) -> bool:
 def _settings_of(rows: pqdb.Collection) -> dict[str, Any]:
     info = vars(rows.info())
     same = ("dim", "metric", "keep", "subspaces", "bits", "nlist", "auto_train")
-    return {name: info[name] for name in same} | {"recall": info["target_recall"]}
+    return {name: info[name] for name in same} | {"recall": info["target_recall"], "metadata": rows.metadata}
+
+
+def _makeup(rows: pqdb.Collection) -> dict[str, Any]:
+    """All that an unused collection says of itself, which a draft must match to take its place."""
+    info = vars(rows.info())
+    return info | dict.fromkeys(("name", "disk_bytes", "auto_train")) | {"spaces": list(info["spaces"])}
 
 
 class Load:
@@ -89,6 +95,7 @@ class Load:
                 if own is not None:
                     if self._through_draft(database, name, own, batches):
                         return database[name].info()
+                    rest.close()
                     rows, batches = self._existing(database, name, first, settings), self._batches()
                 with database.transaction() if atomic else self._saying_what_stays():
                     self._write(rows, batches, in_draft=False)
@@ -107,17 +114,22 @@ class Load:
     def _through_draft(
         self, database: pqdb.Database, name: str, settings: dict[str, Any], batches: Iterable[Batch]
     ) -> bool:
-        """Returns False, with nothing changed, if another process filled the collection meanwhile."""
+        """Returns False, with nothing changed, if the draft cannot take the collection's place."""
         draft, existed = f".import-{uuid.uuid4().hex}", name in database
         with _import_lock(database) as lock:
             lock.lock(shared=True)
             try:
                 untrained: dict[str, Any] = settings | {"auto_train": False}
                 rows = database.create_collection(draft, **untrained)
+                makeup = _makeup(rows)
+                if existed and _makeup(database[name]) != makeup:  # it has more than `settings` tell
+                    return False
                 self._write(rows, batches, in_draft=True)
                 with database.transaction():  # training follows the commit
                     if name in database and not (
-                        existed and _is_unused(database[name]) and _settings_of(database[name]) == settings
+                        existed
+                        and _is_unused(database[name])
+                        and (_settings_of(database[name]), _makeup(database[name])) == (settings, makeup)
                     ):
                         return False
                     database.rename_collection(draft, name, replace=True)

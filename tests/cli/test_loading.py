@@ -73,7 +73,8 @@ def test_an_existing_collection_keeps_its_settings(sh):
         "import db c - --format jsonl", "[1,2,3]"
     )
     sh("import db c a.jsonl")
-    assert sh.json("info db c") | {"disk_bytes": 0} == made | {"count": 5, "disk_bytes": 0}
+    changing = {"disk_bytes": 0, "spaces": None}
+    assert sh.json("info db c") | changing == made | {"count": 5} | changing
 
 
 @pytest.mark.parametrize("exists", [False, True])
@@ -139,3 +140,14 @@ def test_a_stopped_import_leaves_nothing(name, signal_number, sh, small):
         process.send_signal(signal_number)
         process.wait()
     assert (names(sh), sh.rows(), sh("verify db").stdout) == (["c"], before, "ok\n")
+
+
+@pytest.mark.parametrize("spaces", [{"default": 2}, {"image": 2}, {"default": 2, "taste": 3}])
+def test_an_empty_collection_keeps_its_spaces_and_metadata(spaces, sh, tiny_batches):
+    with pqdb.open("db") as db:
+        db.create_collection("c", spaces=spaces, metadata={"model": "m"})
+    write_rows(range(10))
+    sh("import db c a.jsonl")
+    with pqdb.open("db") as db:
+        assert db.collections() == ["c"] and len(db["c"]) == 10 and db["c"].metadata == {"model": "m"}
+        assert {name: each.dim for name, each in db["c"].info().spaces.items()} == spaces
