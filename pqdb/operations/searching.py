@@ -30,7 +30,9 @@ def checked(source: Source, k: Any, given: Mapping[str, Any]) -> Request:
 def query_vectors(source: Source, given: Any, is_one: bool = False) -> dict[str, np.ndarray]:
     """Checked rows by space, from plain vectors or a dict of them."""
     found = {}
-    for name, values in given.items() if isinstance(given, Mapping) else [(None, given)]:
+    for name, values in (
+        given.items() if type(given) is not np.ndarray and isinstance(given, Mapping) else [(None, given)]
+    ):
         space = options.space_name(source.spaces, name)
         shape = source.spaces[space]
         found[space] = inputs.query(values, shape) if is_one else inputs.vectors(values, shape, "queries")

@@ -36,6 +36,8 @@ class Local:
     def vectors_at(self, space: str, slots: np.ndarray) -> list[np.ndarray | None]:
         """Each live slot's vector, or None. They are copies, as views would keep all the others in memory."""
         own = self.space(space)
+        if own.is_whole:
+            return list(map(np.ndarray.copy, own.read(self.txn, slots)))
         has = own.has(self.txn, slots)
         found = map(np.ndarray.copy, own.read(self.txn, slots[has]))
         return [next(found) if each else None for each in has.tolist()]

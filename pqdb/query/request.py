@@ -1,6 +1,5 @@
 """A search as checked input. It holds no slots, so it means the same on any shard."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -59,7 +58,7 @@ class Request:
         return next(iter(self.vectors))
 
     def but(self, **changes: Any) -> "Request":
-        return dataclasses.replace(self, **changes)
+        return Request(**vars(self) | changes)
 
     def only(self, part: slice) -> "Request":
         """The same for some of the queries."""

@@ -129,6 +129,8 @@ class SpaceView:
     def changed(self) -> dict[int, bytes | None]:
         """The slots whose stored vector the tail overrides: with another, or with None."""
         owner, rows = self.blocks.owner, self.view.tail.rows
+        if not rows:
+            return {}
         return self.view.remember(
             (owner, "changed"),
             lambda: {

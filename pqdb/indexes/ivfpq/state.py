@@ -1,5 +1,6 @@
 """The vector index as the head records it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -57,9 +58,17 @@ class State(IndexRecord):
     coded_error: float = 0.0
     misfits: int = 0
 
-    def in_use(self) -> list[tuple[str, Any]]:
-        parts = [("model", self.model), ("cells", self.generation), ("calibration", self.calibration)]
-        return [*parts, ("layers", (self.generation, self.deltas, self.slots))]
+    def parts(self) -> dict[str, Any]:
+        layers = self.generation, self.deltas, self.slots
+        return {
+            "model": self.model,
+            "cells": self.generation,
+            "calibration": self.calibration,
+            "layers": layers,
+        }
+
+    def in_use(self) -> Iterable[tuple[str, Any]]:
+        return self.parts().items()
 
     def settings(self, space: Shape) -> Settings:
         options = self.recall, self.subspaces, self.bits, self.nlist, self.auto_train

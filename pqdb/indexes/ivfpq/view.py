@@ -42,8 +42,8 @@ class IndexView:
         return self.state.settings(self.space.blocks)
 
     def remember(self, part: str, name: Any, make: Callable[[], Value]) -> Value:
-        """A value made once for as long as a part of `State.in_use` stays, or else for this head."""
-        number = dict(self.state.in_use()).get(part)
+        """A value made once for as long as a part of `State.parts` stays, or else for this head."""
+        number = self.state.parts().get(part)
         return self.view.stored.remember((self.state.owner, part, number, name), make)
 
     def model(self, txn: Transaction) -> Model:
