@@ -15,6 +15,7 @@ from pqdb.values import filters
 from pqdb.values.metadata import Id, pack_metadata, plain_scalar
 
 MOST_ID_BYTES, MOST_NAME_BYTES = 1024, 255
+_SINGLE = int, str, bytes, bytearray, memoryview
 _FLOAT16 = np.finfo(np.float16)
 
 
@@ -44,7 +45,7 @@ def callback(progress: Any) -> Any:
 
 
 def is_one_id(ids: Any) -> bool:
-    if isinstance(ids, str | bytes | bytearray | memoryview):
+    if isinstance(ids, _SINGLE):
         return True
     return getattr(ids, "ndim", 1) == 0 or not (isinstance(ids, Iterable) or is_column(ids))
 
@@ -94,19 +95,22 @@ def examples(given: Any, name: str) -> list[Id] | np.ndarray:
     return id_list(items, name)
 
 
-def _are_sound(values: Any, dim: int) -> bool:
+def _are_sound(values: np.ndarray, dim: int) -> bool:
     """Whether they are float32 rows that need no converting and no closer look, found in one pass."""
-    if type(values) is not np.ndarray or values.dtype != np.float32 or values.shape[1:] != (dim,):
-        return False
-    if not values.flags.c_contiguous:
+    if values.dtype != np.float32 or values.shape[1:] != (dim,) or not values.flags.c_contiguous:
         return False
     squares = np.einsum("ij,ij->i", values, values)
-    return bool(((squares > 0) & (squares < np.inf)).all())
+    least, most = (
+        squares.tolist() * 2 if len(squares) == 1 else (squares.min(initial=1), squares.max(initial=1))
+    )
+    return bool(least > 0 and most < np.inf)
 
 
 def vectors(values: Any, shape: Shape, name: str) -> np.ndarray:
-    if _are_sound(values, shape.dim):
-        return values
+    if type(values) is np.ndarray and _are_sound(
+        rows := values[None] if values.ndim == 1 else values, shape.dim
+    ):
+        return rows
     given = numeric_array(values, shape.dim, name)
     rows = float_rows(given, shape.dim, name)
     may_underflow = given.dtype.kind == "f" and given.dtype.itemsize > 4

@@ -102,7 +102,7 @@ def space_name(spaces: Mapping[str, Any], given: Any) -> str:
     known = ", ".join(map(repr, spaces))
     if given is None:
         raise InvalidInput(f"the collection has several spaces, so name one of {known}")
-    raise InvalidInput(f"there is no space {describe(given)}; the collection has {known}")
+    raise InvalidInput(f"there is no space {collection_name(given, 'space')!r}; the collection has {known}")
 
 
 def thread_count(threads: Any) -> int | None:

@@ -1,11 +1,10 @@
-"""Write the small database of the current format that the tests open: `python -m tools.make_fixture`.
+"""Write the small databases that the tests open, with the released code: `python -m tools.make_fixture`.
 
-Once a format has been released, its file must stay as it is: it stands for what users have on disk.
+Their files stand for what users have on disk, so they are made once and then stay as they are.
 """
 
 import datetime
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -13,14 +12,16 @@ from typing import Any
 import numpy as np
 
 import pqdb
+from tools.released import RELEASED, ROOT, Interpreter, unpack
 
-FIXTURES = Path(__file__).parent.parent / "tests" / "faults" / "fixtures"
+FIXTURES = ROOT / "tests" / "faults" / "fixtures"
 DIM = 12
 COLLECTIONS: dict[str, dict[str, Any]] = {
     "films": {"metric": "cosine", "bits": 4},
     "halves": {"metric": "dot", "keep": "float16", "bits": 8},
     "codes": {"metric": "l2", "bits": 4},
 }
+UNTRAINED: dict[str, Any] = {"metric": "l2", "recall": 0.9, "subspaces": 3, "bits": 8, "nlist": 2}
 DELETED = frozenset([*range(20, 300, 5), 1])
 ROWS = [row for row in range(603) if row not in DELETED]
 
@@ -50,26 +51,51 @@ def _put(collection: pqdb.Collection, rows: range) -> None:
     collection.upsert(list(map(id_of, rows)), vectors_of(rows), metadata)
 
 
-def write(target: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch, pqdb.open(Path(scratch, "db")) as db:
-        for name, options in COLLECTIONS.items():
-            collection = db.create_collection(name, DIM, auto_train=False, **options)
-            _put(collection, range(400))
-            collection.train()
-            if name == "films":
-                collection.tune(vectors_of(range(1000, 1020)))
-            if name == "codes":
-                collection.drop_vectors()
-            _put(collection, range(300, 600))  # too many for the tail, so they make a delta
-            collection.delete(list(map(id_of, sorted(DELETED - {1}))))
-            _put(collection, range(300, 600))  # this seals the deletions, which leave holes
-            collection.delete(id_of(1))
-            _put(collection, range(600, 603))
-        db.create_collection("empty", 3)
-        db.backup(Path(scratch, "copy"))  # it leaves out free pages, and keeps holes and tails
-        target.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(Path(scratch, "copy", "data.mdb"), target / "data.mdb")
+def _trained(db: pqdb.Database) -> None:
+    for name, options in COLLECTIONS.items():
+        collection = db.create_collection(name, DIM, auto_train=False, **options)
+        _put(collection, range(400))
+        collection.train()
+        if name == "films":
+            collection.tune(vectors_of(range(1000, 1020)))
+        if name == "codes":
+            collection.drop_vectors()
+        _put(collection, range(300, 600))  # too many for the tail, so they make a delta
+        collection.delete(list(map(id_of, sorted(DELETED - {1}))))
+        _put(collection, range(300, 600))  # this flushes the deletions, which leave holes
+        collection.delete(id_of(1))
+        _put(collection, range(600, 603))
+    db.create_collection("empty", 3)
 
+
+def _untrained(db: pqdb.Database) -> None:
+    """Options that no training has used yet, and a tail with every kind of step."""
+    films = db.create_collection("films", DIM, **UNTRAINED)
+    _put(films, range(600))
+    films.delete(list(map(id_of, sorted(DELETED - {1}))))
+    films.upsert(list(map(id_of, range(300, 600))), vectors_of(range(300)), [{"flushed": True}] * 300)
+    _put(films, range(300, 600))
+    films.delete(id_of(1))
+    films.upsert(id_of(600), vectors_of([0]), {"logged": True})
+    _put(films, range(600, 603))
+    films.update_metadata(id_of(4), {"note": "only the metadata changed"})
+    films.upsert(id_of(5), vectors_of([-5]))
+
+
+def write(name: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch, pqdb.open(Path(scratch, "db")) as db:
+        BUILDERS[name](db)
+        db.backup(Path(scratch, "copy"))  # in 0.1 it leaves out free pages, and keeps holes and tails
+        (FIXTURES / name).mkdir(parents=True)
+        shutil.copyfile(Path(scratch, "copy", "data.mdb"), FIXTURES / name / "data.mdb")
+
+
+BUILDERS = {"format-1": _trained, "format-1-untrained": _untrained}
 
 if __name__ == "__main__":
-    write(Path(sys.argv[1]))
+    with tempfile.TemporaryDirectory() as tree, Interpreter(unpack(RELEASED, Path(tree))) as released:
+        for folder in ("tools", "tests"):
+            shutil.rmtree(Path(tree, folder))
+            Path(tree, folder).symlink_to(ROOT / folder)
+        for missing in (name for name in BUILDERS if not (FIXTURES / name).exists()):
+            released.run("from tools.make_fixture import write; write(name)", name=missing)

@@ -19,6 +19,7 @@ _OVERHEAD = PAGE_HEADER + BLOCK_HEADER
 _RECORD_BLOCK_BYTES = 16384
 _GATHER, _FIND = "rows.kernels.gather", "rows.kernels.find_records"
 _FEWEST_GATHERED, _WORTH_COMPILING = 8, 12_800  # slots a call, and rows in the collection
+_FIRST = np.zeros(1, np.int64)
 ReadBlock = Callable[[int], np.ndarray]
 
 
@@ -40,6 +41,9 @@ def record_rows_for(mean_record_bytes: float, page_size: int) -> int:
 
 def by_block(slots: np.ndarray, rows: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """For each block that the slots fall in: its number, their positions in `slots`, their places in it."""
+    if len(slots) == 1:
+        yield int(slots[0]) // rows, _FIRST, slots % rows
+        return
     order = slots.argsort(kind="stable")
     blocks, places = np.divmod(slots[order], rows)
     edges = [0, *(np.flatnonzero(blocks[1:] != blocks[:-1]) + 1).tolist(), len(slots)] if len(slots) else []

@@ -1,6 +1,8 @@
-"""A database written by an earlier run, perhaps on another processor, must keep opening."""
+"""Databases that pqdb 0.1 wrote, in format 1, open whole: as they are, upgraded, and restored."""
 
+import resource
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -9,20 +11,65 @@ import pqdb
 from pqdb.store import keys
 from tests import oracle
 from tests.faults.support import Kind, layout_of
-from tools.make_fixture import COLLECTIONS, FIXTURES, ROWS, id_of, metadata_of, vectors_of
+from tools import released
+from tools.faults import migration
+from tools.faults.processes import Child
+from tools.make_fixture import COLLECTIONS, FIXTURES, ROWS, UNTRAINED, id_of, metadata_of, vectors_of
 
 IDS, VECTORS = list(map(id_of, ROWS)), vectors_of(ROWS)
 
 
+def copy_of(name, tmp_path):
+    return shutil.copytree(FIXTURES / name, tmp_path / "copy")
+
+
+@pytest.fixture(params=["as it is", "upgraded", "restored"])
+def opened(request, tmp_path):
+    def open_fixture(name):
+        path = copy_of(name, tmp_path)
+        if request.param == "restored":
+            pqdb.restore(path, path := tmp_path / "restored")
+        db = pqdb.open(path, sync=False)
+        if request.param == "upgraded":
+            db["films"].configure()
+        request.addfinalizer(db.close)
+        assert migration.contents(path)[0] == 1 + (request.param != "as it is")
+        return db
+
+    return open_fixture
+
+
 @pytest.fixture
-def stored(tmp_path):
-    with pqdb.open(shutil.copytree(FIXTURES / "format-1", tmp_path / "copy")) as db:
-        yield db
+def stored(opened):
+    return opened("format-1")
 
 
-def test_the_fixture_is_sound_and_holds_every_kind_of_value(stored):
-    assert stored.verify() == [] and stored.collections() == sorted([*COLLECTIONS, "empty"])
-    assert {keys.split(key)[1] for key in layout_of(stored.path).values} == set(Kind)
+def test_the_fixture_holds_every_kind_of_value():
+    assert {keys.split(key)[1] for key in layout_of(FIXTURES / "format-1").values} == set(Kind)
+
+
+def test_options_and_tuning_queries_are_kept(stored):
+    assert stored.collections() == sorted([*COLLECTIONS, "empty"])
+    for name, options in COLLECTIONS.items():
+        expected = {"auto_train": False, "keep": "codes" if name == "codes" else "float32"} | options
+        assert expected.items() <= vars(stored[name].info()).items()
+    queries = stored["films"]._read(lambda local: local.txn.load(local.view.head.number, Kind.QUERIES))
+    assert np.array_equal(queries, vectors_of(range(1000, 1020)))
+
+
+def test_an_untrained_collection_with_every_kind_of_recent_write(opened):
+    films = opened("format-1-untrained")["films"]
+    expected = {id_of(row): (id_of(row), vectors_of([row])[0], metadata_of(row)) for row in ROWS}
+    expected[4][2]["note"] = "only the metadata changed"
+    expected[5][1][:] = vectors_of([-5])
+    for _ in range(2):
+        assert {record.id: record for record in films} == expected
+        assert films.search(vectors_of([-5]), 1, where={"year": 1995}, exact=True).ids == [5]
+        assert films.delete(where={"flushed": True}) == films.delete(where={"logged": True}) == 0
+        films.train()
+    assert {
+        name: getattr(films.info(), name.replace("recall", "target_recall")) for name in UNTRAINED
+    } == UNTRAINED
 
 
 @pytest.mark.parametrize("name", COLLECTIONS)
@@ -56,3 +103,69 @@ def test_the_fixture_takes_writes_and_upkeep(stored):
     stored["films"].train()
     stored.compact()
     assert stored.verify() == [] and {len(stored[name]) for name in COLLECTIONS} == {len(ROWS) + 200}
+
+
+def test_the_fixture_takes_another_space(stored):
+    films = stored["films"]
+    films.add_space("next", 2)
+    films.update_vectors(IDS, {"next": VECTORS[:, :2] + 20})
+    films.rename_space("next", "default", replace=True)
+    assert stored.verify() == [] and films.get(IDS[7]) == (IDS[7], VECTORS[7, :2] + 20, metadata_of(ROWS[7]))
+
+
+@pytest.mark.parametrize("readonly", [True, False])
+def test_reading_and_refused_writes_change_no_byte(tmp_path, readonly):
+    with pqdb.open(copy_of("format-1", tmp_path), readonly=readonly) as db:
+        assert all(len(db[name].search(VECTORS[0])) == 10 for name in COLLECTIONS)
+        db.backup(tmp_path / "backup")
+        with pytest.raises(pqdb.ReadOnly if readonly else pqdb.AlreadyExists):
+            db["films"].insert(IDS[0], VECTORS[0])
+    assert (db.path / "data.mdb").read_bytes() == (FIXTURES / "format-1" / "data.mdb").read_bytes()
+
+
+def test_a_full_disk_leaves_format_1_whole(tmp_path):
+    def write(path):
+        resource.setrlimit(resource.RLIMIT_FSIZE, ((path / "data.mdb").stat().st_size,) * 2)
+        with pqdb.open(path) as db, pytest.raises(pqdb.DiskFull):
+            db["films"].insert(range(1000, 1200), vectors_of(range(200)))
+
+    before = migration.contents(path := copy_of("format-1", tmp_path))
+    Child(write, path).result()
+    assert migration.contents(path) == before and before[0] == 1
+
+
+def test_kills_during_the_upgrade_lose_nothing(tmp_path):
+    assert migration.run(tmp_path, kills=6)["kills"] == 6
+
+
+def test_the_upgrade_is_safe_beside_a_running_release(tmp_path):
+    try:
+        tree = released.unpack(released.RELEASED, tmp_path / "released")
+    except (subprocess.CalledProcessError, FileNotFoundError):
+        pytest.skip("needs the repository's history")
+    with pqdb.open(copy_of("format-1-untrained", tmp_path)) as db, released.Interpreter(tree) as old:
+        films = db["films"]
+        old.run("db = pqdb.open(path); films = db['films']", path=db.path)
+        for ids in ([9000], list(range(9001, 9400)), [0], IDS[:300]):  # into its tail, and into blocks
+            assert len(list(films)) == len(films)
+            old.run("films.upsert(ids, rows)", ids=ids, rows=vectors_of(range(7, 7 + len(ids))))
+            assert np.array_equal(
+                [each.vector for each in films.get(ids)], vectors_of(range(7, 7 + len(ids)))
+            )
+        old.run("snapshot = db.snapshot(); snapshot.__enter__()")
+        films.delete(9000)
+        assert old.value("9000 in films")
+        old.run("snapshot.__exit__(None, None, None)")
+        trainer = (
+            "db._environment.write(lambda txn: pqdb.storage.view.view_by_number(db._environment, txn, 1))"
+        )
+        for call in (
+            "len(films)",
+            "films.delete(0)",
+            "db.drop_collection('films')",
+            trainer,
+            "pqdb.open(path)",
+        ):
+            with pytest.raises(released.Failed, match="UnsupportedFormat: the database has format 2"):
+                old.run(call)
+        assert db.verify() == [] and len(films) == len(ROWS) + 399

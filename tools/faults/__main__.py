@@ -5,9 +5,15 @@ from typing import Any
 
 import click
 
-from tools.faults import churn, crowd, damage, kills
+from tools.faults import churn, crowd, damage, kills, migration
 
-_RUNS: dict[str, Any] = {"kills": kills, "crowd": crowd, "damage": damage, "churn": churn}
+_RUNS: dict[str, Any] = {
+    "kills": kills,
+    "crowd": crowd,
+    "damage": damage,
+    "churn": churn,
+    "migration": migration,
+}
 
 
 @click.command()
@@ -15,7 +21,7 @@ _RUNS: dict[str, Any] = {"kills": kills, "crowd": crowd, "damage": damage, "chur
 @click.option("--seed", default=0, show_default=True)
 @click.option("--folder", type=click.Path(exists=True, file_okay=False), help="On the file system to test.")
 def main(runs: tuple[str, ...], seed: int, folder: str | None) -> None:
-    """Make the given fault runs, or all four, at full size. Any fault ends in an error."""
+    """Make the given fault runs, or all, at full size. Any fault ends in an error."""
     for name in runs or _RUNS:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             click.echo(json.dumps({name: _RUNS[name].run(Path(scratch), seed=seed)}, indent=2))
