@@ -4,8 +4,10 @@ Only the catalog and the heads differ in what is stored, so the upgrade is part 
 A collection's space and indexes keep its number as their owner.
 """
 
+import contextlib
 from typing import Any
 
+from pqdb.errors import Corrupt
 from pqdb.rows.head import DEFAULT_SPACE, TIP, Head, Kind, write_head
 from pqdb.store import catalog, keys
 from pqdb.store.transaction import Transaction
@@ -54,6 +56,7 @@ def upgrade(txn: Transaction) -> None:
     catalog.write_root(txn, root["last"], len(root["collections"]))
     for name, number in root["collections"].items():
         catalog.enter(txn, name, number)
-        _, tail_records = TIP.unpack(txn.get(tip_key(number)))
-        txn.delete(tip_key(number))
-        write_head(txn, head_of(txn.load(number, Kind.HEAD)), tail_records)
+        with contextlib.suppress(Corrupt):  # it stays damaged, and must not keep the others from writes
+            _, tail_records = TIP.unpack(txn.get(tip_key(number)))
+            write_head(txn, head_of(txn.load(number, Kind.HEAD)), tail_records)
+            txn.delete(tip_key(number))

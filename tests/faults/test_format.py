@@ -10,7 +10,7 @@ import pytest
 import pqdb
 from pqdb.store import keys
 from tests import oracle
-from tests.faults.support import Kind, layout_of
+from tests.faults.support import Kind, damage, layout_of
 from tools import released
 from tools.faults import migration
 from tools.faults.processes import Child
@@ -121,6 +121,17 @@ def test_reading_and_refused_writes_change_no_byte(tmp_path, readonly):
         with pytest.raises(pqdb.ReadOnly if readonly else pqdb.AlreadyExists):
             db["films"].insert(IDS[0], VECTORS[0])
     assert (db.path / "data.mdb").read_bytes() == (FIXTURES / "format-1" / "data.mdb").read_bytes()
+
+
+@pytest.mark.parametrize("kind", [Kind.TIP, Kind.HEAD], ids=lambda kind: kind.name)
+def test_a_damaged_collection_does_not_stop_the_upgrade(tmp_path, kind):
+    damage(path := copy_of("format-1", tmp_path), kind)
+    with pqdb.open(path) as db:
+        db["halves"].delete(IDS[0])
+        with pytest.raises(pqdb.Corrupt):
+            len(db["films"])
+        db.drop_collection("films")
+        assert db.verify() == []
 
 
 def test_a_full_disk_leaves_format_1_whole(tmp_path):

@@ -17,7 +17,13 @@ from tests.index.support import on_index
 
 
 def test_the_path_is_the_one_asked_for():
-    assert cpu.simd() in os.environ.get("PQDB_EXPECTED_SIMD", "avx512 avx2 neon portable").split()
+    """Without the variable, it is the best that NumPy finds on this processor."""
+    has, paths = (
+        np._core._multiarray_umath.__cpu_features__,
+        {"AVX512BW": "avx512", "AVX2": "avx2", "ASIMD": "neon"},
+    )
+    best = next((path for feature, path in paths.items() if has.get(feature)), "portable")
+    assert cpu.simd() == os.environ.get("PQDB_EXPECTED_SIMD", best)
 
 
 def plain_estimates(model, entries, query):
