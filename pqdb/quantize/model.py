@@ -1,6 +1,6 @@
 """A trained index model: the space that rows are coded in, coarse cells, and a PQ of the residuals.
 
-A row x, centred, scaled and rotated, is coded as centroid + gain * decoded shape. See docs/architecture.md.
+A row x, centred, scaled and rotated, is coded as centroid + gain * decoded shape. See docs/vector-index.md.
 """
 
 import dataclasses

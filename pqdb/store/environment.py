@@ -27,7 +27,7 @@ _LARGE = 1 << 28  # bytes written, from which a transaction may be near the most
 class Environment(MappedFile):
     def __init__(self, path: Path, durable: bool) -> None:
         super().__init__(path, durable)
-        self.failed_maintenance: dict[int, int] = {}  # by collection, the seal at which it last failed
+        self.failed_maintenance: dict[int, int] = {}  # by collection, the flush at which it last failed
         self.handles: weakref.WeakSet[Any] = weakref.WeakSet()
         self.blocks: dict[Owner, Block] = {}  # those open, oldest first
         self._trainers: dict[object, int] = {}  # each one's thread

@@ -77,11 +77,11 @@ def all_but(*names):
     return " ".join(sorted(ROWS.keys() - names))
 
 
-@pytest.fixture(scope="module", params=["tail", "sealed"])
+@pytest.fixture(scope="module", params=["tail", "stored"])
 def samples(request, module_db):
     collection = module_db.create_collection(request.param, 1)
     collection.insert(list(ROWS), np.ones((len(ROWS), 1)), ROWS.values())
-    if request.param == "sealed":
+    if request.param == "stored":
         collection.insert(range(300), np.ones((300, 1)))
         collection.delete(range(300))
     return collection

@@ -27,7 +27,7 @@ EVEN = {"n": {"$in": [0, 2, 4, 6, 8]}}
 
 
 class Shop:
-    """Rows in every place that a row can be: trained, sealed later, in the tail, replaced and deleted."""
+    """Rows in every place that a row can be: trained, stored later, in the tail, replaced and deleted."""
 
     def __init__(self, db, metric, stage):
         first = np.vstack([QUERIES[:20], ROWS[20:600]])

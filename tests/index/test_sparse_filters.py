@@ -63,7 +63,7 @@ def test_rows_are_found_wherever_they_are_stored(db, metric, bits):
     strays = 3 * queries[:8] * (1 + rng.normal(size=(8, DIM)))  # which get no code
     steps = [
         lambda: put(np.arange(ROWS), rows[:ROWS]),
-        lambda: put(np.arange(ROWS, ROWS + 8), queries[:8], 4),  # in the tail, past the sealed slots
+        lambda: put(np.arange(ROWS, ROWS + 8), queries[:8], 4),  # in the tail, past the stored slots
         lambda: delete(np.arange(0, 3000, 2)),
         collection.train,
         lambda: put(np.arange(0, 16, 2), queries[8:16], 4),  # in the tail, in slots that have no code
