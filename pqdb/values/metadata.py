@@ -3,7 +3,8 @@
 import dataclasses
 import datetime
 import decimal
-from collections.abc import Callable, Mapping, Sequence, Set, ValuesView
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
 from typing import Any
 
 import msgpack
@@ -90,14 +91,25 @@ def _storable(value: Any, path: str, depth: int, allowance: list[int]) -> Any:
     return result
 
 
+def _is_flat(metadata: dict[Any, Any]) -> bool:
+    """Whether it is a small dict of simple values, as most are, which needs no converting."""
+    size = 0
+    for name, item in metadata.items():
+        if type(name) is not str or len(name) > MOST_FIELD_CHARACTERS or type(item) not in SIMPLE:
+            return False
+        size += len(item) if type(item) in _SIZED else 1
+    return size <= MOST_METADATA_BYTES
+
+
 def pack_metadata(metadata: Any) -> bytes:
     """Raises InvalidInput for anything that would not read back."""
-    if not isinstance(metadata, dict | Mapping):
+    is_flat = type(metadata) is dict and _is_flat(metadata)
+    if not is_flat and not isinstance(metadata, Mapping):
         raise InvalidInput(f"expected a dict, got {describe(metadata)}")
     if not metadata:
         return b""
     try:
-        packed = msgpack.packb(_storable(metadata, "", 1, [MOST_METADATA_BYTES]))
+        packed = msgpack.packb(metadata if is_flat else _storable(metadata, "", 1, [MOST_METADATA_BYTES]))
     except OverflowError:
         raise InvalidInput("it holds an integer outside -2**63 to 2**64 - 1") from None
     except UnicodeEncodeError as error:
@@ -113,3 +125,9 @@ def _read_extension(code: int, text: bytes) -> Any:
 
 def unpack_metadata(packed: bytes) -> dict[str, Any]:
     return msgpack.unpackb(packed, ext_hook=_read_extension) if packed else {}
+
+
+def unpack_each(rows: Sequence[bytes]) -> Iterator[dict[str, Any]]:
+    """The same for many rows, in half the time."""
+    stream = io.BytesIO(b"".join([packed or b"\x80" for packed in rows]))  # that is an empty map
+    return msgpack.Unpacker(stream, ext_hook=_read_extension)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pqdb.indexes.text import tokens
+from pqdb.indexes.text.tokens import encode
 from pqdb.values.keys import flatten
-from pqdb.values.metadata import unpack_metadata
+from pqdb.values.metadata import unpack_each
 
 _SCALES = np.arange(1, 21)
 
@@ -23,9 +23,10 @@ class Scheme:
 
     def texts(self, metadata: Sequence[bytes]) -> tuple[np.ndarray, list[bytes]]:
         """Which rows have text, and each field of each of those, encoded."""
-        rows = map(unpack_metadata, metadata)
+        rows = unpack_each(metadata)
         if any("." in field for field in self.fields):
             rows = map(flatten, rows)
-        texts = [tokens.encode(row.get(field)) for row in rows for field in self.fields]
+        values = [row.get(field) for row in rows for field in self.fields]
+        texts = [each.encode() if type(each) is str and each.isascii() else encode(each) for each in values]
         has_text = np.fromiter(map(len, texts), bool, len(texts)).reshape(len(metadata), -1).max(axis=1)
         return has_text, list(itertools.compress(texts, has_text.repeat(len(self.fields)).tolist()))

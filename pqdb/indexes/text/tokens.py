@@ -89,7 +89,7 @@ class Words(NamedTuple):
 def cut(texts: Sequence[bytes], fields: int, purpose: int) -> Words:
     """Cut the encoded fields of up to SEGMENT_ROWS rows."""
     text = np.frombuffer(b" ".join([*texts, b""]), np.uint8)
-    stops = np.array([len(each) + 1 for each in texts], np.int64).cumsum()
+    stops = (np.fromiter(map(len, texts), np.int64, len(texts)) + 1).cumsum()
     ends, sizes = np.empty((2, len(texts) // fields, fields), np.int32)
     # Room for the worst case, of which only the pages that are used come to exist.
     job = Cutting(
@@ -135,6 +135,8 @@ def _foreign_stems(spelling: bytes, stem: Any) -> tuple[bytes, bytes]:
     for all its forms. Where they differ, the word has both terms.
     """
     word = _folded(spelling)
+    if _UNSPACED.match(word):
+        return spelling, spelling
     plain = _without_accents(word)
     if _CODE.search(word):
         return plain.encode(), plain.encode()

@@ -18,7 +18,7 @@ Batch = tuple[dict[int, bytes], list[Part]]  # some rows of a tail, by slot, and
 
 
 def _in_memory(drafts: Iterable[Draft], scheme: Scheme) -> list[Part]:
-    return [Part(Segment.of(draft, scheme)) for draft in drafts if len(draft.occurrences)]
+    return [Part(Segment.of(draft, scheme)) for draft in drafts]
 
 
 def _stored_parts(txn: Transaction, view: View, index: TextIndex, scheme: Scheme) -> list[Part]:
