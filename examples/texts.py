@@ -1,4 +1,4 @@
-"""Search a folder of .txt, .md and .rst files by meaning. See docs/semantic-search.md.
+"""Search a folder of .txt, .md and .rst files by meaning and by words. See docs/semantic-search.md.
 
 pip install sentence-transformers
 python examples/texts.py ~/notes "how do I get my money back?"
@@ -55,7 +55,10 @@ def read_files(folder: Path) -> Iterator[tuple[str, str]]:
 def collection_for(db: pqdb.Database, folder: Path) -> pqdb.Collection:
     """One collection a folder, so that a database can serve several."""
     name = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]
-    return db.create_collection(name, DIM, metric="cosine", exist_ok=True)
+    stored = db.create_collection(name, DIM, metric="cosine", exist_ok=True)
+    if not stored.info().text:  # this indexes any rows that are there already
+        stored.configure(text="text")
+    return stored
 
 
 def refresh(db: pqdb.Database, folder: Path, encode: Encode) -> int:
@@ -97,6 +100,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("question")
     parser.add_argument("-k", type=int, default=5)
     parser.add_argument("--per-file", type=int, default=1, metavar="N", help="at most N passages of a file")
+    parser.add_argument(
+        "--text-weight", type=float, metavar="W", help="from 0, meaning alone, to 1, words alone"
+    )
     parser.add_argument("--db", default="texts.pqdb")
     args = parser.parse_args(arguments)
     if not args.folder.is_dir():
@@ -106,7 +112,14 @@ def main(arguments: list[str] | None = None) -> None:
         with pqdb.open(args.db) as db:
             embedded, stored = refresh(db, args.folder, encode), collection_for(db, args.folder)
             print(f"{len(stored):,} passages; new or changed files: {embedded:,}", file=sys.stderr)
-            hits = stored.search(encode([args.question])[0], args.k, group_by="file", per_group=args.per_file)
+            hits = stored.search(
+                encode([args.question])[0],
+                args.k,
+                text=args.question,
+                text_weight=args.text_weight,
+                group_by="file",
+                per_group=args.per_file,
+            )
     except (pqdb.Error, OSError) as error:
         sys.exit(f"error: {error}")
     for hit in hits:

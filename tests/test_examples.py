@@ -141,7 +141,9 @@ def test_the_text_command(tmp_path, monkeypatch, capsys):
     (tmp_path / "pets.txt").write_bytes(b"\xef\xbb\xbfdogs bark\r\n\r\ncats purr\r\n\r\ncats sleep")
     (tmp_path / "wild.txt").write_text("big cats roar loudly")
     (tmp_path / "old.txt").write_bytes("café".encode("cp1252"))
-    texts.main([str(tmp_path), "cats purr", "--db", str(tmp_path / "db")])
+    texts.main([str(tmp_path), "cats purr", "--db", str(tmp_path / "db"), "--text-weight", "0"])
     printed = capsys.readouterr()
     assert " ".join(printed.out.split()) == "1.00 pets.txt:3 cats purr 0.35 wild.txt:1 big cats roar loudly"
     assert "old.txt: it is not UTF-8" in printed.err
+    texts.main([str(tmp_path), "Roaring", "--db", str(tmp_path / "db"), "-k", "1"])
+    assert "wild.txt:1" in capsys.readouterr().out

@@ -7,6 +7,7 @@ import pytest
 
 import pqdb
 from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.indexes.text.tokens import terms_of
 from pqdb.rows import idmap, tail
 from pqdb.values.keys import value_key
 
@@ -18,7 +19,12 @@ def forms_of(mark):
     if isinstance(mark, int):
         return [struct.pack("<q", mark), struct.pack(">q", mark), value_key(mark)]
     if isinstance(mark, str):
-        return [mark.encode(), value_key(mark)[1:], idmap._text_key(mark)[1:]]
+        return [
+            mark.encode(),
+            value_key(mark)[1:],
+            idmap._text_key(mark)[1:],
+            terms_of([mark.encode()], None)[0].tobytes(),
+        ]
     return [mark]
 
 
@@ -109,7 +115,12 @@ def test_no_dead_mark_is_left_in_any_file(tmp_path, seed, monkeypatch):
     monkeypatch.setattr(tail, "_MOST_ROWS", 30)
     with pqdb.open(tmp_path / "db", sync=False) as db:
         spaces = {"wide": DIMS["wide"], "half": pqdb.Space(DIMS["half"], keep="float16")}
-        marked = Marked(db.create_collection("rows", spaces=spaces, bits=4, nlist=2), seed)
+        marked = Marked(
+            db.create_collection(
+                "rows", spaces=spaces, bits=4, nlist=2, text=["name", "tags"], language=None
+            ),
+            seed,
+        )
         marked.put([marked.number() for _ in range(200)], DIMS, True)
         for step in range(90):
             marked.step()

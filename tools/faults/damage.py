@@ -46,6 +46,8 @@ def _reads(db: pqdb.Database, with_index: bool) -> Iterator[Callable[[], Any]]:
     yield lambda: records(db["rows"].get([*range(-1, 500), "row-10", "row-20"]))
     yield lambda: db["rows"].count({"shelf": 3, "noted": {"$gte": 1}})
     yield lambda: search(exact=True, where={"shelf": 2})
+    yield lambda: list(db["rows"].search(text="shelf2 step0 row40", k=30))
+    yield lambda: db["rows"].count({"words": {"$phrase": "shelf3 step0"}})
     if with_index:
         yield lambda: search(nprobe=4)
         yield lambda: (db["rows"].info().recall, db["rows"].health().trainings)

@@ -32,8 +32,10 @@ def id_of(row: int) -> int | str:
     return f"row-{row}" if row % 5 == 0 else row
 
 
-def metadata_of(row: int, written: int, noted: int) -> dict[str, int]:
-    return {"row": row, "written": written, "noted": noted, "shelf": (row + written) % 7}
+def metadata_of(row: int, written: int, noted: int) -> dict[str, Any]:
+    shelf = (row + written) % 7
+    words = f"shelf{shelf} step{written} row{row}"
+    return {"row": row, "written": written, "noted": noted, "shelf": shelf, "words": words}
 
 
 class _Undo(Exception):
@@ -125,7 +127,7 @@ class Script:
 
 def set_up(db: pqdb.Database, scripts: Sequence[Script]) -> None:
     db.create_collection("tally", 1, metric="l2").insert(0, [0], {"count": 0})
-    db.create_collection("rows", DIM, metric="l2")
+    db.create_collection("rows", DIM, metric="l2", text="words")
     for script in scripts:
         script.perform(db, 0)
     db["rows"].train()
@@ -141,6 +143,12 @@ def check_searches(
     on_shelf = (rows + written) % 7 == shelf
     require(len(collection) == len(rows), "the count is wrong")
     require(collection.count({"shelf": shelf}) == on_shelf.sum(), "a filter's count is wrong")
+    require(collection.count({"words": {"$match": f"shelf{shelf}"}}) == on_shelf.sum(), "$match is wrong")
+    having = written == (step := rng.choice(written))
+    hits = collection.search(text=f"step{step}", k=len(rows))
+    require(set(hits.ids) == set(map(id_of, rows[having].tolist())), "a keyword's hits are wrong")
+    rarity = np.log((len(rows) + 1) / (having.sum() + 0.5))  # all of BM25, as the rows are equally long
+    require(np.allclose(hits.scores, rarity), "a keyword's score is wrong")
     query = vectors[rng.integers(len(rows))]
     distances = np.linalg.norm(vectors.astype(np.float64) - query, axis=1)
     everywhere = {
