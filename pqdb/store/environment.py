@@ -43,7 +43,7 @@ class Environment(MappedFile):
     def _block(self) -> Block | None:
         """The innermost one that the calling code is inside."""
         blocks = self.blocks.copy()
-        return blocks[owner] if blocks and (owner := owners.innermost([*blocks])) else None
+        return blocks[owner] if blocks and (owner := owners.innermost(blocks)) else None
 
     @property
     def in_use_here(self) -> bool:

@@ -16,6 +16,7 @@ import time
 import weakref
 from collections.abc import Generator, Iterator
 from pathlib import Path
+from threading import get_ident
 from typing import Any
 
 import lmdb
@@ -249,7 +250,9 @@ class MappedFile:
         """The caller calls `end`, even if this raises."""
         txn.shared, self.was_used = shared, True
         while True:
-            shared.share(txn, thread)
+            shared.holders[txn] = get_ident() if thread is None else thread
+            if shared.is_wanted:
+                shared.wait(txn)
             try:
                 if txn.writable:
                     return txn.run(self._start, txn, self.store or self._open())  # type: ignore[attr-defined]

@@ -1,44 +1,27 @@
 """Who a `transaction()` or `snapshot()` block belongs to: the generator, task or thread that opened it."""
 
 import contextvars
-import opcode
 import sys
 import threading
 import weakref
+from collections.abc import Reversible
 from types import FrameType
 from typing import Any
 
-from pqdb.store import workers
+from pqdb.store import frames, workers
 
-_GENERATOR, _COROUTINE = 0x20 | 0x200, 0x80  # code flags, as in `inspect`, which is slow to import
 # These open a block for their caller, as does a generator that they drive. The last runs pytest's fixtures.
 _FOR_THE_CALLER = ("__enter__", "__aenter__", "enter_context", "enter_async_context", "call_fixture_func")
 _WAITING = ("threading", "selectors", "asyncio", "concurrent")  # packages in which a thread waits for others
 _opened: contextvars.ContextVar[tuple["Owner", ...]] = contextvars.ContextVar("pqdb_blocks", default=())
 
 
-def _instruction(frame: FrameType, step: int = 0) -> tuple[str, int]:
-    code, at = frame.f_code.co_code, frame.f_lasti + 2 * step
-    return (opcode.opname[code[at]], code[at + 1]) if 0 <= at < len(code) else ("", 0)
-
-
-def _is_plain_with(frame: FrameType) -> bool:
-    """Whether the frame is entering a `with` statement that it cannot leave suspended."""
-    is_with = _instruction(frame)[0] == "BEFORE_WITH" or _instruction(frame, -1)[0] == "LOAD_SPECIAL"
-    return is_with and not frame.f_code.co_flags & (_GENERATOR | _COROUTINE)
-
-
-def _is_awaiting(frame: FrameType) -> bool:
-    """Whether a suspended generator stopped at an `await`, not at a `yield`."""
-    return any(name == "RESUME" and why & 3 == 3 for name, why in map(_instruction, (frame, frame), (0, 1)))
-
-
 def _real_opener(opener: FrameType) -> FrameType:
     """Past the context managers that wrap the block."""
-    for frame in workers.stack(opener):
+    for frame in frames.stack(opener):
         if frame.f_code.co_name in _FOR_THE_CALLER:
             opener = frame.f_back or frame
-        elif not frame.f_code.co_flags & _GENERATOR:
+        elif not frames.is_generator(frame):
             break
     return opener
 
@@ -66,14 +49,14 @@ class Owner:
         self.thread: int | None = threading.get_ident()
         if opener is None:
             return
-        if not _is_plain_with(opener):
+        if not frames.is_plain_with(opener):
             self._identify(_real_opener(opener))
         self.scope = self.generator or (outer.scope if outer else None)
         _opened.set((*(each for each in _opened.get() if each.is_open), self))
 
     def _identify(self, opener: FrameType) -> None:
         self.is_fixed, self._thread = False, threading.current_thread()
-        if opener.f_code.co_flags & _GENERATOR:
+        if frames.is_generator(opener):
             self.generator = opener
         task = _running_task(running_loop())
         if workers.runs_jobs(opener) and (task := workers.awaiting_task()):
@@ -109,28 +92,28 @@ class Owner:
     @property
     def is_waiting(self) -> bool:
         """Whether it is suspended or waits for another thread, as against computing or sleeping."""
-        if (generator := self.generator) is not None and generator.f_back is None:
+        if (generator := self.generator) is not None and not frames.running([generator]):
             return True
         if self.task is not None and _running_task(self.loop) is not self.task():
             return True
-        top = sys._current_frames().get(self.thread or 0)
-        return top is None or top.f_globals.get("__name__", "").partition(".")[0] in _WAITING
+        stack = frames.of_threads([self.thread or 0])
+        return not stack or stack[0].f_globals.get("__name__", "").partition(".")[0] in _WAITING
 
 
-def innermost(owners: list[Owner]) -> Owner | None:
+def innermost(owners: Reversible[Owner]) -> Owner | None:
     """Of these, from the oldest to the newest, the one whose block the calling code is inside."""
     thread, task, scope = threading.get_ident(), None, None
     resumable = [owner for owner in owners if not owner.is_fixed]
     if resumable:
-        generators = {frame for owner in resumable if (frame := owner.generator) and frame.f_back}
-        if generators:
-            scope = next((frame for frame in workers.stack(sys._getframe(1)) if frame in generators), None)
+        generators = [frame for owner in resumable if (frame := owner.generator)]
+        if running := generators and frames.running(generators):
+            scope = next((frame for frame in frames.stack(sys._getframe(1)) if frame in running), None)
         if senders := {owner.thread or 0 for owner in resumable if owner.task}:
             loop = running_loop()
             task = _running_task(loop) if loop else workers.awaiting_task(None if 0 in senders else senders)
         if task and scope is None and not loop:  # a worker, perhaps that of an asynchronous generator
             sending = (each.generator for each in reversed(resumable) if each.task and each.task() is task)
-            scope = next((frame for frame in sending if frame and _is_awaiting(frame)), None)
+            scope = next((frame for frame in sending if frame and frames.is_awaiting(frame)), None)
     for owner in reversed(owners):
         if owner.scope is not scope:
             continue

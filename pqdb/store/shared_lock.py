@@ -20,12 +20,15 @@ class SharedLock:
         self.is_wanted = False
         self._lock = threading.RLock()
 
-    def share(self, key: object, thread: int | None = None) -> None:
-        self.holders[key] = threading.get_ident() if thread is None else thread
+    def share(self, key: object) -> None:
+        self.holders[key] = threading.get_ident()
         if self.is_wanted:
-            thread = self.holders.pop(key)
-            with self._lock:
-                self.holders[key] = thread
+            self.wait(key)
+
+    def wait(self, key: object) -> None:
+        thread = self.holders.pop(key)
+        with self._lock:
+            self.holders[key] = thread
 
     @property
     def is_held_here(self) -> bool:

@@ -12,14 +12,10 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
+from pqdb.store import frames
+
 _POOLS = ("concurrent.futures.thread", "anyio._backends._asyncio")
-_HANDING_OVER = ("to_thread", "run_in_executor", "run_sync_in_worker_thread")
-
-
-def stack(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
+_HANDING_OVER = ("to_thread", "run_in_executor", "submit", "wrap_future", "run_sync_in_worker_thread")
 
 
 def runs_jobs(frame: FrameType) -> bool:
@@ -28,7 +24,7 @@ def runs_jobs(frame: FrameType) -> bool:
 
 def _job() -> Any:
     """The future of the job that this thread runs for a pool, if any."""
-    for frame in filter(runs_jobs, stack(sys._getframe(2))):
+    for frame in filter(runs_jobs, frames.stack(sys._getframe(2))):
         variables = frame.f_locals
         if future := variables.get("future") or getattr(variables.get("self"), "future", None):
             return future
@@ -62,9 +58,7 @@ def awaiting_task(senders: Iterable[int] | None = None) -> Any:
         return None
     while (task := _task(job)) is None:
         # A job can start before its task has come to the await.
-        tops = sys._current_frames()
-        frames = (frame for thread in senders or tops for frame in stack(tops.get(thread)))
-        if not any(frame.f_code.co_name in _HANDING_OVER for frame in frames):
+        if not any(frame.f_code.co_name in _HANDING_OVER for frame in frames.of_threads(senders)):
             return _task(job)
         time.sleep(0.0001)
     return task

@@ -2,6 +2,7 @@
 
 import _thread
 import contextlib
+import itertools
 import queue
 import sys
 import threading
@@ -16,7 +17,12 @@ from pqdb.store.transaction import Transaction
 
 STALL = 5.0  # seconds that a writer waits for a block which does nothing but wait itself
 _LOOK_AGAIN = 0.05  # seconds
-_waiting: dict["Write", tuple[int, Any, "WriterQueue"]] = {}  # on which thread and event loop, and where
+_DEADLOCK = (
+    "waiting to write would deadlock, as a transaction() of another task, generator or thread, or a write "
+    "under way, cannot end first; write inside that block, or after it"
+)
+Wait = tuple[int, Any, "WriterQueue"]  # on which thread and event loop, and where
+_waiting: dict["Write", Wait] = {}
 
 
 class Write(Transaction):
@@ -29,7 +35,8 @@ class Write(Transaction):
     def __init__(self, owner: Owner, block: Block | None = None) -> None:
         super().__init__(writable=True)
         self.owner, self.holder = owner, block
-        self.wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.wake = threading.Lock()  # released when its turn comes
+        self.wake.acquire()
         self._steps: queue.SimpleQueue[Callable[[], None] | None] | None = None
         self._thread = 0
 
@@ -93,7 +100,7 @@ class WriterQueue:
         self.writes: list[Write] = []
 
     def needs_this_thread(self) -> bool:
-        return _need(self.writes[:], threading.get_ident(), running_loop(), set())
+        return _need(self.writes[:], threading.get_ident(), running_loop())
 
     @property
     def is_stalled(self) -> bool:
@@ -105,15 +112,18 @@ class WriterQueue:
         if self.writes[0] is write:
             return
         thread, loop = threading.get_ident(), running_loop()
+        if _need(self._ahead_of(write), thread, loop):
+            raise Busy(_DEADLOCK)
+        # Only a new wait can close a circle, so it alone is refused.
         _waiting[write] = thread, loop, self
+        earlier = dict(itertools.takewhile(lambda item: item[0] is not write, _waiting.copy().items()))
+        if _need_through(earlier, self._ahead_of(write), thread, loop):
+            raise Busy(_DEADLOCK)
         seen, since = None, 0.0
         while ahead := self._ahead_of(write):
             first, now = ahead[0], time.monotonic()
-            if _need(ahead, thread, loop, set()) or first.owner.started_the_caller():
-                raise Busy(
-                    "waiting to write would deadlock, as a transaction() of another task, generator or "
-                    "thread, or a write under way, cannot end first; write inside that block, or after it"
-                )
+            if first.owner.started_the_caller():
+                raise Busy(_DEADLOCK)
             if (calls := first.idle_after()) is None or seen != (first, calls):
                 seen, since = (first, calls), now
             elif now - since > STALL:
@@ -121,8 +131,7 @@ class WriterQueue:
                     f"a transaction() of another task, generator or thread has been waiting for {STALL:g} s, "
                     "perhaps for this call; write inside that block, or after it"
                 )
-            with contextlib.suppress(queue.Empty):
-                write.wake.get(timeout=_LOOK_AGAIN)
+            write.wake.acquire(timeout=_LOOK_AGAIN)
         del _waiting[write]
 
     def _ahead_of(self, write: Write) -> list[Write]:
@@ -134,18 +143,20 @@ class WriterQueue:
         if write in self.writes:
             self.writes.remove(write)
         for first in self.writes[:1]:
-            first.wake.put(None)
+            with contextlib.suppress(RuntimeError):  # woken already
+                first.wake.release()
 
 
-def _need(writes: list[Write], thread: int, loop: Any, seen: set[Write]) -> bool:
-    """Whether one of them needs that thread, or needs one that waits for it, on any database."""
-    if any(write.owner.needs(thread, loop) for write in writes):
-        return True
-    for waiter, (its_thread, its_loop, place) in _waiting.copy().items():
-        is_new = waiter not in seen and waiter not in writes
-        if is_new and any(write.owner.needs(its_thread, its_loop) for write in writes):
-            seen.add(waiter)
-            if _need(place._ahead_of(waiter), thread, loop, seen):
+def _need(writes: list[Write], thread: int, loop: Any) -> bool:
+    return any(write.owner.needs(thread, loop) for write in writes)
+
+
+def _need_through(waiting: dict[Write, Wait], writes: list[Write], thread: int, loop: Any) -> bool:
+    """Whether they need a thread that waits, on any database, for writes that need this one."""
+    for waiter in list(waiting):
+        if waiter in waiting and _need(writes, *waiting[waiter][:2]):
+            ahead = waiting.pop(waiter)[2]._ahead_of(waiter)
+            if _need(ahead, thread, loop) or _need_through(waiting, ahead, thread, loop):
                 return True
     return False
 

@@ -98,6 +98,21 @@ def test_a_transaction_at_every_point(rich):
         assert rows.get(1).metadata == rows.get(2).metadata
 
 
+def test_a_generators_transaction_at_every_point(rich):
+    """Another thread holds LMDB's lock for this one."""
+    rows, numbers = rich.create_collection("small", DIM), itertools.count()
+
+    def write():
+        with rich.transaction():
+            rows.upsert([1, 2], VECTORS[:2], [{"n": next(numbers)}] * 2)
+        yield
+
+    for _ in interruptions(lambda: list(write()), files=CORE):
+        assert_released(rich)
+        elsewhere(rows.delete, 3)
+        assert rows.get(1).metadata == rows.get(2).metadata
+
+
 def test_an_interrupt_caught_inside_a_transaction_leaves_it_usable(rich):
     rows, numbers = rich.create_collection("small", DIM), itertools.count()
     with rich.transaction():

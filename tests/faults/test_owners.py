@@ -63,8 +63,12 @@ async def in_unrelated_task(work, *arguments):
     return await asyncio.create_task(in_task(work, *arguments), context=contextvars.Context())
 
 
+def in_executor(work, *arguments):
+    return asyncio.get_running_loop().run_in_executor(None, work, *arguments)
+
+
 OTHER_TASKS = pytest.mark.parametrize("other", [in_task, in_unrelated_task])
-WORKERS = pytest.mark.parametrize("worker", [asyncio.to_thread, anyio.to_thread.run_sync])
+WORKERS = pytest.mark.parametrize("worker", [asyncio.to_thread, anyio.to_thread.run_sync, in_executor])
 
 # Tasks
 
@@ -124,7 +128,7 @@ async def test_a_call_that_the_task_awaits_on_a_thread_joins_its_snapshot(db, ro
             await worker(rows.add, 2)
 
 
-@WORKERS
+@pytest.mark.parametrize("worker", [asyncio.to_thread, anyio.to_thread.run_sync])
 async def test_the_worker_of_a_child_task_does_not_join(db, rows, worker):
     with db.transaction():
         rows.add(1)
@@ -365,6 +369,24 @@ def test_writers_are_served_in_the_order_in_which_they_came(db, rows):
     for future in futures:
         future.result(PATIENCE)
     assert served == list(range(5))
+
+
+LOOKS_AT_THREADS = """
+import gc, threading
+from pqdb.store import frames
+for threshold in range(1, 30):
+    gc.collect()
+    gc.set_threshold(threshold)
+    cycle = threading.local()  # freeing it takes the lock that listing threads holds
+    cycle.itself = cycle
+    del cycle
+    frames.of_threads()
+assert gc.isenabled()
+"""
+
+
+def test_a_collection_while_threads_are_looked_at_does_not_deadlock_the_interpreter():
+    subprocess.run([sys.executable, "-c", LOOKS_AT_THREADS], check=True, timeout=PATIENCE)
 
 
 # Mistakes

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import pqdb
-from tests.faults.support import PATIENCE, elsewhere, in_thread, wait_until
+from pqdb.store import writers
+from tests.faults.support import PATIENCE, elsewhere, held_by_thread, in_thread, wait_until
 
 fastapi, httpx, uvicorn = map(pytest.importorskip, ("fastapi", "httpx", "uvicorn"))
 KINDS = ("sync", "async")
@@ -123,8 +124,8 @@ def test_requests_at_once_lose_nothing_and_see_only_commits(client, rows):
             assert found["is_steady"] and set(found["ids"]) == {-id for id in found["ids"]}
         return found["ids"]
 
-    with ThreadPoolExecutor(8) as writers, ThreadPoolExecutor(3) as readers:
-        writes, reads = writers.map(write, range(1, 201)), readers.map(read, range(60))
+    with ThreadPoolExecutor(8) as writing, ThreadPoolExecutor(3) as reading:
+        writes, reads = writing.map(write, range(1, 201)), reading.map(read, range(60))
         statuses, seen = dict(enumerate(writes, 1)), set().union(*reads)
     stored = {sign * id for id, status in statuses.items() for sign in (1, -1) if status == 200}
     assert {record.id for record in rows.scan()} == stored >= seen and seen
@@ -133,3 +134,17 @@ def test_requests_at_once_lose_nothing_and_see_only_commits(client, rows):
         assert status == (409 if id % 3 == 0 and id % 5 != 4 else 200) or (
             status == 503 and not is_on_threads
         )
+
+
+def test_more_requests_than_the_pool_has_threads_are_all_answered(client, db, rows, monkeypatch):
+    monkeypatch.setattr(writers, "STALL", PATIENCE)
+    with ThreadPoolExecutor(90) as pool:
+        with held_by_thread(db.transaction):
+            answers = pool.map(lambda id: client.post(f"/sync/sync/{id}").status_code, range(1, 91))
+            wait_until(lambda: len(writers._waiting) == 40)  # AnyIO's threads
+        monkeypatch.setattr(writers, "STALL", 0.1)
+        statuses = dict(enumerate(answers, 1))
+    assert set(statuses.values()) <= {200, 503}
+    assert (
+        {abs(record.id) for record in rows.scan()} == {id for id in statuses if statuses[id] == 200} != set()
+    )
