@@ -14,7 +14,17 @@ from pqdb.errors import TrainingWarning
 from pqdb.indexes.ivfpq.training.trainer import Trainer
 from pqdb.indexes.text import settings as text_settings
 from pqdb.maintenance import upkeep
-from pqdb.operations import describing, reading, schema, searching, training, updating, writing
+from pqdb.operations import (
+    browsing,
+    describing,
+    duplicates,
+    reading,
+    schema,
+    searching,
+    training,
+    updating,
+    writing,
+)
 from pqdb.operations.lookup import look_up, look_up_both, look_up_text
 from pqdb.options import Space, index_settings
 from pqdb.query.local import Local
@@ -176,17 +186,33 @@ class Collection:
     # Reading
 
     @overload
-    def get(self, ids: Id) -> Record | None: ...
+    def get(self, ids: Id, *, fields: Sequence[str] | None = None, vectors: bool = True) -> Record | None: ...
     @overload
-    def get(self, ids: Any) -> Any: ...
-    def get(self, ids: Any) -> Any:
+    def get(self, ids: Any, *, fields: Sequence[str] | None = None, vectors: bool = True) -> Any: ...
+    def get(self, ids: Any, *, fields: Sequence[str] | None = None, vectors: bool = True) -> Any:
         """A Record for each id, or None for an unknown one. One id gives one record."""
-        found = self._read(reading.get, inputs.id_list(ids))
+        found = self._read(reading.get, inputs.id_list(ids), reading.Parts.of(fields, vectors))
         return found[0] if inputs.is_one_id(ids) else found
 
-    def scan(self, *, where: Any = None) -> Iterator[Record]:
-        """Every matching record. Writing meanwhile is allowed; a row that stays is yielded exactly once."""
-        return reading.scan(self._read, where)
+    def scan(
+        self,
+        *,
+        where: Any = None,
+        order_by: str | Sequence[str] | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+        fields: Sequence[str] | None = None,
+        vectors: bool = True,
+    ) -> Iterator[Record]:
+        """The matching records. Writing meanwhile is allowed; a row that stays is yielded exactly once.
+
+        In `order_by`, "-" before a field descends. Rows without it come last, and ties go by id.
+        """
+        return browsing.scan(self._read, browsing.Listing.of(where, order_by, limit, offset, fields, vectors))
+
+    def facets(self, field: str, *, where: Any = None, limit: int | None = 20) -> dict[Any, int]:
+        """How many matching rows have each value, most frequent first. A list counts for each element."""
+        return self._read(browsing.local_facets, field, where, limit)
 
     def count(self, where: Any = None) -> int:
         return self._read(reading.count, inputs.where_filter(where))
@@ -294,10 +320,16 @@ class Collection:
         return reading.neighbors(self._read, k, space, threads, options)
 
     def duplicates(
-        self, *, max_distance: float | None = None, min_score: float | None = None, space: str | None = None
+        self,
+        *,
+        max_distance: float | None = None,
+        min_score: float | None = None,
+        where: Any = None,
+        recall: float | None = None,
+        space: str | None = None,
     ) -> Iterator[tuple[Id, Id, float]]:
-        """Exactly the pairs of rows in range, each once. Every pair is compared."""
-        return reading.duplicates(self._read, max_distance, min_score, space)
+        """Pairs of matching rows in range, each once: all or, through the index, `recall` of them."""
+        return duplicates.duplicates(self._read, max_distance, min_score, where, recall, space)
 
     def evaluate(
         self, queries: Any = None, k: int = 10, *, space: str | None = None, **options: Any

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from operator import methodcaller
 from typing import Any
 
@@ -14,13 +15,13 @@ from pqdb.cluster import worker
 from pqdb.cluster.dispatch import Dispatcher
 from pqdb.cluster.layout import Batch, Layout
 from pqdb.cluster.shards import Shards
-from pqdb.operations import searching
+from pqdb.operations import browsing, duplicates, reading, searching
 from pqdb.options import space_name, thread_count
 from pqdb.query.source import warn_of_unknown
 from pqdb.results import BatchHits, Evaluation, Hits, Info, Record
 from pqdb.values.metadata import Id
 
-_TIMED_QUERIES = 20
+_TIMED_QUERIES, _ORDERED_PAGE_ROWS = 20, 1024
 
 
 def _total(name: str, parts: list[Info]) -> Info:
@@ -44,10 +45,10 @@ class ShardReader:
 
     # Rows
 
-    def get(self, ids: Any) -> Any:
+    def get(self, ids: Any, *, fields: Sequence[str] | None = None, vectors: bool = True) -> Any:
         """A Record for each id, or None for an unknown one. One id gives one record."""
-        wanted = inputs.id_list(ids)
-        parts = self._source.by_id(wanted, lambda own: methodcaller("get", own))
+        wanted, asked = inputs.id_list(ids), reading.Parts.of(fields, vectors)._asdict()
+        parts = self._source.by_id(wanted, lambda own: methodcaller("get", own, **asked))
         found = {record.id: record for part in parts for record in part if record}
         return found.get(wanted[0]) if inputs.is_one_id(ids) else list(map(found.get, wanted))
 
@@ -64,25 +65,58 @@ class ShardReader:
     def __bool__(self) -> bool:
         return True
 
-    def _pages(self, where: Any, limit: int) -> Iterator[Batch]:
+    def _pages(self, where: Any, limit: int, **parts: Any) -> Iterator[Batch]:
         for shard in self._shards:
             scan, after = uuid.uuid4().hex, None
             while True:
-                work = functools.partial(worker.page, scan=scan, after=after, where=where, limit=limit)
+                work = functools.partial(
+                    worker.page, scan=scan, after=after, where=where, limit=limit, **parts
+                )
                 (page,) = self._dispatcher.each({shard: work})
                 if not page.ids:
                     break
                 after = page.ids[-1]
                 yield page
 
-    def scan(self, *, where: Any = None) -> Iterator[Record]:
-        """Every matching record, a shard at a time, in bounded memory."""
-        warn_of_unknown(self._source, inputs.where_filter(where))
-        return (
-            record
-            for page in self._pages(where, worker.PAGE_ROWS)
-            for record in map(Record, page.ids, page.vectors, page.metadata or ())
-        )
+    def _ask(self, question: Callable[..., Any]) -> list[Any]:
+        return self._source.everywhere(functools.partial(worker.ask, question))
+
+    def scan(
+        self,
+        *,
+        where: Any = None,
+        order_by: str | Sequence[str] | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+        fields: Sequence[str] | None = None,
+        vectors: bool = True,
+    ) -> Iterator[Record]:
+        """As `Collection.scan`. Without `order_by` it goes a shard at a time, in bounded memory."""
+        listing = browsing.Listing.of(where, order_by, limit, offset, fields, vectors)
+        listing.warn(self._source)
+        if listing.order is None:
+            pages = self._pages(where, min(worker.PAGE_ROWS, listing.stop), **listing.parts._asdict())
+            records = (
+                Record(id, vector if vectors else None, metadata)
+                for page in pages
+                for id, vector, metadata in zip(page.ids, page.vectors, page.metadata or (), strict=True)
+            )
+            return itertools.islice(records, listing.start, listing.stop)
+
+        def read(own: list[Id]) -> Callable[..., Any]:
+            return functools.partial(
+                worker.ask, functools.partial(browsing.still_matching, ids=own, listing=listing)
+            )
+
+        def fetch(ids: list[Id]) -> list[Record]:
+            found = {record.id: record for part in self._source.by_id(ids, read) for record in part}
+            return [found[id] for id in ids if id in found]
+
+        return browsing.in_pages(browsing.ordered_ids(self._ask, listing), _ORDERED_PAGE_ROWS, fetch)
+
+    def facets(self, field: str, *, where: Any = None, limit: int | None = 20) -> dict[Any, int]:
+        """The counts are exact: each shard sends all of its own."""
+        return browsing.facets(self._source, self._ask, field, where, limit)
 
     def __iter__(self) -> Iterator[Record]:
         return self.scan()
@@ -135,6 +169,22 @@ class ShardReader:
                 yield from zip(ids, found, strict=True)
 
         return pairs()
+
+    def duplicates(
+        self,
+        *,
+        max_distance: float | None = None,
+        min_score: float | None = None,
+        where: Any = None,
+        recall: float | None = None,
+        space: str | None = None,
+    ) -> Iterator[tuple[Id, Id, float]]:
+        """Each matching row is searched for on all shards, through the client."""
+        request, name, limit = duplicates.checked(self._source, max_distance, min_score, where, recall, space)
+        return itertools.chain.from_iterable(
+            duplicates.searched(self._source, request, name, limit, ids, vectors)
+            for ids, vectors, _ in self._pages(where, worker.queries_a_page(request.k), fields=())
+        )
 
     def evaluate(
         self, queries: Any = None, k: int = 10, *, space: str | None = None, **options: Any

@@ -20,6 +20,7 @@ from pqdb.values.metadata import Id
 ROWS, LAYOUT = "rows", "layout"
 PAGE_ROWS, _PAGE_BYTES = 8192, 16 << 20
 _MOST_CURSORS = 1024
+_NO_VECTOR = np.empty(0, np.float32)
 
 _lock = threading.Lock()
 _databases: dict[Shard, pqdb.Database] = {}
@@ -155,18 +156,18 @@ def sample(rows: pqdb.Collection, space: str, size: int) -> tuple[list[Id], np.n
     return rows._read(reading.sample, space, size)
 
 
-def page(rows: pqdb.Collection, scan: str, after: Id | None, where: Any, limit: int) -> Batch:
+def page(rows: pqdb.Collection, scan: str, after: Id | None, where: Any, limit: int, **parts: Any) -> Batch:
     """The next rows of a scan, which any unique text names. A restarted worker finds its place again."""
     with _lock:
         records = None if after is None else _cursors.pop((scan, after), None)
     if records is None:
-        records = rows.scan(where=where)
+        records = rows.scan(where=where, **parts)
         if after is not None and not any(record.id == after for record in records):
             raise pqdb.Busy(f"a scan lost its place, since row {after!r} is gone; start it again")
     taken, size = [], 0
     for record in itertools.islice(records, limit):
-        taken.append(record)
-        size += record.vector.nbytes + len(repr(record.metadata))
+        taken.append(record if record.vector is not None else record._replace(vector=_NO_VECTOR))
+        size += taken[-1].vector.nbytes + len(repr(record.metadata))
         if size > _PAGE_BYTES:
             break
     if not taken:

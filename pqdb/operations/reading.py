@@ -2,30 +2,44 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from pqdb import inputs, options
-from pqdb.indexes.ivfpq.search import engine, products
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.operations import searching
 from pqdb.query import scope
 from pqdb.query.local import Local
 from pqdb.query.paging import Pager
-from pqdb.query.source import require_vectors, warn_of_unknown
+from pqdb.query.source import warn_of_unknown
 from pqdb.results import Hits, Record
 from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.rows.writer import MOST_ROWS
+from pqdb.values.fields import trimmed
 from pqdb.values.filters import Filter
 from pqdb.values.metadata import Id, unpack_metadata
 
 Result = TypeVar("Result")
-Read = Callable[[Callable[[Local], Any]], Any]  # runs work under a transaction of its own
+Read = Callable[..., Any]  # runs `work(local, *arguments)` under a transaction of its own
 
 
-def records(local: Local, slots: np.ndarray) -> list[Record]:
+class Parts(NamedTuple):
+    """What of each row to read."""
+
+    fields: frozenset[str] | None
+    vectors: bool
+
+    @classmethod
+    def of(cls, fields: Any, vectors: Any) -> "Parts":
+        return cls(inputs.wanted_fields(fields), inputs.flag(vectors, "vectors"))
+
+
+def records(local: Local, slots: np.ndarray, parts: Parts) -> list[Record]:
     ids, metadata = local.view.records(local.txn, slots)
-    vectors = {name: local.vectors_at(name, slots) for name in local.spaces}
+    if parts.fields is not None:
+        metadata = [trimmed(each, parts.fields) for each in metadata]
+    vectors = {name: local.vectors_at(name, slots) for name in local.spaces if parts.vectors}
     main = vectors.get(options.main_space(vectors) or "", itertools.repeat(None))
     found = list(map(Record, ids, main, map(unpack_metadata, metadata)))
     if vectors.keys() - {DEFAULT_SPACE}:
@@ -34,9 +48,9 @@ def records(local: Local, slots: np.ndarray) -> list[Record]:
     return found
 
 
-def get(local: Local, ids: list[Id]) -> list[Record | None]:
+def get(local: Local, ids: list[Id], parts: Parts) -> list[Record | None]:
     slots = local.view.find(local.txn, ids)
-    found = iter(records(local, slots[slots >= 0]))
+    found = iter(records(local, slots[slots >= 0], parts))
     return [next(found) if slot >= 0 else None for slot in slots.tolist()]
 
 
@@ -54,13 +68,14 @@ def pages(
     records_a_row: int = 1,
     start: int = 0,
     near_in: str | None = None,
+    window: range = range(MOST_ROWS),
 ) -> Iterator[Result]:
     """`work` on pages of the matching slots: in order from `start`, or with rows near in a space together."""
 
     def begin(local: Local) -> Pager:
         warn_of_unknown(local, where)
         order = None if near_in is None else IndexView(local.space(near_in)).slots_by_cell(local.txn)
-        return Pager(local.view, where, records_a_row, start, order)
+        return Pager(local.view, where, records_a_row, start, order, window)
 
     def page(local: Local) -> list[Result]:
         slots = pager.next_slots(local.txn, local.view)
@@ -72,10 +87,6 @@ def pages(
 
     pager = read(begin)
     return all_pages()
-
-
-def scan(read: Read, where: Any) -> Iterator[Record]:
-    return (record for page in pages(read, inputs.where_filter(where), records) for record in page)
 
 
 def rows_with(local: Local, space: str, slots: np.ndarray) -> tuple[list[Id], np.ndarray]:
@@ -117,24 +128,3 @@ def neighbors(
 
     name, request = read(begin)
     return itertools.chain.from_iterable(pages(read, None, search, 1 + request.k, near_in=name))
-
-
-def duplicates(read: Read, max_distance: Any, min_score: Any, space: Any) -> Iterator[tuple[Id, Id, float]]:
-    def begin(local: Local) -> tuple[str, str, bool]:
-        name = options.space_name(local.spaces, space)
-        require_vectors(local, name, "duplicates()")
-        return name, local.spaces[name].metric, engine.stays_plain(IndexView(local.space(name)))
-
-    def page(local: Local, slots: np.ndarray) -> tuple[int, list[Id], np.ndarray]:
-        return int(slots[-1]) + 1, *rows_with(local, name, slots)
-
-    def pairs() -> Iterator[tuple[Id, Id, float]]:
-        for end, ids, left in pages(read, None, page):
-            for _, others, right in itertools.chain([(end, ids, left)], pages(read, None, page, start=end)):
-                if ids and others:
-                    for this, that, distance in products.close_pairs(metric, left, right, limit, is_small):
-                        yield ids[this], others[that], distance
-
-    name, metric, is_small = read(begin)
-    limit = options.distance_limit(metric, max_distance, min_score)
-    return pairs()

@@ -4,6 +4,7 @@ import numpy as np
 
 from pqdb.errors import Busy
 from pqdb.query import scope
+from pqdb.rows.head import Head
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 from pqdb.values.filters import Filter
@@ -11,23 +12,35 @@ from pqdb.values.filters import Filter
 _PAGE_ROWS, _PAGE_BYTES = 8192, 8 << 20
 
 
+def page_rows(head: Head, records_a_row: int = 1) -> int:
+    row_bytes = records_a_row * (32 + head.record_bytes // max(head.count, 1))
+    row_bytes += 4 * sum([space.dim for space in head.spaces.values()])
+    return max(16, min(_PAGE_ROWS, _PAGE_BYTES // row_bytes))
+
+
 class Pager:
     """A row keeps its slot, so one that stays is met once, whatever is written meanwhile."""
 
     def __init__(
-        self, first: View, where: Filter | None, records_a_row: int, start: int, order: np.ndarray | None
+        self,
+        first: View,
+        where: Filter | None,
+        records_a_row: int,
+        start: int,
+        order: np.ndarray | None,
+        window: range,
     ) -> None:
+        """It starts at a slot, and gives the matching rows whose numbers from there are in the window."""
         head = first.head
         self._identity, self._where, self._order = (head.number, head.numbering), where, order
         self._next, self._end = start, first.slot_limit  # rows added later may be left out
-        row_bytes = sum(4 * space.dim for space in head.spaces.values())
-        row_bytes += records_a_row * (32 + head.record_bytes // max(head.count, 1))
-        self._rows = max(16, min(_PAGE_ROWS, _PAGE_BYTES // row_bytes))
+        self._rows = page_rows(head, records_a_row)
+        self._to_skip, self._to_give = window.start, len(window)
         self._masked: View | None = None
 
     @property
     def is_done(self) -> bool:
-        return self._next >= self._end
+        return self._next >= self._end or not self._to_give
 
     def next_slots(self, txn: Transaction, view: View) -> np.ndarray:
         """The next live, matching slots; perhaps none."""
@@ -39,5 +52,8 @@ class Pager:
         start, stop = self._next, min(self._next + 16 * self._rows, self._end)
         slots = np.arange(start, stop) if self._order is None else self._order[start:stop].astype(np.int64)
         places = np.flatnonzero(self._mask[slots])
-        self._next = stop if len(places) <= self._rows else start + int(places[self._rows])
-        return slots[places[: self._rows]]
+        places, self._to_skip = places[self._to_skip :], max(self._to_skip - len(places), 0)
+        rows = min(self._rows, self._to_give, len(places))
+        self._next = stop if rows == len(places) else start + int(places[rows])
+        self._to_give -= rows
+        return slots[places[:rows]]

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from pqdb.indexes.columns import matching
+from pqdb.indexes.columns.conditions import Condition, distinct
+from pqdb.indexes.columns.leaves import Context
+from pqdb.indexes.columns.view import columns_of
 from pqdb.indexes.text.matching import rows_with
 from pqdb.indexes.text.view import corpus_of
 from pqdb.query.request import Request
-from pqdb.rows.selection import Lists, Scope, Selection, mask_size
+from pqdb.rows.selection import Lists, Scope, Selection
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
-from pqdb.values.filters import All, Filter, Not, Test, Words, tests_in
+from pqdb.values.filters import All, Filter, Words
 from pqdb.values.metadata import Id
 
 _NO_SLOTS = np.empty(0, np.int64)
@@ -26,34 +29,33 @@ def known_slots(txn: Transaction, view: View, ids: Sequence[Id]) -> np.ndarray:
     return slots[slots.searchsorted(0) :]
 
 
-def _has_words(where: Filter) -> bool:
-    return any(isinstance(test, Words) for test in tests_in(where))
+def context_of(txn: Transaction, view: View) -> Context:
+    return Context(txn, view, columns_of(txn, view))
 
 
-def matches(txn: Transaction, view: View, where: Filter) -> Selection:
-    """Exactly the live slots that meet a filter."""
-    if isinstance(where, Test) or not _has_words(where):
-        return matching.select(txn, view, where)
-    if isinstance(where, Words):
-        return Selection(view, mask=rows_with(txn, corpus_of(txn, view), where, mask_size(view)))
-    if isinstance(where, Not):
-        return Selection(view, mask=matches(txn, view, All([])).mask & ~matches(txn, view, where.part).mask)
-    others = type(where)([part for part in where.parts if not _has_words(part)])
-    mask, join = matches(txn, view, others).mask, np.logical_and if isinstance(where, All) else np.logical_or
-    for part in filter(_has_words, where.parts):
-        mask = join(mask, matches(txn, view, part).mask)
-    return Selection(view, mask=mask)
+def _with_words(context: Context, words: Words) -> Selection:
+    txn, view, columns = context
+    return Selection(view, mask=rows_with(txn, corpus_of(txn, view), words, columns.size))
+
+
+def condition(context: Context, where: Filter, among: Selection | None = None) -> Condition:
+    return matching.condition(context, where, _with_words, among)
+
+
+def matches(txn: Transaction, view: View, where: Filter, among: Selection | None = None) -> Selection:
+    """Exactly the live slots that meet a filter, and are among some if those are given."""
+    met = condition(context_of(txn, view), where, among)
+    if met.is_narrow:
+        return Selection(view, slots=met.listed())
+    return Selection(view, mask=met.marked(), count=met.count)
 
 
 def allowed_rows(
     txn: Transaction, view: View, where: Filter | None, among: Sequence[Id] | None
 ) -> Selection | None:
     """The live slots that meet both, or None if neither is given."""
-    met = None if where is None else matches(txn, view, where)
-    if among is None:
-        return met
-    slots = np.unique(known_slots(txn, view, among))
-    return Selection(view, slots=slots if met is None else slots[met.mask[slots]])
+    listed = None if among is None else Selection(view, slots=distinct(known_slots(txn, view, among)))
+    return listed if where is None else matches(txn, view, where, listed)
 
 
 def _lists_of(txn: Transaction, view: View, id_lists: Sequence[Sequence[Id]]) -> Lists:

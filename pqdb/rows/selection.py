@@ -21,13 +21,20 @@ class Selection:
     """Live slots, known as a mask or, where they are few, as a list. The other form is made on demand."""
 
     def __init__(
-        self, view: View, *, mask: np.ndarray | None = None, slots: np.ndarray | None = None
+        self,
+        view: View,
+        *,
+        mask: np.ndarray | None = None,
+        slots: np.ndarray | None = None,
+        count: int | None = None,
     ) -> None:
         self._size, self.is_listed = mask_size(view), slots is not None
         if slots is not None:
             self.slots, self.count = slots.astype(np.int32, copy=False), len(slots)
         if mask is not None:
             self.mask = mask
+        if count is not None:
+            self.count = count
 
     @cached_property
     def mask(self) -> np.ndarray:

@@ -3,15 +3,28 @@
 from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
-from pqdb.arrays import describe, is_column, python_list
+from pqdb.arrays import describe, is_column, python_list, real_number
 from pqdb.errors import InvalidInput
 from pqdb.values import keys as value_keys
 from pqdb.values.metadata import plain_scalar
+from pqdb.values.places import checked_place, plain_number
 
 MOST_DEPTH, MOST_CONDITIONS, MOST_VALUES = 32, 10_000, 1_000_000
 MOST_TEXT_CHARACTERS = 100_000  # of a keyword query or a text filter
 _ORDERINGS = ("$gt", "$gte", "$lt", "$lte")
-_OPERATORS = ("$eq", "$ne", *_ORDERINGS, "$in", "$nin", "$exists", "$contains", "$match", "$phrase", "$not")
+_OPERATORS = (
+    "$eq",
+    "$ne",
+    *_ORDERINGS,
+    "$in",
+    "$nin",
+    "$exists",
+    "$contains",
+    "$match",
+    "$phrase",
+    "$within",
+    "$not",
+)
 
 
 class Test(NamedTuple):
@@ -35,6 +48,16 @@ class Words(NamedTuple):
     may_be_unknown: bool = False
 
 
+class Within(NamedTuple):
+    """Whether a field is a place inside a circle."""
+
+    field: str
+    lat: float
+    lon: float
+    metres: float
+    may_be_unknown: bool = False
+
+
 class All(NamedTuple):
     parts: list["Filter"]
 
@@ -47,7 +70,7 @@ class Not(NamedTuple):
     part: "Filter"
 
 
-Filter = Test | Words | All | AnyOf | Not
+Filter = Test | Words | Within | All | AnyOf | Not
 
 
 def one_of(field: str, keys: list[bytes]) -> Test:
@@ -55,8 +78,8 @@ def one_of(field: str, keys: list[bytes]) -> Test:
     return Test(field, keys, [key + b"\0" for key in keys])
 
 
-def tests_in(node: Filter) -> Iterator[Test | Words]:
-    if isinstance(node, Test | Words):
+def tests_in(node: Filter) -> Iterator[Test | Words | Within]:
+    if isinstance(node, Test | Words | Within):
         yield node
     else:
         for part in [node.part] if isinstance(node, Not) else node.parts:
@@ -97,6 +120,14 @@ def _ordering(field: str, operator: str, value: Any, path: str) -> Test:
     edge = key + b"\0" if operator in ("$gt", "$lte") else key
     low, high = (edge, bytes([key[0] + 1])) if operator in ("$gt", "$gte") else (key[:1], edge)
     return Test(field, [low], [high])
+
+
+def _circle(field: str, value: Any, path: str) -> Within:
+    if not isinstance(value, Mapping) or value.keys() != {"lat", "lon", "metres"}:
+        got = f"the keys {list(value)}"[:100] if isinstance(value, Mapping) else describe(value)
+        raise InvalidInput(f'{path}: expected a dict of "lat", "lon" and "metres", got {got}')
+    metres = real_number(plain_number(value["metres"]), f"{path}['metres']", 0)
+    return Within(field, *checked_place(value, path), metres)
 
 
 class _Parser:
@@ -172,6 +203,8 @@ class _Parser:
             if self._is_negated:  # no row has no words
                 self._refuse_empty(text.strip(), path)
             return Words(field, text, operator == "$phrase")
+        if operator == "$within":
+            return _circle(field, value, path)
         if operator == "$exists":
             if type(plain_scalar(value)) is not bool:
                 raise InvalidInput(f"{path}: expected True or False, got {describe(value)}")

@@ -4,16 +4,20 @@ Keys never end in a zero byte, because NumPy's byte strings would drop it.
 """
 
 import datetime
+import hashlib
 import math
 import struct
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
+
 NULL, BOOL, NUMBER, TEXT, BYTES, INSTANT, LOCAL_TIME, DATE, OTHER = (bytes([tag]) for tag in range(1, 10))
 ZONED_CLOCK, CLOCK, DURATION = (bytes([tag]) for tag in range(10, 13))
-LONGEST_STORED = 64  # columns cut keys here, and a filter reads the row where that leaves doubt
+CUT_AT = 64  # see `stored_key`
 _DOUBLE, _BITS = struct.Struct(">d"), struct.Struct(">Q")
 _WITHOUT_ZEROS = bytes(range(1, 256)) + b"\xff"  # adds one to each byte; UTF-8 never holds 255
+_WITH_ZEROS = b"\0" + bytes(range(255))
 _EPOCH, MICROSECOND = datetime.datetime(1, 1, 1), datetime.timedelta(microseconds=1)
 _MOST_REST = 0x7FFF
 _REVERSED_DIGITS = str.maketrans("0123456789", "9876543210")
@@ -72,6 +76,24 @@ def value_key(value: Any) -> bytes:
     if kind is datetime.timedelta:
         return _duration_key(DURATION, value)
     return NULL if value is None else OTHER
+
+
+def stored_key(key: bytes) -> bytes:
+    """A key as a column holds it. A long one is cut and given a 120-bit digest, so it stays distinct."""
+    return key if len(key) < CUT_AT else key[:CUT_AT] + hashlib.sha256(key).digest()[:15] + b"\1"
+
+
+def text_of(edge: bytes) -> bytes:
+    """The UTF-8 that is to texts what an edge of a range is to their keys."""
+    return edge[1:].translate(_WITH_ZEROS) if edge[:1] == TEXT else b"\xff"
+
+
+def nearest_doubles(keys: np.ndarray) -> np.ndarray:
+    """The numbers that an array of keys stands for, with NaN for the other keys."""
+    parts = keys.astype("S9").view([("tag", "S1"), ("bits", ">u8")])
+    bits = parts["bits"].astype(np.uint64)
+    bits = np.where(bits >> 63, bits ^ 2**63, ~bits)
+    return np.where(parts["tag"] == NUMBER, bits.view(np.float64), np.nan)
 
 
 def flatten(metadata: dict[str, Any]) -> dict[str, Any]:

@@ -19,3 +19,12 @@ def stage(request, monkeypatch):
         engine, "stays_plain", lambda index: request.param == "numpy" and not index.state.model
     )
     return request.param
+
+
+@pytest.fixture(params=["numpy", "kernels"])
+def columns(request, monkeypatch):
+    """What evaluates filters and orders."""
+    for module in ("view", "leaves", "ordering"):
+        monkeypatch.setattr(
+            f"pqdb.indexes.columns.{module}.uses_kernels", lambda *_: request.param == "kernels"
+        )

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import operator
+from collections import Counter
 
 MISSING = object()
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
@@ -143,3 +144,48 @@ def random_filter(rng, depth=0):
         else:
             where[field] = _condition(rng, field) | (_condition(rng, field) if roll < 0.5 else {})
     return where
+
+
+_KINDS = [type(None), bool, float, str, bytes, "aware", "naive", dt.date]
+
+
+def _rank(value):
+    """Values sort by type, and then as Python has them. None for what has no place."""
+    if value is MISSING or value is None or isinstance(value, list | dict):
+        return None
+    return _KINDS.index(kind_of(value)), value
+
+
+def in_order(model, order_by):
+    ids = sorted(model, key=lambda id: (isinstance(id, str), id))
+    for name in reversed(order_by):
+        ranks = {id: _rank(look_up(model[id], name.removeprefix("-"))) for id in ids}
+        having = sorted((id for id in ids if ranks[id]), key=ranks.get, reverse=name.startswith("-"))
+        ids = having + [id for id in ids if not ranks[id]]
+    return ids
+
+
+def counted(model, field):
+    counts = Counter()
+    for metadata in model.values():
+        value = look_up(metadata, field)
+        items = value if isinstance(value, list) else [] if value is MISSING else [value]
+        distinct = {(kind_of(item), item) for item in items if not isinstance(item, list | dict)}
+        counts.update(item for _, item in distinct)
+    return counts
+
+
+def assert_browses_alike(collection, model, rng):
+    """One random page, and one random call of `facets`."""
+    where = rng.choice([None, None, random_filter(rng), random_filter(rng), {"serial": {"$lt": 30}}])
+    matching = {id: metadata for id, metadata in model.items() if matches(metadata, where or {})}
+    order_by = [rng.choice(["", "-"]) + rng.choice(FIELDS) for _ in range(rng.choice([0, 1, 1, 1, 2, 3]))]
+    offset, limit = rng.choice([0, 0, 0, 7, 150]), rng.choice([1, 5, 20, 20, 200, None])
+    page = collection.scan(where=where, order_by=order_by, offset=offset, limit=limit, vectors=False)
+    expected = [(id, None, model[id]) for id in in_order(matching, order_by)[offset:][:limit]]
+    assert list(page) == expected, (where, order_by, offset, limit)
+
+    field = rng.choice(FIELDS)
+    facets, counts = collection.facets(field, where=where, limit=limit), counted(matching, field)
+    assert facets.items() <= counts.items(), (where, field)
+    assert list(facets.values()) == sorted(counts.values(), reverse=True)[:limit]

@@ -15,7 +15,7 @@ from tests.api.support import assert_exact, filled, routes
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(2))
-def test_random_filters_agree_with_plain_python(db, seed):
+def test_random_filters_agree_with_plain_python(db, columns, seed):
     rng, rows = random.Random(seed), oracle.clustered(700, 8, seed)
     model = {id: random_metadata(rng) for id in range(600)}
     collection, telling = filled(db, rows[:600], list(model.values()), auto_train=False), 0

@@ -1,12 +1,9 @@
 import numpy as np
 import pytest
 
-from pqdb.indexes.columns import matching
-
 
 @pytest.mark.parametrize("distinct", [3, 255, 256, 5000, 70_000])
-def test_ranges_over_ordered_columns_equal_numpy(db, monkeypatch, distinct):
-    monkeypatch.setattr(matching, "_FEWEST_FOR_ORDER", 0)
+def test_ranges_over_ordered_columns_equal_numpy(db, distinct):
     rng, count = np.random.default_rng(distinct), max(14_000, distinct + 9000)
     values, has_field = rng.permutation(count) % distinct, rng.random(count) < 0.97
     collection = db.create_collection("c", 1, metric="l2", auto_train=False)

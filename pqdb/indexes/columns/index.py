@@ -66,6 +66,7 @@ class Columns(Index):
     kind, kinds = "columns", Kind
     runs: list[list[int]] = field(default_factory=list)  # [number, rows], oldest first
     deleted: int = 0  # rows, since all runs were last built anew
+    has_digests: bool = False  # format 1's runs lack them, so the first flush builds those anew
     gone: bytes = b""  # see `names.with_gone`
 
     def in_use(self) -> Iterator[tuple[str, int]]:
@@ -76,12 +77,15 @@ class Columns(Index):
         past = names.names_in(flush.unseen)
         self.deleted += len(flush.deleted) if self.runs else 0
         if self.runs and (
-            sum(sizes) + len(slots) > 1.25 * head.slots + 1024 or self.deleted > head.count + 1024
+            sum(sizes) + len(slots) > 1.25 * head.slots + 1024
+            or self.deleted > head.count + 1024
+            or not self.has_digests
         ):
             self.deleted = 0
             self._rebuild(txn, flush, len(sizes), np.arange(head.slots), past)
         elif len(slots) and (self.runs or any(flush.metadata)):
             self._rebuild(txn, flush, _runs_to_absorb(sizes, len(slots)), slots, past)
+        self.has_digests = True
         if past:
             self.gone = names.with_gone(self.gone, past)
 
@@ -92,7 +96,7 @@ class Columns(Index):
         parts = [slots]
         for _ in range(absorbed):
             number, _ = self.runs.pop()
-            run = Run.load(txn, self.owner, number)
+            run = Run.load(txn, self.owner, number, flush.head)
             parts.append(run.slot_array())
             past.update(run.names)
             for kind in Kind:
@@ -113,7 +117,7 @@ class Columns(Index):
     def copy(self, rewrite: Rewrite) -> None:
         source, view = rewrite.source, rewrite.view
         past, staying = names.names_in(view.tail.replaced), set[str]()
-        self.runs, self.deleted = [], 0
+        self.runs, self.deleted, self.has_digests = [], 0, True
         for run, is_current in _newest_first(stored_runs(source, view), rewrite.new_slots() >= 0):
             moved, fields = rewrite.moved_to[run.slot_array()], {}
             slots, places = moved[moved >= 0], (moved >= 0).cumsum() - 1

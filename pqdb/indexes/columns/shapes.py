@@ -1,13 +1,44 @@
 """What Python and the filter kernels agree on."""
 
-from pqdb.kernels.shapes import Int32s, Struct, UInt8s
+from pqdb.kernels.shapes import Int32s, Int64s, Struct, UInt8s, UInt16s
+
+NO_RUN, NO_ROW = 0xFFFE, 0xFFFF  # in place of a slot's run: its row has no metadata, or it has no row
+FAILS, HOLDS, IN_DOUBT = range(3)
 
 
-class Order(Struct):
-    """A large filter column, arranged for ranges of its codes."""
+class Inverted(Struct):
+    """One column of one run, with the rows of each key together."""
 
-    count: int
-    rows: Int32s  # in the order of their codes
+    keys: UInt8s
+    key_count: int
+    key_bytes: int
+    codes: UInt8s
+    code_bytes: int
+    is_dense: int
+    firsts: Int32s  # unless dense: where each row's codes begin
+    rows: Int32s  # in the order of their codes, once for each
     starts: Int32s  # where each code's rows begin among those
-    coarse: UInt8s  # each row's code, shifted down to a byte
+    coarse: UInt8s  # if dense: each row's code, shifted down to a byte
     shift: int
+
+
+class Extent(Struct):
+    """The slots of a run."""
+
+    rows: int
+    first: int  # -1 if they are not consecutive
+    slots: Int32s  # in that case; sorted
+
+
+class FieldTable(Struct):
+    """One field in all the runs of a view."""
+
+    runs: int
+    extents: Int64s  # addresses, oldest first
+    columns: Int64s  # [runs][2]: the addresses of the values and the elements, or 0
+    run_of: UInt16s  # for each slot, the run that is current there
+    has_stale: int  # whether some run has a row that is not current
+    bare: Int32s  # slots of NO_RUN
+    bare_count: int
+    empty: Int32s  # slots of NO_ROW, up to the end of a mask
+    empty_count: int

@@ -1,0 +1,161 @@
+"""The conditions that look at one field."""
+
+import bisect
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pqdb.indexes.columns import reading
+from pqdb.indexes.columns.conditions import ARITHMETIC, READING, Condition, distinct
+from pqdb.indexes.columns.shapes import IN_DOUBT
+from pqdb.indexes.columns.view import ELEMENTS, KERNELS, VALUES, ColumnsView, uses_kernels
+from pqdb.kernels import loader
+from pqdb.kernels.shapes import address_of
+from pqdb.rows.view import View
+from pqdb.store.transaction import Transaction
+from pqdb.values.filters import Test, Within
+from pqdb.values.keys import BYTES, CUT_AT, TEXT, text_of, value_key
+from pqdb.values.places import metres_between
+
+_SIZES = [bytes([size]) for size in range(256)]
+_MOST_READ_DIRECTLY = 4096  # rows whose texts are quicker to read than to look up
+
+
+class Context(NamedTuple):
+    txn: Transaction
+    view: View
+    columns: ColumnsView
+
+
+class Keys(Condition):
+    """A test whose edges are those of stored keys, and at least two."""
+
+    def __init__(self, context: Context, test: Test, edges: list[bytes]) -> None:
+        txn, _, columns = context
+        self.columns, self._edges = columns, len(edges)
+        self._table = table = columns.table(txn, test.field)
+        self._bounds = np.empty(2 * len(columns.runs) * len(edges) + 1, np.int32)
+        self._address, sides = address_of(self._bounds), test.on_values + 2 * test.on_elements
+        joined = b"".join([_SIZES[len(edge)] + edge for edge in edges])
+        self.size = loader.kernel(KERNELS["locate"]).raw(
+            table.address, joined, len(edges), sides, self._address
+        )
+        self._may_repeat = table.has_lists and (len(edges) > 2 or edges[1] != edges[0] + b"\0")
+        if not (self._may_repeat or columns.has_stale):
+            self.count = self.size
+
+    def _run(self, kernel: str, *arguments: int) -> int:
+        return loader.kernel(KERNELS[kernel]).raw(self._table.address, self._address, self._edges, *arguments)
+
+    def holds(self, slots: np.ndarray) -> np.ndarray:
+        found = np.empty(len(slots), bool)
+        self._run("check_slots", address_of(slots), len(slots), address_of(found))
+        return found
+
+    def listed(self) -> np.ndarray:
+        slots = np.empty(self.size + 1, np.int32)
+        slots = slots[: self._run("list_matches", address_of(slots))]
+        return distinct(slots) if self._may_repeat else slots
+
+    def marked(self, value: bool = True) -> np.ndarray:
+        mask = np.empty(self.columns.size, bool)
+        self._run("mark_matches", value, address_of(mask))
+        return mask
+
+    def unmarked(self) -> np.ndarray:
+        return self.marked(False)
+
+
+def first_at_or_after(keys: np.ndarray, edges: list[bytes]) -> np.ndarray:
+    """NumPy pads byte strings with zeros, and would copy `keys` to compare them with a longer one."""
+    cut = np.array(edges, keys.dtype)
+    is_past = [len(edge) > keys.itemsize or not edge[-1] for edge in edges]
+    return np.where(is_past, keys.searchsorted(cut, "right"), keys.searchsorted(cut))
+
+
+class PlainKeys(Condition):
+    """`Keys` in NumPy, so that a small collection works before any kernel is compiled."""
+
+    def __init__(self, context: Context, test: Test, edges: list[bytes]) -> None:
+        self._txn, _, self.columns = context
+        self.size, self._field, self._edges = self.columns.count, test.field, edges
+        self._sides = (VALUES,) * test.on_values + (ELEMENTS,) * test.on_elements
+
+    def holds(self, slots: np.ndarray) -> np.ndarray:
+        found = np.zeros(len(slots), bool)
+        for column, positions, codes in self.columns.entries(self._txn, self._field, slots, self._sides):
+            bounds = np.maximum.accumulate(first_at_or_after(column.keys, self._edges))
+            found[positions[bounds.searchsorted(codes, "right") & 1 > 0]] = True
+        return found
+
+
+def _meets(test: Test, value: Any) -> bool:
+    if test.substring is not None:
+        return type(value) is str and test.substring in value_key(value)[1:]
+    keys = map(value_key, value if type(value) is list else [value])
+    return any(bisect.bisect_right(test.lows + test.highs, key) == 1 for key in keys)
+
+
+class Read(Condition):
+    """A test's substring, or else its one range, decided from each row's metadata."""
+
+    cost = READING
+
+    def __init__(self, context: Context, test: Test) -> None:
+        self._txn, self._view, self.columns = context
+        self.size, self._test = self.columns.count, test
+        is_text = test.lows[0][:1] == TEXT and test.highs[0] <= BYTES
+        self._is_compiled = is_text and uses_kernels(self.size, ("check_texts",))
+
+    def holds(self, slots: np.ndarray) -> np.ndarray:
+        txn, view, test, found = self._txn, self._view, self._test, np.full(len(slots), IN_DOUBT, np.uint8)
+        if self._is_compiled:
+            name, low = test.field.encode(errors="surrogatepass"), text_of(test.lows[0])
+            high = b"" if test.substring is not None else text_of(test.highs[0])
+            sizes = len(name), len(low), len(high) if test.substring is None else -1
+            if not reading.on_records(
+                txn, view, "check_texts", slots, name + low + high, *sizes, address_of(found)
+            ):
+                return found.view(bool)
+        doubts = np.flatnonzero(found == IN_DOUBT)
+        found[doubts] = [
+            _meets(test, each) for each in reading.values_at(txn, view, test.field, slots[doubts])
+        ]
+        return found.view(bool)
+
+
+class Substring(Read):
+    """Many rows are decided by their keys, where those are whole."""
+
+    def _verdicts(self, keys: np.ndarray) -> np.ndarray:
+        has_it = (
+            np.strings.find(keys.astype(f"S{min(keys.itemsize, CUT_AT)}"), self._test.substring or b"", 1)
+            >= 0
+        )
+        is_cut = np.strings.str_len(keys) > CUT_AT
+        return np.strings.startswith(keys, TEXT) * np.where(has_it, np.uint8(1), is_cut * np.uint8(IN_DOUBT))
+
+    def holds(self, slots: np.ndarray) -> np.ndarray:
+        if self._is_compiled and len(slots) <= _MOST_READ_DIRECTLY:
+            return super().holds(slots)
+        found = np.zeros(len(slots), np.uint8)
+        for column, positions, codes in self.columns.entries(self._txn, self._test.field, slots):
+            found[positions] = column.each(self._verdicts, codes)
+        if len(doubts := np.flatnonzero(found == IN_DOUBT)):
+            found[doubts] = super().holds(slots[doubts])
+        return found.view(bool)
+
+
+class Near(Condition):
+    cost = ARITHMETIC
+
+    def __init__(self, context: Context, circle: Within) -> None:
+        self._txn, _, self.columns = context
+        self.size, self._circle = self.columns.count, circle
+
+    def holds(self, slots: np.ndarray) -> np.ndarray:
+        circle = self._circle
+        lats, lons = (
+            self.columns.numbers(self._txn, f"{circle.field}.{axis}", slots) for axis in ("lat", "lon")
+        )
+        return metres_between(circle.lat, circle.lon, lats, lons) <= circle.metres

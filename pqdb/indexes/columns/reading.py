@@ -1,0 +1,33 @@
+"""Going back to the rows' own records, where the columns leave doubt."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pqdb.indexes.columns.view import KERNELS
+from pqdb.kernels import loader
+from pqdb.kernels.shapes import address_of
+from pqdb.rows.check import pages_of
+from pqdb.rows.shapes import NEEDS_BLOCKS
+from pqdb.rows.view import View
+from pqdb.store.transaction import Transaction
+from pqdb.values.keys import flatten
+from pqdb.values.metadata import unpack_metadata
+
+MISSING: Any = object()
+
+
+def values_at(txn: Transaction, view: View, name: str, slots: np.ndarray) -> Iterator[Any]:
+    for page in pages_of(slots):
+        for metadata in map(unpack_metadata, view.records(txn, page)[1]):
+            yield metadata[name] if name in metadata else flatten(metadata).get(name, MISSING)
+
+
+def on_records(txn: Transaction, view: View, kernel: str, slots: np.ndarray, *arguments: Any) -> int:
+    """Run one of `record_kernels` on int32 slots, at least one."""
+    run, records = loader.kernel(KERNELS[kernel]).raw, view.kernel_records()
+    while (result := run(records.address, address_of(slots), len(slots), *arguments)) == NEEDS_BLOCKS:
+        for page in pages_of(slots):
+            view.records(txn, page)
+    return result

@@ -1,0 +1,187 @@
+"""Ordered scans and facets, for one collection or for the shards of one.
+
+Each is a question that every part answers from its columns, and a merging of the answers.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pqdb import inputs
+from pqdb.arrays import whole_number
+from pqdb.errors import InvalidInput
+from pqdb.indexes.columns import counting, ordering
+from pqdb.indexes.columns.counting import Tally
+from pqdb.indexes.columns.ordering import SortKey
+from pqdb.indexes.columns.reading import values_at
+from pqdb.operations import reading
+from pqdb.operations.reading import Parts, Read
+from pqdb.query import scope
+from pqdb.query.local import Local
+from pqdb.query.paging import page_rows
+from pqdb.query.source import Source, warn_of_unknown
+from pqdb.results import Record
+from pqdb.rows.check import pages_of
+from pqdb.rows.packed import id_order
+from pqdb.rows.writer import MOST_ROWS
+from pqdb.values.filters import Filter
+from pqdb.values.keys import value_key
+from pqdb.values.metadata import Id
+
+Ask = Callable[[Callable[[Local], Any]], list[Any]]  # runs a picklable question on each part
+MOST_SORT_KEYS = 32
+_FEWEST_REMEMBERED, _MOST_REMEMBERED, _MOST_ORDERS = 128, 1 << 16, 64  # leading rows; orders a view
+
+
+class Listing(NamedTuple):
+    """A scan's options, checked."""
+
+    where: Filter | None
+    order: tuple[SortKey, ...] | None
+    start: int
+    stop: int
+    parts: Parts
+
+    @classmethod
+    def of(cls, where: Any, order_by: Any, limit: Any, offset: Any, fields: Any, vectors: Any) -> "Listing":
+        start = 0 if offset is None else min(whole_number(offset, "offset", 0), MOST_ROWS)
+        stop = start + (MOST_ROWS if limit is None else min(whole_number(limit, "limit", 0), MOST_ROWS))
+        order = None if order_by is None else _sort_keys(order_by)
+        return cls(inputs.where_filter(where), order, start, stop, Parts.of(fields, vectors))
+
+    def warn(self, source: Source) -> None:
+        warn_of_unknown(source, self.where, *[key.field for key in self.order or ()])
+
+
+def _sort_keys(order_by: Any) -> tuple[SortKey, ...]:
+    if isinstance(order_by, dict | set | frozenset):
+        raise InvalidInput('order_by is a field or a list of them, with "-" before one to descend by')
+    names = inputs.field_names(order_by, "order_by")
+    if len(names) > MOST_SORT_KEYS:
+        raise InvalidInput(f"order_by has {len(names):,} fields, over the limit of {MOST_SORT_KEYS}")
+    return tuple([SortKey(name.removeprefix("-"), name.startswith("-")) for name in names])
+
+
+def _first_slots(local: Local, listing: Listing) -> np.ndarray:
+    """A view remembers the leading rows of an order, which serve its first pages under most filters."""
+    context, order = scope.context_of(local.txn, local.view), listing.order or ()
+    allowed = None if listing.where is None else scope.condition(context, listing.where)
+    count = min(listing.stop, local.view.count)
+    if not count or listing.start >= count:
+        return np.empty(0, np.int32)
+    leaders: dict[Any, np.ndarray] = local.view.remember("leaders", dict)
+    depth = count if allowed is None else 2 * count * local.view.count // max(allowed.size, 1)
+    if depth <= _MOST_REMEMBERED and not (allowed and allowed.is_narrow):
+        slots = leaders.get(order)
+        if slots is None or len(slots) < min(depth, local.view.count):
+            if len(leaders) > _MOST_ORDERS:
+                leaders.clear()
+            slots = leaders[order] = ordering.first_slots(
+                context, order, None, max(2 * depth, _FEWEST_REMEMBERED)
+            )
+        slots = slots[:depth] if allowed is None else slots[:depth][allowed.holds(slots[:depth])]
+        if len(slots) >= count:
+            return slots[:count]
+    return ordering.first_slots(context, order, allowed, count)
+
+
+def _ids_at(local: Local, slots: np.ndarray) -> list[Id]:
+    return [id for page in pages_of(slots) for id in local.view.records(local.txn, page)[0]]
+
+
+def still_matching(local: Local, ids: Sequence[Id], listing: Listing) -> list[Record]:
+    """In the order of the ids."""
+    slots = local.view.find(local.txn, ids).astype(np.int32)
+    slots = slots[slots >= 0]
+    if listing.where is not None and len(slots):
+        slots = slots[scope.condition(scope.context_of(local.txn, local.view), listing.where).holds(slots)]
+    return reading.records(local, slots, listing.parts)
+
+
+def in_pages(ids: list[Id], rows: int, fetch: Callable[[list[Id]], list[Record]]) -> Iterator[Record]:
+    return itertools.chain.from_iterable(fetch(ids[at : at + rows]) for at in range(0, len(ids), rows))
+
+
+def _ordered(local: Local, read: Read, listing: Listing) -> Iterator[Record]:
+    """The order is fixed now. Rows past the first page are found again by id, as a slot may be reused."""
+    listing.warn(local)
+    slots, rows = _first_slots(local, listing)[listing.start :], page_rows(local.view.head)
+    first = reading.records(local, slots[:rows], listing.parts)
+    if len(slots) <= rows:
+        return iter(first)
+    later = in_pages(_ids_at(local, slots[rows:]), rows, lambda ids: read(still_matching, ids, listing))
+    return itertools.chain(first, later)
+
+
+def scan(read: Read, listing: Listing) -> Iterator[Record]:
+    if listing.order is not None:
+        return read(_ordered, read, listing)
+    page = partial(reading.records, parts=listing.parts)
+    window = range(listing.start, listing.stop)
+    return itertools.chain.from_iterable(reading.pages(read, listing.where, page, window=window))
+
+
+def _first_rows(local: Local, listing: Listing) -> list[tuple[Any, ...]]:
+    """Each row's id, and then its sort values."""
+    slots = _first_slots(local, listing._replace(start=0))
+    values = (values_at(local.txn, local.view, key.field, slots) for key in listing.order or ())
+    return list(zip(_ids_at(local, slots), *(map(ordering.sort_value, each) for each in values), strict=True))
+
+
+def ordered_ids(ask: Ask, listing: Listing) -> list[Id]:
+    """Of several parts together."""
+    rows = [row for part in ask(partial(_first_rows, listing=listing)) for row in part]
+    rows.sort(key=lambda row: id_order(row[0]))
+    for place, key in reversed(list(enumerate(listing.order or (), 1))):
+        having = [row for row in rows if row[place] is not None]
+        having.sort(key=lambda row, place=place: row[place], reverse=key.descending)  # type: ignore[misc]
+        rows = having + [row for row in rows if row[place] is None]
+    return [row[0] for row in rows[listing.start : listing.stop]]
+
+
+def _tally(local: Local, field: str, where: Filter | None) -> Tally:
+    mask = None if where is None else scope.matches(local.txn, local.view, where).mask
+    return counting.tally(scope.context_of(local.txn, local.view), field, mask)
+
+
+def _values(local: Local, field: str, keys: np.ndarray) -> dict[bytes, Any]:
+    return counting.values_of(scope.context_of(local.txn, local.view), field, keys)
+
+
+def _with_bools_as_numbers(tally: Tally) -> np.ndarray:
+    """The counts as a dict can hold them, to which True is 1 and False is 0."""
+    counts = tally.counts
+    for flag in (False, True):
+        pair = np.array([value_key(flag), value_key(int(flag))], tally.keys.dtype)
+        places = np.minimum(tally.keys.searchsorted(pair), len(counts) - 1)
+        if tally.keys[places].tolist() == [value_key(flag), value_key(int(flag))]:
+            counts[places] = 0, counts[places].sum()
+    return counts
+
+
+def facets(source: Source, ask: Ask, field: Any, where: Any, limit: Any) -> dict[Any, int]:
+    field, where = inputs.field_name(field, "field"), inputs.where_filter(where)
+    limit = MOST_ROWS if limit is None else whole_number(limit, "limit", 0)
+    warn_of_unknown(source, where, field)
+    tally = Tally.merge(ask(partial(_tally, field=field, where=where)))
+    if not limit or not len(tally.keys):
+        return {}
+    counts = _with_bools_as_numbers(tally)
+    least = np.sort(counts)[-limit] if limit < len(counts) else 0
+    top = np.append(np.flatnonzero(counts > least), np.flatnonzero(counts == (least or -1))[:limit])
+    top = top[(-counts[top]).argsort(kind="stable")[:limit]]
+    values = {}
+    for part in ask(partial(_values, field=field, keys=tally.keys[top])):
+        values.update(part)
+    found: dict[Any, int] = {}
+    for key, count in zip(tally.keys[top].tolist(), counts[top].tolist(), strict=True):
+        if key in values:  # on a shard, its last row may have gone meanwhile
+            found[values[key]] = found.get(values[key], 0) + count
+    return found
+
+
+def local_facets(local: Local, field: Any, where: Any, limit: Any) -> dict[Any, int]:
+    return facets(local, lambda question: [question(local)], field, where, limit)
