@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pqdb.indexes.columns import matching
-from pqdb.indexes.columns.conditions import Condition, distinct
+from pqdb.indexes.columns.column import distinct
+from pqdb.indexes.columns.conditions import Condition
 from pqdb.indexes.columns.leaves import Context
 from pqdb.indexes.columns.view import columns_of
 from pqdb.indexes.text.matching import rows_with

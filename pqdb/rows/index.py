@@ -1,7 +1,7 @@
 """What an index is: something that follows the rows, under keys of its own. See docs/architecture.md."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, ClassVar, NamedTuple
@@ -100,6 +100,10 @@ class Index(IndexRecord, ABC):
     @abstractmethod
     def verify(self, txn: Transaction, view: View) -> Iterator[str]:
         """Its disagreements with the rows. The view has no tail."""
+
+    def prose_fields(self) -> Iterable[str]:
+        """The metadata fields that it takes as running text, which is seldom compared whole."""
+        return ()
 
     def is_due(self, written: Written) -> bool:
         """Whether it has work that is too long for a write's own transaction."""

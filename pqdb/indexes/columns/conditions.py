@@ -5,6 +5,7 @@ from operator import attrgetter
 
 import numpy as np
 
+from pqdb.indexes.columns.column import distinct
 from pqdb.indexes.columns.view import ColumnsView
 from pqdb.rows.selection import Selection
 
@@ -141,9 +142,3 @@ def _until(verdict: bool, parts: list[Condition], slots: np.ndarray) -> np.ndarr
             undecided = undecided[part.holds(slots[undecided]) != verdict]
     found[undecided] = not verdict
     return found
-
-
-def distinct(values: np.ndarray) -> np.ndarray:
-    """Sorted. `np.unique` takes several times as long."""
-    values = np.sort(values)
-    return values[np.append(True, values[1:] != values[:-1])] if len(values) else values

@@ -1,17 +1,18 @@
 """Keeping the filter columns in step with the rows."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from pqdb.indexes.columns import names
-from pqdb.indexes.columns.runs import Column, Field, Kind, Run, build_fields, save_run, stored_runs
+from pqdb.indexes.columns.column import Column, Field, build_fields, distinct, merged_fields
+from pqdb.indexes.columns.runs import Kind, Run, save_run, stored_runs
 from pqdb.rows.check import pages_of
 from pqdb.rows.head import Head
-from pqdb.rows.index import Flush, Index, Rewrite, stored_metadata
+from pqdb.rows.index import Flush, Index, Rewrite
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
@@ -44,14 +45,8 @@ def _newest_first(runs: list[Run], uncovered: np.ndarray) -> Iterator[tuple[Run,
         yield run, is_current
 
 
-def _trimmed(column: Column | None, is_current: np.ndarray, places: np.ndarray, rows: int | None) -> Any:
-    """The column without the keys of rows that are not current, with its rows moved; None if it is empty."""
-    if column is None:
-        return None
-    old_rows, codes = column.among(is_current)
-    is_used = np.bincount(codes, minlength=len(column.keys)) > 0
-    codes = (is_used.cumsum() - 1)[codes]
-    return Column.of(column.keys[is_used], codes, places[old_rows], rows) if len(codes) else None
+def _prose(head: Head) -> set[str]:
+    return {name for index in head.indexes for name in index.prose_fields()}
 
 
 def _pairs(column: Column | None, slots: np.ndarray, counted: np.ndarray) -> list[np.ndarray]:
@@ -66,7 +61,6 @@ class Columns(Index):
     kind, kinds = "columns", Kind
     runs: list[list[int]] = field(default_factory=list)  # [number, rows], oldest first
     deleted: int = 0  # rows, since all runs were last built anew
-    has_digests: bool = False  # format 1's runs lack them, so the first flush builds those anew
     gone: bytes = b""  # see `names.with_gone`
 
     def in_use(self) -> Iterator[tuple[str, int]]:
@@ -77,38 +71,43 @@ class Columns(Index):
         past = names.names_in(flush.unseen)
         self.deleted += len(flush.deleted) if self.runs else 0
         if self.runs and (
-            sum(sizes) + len(slots) > 1.25 * head.slots + 1024
-            or self.deleted > head.count + 1024
-            or not self.has_digests
+            sum(sizes) + len(slots) > 1.25 * head.slots + 1024 or self.deleted > head.count + 1024
         ):
             self.deleted = 0
-            self._rebuild(txn, flush, len(sizes), np.arange(head.slots), past)
+            self._merge(txn, flush, len(sizes), np.arange(head.slots), past)
         elif len(slots) and (self.runs or any(flush.metadata)):
-            self._rebuild(txn, flush, _runs_to_absorb(sizes, len(slots)), slots, past)
-        self.has_digests = True
+            self._merge(txn, flush, _runs_to_absorb(sizes, len(slots)), slots, past)
         if past:
             self.gone = names.with_gone(self.gone, past)
 
-    def _rebuild(
+    def _merge(
         self, txn: Transaction, flush: Flush, absorbed: int, slots: np.ndarray, past: set[str]
     ) -> None:
         """Cover the slots, and those of the newest runs, anew. `past` ends as the names that were lost."""
-        parts = [slots]
-        for _ in range(absorbed):
-            number, _ = self.runs.pop()
-            run = Run.load(txn, self.owner, number, flush.head)
-            parts.append(run.slot_array())
-            past.update(run.names)
-            for kind in Kind:
-                txn.delete_numbers(self.owner, kind, number, number + 1)
-        slots = np.sort(np.concatenate(parts))
-        slots = slots[np.append(True, slots[1:] != slots[:-1])]
+        head, prose, staying = flush.head, _prose(flush.head), len(self.runs) - absorbed
+        numbers, self.runs = [number for number, _ in self.runs[staying:]], self.runs[:staying]
+        older, uncovered = [Run.load(txn, self.owner, number, head) for number in numbers], flush.live.copy()
+        uncovered[flush.slots] = False
+        sources = [(run, np.where(own, run.slot_array(), -1)) for run, own in _newest_first(older, uncovered)]
+        past.update(name for run in older for name in run.names)
+        slots = distinct(np.concatenate([slots, *(run.slot_array() for run in older)]))
+        order = flush.slots.argsort(kind="stable")
+        new_slots = flush.slots[order]
         for part in np.array_split(slots, max(1, round(len(slots) / RUN_ROWS))):
-            rows = np.flatnonzero(flush.live[part])
-            metadata = zip(rows.tolist(), stored_metadata(txn, flush.head, part[rows]), strict=True)
-            fields = build_fields(metadata, len(part))
+            new = slice(*new_slots.searchsorted([part[0], part[-1] + 1]))
+            metadata = [flush.metadata[row] for row in order[new].tolist()]
+            fields = build_fields(metadata, len(metadata), prose)
+            if len(metadata) < len(part):
+                pieces = [(fields, part.searchsorted(new_slots[new]))]
+                for run, current in sources:
+                    if (is_inside := (part[0] <= current) & (current <= part[-1])).any():
+                        places = np.where(is_inside, part.searchsorted(current), -1)
+                        pieces.append((run.fields_to_store(txn, prose), places))
+                fields = merged_fields(pieces, len(part))
             past.difference_update(fields)
-            self.runs.append(self._saved(txn, flush.head, part, fields))
+            self.runs.append(self._saved(txn, head, part, fields))
+        for number, kind in itertools.product(numbers, Kind):
+            txn.delete_numbers(self.owner, kind, number, number + 1)
 
     def _saved(self, txn: Transaction, head: Head, slots: np.ndarray, fields: dict[str, Field]) -> list[int]:
         save_run(txn, self.owner, head.next_serial(), slots, fields)
@@ -117,14 +116,11 @@ class Columns(Index):
     def copy(self, rewrite: Rewrite) -> None:
         source, view = rewrite.source, rewrite.view
         past, staying = names.names_in(view.tail.replaced), set[str]()
-        self.runs, self.deleted, self.has_digests = [], 0, True
+        self.runs, self.deleted = [], 0
         for run, is_current in _newest_first(stored_runs(source, view), rewrite.new_slots() >= 0):
-            moved, fields = rewrite.moved_to[run.slot_array()], {}
-            slots, places = moved[moved >= 0], (moved >= 0).cumsum() - 1
-            for name in run.names:
-                values, elements = run.field(source, name) or (None, None)
-                if values := _trimmed(values, is_current, places, len(slots)):
-                    fields[name] = Field(values, _trimmed(elements, is_current, places, None))
+            moved = rewrite.moved_to[run.slot_array()]
+            slots, places = moved[moved >= 0], np.where(is_current, (moved >= 0).cumsum() - 1, -1)
+            fields = merged_fields([(run.fields_to_store(source, _prose(view.head)), places)], len(slots))
             past.update(run.names)
             staying.update(fields)
             if is_current.any():

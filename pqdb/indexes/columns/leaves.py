@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb.indexes.columns import reading
-from pqdb.indexes.columns.conditions import ARITHMETIC, READING, Condition, distinct
+from pqdb.indexes.columns.column import distinct
+from pqdb.indexes.columns.conditions import ARITHMETIC, READING, Condition
 from pqdb.indexes.columns.shapes import IN_DOUBT
 from pqdb.indexes.columns.view import ELEMENTS, KERNELS, VALUES, ColumnsView, uses_kernels
 from pqdb.kernels import loader
@@ -40,7 +41,7 @@ class Keys(Condition):
         self.size = loader.kernel(KERNELS["locate"]).raw(
             table.address, joined, len(edges), sides, self._address
         )
-        self._may_repeat = table.has_lists and (len(edges) > 2 or edges[1] != edges[0] + b"\0")
+        self._may_repeat = columns.contents(txn, test.field).has_lists and edges[1:] != [edges[0] + b"\0"]
         if not (self._may_repeat or columns.has_stale):
             self.count = self.size
 
@@ -136,7 +137,8 @@ class Substring(Read):
         return np.strings.startswith(keys, TEXT) * np.where(has_it, np.uint8(1), is_cut * np.uint8(IN_DOUBT))
 
     def holds(self, slots: np.ndarray) -> np.ndarray:
-        if self._is_compiled and len(slots) <= _MOST_READ_DIRECTLY:
+        is_few = self._is_compiled and len(slots) <= _MOST_READ_DIRECTLY
+        if is_few or not self.columns.contents(self._txn, self._test.field).is_whole:
             return super().holds(slots)
         found = np.zeros(len(slots), np.uint8)
         for column, positions, codes in self.columns.entries(self._txn, self._test.field, slots):

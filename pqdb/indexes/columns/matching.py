@@ -41,11 +41,11 @@ def _in_ranges(context: Context, test: Test) -> Condition:
 def _test(context: Context, test: Test) -> Condition:
     if test.substring is None:
         return _in_ranges(context, test)
-    table = context.columns.table(context.txn, test.field)
-    if not table.has_texts:
+    contents = context.columns.contents(context.txn, test.field)
+    if not contents.has_texts:
         return _in_ranges(context, test)
     substring = Substring(context, test)
-    return Some(context.columns, [_in_ranges(context, test), substring]) if table.has_lists else substring
+    return Some(context.columns, [_in_ranges(context, test), substring]) if contents.has_lists else substring
 
 
 def _within(context: Context, circle: Within) -> Condition:
@@ -72,7 +72,7 @@ def _joined(context: Context, parts: list[Filter]) -> list[Filter]:
             others.append(part)
         elif (first := ranges.setdefault(part.field, part)) is part:
             continue
-        elif context.columns.table(context.txn, part.field).has_lists:
+        elif context.columns.contents(context.txn, part.field).has_lists:
             others.append(part)
         else:
             ranges[part.field] = Test(part.field, max(first.lows, part.lows), min(first.highs, part.highs))

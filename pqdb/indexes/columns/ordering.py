@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb.indexes.columns import reading
-from pqdb.indexes.columns.conditions import Condition, distinct, slots_in
+from pqdb.indexes.columns.column import distinct, merged_keys
+from pqdb.indexes.columns.conditions import Condition, slots_in
 from pqdb.indexes.columns.leaves import Context, first_at_or_after
-from pqdb.indexes.columns.runs import merged_keys
 from pqdb.indexes.columns.view import uses_kernels
 from pqdb.rows.check import pages_of
 from pqdb.rows.packed import id_order

@@ -1,16 +1,16 @@
-"""Per-field columns for filters, so that no process unpacks every row's metadata.
+"""Runs of columns, so that no process unpacks every row's metadata.
 
-A run covers some slots, and overrides older runs there. For each field it holds the sorted distinct
-keys and a small code for each row, so that a comparison becomes a range of codes.
+A run covers some slots, and overrides older runs there. It has columns for each field of its rows.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+import copy
+from collections.abc import Container, Iterable
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from pqdb.indexes.columns.column import LEFT_OUT, Column, Field, build_fields, merged_fields
 from pqdb.indexes.columns.shapes import Extent, Inverted
 from pqdb.rows import blocks
 from pqdb.rows.head import Head
@@ -18,8 +18,7 @@ from pqdb.rows.index import stored_metadata
 from pqdb.rows.view import View
 from pqdb.store import keys as store_keys
 from pqdb.store.transaction import Transaction, pack, unpack
-from pqdb.values.keys import CUT_AT, OTHER, flatten, stored_key, value_key
-from pqdb.values.metadata import unpack_metadata
+from pqdb.values.keys import CUT_AT
 
 
 @store_keys.named
@@ -28,193 +27,127 @@ class Kind(IntEnum):
     COLUMNS = 9
 
 
-class Column(NamedTuple):
-    keys: np.ndarray  # sorted, distinct, each as `stored_key` gives it
-    codes: np.ndarray  # positions in `keys`; len(keys) for a row without the field
-    rows: np.ndarray | None  # each code's row in the run, rising; None when there is one code for every row
-
-    @classmethod
-    def of(cls, keys: np.ndarray, codes: np.ndarray, rows: np.ndarray, run_rows: int | None) -> "Column":
-        """With a code for each of `run_rows` rows, if that is given and enough of them have the field."""
-        codes = codes.astype(np.min_scalar_type(len(keys)))
-        if run_rows is None or 4 * len(rows) < run_rows:
-            return cls(keys, codes, rows.astype("<i4"))
-        dense = np.full(run_rows, len(keys), codes.dtype)
-        dense[rows] = codes
-        return cls(keys, dense, None)
-
-    def among(self, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that have the field and are set in `counted`, and their codes."""
-        rows = np.arange(len(counted)) if self.rows is None else self.rows
-        present = (self.codes < len(self.keys)) & counted[rows]
-        return rows[present], self.codes[present]
-
-    def at(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The codes that some rows have, each after its row's position in `rows`."""
-        if self.rows is None:
-            codes = self.codes[rows]
-            positions = np.flatnonzero(codes < len(self.keys))
-            return positions, codes[positions]
-        starts = self.rows.searchsorted(rows := rows.astype(np.int32))
-        sizes = self.rows.searchsorted(rows, "right") - starts
-        positions = np.arange(len(rows)).repeat(sizes)
-        return positions, self.codes[np.arange(len(positions)) + (starts + sizes - sizes.cumsum())[positions]]
-
-    def each(self, of_keys: Callable[[np.ndarray], np.ndarray], codes: np.ndarray) -> np.ndarray:
-        """A function of the codes' keys, worked out for all keys if they are fewer."""
-        return of_keys(self.keys)[codes] if len(self.keys) < len(codes) else of_keys(self.keys[codes])
-
-    def inverted(self, run_rows: int) -> Inverted:
-        keys, codes, rows = self
-        shift = max(len(keys).bit_length() - 8, 0)
-        pairs = np.sort(codes.astype(np.int64) << 32 | (np.arange(run_rows) if rows is None else rows))
-        pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])]  # a list may repeat an element
-        inverted = Inverted(
-            keys=keys.view(np.uint8),
-            key_count=len(keys),
-            key_bytes=keys.itemsize,
-            codes=codes.view(np.uint8),
-            code_bytes=codes.itemsize,
-            is_dense=rows is None,
-            rows=pairs.astype(np.int32),
-            starts=_starts(pairs >> 32, len(keys)),
-            shift=shift,
-        )
-        if rows is None:
-            inverted.coarse = (codes >> shift).astype(np.uint8) if shift else codes
-        else:
-            inverted.firsts = _starts(rows, run_rows)
-        return inverted
+def _column_of(keys: np.ndarray, codes: np.ndarray, rows: np.ndarray | None) -> Column:
+    if keys.itemsize != CUT_AT:
+        return Column(keys, codes, rows)
+    # Format 1 cut long keys without a digest.
+    keys, moved = np.unique(np.where(np.strings.str_len(keys) < CUT_AT, keys, LEFT_OUT), return_inverse=True)
+    return Column(keys.astype(f"S{CUT_AT - 1}"), np.append(moved, len(keys)).astype(codes.dtype)[codes], rows)
 
 
-def _starts(values: np.ndarray, count: int) -> np.ndarray:
-    """Where each number from 0 up to and with `count` begins among sorted values."""
-    return np.append(0, np.bincount(values, minlength=count)[:count].cumsum()).astype(np.int32)
+def _field_of(packed: Any) -> Field:
+    values, elements = unpack(packed)
+    return Field(_column_of(*values), _column_of(*elements) if elements else None)
 
 
-def merged_keys(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The union of sorted, distinct keys, and where each part's keys are in it."""
-    if len(parts) == 1:
-        return parts[0], [np.arange(len(parts[0]))]
-    keys = np.concatenate([np.empty(0, "S1"), *parts])
-    order = keys.argsort(kind="stable")  # which merges sorted parts
-    keys, is_new, places = keys[order], np.ones(len(keys), bool), np.empty(len(keys), np.int64)
-    is_new[1:] = keys[1:] != keys[:-1]
-    places[order] = is_new.cumsum() - 1
-    return keys[is_new], np.split(places, np.cumsum([len(part) for part in parts], dtype=int))[:-1]
+class _Held:
+    """A field in memory. One that was completed from the rows is right for no head before `since`."""
 
+    def __init__(self, field: Field | None, rows: int, since: int = 0) -> None:
+        self.field, self._rows, self.since = field, rows, since
+        self._inverted: dict[None, list[Inverted | None]] = {}
 
-class Field(NamedTuple):
-    values: Column
-    elements: Column | None  # of the rows whose value is a list
-
-
-class _ColumnBuilder:
-    def __init__(self) -> None:
-        self.rows: list[int] = []
-        self.seen: list[int] = []
-        self.distinct: dict[Any, int] = {}
-
-    def add(self, row: int, value: Any) -> None:
-        kind = type(value)
-        if kind is not int and (kind is not str or len(value) > CUT_AT):  # a bool would equal an int
-            value = OTHER if kind is list or kind is dict else stored_key(value_key(value))
-        self.rows.append(row)
-        self.seen.append(self.distinct.setdefault(value, len(self.distinct)))
-
-    def finish(self, run_rows: int | None) -> Column:
-        found = [each if type(each) is bytes else stored_key(value_key(each)) for each in self.distinct]
-        keys, ranks = np.unique(np.array(found), return_inverse=True)
-        return Column.of(keys, ranks[self.seen], np.array(self.rows), run_rows)
-
-
-def build_fields(
-    metadata: Iterable[tuple[int, bytes]], run_rows: int, only: str | None = None
-) -> dict[str, Field]:
-    values: dict[str, _ColumnBuilder] = defaultdict(_ColumnBuilder)
-    elements: dict[str, _ColumnBuilder] = defaultdict(_ColumnBuilder)
-    for row, packed in metadata:
-        for name, value in flatten(unpack_metadata(packed)).items() if packed else ():
-            if only is not None and name != only:
-                continue
-            values[name].add(row, value)
-            if type(value) is list:
-                for element in value:
-                    elements[name].add(row, element)
-    return {
-        name: Field(builder.finish(run_rows), elements[name].finish(None) if name in elements else None)
-        for name, builder in values.items()
-    }
+    def inverted(self) -> list[Inverted | None]:
+        if not self._inverted:  # kernels' tables point to these, so the first that is made stays
+            columns = self.field or (None, None)
+            self._inverted.setdefault(None, [each.inverted(self._rows) if each else None for each in columns])
+        return self._inverted[None]
 
 
 class Run:
-    """A stored run, whose fields are read when first asked for, or one that is built in memory."""
+    """A stored run at one head, whose fields are read when first asked for, or one built in memory."""
 
     def __init__(self, slots: range | np.ndarray, names: dict[str, Any]) -> None:
         """`slots` are sorted. `names` map to [start, stop] in the stored columns, or in format 1 to None."""
         self.slots, self.rows, self.names = slots, len(slots), names
-        self.where: slice | np.ndarray
-        if isinstance(slots, range):
-            self.where, self.extent = (
-                slice(slots.start, slots.stop),
-                Extent(rows=self.rows, first=slots.start),
-            )
-        else:
-            self.where = slots.astype(np.intp)
-            self.extent = Extent(rows=self.rows, first=-1, slots=slots.astype(np.int32))
-        self._place: tuple[int, int, Head]
-        self._fields: dict[str, Field | None] = {}
-        self._inverted: dict[str, list[Inverted | None]] = {}
+        self.where = slice(slots.start, slots.stop) if isinstance(slots, range) else slots.astype(np.intp)
+        self.extent = Extent(rows=self.rows, first=slots.start if isinstance(slots, range) else -1)
+        if not isinstance(slots, range):
+            self.extent.slots = slots.astype(np.int32)
+        self._place: tuple[int, int]
+        self._head: Head
+        self._stored: dict[str, _Held] = {}
+        self._completed: dict[str, _Held] = {}  # shared with the same run at other heads, as `_stored` is
+        self._whole: dict[str, _Held] = {}
 
     @classmethod
     def of_rows(cls, slots: np.ndarray, metadata: Iterable[bytes]) -> "Run":
-        fields = build_fields(enumerate(metadata), len(slots))
+        fields = build_fields(metadata, len(slots))
         run = cls(slots, dict.fromkeys(fields))
-        run._fields.update(fields)
+        run._stored = {name: _Held(field, len(slots)) for name, field in fields.items()}
         return run
 
     @classmethod
     def load(cls, txn: Transaction, owner: int, number: int, head: Head) -> "Run":
         slots, names = txn.load(owner, Kind.COLUMN_DIRECTORY, number)
         run = cls(range(*slots) if isinstance(slots, list) else slots, names)
-        run._place = owner, number, head
+        run._place, run._head = (owner, number), head
         return run
 
-    def field(self, txn: Transaction, name: str) -> Field | None:
-        if name not in self._fields and self.names.get(name):
-            owner, number, head = self._place
-            values, elements = unpack(txn.blob(owner, Kind.COLUMNS, number, *self.names[name]))
-            field = Field(Column(*values), Column(*elements) if elements else None)
-            if any(column and column.keys.itemsize == CUT_AT for column in field):
-                self._fields.update(self._with_digests(txn, head, name))
-            else:
-                self._fields[name] = field
-        return self._fields.get(name)
+    def at(self, head: Head) -> "Run":
+        run = copy.copy(self)
+        run._head, run._whole = head, {}
+        return run
 
-    def _with_digests(self, txn: Transaction, head: Head, name: str) -> dict[str, Field | None]:
-        """Format 1 cut keys without a digest. No flush keeps its runs, so `head` is still theirs."""
-        rows = np.flatnonzero(blocks.read_live(txn, head)[self.where])
-        metadata = zip(rows.tolist(), stored_metadata(txn, head, self.slots_at(rows)), strict=True)
-        return {name: build_fields(metadata, self.rows, name).get(name)}
+    def stored_field(self, txn: Transaction, name: str) -> Field | None:
+        """Long values may be left out of it."""
+        if name not in self._stored and self.names.get(name):
+            field = _field_of(txn.blob(self._place[0], Kind.COLUMNS, self._place[1], *self.names[name]))
+            self._stored.setdefault(name, _Held(field, self.rows))
+        return self._stored[name].field if name in self._stored else None
+
+    def _with_long_values(self, txn: Transaction, name: str, field: Field) -> Field | None:
+        is_lacking = np.zeros(self.rows, bool)
+        for column in field:
+            if column and column.keys[-1] == LEFT_OUT:
+                entries = np.flatnonzero(column.codes == len(column.keys) - 1)
+                is_lacking[entries if column.rows is None else column.rows[entries]] = True
+        rows = np.flatnonzero(is_lacking & blocks.read_live(txn, self._head)[self.where])
+        read = build_fields(stored_metadata(txn, self._head, self.slots_at(rows)), len(rows), only=name)
+        pieces = ({name: field}, np.where(is_lacking, -1, np.arange(self.rows))), (read, rows)
+        return merged_fields(pieces, self.rows).get(name)
+
+    def _held(self, txn: Transaction, name: str) -> _Held:
+        if name in self._whole:
+            return self._whole[name]
+        if (field := self.stored_field(txn, name)) is None:
+            return _NO_FIELD
+        held = self._stored[name] if field.is_whole else self._completed.get(name)
+        if held is None or (held.since and held.since > self._head.version):
+            held = _Held(self._with_long_values(txn, name, field), self.rows, self._head.version)
+            if not txn.written:  # else the rows may yet be rolled back
+                self._completed.setdefault(name, held)
+        return self._whole.setdefault(name, held)
+
+    def field(self, txn: Transaction, name: str) -> Field | None:
+        return self._held(txn, name).field
 
     def inverted(self, txn: Transaction, name: str) -> list[Inverted | None]:
         """Of a field's values and of its elements."""
-        if (field := self.field(txn, name)) is None:
-            return [None, None]
-        if name not in self._inverted:  # tables point to these, so one that is here must stay
-            self._inverted.setdefault(
-                name, [column.inverted(self.rows) if column else None for column in field]
-            )
-        return self._inverted[name]
+        return self._held(txn, name).inverted()
+
+    def fields_to_store(self, txn: Transaction, prose: Container[str]) -> dict[str, Field]:
+        """All of a stored run's, of which only those in `prose` may have values left out."""
+        body, fields = memoryview(txn.blob(self._place[0], Kind.COLUMNS, self._place[1])), {}
+        for name, span in self.names.items():
+            field = _field_of(body[slice(*span)]) if span else None
+            if field and not (field.is_whole or name in prose):
+                field = self._with_long_values(txn, name, field)
+            if field:
+                fields[name] = field
+        return fields
 
     def slots_at(self, rows: np.ndarray) -> np.ndarray:
         return rows + self.slots.start if isinstance(self.slots, range) else self.extent.slots[rows]
 
     def rows_at(self, slots: np.ndarray) -> np.ndarray:
-        return slots - self.slots.start if isinstance(self.slots, range) else self.where.searchsorted(slots)  # type: ignore[union-attr]
+        return slots - self.where.start if isinstance(self.where, slice) else self.where.searchsorted(slots)
 
     def slot_array(self) -> np.ndarray:
         return np.arange(self.slots.start, self.slots.stop) if isinstance(self.slots, range) else self.slots
+
+
+_NO_FIELD = _Held(None, 0)
 
 
 def save_run(txn: Transaction, owner: int, number: int, slots: np.ndarray, fields: dict[str, Field]) -> None:
@@ -237,7 +170,7 @@ def stored_runs(txn: Transaction, view: View) -> list[Run]:
     def run(number: int) -> Run:
         return remember((index.owner, "run", number), lambda: Run.load(txn, index.owner, number, view.head))
 
-    return remember(("runs",), lambda: [run(number) for number, _ in index.runs])
+    return remember(("runs",), lambda: [run(number).at(view.head) for number, _ in index.runs])
 
 
 def runs_of(txn: Transaction, view: View) -> list[Run]:

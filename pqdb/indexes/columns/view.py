@@ -1,11 +1,12 @@
 """The columns of one view: which run is current for each slot, and each field across the runs."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb.indexes.columns.runs import Column, Run, runs_of
+from pqdb.indexes.columns.column import Column
+from pqdb.indexes.columns.runs import Run, runs_of
 from pqdb.indexes.columns.shapes import NO_ROW, NO_RUN, FieldTable
 from pqdb.kernels import loader
 from pqdb.rows.blocks import by_block
@@ -24,25 +25,18 @@ KERNELS = {
     }.items()
     for name in names
 }
-_MOST_TABLES = 1024
 
 
 def uses_kernels(rows: int, names: tuple[str, ...]) -> bool:
     return rows >= _FEWEST_FOR_KERNELS or all(loader.is_ready(KERNELS[name]) for name in names)
 
 
-class Table:
-    """One field, as the kernels read it."""
+class Contents(NamedTuple):
+    """What some run has in a field. A row that is no longer current counts too."""
 
-    def __init__(self, txn: Transaction, columns: "ColumnsView", name: str) -> None:
-        fields = [field for run in columns.runs if (field := run.field(txn, name))]
-        self.has_lists = any(field.elements for field in fields)
-        self.has_texts = any(np.ptp(field.values.keys.searchsorted([TEXT, BYTES])) for field in fields)
-        inverted = (each for run in columns.runs for each in run.inverted(txn, name))
-        self.struct = FieldTable(
-            **columns.coverage, columns=np.array([each.address if each else 0 for each in inverted], np.int64)
-        )
-        self.address = self.struct.address
+    has_lists: bool
+    has_texts: bool
+    is_whole: bool  # no value is left out of the stored columns
 
 
 class ColumnsView:
@@ -68,14 +62,27 @@ class ColumnsView:
             "empty": empty.astype(np.int32),
             "empty_count": len(empty),
         }
-        self._tables: dict[str, Table] = {}
+        self._contents: dict[str, Contents] = {}
+        self._tables: dict[str, FieldTable] = {}
 
-    def table(self, txn: Transaction, name: str) -> Table:
+    def contents(self, txn: Transaction, name: str) -> Contents:
+        found = self._contents.get(name)
+        if found is None:
+            fields = [field for run in self.runs if (field := run.stored_field(txn, name))]
+            is_whole = all(field.is_whole for field in fields)
+            has_texts = any(np.ptp(field.values.keys.searchsorted([TEXT, BYTES])) for field in fields)
+            found = Contents(any(field.elements for field in fields), has_texts or not is_whole, is_whole)
+            if fields:  # so that made-up names take no memory
+                self._contents[name] = found
+        return found
+
+    def table(self, txn: Transaction, name: str) -> FieldTable:
         table = self._tables.get(name)
         if table is None:
-            if len(self._tables) > _MOST_TABLES:
-                self._tables.clear()
-            table = self._tables[name] = Table(txn, self, name)
+            addresses = [each.address if each else 0 for run in self.runs for each in run.inverted(txn, name)]
+            table = FieldTable(**self.coverage, columns=np.array(addresses, np.int64))
+            if any(addresses):
+                self._tables[name] = table
         return table
 
     def live(self) -> np.ndarray:

@@ -74,6 +74,9 @@ class TextIndex(Index):
         for entry in self.segments:
             yield from (("segment", entry.number), ("part", entry))
 
+    def prose_fields(self) -> Iterator[str]:
+        return iter(self.weights)
+
     @property
     def scheme(self) -> Scheme:
         return Scheme(self.weights, self.language)
