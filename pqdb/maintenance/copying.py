@@ -121,7 +121,7 @@ def compact(environment: Environment) -> None:
     with translating(), environment.only_user("compact()"), _draft_in(path) as draft:
         numbers = sorted(environment.read(catalog.names).values())
         # A trainer holds slots between its transactions, so they must not be renumbered under it. One that
-        # starts after this look waits at the gate before it reads any.
+        # starts after this look waits before it reads any.
         for number in numbers:
             with environment.trainer_lock(number, wait=False) as is_free:
                 if not is_free:
