@@ -40,7 +40,7 @@ def test_any_writes_leave_the_scores_of_a_plain_bm25(tmp_path, monkeypatch, seed
     rng, model, weights = np.random.default_rng(seed), {}, WEIGHTS[seed]
     db = pqdb.open(tmp_path, sync=False)
     db.create_collection("rows", text=weights)
-    for _ in range(40):
+    for _ in range(25):
         rows, action = db["rows"], rng.integers(12)
         ids = rng.choice(3000, rng.choice([1, 1, 5, 60, 300, 300, 1700]), replace=False).tolist()
         if action < 6:

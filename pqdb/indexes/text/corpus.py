@@ -32,29 +32,34 @@ class Statistics(NamedTuple):
         return cls(sum(rows), sum(lengths), tuple(map(sum, zip(*frequencies, strict=True))))
 
 
-class Part:
-    """A segment, and which of its rows are live."""
+class Part(NamedTuple):
+    """A segment, and which of its rows are dead."""
 
-    def __init__(self, segment: Segment, live: np.ndarray | None = None) -> None:
-        self.segment, self.live = segment, np.ones(len(segment.slots), bool) if live is None else live
-        lengths = segment.lengths if self.live.all() else segment.lengths[self.live]
-        self.rows, self.length = int(np.count_nonzero(lengths)), float(lengths.sum(dtype=np.float64))
-        self._dead = np.append(np.packbits(~self.live, bitorder="little"), np.zeros(8, np.uint8))
-        self.columns = [0] * shapes.COLUMNS
-        self.columns[shapes.ROWS], self.columns[shapes.PIECE_COUNT] = len(self.live), len(segment.addresses)
-        self.columns[shapes.SLOTS] = address_of(segment.slots)
-        self.columns[shapes.LENGTHS] = address_of(segment.lengths)
-        self.columns[shapes.DEAD] = address_of(self._dead) if len(lengths) < len(self.live) else 0
-        self.columns[shapes.FIRST_TERMS] = address_of(segment.first_terms)
-        self.columns[shapes.PIECES] = address_of(segment.addresses)
+    segment: Segment
+    dead: np.ndarray | None  # a bit for each row, lowest first, in whole words
+    rows: int  # that are live and have a word
+    length: float  # of those
+
+    @classmethod
+    def of(cls, segment: Segment, live: np.ndarray | None = None) -> "Part":
+        lengths = segment.lengths
+        whole = cls(segment, None, int(np.count_nonzero(lengths)), float(lengths.sum(dtype=np.float64)))
+        return whole if live is None else whole._without_rows(np.flatnonzero(~live))
+
+    def _without_rows(self, rows: np.ndarray) -> "Part":
+        if self.dead is not None:
+            rows = rows[self.dead[rows >> 3] >> (rows & 7) & 1 == 0]
+        if not len(rows):
+            return self
+        dead = np.zeros(len(self.segment.slots) // 8 + 8, np.uint8) if self.dead is None else self.dead.copy()
+        np.add.at(dead, rows >> 3, (1 << (rows & 7)).astype(np.uint8))
+        lost = self.segment.lengths[rows].astype(np.float64)
+        return Part(
+            self.segment, dead, self.rows - int(np.count_nonzero(lost)), self.length - float(lost.sum())
+        )
 
     def without(self, slots: np.ndarray) -> "Part":
-        rows = self.segment.rows_of(slots)
-        if not self.live[rows].any():
-            return self
-        live = self.live.copy()
-        live[rows] = False
-        return Part(self.segment, live)
+        return self._without_rows(self.segment.rows_of(slots))
 
 
 class Corpus:
@@ -64,7 +69,12 @@ class Corpus:
         self.scheme, self.slot_limit = scheme, slot_limit
         self.parts = [part for part in parts if part.rows]
         self.rows, self.length = sum(part.rows for part in parts), sum(part.length for part in parts)
-        self._table = np.array([part.columns for part in self.parts], np.int64)
+        self._table = np.array([part.segment.columns for part in self.parts], np.int64).reshape(
+            -1, shapes.COLUMNS
+        )
+        self._table[:, shapes.DEAD] = [
+            0 if part.dead is None else address_of(part.dead) for part in self.parts
+        ]
         self.table = address_of(self._table), len(self.parts)
 
     def query(self, txn: Transaction, text: str, statistics: Statistics | None = None) -> "Query":
@@ -92,7 +102,7 @@ class _Workspace(threading.local):
                 found=np.empty(room, np.int64),
                 scores=np.empty(room, np.float64),
             )
-            if room <= 8 * WINDOW:  # a rare large one is not kept
+            if room <= 4 * WINDOW:  # a rare large one is not kept
                 self.job = job
         return job
 

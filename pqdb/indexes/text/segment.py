@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pqdb.indexes.text import shapes
 from pqdb.indexes.text.drafts import Draft
 from pqdb.indexes.text.scheme import Scheme
 from pqdb.indexes.text.shapes import SEGMENT_ROWS
@@ -44,6 +45,12 @@ class Segment:
         self.slots, self.lengths, self.size = slots, lengths, size  # the last counts occurrences
         self.first_terms = first_terms  # of each piece, and then the very last term
         self.addresses = np.zeros(len(first_terms) - 1, np.int64)
+        self.columns = np.zeros(shapes.COLUMNS, np.int64)  # its line in a table of segments
+        self.columns[[shapes.ROWS, shapes.PIECE_COUNT]] = len(slots), len(self.addresses)
+        arrays = slots, lengths, first_terms, self.addresses
+        self.columns[[shapes.SLOTS, shapes.LENGTHS, shapes.FIRST_TERMS, shapes.PIECES]] = list(
+            map(address_of, arrays)
+        )
         self._pieces: dict[int, np.ndarray] = {}
         self._ends: np.ndarray | None = None
 

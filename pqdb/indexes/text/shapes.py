@@ -24,7 +24,7 @@ ROWS, SLOTS, LENGTHS, DEAD, PIECE_COUNT, FIRST_TERMS, PIECES, COLUMNS = range(8)
 # A query is int64 sections of one entry a term. LISTS comes last, and is repeated for each segment.
 TERMS, HALVES, FREQUENCIES, WEIGHTS, ORDER, LISTS = range(6)
 
-WINDOW = 8192  # rows that are scored together, so that their sums stay in the first cache
+WINDOW = 32768  # rows that are scored together, so that their sums stay in the processor's cache
 CURSOR_WORDS = 3
 NEEDS_PIECES = NEEDS_ROOM = -1
 

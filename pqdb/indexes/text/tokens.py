@@ -1,5 +1,7 @@
 """From text to terms. A *word* is what the kernel cuts out; its *term* is the 64-bit hash of its stem."""
 
+import itertools
+import operator
 import re
 import threading
 import unicodedata
@@ -30,6 +32,7 @@ _LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 _STROKED = str.maketrans({"ø": "o", "đ": "d", "ł": "l", "ħ": "h", "\u0131": "i", "æ": "ae", "œ": "oe"})
 _CODE = re.compile(r"[\d_.+#-]")
 _JOINTS = re.compile(rb"[_.-]+")
+_REMEMBERED_WORDS = 8192
 _PUNCTUATION = b",.;:?!\"'()"
 _CATEGORIES = {
     "L": shapes.LOWER,
@@ -169,7 +172,7 @@ def occurrences_of(words: Words, language: str | None) -> tuple[np.ndarray, np.n
     return np.append(terms, list(seconds.values())), np.append(words.occurrences, more)
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=_REMEMBERED_WORDS)
 def word_terms(spelling: bytes, language: str | None) -> tuple[int, int, int]:
     """A word's two terms, which are mostly the same, and its weight in a query.
 
@@ -181,19 +184,21 @@ def word_terms(spelling: bytes, language: str | None) -> tuple[int, int, int]:
     return first, seconds.get(0, first), 0 if is_stop_word else len(_JOINTS.split(spelling))
 
 
+@lru_cache(maxsize=_REMEMBERED_WORDS)
+def _plain_terms(chunk: bytes, language: str | None) -> tuple[int, int, int] | None:
+    """Most of what lies between spaces is one plain word, which needs no cutting."""
+    word = chunk.strip(_PUNCTUATION)
+    return word_terms(word[: shapes.MOST_WORD_BYTES], language) if word.isalnum() else None
+
+
 def search_terms(text: str, language: str | None) -> dict[int, int]:
     """Each term of a query, and twice its weight, so that a word with two terms can give half to each."""
-    spellings, knotty = [], []
-    for chunk in encode(text).lower().split():  # most are plain words, which spares cutting them
-        word = chunk.strip(_PUNCTUATION)
-        if word.isalnum():
-            spellings.append(word[: shapes.MOST_WORD_BYTES])
-        elif word:
-            knotty.append(word)
-    if knotty:
-        words = cut([b" ".join(knotty)], 1, FOR_SEARCH)
-        spellings += [words.spellings[each >> TERM_SHIFT] for each in words.occurrences.tolist()]
-    found = [word_terms(spelling, language) for spelling in spellings]
+    chunks = encode(text).lower().split()
+    found: list[Any] = list(map(_plain_terms, chunks, itertools.repeat(language)))
+    if None in found:
+        words = cut([b" ".join(itertools.compress(chunks, map(operator.not_, found)))], 1, FOR_SEARCH)
+        spellings = [words.spellings[each >> TERM_SHIFT] for each in words.occurrences.tolist()]
+        found = [*filter(None, found), *map(word_terms, spellings, itertools.repeat(language))]
     halves: dict[int, int] = {}
     for first, second, weight in [each for each in found if each[2]] or found:
         halves[first] = halves.get(first, 0) + (weight or 1)

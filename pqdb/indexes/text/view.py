@@ -18,7 +18,7 @@ Batch = tuple[dict[int, bytes], list[Part]]  # some rows of a tail, by slot, and
 
 
 def _in_memory(drafts: Iterable[Draft], scheme: Scheme) -> list[Part]:
-    return [Part(Segment.of(draft, scheme)) for draft in drafts]
+    return [Part.of(Segment.of(draft, scheme)) for draft in drafts]
 
 
 def _stored_parts(txn: Transaction, view: View, index: TextIndex, scheme: Scheme) -> list[Part]:
@@ -28,7 +28,7 @@ def _stored_parts(txn: Transaction, view: View, index: TextIndex, scheme: Scheme
 
     def part(entry: Entry) -> Part:
         load = partial(Segment.load, txn, owner, entry.number)
-        return Part(stored.remember((owner, "segment", entry.number), load), index.live(txn, entry))
+        return Part.of(stored.remember((owner, "segment", entry.number), load), index.live(txn, entry))
 
     return [stored.remember((owner, "part", entry), partial(part, entry)) for entry in index.segments]
 

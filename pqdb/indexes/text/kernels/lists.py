@@ -25,6 +25,7 @@ from pqdb.kernels.lanes import (
     floats_at,
     int64s_at,
     lowest_bit,
+    prefetch,
     uint16s_at,
 )
 from pqdb.kernels.shapes import Float32s, Float64s, Int32s, Int64s, UInt8s
@@ -153,24 +154,43 @@ def list_in(piece: int, number: int) -> int:
 
 
 @helper
-def find_list(segment: Int64s, term: int) -> int:
-    """The address of a term's list; 0 if it has none; -1 if its piece is yet to be read."""
+def piece_for(segment: Int64s, term: int) -> int:
     firsts = int64s_at(segment[FIRST_TERMS])
     number = first_from(firsts, 1, segment[PIECE_COUNT], term)
-    number -= number == segment[PIECE_COUNT] or firsts[number] != term
-    piece = int64s_at(segment[PIECES])[number]
-    if not piece:
-        return -1
-    count, terms = int64s_at(piece)[0], int64s_at(piece + 8)
-    # Hashes are evenly spread, so the guess is a cache line or two from the term.
-    low, high = float64(firsts[number]), float64(firsts[number + 1])
+    return number - (number == segment[PIECE_COUNT] or firsts[number] != term)
+
+
+@helper
+def guess_place(segment: Int64s, number: int, term: int) -> int:
+    """Hashes are evenly spread over a piece, so this is a few cache lines from the term at most."""
+    firsts, piece = int64s_at(segment[FIRST_TERMS]), int64s_at(segment[PIECES])[number]
+    low, high, count = float64(firsts[number]), float64(firsts[number + 1]), int64s_at(piece)[0]
     at = int64(min(max((term - low) / (high - low + 1), 0.0), 1.0) * (count - 1))
+    for line in range(max(at - 16, 0), min(at + 17, count), 8):
+        prefetch(piece + 8 + 8 * line)
+    prefetch(piece + 8 + 8 * count + 2 * at)
+    return at
+
+
+@helper
+def find_list(piece: int, at: int, term: int) -> int:
+    """The address of a term's list, or 0 if it has none."""
+    count, terms = int64s_at(piece)[0], int64s_at(piece + 8)
     while at + 8 < count and terms[at + 8] <= term:
         at += 8
     while at > 0 and terms[at] > term:
         at = max(at - 8, 0)
     at = first_from(terms, at, min(at + 8, count), term)
     return list_in(piece, at) if at < count and terms[at] == term else 0
+
+
+@helper
+def prefetch_list(found: List) -> None:
+    """Its first rows and counts; the processor follows a longer one by itself."""
+    for at in range(found.rows, min(found.counts, found.rows + 512), 64):
+        prefetch(at)
+    for at in range(found.counts, min(found.positions, found.counts + 256), 64):
+        prefetch(at)
 
 
 def read_piece(

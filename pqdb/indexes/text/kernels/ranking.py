@@ -13,6 +13,7 @@ from pqdb.indexes.text.kernels.lists import (
     most_share,
     open_list,
     place_of,
+    prefetch_list,
 )
 from pqdb.indexes.text.kernels.scoring import score_row, weights_of
 from pqdb.indexes.text.shapes import (
@@ -167,6 +168,7 @@ def open_cursors(
         term = query[ORDER * terms + i]
         cursor, address = advance(job.cursors, present * CURSOR_WORDS), query[(LISTS + number) * terms + term]
         if address:
+            prefetch_list(open_list(address, rows))
             cursor[_LIST], cursor[_PLACE], cursor[_TERM] = address, 0, term
             job.bounds[present] = weights_of(query, terms)[term] * most_share(
                 open_list(address, rows), flat, slope

@@ -8,10 +8,12 @@ from pqdb.indexes.text.kernels.lists import (
     count_at,
     find_list,
     first_from,
+    guess_place,
     is_dead,
     list_rows,
     live_size,
     open_list,
+    piece_for,
     place_of,
 )
 from pqdb.indexes.text.shapes import (
@@ -22,13 +24,14 @@ from pqdb.indexes.text.shapes import (
     LENGTHS,
     LISTS,
     NEEDS_PIECES,
+    PIECES,
     ROWS,
     SLOTS,
     TERMS,
     WEIGHTS,
 )
 from pqdb.kernels.compiler import float64, helper, int64
-from pqdb.kernels.lanes import address_of, advance, doubles_at, floats_at, int32s_at
+from pqdb.kernels.lanes import address_of, advance, doubles_at, floats_at, int32s_at, int64s_at, prefetch
 from pqdb.kernels.shapes import Float64s, Int32s, Int64s
 
 
@@ -61,18 +64,30 @@ weigh_here = helper(weigh)
 
 
 def locate(query: Int64s, terms: int, table: Int64s, segments: int, rows: int) -> int:
-    """Fill in the query's lists, frequencies and weights. Returns the sum of the frequencies."""
-    total = 0
-    for term in range(terms):
-        frequency = 0
+    """Fill in the query's lists, frequencies and weights. Returns the sum of the frequencies.
+
+    Each step misses the cache, so it is taken for all lists before the next, and the misses overlap.
+    """
+    frequencies, total = advance(query, FREQUENCIES * terms), 0
+    for step in range(4):
         for number in range(segments):
-            segment = advance(table, number * COLUMNS)
-            address = query[(LISTS + number) * terms + term] = find_list(segment, query[TERMS * terms + term])
-            if address < 0:
-                return NEEDS_PIECES
-            if address:
-                frequency += live_size(open_list(address, segment[ROWS]), segment)
-        query[FREQUENCIES * terms + term], total = frequency, total + frequency
+            segment, lists = advance(table, number * COLUMNS), advance(query, (LISTS + number) * terms)
+            pieces = int64s_at(segment[PIECES])
+            for i in range(terms):
+                term = query[TERMS * terms + i]
+                if step == 0:
+                    lists[i] = piece_for(segment, term)
+                    if not pieces[lists[i]]:
+                        return NEEDS_PIECES
+                    prefetch(pieces[lists[i]])
+                elif step == 1:
+                    lists[i] |= guess_place(segment, lists[i], term) << 32
+                elif step == 2:
+                    lists[i] = find_list(pieces[lists[i] & 0xFFFFFFFF], lists[i] >> 32, term)
+                    prefetch(lists[i] or address_of(query))
+                elif lists[i]:
+                    size = live_size(open_list(lists[i], segment[ROWS]), segment)
+                    frequencies[i], total = frequencies[i] + size, total + size
     weigh_here(query, terms, rows)
     return total
 
