@@ -15,10 +15,11 @@ from pqdb.errors import (
     UnknownFieldWarning,
     UnsupportedFormat,
 )
+from pqdb.hits import BatchHits, Hit, Hits
 from pqdb.options import Space
 from pqdb.quantize.lloyd import LloydResult, lloyd
 from pqdb.quantize.product import ProductQuantizer
-from pqdb.results import BatchHits, Evaluation, Health, Hit, Hits, Info, Record
+from pqdb.results import Evaluation, Health, Info, Record
 
 __version__ = "0.1.0"
 __all__ = [

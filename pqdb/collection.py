@@ -11,6 +11,7 @@ import numpy as np
 from pqdb import inputs
 from pqdb.connection import Connection
 from pqdb.errors import TrainingWarning
+from pqdb.hits import BatchHits, Hits
 from pqdb.indexes.ivfpq.training.trainer import Trainer
 from pqdb.indexes.text import settings as text_settings
 from pqdb.maintenance import upkeep
@@ -19,6 +20,7 @@ from pqdb.operations import (
     describing,
     duplicates,
     reading,
+    recommending,
     schema,
     searching,
     training,
@@ -28,7 +30,7 @@ from pqdb.operations import (
 from pqdb.operations.lookup import look_up, look_up_both, look_up_text
 from pqdb.options import Space, index_settings
 from pqdb.query.local import Local
-from pqdb.results import BatchHits, Evaluation, Health, Hits, Info, Record
+from pqdb.results import Evaluation, Health, Info, Record
 from pqdb.rows.access import Place, view_of
 from pqdb.rows.index import Progress
 from pqdb.values.metadata import Id, unpack_metadata
@@ -237,11 +239,17 @@ class Collection:
         query: Any = None,
         k: int = 10,
         *,
+        weights: Mapping[str, float] | None = None,
         text: str | None = None,
         text_weight: float | None = None,
+        boost: Any = None,
         where: Any = None,
         among: Any = None,
         exclude: Any = None,
+        min_score: float | None = None,
+        max_distance: float | None = None,
+        after: str | None = None,
+        fields: Any = None,
         recall: float | None = None,
         exact: bool = False,
         diversity: float = 0.0,
@@ -250,9 +258,10 @@ class Collection:
         nprobe: int | None = None,
         candidates: int | None = None,
     ) -> Hits:
-        """The best k rows for a vector, a text or both, within `where` and `among` but not in `exclude`."""
+        """The best k rows by one score, of vectors, a text and boosts, among those that the options allow."""
         if (
             where is among is exclude is group_by is text_weight is None
+            and weights is boost is min_score is max_distance is after is None
             and exact is False
             and type(k) is type(per_group) is int
             and (recall is None or type(recall) is float)
@@ -266,13 +275,22 @@ class Collection:
             if type(query) is dict and len(query) == 1:
                 ((space, vector),) = query.items()
             if type(vector) is np.ndarray or not (vector is None or isinstance(vector, Mapping)):
-                asked = space, k, recall, nprobe, candidates
+                asked = (
+                    space,
+                    k,
+                    recall,
+                    nprobe,
+                    candidates,
+                    None if fields is None else inputs.wanted_fields(fields),
+                )
                 if text is not None:
                     return environment.read(look_up_both, environment, self.name, vector, text, asked)
                 return environment.read(look_up, environment, self.name, vector, asked)
             if query is recall is nprobe is candidates is None and text is not None and k > 0:
-                return environment.read(look_up_text, environment, self.name, text, k)
+                return environment.read(look_up_text, environment, self.name, text, k, fields)
         options = {"where": where, "among": among, "exclude": exclude, "recall": recall, "exact": exact}
+        options |= {"weights": weights, "boost": boost, "after": after, "fields": fields}
+        options |= {"min_score": min_score, "max_distance": max_distance}
         options |= {"diversity": diversity, "group_by": group_by, "per_group": per_group}
         options |= {"nprobe": nprobe, "candidates": candidates, "text": text, "text_weight": text_weight}
         return self._read(searching.search, query, k, options)
@@ -283,6 +301,7 @@ class Collection:
         k: int = 10,
         *,
         threads: int | None = None,
+        where_each: Any = None,
         exclude_each: Any = None,
         text_each: Any = None,
         parts: int = 1,
@@ -292,14 +311,24 @@ class Collection:
 
         If the collection is one of several random `parts`, the recall target is for their merged hits.
         """
-        options |= {"threads": threads, "exclude_each": exclude_each, "text_each": text_each, "parts": parts}
+        options |= {"where_each": where_each, "exclude_each": exclude_each, "text_each": text_each}
+        options |= {"threads": threads, "parts": parts}
         return self._read(searching.search_many, queries, k, options)
 
     def recommend(
-        self, like: Any, unlike: Any = (), k: int = 10, *, space: str | None = None, **options: Any
+        self,
+        like: Any,
+        unlike: Any = (),
+        k: int = 10,
+        *,
+        strategy: str = "mean",
+        skip_unknown: bool = False,
+        space: str | None = None,
+        **options: Any,
     ) -> Hits:
-        """Search near the examples in `like` and away from those in `unlike`: ids, or rows of vectors."""
-        return self._read(searching.recommend, like, unlike, k, space, options)
+        """Search near the examples in `like` and away from those in `unlike`: ids, weighted ids or rows."""
+        options |= {"strategy": strategy, "skip_unknown": skip_unknown}
+        return self._read(recommending.recommend, like, unlike, k, space, options)
 
     def within(
         self,

@@ -8,11 +8,11 @@ from typing import Any
 
 from pqdb.arrays import MOST_DIMENSIONS, describe, real_number, whole_number
 from pqdb.errors import InvalidInput
-from pqdb.inputs import collection_name, field_name, flag, id_list
+from pqdb.inputs import collection_name, field_name, flag, id_list, wanted_fields
 from pqdb.quantize.product import checked_bits
-from pqdb.query.request import Request
+from pqdb.query.request import Request, widened
 from pqdb.rows.head import DEFAULT_SPACE, main_space
-from pqdb.values import filters
+from pqdb.values import boosts, filters
 
 MOST_CELLS, MOST_SPACES = 1 << 20, 256
 _METRICS = {"l2": "l2", "euclidean": "l2", "cosine": "cosine", "dot": "dot", "ip": "dot"}
@@ -109,6 +109,15 @@ def thread_count(threads: Any) -> int | None:
     return None if threads is None else whole_number(threads, "threads", 1, 1024)
 
 
+def _weights(given: Any) -> dict[str, float]:
+    if not isinstance(given, dict | Mapping):
+        raise InvalidInput(f"weights must be a dict of a number for each space, got {describe(given)}")
+    return {
+        collection_name(name, "space"): boosts.weight_of(each, f"weights[{name!r}]")
+        for name, each in given.items()
+    }
+
+
 _SEARCH_OPTIONS: dict[str, Any] = {
     "where": filters.parse,
     "among": lambda ids: id_list(ids, "among").copy(),  # an iterator outlives the call
@@ -121,12 +130,19 @@ _SEARCH_OPTIONS: dict[str, Any] = {
     "nprobe": lambda value: whole_number(value, "nprobe"),
     "candidates": lambda value: whole_number(value, "candidates"),
     "text": lambda value: [filters.query_text(value, "text")],
+    "weights": _weights,
+    "boost": boosts.parse,
+    "min_score": lambda value: real_number(value, "min_score"),
+    "max_distance": lambda value: real_number(value, "max_distance"),
+    "fields": wanted_fields,
     "text_weight": lambda value: real_number(value, "text_weight", 0, 1),
 }
 
 
 def request(k: Any, options: Mapping[str, Any]) -> Request:
     for name in options.keys() - _SEARCH_OPTIONS.keys():
+        if name == "after":
+            raise InvalidInput("a cursor belongs to one query, so only search and recommend take after")
         closest = difflib.get_close_matches(name, _SEARCH_OPTIONS, 1, 0)[0]
         raise InvalidInput(f"unknown search option {name!r}; the closest is {closest!r}")
     checked = {name: _SEARCH_OPTIONS[name](value) for name, value in options.items() if value is not None}
@@ -143,4 +159,4 @@ def distance_limit(metric: str, max_distance: Any, min_score: Any) -> float:
         limit = real_number(max_distance, "max_distance")
     else:
         limit = (metric == "cosine") - real_number(min_score, "min_score")
-    return limit + 1e-14 * (1 if metric == "cosine" else min(abs(limit), 1e300))
+    return widened(limit, metric == "cosine")

@@ -15,10 +15,11 @@ from pqdb.cluster import worker
 from pqdb.cluster.dispatch import Dispatcher
 from pqdb.cluster.layout import Batch, Layout
 from pqdb.cluster.shards import Shards
-from pqdb.operations import browsing, duplicates, reading, searching
+from pqdb.hits import BatchHits, Hits
+from pqdb.operations import browsing, duplicates, reading, recommending, searching
 from pqdb.options import space_name, thread_count
 from pqdb.query.source import warn_of_unknown
-from pqdb.results import BatchHits, Evaluation, Hits, Info, Record
+from pqdb.results import Evaluation, Info, Record
 from pqdb.values.metadata import Id
 
 _TIMED_QUERIES, _ORDERED_PAGE_ROWS = 20, 1024
@@ -143,7 +144,7 @@ class ShardReader:
         self, like: Any, unlike: Any = (), k: int = 10, *, space: str | None = None, **options: Any
     ) -> Hits:
         """The examples may lie on any shards."""
-        return searching.recommend(self._source, like, unlike, k, space, options)
+        return recommending.recommend(self._source, like, unlike, k, space, options)
 
     def within(
         self,

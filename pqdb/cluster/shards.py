@@ -10,13 +10,16 @@ import numpy as np
 from pqdb.cluster import worker
 from pqdb.cluster.dispatch import Dispatcher
 from pqdb.cluster.layout import Layout, ids_by_shard
+from pqdb.indexes.text.corpus import Statistics
+from pqdb.query.found import Found
 from pqdb.query.request import Request
-from pqdb.rows import packed
 from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.values.metadata import Id
 
 
 class Shards:
+    is_sharded = True
+
     def __init__(self, dispatcher: Dispatcher, path: str, layout: Layout) -> None:
         self.name, self._dispatcher, self.all = path, dispatcher, layout.shards(path)
         self.spaces = {DEFAULT_SPACE: layout.shape}
@@ -30,11 +33,15 @@ class Shards:
         parts = zip(self.all, ids_by_shard(ids, len(self.all)), strict=True)
         return self._dispatcher.each({shard: work_for(own) for shard, own in parts if own}, 16 * len(ids))
 
-    def rank(self, request: Request) -> list[bytes]:
+    def rank(self, request: Request) -> Found:
         listed = sum(map(len, [request.among or (), request.exclude, *(request.exclude_each or ())]))
         size = 16 * listed + sum(rows.nbytes for rows in request.vectors.values())
         work = functools.partial(worker.rank, request=request.but(parts=request.parts * len(self.all)))
-        return packed.merge_many(self.everywhere(work, size), request.k)
+        return Found.merge(self.everywhere(work, size), request.k)
+
+    def statistics(self, texts: Sequence[str]) -> list[Statistics]:
+        parts = self.everywhere(functools.partial(worker.ask, methodcaller("statistics", texts)))
+        return list(map(Statistics.total, zip(*parts, strict=True)))
 
     def vectors(self, space: str, ids: Sequence[Id]) -> dict[Id, np.ndarray | None]:
         parts = self.by_id(

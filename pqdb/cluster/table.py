@@ -16,6 +16,7 @@ import pqdb
 from pqdb.cluster import bulk, worker
 from pqdb.cluster.dispatch import Attempt, Dispatcher
 from pqdb.cluster.layout import Batch, Shard
+from pqdb.hits import Layout
 from pqdb.operations import searching
 from pqdb.platform import access
 from pqdb.query.request import Request
@@ -72,7 +73,7 @@ def _write_part(
     files, path = fsspec.url_to_fs(target.folder)
     if not files.exists(f"{path}/{_STARTED}"):
         raise pqdb.InvalidInput(f"{target.folder} must be on storage that the client and all workers share")
-    hits = pqdb.BatchHits(packed.merge_many(found, k), target.metric)
+    hits = pqdb.BatchHits(packed.merge_many(found, k), Layout(target.metric))
     neighbors, distances = hits.ids, hits.distances
     rows, ranks = np.nonzero(np.arange(distances.shape[1]) < np.array(list(map(len, neighbors)))[:, None])
     columns = {

@@ -13,6 +13,7 @@ import numpy as np
 import pqdb
 from pqdb.cluster.layout import VERSION, Batch, Layout, Shard
 from pqdb.operations import reading, writing
+from pqdb.query.found import Found
 from pqdb.query.local import Local
 from pqdb.query.request import Request
 from pqdb.values.metadata import Id
@@ -128,7 +129,7 @@ def ask(question: Callable[[Local], Any], rows: pqdb.Collection) -> Any:
     return rows._read(question)
 
 
-def rank(rows: pqdb.Collection, request: Request) -> list[bytes]:
+def rank(rows: pqdb.Collection, request: Request) -> Found:
     """On as many threads as Dask gave this worker, since others may share the machine."""
     threads = request.threads or distributed.get_worker().state.nthreads
     return rows._read(Local.rank, request.but(threads=threads))

@@ -1,53 +1,86 @@
-"""Hybrid search: one score from a row's distance to a vector and its BM25.
+"""Hybrid search: the scale on which a row's vector score and its BM25 add up.
 
-Each is scaled so that its best row gets 1. BM25 gets 0 at 0, and the distance at that of the farthest
+Each is scaled so that its best row gets 1. BM25 gets 0 at 0, and the vector's score at that of the worst
 *anchor*: the anchors are the best few rows of each side. The score is their weighted mean.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from pqdb.indexes.text.corpus import Query
 from pqdb.kernels.shapes import address_of
-from pqdb.query import keywords, scored
+from pqdb.query import keywords, scored, sides
+from pqdb.query.found import Found
 from pqdb.query.request import Request, Scale
+from pqdb.query.score import engine
 from pqdb.query.source import Source
 from pqdb.rows import packed
+from pqdb.rows.head import Shape
 from pqdb.rows.selection import Scope
-from pqdb.rows.view import SpaceView
+from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 
 # Over a half, so that the one row with an error code beats every row without it, whatever its vector.
 TEXT_WEIGHT = 0.55
 _ANCHORS = 20  # however many hits are asked for, so that a row's score does not depend on k
-_BY_TEXT = Scale(0.0, 0.0, 1.0)
-
-Nearest = Callable[[Request, Scope], list[bytes]]
 
 
 def depth_for(k: int) -> int:
-    """How many candidates each side gives."""
+    """How many candidates each side gives to the shortcut."""
     return max(_ANCHORS, 2 * k)
 
 
-def _scale(near: list[float], others: list[float], best_bm25: float, weight: float) -> Scale:
-    """From the distances of each side's anchors."""
-    found = near + [distance for distance in others if distance < np.inf] or [0.0]
-    per_distance = (1 - weight) / (max(found) - min(found) or 1)
-    return Scale(1 - weight + per_distance * min(found), per_distance, weight / (best_bm25 or 1))
+def _scale(scores: list[float], best_bm25: float, weight: float | None) -> Scale:
+    """From the anchors' vector scores."""
+    weight, scores = weight or TEXT_WEIGHT, [score for score in scores if score > -math.inf] or [0.0]
+    per_vector = (1 - weight) / (max(scores) - min(scores) or 1)
+    return Scale(1 - weight - per_vector * max(scores), per_vector, weight / (best_bm25 or 1))
 
 
-def with_scales(source: Source, request: Request) -> Request:
-    """The request with its scales fixed, for when its hits will come from several searches or shards."""
-    anchors, scales = request.but(k=_ANCHORS), []
-    by_text = source.rank(anchors.but(scales=[_BY_TEXT] * request.queries, exact=False))
-    for near, hits in zip(source.rank(anchors.but(texts=None)), by_text, strict=True):
-        bm25 = -packed.distances(hits)
-        others = packed.details(hits)[bm25 > 0, :1].ravel().tolist()
-        weight = request.text_weight or TEXT_WEIGHT
-        scales.append(_scale(packed.distances(near).tolist(), others, float(bm25.max(initial=0)), weight))
+def with_scales(rank: Callable[[Request], Found], spaces: Mapping[str, Shape], request: Request) -> Request:
+    """The request with its scales fixed. They depend on the rows it may find, not on boosts or bounds."""
+    anchors = request.but(k=_ANCHORS, boost=(), min_score=-math.inf, max_distance=math.inf)
+    by_text = rank(anchors.but(vectors={}, weights={}, examples=None))
+    anchors, metric = anchors.but(texts=None), spaces[request.space].metric
+    worded = rank(anchors.but(where=None, where_each=None, among_each=packed.ids_of_each(by_text)))
+    scales = [
+        _scale(
+            [*packed.scores(near, metric), *packed.scores(others, metric)],
+            -float(packed.distances(hits).min(initial=0)),
+            request.text_weight,
+        )
+        for near, others, hits in zip(rank(anchors), worded, by_text, strict=True)
+    ]
     return request.but(scales=scales)
+
+
+def with_sides(request: Request) -> Request:
+    """With a text for each vector, and without a side that has no weight."""
+    if not request.is_hybrid:
+        return request
+    if request.text_weight == 0:
+        return request.but(texts=None)
+    if len(texts := list(request.texts or ())) != request.queries:
+        request = request.but(texts=texts * request.queries)
+    if request.text_weight == 1:
+        request = request.but(vectors={}, weights={}, examples=None)
+    return request
+
+
+def settled(source: Source, request: Request) -> Request:
+    """With all that the score depends on, where its hits will come from several shards, searches or pages."""
+    request = with_sides(request)
+    if source.is_sharded and request.texts is not None:
+        request = request.but(statistics=source.statistics(request.texts))
+    is_split = source.is_sharded or request.seen.ids or request.group_by is not None or request.shares
+    return with_scales(source.rank, source.spaces, request) if request.is_hybrid and is_split else request
+
+
+def has_shortcut(request: Request) -> bool:
+    """Whether the anchors, or a few more like them, may well hold the hits too."""
+    return not (request.is_weighted or request.is_bounded or request.exact)
 
 
 def fused(
@@ -60,48 +93,45 @@ def fused(
     k: int,
     weight: float | None = None,
     scale: Scale | None = None,
-) -> tuple[bytes, Scale]:
-    """The best k of both sides' hits, each with both of its true scores."""
-    near_slots, text_slots = packed.slots(by_vector), packed.slots(by_text)
+) -> tuple[bytes | None, Scale]:
+    """The best k of both sides' hits, each with both true scores; None if other rows are likely better."""
+    near_slots, text_slots, top = packed.slots(by_vector), packed.slots(by_text), space.metric == "cosine"
     bm25, distances = query.scores(near_slots), scored.distances(txn, space, vector, text_slots)
     if scale is None:
         best_bm25 = -float(packed.distances(by_text)[0]) if len(text_slots) else 0.0
-        near = packed.distances(by_vector)[:_ANCHORS].tolist()
-        scale = _scale(near, distances[:_ANCHORS].tolist(), best_bm25, weight or TEXT_WEIGHT)
-    arguments = by_vector, address_of(bm25), by_text, address_of(distances), *scale, k
+        anchors = packed.distances(by_vector)[:_ANCHORS].tolist() + distances[:_ANCHORS].tolist()
+        scale = _scale([top - distance for distance in anchors], best_bm25, weight)
+    offset, per_vector, per_bm25 = scale
+    sides = by_vector, address_of(bm25), by_text, address_of(distances)
+    arguments = *sides, offset + top * per_vector, per_vector, per_bm25, k
     count, slots = len(bm25) + len(distances), lambda: np.concatenate([near_slots, text_slots])
     return scored.written_hits(txn, space.view, "query.kernels.fuse", arguments, count, slots), scale
 
 
-def _is_sure(
-    space: SpaceView, hits: bytes, by_vector: bytes, by_text: bytes, depth: int, scale: Scale
-) -> bool:
-    """Whether no row that both sides left out could be among the hits."""
-    near, worded = packed.distances(by_vector), packed.distances(by_text)
-    if len(near) < depth and (len(worded) < depth or space.is_whole):
+def has_more(by_vector: bytes, by_text: bytes, k: int) -> bool:
+    if max(packed.count(by_vector), packed.count(by_text)) > k:
         return True
-    most = scale.offset - scale.per_distance * near[-1] if len(near) == depth else -np.inf
-    if len(worded) == depth:
-        most = (most if space.is_whole else max(most, 0)) - scale.per_bm25 * worded[-1]
-    return -packed.distances(hits)[-1] > most
+    return len(np.union1d(packed.slots(by_vector), packed.slots(by_text))) > k
 
 
-def rank(
-    txn: Transaction, space: SpaceView, request: Request, scope: Scope, nearest: Nearest, depth: int = 0
-) -> list[bytes]:
-    depth, found = depth or depth_for(request.k), []
-    sides = nearest(request.but(k=depth), scope), keywords.each_best(txn, space.view, request, scope, depth)
-    for number, (by_vector, (query, by_text)) in enumerate(zip(*sides, strict=True)):
+def rank(txn: Transaction, view: View, request: Request, scope: Scope) -> Found:
+    """By the shortcut, and by the whole score for the queries that it leaves in doubt."""
+    space, k, depth = SpaceView(view, view.head.spaces[request.space]), request.k, depth_for(request.k)
+    near = sides.by_vector(txn, space, request.but(k=depth), scope)
+    found, doubts = Found(steps=near.steps), dict[int, Scale]()
+    rows = view.count if scope.allowed is None else scope.allowed.count
+    for number, (query, by_text) in enumerate(keywords.each_best(txn, view, request, scope, depth)):
         vector, scale = (
             request.vectors[request.space][number],
             request.scales[number] if request.scales else None,
         )
-        hits, scale = fused(
-            txn, space, vector, query, by_vector, by_text, request.k, request.text_weight, scale
+        hits, scale = fused(txn, space, vector, query, near[number], by_text, k, request.text_weight, scale)
+        found.add(hits or b"", has_more(near[number], by_text, k), [sides.keyword_step(rows, query.entries)])
+        if hits is None:
+            doubts[number] = scale
+    if numbers := list(doubts):
+        own = scope._replace(excluded=scope.excluded and scope.excluded.part(np.array(numbers)))
+        found.put(
+            numbers, engine.rank(txn, view, request.only(numbers).but(scales=list(doubts.values())), own)
         )
-        if request.exact and not _is_sure(space, hits, by_vector, by_text, depth, scale):
-            part = slice(number, number + 1)
-            own = scope._replace(excluded=scope.excluded and scope.excluded.part(part))
-            (hits,) = rank(txn, space, request.only(part).but(scales=[scale]), own, nearest, 8 * depth)
-        found.append(hits)
     return found

@@ -59,8 +59,3 @@ def each_best(
         found = in_chunks(work, len(some), 1, 1 if is_light else request.threads)
         for query, (slots, scores) in zip(some, found, strict=True):
             yield query, scored.best_hits(txn, view, slots, scores, k)
-
-
-def rank(txn: Transaction, view: View, request: Request, scope: Scope) -> list[bytes]:
-    corpus_of(txn, view)  # refuses a collection without an index, even for no queries
-    return [hits for _, hits in each_best(txn, view, request, scope, request.k)]

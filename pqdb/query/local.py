@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pqdb.indexes.columns import names
+from pqdb.indexes.text.corpus import Statistics
+from pqdb.indexes.text.view import corpus_of
 from pqdb.query import pipeline
+from pqdb.query.found import Found
 from pqdb.query.request import Request
 from pqdb.query.source import require_vectors
 from pqdb.rows.head import Shape
@@ -15,6 +18,8 @@ from pqdb.values.metadata import Id
 
 
 class Local:
+    is_sharded = False
+
     def __init__(self, txn: Transaction, view: View, name: str) -> None:
         self.txn, self.view, self.name = txn, view, name
 
@@ -29,9 +34,13 @@ class Local:
         for space in request.vectors if request.exact or request.recall is not None else ():
             require_vectors(self, space, "exact=True" if request.exact else "recall=")
 
-    def rank(self, request: Request) -> list[bytes]:
+    def rank(self, request: Request) -> Found:
         self.check(request)
         return pipeline.rank(self.txn, self.view, request)
+
+    def statistics(self, texts: Sequence[str]) -> list[Statistics]:
+        corpus = corpus_of(self.txn, self.view)
+        return [corpus.query(self.txn, text).statistics() for text in texts]
 
     def vectors_at(self, space: str, slots: np.ndarray) -> list[np.ndarray | None]:
         """Each live slot's vector, or None. They are copies, as views would keep all the others in memory."""

@@ -3,67 +3,70 @@
 `search` runs wherever the caller is. `rank` runs beside the rows, so on each shard of a sharded collection.
 """
 
-from pqdb.indexes.ivfpq.search.nearest import nearest
-from pqdb.indexes.ivfpq.search.plan import Need
-from pqdb.query import fusion, keywords, scope, variety
+from functools import partial
+
+from pqdb.query import examples, fusion, scope, sides, variety
+from pqdb.query.found import Found
 from pqdb.query.request import Request
+from pqdb.query.score import engine
 from pqdb.query.source import Source
 from pqdb.rows import packed
 from pqdb.rows.selection import Scope
-from pqdb.rows.view import SpaceView, View
+from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
 
-def _with_sides(request: Request) -> Request:
-    """With a text for each vector, and without a side that has no weight."""
-    if not request.is_hybrid:
-        return request
-    if request.text_weight == 0:
-        return request.but(texts=None)
-    if len(texts := list(request.texts or ())) != request.queries:
-        request = request.but(texts=texts * request.queries)
-    return request.but(vectors={}) if request.text_weight == 1 else request
+def search(source: Source, request: Request) -> Found:
+    """Fix the score, then rank the rows that no earlier page gave, and vary them."""
+    if request.texts is not None:
+        request = fusion.settled(source, request)
+    if request.seen.ids:
+        request = request.but(exclude=[*request.exclude, *request.seen.ids])
+    return variety.varied(source, request) if request.shares is None else variety.spread(source, request)
 
 
-def search(source: Source, request: Request) -> list[bytes]:
-    """Rank, then group, then diversify."""
-    request = _with_sides(request)
-    if request.is_hybrid and request.group_by is not None and request.scales is None:
-        request = fusion.with_scales(source, request)
-    pool = request.but(k=variety.pool_size(request.k)) if request.diversity else request
-    found = source.rank(pool) if request.group_by is None else variety.grouped(source, pool)
-    return variety.diversified(source, request, found) if request.diversity else found
-
-
-def rank(txn: Transaction, view: View, request: Request) -> list[bytes]:
+def rank(txn: Transaction, view: View, request: Request) -> Found:
     """Select the rows that may be found, and retrieve the best of them."""
-    selected = scope.select(txn, view, request)
-    if not request.vectors:
-        return keywords.rank(txn, view, request, selected)
-    space = SpaceView(view, view.head.spaces[request.space])
-
-    def by_vector(asked: Request, within: Scope) -> list[bytes]:
-        queries = asked.vectors[asked.space]
-        return nearest(txn, space, queries, within, need_of(asked), asked.exact, asked.threads)
-
-    return (
-        fusion.rank(txn, space, request, selected, by_vector)
-        if request.is_hybrid
-        else by_vector(request, selected)
-    )
+    if request.where_each or request.among_each:
+        return _rank_by_filter(txn, view, request)
+    if request.is_hybrid and request.scales is None and not fusion.has_shortcut(request):
+        request = fusion.with_scales(partial(rank, txn, view), view.head.spaces, request)
+    return _retrieve(txn, view, request, scope.select(txn, view, request))
 
 
-def need_of(request: Request) -> Need:
-    habits = request.nprobe, request.candidates, request.like_rows, request.is_blend, request.parts
-    return Need(request.k, request.recall, None, 0, *habits)
+def _retrieve(txn: Transaction, view: View, request: Request, selected: Scope) -> Found:
+    if request.examples:
+        return examples.rank(txn, view, request, selected, partial(_retrieve, txn, view))
+    if request.is_hybrid and fusion.has_shortcut(request):
+        return fusion.rank(txn, view, request, selected)
+    if request.is_weighted or request.is_hybrid or request.scales:
+        return engine.rank(txn, view, request, selected)
+    return sides.rank(txn, view, request, selected)
 
 
-def within(source: Source, request: Request, limit: float) -> bytes:
+def _rank_by_filter(txn: Transaction, view: View, request: Request) -> Found:
+    """The queries that share a filter go together."""
+    sharing: dict[int, list[int]] = {}
+    for number in range(request.queries):
+        sharing.setdefault(
+            number if request.among_each else id((request.where_each or ())[number]), []
+        ).append(number)
+    found = Found([packed.EMPTY] * request.queries, [False] * request.queries)
+    for numbers in sharing.values():
+        among = request.among_each[numbers[0]] if request.among_each else request.among
+        shared = {
+            "where": request.filter_of(numbers[0]),
+            "where_each": None,
+            "among": among,
+            "among_each": None,
+        }
+        found.put(numbers, rank(txn, view, request.only(numbers).but(**shared)))
+    return found
+
+
+def within(source: Source, request: Request, limit: float) -> Found:
     """Exactly the hits of one query up to a distance."""
-    k = 1024
-    while True:
-        (hits,) = source.rank(request.but(k=k, exact=True))
-        inside = int(packed.distances(hits).searchsorted(limit, "right"))
-        if inside < k:
-            return packed.take(hits, range(inside))
-        k *= 16
+    request = request.but(k=1024, exact=True, max_distance=limit)
+    while (found := source.rank(request)).more[0]:
+        request = request.but(k=16 * request.k)
+    return found

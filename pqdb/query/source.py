@@ -8,6 +8,8 @@ from typing import Protocol
 import numpy as np
 
 from pqdb.errors import InvalidInput, UnknownFieldWarning
+from pqdb.indexes.text.corpus import Statistics
+from pqdb.query.found import Found
 from pqdb.query.request import Request
 from pqdb.rows.head import Shape
 from pqdb.values.filters import Filter, named_fields
@@ -16,12 +18,16 @@ from pqdb.values.metadata import Id
 
 class Source(Protocol):
     name: str
+    is_sharded: bool
 
     @property
     def spaces(self) -> Mapping[str, Shape]: ...
 
-    def rank(self, request: Request) -> list[bytes]:
-        """Each query's best k rows as packed hits, regardless of groups and diversity."""
+    def rank(self, request: Request) -> Found:
+        """Each query's best k rows by the whole score, regardless of groups and diversity."""
+
+    def statistics(self, texts: Sequence[str]) -> list[Statistics]:
+        """What BM25 knows of all the rows, for each text."""
 
     def vectors(self, space: str, ids: Sequence[Id]) -> dict[Id, np.ndarray | None]:
         """For those of the ids that exist; None where the row lacks the space."""

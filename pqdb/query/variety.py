@@ -1,117 +1,124 @@
-"""Varied results: at most so many hits for each value of a field, and maximal marginal relevance."""
+"""Varied hits: at most so many for each value of a field, unlike each other, or shared among queries."""
 
-from collections import Counter
-from collections.abc import Callable
+import heapq
+import itertools
+from collections import Counter, deque
+from collections.abc import Iterator
 
-import numpy as np
-
-from pqdb.errors import InvalidInput
-from pqdb.query.request import Request
+from pqdb.query import diversity
+from pqdb.query.found import Found
+from pqdb.query.request import Request, Seen
 from pqdb.query.source import Source
 from pqdb.rows import packed
-from pqdb.rows.head import main_space
 from pqdb.values.filters import All, Not, one_of
 from pqdb.values.keys import NULL, OTHER, flatten, value_key
 from pqdb.values.metadata import Id, unpack_metadata
 
 _SPARE_HITS, _MOST_SPARE_HITS = 16, 256
-_QUERIES_AT_ONCE = 64  # whose hits' vectors are in memory together
+_MOST_PLANNED = 1 << 16  # turns, as k may be far above the number of rows
+Offer = tuple[int, Id, bytes]  # a hit's place among all that a page was offered, its id and its metadata
 
 
-def pool_size(k: int) -> int:
-    """How many of the best hits diversity chooses among."""
-    return max(5 * k, 50)
-
-
-def _groups(metadata: bytes, field: str) -> set[bytes]:
+def groups_of(metadata: bytes, field: str | None) -> set[bytes]:
+    if field is None:
+        return set()
     value = flatten(unpack_metadata(metadata)).get(field)
     return set(map(value_key, value if type(value) is list else [value])) - {NULL, OTHER}
 
 
-def grouped(source: Source, request: Request) -> list[bytes]:
-    first = source.rank(request.but(k=2 * request.k + _SPARE_HITS))
-    return [_fill_groups(source, request, number, hits) for number, hits in enumerate(first)]
+class _Page:
+    """One list of hits, as it is filled from several searches."""
 
+    def __init__(self, request: Request) -> None:
+        self._request, self._sizes = request, request.seen.groups.copy()
+        self._offered: list[bytes] = []
+        self._count = 0
+        self.taken: dict[Id, int] = {}
 
-def _fill_groups(source: Source, request: Request, number: int, hits: bytes) -> bytes:
-    """Take one query's hits best first while their groups have room, and search again without full groups."""
-    field, k, spare = str(request.group_by), request.k, _SPARE_HITS
-    rounds: list[bytes] = []
-    taken: list[Id] = []
-    sizes: Counter[bytes] = Counter()
-    while True:
-        is_last, places = packed.count(hits) < 2 * (k - len(taken)) + spare, []
-        for place, (id, metadata) in enumerate(zip(packed.ids(hits), packed.metadata(hits), strict=True)):
-            groups = _groups(metadata, field)
-            if all(sizes[group] < request.per_group for group in groups):
-                places.append(place)
-                taken.append(id)
-                sizes.update(groups)
-                if len(taken) == k:
-                    break
-        rounds.append(packed.take(hits, places))
-        if len(taken) == k or is_last:
-            return packed.merge(rounds, k) if rounds[1:] else rounds[0]
-        open_groups = Not(
-            one_of(field, [group for group, size in sizes.items() if size >= request.per_group])
+    def offered(self, hits: bytes) -> Iterator[Offer]:
+        first, self._count = self._count, self._count + packed.count(hits)
+        self._offered.append(hits)
+        return zip(itertools.count(first), packed.ids(hits), packed.metadata(hits))
+
+    def take(self, place: int, id: Id, metadata: bytes) -> bool:
+        """Unless the page has it already, or one of its groups is full."""
+        groups = groups_of(metadata, self._request.group_by)
+        if id in self.taken or any(self._sizes[group] >= self._request.per_group for group in groups):
+            return False
+        self.taken[id] = place
+        self._sizes.update(groups)
+        return True
+
+    def rest(self, request: Request) -> Request:
+        """For the rows that could still be taken."""
+        where = request.where
+        if full := [group for group, size in self._sizes.items() if size >= request.per_group]:
+            open_groups = Not(one_of(str(request.group_by), full))
+            where = open_groups if where is None else All([where, open_groups])
+        return request.but(
+            where=where, exclude=[*request.exclude, *self.taken], seen=Seen((), self._sizes.copy())
         )
-        spare = min(2 * spare, _MOST_SPARE_HITS)  # where groups are tight clusters, a round fills only a few
-        narrower = request.only(slice(number, number + 1)).but(
-            k=2 * (k - len(taken)) + spare,
-            where=open_groups if request.where is None else All([request.where, open_groups]),
-            exclude=[*request.exclude, *taken],
-        )
-        (hits,) = source.rank(narrower)
+
+    def hits(self) -> bytes:
+        return packed.gather(self._offered, list(self.taken.values()))
 
 
-def _distances_among(metric: str, vectors: np.ndarray) -> Callable[[int], np.ndarray]:
-    """A function from one row's position to its distance from each row."""
-    rows = vectors.astype(np.float64)
-    if metric == "l2":
-        rows -= rows[0]  # so that a common offset costs no precision
-    squares = np.einsum("ij,ij->i", rows, rows)
-
-    def distances_from(place: int) -> np.ndarray:
-        dots = np.einsum("ij,j->i", rows, rows[place])
-        if metric == "l2":
-            return np.sqrt(np.maximum(squares + squares[place] - 2 * dots, 0))
-        return -dots if metric == "dot" else 1 - dots / np.sqrt(squares * squares[place])
-
-    return distances_from
-
-
-def _most_varied(
-    metric: str, vectors: np.ndarray, distances: np.ndarray, k: int, diversity: float, is_scored: bool
-) -> list[int]:
-    """Positions of k hits, each chosen for being near the query and far from all those chosen before."""
-    if not len(distances):
-        return []
-    distances_from = _distances_among(metric, vectors)
-    if is_scored:  # not distances in the space, so they are stretched to the hits' own extent there
-        distances = distances * np.ptp(distances_from(0)) / (np.ptp(distances) or 1)
-    chosen, apart = [0], np.full(len(distances), np.inf)
-    while len(chosen) < min(k, len(distances)):
-        apart = np.minimum(apart, distances_from(chosen[-1]))
-        merits = diversity * apart - (1 - diversity) * distances
-        merits[chosen] = -np.inf
-        chosen.append(int(merits.argmax()))
-    return chosen
+def _grouped(source: Source, request: Request) -> Found:
+    """Take a query's hits best first while their groups have room, and search again without full groups."""
+    k = request.k + 1
+    first = source.rank(_Page(request).rest(request).but(k=2 * k + _SPARE_HITS))
+    found = Found(steps=first.steps)
+    for number, (hits, more) in enumerate(zip(first, first.more, strict=True)):
+        page, spare, rounds = _Page(request), _SPARE_HITS, 1
+        while not any(page.take(*offer) and len(page.taken) == k for offer in page.offered(hits)) and more:
+            spare = min(
+                2 * spare, _MOST_SPARE_HITS
+            )  # where groups are tight clusters, a round fills only a few
+            narrower = source.rank(page.rest(request.only([number])).but(k=2 * (k - len(page.taken)) + spare))
+            hits, more, rounds = narrower[0], narrower.more[0] and packed.count(narrower[0]) > 0, rounds + 1
+            found.steps += narrower.steps
+        # A later round may find a better row that an earlier one missed.
+        found.append(page.hits() if rounds == 1 else packed.merge([page.hits()], k))
+    return found.cut(request.k)
 
 
-def diversified(source: Source, request: Request, pools: list[bytes]) -> list[bytes]:
-    space = request.space if request.vectors else main_space(source.spaces)
-    if space is None:
-        raise InvalidInput("diversity compares the hits' vectors, so it needs a default space or only one")
-    metric, found = source.spaces[space].metric, []
-    for start in range(0, len(pools), _QUERIES_AT_ONCE):
-        some = pools[start : start + _QUERIES_AT_ONCE]
-        id_lists = packed.ids_of_each(some)
-        vectors = source.vectors(space, list({id for ids in id_lists for id in ids}))
-        for hits, ids in zip(some, id_lists, strict=True):
-            # On a shard, a row may have gone since the search.
-            rows = {place: vector for place, id in enumerate(ids) if (vector := vectors.get(id)) is not None}
-            places = list(rows)
-            pool = np.array(list(rows.values())), packed.distances(hits)[places]
-            chosen = _most_varied(metric, *pool, request.k, request.diversity, request.texts is not None)
-            found.append(packed.take(hits, [places[each] for each in chosen]))
-    return found
+def varied(source: Source, request: Request) -> Found:
+    """Rank, then group, then diversify."""
+    pool = request.but(k=diversity.pool_size(request.k)) if request.diversity else request
+    found = source.rank(pool) if request.group_by is None else _grouped(source, pool)
+    return diversity.chosen(source, request, found) if request.diversity else found
+
+
+def _pass_turn(turns: list[tuple[float, int, float]]) -> int:
+    """Sainte-Laguë's rule: a query's turns come at 1, 3, 5 and so on over its share. Says whose it was."""
+    due, number, share = turns[0]
+    heapq.heapreplace(turns, (due + 2 / share, number, share))
+    return number
+
+
+def spread(source: Source, request: Request) -> Found:
+    """One list, in which the queries take turns to add their best row that is left."""
+    k, page, found = request.k + 1, _Page(request), Found()
+    turns = sorted((1 / share, number, share) for number, share in enumerate(request.shares or ()))
+    for _ in request.seen.ids:
+        _pass_turn(turns)
+    waiting, has_more = [deque[Offer]() for _ in turns], [True] * len(turns)
+    while turns and len(page.taken) < k:
+        number = turns[0][1]
+        if waiting[number]:
+            if page.take(*waiting[number].popleft()):
+                _pass_turn(turns)
+        elif not has_more[number]:
+            heapq.heappop(turns)
+        else:
+            ahead = turns.copy()
+            due = Counter(_pass_turn(ahead) for _ in range(min(k - len(page.taken), _MOST_PLANNED)))
+            numbers = [each for each in due if has_more[each] and not waiting[each]]
+            depth = min(due.total(), 2 * max(due.values()) + _SPARE_HITS)
+            lists = varied(source, page.rest(request.only(numbers)).but(k=depth))
+            found.steps += lists.steps
+            for each, hits, more in zip(numbers, lists, lists.more, strict=True):
+                waiting[each] += page.offered(hits)
+                has_more[each] = more and bool(waiting[each])
+    found.append(page.hits())
+    return found.cut(request.k)

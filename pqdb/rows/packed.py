@@ -87,6 +87,10 @@ def details(packed: bytes) -> np.ndarray:
     return np.frombuffer(packed, np.float64, offset=8 * start).reshape(hits, -1 if hits else 0)
 
 
+def scores(packed: bytes, metric: str) -> np.ndarray:
+    return (metric == "cosine" and not details(packed).size) - distances(packed)
+
+
 def _records(packed: bytes) -> list[bytes]:
     words = memoryview(packed).cast("q")
     hits = words[0]
@@ -120,25 +124,47 @@ def metadata(packed: bytes) -> list[bytes]:
     return list(map(records.metadata_of, _records(packed)))
 
 
+def first(packed: bytes, k: int) -> bytes:
+    words = memoryview(packed).cast("q")
+    hits = words[0]
+    if hits <= k or not k:
+        return packed if k else EMPTY
+    body, size, rest = 8 + 32 * hits, words[3 * hits + k], 8 + 32 * hits + (words[4 * hits] + 7) // 8 * 8
+    columns = [packed[start : start + 8 * k] for start in range(8, body, 8 * hits)]
+    kept = (
+        packed[body : body + size],
+        bytes(-size % 8),
+        packed[rest : rest + (len(packed) - rest) // hits * k],
+    )
+    return b"".join([k.to_bytes(8, "little"), *columns, *kept])
+
+
+def gather(parts: Sequence[bytes], places: Sequence[int]) -> bytes:
+    """The hits at some places, counted through all the parts."""
+    if not places:
+        return EMPTY
+    parts, chosen = [part for part in parts if count(part)], np.array(places, np.int64)
+    all_ids = [id for part in parts for id in ids(part)]
+    all_metadata = [each for part in parts for each in metadata(part)]
+    own_slots, found, more = (
+        np.concatenate(list(map(read, parts)))[chosen] for read in (slots, distances, details)
+    )
+    return (
+        pack(own_slots, found, [all_ids[i] for i in places], [all_metadata[i] for i in places])
+        + more.tobytes()
+    )
+
+
 def take(packed: bytes, places: Sequence[int]) -> bytes:
-    all_ids, all_metadata, chosen = ids(packed), metadata(packed), np.array(places, np.int64)
-    some = [all_ids[i] for i in places], [all_metadata[i] for i in places]
-    return pack(slots(packed)[chosen], distances(packed)[chosen], *some) + details(packed)[chosen].tobytes()
+    return gather([packed], places)
 
 
 def merge(parts: Sequence[bytes], k: int) -> bytes:
-    found = np.concatenate(list(map(distances, parts)))
-    all_ids = [id for part in parts for id in ids(part)]
-    all_metadata = [each for part in parts for each in metadata(part)]
-    best = best_first(found, k, lambda tied: [all_ids[i] for i in tied]).tolist()
-    merged = pack(
-        np.zeros(len(best)), found[best], [all_ids[i] for i in best], [all_metadata[i] for i in best]
-    )
-    return (
-        merged + np.concatenate([details(part) for part in parts if count(part)])[best].tobytes()
-        if best
-        else merged
-    )
+    def ids_at(places: np.ndarray) -> list[Id]:
+        all_ids = [id for part in parts for id in ids(part)]
+        return [all_ids[i] for i in places]
+
+    return gather(parts, best_first(np.concatenate(list(map(distances, parts))), k, ids_at).tolist())
 
 
 def merge_many(batches: Sequence[Sequence[bytes]], k: int) -> list[bytes]:

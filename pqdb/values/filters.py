@@ -232,5 +232,5 @@ def _under(path: str, name: Any) -> str:
     return f"{path}[{name!r}]"
 
 
-def parse(where: Any, *, for_delete: bool = False) -> Filter:
-    return _Parser(for_delete).clause(where, "where", 1)
+def parse(where: Any, *, for_delete: bool = False, name: str = "where") -> Filter:
+    return _Parser(for_delete).clause(where, name, 1)

@@ -96,6 +96,14 @@ def nearest_doubles(keys: np.ndarray) -> np.ndarray:
     return np.where(parts["tag"] == NUMBER, bits.view(np.float64), np.nan)
 
 
+def microseconds_of(keys: np.ndarray) -> np.ndarray:
+    """Since 1970 for dates and datetimes, read as UTC if they have no zone, and NaN for the other keys."""
+    parts = keys.astype("S9").view([("tag", "S1"), ("bits", ">i8")])
+    is_date, day = parts["tag"] == DATE, 86_400_000_000
+    elapsed = np.where(is_date, ((parts["bits"] >> 32) - 1) * day, parts["bits"] - 2**62) - 719_162 * day
+    return np.where(is_date | (parts["tag"] == INSTANT) | (parts["tag"] == LOCAL_TIME), elapsed, np.nan)
+
+
 def flatten(metadata: dict[str, Any]) -> dict[str, Any]:
     """The fields and, under dotted names, those of nested dicts. A field with that very name wins."""
     nested = {

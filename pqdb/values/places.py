@@ -10,7 +10,7 @@ import numpy as np
 from pqdb.arrays import real_number
 from pqdb.values.scalars import plain_scalar
 
-_RADIUS = 6_371_008.8  # the mean, in metres
+RADIUS = 6_371_008.8  # the mean, in metres
 MOST_LATITUDE, MOST_LONGITUDE = 90, 360  # longitudes come from -180 to 180, and from 0 to 360
 _SLACK = 1e-6  # degrees, for rounding
 Span = tuple[float, float]
@@ -35,12 +35,12 @@ def metres_between(lat: float, lon: float, lats: np.ndarray, lons: np.ndarray) -
     lats, lons = np.radians(np.where(is_place, [lats, lons], np.nan))
     lat, lon = math.radians(lat), math.radians(lon)
     square = np.sin((lats - lat) / 2) ** 2 + math.cos(lat) * np.cos(lats) * np.sin((lons - lon) / 2) ** 2
-    return 2 * _RADIUS * np.arcsin(np.sqrt(np.minimum(square, 1)))
+    return 2 * RADIUS * np.arcsin(np.sqrt(np.minimum(square, 1)))
 
 
 def box_around(lat: float, lon: float, metres: float) -> tuple[list[Span], list[Span]]:
     """Sorted spans of latitude, and of longitude, outside which no place is that near."""
-    reach = math.degrees(metres / _RADIUS) + _SLACK
+    reach = math.degrees(metres / RADIUS) + _SLACK
     lats = [(lat - reach, lat + reach)]
     if abs(lat) + reach >= MOST_LATITUDE:
         return lats, [(-MOST_LONGITUDE, MOST_LONGITUDE)]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import pqdb
+from pqdb.hits import Layout
 from pqdb.indexes.text.corpus import Statistics
 from pqdb.indexes.text.view import corpus_of
 from pqdb.query import pipeline
@@ -156,5 +157,7 @@ def test_shards_with_shared_statistics_score_as_one_collection(database, db):
             for s in shards
         ]
         request = Request(texts=[text], statistics=[Statistics.total(own)])
-        parts = [pqdb.Hits(shard._read(pipeline.search, request)[0], "bm25") for shard in shards]
+        parts = [
+            pqdb.Hits(shard._read(pipeline.search, request)[0], Layout("bm25", ("text",))) for shard in shards
+        ]
         assert pqdb.Hits.merge(parts, 10) == database["dot"].search(text=text)

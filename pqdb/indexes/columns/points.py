@@ -1,0 +1,133 @@
+"""A field as boosts read it, a point for each slot: a number, a moment, or a place on the unit sphere.
+
+Rows are also sorted into 256 buckets of near points. A search bounds its boost once for each bucket, and
+then reads one byte a row to find the rows that the boost could lift.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pqdb.indexes.columns.runs import Run, runs_of, stored_runs
+from pqdb.rows.selection import mask_size
+from pqdb.rows.view import View
+from pqdb.store.transaction import Transaction
+from pqdb.values.boosts import LOG, MOMENT, MOST_VALUE, PLACE
+from pqdb.values.keys import microseconds_of, nearest_doubles
+from pqdb.values.places import MOST_LATITUDE, MOST_LONGITUDE
+
+BUCKETS = 256  # the first is for the rows without a point
+_STRIPS, _END_BUCKETS = 16, 16
+_LARGE_RUN = 16  # a run is large if it covers one slot in so many
+
+
+class Points(NamedTuple):
+    values: np.ndarray  # float64 (slots, 1 or 3); anything where the bucket is 0
+    buckets: np.ndarray  # uint8 a slot, padded to 64
+    boxes: (
+        np.ndarray
+    )  # float64 (2, BUCKETS, 1 or 3): no point of a bucket is below the one or above the other
+    sizes: np.ndarray  # int64 a bucket: about how many rows it has
+    strips: np.ndarray  # of latitude, within which places are ordered by longitude
+    edges: np.ndarray  # between the buckets, in that order
+
+
+def on_sphere(lat: Any, lon: Any) -> np.ndarray:
+    """NaN where the degrees are no place."""
+    lat, lon = np.radians(
+        np.where((abs(lat) <= MOST_LATITUDE) & (abs(lon) <= MOST_LONGITUDE), [lat, lon], np.nan)
+    )
+    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
+
+
+def _column(txn: Transaction, run: Run, name: str, reading: str) -> np.ndarray:
+    """NaN for each row of the run that has no finite value of the kind."""
+    found, field = np.full(run.rows, np.nan), run.field(txn, name)
+    if field is not None:
+        keys, codes, rows = field.values[:3]
+        numbers = microseconds_of(keys) if reading == MOMENT else nearest_doubles(keys)
+        numbers = np.where(np.isinf(numbers), np.nan, numbers.clip(-MOST_VALUE, MOST_VALUE))
+        numbers = np.log1p(np.maximum(numbers, 0)) if reading == LOG else numbers
+        found[slice(None) if rows is None else rows] = np.append(numbers, np.nan).take(codes)
+    return found
+
+
+def _read(txn: Transaction, run: Run, field: str, reading: str) -> np.ndarray:
+    if reading == PLACE:
+        return on_sphere(*(_column(txn, run, f"{field}.{part}", reading) for part in ("lat", "lon")))
+    return _column(txn, run, field, reading)[:, None]
+
+
+def _order_keys(values: np.ndarray, strips: np.ndarray) -> np.ndarray:
+    if values.shape[1] == 1:
+        return values[:, 0]
+    return 8 * strips.searchsorted(values[:, 2]) + 4 + np.arctan2(values[:, 1], values[:, 0])
+
+
+def _at_shares(keys: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    return np.sort(keys)[np.rint(shares * (len(keys) - 1)).astype(np.intp)] if len(keys) else keys
+
+
+def _empty_for(values: np.ndarray) -> Points:
+    """With buckets that suit these points. They shrink towards both ends, so that an outlier shares none."""
+    values, dims = values[~np.isnan(values[:, 0])], values.shape[1]
+    even = np.linspace(0, 1, BUCKETS - 2 - 2 * _END_BUCKETS)[1:-1]
+    if dims == 1:
+        ends = np.geomspace(1 / (len(values) + 1), even[0], _END_BUCKETS + 1)[:-1]
+        strips, edges = np.empty(0), _at_shares(values[:, 0], np.concatenate([ends, even, 1 - ends, [1]]))
+    else:
+        strips = _at_shares(values[:, 2], np.arange(1, _STRIPS) / _STRIPS)
+        edges = np.append(_at_shares(_order_keys(values, strips), even), 8.0 * np.arange(1, _STRIPS))
+    boxes = np.stack([np.full((BUCKETS, dims), np.inf), np.full((BUCKETS, dims), -np.inf)])
+    nothing = np.empty((0, dims)), np.empty(0, np.uint8)
+    return Points(*nothing, boxes, np.zeros(BUCKETS, np.int64), strips, np.unique(edges))
+
+
+def _overlaid(older: Points, size: int, changes: list[tuple[Run, np.ndarray]]) -> Points:
+    """Boxes only grow, so they hold whatever a run has replaced as well."""
+    if not changes and size == len(older.buckets):
+        return older
+    values, buckets = np.zeros((size, older.values.shape[1])), np.zeros(size, np.uint8)
+    kept = min(size, len(older.buckets))
+    values[:kept], buckets[:kept] = older.values[:kept], older.buckets[:kept]
+    boxes, sizes = older.boxes.copy(), older.sizes.copy()
+    for run, points in changes:
+        has = ~np.isnan(points[:, 0])
+        points = np.where(has[:, None], points, 0)
+        own = has * (1 + older.edges.searchsorted(_order_keys(points, older.strips), "right"))
+        values[run.where], buckets[run.where] = points, own
+        sizes += np.bincount(own, minlength=BUCKETS)
+        for axis in range(points.shape[1]):
+            np.minimum.at(boxes[0, :, axis], own, points[:, axis])
+            np.maximum.at(boxes[1, :, axis], own, points[:, axis])
+    return Points(values, buckets, boxes, sizes, older.strips, older.edges)
+
+
+def points_of(txn: Transaction, view: View, field: str, reading: str) -> Points:
+    """Not to be changed. The large runs are read once, and a write costs only a copy and the small ones."""
+
+    def read(runs: list[Run]) -> list[tuple[Run, np.ndarray]]:
+        return [(run, _read(txn, run, field, reading)) for run in runs]
+
+    def of_large() -> Points:
+        changes = read(stored[:large])
+        every = np.concatenate([np.empty((0, 3 if reading == PLACE else 1)), *(each for _, each in changes)])
+        return _overlaid(_empty_for(every), size, changes)
+
+    def of_stored() -> Points:
+        index = view.head.index("columns")
+        numbers = [each[0] for each in index.runs[:large]] or [None]
+        first = view.stored.remember((index.owner, "run", numbers[-1], *name, *numbers), of_large)
+        return _overlaid(first, size, read(stored[large:]))
+
+    def of_all() -> Points:
+        recent = read(runs_of(txn, view)[len(stored) :])
+        return _overlaid(view.stored.remember(name, of_stored), mask_size(view), recent)
+
+    name, stored, size = (
+        ("points", field, reading),
+        stored_runs(txn, view),
+        view.head.slots + -view.head.slots % 64,
+    )
+    large = max((i + 1 for i, run in enumerate(stored) if run.rows * _LARGE_RUN >= size), default=len(stored))
+    return view.remember(name, of_all)

@@ -1,0 +1,71 @@
+"""Ranking by one part alone, a vector or a text, which its own index answers."""
+
+import numpy as np
+
+from pqdb.indexes.ivfpq.search.nearest import nearest
+from pqdb.indexes.ivfpq.search.plan import Need
+from pqdb.indexes.text.view import corpus_of
+from pqdb.query import keywords
+from pqdb.query.found import Found, Step
+from pqdb.query.request import Request, widened
+from pqdb.rows import packed
+from pqdb.rows.selection import Scope
+from pqdb.rows.view import SpaceView, View
+from pqdb.store.transaction import Transaction
+
+
+def need_of(request: Request) -> Need:
+    habits = request.nprobe, request.candidates, request.like_rows, request.is_blend, request.parts
+    return Need(request.k, request.recall, None, 0, *habits)
+
+
+def _have_more(txn: Transaction, space: SpaceView, scope: Scope, k: int, queries: int) -> list[bool]:
+    """Whether each query may find over k rows. As a rule the counts alone tell."""
+    allowed, lists = scope.allowed, scope.excluded
+    rows = space.count if allowed is None else allowed.count - (space.view.count - space.count)
+    if allowed is not None and allowed.count <= k:
+        return [False] * queries
+    if rows > k + (0 if lists is None else len(lists.slots)):
+        return [True] * queries
+    mask = space.present(txn)
+    if allowed is not None:
+        mask &= allowed.mask[: len(mask)]
+    rows = int(np.count_nonzero(mask))
+    if lists is None:
+        return [rows > k] * queries
+    spans = enumerate(lists.spans.tolist())
+    return [
+        rows - k > end - start or rows - k > mask[np.unique(lists.row(n))].sum() for n, (start, end) in spans
+    ]
+
+
+def by_vector(txn: Transaction, space: SpaceView, request: Request, scope: Scope) -> Found:
+    queries = request.vectors[request.space]
+    hits = nearest(txn, space, queries, scope, need_of(request), request.exact, request.threads)
+    rows = space.count if scope.allowed is None else scope.allowed.count
+    step = Step(f"nearest in {request.space!r}", len(queries), rows * len(queries))
+    return Found(hits, _have_more(txn, space, scope, request.k, len(queries)), [step])
+
+
+def keyword_step(rows: int, entries: int) -> Step:
+    return Step("the text index, exactly", 1, rows, entries=entries)
+
+
+def _by_text(txn: Transaction, view: View, request: Request, scope: Scope) -> Found:
+    corpus_of(txn, view)  # refuses a collection without an index, even for no queries
+    found, rows = Found(), view.count if scope.allowed is None else scope.allowed.count
+    for query, hits in keywords.each_best(txn, view, request, scope, request.k + 1):
+        found.add(hits, False, [keyword_step(rows, query.entries)])
+    return found.cut(request.k)
+
+
+def rank(txn: Transaction, view: View, request: Request, scope: Scope) -> Found:
+    space = SpaceView(view, view.head.spaces[request.space]) if request.vectors else None
+    asked = request.but(k=request.k + 1) if request.is_bounded else request
+    found = _by_text(txn, view, asked, scope) if space is None else by_vector(txn, space, asked, scope)
+    if not request.is_bounded:
+        return found
+    top = space is not None and space.metric == "cosine"  # the score at distance 0
+    limit = widened(min(request.max_distance, top - request.min_score), top)
+    inside = (packed.first(hits, int(packed.distances(hits).searchsorted(limit, "right"))) for hits in found)
+    return Found(inside, (), found.steps).cut(request.k)

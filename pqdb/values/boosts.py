@@ -1,0 +1,100 @@
+"""Parsing `boost` into terms, each of which adds weight x value to a row's score."""
+
+import datetime
+import math
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from pqdb.arrays import describe, real_number
+from pqdb.errors import InvalidInput
+from pqdb.values import filters
+from pqdb.values.keys import MICROSECOND
+from pqdb.values.metadata import plain_scalar
+from pqdb.values.places import checked_place, plain_number
+
+MOST_TERMS = 256
+MOST_WEIGHT, MOST_VALUE = 1e100, 1e200  # so that no score overflows
+NUMBER, LOG, MOMENT, PLACE = "number", "log", "moment", "place"  # how a term reads its field
+_EPOCH = datetime.datetime(1970, 1, 1)
+_FORMS = {"field"}, {"field", "log"}, {"field", "near", "half"}, {"where"}
+_KEYS = [frozenset(form | weight) for form in _FORMS for weight in (set[str](), {"weight"})]
+
+
+class Term(NamedTuple):
+    weight: float
+    field: str = ""
+    reading: str = NUMBER
+    origin: tuple[float, ...] = ()  # a number, microseconds since 1970, or degrees of latitude and longitude
+    half: float = 0.0  # in the same unit, or metres
+    where: filters.Filter | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        """The fields that it reads."""
+        if self.where is not None:
+            return filters.named_fields(self.where)
+        return [f"{self.field}.lat", f"{self.field}.lon"] if self.reading == PLACE else [self.field]
+
+
+def _number(value: Any, path: str, most: float = MOST_VALUE) -> float:
+    if type(value) is float and -most <= value <= most:
+        return value
+    return real_number(plain_number(value), path, -most, most)
+
+
+def weight_of(value: Any, path: str) -> float:
+    return _number(value, path, MOST_WEIGHT)
+
+
+def _microseconds(moment: datetime.date) -> float:
+    """A date stands for its midnight, and a time without a zone for UTC."""
+    if not isinstance(moment, datetime.datetime):
+        moment = datetime.datetime.combine(moment, datetime.time())
+    return (moment.replace(tzinfo=None) - _EPOCH - (moment.utcoffset() or datetime.timedelta())) / MICROSECOND
+
+
+def _nearness(near: Any, half: Any, path: str) -> tuple[str, tuple[float, ...], float]:
+    near, gap = plain_scalar(near), plain_scalar(half)
+    if isinstance(near, datetime.date):
+        if type(gap) is not datetime.timedelta:
+            raise InvalidInput(f"{path}['half'] must be a timedelta beside a date, got {describe(half)}")
+        reading, origin, gap = MOMENT, [_microseconds(near)], gap / MICROSECOND
+    elif type(near) in (int, float, Decimal):
+        reading, origin = NUMBER, [_number(near, f"{path}['near']")]
+    elif isinstance(near, dict | Mapping):
+        reading, origin = PLACE, list(checked_place(near, f"{path}['near']"))
+    else:
+        expected = 'a number, a date, a datetime or {"lat": ..., "lon": ...}'
+        raise InvalidInput(f"{path}['near'] must be {expected}, got {describe(near)}")
+    gap = _number(gap, f"{path}['half']")
+    if gap <= 0 or math.isinf(1 / gap):
+        raise InvalidInput(f"{path}['half'] must be above 0, got {describe(half)}")
+    return reading, tuple(origin), gap
+
+
+def _term(given: Any, path: str) -> Term:
+    if not isinstance(given, dict | Mapping) or given.keys() not in _KEYS:
+        expected = "'where'; or 'field', alone, with 'log', or with 'near' and 'half'; and perhaps 'weight'"
+        got = f"the keys {list(given)[:8]!r:.200}" if isinstance(given, Mapping) else describe(given)
+        raise InvalidInput(f"{path} must be a dict with {expected}; got {got}")
+    weight = weight_of(given.get("weight", 1.0), f"{path}['weight']")
+    if "where" in given:
+        return Term(weight, where=filters.parse(given["where"], name=f"{path}['where']"))
+    if not isinstance(field := given["field"], str):
+        raise InvalidInput(f"{path}['field'] must be a field's name, got {describe(field)}")
+    if "near" in given:
+        return Term(weight, str(field), *_nearness(given["near"], given["half"], path))
+    if type(is_log := plain_scalar(given.get("log", False))) is not bool:
+        raise InvalidInput(f"{path}['log'] must be True or False, got {describe(is_log)}")
+    return Term(weight, str(field), LOG if is_log else NUMBER)
+
+
+def parse(boost: Any) -> list[Term]:
+    if not isinstance(boost, list | tuple):
+        if isinstance(boost, Mapping):
+            return [_term(boost, "boost")]
+        raise InvalidInput(f"boost must be a list of dicts, got {describe(boost)}")
+    if len(boost) > MOST_TERMS:
+        raise InvalidInput(f"boost has {len(boost):,} terms, and the limit is {MOST_TERMS}")
+    return [_term(term, f"boost[{i}]") for i, term in enumerate(boost)]
