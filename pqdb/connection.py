@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pqdb import inputs
 from pqdb.arrays import describe
 from pqdb.errors import InvalidInput, ReadOnly
+from pqdb.platform import system
 from pqdb.rows import access
 from pqdb.store import registry
 from pqdb.store.environment import Environment
@@ -19,7 +20,7 @@ Result = TypeVar("Result")
 def absolute(path: Any) -> Path:
     if not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path) or "\0" in os.fsdecode(path):
         raise InvalidInput(f"expected a path, got {describe(path)}")
-    return Path(os.path.realpath(os.path.expanduser(os.fsdecode(path))))
+    return system.spelled_in_full(Path(os.path.realpath(os.path.expanduser(os.fsdecode(path)))))
 
 
 class _Closed:

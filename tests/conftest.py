@@ -1,3 +1,6 @@
+import os
+import sys
+
 import pytest
 
 import pqdb
@@ -11,3 +14,30 @@ def db(tmp_path):
         yield database
     with pqdb.open(path, readonly=True) as reopened:
         assert reopened.verify() == []
+
+
+# What a test may need and a system lack: `@pytest.mark.needs("fork")`.
+_POSIX = sys.platform != "win32"
+FEATURES = {
+    "fork": _POSIX,
+    "signals between processes": _POSIX,
+    "resource limits": _POSIX,
+    "permission bits": _POSIX,
+    "pseudo-terminals": _POSIX,
+    "renaming or replacing open files": _POSIX,
+    "symbolic links without privilege": _POSIX,
+    "root, to change users": _POSIX and os.geteuid() == 0,
+    "/proc": sys.platform == "linux",
+    "access lists": not _POSIX,
+}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*features): skipped on a system that lacks any of them")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        needed = (name for mark in item.iter_markers("needs") for name in mark.args)
+        if lacking := [name for name in needed if not FEATURES[name]]:
+            item.add_marker(pytest.mark.skip(reason=f"{sys.platform} lacks {lacking[0]}"))

@@ -18,7 +18,7 @@ from pqdb.cluster.dispatch import Attempt, Dispatcher
 from pqdb.cluster.layout import Batch, Shard
 from pqdb.hits import Layout
 from pqdb.operations import searching
-from pqdb.platform import access
+from pqdb.platform import system
 from pqdb.query.request import Request
 from pqdb.rows import packed
 from pqdb.rows.head import DEFAULT_SPACE
@@ -62,7 +62,7 @@ def _search(rows: pqdb.Collection, page: Batch, request: Request) -> list[bytes]
 def _create_within(file: Path, shards: list[Shard]) -> None:
     """Create an empty file that is no more readable than the shards on this machine."""
     originals = filter(os.path.exists, (Path(shard.folder, "data.mdb").expanduser() for shard in shards))
-    os.close(os.open(file, os.O_WRONLY | os.O_CREAT, access.mode_within(originals, file.parent.resolve())))
+    os.close(system.create_within(originals, file))
 
 
 def _write_part(

@@ -18,6 +18,7 @@ from pqdb.errors import InvalidInput
 from pqdb.formats.batches import Batch, Layout, Selection, ids_of, matrix, rows_a_batch
 from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, listing
 from pqdb.formats.streams import Source, optional
+from pqdb.platform import system
 from pqdb.values.scalars import plain_scalar
 
 _METRICS = {"euclidean": "l2", "angular": "cosine", "dot": "dot"}  # ann-benchmarks' names, and ours
@@ -198,8 +199,9 @@ def read_safetensors(source: Source, layout: Layout) -> Iterator[Batch]:
 
         return _Array(tuple(tensor.get_shape()), np.dtype("f4"), read)
 
+    path = system.path_of(source.stream(random_access=True).fileno())
     try:
-        with safetensors.safe_open(f"/dev/fd/{source.stream(random_access=True).fileno()}", "numpy") as file:
+        with safetensors.safe_open(path, "numpy") as file:
             arrays = {name: array(file.get_slice(name)) for name in file.keys()}  # noqa: SIM118
             yield from _named_arrays(source, layout, arrays, None)
     except safetensors.SafetensorError as error:

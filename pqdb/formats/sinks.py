@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from pqdb.errors import AlreadyExists
-from pqdb.platform import access
+from pqdb.platform import system
 
 
 @contextlib.contextmanager
@@ -31,21 +31,20 @@ def destination(path: str, overwrite: bool, database: Path) -> Iterator[IO[bytes
 
 @contextlib.contextmanager
 def _replacing(path: str, overwrite: bool, database: Path) -> Iterator[IO[bytes]]:
-    target = Path(path).resolve()
+    target = system.spelled_in_full(Path(path).resolve())
     if target.exists() and not overwrite:
         raise AlreadyExists(f"{path} exists already", advice="allow it to be overwritten")
     draft = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         originals = [database / "data.mdb", *filter(Path.exists, [target])]
-        mode = access.mode_within(originals, target.parent)
-        stream = open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")  # noqa: SIM115
+        stream = open(system.create_within(originals, draft, os.O_EXCL), "wb")  # noqa: SIM115
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
     try:
         with stream:
             yield stream
             stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(target)
+            system.flush(stream.fileno())
+        system.rename(draft, target)
     finally:
         draft.unlink(missing_ok=True)

@@ -21,7 +21,7 @@ import numpy as np
 
 from pqdb.kernels import cpu
 from pqdb.kernels.shapes import Struct, checked_address
-from pqdb.platform import access, code, processes
+from pqdb.platform import code, processes
 
 _SCALARS = {"int": ctypes.c_int64, "float": ctypes.c_double}
 _PACKAGE = Path(__file__).parent.parent
@@ -95,7 +95,7 @@ def _write(name: str, image: bytes) -> None:
         _folder().mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=_folder(), delete=False) as draft:
             draft.write(hashlib.sha256(image).digest() + image)
-        access.let_all_read(draft.name)  # an image may be built by one user and run by another
+        os.chmod(draft.name, 0o644)  # an image may be built by one user and run by another
         os.replace(draft.name, _path(name))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from pqdb.errors import AlreadyExists, Busy, Corrupt, InvalidInput
 from pqdb.maintenance import verify
-from pqdb.platform import access, files
+from pqdb.platform import files, system
 from pqdb.rows.access import fresh_view
 from pqdb.rows.rewriting import rewrite_collection
 from pqdb.store import catalog, folder
@@ -56,11 +56,11 @@ def _copy_to_new_folder(environment: Environment, source: Transaction, path: Pat
         draft.mkdir()
         _copy_rows(source, draft)
         for name in (folder.DATA, folder.READERS, folder.WRITER):
-            access.copy(os.fstat(source.file), draft / name, 0o200)
-        access.copy(environment.path.stat(), draft, 0o700)
+            system.copy_access(environment.path / folder.DATA, draft / name, 0o200)
+        system.copy_access(environment.path, draft, 0o700)
         files.sync(draft)
         try:
-            draft.rename(path)
+            system.rename(draft, path)
         except OSError:
             if path.exists():
                 raise refusal from None
@@ -87,12 +87,12 @@ def restore(environment: Environment, path: Path, replace: bool) -> None:
             raise AlreadyExists(
                 f"{path} exists already", advice="pass replace=True to overwrite the database there"
             )
-        with contextlib.closing(files.Descriptor(path)) as presence:
+        with contextlib.closing(folder.presence(path)) as presence:
             if not presence.lock(wait=False):
                 raise Busy(f"{path} is open, here or in another process; close it before restoring over it")
             with _draft_in(path) as draft:
                 _copy_rows(txn, draft)
-                _swap_in(draft, os.fstat(txn.file))
+                _swap_in(draft, environment.path / folder.DATA)
 
 
 @contextmanager
@@ -106,11 +106,11 @@ def _draft_in(path: Path) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _swap_in(draft: Path, source: os.stat_result) -> None:
+def _swap_in(draft: Path, source: Path) -> None:
     """Replace the database around the draft, which nobody has mapped. It stays open to the same users."""
     path = draft.parent
-    original = (path / folder.DATA).stat() if (path / folder.DATA).exists() else source
-    access.copy(original, draft / folder.DATA, 0o200)
+    original = path / folder.DATA if (path / folder.DATA).exists() else source
+    system.copy_access(original, draft / folder.DATA, 0o200)
     files.replace(draft / folder.DATA, path / folder.DATA)
 
 
@@ -131,4 +131,4 @@ def compact(environment: Environment) -> None:
             _copy_rows(txn, draft)
         with environment.alone("compact()"):
             environment.unmap()
-            _swap_in(draft, (path / folder.DATA).stat())
+            _swap_in(draft, path / folder.DATA)

@@ -1,7 +1,6 @@
 """The calls that describe a collection: `info` and `health`."""
 
 import dataclasses
-import os
 from collections import Counter
 from typing import Any
 
@@ -14,7 +13,7 @@ from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import cpu
 from pqdb.query.local import Local
 from pqdb.results import Health, Info
-from pqdb.store import catalog, keys
+from pqdb.store import catalog, folder, keys
 from pqdb.store.pages import PAGE_HEADER
 
 _PURPOSES = {
@@ -28,7 +27,7 @@ _PURPOSES = {
 
 
 def _file_bytes(local: Local) -> int:
-    return os.fstat(local.txn.file).st_size
+    return folder.data_bytes(local.txn.file)
 
 
 def _space_info(local: Local, name: str) -> Info:

@@ -1,16 +1,16 @@
 """Open files and folders: their locks, reading them in place, and getting them onto the disk."""
 
 import contextlib
-import fcntl
 import mmap
 import os
-import resource
-import sys
 import weakref
 from pathlib import Path
 
+from pqdb.platform import system
+
 NEW_FILE_MODE = 0o666  # less the umask
 _descriptors: "weakref.WeakSet[Descriptor]" = weakref.WeakSet()
+read_at, sync, most_descriptors = system.read_at, system.sync, system.most_descriptors
 
 
 def identity(file: Path | int) -> tuple[int, int]:
@@ -27,9 +27,10 @@ class Descriptor:
 
     number, _process = -1, 0
 
-    def __init__(self, path: Path, flags: int = os.O_RDONLY) -> None:
-        self.number, self._process = os.open(path, flags, NEW_FILE_MODE), os.getpid()
-        self.identity = identity(self.number)
+    def __init__(self, path: Path, flags: int = os.O_RDONLY, *, for_folder: bool = False) -> None:
+        self.number = system.open_file(path, flags, NEW_FILE_MODE)
+        self._lock, self._process = system.Lock(self.number, for_folder), os.getpid()
+        self.identity = identity(path.parent if for_folder else self.number)
         _descriptors.add(self)
 
     def close(self) -> None:
@@ -42,38 +43,30 @@ class Descriptor:
 
     def lock(self, *, shared: bool = False, wait: bool = True) -> bool:
         """Take the lock, or change its kind. A change that is refused gives up the lock held before."""
-        try:
-            fcntl.flock(
-                self.number, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
-            )
-        except BlockingIOError:
-            return False
-        return True
+        return self._lock.take(shared, wait)
 
     def unlock(self) -> None:
         if self.number >= 0 and self._process == os.getpid():
-            fcntl.flock(self.number, fcntl.LOCK_UN)
+            self._lock.release()
 
     @property
     def is_removed(self) -> bool:
         return not os.fstat(self.number).st_nlink
 
 
+def open_folder(stand_in: Path, other: Path) -> Descriptor:
+    """The folder of two files. Where a folder has no lock, a spare one of the first that opens serves."""
+    if system.CAN_OPEN_FOLDERS:
+        return Descriptor(stand_in.parent)
+    with contextlib.suppress(PermissionError):
+        return Descriptor(stand_in, os.O_CREAT, for_folder=True)
+    return Descriptor(other, for_folder=True)
+
+
 def close_inherited() -> None:
     """In a forked child, whose copies would keep the parent's locks held if the parent were killed."""
     for descriptor in list(_descriptors):
         descriptor.close()
-
-
-def most_descriptors() -> int:
-    """How many files this process may have open."""
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return sys.maxsize if most == resource.RLIM_INFINITY else most
-
-
-def read_at(file: int, size: int, offset: int) -> bytes:
-    """Safe from any number of threads at once. It is shorter at the end of the file."""
-    return os.pread(file, size, offset)
 
 
 def size(file: int) -> int:
@@ -85,13 +78,7 @@ def map_for_reading(file: int, size: int = 0) -> mmap.mmap:
     return mmap.mmap(file, size, access=mmap.ACCESS_READ)
 
 
-def sync(path: Path) -> None:
-    """Put a file's contents, or a folder's list of names, on the disk."""
-    with contextlib.closing(Descriptor(path)) as opened:
-        os.fsync(opened.number)
-
-
 def replace(draft: Path, path: Path) -> None:
     """Rename over whatever file is there, in one step that is on the disk on return."""
-    os.replace(draft, path)
+    system.rename(draft, path)
     sync(path.parent)

@@ -1,14 +1,8 @@
-"""Address space."""
+"""How far past its end a file is mapped."""
 
-import mmap
+import sys
 
-FREE_RESERVE = 1 << 38  # how far past its end a file can be mapped at no cost in memory or disk
-
-
-def can_map(size: int) -> bool:
-    """Whether the process has so many adjoining addresses left."""
-    try:
-        mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=0).close()
-    except OSError:
-        return False
-    return True
+# LMDB makes a file as long as its map on Windows. The rest is sparse, but a copy of the file would not be.
+MAP_SETS_LENGTH = sys.platform == "win32"
+RESERVE = 1 << (26 if MAP_SETS_LENGTH else 38)
+BLOCK_RESERVE = 1 << 34 if MAP_SETS_LENGTH else 0  # for writes that cannot be run again in a larger map

@@ -18,7 +18,8 @@ def fork_safe_lock() -> threading.Lock:
 
 def around_fork(before: Hook, in_parent: Hook, in_child: Hook) -> None:
     """`before` runs before the fork takes the fork-safe locks, so it may wait for calls that need them."""
-    os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
 
 
 def _take_locks() -> None:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import lmdb
 
 from pqdb.errors import Busy, Corrupt, DiskFull, InvalidInput, ReadOnly
+from pqdb.platform import system
 from pqdb.store import folder, keys, owners
 from pqdb.store.blocks import Block, Session
 from pqdb.store.interrupts import contextmanager
@@ -314,7 +315,7 @@ class Environment(MappedFile):
                 finally:
                     self._trainers.pop(lock, None)
                     if is_ours and lock.number >= 0:
-                        path.unlink(missing_ok=True)
+                        system.remove_lock_file(path, lock.close)
                 lock.close()
                 return
             finally:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,16 +10,16 @@ from typing import Any
 
 import lmdb
 
-from pqdb.errors import Corrupt
-from pqdb.platform import access, files, memory
+from pqdb.errors import Corrupt, Error
+from pqdb.platform import files, memory, system
 from pqdb.platform.files import Descriptor
-from pqdb.store import catalog
+from pqdb.store import catalog, pages
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.transaction import Transaction
 
 DATA, READERS, WRITER = "data.mdb", "lock.mdb", "write.lock"
 MOST_READERS = 1024
-RESERVE = memory.FREE_RESERVE
+RESERVE = memory.RESERVE
 _READERS_BYTES = 128 + 64 * MOST_READERS
 
 
@@ -37,12 +38,17 @@ def side_file(path: Path, flags: int = os.O_RDONLY) -> Descriptor:
     while True:
         with contextlib.suppress(FileNotFoundError):
             return Descriptor(path, flags)
-        data = path.with_name(DATA).stat()
+        (data := path.with_name(DATA)).stat()
         with contextlib.suppress(FileExistsError):
             made = Descriptor(path, flags | os.O_CREAT | os.O_EXCL)
             with contextlib.suppress(FileNotFoundError):  # a trainer has used and removed it already
-                access.copy(data, path)
+                system.copy_access(data, path)
             return made
+
+
+def presence(folder: Path) -> Descriptor:
+    """Every process that has the database open shares its lock."""
+    return files.open_folder(folder / WRITER, folder / DATA)
 
 
 def holds_database(folder: Path) -> bool:
@@ -65,6 +71,7 @@ def create(folder: Path) -> None:
             "subdir": False,
             "lock": False,
             "lib_version": 0,
+            "map_size": 1 << 18,
             "mode": files.NEW_FILE_MODE,
         }
         with lmdb.open(os.fspath(draft), **options) as store, store.begin(write=True) as txn.raw:
@@ -76,7 +83,7 @@ def create(folder: Path) -> None:
 
 def is_writable(folder: Path) -> bool:
     paths = folder, folder / DATA, folder / READERS
-    return all(access.can_write(path) for path in paths if path.exists())
+    return all(system.can_write(path) for path in paths if path.exists())
 
 
 def _fill_reader_table(path: Path) -> None:
@@ -87,27 +94,58 @@ def _fill_reader_table(path: Path) -> None:
                 os.write(table.number, bytes(missing))
 
 
+def _pages_end(file: int) -> int:
+    return max((header.last_page + 1) * header.free.page_size for header in pages.read_headers(file))
+
+
+def data_bytes(file: int) -> int:
+    """The length of data.mdb, less what only its maps have added."""
+    return _pages_end(file) if memory.MAP_SETS_LENGTH else files.size(file)
+
+
+def trim(folder: Path, lock: Descriptor) -> None:
+    """If no other process is present, cut off what the maps have added. This gives up the shared lock."""
+    if memory.MAP_SETS_LENGTH and lock.lock(wait=False):
+        with contextlib.suppress(OSError, Error), open(folder / DATA, "r+b") as data:
+            data.truncate(min(_pages_end(data.fileno()), files.size(data.fileno())))
+
+
 def _map_size(file_size: int, wanted: int) -> int:
     """As much address space as is cheap. Where it is short, most is left to the application."""
     size = max(RESERVE, wanted, 4 * file_size)
-    while size > max(wanted, 4 * file_size, 1 << 24) and not memory.can_map(4 * size):
+    while size > max(wanted, 4 * file_size, 1 << 24) and not system.can_map(4 * size):
         size //= 2
-    while size > file_size and not memory.can_map(size + file_size):  # checking the pages maps the file again
+    while size > file_size and not system.can_map(size + file_size):  # checking the pages maps the file again
         size = max(file_size, size * 3 // 4)
     return size + -size % 65536
 
 
+def _length_of_map(folder: Path, file: int, writable: bool, wanted: int) -> int:
+    """Where a map sets the file's length, which cannot shrink under another process's map."""
+    length, used = files.size(file), _pages_end(file)
+    if length < used:  # it may have been cut short, which the added zeros would hide
+        pages.check_commit(file, max(header.commit for header in pages.read_headers(file)))
+    if not writable:  # LMDB then maps the length that there is, whatever size it is told
+        return length
+    size = min(_map_size(used, wanted), used + shutil.disk_usage(folder).free * 9 // 10)
+    return max(length, size + -size % 65536)
+
+
 def map_data(folder: Path, writable: bool, durable: bool, wanted: int) -> Any:
     # One at a time: if a process died setting lock.mdb up, LMDB would let the next use the half-made table.
-    with _locked(Descriptor(folder / DATA)):
+    with _locked(data := Descriptor(folder / DATA)):
         if writable:
             _fill_reader_table(folder / READERS)
+        if memory.MAP_SETS_LENGTH:
+            size = _length_of_map(folder, data.number, writable, wanted)
+        else:
+            size = _map_size(files.size(data.number), wanted)
         deadline = time.monotonic() + 5
         while True:
             try:
                 return lmdb.open(
-                    os.fspath(folder),
-                    map_size=_map_size((folder / DATA).stat().st_size, wanted),
+                    system.spelled_for_lmdb(folder),
+                    map_size=size,
                     readonly=not writable,
                     lock=writable,
                     create=False,

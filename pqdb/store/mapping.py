@@ -22,7 +22,7 @@ from typing import Any
 import lmdb
 
 from pqdb.errors import Busy, Corrupt, InvalidInput, NotFound, ReadOnly
-from pqdb.platform import files
+from pqdb.platform import files, memory
 from pqdb.platform.files import Descriptor
 from pqdb.store import folder, pages, resting
 from pqdb.store.interrupts import contextmanager
@@ -70,7 +70,7 @@ class MappedFile:
         self._writer_file: Descriptor | None = None
 
     def announce(self) -> Descriptor:
-        presence = self.presence or Descriptor(self.path)
+        presence = self.presence or folder.presence(self.path)
         self.place = self.place or presence.identity
         if self.place != files.identity(self.path):
             raise NotFound(f"the folder {self.path} was replaced while open; open the database again")
@@ -141,6 +141,7 @@ class MappedFile:
         self.unmap()
         presence, self.presence, self._writer_file = self.presence, None, None
         if presence is not None:
+            folder.trim(self.path, presence)
             presence.close()
 
     def rest(self) -> bool:
@@ -152,6 +153,11 @@ class MappedFile:
                 self.identity = None  # with the file closed, a new one may get its number
                 self.withdraw()
             return no_sessions and no_reads
+
+    if memory.MAP_SETS_LENGTH:
+
+        def __del__(self) -> None:
+            self.rest()
 
     # Being alone
 
@@ -197,11 +203,11 @@ class MappedFile:
         if self.presence is not None:
             self.presence.lock(shared=True)
 
-    def grow(self, seen: int, patience: float | None = None) -> None:
+    def grow(self, seen: int, patience: float | None = None, least: int = 0) -> None:
         """Map more of the file, unless another thread has done so since the map's size was `seen`."""
         with self.alone("growing the database's map", patience):
             if self.map_size == seen:
-                self._wanted_size = 4 * seen
+                self._wanted_size = max(4 * seen, least)
                 self.unmap()
 
     def adopt_after_fork(self, was_idle: bool) -> None:
@@ -306,12 +312,14 @@ class MappedFile:
         lock.lock()  # waiting here can be interrupted, and waiting for LMDB's own lock cannot
         now = time.monotonic()
         self.begin(txn, self.sessions, _thread_of(txn.owner))
-        if now > self._next_growth and 2 * self.file_size() > self.map_size >= self._wanted_size:
+        least = 0 if txn.holder is None else memory.BLOCK_RESERVE
+        is_small = max(2 * self.file_size(), least) > self.map_size >= self._wanted_size
+        if now > self._next_growth and is_small:
             # A `transaction()` block cannot be run again when the map is full, so grow it well before.
             txn.run(txn.raw.abort)
             del self.sessions.holders[txn]
             try:
-                self.grow(self.map_size, 1.0)
+                self.grow(self.map_size, 1.0, least)
             except Busy:
                 self._next_growth = now + PATIENCE
             self.begin(txn, self.sessions, _thread_of(txn.owner))
@@ -325,7 +333,7 @@ class MappedFile:
         txn.holder = None
 
     def file_size(self) -> int:
-        return files.size(self._file)
+        return folder.data_bytes(self._file)
 
     def cut_off_failed_write(self) -> None:
         """Give back the space that a failed commit took. Only under the write lock."""

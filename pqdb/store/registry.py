@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pqdb.errors import Busy, InvalidInput, NotFound, ReadOnly
-from pqdb.platform import files, processes
+from pqdb.platform import files, memory, processes
 from pqdb.store import catalog, folder, mapping, writers
 from pqdb.store.environment import Environment
 from pqdb.store.shared_lock import SharedLock
@@ -119,6 +119,8 @@ def _abandon_blocks() -> None:
     for environment in list(_open):
         for write in environment.writers.writes[:1]:
             write.abandon()
+        if memory.MAP_SETS_LENGTH:
+            environment.rest()  # which trims the file
 
 
 processes.around_fork(_before_fork, _after_fork_in_parent, _after_fork_in_child)

@@ -12,6 +12,7 @@ import msgpack
 import numpy as np
 
 from pqdb import errors
+from pqdb.platform import system
 from pqdb.store import keys, pages
 
 BLOCK_HEADER = 48  # after LMDB's own 16 bytes, this puts a block's contents on a cache line
@@ -21,7 +22,8 @@ _ARRAY = 1  # msgpack extension code
 
 
 def translate(error: lmdb.Error | OSError) -> errors.Error:
-    code = error.errno if isinstance(error, OSError) else getattr(error, "code", None)
+    code = getattr(error, "winerror" if isinstance(error, OSError) else "code", None)
+    code = system.errno_of(code) if code else getattr(error, "errno", None)
     is_partial_write = code == errno.EIO and isinstance(error, lmdb.Error)  # as LMDB 0.9 reports it
     if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or is_partial_write:
         return errors.DiskFull(f"the disk is full or refused the write; earlier data is intact ({error})")
@@ -29,6 +31,8 @@ def translate(error: lmdb.Error | OSError) -> errors.Error:
         return errors.DiskFull("the transaction outgrew the address space reserved for it; repeat it")
     if code in (errno.EACCES, errno.EPERM, errno.EROFS):
         return errors.ReadOnly(f"no permission: {error}")
+    if code == errno.EBUSY:
+        return errors.Busy(f"another program is using the file: {error}")
     if code == errno.ENOENT:
         return errors.NotFound(f"a file or folder is gone: {error}")
     if code in (errno.ENAMETOOLONG, errno.ELOOP):

@@ -1,7 +1,6 @@
 import contextlib
 import json
 import os
-import pty
 import shlex
 import subprocess
 import sys
@@ -254,7 +253,7 @@ def test_completion_knows_collections(sh, small):
 
 
 def on_a_terminal(arguments, typed=b""):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     os.write(ours, typed)
     streams = {"stdin": theirs, "stderr": theirs, "stdout": subprocess.PIPE}
     with subprocess.Popen([*PQDB, *arguments], **streams, env=os.environ | {"TERM": "xterm"}) as process:
@@ -267,6 +266,7 @@ def on_a_terminal(arguments, typed=b""):
         return screen.decode(), process.stdout.read().decode()
 
 
+@pytest.mark.needs("pseudo-terminals")
 def test_a_terminal_gets_progress_and_questions_but_stdout_does_not(sh, small):
     screen, printed = on_a_terminal(["export", "db", "c", "-"])
     assert "exporting" in screen and len(list(map(json.loads, printed.splitlines()))) == 5

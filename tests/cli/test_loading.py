@@ -132,7 +132,8 @@ def test_a_draft_is_removed_only_once_its_import_is_dead(sh, small):
     assert names(sh) == ["c", "other"]
 
 
-@pytest.mark.parametrize(("name", "signal_number"), [("new", signal.SIGTERM), ("c", signal.SIGKILL)])
+@pytest.mark.parametrize(("name", "signal_number"), [("new", signal.SIGTERM), ("c", 9)])
+@pytest.mark.needs("signals between processes")
 def test_a_stopped_import_leaves_nothing(name, signal_number, sh, small):
     before = sh.rows()
     write_rows(range(10, 20))

@@ -7,6 +7,7 @@ import pytest
 
 from pqdb.formats import destination
 
+pytestmark = pytest.mark.needs("permission bits")
 COMMANDS = [
     "export db c out/a.csv",
     "export db c out/a.parquet.gz --vectors out/a.npy",

@@ -1,10 +1,9 @@
 """Real clusters of worker processes, on the loopback interface alone."""
 
 import contextlib
-import os
-import signal
 
 import distributed
+import psutil
 
 
 @contextlib.contextmanager
@@ -26,7 +25,5 @@ def cluster_of(workers, folder):
         yield client
 
 
-def signal_worker(client, name, number=signal.SIGKILL):
-    process = client.cluster.workers[name].pid
-    os.kill(process, number)
-    return process
+def worker_process(client, name):
+    return psutil.Process(client.cluster.workers[name].pid)

@@ -1,18 +1,18 @@
 """Workers that die, freeze or never return, and a whole cluster that restarts."""
 
 import os
-import signal
 
 import dask.array
 import numpy as np
 import pandas
+import psutil
 import pytest
 
 import pqdb
 from pqdb.cluster import ShardedCollection, Unreachable, worker
 from pqdb.cluster.layout import ids_by_shard
 from tests import oracle
-from tests.cluster.local import cluster_of, signal_worker
+from tests.cluster.local import cluster_of, worker_process
 
 VECTORS = oracle.clustered(1200, 4)
 
@@ -26,7 +26,7 @@ class Fatal(dict):
     def __bool__(self):
         if os.getpid() != self.sender and not self.marker.exists():
             self.marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
         return False
 
 
@@ -53,7 +53,7 @@ def test_no_acknowledged_write_is_lost(tmp_path, monkeypatch):
 
         def kill_after_the_first_wave(stage, done, total):
             if done == 400:
-                signal_worker(client, 1)
+                worker_process(client, 1).kill()
 
         monkeypatch.setattr(worker, "PAGE_ROWS", 200)
         assert sharded.write_neighbors(tmp_path / "table", 1, progress=kill_after_the_first_wave) == 1300
@@ -68,12 +68,12 @@ def test_no_acknowledged_write_is_lost(tmp_path, monkeypatch):
         assert sharded.search(VECTORS[700], 1).ids == [700]
 
         impatient = ShardedCollection.open(client, path, timeout=3)
-        frozen = signal_worker(client, 1, signal.SIGSTOP)
+        (frozen := worker_process(client, 1)).suspend()
         try:
             with pytest.raises(Unreachable, match=r"'1' .* 3 s"):
                 impatient.search(VECTORS[0])
         finally:
-            os.kill(frozen, signal.SIGCONT)
+            frozen.resume()
         assert len(sharded) == 1300
 
         client.sync(client.cluster.workers[1].close)

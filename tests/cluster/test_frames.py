@@ -88,6 +88,7 @@ def test_parquet_loads_as_it_imports(empty, tmp_path, filesystem, vector_type):
     assert empty.count({"big": 2**53 + 1, "pairs.k": 1}) == 1
 
 
+@pytest.mark.needs("permission bits")
 def test_a_table_is_no_more_readable_than_the_shards(empty, tmp_path):
     empty.insert(range(12), np.arange(48).reshape(12, 4))
     next((tmp_path / "sharded").glob("*/data.mdb")).chmod(0o600)

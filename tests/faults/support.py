@@ -14,6 +14,7 @@ from pqdb.rows import head
 from pqdb.store import keys
 from tests.oracle import clustered
 from tools.faults import layout
+from tools.faults.layout import file_size as file_size
 
 DIM = 16
 VECTORS = clustered(4000, DIM)
@@ -125,13 +126,29 @@ def become_nobody():
         os.setuid(NOBODY)
 
 
-def file_size(path):
-    return (path / "data.mdb").stat().st_size
+@contextlib.contextmanager
+def limited(name, most):
+    """In a child, in a test that needs "resource limits"."""
+    import resource
+
+    before = resource.getrlimit(kind := getattr(resource, f"RLIMIT_{name}"))
+    resource.setrlimit(kind, (most, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(kind, before)
+
+
+def files_up_to(size):
+    return limited("FSIZE", size)
 
 
 def flip(path, offset, bit=0):
     with open(path / "data.mdb", "r+b") as file:
-        os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, offset)[0] ^ 1 << bit]), offset)
+        file.seek(offset)
+        (byte,) = file.read(1)
+        file.seek(offset)
+        file.write(bytes([byte ^ 1 << bit]))
 
 
 def layout_of(path):

@@ -1,7 +1,7 @@
 """Backup, restore and compaction."""
 
+import mmap
 import os
-import signal
 import stat
 
 import numpy as np
@@ -27,7 +27,7 @@ from tests.faults.support import (
     repeated,
     wait_until,
 )
-from tools.faults.processes import Child, shared_numbers
+from tools.faults.processes import Child, shared_numbers, stay
 
 
 def mode(path):
@@ -136,6 +136,7 @@ def test_a_damaged_backup_is_not_restored(path, tmp_path):
 
 
 @pytest.mark.parametrize(("folder", "file"), [(0o700, 0o644), (0o755, 0o600), (0o770, 0o660)])
+@pytest.mark.needs("permission bits")
 def test_a_copy_is_for_the_same_users_even_while_it_is_made(path, tmp_path, during_copying, folder, file):
     def require_private(draft):
         assert 0o700 in (mode(draft), mode(draft.parent))
@@ -157,7 +158,7 @@ def test_a_copy_is_for_the_same_users_even_while_it_is_made(path, tmp_path, duri
         assert copy.stat()[4:6] == (copy / "data.mdb").stat()[4:6] == owners
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs two users")
+@pytest.mark.needs("root, to change users")
 def test_a_copy_that_cannot_keep_its_group_gives_the_new_group_nothing(public_path):
     def work():
         become_nobody()
@@ -245,7 +246,7 @@ def test_the_space_of_rewritten_and_deleted_rows_comes_back(db):
     assert file_size(db.path) <= 1.25 * sizes[-1]
     rows.delete(range(20_000))
     db.compact()
-    assert file_size(db.path) <= 10 * os.sysconf("SC_PAGESIZE")
+    assert file_size(db.path) <= 10 * mmap.PAGESIZE
 
 
 def test_rows_find_themselves_after_overwrites_deletes_compaction_and_retraining(db):
@@ -266,11 +267,11 @@ def test_rows_find_themselves_after_overwrites_deletes_compaction_and_retraining
 def test_compaction_is_refused_while_another_process_has_the_file_open(rich):
     status = shared_numbers(1)
 
-    def stay():
+    def read_and_stay():
         status[0] = len(rich["rows"])
-        signal.pause()
+        stay()
 
-    with Child(stay):
+    with Child(read_and_stay):
         wait_until(status.any)
         with pytest.raises(pqdb.Busy, match="another process"):
             rich.compact()

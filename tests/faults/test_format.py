@@ -1,6 +1,5 @@
 """Databases that pqdb 0.1 wrote, in format 1, open whole: as they are, upgraded, and restored."""
 
-import resource
 import shutil
 import subprocess
 
@@ -10,7 +9,7 @@ import pytest
 import pqdb
 from pqdb.store import keys
 from tests import oracle
-from tests.faults.support import Kind, damage, layout_of
+from tests.faults.support import Kind, damage, file_size, files_up_to, layout_of
 from tools import released
 from tools.faults import migration
 from tools.faults.processes import Child
@@ -134,10 +133,10 @@ def test_a_damaged_collection_does_not_stop_the_upgrade(tmp_path, kind):
         assert db.verify() == []
 
 
+@pytest.mark.needs("resource limits")
 def test_a_full_disk_leaves_format_1_whole(tmp_path):
     def write(path):
-        resource.setrlimit(resource.RLIMIT_FSIZE, ((path / "data.mdb").stat().st_size,) * 2)
-        with pqdb.open(path) as db, pytest.raises(pqdb.DiskFull):
+        with files_up_to(file_size(path)), pqdb.open(path) as db, pytest.raises(pqdb.DiskFull):
             db["films"].insert(range(1000, 1200), vectors_of(range(200)))
 
     before = migration.contents(path := copy_of("format-1", tmp_path))
@@ -149,6 +148,7 @@ def test_kills_during_the_upgrade_lose_nothing(tmp_path):
     assert migration.run(tmp_path, kills=6)["kills"] == 6
 
 
+@pytest.mark.needs("fork")
 def test_the_upgrade_is_safe_beside_a_running_release(tmp_path):
     try:
         tree = released.unpack(released.RELEASED, tmp_path / "released")

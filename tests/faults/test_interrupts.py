@@ -11,7 +11,7 @@ import pytest
 import pqdb
 from pqdb.platform.files import Descriptor
 from tests.faults.support import DIM, VECTORS, contents, elsewhere, fill, wait_until
-from tools.faults.processes import Child, shared_numbers
+from tools.faults.processes import Child, shared_numbers, stay
 
 # Python ignores an error in a finalizer, and so that one interrupt.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -192,12 +192,13 @@ def test_a_long_call_leaves_the_rows_and_the_handle_as_they_were(rich, expected,
 
 
 @pytest.mark.parametrize("call", ["write", "train"])
+@pytest.mark.needs("signals between processes")
 def test_a_real_signal_ends_the_wait_for_another_process(rich, call):
     status = shared_numbers(1)
 
     def hold(*_):
         status[0] = 1
-        signal.pause()
+        stay()
 
     def wait():
         signal.signal(signal.SIGINT, signal.default_int_handler)

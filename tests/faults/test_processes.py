@@ -1,8 +1,8 @@
 """Other processes: what they see, fork, spawn and their deaths."""
 
+import functools
 import os
 import pickle
-import signal
 import struct
 import subprocess
 import sys
@@ -26,9 +26,12 @@ from tests.faults.support import (
     repeated,
     wait_until,
 )
-from tools.faults.processes import Child, shared_numbers
+from tools.faults.processes import Child, shared_numbers, stay
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+
+Forked = functools.partial(Child, method="fork")
 
 
 def rewrite(rows, times):
@@ -82,6 +85,7 @@ def test_handles_are_pickled_for_spawn(rich, path):
     assert len(pickle.loads(pickle.dumps(rich["rows"]))) == 999
 
 
+@pytest.mark.needs("fork")
 def test_fork_while_other_threads_search_write_and_train(rich):
     rows, log = rich["rows"], rich.create_collection("log", DIM)
     right = answers(rows, exact=True)
@@ -98,11 +102,12 @@ def test_fork_while_other_threads_search_write_and_train(rich):
         return answers(rows, exact=True)
 
     with repeated(lambda: rows.search_many(VECTORS[:200]), copy_over, rows.train):
-        children = [Child(child, number) for number in range(6)]
+        children = [Forked(child, number) for number in range(6)]
         wait_until(lambda: all(each.has_ended for each in children[1:]))
     assert all(each.result() == right for each in children) and len(log) == 26
 
 
+@pytest.mark.needs("fork")
 def test_fork_lets_a_thread_finish_that_needs_two_databases(rich, db):
     copy = db.create_collection("copy", DIM)
 
@@ -113,11 +118,12 @@ def test_fork_lets_a_thread_finish_that_needs_two_databases(rich, db):
 
     future = in_thread(copy_row)
     wait_until(lambda: rich._environment.sessions.holders)
-    assert Child(lambda: (len(copy), len(rich["rows"]))).result() == (1, 1000)
+    assert Forked(lambda: (len(copy), len(rich["rows"]))).result() == (1, 1000)
     future.result(PATIENCE)
 
 
 @pytest.mark.parametrize("holder", ["idle thread", "searching thread", "generator"])
+@pytest.mark.needs("fork")
 def test_fork_does_not_wait_for_anothers_snapshot_and_both_sides_go_on(rich, expected, holder, monkeypatch):
     monkeypatch.setattr(mapping, "PATIENCE", 10 * PATIENCE)  # waiting it out would be a hang
     rows, is_over = rich["rows"], threading.Event()
@@ -138,7 +144,7 @@ def test_fork_does_not_wait_for_anothers_snapshot_and_both_sides_go_on(rich, exp
 
     next(reader := read())
     future = None if holder == "generator" else in_thread(next, reader)
-    elsewhere(lambda: Child(child).result())
+    elsewhere(lambda: Forked(child).result())
     is_over.set()
     assert (future.result(PATIENCE) if future else next(reader)) == expected != contents(rows)
     reader.close()
@@ -153,17 +159,18 @@ def refused(rich):
         pqdb.open(rich.path)
 
 
+@pytest.mark.needs("fork")
 def test_a_child_forked_inside_a_block_is_refused_and_harms_nothing(rich, db, expected, monkeypatch):
     with rich.snapshot():
-        Child(lambda: (refused(rich), db.create_collection("unaffected", 1))).result()
+        Forked(lambda: (refused(rich), db.create_collection("unaffected", 1))).result()
         elsewhere(rewrite, rich["rows"], 5)
         assert contents(rich["rows"]) == expected and "unaffected" in db
     with rich.transaction():
         rich["rows"].delete(1)
-        Child(refused, rich).result()
+        Forked(refused, rich).result()
     monkeypatch.setattr(mapping, "PATIENCE", 10 * PATIENCE)
     with held_by_thread(rich.transaction, lambda: rich["rows"].delete(4)):
-        elsewhere(lambda: Child(refused, rich).result())
+        elsewhere(lambda: Forked(refused, rich).result())
     assert rich["rows"].get([1, 4]) == [None, None]
 
 
@@ -196,11 +203,13 @@ else:
 """
 
 
+@pytest.mark.needs("fork")
 def test_a_child_that_leaves_inherited_blocks_and_exits_normally_harms_nothing(rich, path):
     subprocess.run([sys.executable, "-c", LEAVES_THE_BLOCKS, path], check=True, timeout=PATIENCE)
     assert 1 in rich["rows"]
 
 
+@pytest.mark.needs("fork")
 def test_a_killed_parent_leaves_no_lock_with_its_child(path):
     status = shared_numbers(2)
 
@@ -213,13 +222,13 @@ def test_a_killed_parent_leaves_no_lock_with_its_child(path):
                 os._exit(0)
             with db.transaction():
                 status[0] = 1
-                signal.pause()
+                stay()
 
         db["rows"].delete(4)
         db["rows"].train(progress=lambda *_: elsewhere(fork_and_stay))
 
     try:
-        with Child(parent):
+        with Forked(parent):
             wait_until(status.any)
         with pqdb.open(path) as db:
             elsewhere(lambda: (db["rows"].delete(1), db["rows"].train(), db.compact()))
@@ -233,7 +242,7 @@ def read_until_killed(db, status, snapshots):
     for block in blocks:
         block.__enter__()
     status[0] = 1
-    signal.pause()
+    stay()
 
 
 def test_a_dead_reader_does_not_keep_pages_from_reuse(rich, path):

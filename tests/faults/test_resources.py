@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import resource
 import signal
 import subprocess
 import sys
@@ -21,34 +20,18 @@ from tests.faults.support import (
     become_nobody,
     contents,
     file_size,
+    files_up_to,
     fill,
     in_thread,
+    limited,
     wait_until,
 )
 from tools.faults.processes import Child, shared_numbers
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-root_only = pytest.mark.skipif(os.geteuid() != 0, reason="needs two users")
-
-
-@contextlib.contextmanager
-def limited(kind, most):
-    """In a child."""
-    before = resource.getrlimit(kind)
-    resource.setrlimit(kind, (most, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(kind, before)
-
-
-def files_up_to(size):
-    return limited(resource.RLIMIT_FSIZE, size)
-
 
 def spare_address_space(megabytes):
     used = int(re.findall(r"VmSize:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
-    return limited(resource.RLIMIT_AS, used + (megabytes << 20))
+    return limited("AS", used + (megabytes << 20))
 
 
 def in_transaction(db):
@@ -68,6 +51,7 @@ CALLS = {
 
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("room", [0, 5000], ids=["no room", "a partial write"])
+@pytest.mark.needs("resource limits")
 def test_a_full_disk_raises_and_the_handle_still_works(path, expected, call, room):
     def work():
         db = pqdb.open(path)
@@ -85,6 +69,7 @@ def test_a_full_disk_raises_and_the_handle_still_works(path, expected, call, roo
     Child(work).result()
 
 
+@pytest.mark.needs("resource limits")
 def test_a_failed_write_gives_its_space_back(rich, path):
     def work():
         with files_up_to(8 << 20), pytest.raises(pqdb.DiskFull):
@@ -95,6 +80,7 @@ def test_a_failed_write_gives_its_space_back(rich, path):
     assert file_size(path) <= size
 
 
+@pytest.mark.needs("resource limits")
 def test_a_write_stands_when_only_its_training_does_not_fit(path):
     def work():
         db = pqdb.open(path)
@@ -112,6 +98,7 @@ def test_a_write_stands_when_only_its_training_does_not_fit(path):
 
 
 @pytest.mark.parametrize("room", [0, 6000, 10_000, 40_000])
+@pytest.mark.needs("resource limits")
 def test_creating_on_a_full_disk_raises_and_can_be_repeated(tmp_path, room):
     def work():
         with files_up_to(room), pytest.raises(pqdb.DiskFull):
@@ -121,7 +108,7 @@ def test_creating_on_a_full_disk_raises_and_can_be_repeated(tmp_path, room):
     assert Child(work).result() == []
 
 
-@linux_only
+@pytest.mark.needs("resource limits", "/proc")
 def test_a_small_address_space_is_shared_with_the_application(path, tmp_path):
     def work():
         with spare_address_space(1024):
@@ -136,7 +123,7 @@ def test_a_small_address_space_is_shared_with_the_application(path, tmp_path):
     assert Child(work).result() == (256 << 20, 500, [], [])
 
 
-@linux_only
+@pytest.mark.needs("resource limits", "/proc")
 def test_running_out_of_address_space_raises_and_loses_nothing(path):
     def work():
         vectors, stored = np.ones((128, 4096), np.float32), 0
@@ -152,9 +139,10 @@ def test_running_out_of_address_space_raises_and_loses_nothing(path):
     Child(work).result()
 
 
+@pytest.mark.needs("resource limits")
 def test_more_databases_are_open_than_could_be_mapped(tmp_path):
     def work():
-        with limited(resource.RLIMIT_NOFILE, 256):
+        with limited("NOFILE", 256):
             opened = [pqdb.open(tmp_path / str(number), sync=False) for number in range(600)]
             with opened[0].snapshot():
                 for number, db in enumerate(opened[1::10]):
@@ -201,6 +189,7 @@ def make_read_only(path):
 
 
 @pytest.mark.parametrize("removed", [(), ("lock.mdb", "write.lock")], ids=["whole folder", "data alone"])
+@pytest.mark.needs("permission bits")
 def test_a_user_without_write_permission_can_read_verify_and_back_up(public_path, expected, removed):
     def work():
         become_nobody()
@@ -235,6 +224,7 @@ def test_a_read_only_handle_refuses_every_write(path, tmp_path):
     assert not (tmp_path / "missing").exists()
 
 
+@pytest.mark.needs("permission bits")
 def test_a_folder_that_cannot_be_entered_is_refused(public_path):
     def work():
         become_nobody()
@@ -246,7 +236,7 @@ def test_a_folder_that_cannot_be_entered_is_refused(public_path):
     Child(work).result()
 
 
-@root_only
+@pytest.mark.needs("root, to change users")
 def test_a_reader_without_write_permission_keeps_its_snapshot_and_sees_later_commits(public_path, expected):
     status = shared_numbers(1)
 
@@ -276,7 +266,7 @@ def test_a_reader_without_write_permission_keeps_its_snapshot_and_sees_later_com
         writing.result(PATIENCE)
 
 
-@root_only
+@pytest.mark.needs("root, to change users")
 def test_lock_files_that_root_makes_do_not_shut_the_owner_out(public_path):
     def as_root():
         os.umask(0o077)
@@ -307,6 +297,7 @@ def test_an_index_is_searched_with_no_place_for_the_kernel_cache(path):
 
 
 @pytest.mark.parametrize("umask", [0o002, 0o022, 0o077], ids=oct)
+@pytest.mark.needs("permission bits")
 def test_the_umask_decides_who_may_use_a_new_database(tmp_path, umask):
     def modes(*_):
         found.update({each.name: each.stat().st_mode & 0o777 for each in (path, *path.iterdir())})

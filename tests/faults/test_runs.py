@@ -1,7 +1,5 @@
 """The long fault runs, small. Each raises on any fault; the checks here are that it did its work."""
 
-import sys
-
 import numpy as np
 import pytest
 
@@ -26,7 +24,6 @@ def test_damage_never_gives_a_wrong_result_or_a_signal(tmp_path):
     assert figures["anywhere"]["detected"] and figures["truncations"]["refused at open"] >= 6
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_upserts_reuse_their_space(tmp_path):
     figures = churn.run(tmp_path, rows=2500, dim=128, batch=500)
     assert len(figures) == 4 and all(each["growth"] < 2.5 for each in figures.values())

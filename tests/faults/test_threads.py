@@ -117,11 +117,11 @@ def test_close_and_compact_give_up_on_a_long_snapshot(rich, monkeypatch):
 def test_a_signal_handler_cannot_unmap_under_its_own_thread(rich):
     class Query:
         def __array__(self, *_, **__):
-            signal.raise_signal(signal.SIGUSR1)
+            signal.raise_signal(signal.SIGTERM)
             return VECTORS[1]
 
     def search():
-        signal.signal(signal.SIGUSR1, lambda *_: rich.close())
+        signal.signal(signal.SIGTERM, lambda *_: rich.close())
         with pytest.raises(pqdb.Busy, match="inside"):
             rich["rows"].search(Query())
         return len(rich["rows"])

@@ -1,5 +1,4 @@
 import contextlib
-import signal
 
 import pytest
 
@@ -18,7 +17,7 @@ from tests.faults.support import (
     wait_until,
 )
 from tests.oracle import clustered
-from tools.faults.processes import Child, shared_numbers
+from tools.faults.processes import Child, shared_numbers, stay
 
 
 class Stop(Exception):
@@ -189,7 +188,7 @@ def test_reads_do_not_wait_for_a_writer(rich, path):
     def write(status):
         with rich.transaction():
             status[0] = rich["rows"].delete(4)
-            signal.pause()
+            stay()
 
     with held_by_thread(rich.transaction, lambda: rich["rows"].delete(1)):
         assert len(rich["rows"]) == 1000

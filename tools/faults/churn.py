@@ -1,13 +1,14 @@
 """Upsert every row many times over, and watch the file and the process's private memory."""
 
 import itertools
-import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 import pqdb
+from tools.faults.layout import file_size
 from tools.faults.processes import Child
 from tools.faults.script import require
 
@@ -15,8 +16,8 @@ MOST_GROWTH = 2.5
 
 
 def private_megabytes() -> float:
-    """Linux only."""
-    return int(re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+    memory = psutil.Process().memory_info()
+    return (getattr(memory, "private", memory.rss) - getattr(memory, "shared", 0)) / 2**20
 
 
 def _churn(path: Path, rows: int, dim: int, rounds: int, batch: int, shuffled: bool, seed: int) -> Any:
@@ -30,7 +31,7 @@ def _churn(path: Path, rows: int, dim: int, rounds: int, batch: int, shuffled: b
                 vectors = rng.standard_normal((len(some), dim), np.float32)
                 collection.upsert(some, vectors, [{"round": number}] * len(some))
             require(collection.search(vectors[0], 1).ids == [some[0]], "a row does not find itself")
-            sizes.append((path / "data.mdb").stat().st_size)
+            sizes.append(file_size(path))
             memory.append(private_megabytes())
         require(collection.count({"round": rounds}) == rows and not db.verify(), "rows were lost")
     half = rounds // 2

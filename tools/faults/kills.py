@@ -60,9 +60,9 @@ def run(folder: Path, kills: int = 200, rows: int = 4000, seed: int = 0) -> dict
     with pqdb.open(path) as db:
         set_up(db, [script])
         for target in TARGETS[2:]:
-            started = time.monotonic()
+            started = time.perf_counter()
             _upkeep(db, target, backups / "0")
-            seconds[target] = time.monotonic() - started
+            seconds[target] = time.perf_counter() - started
     landed: Counter[str] = Counter()
     unacknowledged = 0
     while due := [target for target in TARGETS if landed[target] < kills // len(TARGETS)]:

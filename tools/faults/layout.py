@@ -1,7 +1,10 @@
 """Where things are in an LMDB 0.9 file, read without pqdb's own page checker."""
 
 import struct
+from pathlib import Path
 from typing import NamedTuple
+
+from pqdb.store import folder
 
 _HEADER_BYTES, _PAGE_HEADER, _NO_PAGE = 152, 16, 2**64 - 1
 
@@ -49,3 +52,8 @@ def read(data: bytes) -> Layout:
         if (root := struct.unpack_from("<Q", data, header + offset)[0]) != _NO_PAGE:
             visit(root, part)
     return layout
+
+
+def file_size(path: Path) -> int:
+    with open(path / folder.DATA, "rb") as file:
+        return folder.data_bytes(file.fileno())

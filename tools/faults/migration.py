@@ -24,9 +24,9 @@ def contents(path: Path) -> tuple[int, dict[str, list[pqdb.Record]]]:
 
 def _first_write(path: Path, status: np.ndarray) -> None:
     with pqdb.open(path) as db:
-        status[0] = time.monotonic_ns()
+        status[0] = time.perf_counter_ns()
         db["films"].insert("new", vectors_of([0]))
-        status[1] = time.monotonic_ns()
+        status[1] = time.perf_counter_ns()
 
 
 def run(folder: Path, kills: int = 100, seed: int = 0) -> dict[str, Any]:

@@ -1,0 +1,137 @@
+"""The calls of Linux and macOS that `windows.py` has under the same names."""
+
+import contextlib
+import fcntl
+import mmap
+import os
+import resource
+import stat
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+assert sys.platform != "win32"
+
+CAN_OPEN_FOLDERS = True
+open_file = os.open
+
+
+class Lock:
+    """It belongs to an open file, not to a thread or to the process, and goes when the process dies."""
+
+    def __init__(self, file: int, for_folder: bool) -> None:
+        self._file = file
+
+    def take(self, shared: bool, wait: bool) -> bool:
+        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        try:
+            fcntl.flock(self._file, kind if wait else kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def release(self) -> None:
+        fcntl.flock(self._file, fcntl.LOCK_UN)
+
+
+def remove_lock_file(path: Path, close: Callable[[], None]) -> None:
+    """While its lock is held, so that whoever waits for it finds it removed."""
+    path.unlink(missing_ok=True)
+
+
+def most_descriptors() -> int:
+    """How many files this process may have open."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return sys.maxsize if most == resource.RLIM_INFINITY else most
+
+
+def read_at(file: int, size: int, offset: int) -> bytes:
+    """Safe from any number of threads at once. It is shorter at the end of the file."""
+    return os.pread(file, size, offset)
+
+
+def flush(file: int) -> None:
+    if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync leaves the data in the drive's own cache
+        with contextlib.suppress(OSError):  # which not every file system can empty
+            fcntl.fcntl(file, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(file)
+
+
+def sync(path: Path) -> None:
+    """Put a file's contents, or a folder's list of names, on the disk."""
+    file = os.open(path, os.O_RDONLY)
+    try:
+        flush(file)
+    finally:
+        os.close(file)
+
+
+def rename(draft: Path, path: Path) -> None:
+    os.replace(draft, path)
+
+
+def errno_of(code: int) -> int:
+    """What the system's own error code is called in `errno`."""
+    return code
+
+
+def spelled_in_full(path: Path) -> Path:
+    """An absolute path, in a form that may be of any length that the file system allows."""
+    return path
+
+
+def spelled_for_lmdb(path: Path) -> str:
+    return os.fspath(path)
+
+
+def path_of(file: int) -> str:
+    """For a library that cannot be given an open file."""
+    return f"/dev/fd/{file}"
+
+
+def can_map(size: int) -> bool:
+    """Whether the process has so many adjoining addresses left."""
+    try:
+        mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=0).close()
+    except OSError:
+        return False
+    return True
+
+
+def can_write(path: Path) -> bool:
+    return os.access(path, os.W_OK, effective_ids=True)
+
+
+def copy_access(original: Path, path: Path, for_owner: int = 0) -> None:
+    """Give a file the original's permissions plus `for_owner`, and its owner and group as far as allowed."""
+    status = original.stat()
+    for owner in (status.st_uid, -1):
+        with contextlib.suppress(OSError):
+            os.chown(path, owner, status.st_gid)
+            break
+    mode = status.st_mode & 0o2777 | for_owner
+    if path.stat().st_gid != status.st_gid:  # either group's members now count as the others did
+        shared = mode >> 3 & mode & 0o7
+        mode = mode & 0o700 | shared << 3 | shared
+    with contextlib.suppress(PermissionError):  # some file systems have no permissions
+        os.chmod(path, mode)
+
+
+def create_within(originals: Iterable[Path], path: Path, flags: int = 0) -> int:
+    """Open a new file for writing, which lets in nobody whom any of the originals keeps out.
+
+    The folders on the way to an original keep people out too, unless they also lead to the new file.
+    """
+    folder = path.parent.resolve()
+    status, mode = folder.stat(), 0o666
+    inherits_group = status.st_mode & stat.S_ISGID or sys.platform != "linux"
+    group = status.st_gid if inherits_group else os.getegid()
+    for original in map(Path.resolve, originals):
+        for each in (original, *(each for each in original.parents if not folder.is_relative_to(each))):
+            status = each.stat()
+            allowed = status.st_mode if each is original else (status.st_mode & 0o011) * 0o6
+            if status.st_gid != group:  # a member of either group may be a stranger to the other
+                allowed = (allowed >> 3 & allowed & 0o7) * 0o11
+            mode &= allowed | 0o600
+    return os.open(path, os.O_WRONLY | os.O_CREAT | flags, mode)
