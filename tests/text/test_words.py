@@ -55,6 +55,8 @@ def matching(rows, operator, words):
         ("portuguese", "informações", "informação"),
         ("portuguese", "informacao", "informação"),
         ("portuguese", "informação", "informacao"),
+        ("portuguese", "informac\u0327o\u0303es", "informação"),
+        ("english", "\u304b\u3099き", "がき"),
         ("russian", "КНИГАМИ", "книга"),
         ("greek", "ΚΟΣΜΟΣ", "κόσμος"),
         (None, "The Who", "the"),
@@ -95,6 +97,11 @@ def test_other_words_are_no_hit(database, language, text, query):
 def test_an_identifier_beats_its_parts(database, query, right, others):
     rows = holding(database, [*others, right])
     assert rows.search(text=query, k=1).ids == matching(rows, "$match", query) == [len(others)]
+
+
+def test_an_identifier_alone_finds_a_long_row_before_short_ones_with_its_parts(database):
+    rows = holding(database, ["325 DVC", "DVC-325 " + "camera " * 3000, *["other words"] * 300])
+    assert rows.search(text="DVC-325").ids == [1, 0]
 
 
 def test_a_version_is_found_without_its_v(database):

@@ -31,8 +31,10 @@ _STRETCHES = re.compile(r"(?s).{1,1024}(?:\s|\Z)|.{1024}")  # normalising a run 
 _LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 _STROKED = str.maketrans({"ø": "o", "đ": "d", "ł": "l", "ħ": "h", "\u0131": "i", "æ": "ae", "œ": "oe"})
 _CODE = re.compile(r"[\d_.+#-]")
-_JOINTS = re.compile(rb"[_.-]+")
+_JOINTS = re.compile(rb"[_.+#-]+")
 _REMEMBERED_WORDS = 8192
+# For a query of identifiers alone, so that even a long row with one beats a short row with its parts.
+_LOOK_UP_WEIGHT = 50
 _PUNCTUATION = b",.;:?!\"'()"
 _CATEGORIES = {
     "L": shapes.LOWER,
@@ -198,7 +200,10 @@ def search_terms(text: str, language: str | None) -> dict[int, int]:
     if None in found:
         words = cut([b" ".join(itertools.compress(chunks, map(operator.not_, found)))], 1, FOR_SEARCH)
         spellings = [words.spellings[each >> TERM_SHIFT] for each in words.occurrences.tolist()]
-        found = [*filter(None, found), *map(word_terms, spellings, itertools.repeat(language))]
+        extra = 1 if any(found) else _LOOK_UP_WEIGHT
+        found = list(filter(None, found))
+        for first, second, weight in map(word_terms, spellings, itertools.repeat(language)):
+            found.append((first, second, weight * extra if weight > 1 else weight))
     halves: dict[int, int] = {}
     for first, second, weight in [each for each in found if each[2]] or found:
         halves[first] = halves.get(first, 0) + (weight or 1)
