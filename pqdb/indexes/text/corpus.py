@@ -115,15 +115,15 @@ class Query:
 
     __slots__ = ("_words", "arguments", "corpus", "entries", "norm", "size")
 
-    def __init__(self, txn: Transaction, corpus: Corpus, halves: dict[int, int]) -> None:
-        self.corpus, self.size = corpus, len(halves)
-        self._words = array("q", [*halves, *halves.values()])
+    def __init__(self, txn: Transaction, corpus: Corpus, repeats: dict[int, int]) -> None:
+        self.corpus, self.size = corpus, len(repeats)
+        self._words = array("q", [*repeats, *repeats.values()])
         self._words.frombytes(bytes(8 * self.size * (LISTS - FREQUENCIES + len(corpus.parts))))
         self.arguments = self._words.buffer_info()[0], self.size, *corpus.table
         locate = kernel(_SCORING + "locate").raw
         while (entries := locate(*self.arguments, corpus.rows)) == shapes.NEEDS_PIECES:
             for part in corpus.parts:
-                part.segment.read_pieces(txn, np.array(list(halves), np.int64))
+                part.segment.read_pieces(txn, np.array(list(repeats), np.int64))
         self.entries = entries  # in all its lists
         self._normalise(corpus.rows, corpus.length)
 

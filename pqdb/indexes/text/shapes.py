@@ -22,7 +22,8 @@ FOR_ROW, FOR_SEARCH, FOR_MATCH, FOR_PHRASE = range(4)
 ROWS, SLOTS, LENGTHS, DEAD, PIECE_COUNT, FIRST_TERMS, PIECES, COLUMNS = range(8)
 
 # A query is int64 sections of one entry a term. LISTS comes last, and is repeated for each segment.
-TERMS, HALVES, FREQUENCIES, WEIGHTS, ORDER, LISTS = range(6)
+TERMS, REPEATS, FREQUENCIES, WEIGHTS, ORDER, LISTS = range(6)
+ONCE = 512  # the repeats of a term that the query has once
 
 WINDOW = 32768  # rows that are scored together, so that their sums stay in the processor's cache
 CURSOR_WORDS = 3

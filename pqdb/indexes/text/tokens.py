@@ -13,7 +13,7 @@ import numpy as np
 import Stemmer
 
 from pqdb.indexes.text import shapes
-from pqdb.indexes.text.shapes import CLASS_BLOCK, FOR_SEARCH, SPOT_MASK, TERM_SHIFT, Cutting
+from pqdb.indexes.text.shapes import CLASS_BLOCK, FOR_SEARCH, ONCE, SPOT_MASK, TERM_SHIFT, Cutting
 from pqdb.indexes.text.stop_words import STOP_WORDS
 from pqdb.kernels.loader import kernel
 
@@ -33,8 +33,6 @@ _STROKED = str.maketrans({"ø": "o", "đ": "d", "ł": "l", "ħ": "h", "\u0131": 
 _CODE = re.compile(r"[\d_.+#-]")
 _JOINTS = re.compile(rb"[_.+#-]+")
 _REMEMBERED_WORDS = 8192
-# For a query of identifiers alone, so that even a long row with one beats a short row with its parts.
-_LOOK_UP_WEIGHT = 50
 _PUNCTUATION = b",.;:?!\"'()"
 _CATEGORIES = {
     "L": shapes.LOWER,
@@ -194,18 +192,19 @@ def _plain_terms(chunk: bytes, language: str | None) -> tuple[int, int, int] | N
 
 
 def search_terms(text: str, language: str | None) -> dict[int, int]:
-    """Each term of a query, and twice its weight, so that a word with two terms can give half to each."""
+    """Each term of a query, and how often it counts, in units of 1 / ONCE."""
     chunks = encode(text).lower().split()
     found: list[Any] = list(map(_plain_terms, chunks, itertools.repeat(language)))
+    is_look_up = False
     if None in found:
         words = cut([b" ".join(itertools.compress(chunks, map(operator.not_, found)))], 1, FOR_SEARCH)
         spellings = [words.spellings[each >> TERM_SHIFT] for each in words.occurrences.tolist()]
-        extra = 1 if any(found) else _LOOK_UP_WEIGHT
-        found = list(filter(None, found))
-        for first, second, weight in map(word_terms, spellings, itertools.repeat(language)):
-            found.append((first, second, weight * extra if weight > 1 else weight))
-    halves: dict[int, int] = {}
+        is_look_up = not any(found) and any(map(_JOINTS.search, spellings))
+        found = [*filter(None, found), *map(word_terms, spellings, itertools.repeat(language))]
+    repeats: dict[int, int] = {}
     for first, second, weight in [each for each in found if each[2]] or found:
-        halves[first] = halves.get(first, 0) + (weight or 1)
-        halves[second] = halves.get(second, 0) + (weight or 1)
-    return halves
+        # Of identifiers alone the parts count little, so that a long row with the whole still comes first.
+        half = 1 if is_look_up and weight == 1 else (weight or 1) * (ONCE // 2)
+        repeats[first] = repeats.get(first, 0) + half
+        repeats[second] = repeats.get(second, 0) + half
+    return repeats

@@ -19,12 +19,13 @@ from pqdb.indexes.text.kernels.lists import (
 from pqdb.indexes.text.shapes import (
     COLUMNS,
     FREQUENCIES,
-    HALVES,
     K1,
     LENGTHS,
     LISTS,
     NEEDS_PIECES,
+    ONCE,
     PIECES,
+    REPEATS,
     ROWS,
     SLOTS,
     TERMS,
@@ -56,7 +57,7 @@ def weigh(query: Int64s, terms: int, rows: int) -> int:
     """Set each term's weight from its frequency among so many rows."""
     for term in range(terms):
         rarity = logarithm((rows + 1) / (query[FREQUENCIES * terms + term] + 0.5))
-        weights_of(query, terms)[term] = query[HALVES * terms + term] * rarity * ((K1 + 1) / 2)
+        weights_of(query, terms)[term] = query[REPEATS * terms + term] * rarity * ((K1 + 1) / ONCE)
     return 0
 
 
