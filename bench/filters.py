@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from bench import ours, report
+from bench import conditions, ours, report
 from bench.datasets import Dataset
 from bench.indexes import cached, locate, log, timed_build
 from bench.peers import PEERS
@@ -111,6 +111,55 @@ def selectivity(args):
                 }
 
 
+def _kinds(data: Dataset, with_rivals: bool):
+    made, scores = conditions.Fields(data.count), conditions.rough_scores(data)
+    rivals = conditions.rivals(data, made) if with_rivals else []
+    with ours.loaded(data.train, data.metric, made.metadata()) as collection:
+        collection.search_many(data.test, K)  # has every block's checksum checked before the timing
+        for name, kind in made.kinds().items():
+            work = conditions.Workload(data, kind, scores)
+
+            def search(query, number, filters=work.filters):
+                return collection.search(query, K, where=filters[number].where).ids
+
+            recall, found = work.recall(search), {}
+            jobs = {
+                "plain": ready(ours.one_by_one(collection, K), data.test),
+                "pqdb": work.job(search, data.test),
+            }
+            for rival in rivals:
+                for number, series in enumerate(rival.searches(work.filters)):
+                    for other in series:  # the least effort that reaches the target, or else the most
+                        found[rival, number] = work.recall(other, rival.queries)
+                        if found[rival, number] >= 0.94:
+                            break
+                    jobs[rival, number] = work.job(other, data.test[: rival.queries], rival.queries)
+            qps = rates(jobs, 2 if rivals else 5)
+            row = {"set": data.name, "filter": name, "recall": recall, "µs": 1e6 / qps["pqdb"]}
+            row["over unfiltered"] = qps["plain"] / qps["pqdb"]
+            for rival in rivals:
+                best = max(
+                    (key for key in found if key[0] is rival),
+                    key=lambda key: (min(found[key], 0.94), qps[key]),
+                )
+                row[f"speed over {rival.label} (its recall)"] = (
+                    f"{qps['pqdb'] / qps[best]:,.1f} ({found[best]:.2f})"
+                )
+            yield row
+
+
+def kinds(args):
+    """Six kinds of filter, another in every query, over the time of an unfiltered search."""
+    for data in map(Dataset, args.sets or ["fashion", "wordnet", "sift"]):
+        yield from _kinds(data, with_rivals=False)
+
+
+def kinds_beside(args):
+    """The same beside FAISS, zvec and LanceDB, each at the least effort that reaches recall 0.94."""
+    for data in map(Dataset, args.sets or ["wordnet"]):
+        yield from _kinds(data, with_rivals=True)
+
+
 def build_rival(name: str, source) -> dict:
     data = Dataset(source)
     log(f"{data.name}: building {name} with fields")
@@ -203,4 +252,4 @@ def neighbors(args):
 
 
 if __name__ == "__main__":
-    report.run_parts(__doc__, selectivity, peers, exclusion, neighbors)
+    report.run_parts(__doc__, kinds, kinds_beside, selectivity, peers, exclusion, neighbors)

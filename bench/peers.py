@@ -235,7 +235,7 @@ class LanceDB(Peer):
     def variants(data):
         return [{"index": name} for name in ("HnswSq", "IvfSq", "IvfPq")[: 2 if data.count > LARGE else 3]]
 
-    def build(self, fields: dict[str, np.ndarray] | None = None):
+    def build(self, fields: dict | None = None, indexed=None):
         import lancedb
         import pyarrow as pa
 
@@ -246,7 +246,7 @@ class LanceDB(Peer):
         options["num_partitions"] = 1 if self.graph else root(self.data) // 2
         config = getattr(lancedb.index, self.variant["index"])(distance_type=self.data.metric, **options)
         table.create_index("vector", config=config)
-        for field in fields or ():
+        for field in indexed or fields or ():
             table.create_index(field, config=lancedb.index.BTree())
 
     def load(self):
@@ -324,15 +324,20 @@ class Zvec(Peer):
     def variants(data):
         return [{"quantize": name} for name in ("FP16", "INT8")[: 1 if data.count > LARGE else 2]]
 
-    def build(self):
+    def build(self, fields=None, metadata=None):
         zvec = started_zvec()
         metric = getattr(zvec.MetricType, {"dot": "IP"}.get(self.data.metric, self.data.metric.upper()))
         graph = zvec.HnswIndexParam(metric, 24, 200, getattr(zvec.QuantizeType, self.variant["quantize"]))
         vectors = zvec.VectorSchema("vector", zvec.DataType.VECTOR_FP32, self.data.dim, graph)
-        rows = zvec.create_and_open(self.file, zvec.CollectionSchema("rows", vectors=vectors))
+        rows = zvec.create_and_open(self.file, zvec.CollectionSchema("rows", fields, vectors))
         for start in range(0, self.data.count, 1000):
             block = enumerate(self.data.train[start : start + 1000].tolist(), start)
-            rows.insert([zvec.Doc(str(i), vectors={"vector": vector}) for i, vector in block])
+            rows.insert(
+                [
+                    zvec.Doc(str(i), vectors={"vector": vector}, fields=metadata and metadata[i])
+                    for i, vector in block
+                ]
+            )
         rows.optimize()
         rows.flush()
 

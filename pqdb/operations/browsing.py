@@ -15,6 +15,7 @@ from pqdb.arrays import whole_number
 from pqdb.errors import InvalidInput
 from pqdb.indexes.columns import counting, ordering
 from pqdb.indexes.columns.counting import Tally
+from pqdb.indexes.columns.leaders import leaders_of
 from pqdb.indexes.columns.ordering import SortKey
 from pqdb.indexes.columns.reading import values_at
 from pqdb.operations import reading
@@ -33,7 +34,6 @@ from pqdb.values.metadata import Id
 
 Ask = Callable[[Callable[[Local], Any]], list[Any]]  # runs a picklable question on each part
 MOST_SORT_KEYS = 32
-_FEWEST_REMEMBERED, _MOST_REMEMBERED, _MOST_ORDERS = 128, 1 << 16, 64  # leading rows; orders a view
 
 
 class Listing(NamedTuple):
@@ -47,8 +47,8 @@ class Listing(NamedTuple):
 
     @classmethod
     def of(cls, where: Any, order_by: Any, limit: Any, offset: Any, fields: Any, vectors: Any) -> "Listing":
-        start = 0 if offset is None else min(whole_number(offset, "offset", 0), MOST_ROWS)
-        stop = start + (MOST_ROWS if limit is None else min(whole_number(limit, "limit", 0), MOST_ROWS))
+        start = _row_count(offset, "offset", 0)
+        stop = start + _row_count(limit, "limit", MOST_ROWS)
         order = None if order_by is None else _sort_keys(order_by)
         return cls(inputs.where_filter(where), order, start, stop, Parts.of(fields, vectors))
 
@@ -56,36 +56,27 @@ class Listing(NamedTuple):
         warn_of_unknown(source, self.where, *[key.field for key in self.order or ()])
 
 
+def _row_count(value: Any, name: str, default: int) -> int:
+    if type(value) is int and 0 <= value <= MOST_ROWS:
+        return value
+    return default if value is None else min(whole_number(value, name, 0), MOST_ROWS)
+
+
 def _sort_keys(order_by: Any) -> tuple[SortKey, ...]:
     if isinstance(order_by, dict | set | frozenset):
         raise InvalidInput('order_by is a field or a list of them, with "-" before one to descend by')
-    names = inputs.field_names(order_by, "order_by")
+    names = [order_by] if type(order_by) is str else inputs.field_names(order_by, "order_by")
     if len(names) > MOST_SORT_KEYS:
         raise InvalidInput(f"order_by has {len(names):,} fields, over the limit of {MOST_SORT_KEYS}")
     return tuple([SortKey(name.removeprefix("-"), name.startswith("-")) for name in names])
 
 
 def _first_slots(local: Local, listing: Listing) -> np.ndarray:
-    """A view remembers the leading rows of an order, which serve its first pages under most filters."""
-    context, order = scope.context_of(local.txn, local.view), listing.order or ()
+    context, count = scope.context_of(local.txn, local.view), min(listing.stop, local.view.count)
     allowed = None if listing.where is None else scope.condition(context, listing.where)
-    count = min(listing.stop, local.view.count)
-    if not count or listing.start >= count:
+    if listing.start >= count:
         return np.empty(0, np.int32)
-    leaders: dict[Any, np.ndarray] = local.view.remember("leaders", dict)
-    depth = count if allowed is None else 2 * count * local.view.count // max(allowed.size, 1)
-    if depth <= _MOST_REMEMBERED and not (allowed and allowed.is_narrow):
-        slots = leaders.get(order)
-        if slots is None or len(slots) < min(depth, local.view.count):
-            if len(leaders) > _MOST_ORDERS:
-                leaders.clear()
-            slots = leaders[order] = ordering.first_slots(
-                context, order, None, max(2 * depth, _FEWEST_REMEMBERED)
-            )
-        slots = slots[:depth] if allowed is None else slots[:depth][allowed.holds(slots[:depth])]
-        if len(slots) >= count:
-            return slots[:count]
-    return ordering.first_slots(context, order, allowed, count)
+    return leaders_of(local.view).first(context, listing.order or (), allowed, count)
 
 
 def _ids_at(local: Local, slots: np.ndarray) -> list[Id]:
@@ -109,9 +100,10 @@ def _ordered(local: Local, read: Read, listing: Listing) -> Iterator[Record]:
     """The order is fixed now. Rows past the first page are found again by id, as a slot may be reused."""
     listing.warn(local)
     slots, rows = _first_slots(local, listing)[listing.start :], page_rows(local.view.head)
-    first = reading.records(local, slots[:rows], listing.parts)
     if len(slots) <= rows:
-        return iter(first)
+        stored = leaders_of(local.view).records(local.txn, local.view, slots)
+        return iter(reading.assembled(local, slots, *stored, listing.parts))
+    first = reading.records(local, slots[:rows], listing.parts)
     later = in_pages(_ids_at(local, slots[rows:]), rows, lambda ids: read(still_matching, ids, listing))
     return itertools.chain(first, later)
 
@@ -164,7 +156,7 @@ def _with_bools_as_numbers(tally: Tally) -> np.ndarray:
 
 def facets(source: Source, ask: Ask, field: Any, where: Any, limit: Any) -> dict[Any, int]:
     field, where = inputs.field_name(field, "field"), inputs.where_filter(where)
-    limit = MOST_ROWS if limit is None else whole_number(limit, "limit", 0)
+    limit = _row_count(limit, "limit", MOST_ROWS)
     warn_of_unknown(source, where, field)
     tally = Tally.merge(ask(partial(_tally, field=field, where=where)))
     if not limit or not len(tally.keys):

@@ -1,7 +1,8 @@
 """The calls that read rows: by id, or all of them a page at a time."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -19,10 +20,11 @@ from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.rows.writer import MOST_ROWS
 from pqdb.values.fields import trimmed
 from pqdb.values.filters import Filter
-from pqdb.values.metadata import Id, unpack_metadata
+from pqdb.values.metadata import Id, unpack_each
 
 Result = TypeVar("Result")
 Read = Callable[..., Any]  # runs `work(local, *arguments)` under a transaction of its own
+_new_record = functools.partial(tuple.__new__, Record)  # `Record(*fields)` at a third of the cost
 
 
 class Parts(NamedTuple):
@@ -37,12 +39,17 @@ class Parts(NamedTuple):
 
 
 def records(local: Local, slots: np.ndarray, parts: Parts) -> list[Record]:
-    ids, metadata = local.view.records(local.txn, slots)
+    return assembled(local, slots, *local.view.records(local.txn, slots), parts)
+
+
+def assembled(
+    local: Local, slots: np.ndarray, ids: Sequence[Id], metadata: Sequence[bytes], parts: Parts
+) -> list[Record]:
     if parts.fields is not None:
         metadata = [trimmed(each, parts.fields) for each in metadata]
     vectors = {name: local.vectors_at(name, slots) for name in local.spaces if parts.vectors}
     main = vectors.get(options.main_space(vectors) or "", itertools.repeat(None))
-    found = list(map(Record, ids, main, map(unpack_metadata, metadata)))
+    found = list(map(_new_record, zip(ids, main, unpack_each(metadata), strict=False)))
     if vectors.keys() - {DEFAULT_SPACE}:
         for record, *own in zip(found, *vectors.values(), strict=True):
             record.vectors = {name: each for name, each in zip(vectors, own, strict=True) if each is not None}

@@ -14,6 +14,7 @@ from pqdb.rows.check import pages_of
 from pqdb.rows.packed import id_order
 from pqdb.values.keys import BOOL, CUT_AT, NULL, OTHER, value_key
 
+_RANKING_COST = 20  # of a row, over that of testing it against a filter
 _MOST_TIES_FETCHED = 64  # beyond those that are wanted
 
 
@@ -50,7 +51,14 @@ def _ranks(context: Context, key: SortKey, slots: np.ndarray) -> np.ndarray:
     return ranks[found]
 
 
-def _leaders(context: Context, key: SortKey, allowed: Condition | None, count: int) -> Iterator[np.ndarray]:
+def depth_for(context: Context, allowed: Condition | None, count: int) -> int:
+    """How far down an order so many allowed rows should lie, with some to spare."""
+    return count if allowed is None else 2 * count * context.columns.count // max(allowed.size, 1)
+
+
+def _heads_of_runs(
+    context: Context, key: SortKey, allowed: Condition | None, count: int
+) -> Iterator[np.ndarray]:
     """From each run, its first `count` slots that have a value, and those that may tie with the last."""
     txn, _, columns = context
     for number, run in enumerate(columns.runs):
@@ -59,7 +67,7 @@ def _leaders(context: Context, key: SortKey, allowed: Condition | None, count: i
             continue
         keys, starts, step = field.values.keys, inverted.starts, -1 if key.descending else 1
         low, other, past = starts[first_at_or_after(keys, [BOOL, OTHER, OTHER + b"\0"])].tolist()
-        wanted, size = count, 2 * count
+        wanted, size = count, depth_for(context, allowed, count)
         for start, stop in [(low, other), (past, int(starts[len(keys)]))][::step]:
             while start < stop and wanted > 0:
                 place = max(stop - size, start) if key.descending else min(start + size, stop) - 1
@@ -79,10 +87,12 @@ def _leaders(context: Context, key: SortKey, allowed: Condition | None, count: i
 def _candidates(
     context: Context, order: Sequence[SortKey], allowed: Condition | None, count: int
 ) -> np.ndarray:
-    if allowed and allowed.is_narrow:
+    if allowed and _RANKING_COST * allowed.size < len(context.columns.runs) * depth_for(
+        context, allowed, count
+    ):
         return allowed.listed()
     if order and 4 * count < context.columns.count:
-        slots = np.concatenate([np.empty(0, np.int32), *_leaders(context, order[0], allowed, count)])
+        slots = np.concatenate([np.empty(0, np.int32), *_heads_of_runs(context, order[0], allowed, count)])
         if len(slots) >= count:
             return slots
     return slots_in(allowed.marked() if allowed else context.columns.live())
