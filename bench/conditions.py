@@ -212,7 +212,7 @@ class Faiss(Rival):
 
 
 class LanceDB(Rival):
-    name, variant = "lancedb", {"index": "IvfSq"}  # noqa: RUF012
+    name, variant = "lancedb", {"index": "IvfSq"}
 
     def build(self, folder, fields):
         import lancedb
@@ -231,7 +231,7 @@ class LanceDB(Rival):
 
 
 class Zvec(Rival):
-    name, variant = "zvec", {"quantize": "FP16"}  # noqa: RUF012
+    name, variant = "zvec", {"quantize": "FP16"}
 
     def build(self, folder, fields):
         zvec = started_zvec()

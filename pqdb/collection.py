@@ -8,9 +8,9 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from pqdb import inputs
+from pqdb import inputs, summaries
 from pqdb.connection import Connection
-from pqdb.errors import TrainingWarning
+from pqdb.errors import Error, TrainingWarning
 from pqdb.hits import BatchHits, Hits
 from pqdb.indexes.ivfpq.training.trainer import Trainer
 from pqdb.indexes.text import settings as text_settings
@@ -45,7 +45,19 @@ class Collection:
         self._connection, self.name = connection, name
 
     def __repr__(self) -> str:
-        return f"<pqdb.Collection {self.name!r} in {self._connection.path}>"
+        try:
+            outline = self._read(describing.outline)
+        except Error as error:  # a handle outlives its database, and debuggers print it then too
+            outline = str(error)
+        return f"<pqdb.Collection {self.name!r} in {str(self._connection.path)!r}: {outline}>"
+
+    def _repr_html_(self) -> str | None:
+        """None has the notebook use `repr`."""
+        try:
+            lines = summaries.facts(self.info())
+        except Error:
+            return None
+        return summaries.as_html("pqdb.Collection", lines | {"path": str(self._connection.path)})
 
     def _read(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """`work(local, *arguments)` under a transaction."""

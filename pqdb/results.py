@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pqdb import summaries
 from pqdb.errors import InvalidInput
 from pqdb.hits import Hits
 from pqdb.rows.head import DEFAULT_SPACE
@@ -100,6 +101,12 @@ class Info:
     spaces: dict[str, "Info"] = field(default_factory=dict)  # `count` is of the rows that have the space
     text: dict[str, float] = field(default_factory=dict)  # the weight of each field in the text index
     language: str | None = None
+
+    def __repr__(self) -> str:
+        return summaries.as_text("pqdb.Info", summaries.facts(self))
+
+    def _repr_html_(self) -> str:
+        return summaries.as_html("pqdb.Info", summaries.facts(self))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pqdb import options
+from pqdb import options, summaries
 from pqdb.indexes.ivfpq import health as index_health
 from pqdb.indexes.ivfpq.search import plan
 from pqdb.indexes.ivfpq.view import IndexView
@@ -71,6 +71,11 @@ def info(local: Local) -> Info:
     text = local.view.head.index("text")
     fields = fields | {"text": dict(text.weights) if text else {}, "language": text and text.language}
     return dataclasses.replace(Info(**fields), name=local.name, count=local.view.count, spaces=spaces)
+
+
+def outline(local: Local) -> str:
+    text = local.view.head.index("text")
+    return summaries.outline(local.view.count, local.spaces, list(text.weights) if text else [])
 
 
 def _disk_use(local: Local) -> dict[str, int]:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 from pqdb.arrays import describe, is_column, python_list, real_number
 from pqdb.errors import InvalidInput
 from pqdb.values import keys as value_keys
-from pqdb.values.metadata import plain_scalar
 from pqdb.values.places import checked_place, plain_number
+from pqdb.values.scalars import SIMPLE, plain_scalar
 
 MOST_DEPTH, MOST_CONDITIONS, MOST_VALUES = 32, 10_000, 1_000_000
 MOST_TEXT_CHARACTERS = 100_000  # of a keyword query or a text filter
+_MAPPINGS = dict, Mapping  # the first is much quicker to check
 _ORDERINGS = ("$gt", "$gte", "$lt", "$lte")
 _OPERATORS = (
     "$eq",
@@ -101,7 +102,7 @@ def query_text(value: Any, name: str) -> str:
 
 
 def _key_of(value: Any, path: str) -> bytes:
-    value = plain_scalar(value)
+    value = value if type(value) in SIMPLE else plain_scalar(value)
     try:
         if (key := value_keys.value_key(value)) != value_keys.OTHER:
             return key
@@ -153,7 +154,7 @@ class _Parser:
         return Not(part)
 
     def clause(self, where: Any, path: str, depth: int) -> Filter:
-        if not isinstance(where, dict | Mapping):
+        if not isinstance(where, _MAPPINGS):
             raise InvalidInput(f"{path}: expected a dict, got {describe(where)}")
         if not where:
             self._refuse_empty(where, path)
@@ -178,7 +179,11 @@ class _Parser:
         return All(parts) if name == "$and" else AnyOf(parts)
 
     def _conditions_on(self, field: str, value: Any, path: str, depth: int) -> Filter:
-        if not isinstance(value, dict | Mapping):
+        if type(value) in SIMPLE:
+            self._count_condition(depth)
+            key = _key_of(value, path)
+            return Test(field, [key], [key + b"\0"])
+        if not isinstance(value, _MAPPINGS):
             return self._operator(field, "$eq", value, path, depth)
         if not value:
             raise InvalidInput(f"{path}: expected a value or an operator, got an empty dict")

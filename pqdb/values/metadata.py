@@ -131,9 +131,3 @@ def unpack_each(rows: Sequence[bytes]) -> Iterator[dict[str, Any]]:
     """The same for many rows, in half the time."""
     stream = io.BytesIO(b"".join([packed or b"\x80" for packed in rows]))  # that is an empty map
     return msgpack.Unpacker(stream, ext_hook=_read_extension)
-
-
-def unpack_each(packed: Sequence[bytes]) -> list[dict[str, Any]]:
-    """As one msgpack array, which is quicker than row by row."""
-    array = b"".join([b"\xdd", len(packed).to_bytes(4), *[each or b"\x80" for each in packed]])
-    return msgpack.unpackb(array, ext_hook=_read_extension)

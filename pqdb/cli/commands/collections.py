@@ -7,7 +7,7 @@ import click
 
 import pqdb
 from pqdb.cli import loading, output, params
-from pqdb.cli.describe import counted, facts, size_text
+from pqdb.summaries import counted, facts, size_text
 
 
 @click.command()

@@ -10,8 +10,8 @@ import numpy as np
 import pqdb
 from pqdb import formats
 from pqdb.cli import output, params
-from pqdb.cli.describe import counted, facts
 from pqdb.cli.report import gather, page
+from pqdb.summaries import counted, facts
 
 _QUERY_OPTIONS = params.together(
     params.file_format(),

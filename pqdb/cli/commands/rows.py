@@ -9,9 +9,9 @@ import click
 
 import pqdb
 from pqdb.cli import output, params
-from pqdb.cli.describe import counted
 from pqdb.formats.values import number_texts
 from pqdb.formats.vectors import parse_vector
+from pqdb.summaries import counted
 from pqdb.values.metadata import Id
 
 _ID_OPTIONS = {

@@ -13,8 +13,8 @@ import click
 import pqdb
 from pqdb import formats
 from pqdb.cli import loading, output, params
-from pqdb.cli.describe import counted
 from pqdb.formats import cells, jsonl, table
+from pqdb.summaries import counted
 
 _LISTS = ("csv", "tsv", "jsonl")
 _MOST_NAMED_FIELDS = 20

@@ -6,7 +6,7 @@ import click
 
 import pqdb
 from pqdb.cli import loading, output, params
-from pqdb.cli.describe import counted, size_text
+from pqdb.summaries import counted, size_text
 
 
 def _folder_bytes(folder: Path) -> int:

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 import pqdb
-from pqdb.cli.describe import compression, counted, facts, size_text
 from pqdb.cli.report import charts
 from pqdb.cli.report.charts import escape
 from pqdb.cli.report.gather import Findings, Map
+from pqdb.summaries import compression, counted, facts, size_text
 
 _COLOURS = ("#2f74c9", "#e0731d", "#1f9e78", "#c9508f", "#8265d0", "#c2a010", "#3bb3d1", "#9a5b3c")
 _STYLE = """

@@ -1,0 +1,86 @@
+"""A collection's figures in words, for `print`, notebooks, the command line and the report alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pqdb import display
+
+Info = Any  # `results.Info`, which prints itself through this module
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if size < 999.5 or unit == "TB":
+            break
+        size /= 1000
+    return f"{size:.3g} {unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def compression(info: Info) -> float:
+    """How many times smaller a code is than a float32 vector."""
+    return 4 * info.dim / (info.code_bytes or 4 * info.dim)
+
+
+def _of_space(info: Info) -> dict[str, str]:
+    lines = {
+        "dimensions": str(info.dim),
+        "metric": info.metric,
+        "keeps": "codes only; distances are estimates" if info.keep == "codes" else f"{info.keep} vectors",
+        "index": "none; search is exact",
+    }
+    if info.trained:
+        lines |= {
+            "index": f"{counted(info.nlist or 0, 'cell')}, {info.subspaces} subspaces of {info.bits} bits",
+            "code": f"{info.code_bytes} bytes a row, {compression(info):.3g} times smaller than float32",
+            "rate": f"{info.rate:.3g} bits a dimension",
+            "distortion": f"{info.distortion:.4g}",
+        }
+    return lines | {
+        "recall@10": f"{info.recall:.3f} (target {info.target_recall:g})",
+        "trainings": f"{info.trainings} (automatic training is {'on' if info.auto_train else 'off'})",
+    }
+
+
+def facts(info: Info) -> dict[str, str]:
+    """Users' names are as they gave them, for the caller to escape."""
+    lines = {"name": info.name, "rows": f"{info.count:,}"}
+    if info.dim is not None and info.spaces.keys() <= {"default"}:
+        lines |= _of_space(info)
+    else:
+        for name, space in info.spaces.items():
+            own = {"rows": f"{space.count:,}"} | _of_space(space)
+            lines |= {f"{name}: {label}": text for label, text in own.items()}
+    if info.text:
+        fields = (
+            name if weight == 1 else f"{name} (weight {weight:g})" for name, weight in info.text.items()
+        )
+        lines |= {"text": ", ".join(fields), "language": info.language or "none"}
+    return lines | {"disk": f"{size_text(info.disk_bytes)} for the whole database", "simd": info.simd}
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
+def as_text(title: str, lines: Mapping[str, str]) -> str:
+    pairs = [(_printable(label), _printable(text)) for label, text in lines.items()]
+    width = max(len(label) for label, _ in pairs)
+    return title + "".join(f"\n  {label:{width}}  {text}" for label, text in pairs)
+
+
+def as_html(title: str, lines: Mapping[str, str]) -> str:
+    return display.table([{"": label, "value": text} for label, text in lines.items()], title)
+
+
+def outline(rows: int, spaces: Mapping[str, Any], text_fields: list[str]) -> str:
+    """In one line. A space has `dim` and `metric`."""
+    parts = [
+        ("" if name == "default" else f"{name!r} of ") + f"{counted(space.dim, 'dimension')} ({space.metric})"
+        for name, space in spaces.items()
+    ]
+    parts += [f"text in {', '.join(map(repr, text_fields))}"] if text_fields else []
+    return ", ".join([counted(rows, "row"), *parts])
