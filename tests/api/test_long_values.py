@@ -136,3 +136,12 @@ def test_long_values_that_format_1_cut_are_told_apart(tmp_path, columns):
             for _ in range(5):
                 assert_browses_alike(docs, model, rng)
             assert db.verify() == []
+
+
+def test_a_substring_of_few_values_needs_no_row(db, columns, rows_read):
+    names = ["red", "dark red", "blue", 7, None]
+    paints = filled(db, np.ones((2000, 1)), [{"name": names[n % 5], "n": n} for n in range(2000)])
+    assert _ids(paints, {"name": {"$contains": "red"}}) == {n for n in range(2000) if n % 5 < 2}
+    assert paints.count({"n": {"$lt": 1000}, "name": {"$not": {"$contains": "e"}}}) == 400
+    assert paints.count({"name": {"$contains": "green"}}) == 0
+    assert rows_read == []

@@ -85,6 +85,9 @@ class Opposite(Condition):
     def unmarked(self) -> np.ndarray:
         return self._part.marked()
 
+    def narrow(self, mask: np.ndarray) -> np.ndarray:
+        return np.logical_xor(mask, self._part.narrow(mask.copy()), out=mask)
+
 
 class Every(Condition):
     def __init__(self, columns: ColumnsView, parts: list[Condition]) -> None:

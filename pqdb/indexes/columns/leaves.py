@@ -19,6 +19,7 @@ from pqdb.values.keys import BYTES, CUT_AT, TEXT, text_of, value_key
 from pqdb.values.places import metres_between
 
 _SIZES = [bytes([size]) for size in range(256)]
+_ROWS_A_KEY = 16  # that can be tested in the time that listing one key takes
 _MOST_READ_DIRECTLY = 4096  # rows whose texts are quicker to read than to look up
 
 
@@ -90,6 +91,10 @@ class PlainKeys(Condition):
         return found
 
 
+def between(context: Context, test: Test, edges: list[bytes]) -> Condition:
+    return (Keys if context.columns.is_compiled else PlainKeys)(context, test, edges)
+
+
 def _meets(test: Test, value: Any) -> bool:
     if test.substring is not None:
         return type(value) is str and test.substring in value_key(value)[1:]
@@ -103,7 +108,7 @@ class Read(Condition):
     cost = READING
 
     def __init__(self, context: Context, test: Test) -> None:
-        self._txn, self._view, self.columns = context
+        self._txn, self._view, self.columns = self._context = context
         self.size, self._test = self.columns.count, test
         is_text = test.lows[0][:1] == TEXT and test.highs[0] <= BYTES
         self._is_compiled = is_text and uses_kernels(self.size, ("check_texts",))
@@ -146,6 +151,21 @@ class Substring(Read):
         if len(doubts := np.flatnonzero(found == IN_DOUBT)):
             found[doubts] = super().holds(slots[doubts])
         return found.view(bool)
+
+    def narrow(self, mask: np.ndarray) -> np.ndarray:
+        """Where the field has few values, the test becomes one for those that have the substring."""
+        fields = [
+            field for run in self.columns.runs if (field := run.stored_field(self._txn, self._test.field))
+        ]
+        keys = [
+            field.values.keys for field in fields if field.is_whole and field.values.keys.itemsize < CUT_AT
+        ]
+        if len(keys) < len(fields) or _ROWS_A_KEY * sum(map(len, keys)) > np.count_nonzero(mask):
+            return super().narrow(mask)
+        having = sorted({key for own in keys for key in own[self._verdicts(own) > 0].tolist()})
+        edges = [key + end for key in having for end in (b"", b"\0")] or [TEXT, TEXT]
+        test = self._test._replace(on_values=True, on_elements=False)
+        return np.logical_and(mask, between(self._context, test, edges).marked(), out=mask)
 
 
 class Near(Condition):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pqdb.indexes.columns.conditions import Condition, Every, Given, Opposite, Some
-from pqdb.indexes.columns.leaves import Context, Keys, Near, PlainKeys, Read, Substring
+from pqdb.indexes.columns.leaves import Context, Near, Read, Substring, between
 from pqdb.rows.selection import Selection
 from pqdb.values.filters import All, AnyOf, Filter, Not, Test, Within, Words
 from pqdb.values.keys import CUT_AT, stored_key, value_key
@@ -13,29 +13,25 @@ ForWords = Callable[[Context, Words], Selection]
 _PAST_DIGESTS = b"\xff" * 17
 
 
-def _keys(context: Context, test: Test, edges: list[bytes]) -> Condition:
-    return (Keys if context.columns.is_compiled else PlainKeys)(context, test, edges)
-
-
 def _in_ranges(context: Context, test: Test) -> Condition:
     lows, highs, columns = test.lows, test.highs, context.columns
     if not lows:
         return Some(columns, [])
     if len(lows) == 1 and len(lows[0]) < CUT_AT > len(highs[0]):
-        return _keys(context, test, lows + highs)
+        return between(context, test, lows + highs)
     if highs[0] == lows[0] + b"\0":  # single values, whose digests tell them apart
-        return _keys(
+        return between(
             context, test, [key + end for key in sorted(map(stored_key, lows)) for end in (b"", b"\0")]
         )
     if len(lows) > 1:
-        return _keys(context, test, [edge for pair in zip(lows, highs, strict=True) for edge in pair])
+        return between(context, test, [edge for pair in zip(lows, highs, strict=True) for edge in pair])
     # Cut keys are in the order of their digests, so those that start like a long edge are in doubt.
     (low, sure_low), (sure_high, high) = (
         (edge[:CUT_AT], edge[:CUT_AT] + _PAST_DIGESTS if len(edge) >= CUT_AT else edge)
         for edge in lows + highs
     )
-    settled = Some(columns, [_keys(context, test, [sure_low, sure_high]), Read(context, test)])
-    return Every(columns, [_keys(context, test, [low, high]), settled])
+    settled = Some(columns, [between(context, test, [sure_low, sure_high]), Read(context, test)])
+    return Every(columns, [between(context, test, [low, high]), settled])
 
 
 def _test(context: Context, test: Test) -> Condition:
