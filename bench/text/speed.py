@@ -124,6 +124,7 @@ def hybrid(cache: Path, texts: list[str], names: list[str]) -> None:
     runs = {
         "pqdb, the vector alone": lambda pair: ours.rows.search(pair[0], K).ids,
         "pqdb, the text alone": lambda pair: ours.search(pair[1]),
+        "pqdb, one and then the other": lambda pair: (ours.rows.search(pair[0], K).ids, ours.search(pair[1])),
         "pqdb, hybrid": lambda pair: ours.hybrid(*pair),
         "LanceDB, hybrid": lambda pair: lance.hybrid(*pair),
     }

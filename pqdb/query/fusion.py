@@ -5,12 +5,12 @@ Each is scaled so that its best row gets 1. BM25 gets 0 at 0, and the vector's s
 """
 
 import math
+from array import array
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from pqdb.indexes.text.corpus import Query
-from pqdb.kernels.shapes import address_of
 from pqdb.query import keywords, scored, sides
 from pqdb.query.found import Found
 from pqdb.query.request import Request, Scale
@@ -95,17 +95,21 @@ def fused(
     scale: Scale | None = None,
 ) -> tuple[bytes | None, Scale]:
     """The best k of both sides' hits, each with both true scores; None if other rows are likely better."""
-    near_slots, text_slots, top = packed.slots(by_vector), packed.slots(by_text), space.metric == "cosine"
-    bm25, distances = query.scores(near_slots), scored.distances(txn, space, vector, text_slots)
-    if scale is None:
-        best_bm25 = -float(packed.distances(by_text)[0]) if len(text_slots) else 0.0
-        anchors = packed.distances(by_vector)[:_ANCHORS].tolist() + distances[:_ANCHORS].tolist()
-        scale = _scale([top - distance for distance in anchors], best_bm25, weight)
-    offset, per_vector, per_bm25 = scale
-    sides = by_vector, address_of(bm25), by_text, address_of(distances)
-    arguments = *sides, offset + top * per_vector, per_vector, per_bm25, k
-    count, slots = len(bm25) + len(distances), lambda: np.concatenate([near_slots, text_slots])
-    return scored.written_hits(txn, space.view, "query.kernels.fuse", arguments, count, slots), scale
+    is_plain, factors = space.is_whole and space.keep != "codes", array("d", scale or Scale())
+    measured = None if is_plain else scored.distances(txn, space, vector, packed.slots(by_text)).tobytes()
+    rows = scored.kernel_vectors(space).address  # which begins with the fields of its records
+    sides = rows, rows, vector.tobytes(), by_vector, by_text, measured
+    scaling = factors.buffer_info()[0], 0 if scale else _ANCHORS, weight or TEXT_WEIGHT
+
+    def read_blocks() -> None:
+        scored.distances(txn, space, vector, packed.slots(by_text))
+        scored.read_records(txn, space.view, np.append(packed.slots(by_vector), packed.slots(by_text)))
+
+    arguments, count = (
+        (*sides, *query.arguments, *query.norm, *scaling, k),
+        packed.count(by_vector) + packed.count(by_text),
+    )
+    return scored.written_hits("query.fusion_kernels.fuse", arguments, count, read_blocks), Scale(*factors)
 
 
 def has_more(by_vector: bytes, by_text: bytes, k: int) -> bool:

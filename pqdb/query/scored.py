@@ -30,31 +30,32 @@ class _Kept(threading.local):
 _kept = _Kept()
 
 
-def written_hits(
-    txn: Transaction,
-    view: View,
-    name: str,
-    arguments: tuple[Any, ...],
-    count: int,
-    slots: Callable[[], np.ndarray],
-) -> bytes:
+def written_hits(name: str, arguments: tuple[Any, ...], count: int, read_blocks: Callable[[], None]) -> bytes:
     """Run a kernel that ranks so many slots, giving it the room and the blocks that it asks for."""
-    run, records, work = kernel(name).raw, view.kernel_records().address, 64 * count + 8
+    run, work = kernel(name).raw, 72 * count + 8
     scratch = _kept.scratch if 2 * work <= len(_kept.scratch.bytes) else Scratch(work // 4)
-    while (
-        size := run(records, *arguments, scratch.address, scratch.address + work, len(scratch.bytes) - work)
-    ) < 0:
+    while (size := run(*arguments, scratch.address, scratch.address + work, len(scratch.bytes) - work)) < 0:
         if size == NEEDS_BLOCKS:
-            view.stored.records.locate(txn, np.setdiff1d(slots(), list(view.tail.rows)))
+            read_blocks()
         else:
             scratch = Scratch(4 * len(scratch.words))
     return scratch.bytes[work : work + size].tobytes()
 
 
+def read_records(txn: Transaction, view: View, slots: np.ndarray) -> None:
+    view.stored.records.locate(txn, np.setdiff1d(slots, list(view.tail.rows)))
+
+
 def best_hits(txn: Transaction, view: View, slots: np.ndarray, scores: np.ndarray, k: int) -> bytes:
     """The best k of live int64 slots, by float64 score and then by id. A distance is minus the score."""
-    arguments = address_of(slots), address_of(scores), len(slots), k
-    return written_hits(txn, view, "query.kernels.best_hits", arguments, len(slots), lambda: slots)
+    arguments = view.kernel_records().address, address_of(slots), address_of(scores), len(slots), k
+    return written_hits(
+        "query.kernels.best_hits", arguments, len(slots), lambda: read_records(txn, view, slots)
+    )
+
+
+def kernel_vectors(space: SpaceView) -> Vectors:
+    return space.view.remember((space.blocks.owner, "vectors"), lambda: Vectors(**space.kernel_fields()))
 
 
 def distances(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.ndarray) -> np.ndarray:
@@ -69,8 +70,7 @@ def distances(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.n
 def _measured(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.ndarray) -> np.ndarray:
     if space.keep == "codes":
         return plain.distances(space.metric, space.read(txn, slots), query)
-    vectors = space.view.remember((space.blocks.owner, "vectors"), lambda: Vectors(**space.kernel_fields()))
-    out, run = np.empty(len(slots)), kernel("query.kernels.measure").raw
+    vectors, out, run = kernel_vectors(space), np.empty(len(slots)), kernel("query.kernels.measure").raw
     while run(vectors.address, query.tobytes(), slots.tobytes(), len(slots), address_of(out)) == NEEDS_BLOCKS:
         space.table.locate(txn, np.setdiff1d(slots, list(space.changed())))
     return out

@@ -170,3 +170,6 @@ def score_all(
                     if not is_dead(segment, row):
                         out[slots[row]] += share(weight, count_at(found, place), lengths[row], flat, slope)
     return 0
+
+
+score_into = helper(score_slots)
