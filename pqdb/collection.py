@@ -66,13 +66,21 @@ class Collection:
             lambda txn: work(Local(txn, view_of(environment, txn, name), name), *arguments)
         )
 
-    def _write(self, work: writing.Work, progress: Progress | None = None) -> int:
-        """Commit `work`, and then look after the indexes. Returns how many rows it changed."""
+    def _write(
+        self, work: writing.Work, progress: Progress | None = None, *, ids: Any = None, now: bool = False
+    ) -> int:
+        """Commit `work`, and then see to the upkeep. Returns how many rows it changed.
+
+        A write of a few `ids` may share its commit with those of other threads.
+        """
         connection, environment, name = self._connection, self._connection.environment, self.name
+        start = upkeep.Cost.since()
         written, rows, warning = connection.write(
-            lambda txn: work(Local(txn, view_of(environment, txn, name), name))
+            lambda txn: work(Local(txn, view_of(environment, txn, name), name)),
+            shared=progress is None and writing.are_few(ids),
         )
-        upkeep.after_write(Place(environment, written.head.number, connection.sync), name, written, progress)
+        place = Place(environment, written.head.number, connection.sync, name)
+        upkeep.after_write(place, written, rows, upkeep.Cost.since(start), progress, now)
         if warning:
             warnings.warn(warning, TrainingWarning, stacklevel=3)
         return rows
@@ -81,9 +89,9 @@ class Collection:
         environment, progress = self._connection.for_writing(), inputs.callback(progress)
         environment.require_plain_thread(call)
         head, tasks = self._read(lambda local: (local.view.head, plan(local)))
-        with environment.trainer_lock(head.number, wait=True):
+        place = Place(environment, head.number, self._connection.sync, self.name)
+        with upkeep.training(place, replaces_it=call == "train()"):
             for space, task in tasks.items():
-                place = Place(environment, head.number, self._connection.sync)
                 task(Trainer(place, head.spaces[space].owner, progress))
 
     # Writing
@@ -92,23 +100,20 @@ class Collection:
         self, ids: Any, vectors: Any, metadata: Any = None, *, progress: Progress | None = None
     ) -> None:
         """Add rows, all or none. An id that is stored already, or repeated, refuses the batch."""
-        self._write(
-            writing.put(ids, vectors, metadata, inputs.callback(progress), new=True, stored=False), progress
-        )
+        work = writing.put(ids, vectors, metadata, inputs.callback(progress), new=True, stored=False)
+        self._write(work, progress, ids=ids)
 
     def upsert(
         self, ids: Any, vectors: Any, metadata: Any = None, *, progress: Progress | None = None
     ) -> None:
         """Add or replace rows; the last of a repeated id wins. Metadata of None and other spaces stay."""
-        self._write(
-            writing.put(ids, vectors, metadata, inputs.callback(progress), new=True, stored=True), progress
-        )
+        work = writing.put(ids, vectors, metadata, inputs.callback(progress), new=True, stored=True)
+        self._write(work, progress, ids=ids)
 
     def update_vectors(self, ids: Any, vectors: Any, *, progress: Progress | None = None) -> None:
         """Give stored rows new vectors. Their metadata and other spaces stay."""
-        self._write(
-            writing.put(ids, vectors, None, inputs.callback(progress), new=False, stored=True), progress
-        )
+        work = writing.put(ids, vectors, None, inputs.callback(progress), new=False, stored=True)
+        self._write(work, progress, ids=ids)
 
     def update_metadata(
         self,
@@ -126,7 +131,7 @@ class Collection:
             writing.refuse_unknown(local, update.where, "changed")
             return updating.apply(local, update)
 
-        return self._write(work)
+        return self._write(work, ids=ids)
 
     def delete(self, ids: Any = None, *, where: Any = None) -> int:
         """Delete the rows that have one of the ids and meet the filter, and say how many there were."""
@@ -136,7 +141,7 @@ class Collection:
             writing.refuse_unknown(local, where, "deleted")
             return writing.delete(local, ids, where)
 
-        return self._write(work)
+        return self._write(work, ids=ids)
 
     # Spaces and options
 
@@ -155,11 +160,15 @@ class Collection:
         metadata: Mapping[str, Any] | None = None,
         progress: Progress | None = None,
     ) -> None:
-        """Change the options that are given, in every space. Training that is then due is done now."""
+        """Change the options that are given, in every space. Setting `auto_train` does what is due now."""
         settings = index_settings({"recall": recall, "auto_train": auto_train})
         own = None if metadata is None else schema.own_metadata(metadata)
         words = text_settings.checked(text, language)
-        self._write(lambda local: schema.configure(local, settings, own, words), inputs.callback(progress))
+        self._write(
+            lambda local: schema.configure(local, settings, own, words),
+            inputs.callback(progress),
+            now=auto_train is not None,
+        )
 
     def add_space(self, name: str, dim_or_space: int | Space) -> None:
         """Stored rows lack it until `update_vectors` or `upsert` gives them a vector."""
@@ -181,6 +190,12 @@ class Collection:
     def train(self, *, space: str | None = None, progress: Progress | None = None) -> None:
         """Train or retrain the index now. Reads and writes go on meanwhile."""
         self._train("train()", lambda local: training.train(local, space), progress)
+
+    def wait(self, *, progress: Progress | None = None) -> None:
+        """Return when no upkeep is due or running. What has not begun is done on this thread."""
+        connection, number = self._connection, self._read(lambda local: local.view.head.number)
+        place = Place(connection.environment, number, connection.sync, self.name)
+        upkeep.wait(place, inputs.callback(progress), connection.readonly)
 
     def tune(self, queries: Any, *, recall: float | None = None, space: str | None = None) -> None:
         """Calibrate on the application's own queries, now and after each training. `recall` is kept."""

@@ -1,5 +1,6 @@
 """One opening of a database, which a `Database` and its collections share."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,7 @@ from pqdb import inputs
 from pqdb.arrays import describe
 from pqdb.errors import InvalidInput, ReadOnly
 from pqdb.platform import system
+from pqdb.maintenance import upkeep
 from pqdb.rows import access
 from pqdb.store import registry
 from pqdb.store.environment import Environment
@@ -32,20 +34,28 @@ class Connection:
     def __init__(self, path: Any, readonly: Any, sync: Any) -> None:
         self.path = absolute(path)
         self.readonly, self.sync = inputs.flag(readonly, "readonly"), inputs.flag(sync, "sync")
+        self.has_written = False
         self.environment: Environment = registry.acquire(self.path, self, self.readonly, self.sync)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, (self.path, self.readonly, self.sync)
 
-    def close(self) -> None:
+    def close(self, *, finishes: bool = True) -> None:
+        """It finishes the upkeep if it has written, or is the last."""
         if isinstance(environment := self.environment, Environment):
-            registry.release(environment, self)
-            self.environment = _Closed()  # type: ignore[assignment]
+            is_last = len(environment.handles) == 1 and not environment.in_use_here
+            if finishes and (is_last or self.has_written):
+                upkeep.finish(environment)
+            with upkeep.paused(environment) if is_last else contextlib.nullcontext():
+                registry.release(environment, self)
+                self.environment = _Closed()  # type: ignore[assignment]
+            upkeep.tell(environment.path, 3)
 
     def for_writing(self) -> Environment:
         if self.readonly:
             raise ReadOnly(f"{self.path} was opened with readonly=True")
         return self.environment
 
-    def write(self, work: Callable[[Transaction], Result]) -> Result:
-        return access.write(self.for_writing(), work, self.sync)
+    def write(self, work: Callable[[Transaction], Result], *, shared: bool = False) -> Result:
+        self.has_written = True
+        return access.write(self.for_writing(), work, self.sync, shared=shared)

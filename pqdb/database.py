@@ -10,7 +10,7 @@ from pqdb import inputs, options
 from pqdb.collection import Collection
 from pqdb.connection import Connection, absolute
 from pqdb.indexes.text import settings as text_settings
-from pqdb.maintenance import copying, verify
+from pqdb.maintenance import copying, upkeep, verify
 from pqdb.operations import schema
 from pqdb.options import Space
 from pqdb.store import catalog
@@ -40,11 +40,11 @@ class Database:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *_: object) -> None:
+        self._connection.close(finishes=kind is not KeyboardInterrupt)
 
     def close(self) -> None:
-        """Waits for other threads' calls. Closing twice is harmless."""
+        """Finishes the upkeep that is due, and waits for other threads' calls. Closing twice is harmless."""
         self._connection.close()
 
     def create_collection(
@@ -122,11 +122,17 @@ class Database:
 
     def backup(self, path: StrPath) -> None:
         """Make a consistent copy in a new folder, while the database stays in use."""
-        copying.backup(self._environment, absolute(path))
+        destination = absolute(path)
+        upkeep.finish(self._environment)
+        copying.backup(self._environment, destination)
 
     def compact(self) -> None:
         """Give unused space back to the file system. Raises Busy while another process has the file open."""
-        copying.compact(self._connection.for_writing())
+        environment = self._connection.for_writing()
+        environment.require_plain_thread("compact()")
+        upkeep.finish(environment)
+        with upkeep.paused(environment):
+            copying.compact(environment)
 
 
 def open(path: StrPath, *, readonly: bool = False, sync: bool = True) -> Database:

@@ -1,14 +1,26 @@
 """Run kernels on several threads. Numba's own pools are unsafe under fork or concurrent callers."""
 
 import _thread
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from pqdb.platform.processes import usable_cores
 
 Result = TypeVar("Result")
+_CHUNKS_A_THREAD = 16  # between two calls of a pace
 _state = threading.local()
+
+
+@contextlib.contextmanager
+def paced(pace: Callable[[], int]) -> Iterator[None]:
+    """On this thread, `pace()` is called between chunks. It may wait or raise, and gives a thread count."""
+    try:
+        _state.pace = pace
+        yield
+    finally:
+        _state.pace = None
 
 
 def in_chunks(
@@ -19,7 +31,18 @@ def in_chunks(
     No worker outlives the call, even on Ctrl-C, because workers read memory that the caller's
     transaction keeps alive. A nested call stays on its thread.
     """
-    starts = range(0, count, chunk)
+    starts, pace = range(0, count, chunk), getattr(_state, "pace", None)
+    if pace is None or len(starts) < 2 or getattr(_state, "working", False):
+        return _run(work, starts, count, threads)
+    results: list[Result] = []
+    while rest := starts[len(results) :]:
+        share = min(pace(), threads or count)
+        results += _run(work, rest[: 1 if share == 1 else share * _CHUNKS_A_THREAD], count, share)
+    return results
+
+
+def _run(work: Callable[[int, int], Result], starts: range, count: int, threads: int | None) -> list[Result]:
+    chunk = starts.step
     helpers = 0 if len(starts) < 2 else min(threads or usable_cores(), len(starts)) - 1
     if not helpers or getattr(_state, "working", False):
         return [work(start, min(start + chunk, count)) for start in starts]
@@ -50,7 +73,8 @@ def in_chunks(
     try:
         for _ in range(helpers):
             started.append(threading.Lock())
-            _thread.start_new_thread(assist, (started[-1],))
+            with contextlib.suppress(RuntimeError):  # at exit, no thread can be started
+                _thread.start_new_thread(assist, (started[-1],))
         drain()
     except BaseException as failure:
         failures.append(failure)

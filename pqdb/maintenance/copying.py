@@ -1,6 +1,7 @@
 """Backup, restore and compaction. Each copies what is current aside, and then renames that into place."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import tempfile
@@ -11,7 +12,8 @@ from typing import Any
 from pqdb.errors import AlreadyExists, Busy, Corrupt, InvalidInput
 from pqdb.maintenance import verify
 from pqdb.platform import files, system
-from pqdb.rows.access import fresh_view
+from pqdb.maintenance.upkeep import Lane
+from pqdb.rows.access import Place, fresh_view
 from pqdb.rows.rewriting import rewrite_collection
 from pqdb.store import catalog, folder
 from pqdb.store.environment import Environment
@@ -116,14 +118,13 @@ def _swap_in(draft: Path, source: Path) -> None:
 
 def compact(environment: Environment) -> None:
     """This process's plain reads go on meanwhile, and its writes and snapshots wait."""
-    environment.require_plain_thread("compact()")
     path = environment.path
     with translating(), environment.only_user("compact()"), _draft_in(path) as draft:
         numbers = sorted(environment.read(catalog.names).values())
         # A trainer holds slots between its transactions, so they must not be renumbered under it. One that
         # starts after this look waits before it reads any.
-        for number in numbers:
-            with environment.trainer_lock(number, wait=False) as is_free:
+        for number, lane in itertools.product(numbers, Lane):
+            with lane.lock(Place(environment, number, True), wait=False) as is_free:
                 if not is_free:
                     raise Busy("a collection is being trained; try again when that has finished")
         environment.check_pages()

@@ -1,30 +1,291 @@
-"""Running the work that a write has made due, such as training and merging."""
+"""Who does the work that a write has made due, and when. See "Upkeep" in docs/guarantees.md."""
 
+import atexit
+import contextlib
+import logging
+import time
 import warnings
+from collections.abc import Callable, Iterator
+from enum import Enum
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-from pqdb.errors import NotFound, TrainingWarning
+from pqdb.errors import Busy, NotFound, ReadOnly, TrainingWarning
+from pqdb.maintenance import background
+from pqdb.maintenance.background import Job
+from pqdb.platform import files, processes
 from pqdb.rows.access import Place
-from pqdb.rows.index import Progress, Written
+from pqdb.rows.chores import ROW_CHORES
+from pqdb.rows.index import Chore, Progress, Written
+from pqdb.rows.tail import MOST_ROWS
+from pqdb.rows.view import View
+from pqdb.store.environment import Environment
+from pqdb.store.interrupts import contextmanager
+from pqdb.store.transaction import Transaction
+
+Result = TypeVar("Result")
+_FEWEST_BULK_ROWS, _BULK_SHARE = 2048, 1 / 4  # of a write that does its own upkeep
+_PAUSE = 0.25  # seconds without a write, after which a load counts as over
+_BRAKE = 8  # times its own computing that a write sleeps, for each unit of lag above 1
+_PINNED_SHARE, _FEWEST_PINNED = 1 / 8, 1 << 20  # of the file, and in bytes
+_LONGEST_SLEEP = 0.04  # seconds, unless the write computed for more than a quarter of that
+_untold: dict[Path, list[str]] = {}  # by database, failures that no caller has been warned of
+_log = logging.getLogger("pqdb")
+_log.addHandler(logging.NullHandler())
 
 
-def after_write(place: Place, name: str, written: Written, progress: Progress | None) -> None:
-    head, environment = written.head, place.environment
-    is_due = any(index.is_due(written) for index in head.indexes)
-    if is_due and environment.failed_maintenance.get(head.number) != head.flushes:
-        environment.after_commit(head.number, lambda: _maintain(place, name, written, progress))
+class Lane(Enum):
+    """Each has its own job and its own lock between processes, so that merges go on during a training."""
+
+    TRAINING = ""
+    MERGING = "-merging"
+
+    def lock(self, place: Place, wait: bool) -> contextlib.AbstractContextManager[bool]:
+        return place.environment.trainer_lock(f"{place.number}{self.value}", wait)
 
 
-def _maintain(place: Place, name: str, written: Written, progress: Progress | None) -> None:
+class Cost(NamedTuple):
+    """Of a write, in seconds."""
+
+    elapsed: float
+    computing: float
+
+    @classmethod
+    def since(cls, start: "Cost | None" = None) -> "Cost":
+        elapsed, computing = start or (0.0, 0.0)
+        return cls(time.monotonic() - elapsed, time.thread_time() - computing)
+
+
+def _due(written: Written) -> dict[Lane, list[Chore]]:
+    due: dict[Lane, list[Chore]] = {}
+    for chore in (*ROW_CHORES, *written.head.indexes):
+        if chore.is_due(written):
+            due.setdefault(Lane.TRAINING if chore.trains else Lane.MERGING, []).append(chore)
+    return due
+
+
+def _current(place: Place) -> Written:
+    with place.reading() as (_, view):
+        return Written.of(view)
+
+
+def _work(
+    place: Place, lane: Lane, progress: Progress | None, *, wait: bool, only_brief: bool = False
+) -> bool:
+    """One round of what is due. Returns False, with nothing done, if somebody else is at it."""
+    with lane.lock(place, wait) as is_ours:
+        written = _current(place)
+        for chore in _due(written).get(lane, ()) if is_ours else ():
+            if not only_brief or chore.is_brief(written):
+                started = time.monotonic()
+                with contextlib.suppress(NotFound):  # its space was dropped
+                    chore.maintain(place, progress)
+                _log.debug(
+                    "upkeep of %r: %s took %.3f s",
+                    place.name,
+                    type(chore).__name__,
+                    time.monotonic() - started,
+                )
+        return is_ours
+
+
+def _finish(place: Place, lanes: list[Lane], progress: Progress | None, *, wait: bool) -> bool:
+    """Rounds until nothing is due. It looks last without the lock, for writers who left their work to it."""
+    version = None
+    while (written := _current(place)).head.version != version:
+        if not (due := [lane for lane in _due(written) if lane in lanes]):
+            break
+        if not all([_work(place, lane, progress, wait=wait) for lane in due]):  # noqa: C419
+            return False
+        version = written.head.version
+    return True
+
+
+@contextmanager
+def _noting_failure(place: Place, *, rest: float = 0) -> Iterator[None]:
+    """It is tried again after the next flush, and after `rest` times as long as it took."""
+    started = time.monotonic()
     try:
-        with place.environment.trainer_lock(place.number, wait=False) as is_ours:
-            with place.reading() as (_, view):
-                current = Written.of(view)
-            for index in current.head.indexes if is_ours else ():
-                if index.is_due(current):
-                    index.maintain(place, progress)
-    except NotFound:  # dropped since the commit
-        pass
+        yield
     except Exception as error:
-        place.environment.failed_maintenance[place.number] = written.head.flushes  # tried after the next
-        message = f"the write is stored, but updating the index of {name!r} failed: {error!r}"
-        warnings.warn(message, TrainingWarning, stacklevel=2)
+        environment, now = place.environment, time.monotonic()
+        if not isinstance(error, Busy | NotFound) and not environment.refusal:
+            message = f"the writes are stored, but updating the index of {place.name!r} failed: {error!r}"
+            _log.error("%s", message, exc_info=error)
+            _untold.setdefault(environment.path, []).append(message)
+            view = environment.views.get(place.number)
+            environment.failed_upkeep[place.number] = view and view.head.flushes, now + rest * (now - started)
+        raise
+
+
+def tell(path: Path, stacklevel: int) -> None:
+    """Warn of the failures, on a thread of the caller's."""
+    for message in dict.fromkeys(_untold.pop(path, ())):
+        warnings.warn(message, TrainingWarning, stacklevel=stacklevel + 1)
+
+
+@atexit.register
+def _tell_all() -> None:
+    for path in list(_untold):
+        tell(path, 1)
+
+
+processes.around_fork(lambda: None, lambda: None, _untold.clear)
+
+
+class _Paced(Place):
+    """For a job: it gives way between transactions, and outlasts a user's stalled `transaction()`."""
+
+    job: Job
+
+    @contextmanager
+    def reading(self) -> Iterator[tuple[Transaction, View]]:
+        self.job.pace()
+        try:
+            with Place.reading(self) as opened:
+                self.job.size_at_read = self.environment.file_size()
+                yield opened
+        finally:
+            self.job.size_at_read = 0
+
+    def write(self, work: Callable[[Transaction, View], Result]) -> Result:
+        while True:
+            self.job.pace()
+            try:
+                result = super().write(work)
+            except Busy:
+                if self.job.holds or background.is_exiting():
+                    raise
+                time.sleep(0.05)
+                continue
+            self.job.pace()
+            return result
+
+
+def _run(job: Job) -> bool:
+    paced = _Paced(*job.place)
+    paced.job = job
+    try:
+        with _noting_failure(job.place, rest=10):
+            return _finish(paced, [job.lane], None, wait=False)
+    except Exception as error:
+        return not isinstance(error, Busy)
+
+
+def after_write(
+    place: Place, written: Written, rows: int, cost: Cost, progress: Progress | None, now: bool
+) -> None:
+    """With `now`, whatever is due is done before it returns, as after a bulk write."""
+    environment = place.environment
+    if _due(written):
+        flushes, rests_until = environment.failed_upkeep.get(place.number, (None, 0.0))
+        if flushes != written.head.flushes and time.monotonic() >= rests_until:
+            now = now or rows >= max(_FEWEST_BULK_ROWS, _BULK_SHARE * written.head.count)
+            task = partial(_after_commit, place, written, rows, cost, progress, now)
+            environment.after_commit((place.number, now), task)
+    if _untold:
+        tell(environment.path, 4)
+
+
+def _after_commit(
+    place: Place, written: Written, rows: int, cost: Cost, progress: Progress | None, now: bool
+) -> None:
+    environment, due = place.environment, _due(written)
+    own = {
+        lane: chores for lane, chores in due.items() if now or any(each.is_brief(written) for each in chores)
+    }
+    if own:
+        due = {}
+        with contextlib.suppress(Exception), _noting_failure(place):
+            for lane, chores in own.items():
+                insists = now or any(chore.is_first(written) for chore in chores)
+                key = environment, place.number, lane
+                with background.held(key, stop=True) if insists else contextlib.nullcontext():
+                    _work(place, lane, progress, wait=False, only_brief=not now)
+            due = _due(written := _current(place))
+        tell(environment.path, 6)
+    is_load, lag = rows > MOST_ROWS and not environment.demand.is_recent, 0.0
+    for lane, chores in due.items():
+        delay = _PAUSE + 2 * cost.elapsed if is_load and lane is Lane.TRAINING else 0
+        job = background.ask(place, lane, _run, delay)
+        if not delay or job.thread is not None:
+            lag = max(lag, *(chore.lag(written) for chore in chores))
+        _spare_the_file(job)
+    if lag > 1:
+        sleep = min(_BRAKE * (lag - 1) * cost.computing, max(_LONGEST_SLEEP, 4 * cost.computing))
+        _log.debug("slowing a write to %r by %.1f ms, as its upkeep lags", place.name, 1000 * sleep)
+        time.sleep(sleep)
+
+
+def _spare_the_file(job: Job) -> None:
+    """No page is reused while the job reads. So give it time, the more the file has grown meanwhile."""
+    if before := job.size_at_read:
+        grown = (job.place.environment.read(lambda txn: files.size(txn.file)) - before) / max(
+            _FEWEST_PINNED, _PINNED_SHARE * before
+        )
+        deadline = time.monotonic() + _LONGEST_SLEEP * (grown - 1)
+        while job.size_at_read == before and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+
+def _finish_here(place: Place, progress: Progress | None, *, wait: bool) -> None:
+    """The collection's jobs are held. Failures are noted, and only Busy is raised."""
+    jobs = [(job, job.asks) for job in background.jobs_of((place.environment, place.number))]
+    try:
+        with _noting_failure(place):
+            for lane in Lane if wait else ():
+                _work(place, lane, progress, wait=True)
+            _finish(place, list(Lane), progress, wait=wait)
+    except Busy:
+        raise
+    except Exception:
+        if place.environment.refusal and wait:
+            raise
+    for job, asks in jobs:
+        background.forget(job, asks)
+
+
+def wait(place: Place, progress: Progress | None, readonly: bool) -> None:
+    environment = place.environment
+    environment.require_plain_thread("wait()")
+    with background.held((environment, place.number), stop=False):
+        if not readonly or background.jobs_of((environment, place.number)):
+            _finish_here(place, progress, wait=True)
+        else:
+            for lane in Lane if environment.writable else ():
+                with lane.lock(place, wait=True):
+                    pass
+            if _due(_current(place)):
+                raise ReadOnly(
+                    f"upkeep of {place.name!r} is due, and this handle was opened with readonly=True"
+                )
+    tell(environment.path, 3)
+
+
+@contextmanager
+def training(place: Place, *, replaces_it: bool) -> Iterator[None]:
+    """For a call that trains or tunes. A training under way is stopped if the call replaces it."""
+    with (
+        background.held((place.environment, place.number, Lane.TRAINING), stop=replaces_it),
+        Lane.TRAINING.lock(place, wait=True),
+    ):
+        yield
+
+
+def finish(environment: Environment) -> None:
+    """Do what this process's writes have made due, except where another process is at it."""
+    with contextlib.suppress(Busy, ReadOnly):
+        environment.require_plain_thread("upkeep")
+        for place in {job.place for job in background.jobs_of((environment,))}:
+            with background.held((environment, place.number), stop=False):
+                _finish_here(place, None, wait=False)
+
+
+@contextmanager
+def paused(environment: Environment) -> Iterator[None]:
+    """For closing and compacting. Jobs start again afterwards, unless the database is closed."""
+    with background.held((environment,), stop=True):
+        yield
+        for job in background.jobs_of((environment,)) if environment.refusal else ():
+            background.forget(job, job.asks)

@@ -18,7 +18,7 @@ from pqdb.store.pages import PAGE_HEADER
 
 _PURPOSES = {
     "vectors": ("vectors", "present"),
-    "ids and metadata": ("records", "id runs", "id chunk", "live"),
+    "ids and metadata": ("records", "patch", "id runs", "id chunk", "live"),
     "filter columns": ("column directory", "columns"),
     "codes": ("cell directory", "cells", "delta"),
     "codebooks and calibration": ("model", "calibration", "queries", "training"),

@@ -1,6 +1,6 @@
 """The calls that write rows. Each checks what it can first, and gives the work for a write transaction."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.query import scope
 from pqdb.query.local import Local
 from pqdb.query.source import Source
-from pqdb.rows import writer
+from pqdb.rows import changes, tail, writer
 from pqdb.rows.head import Shape
 from pqdb.rows.index import Progress, Written
 from pqdb.values import filters
@@ -30,6 +30,12 @@ class Outcome(NamedTuple):
 
 
 Work = Callable[[Local], Outcome]
+
+
+def are_few(ids: Any) -> bool:
+    return ids is not None and (
+        inputs.is_one_id(ids) or (isinstance(ids, Sized) and len(ids) <= tail.MOST_ROWS)
+    )
 
 
 def vectors_by_space(spaces: Mapping[str, Shape], given: Any, count: int) -> GivenVectors:
@@ -110,11 +116,14 @@ def put(ids: Any, vectors: Any, metadata: Any, progress: Progress | None, *, new
         for name, (_, rows) in given.items():
             if spaces[name].keep == "codes" and len(rows):
                 warning = warning or poor_fit(txn, IndexView(local.space(name)), rows)
-        on_rows, by_owner = _counter(progress, len(ids)), {spaces[name].owner: given[name] for name in given}
-        written = writer.put_rows(txn, view, ids, slots, by_owner, packed, on_rows)
+        by_owner = {spaces[name].owner: changes.Given.of(len(ids), *given[name]) for name in given}
+        on_rows, changed = _counter(progress, len(ids)), changes.Rows(ids, slots, by_owner, packed)
+        if len(known):
+            changed = changes.without_repeats(txn, view, changed)
+        written = writer.put_rows(txn, view, *changed, on_rows) if changed.ids else Written.of(view)
         on_rows(len(ids))  # only vectors are counted on the way, and a collection may keep none
         warning = warning and f"{warning}; they are stored, but {local.name!r} has no vectors to retrain on"
-        return Outcome(written, len(ids), warning)
+        return Outcome(written, len(changed.ids), warning)
 
     return work
 

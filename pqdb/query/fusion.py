@@ -97,7 +97,7 @@ def fused(
     """The best k of both sides' hits, each with both true scores; None if other rows are likely better."""
     is_plain, factors = space.is_whole and space.keep != "codes", array("d", scale or Scale())
     measured = None if is_plain else scored.distances(txn, space, vector, packed.slots(by_text)).tobytes()
-    rows = scored.kernel_vectors(space).address  # which begins with the fields of its records
+    rows = scored.kernel_vectors(txn, space).address  # which begins with the fields of its records
     sides = rows, rows, vector.tobytes(), by_vector, by_text, measured
     scaling = factors.buffer_info()[0], 0 if scale else _ANCHORS, weight or TEXT_WEIGHT
 

@@ -48,14 +48,14 @@ def read_records(txn: Transaction, view: View, slots: np.ndarray) -> None:
 
 def best_hits(txn: Transaction, view: View, slots: np.ndarray, scores: np.ndarray, k: int) -> bytes:
     """The best k of live int64 slots, by float64 score and then by id. A distance is minus the score."""
-    arguments = view.kernel_records().address, address_of(slots), address_of(scores), len(slots), k
+    arguments = view.kernel_records(txn).address, address_of(slots), address_of(scores), len(slots), k
     return written_hits(
         "query.kernels.best_hits", arguments, len(slots), lambda: read_records(txn, view, slots)
     )
 
 
-def kernel_vectors(space: SpaceView) -> Vectors:
-    return space.view.remember((space.blocks.owner, "vectors"), lambda: Vectors(**space.kernel_fields()))
+def kernel_vectors(txn: Transaction, space: SpaceView) -> Vectors:
+    return space.view.remember((space.blocks.owner, "vectors"), lambda: Vectors(**space.kernel_fields(txn)))
 
 
 def distances(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.ndarray) -> np.ndarray:
@@ -70,7 +70,7 @@ def distances(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.n
 def _measured(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.ndarray) -> np.ndarray:
     if space.keep == "codes":
         return plain.distances(space.metric, space.read(txn, slots), query)
-    vectors, out, run = kernel_vectors(space), np.empty(len(slots)), kernel("query.kernels.measure").raw
+    vectors, out, run = kernel_vectors(txn, space), np.empty(len(slots)), kernel("query.kernels.measure").raw
     while run(vectors.address, query.tobytes(), slots.tobytes(), len(slots), address_of(out)) == NEEDS_BLOCKS:
         space.table.locate(txn, np.setdiff1d(slots, list(space.changed())))
     return out

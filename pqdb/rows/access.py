@@ -48,7 +48,7 @@ def view_by_number(environment: Environment, txn: Transaction, number: int) -> V
     if older is not None and older.head.version == version:
         stored = older.stored
     else:
-        stored = Stored(read_head(txn, number), older and older.stored, bool(txn.written))
+        stored = Stored(read_head(txn, number), older and older.stored, bool(txn.written), environment.demand)
     tail = Tail()
     if older is not None and older.head.flushes == stored.head.flushes and older.tail.records <= tail_records:
         tail = older.tail
@@ -84,14 +84,16 @@ def _forget_dropped(environment: Environment, txn: Transaction) -> None:
             environment.names.pop(name, None)
 
 
-def write(environment: Environment, work: Callable[[Transaction], Result], durable: bool) -> Result:
+def write(
+    environment: Environment, work: Callable[[Transaction], Result], durable: bool, *, shared: bool = False
+) -> Result:
     """Every write goes through here, so the first one upgrades an older format in the same commit."""
 
     def upgraded(txn: Transaction) -> Result:
         format1.upgrade(txn)
         return work(txn)
 
-    return environment.write(upgraded, durable)
+    return environment.write(upgraded, durable, shared=shared)
 
 
 class Place(NamedTuple):
@@ -100,6 +102,7 @@ class Place(NamedTuple):
     environment: Environment
     number: int
     durable: bool
+    name: str = ""  # when the work began, for messages
 
     @contextmanager
     def reading(self) -> Iterator[tuple[Transaction, View]]:

@@ -9,7 +9,7 @@ import numpy as np
 from pqdb.kernels import loader
 from pqdb.kernels.shapes import aligned_copy
 from pqdb.kernels.threads import in_chunks
-from pqdb.rows import records
+from pqdb.rows import patches, records
 from pqdb.rows.head import Blocks, Head, Kind, SpaceKind, VectorBlocks
 from pqdb.store import keys
 from pqdb.store.pages import PAGE_HEADER
@@ -141,9 +141,18 @@ def _read_records(read: ReadBlock, rows: int, slots: np.ndarray) -> tuple[np.nda
 
 def read_records(txn: Transaction, head: Head, slots: np.ndarray) -> tuple[np.ndarray, list[bytes]]:
     """Id numbers and records without a table, as a writer must read them."""
-    return _read_records(
+    found = _read_records(
         lambda block: txn.block(keys.key(head.number, Kind.RECORDS, block)), head.records.rows, slots
     )
+    return _patched(txn, head, slots, *found)
+
+
+def _patched(
+    txn: Transaction, head: Head, slots: np.ndarray, numbers: np.ndarray, stored: list[bytes]
+) -> tuple[np.ndarray, list[bytes]]:
+    if (known := patches.of(txn, head)) is not None:
+        known.lay_over(slots, numbers, stored)
+    return numbers, stored
 
 
 def gather_records(
@@ -151,15 +160,17 @@ def gather_records(
 ) -> tuple[np.ndarray, list[bytes]]:
     """`read_records` through a table, quickly also for scattered slots."""
     if not suits_kernel(_FIND, head.count, slots):
-        return _read_records(lambda block: table.read(txn, block), table.rows, slots)
+        return _patched(
+            txn, head, slots, *_read_records(lambda block: table.read(txn, block), table.rows, slots)
+        )
     numbers, spans = np.empty(len(slots), np.int64), np.empty((len(slots), 2), np.int64)
     loader.kernel(_FIND)(*table.locate(txn, slots), len(slots), table.rows, numbers, spans)
     if not spans[:, 1].any():
-        return numbers, [b""] * len(slots)
-    return numbers, list(itertools.starmap(ctypes.string_at, spans.tolist()))
+        return _patched(txn, head, slots, numbers, [b""] * len(slots))
+    return _patched(txn, head, slots, numbers, list(itertools.starmap(ctypes.string_at, spans.tolist())))
 
 
-def _has_rows(in_use: np.ndarray, block: int, rows: int) -> bool:
+def has_rows(in_use: np.ndarray, block: int, rows: int) -> bool:
     return bool(in_use[block * rows : (block + 1) * rows].any())
 
 
@@ -177,7 +188,7 @@ def write_vectors(
         if len(places) == rows:
             stored = vectors.take(positions, axis=0).astype(dtype, copy=False)
         else:
-            exists = _has_rows(was_present, block, rows)
+            exists = has_rows(was_present, block, rows)
             stored = (
                 _vectors_in(txn.block(key), space).copy() if exists else np.zeros((rows, space.dim), dtype)
             )
@@ -202,7 +213,7 @@ def write_records(
     for block, positions, places in by_block(slots, rows):
         key = keys.key(head.number, Kind.RECORDS, block)
         stored_numbers, stored = np.zeros(rows, "<i8"), [b""] * rows
-        if _has_rows(was_live, block, rows):
+        if has_rows(was_live, block, rows):
             stored_numbers, stored = records.split_block(txn.block(key), rows)
             head.record_bytes -= sum(len(stored[place]) for place in places.tolist())
         stored_numbers[places] = numbers[positions]
@@ -224,6 +235,7 @@ def fit_record_blocks(txn: Transaction, head: Head, live: np.ndarray, mean_recor
     slots = np.flatnonzero(live)
     numbers, stored = read_records(txn, head, slots)
     txn.delete_numbers(head.number, Kind.RECORDS)
+    patches.drop(txn, head, head.patches)
     head.records, head.record_bytes = Blocks(owner=head.number, rows=rows, writes=head.records.writes + 1), 0
     write_records(txn, head, live[:0], slots, numbers, stored)
 
@@ -232,10 +244,19 @@ def drop_empty_blocks(
     txn: Transaction, blocks: Blocks, kind: int, in_use: np.ndarray, removed: np.ndarray
 ) -> None:
     touched = np.unique(removed // blocks.rows).tolist()
-    empty = [block for block in touched if not _has_rows(in_use, block, blocks.rows)]
+    empty = [block for block in touched if not has_rows(in_use, block, blocks.rows)]
     for block in empty:
         txn.delete(keys.key(blocks.owner, kind, block))
     blocks.note_writes(empty)
+
+
+def drop_empty_records(txn: Transaction, head: Head, live: np.ndarray, deleted: np.ndarray) -> None:
+    rows = head.records.rows
+    for block in np.unique(deleted // rows).tolist():
+        if not has_rows(live, block, rows):  # it may still hold records that patches had overridden
+            stored = txn.block(keys.key(head.number, Kind.RECORDS, block))
+            head.record_bytes -= records.bytes_in_block(stored, rows)
+    drop_empty_blocks(txn, head.records, Kind.RECORDS, live, deleted)
 
 
 def _read_bits(txn: Transaction, owner: int, kind: int, slots: int) -> np.ndarray:

@@ -32,7 +32,7 @@ class Candidates(NamedTuple):
         slots, count = self.slots, len(self.slots)
         if not blocks.suits_kernel(_FETCH, view.count, slots):
             return packed.pack(slots, self.distances, *view.records(txn, slots))
-        run, records = loader.kernel(_FETCH).raw, view.kernel_records()
+        run, records = loader.kernel(_FETCH).raw, view.kernel_records(txn)
         words = 2 + count * (6 + view.head.record_bytes // (4 * view.head.count + 1))
         while True:
             hits = packed.without_records(slots, self.distances, words)

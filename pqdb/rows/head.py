@@ -27,6 +27,7 @@ class Kind(IntEnum):
     RECORDS = 5
     ID_RUNS = 6
     ID_CHUNK = 7
+    PATCH = 28
 
 
 @keys.named
@@ -103,7 +104,12 @@ class Head:
     slots: int = 0
     numbering: int = 0  # how often compaction gave the rows new slots
     count: int = 0
-    record_bytes: int = 0
+    record_bytes: int = 0  # in the blocks
+    folded: int = 0  # the last patch that the blocks include
+    patches: int = 0  # the last one's number
+    patched: int = 0  # rows in those between
+    id_merges: int = 0  # runs of the id map that are due to be merged
+    known_patches: Any = field(default=None, compare=False)  # not stored; see `patches.of`
 
     def copy(self) -> "Head":
         return copy.deepcopy(self)
@@ -134,6 +140,7 @@ class Head:
 
     def as_stored(self) -> dict[str, Any]:
         return vars(self) | {
+            "known_patches": None,
             "records": vars(self.records),
             "spaces": {name: vars(space) for name, space in self.spaces.items()},
             "indexes": [[index.kind, vars(index)] for index in self.indexes],

@@ -1,12 +1,14 @@
 """From ids to slots: a few sorted runs, newest last, each cut into chunks that are searched in place.
 
 A write adds a small run, and runs are merged as they grow, so scattered ids cost no scattered writes.
+A write merges only runs of about one chunk, or of its own size, and upkeep merges the others in steps.
 A slot of -1 marks a deleted id. Int and str ids have runs of their own.
 """
 
 import bisect
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +20,10 @@ from pqdb.values.metadata import Id
 
 _CHUNK_ENTRIES = 32768
 _GROWTH = 4  # each run is at least this many times the next newer one
+_CHUNKS_A_STEP = 3
 _DTYPES = (np.dtype("<i8"), np.dtype("S16"))
 Entries = tuple[np.ndarray, np.ndarray]  # sorted keys, and their int32 slots
+Pair = tuple[int, int]  # a family, and the older of two adjacent runs
 
 
 class Chunk(NamedTuple):
@@ -151,30 +155,71 @@ def write_anew(txn: Transaction, head: Head, families: Iterable[Entries]) -> Non
     txn.save(head.number, Kind.ID_RUNS, 0, [[run] if run else [] for run in runs])
 
 
+def _take(txn: Transaction, head: Head, family: int, chunk: Chunk) -> Entries:
+    found, slots = (column.copy() for column in _read_chunk(txn, head.number, family, chunk))
+    txn.delete(keys.key(head.number, Kind.ID_CHUNK, chunk.number))
+    return found, slots
+
+
+def _size(run: list[Chunk]) -> int:
+    return sum(chunk.entries for chunk in run)
+
+
+def _unmerged(all_runs: list[list[list[Chunk]]]) -> list[Pair]:
+    return [
+        (family, place)
+        for family, runs in enumerate(all_runs)
+        for place in range(len(runs) - 1)
+        if _size(runs[place]) < _GROWTH * _size(runs[place + 1])
+    ]
+
+
+def _save_runs(txn: Transaction, head: Head, all_runs: list[list[list[Chunk]]]) -> None:
+    head.id_merges = len(_unmerged(all_runs))
+    txn.save(head.number, Kind.ID_RUNS, 0, all_runs)
+
+
+def merge_some(txn: Transaction, head: Head, pair: Pair | None) -> Pair | None:
+    """Move a run's first entries into the run before it. Returns the pair to go on with, if any is left."""
+    all_runs = _read_runs(txn, head)
+    if pair is None:
+        pair = min(_unmerged(all_runs), key=lambda pair: _size(all_runs[pair[0]][pair[1]]), default=None)
+    if pair is not None and len(runs := all_runs[pair[0]]) > (place := pair[1]) + 1:
+        take, (older, newer) = partial(_take, txn, head, pair[0]), runs[place : place + 2]
+        found, slots = take(newer[0])
+        cut = [share.stop for _, share in _shares(older, found) if share.start < share.stop][:_CHUNKS_A_STEP][
+            -1
+        ]
+        older = _merge(txn, head, older, (found[:cut], slots[:cut]), take, is_oldest=not place)
+        newer[:1] = _write_chunks(txn, head, found[cut:], slots[cut:])
+        runs[place : place + 2] = filter(None, (older, newer))
+        pair = pair if older and newer else None
+    else:
+        pair = None
+    _save_runs(txn, head, all_runs)
+    return pair
+
+
 def update(txn: Transaction, head: Head, ids: Sequence[Id], slots: np.ndarray) -> None:
     """Map distinct ids to slots, or to -1 to forget them."""
-    all_runs = _read_runs(txn, head)
+    all_runs, most = _read_runs(txn, head), max(_CHUNK_ENTRIES, _GROWTH * len(ids))
     for family, new_keys, positions in _families(ids):
         runs, new = all_runs[family], (new_keys, slots[positions].astype("<i4"))
-
-        def take(chunk: Chunk, family: int = family) -> Entries:
-            found, stored = (column.copy() for column in _read_chunk(txn, head.number, family, chunk))
-            txn.delete(keys.key(head.number, Kind.ID_CHUNK, chunk.number))
-            return found, stored
+        take = partial(_take, txn, head, family)
 
         def is_small(place: int, size: int, runs: list[list[Chunk]] = runs) -> bool:
-            return len(runs) >= -place and sum(chunk.entries for chunk in runs[place]) < _GROWTH * size
+            return len(runs) >= -place and _size(runs[place]) < min(most, _GROWTH * size)
 
         # Gather the runs that will not stay, so that only the oldest of them is rewritten.
         target: list[Chunk] = []
         while is_small(-1, len(new[0])):
             target = runs.pop()
-            if not is_small(-1, len(new[0]) + sum(chunk.entries for chunk in target)):
+            if not is_small(-1, len(new[0]) + _size(target)):
                 break
             new, target = _newest([*map(take, target), new]), []
         merged = _merge(txn, head, target, new, take, is_oldest=not runs)
         runs.extend([merged] if merged else [])
-    txn.save(head.number, Kind.ID_RUNS, 0, all_runs)
+    _save_runs(txn, head, all_runs)
 
 
 def _merge(

@@ -16,6 +16,7 @@ from pqdb.store.transaction import Transaction
 
 Progress = Callable[[str, int, int], None]  # the stage, how much of it is done, and its total
 _RECORDS_AT_ONCE = 4096
+_FEW_ROWS, _FEW_BYTES = 12_800, 2 << 20
 
 
 class NewVectors(NamedTuple):
@@ -83,8 +84,32 @@ class Rewrite(NamedTuple):
         self.write(lambda txn: txn.put_blob(owner, kind, number, data))
 
 
+class Chore:
+    """Work that is too long for a write's own transaction. `maintenance.upkeep` decides when it is done."""
+
+    trains: ClassVar[bool] = False  # so that it may take long, and is best left until a load has ended
+
+    def is_due(self, written: Written) -> bool:
+        return False
+
+    def is_brief(self, written: Written) -> bool:
+        """Whether what is due is over so soon that the write does it itself."""
+        return written.head.slots <= _FEW_ROWS and written.head.record_bytes <= _FEW_BYTES
+
+    def is_first(self, written: Written) -> bool:
+        """Whether what is due is a first training, which the write does itself."""
+        return False
+
+    def lag(self, written: Written) -> float:
+        """How much work has piled up. Above 1, writers are slowed in proportion."""
+        return 0.0
+
+    def maintain(self, place: Place, progress: Progress | None) -> None:
+        """Do some of it, in short transactions. Others write meanwhile, but none does this chore."""
+
+
 @dataclass
-class Index(IndexRecord, ABC):
+class Index(IndexRecord, Chore, ABC):
     """Methods that write are called on a copy of the head's record, and bring its fields up to date."""
 
     kinds: ClassVar[type[IntEnum]]  # of its values, which dropping it deletes
@@ -104,10 +129,3 @@ class Index(IndexRecord, ABC):
     def prose_fields(self) -> Iterable[str]:
         """The metadata fields that it takes as running text, which is seldom compared whole."""
         return ()
-
-    def is_due(self, written: Written) -> bool:
-        """Whether it has work that is too long for a write's own transaction."""
-        return False
-
-    def maintain(self, place: Place, progress: Progress | None) -> None:
-        """Do that work in bounded transactions. The caller holds the collection's trainer lock."""

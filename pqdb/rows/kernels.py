@@ -17,20 +17,31 @@ from pqdb.kernels.lanes import (
     store,
     uint16s_at,
 )
-from pqdb.kernels.shapes import Float32s, Float64s, Int64s
+from pqdb.kernels.shapes import Float32s, Float64s, Int32s, Int64s
 from pqdb.rows.shapes import NEEDS_BLOCKS, NEEDS_ROOM, Records
+
+
+@helper
+def position_of(slots: Int32s, count: int, slot: int) -> int:
+    """Among sorted slots, or -1."""
+    low, size = int64(0), count
+    while size > 1:
+        half = size >> 1
+        low += half * (slots[low + half] <= slot)
+        size -= half
+    return low if size and slots[low] == slot else -1
 
 
 @helper
 def find_block(records: Records, slot: int) -> tuple[int, int, int]:
     """The address of a row's block of records (0 if unchecked), the block's rows, and the row's place."""
-    low, size = int64(0), records.recent_count
-    while size > 1:
-        half = size >> 1
-        low += half * (records.recent_slots[low + half] <= slot)
-        size -= half
-    if size and records.recent_slots[low] == slot:
-        return address_of(records.recent_records), records.recent_count, low
+    at = position_of(records.recent_slots, records.recent_count, slot)
+    if at >= 0:
+        return address_of(records.recent_records), records.recent_count, at
+    at = position_of(records.patched_slots, records.patched_count, slot)
+    if at >= 0:
+        patch, place = int64(records.patched_places[2 * at]), int64(records.patched_places[2 * at + 1])
+        return records.patch_spans[2 * patch], records.patch_spans[2 * patch + 1], place
     block = int64(np.uint32(slot) // np.uint32(records.record_rows))
     return records.record_blocks[block], records.record_rows, slot - block * records.record_rows
 

@@ -5,6 +5,7 @@ its UTF-8, and the metadata as msgpack. A block of n rows is n int64 ids, n int3
 """
 
 import itertools
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,3 +50,13 @@ def split_block(block: np.ndarray, rows: int, places: Any = slice(None)) -> tupl
     return numbers, [
         body[start:end].tobytes() for start, end in zip(starts, ends[places].tolist(), strict=True)
     ]
+
+
+def one_of_block(block: np.ndarray, rows: int, place: int) -> tuple[int, bytes]:
+    (number,) = struct.unpack_from("<q", block.data, 8 * place)
+    start, end = struct.unpack_from("<ii", block.data, 8 * rows + 4 * place - 4)
+    return number, block.data[12 * rows + (start if place else 0) : 12 * rows + end].tobytes()
+
+
+def bytes_in_block(block: np.ndarray, rows: int) -> int:
+    return struct.unpack_from("<i", block.data, 12 * rows - 4)[0]

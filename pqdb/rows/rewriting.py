@@ -43,6 +43,7 @@ def _copy_records(rewrite: Rewrite, slots: np.ndarray) -> None:
     source, view, head, write, moved_to = rewrite
     mean_bytes = head.record_bytes / max(view.head.count, 1)
     head.records = Blocks(owner=head.number, rows=blocks.record_rows_for(mean_bytes, source.page_size))
+    head.folded, head.patched, head.id_merges = head.patches, 0, 0
     head.record_bytes, is_overridden = 0, rewrite.new_slots()[slots] < 0
 
     def copy(txn: Transaction, page: slice) -> None:

@@ -15,6 +15,10 @@ class Records(Struct):
     recent_count: int
     recent_slots: Int32s  # the tail's rows, sorted
     recent_records: UInt8s  # one block of their records
+    patched_count: int
+    patched_slots: Int32s  # see `patches.Patches`
+    patched_places: Int32s
+    patch_spans: Int64s
 
 
 class Vectors(Records):

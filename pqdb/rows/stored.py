@@ -13,6 +13,7 @@ from pqdb.rows import blocks
 from pqdb.rows.blocks import BlockTable
 from pqdb.rows.head import Head, Kind, SpaceKind, VectorBlocks
 from pqdb.rows.idmap import IdMap
+from pqdb.store.demand import Demand
 from pqdb.store.transaction import Transaction
 
 Value = TypeVar("Value")
@@ -20,7 +21,10 @@ _NO_SLOTS = np.empty(0, np.int64)
 
 
 class Stored:
-    def __init__(self, head: Head, older: "Stored | None", private: bool) -> None:
+    def __init__(
+        self, head: Head, older: "Stored | None", private: bool, demand: Demand | None = None
+    ) -> None:
+        self.demand = demand
         self.head, self.private = head, private  # private, if it may see uncommitted values, which move
         self.records = BlockTable(head.records, Kind.RECORDS, head.slots, private)
         self.vectors = {
@@ -40,6 +44,7 @@ class Stored:
         }
         self._known = {name: value for name, value in older._known.copy().items() if name[:3] in current}
         self._older_ids = older._known.get((*older._flush, "ids"), older._older_ids)
+        self.head.known_patches = older.head.known_patches
         self.records.inherit(older.records)
         for owner in self.vectors.keys() & older.vectors.keys():
             self.vectors[owner].inherit(older.vectors[owner])

@@ -10,7 +10,7 @@ from pqdb.store.transaction import Transaction, pack, unpack
 from pqdb.values.metadata import Id
 
 _MOST_BYTES = 192 * 1024  # every search measures the whole tail, so it should stay in cache
-_FEWEST_ROWS, _MOST_ROWS = 16, 256
+_FEWEST_ROWS, MOST_ROWS = 16, 256
 
 # By the space's owner number: float32, or None to remove it. Other spaces keep what is stored.
 ChangedVectors = dict[int, bytes | None]
@@ -39,7 +39,7 @@ class Tail:
 
     def has_room(self, steps: int, size: int) -> bool:
         steps, size = self.steps + steps, self.bytes + size
-        return steps <= _MOST_ROWS and size <= _MOST_BYTES * (4 if steps <= _FEWEST_ROWS else 1)
+        return steps <= MOST_ROWS and size <= _MOST_BYTES * (4 if steps <= _FEWEST_ROWS else 1)
 
     def live_rows(self) -> dict[int, Row]:
         return {slot: row for slot, row in self.rows.items() if row is not None}

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pqdb.errors import NotFound
-from pqdb.rows import blocks, records
+from pqdb.rows import blocks, patches, records
 from pqdb.rows.head import VectorBlocks
 from pqdb.rows.shapes import METRICS, Records
 from pqdb.rows.stored import Stored
@@ -90,7 +90,7 @@ class View:
             metadata.insert(position, row.metadata)
         return ids, metadata
 
-    def record_fields(self) -> dict[str, Any]:
+    def record_fields(self, txn: Transaction) -> dict[str, Any]:
         """The fields of `shapes.Records`."""
 
         def describe() -> dict[str, Any]:
@@ -99,7 +99,7 @@ class View:
                 records.id_numbers([row.id for row in recent.values()]),
                 [records.make_record(row.id, row.metadata) for row in recent.values()],
             )
-            return {
+            return patches.kernel_fields(txn, self.head) | {
                 "record_rows": self.head.records.rows,
                 "record_blocks": self.stored.records.addresses,
                 "recent_count": len(recent),
@@ -109,8 +109,8 @@ class View:
 
         return self.remember("record fields", describe)
 
-    def kernel_records(self) -> Records:
-        return self.remember("records", lambda: Records(**self.record_fields()))
+    def kernel_records(self, txn: Transaction) -> Records:
+        return self.remember("records", lambda: Records(**self.record_fields(txn)))
 
 
 class SpaceView:
@@ -171,10 +171,10 @@ class SpaceView:
             vectors[position] = np.frombuffer(vector, "<f4")
         return vectors
 
-    def kernel_fields(self) -> dict[str, Any]:
+    def kernel_fields(self, txn: Transaction) -> dict[str, Any]:
         """The fields of `shapes.Vectors`."""
         recent = {slot: vector for slot, vector in self.changed().items() if vector is not None}
-        return self.view.record_fields() | {
+        return self.view.record_fields(txn) | {
             "dim": self.dim,
             "metric": METRICS[self.metric],
             "halves": self.keep == "float16",

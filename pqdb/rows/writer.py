@@ -1,11 +1,14 @@
 """Writing rows: a small change goes to the tail, and a larger one is flushed into blocks together with it."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from pqdb.rows import blocks, idmap, records
+from pqdb.rows import blocks, idmap, patches, records
+from pqdb.rows.changes import Given
+from pqdb.rows.chores import PATCHED_SHARE
 from pqdb.rows.head import Head, Kind, SpaceKind, write_head
 from pqdb.rows.index import Flush, NewVectors, Written
 from pqdb.rows.tail import ChangedVectors, Step
@@ -14,6 +17,7 @@ from pqdb.store.transaction import Transaction
 from pqdb.values.metadata import Id
 
 MOST_ROWS = 2_000_000_000  # slots are int32
+_FEWEST_PATCHED = 16  # blocks; fewer are simply written
 OnRows = Callable[[int], None]
 _NO_SLOTS = np.empty(0, np.int64)
 
@@ -41,14 +45,13 @@ def put_rows(
     view: View,
     ids: Sequence[Id],
     slots: np.ndarray,
-    vectors: Mapping[int, tuple[np.ndarray | None, np.ndarray]],
+    vectors: Mapping[int, Given],
     metadata: Sequence[bytes | None],
     on_rows: OnRows = lambda _: None,
 ) -> Written:
     """Write distinct ids whose present slots are given, -1 for new ones. Metadata of None stays as it is.
 
-    `vectors` has, by the space's owner, the positions of the rows that have one (None for all) and those
-    vectors. The other rows are left without one, and other spaces stay as they are.
+    `vectors` are by the space's owner. Other spaces stay as they are.
     """
     is_new = slots < 0
     new_count = int(np.count_nonzero(is_new))
@@ -56,7 +59,9 @@ def put_rows(
         slots = slots.copy()
         slots[is_new] = view.unused_slots(txn, new_count)
     if view.tail.has_room(len(ids), 0):
-        size = sum(rows.nbytes for _, rows in vectors.values()) + sum(map(len, filter(None, metadata))) // 8
+        size = (
+            sum(each.vectors.nbytes for each in vectors.values()) + sum(map(len, filter(None, metadata))) // 8
+        )
         if view.tail.has_room(len(ids), size):
             return _log_rows(txn, view, ids, slots, is_new, vectors, metadata)
     change = Change(slots, ids, [each or b"" for each in metadata], mapped_slots=slots[is_new])
@@ -65,9 +70,8 @@ def put_rows(
         rows = np.flatnonzero(is_new | np.array([each is not None for each in metadata])).tolist()
         change.slots, change.ids = slots[rows], [ids[row] for row in rows]
         change.metadata = [change.metadata[row] for row in rows]
-    for owner, (places, given) in vectors.items():
-        having, others = (slots, _NO_SLOTS) if places is None else (slots[places], np.delete(slots, places))
-        change.vectors[owner] = NewVectors(having, given, others)
+    for owner, (places, given, without) in vectors.items():
+        change.vectors[owner] = NewVectors(slots[places], given, slots[without])
     return flush(txn, view, change, on_rows)
 
 
@@ -77,18 +81,19 @@ def _log_rows(
     ids: Sequence[Id],
     slots: np.ndarray,
     is_new: np.ndarray,
-    vectors: Mapping[int, tuple[np.ndarray | None, np.ndarray]],
+    vectors: Mapping[int, Given],
     metadata: Sequence[bytes | None],
 ) -> Written:
-    filled, old_slots, growth = [each or b"" for each in metadata], slots[~is_new], {}
+    filled, growth = [each or b"" for each in metadata], {}
     if keeping := [row for row, each in enumerate(metadata) if each is None and not is_new[row]]:
         for row, kept in zip(keeping, view.records(txn, slots[keeping])[1], strict=True):
             filled[row] = kept
-    changed: list[ChangedVectors] = [dict.fromkeys(vectors) for _ in ids]
-    for owner, (places, given) in vectors.items():
-        growth[owner] = len(given) - _having(txn, view, owner, old_slots)
-        for row, vector in zip(range(len(ids)) if places is None else places, given, strict=True):
-            changed[row][owner] = vector.tobytes()
+    changed: list[ChangedVectors] = [{} for _ in ids]
+    for owner, (places, given, without) in vectors.items():
+        rows = np.concatenate([places, without]) if len(without) else places
+        growth[owner] = len(given) - _having(txn, view, owner, slots[rows[~is_new[rows]]])
+        for row, vector in itertools.zip_longest(rows.tolist(), given):
+            changed[row][owner] = None if vector is None else vector.tobytes()
     return _log(
         txn, view, list(zip(slots.tolist(), ids, is_new.tolist(), filled, changed, strict=True)), growth
     )
@@ -145,6 +150,7 @@ def _tail_change(view: View) -> Change:
 
 def flushed_head(txn: Transaction, view: View) -> Head:
     """Move the tail into blocks. Returns the next head, for the caller to change further and to write."""
+    patches.of(txn, view.head)  # so that the next flush need not read them again
     head = view.head.copy()
     if view.tail.rows:
         _apply(txn, view, head, _tail_change(view))
@@ -173,7 +179,7 @@ def _apply(
     live[slots], live[deleted] = True, False
 
     _write_records(txn, head, change, before)
-    blocks.drop_empty_blocks(txn, head.records, Kind.RECORDS, live, deleted)
+    blocks.drop_empty_records(txn, head, live, deleted)
     idmap.update(txn, head, change.mapped_ids, change.mapped_slots)
     blocks.write_live(txn, head, live)
     vectors, replaced = {}, {}
@@ -207,4 +213,23 @@ def _write_records(txn: Transaction, head: Head, change: Change, before: np.ndar
         blocks.fit_record_blocks(txn, head, before, mean)
     numbers = np.concatenate([records.id_numbers(change.ids), np.zeros(len(change.deleted), "<i8")])
     slots = np.concatenate([change.slots, change.deleted])
-    blocks.write_records(txn, head, before, slots, numbers, new + [b""] * len(change.deleted))
+    new += [b""] * len(change.deleted)
+    in_patch = _is_scattered(head, before, slots)
+    in_blocks = np.flatnonzero(~in_patch)
+    if (known := patches.of(txn, head)) is not None:
+        in_patch[known.find(slots)[0]] = True
+    if len(rows := np.flatnonzero(in_patch)):
+        patches.add(txn, head, slots[rows], numbers[rows], [new[row] for row in rows.tolist()])
+        slots, numbers, new = slots[in_blocks], numbers[in_blocks], [new[row] for row in in_blocks.tolist()]
+    blocks.write_records(txn, head, before, slots, numbers, new)
+
+
+def _is_scattered(head: Head, before: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """For each slot, whether too little of its block changes for that to be worth writing."""
+    rows = head.records.rows
+    if not _FEWEST_PATCHED <= len(slots) <= head.count * PATCHED_SHARE:
+        return np.zeros(len(slots), bool)
+    touched, which, counts = np.unique(slots // rows, return_inverse=True, return_counts=True)
+    is_sparse = counts < rows * PATCHED_SHARE
+    is_sparse[is_sparse] = [blocks.has_rows(before, block, rows) for block in touched[is_sparse].tolist()]
+    return is_sparse[which] & (np.count_nonzero(is_sparse) >= _FEWEST_PATCHED)

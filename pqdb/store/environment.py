@@ -15,6 +15,7 @@ from pqdb.errors import Busy, Corrupt, DiskFull, InvalidInput, ReadOnly
 from pqdb.platform import system
 from pqdb.store import folder, keys, owners
 from pqdb.store.blocks import Block, Session
+from pqdb.store.demand import Demand
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.mapping import FORKED, MappedFile
 from pqdb.store.owners import Owner
@@ -28,7 +29,8 @@ _LARGE = 1 << 28  # bytes written, from which a transaction may be near the most
 class Environment(MappedFile):
     def __init__(self, path: Path, durable: bool) -> None:
         super().__init__(path, durable)
-        self.failed_maintenance: dict[int, int] = {}  # by collection, the flush at which it last failed
+        self.failed_upkeep: dict[int, tuple[Any, float]] = {}  # by collection: at which flush, until when
+        self.demand = Demand(path / folder.WRITER)
         self.handles: weakref.WeakSet[Any] = weakref.WeakSet()
         self.blocks: dict[Owner, Block] = {}  # those open, oldest first
         self._trainers: dict[object, int] = {}  # each one's thread
@@ -154,6 +156,9 @@ class Environment(MappedFile):
     def _outermost(self, txn: Write, durable: bool) -> Generator[Transaction, None, None]:
         try:
             self.writers.join(txn)
+            if txn.outcome is not None:
+                yield txn
+                return
             if self._outgrown:
                 seen, self._outgrown = self._outgrown, 0
                 self.grow(seen)
@@ -176,11 +181,29 @@ class Environment(MappedFile):
 
     def _finish(self, txn: Write, durable: bool) -> None:
         txn.raw.commit()
-        if txn.written > 1 << 20 and 16 * txn.written > self.file_size():
-            self._release_freed_pages(txn)
-        if durable and not self.durable:
-            self.store.sync(True)
+        try:
+            if txn.written > 1 << 20 and 16 * txn.written > self.file_size():
+                self._release_freed_pages(txn)
+            if not self.durable and (durable or any(guest.is_durable for guest in txn.guests)):
+                self.store.sync(True)
+        except BaseException as error:
+            txn.guests = dict.fromkeys(txn.guests, (None, error))  # committed, so not to be run again
+            raise
+        finally:
+            self.writers.dismiss(txn.guests)
         self.end_writing(txn)
+
+    def _host(self, txn: Write) -> None:
+        """Run the small writes that are waiting, each all or nothing, so that they share this commit."""
+        for guest, work in self.writers.offers():
+            try:
+                with _steps(self._nested(txn)) as nested:
+                    result = work(nested)
+                txn.guests[guest] = result, None
+            except lmdb.Error:  # it has its own turn, with its own ways of making room
+                return
+            except Exception as error:
+                txn.guests[guest] = None, error
 
     def _undo(self, txn: Write, has_failed: bool) -> None:
         try:
@@ -222,17 +245,34 @@ class Environment(MappedFile):
             raise ReadOnly("writes are refused inside snapshot()")
         return block
 
-    def write(self, work: Callable[[Transaction], Result], durable: bool = True) -> Result:
-        """Run `work(txn)` and commit, all or nothing. It is run again if LMDB had to make room."""
+    def write(
+        self, work: Callable[[Transaction], Result], durable: bool = True, *, shared: bool = False
+    ) -> Result:
+        """Run `work(txn)` and commit, all or nothing. It is run again if LMDB had to make room.
+
+        Work that is `shared` is short, and may run on another writer's thread and in its commit. The main
+        thread takes no part, since Ctrl-C could leave the others unsure whether theirs was committed.
+        """
         block, too_small = self._writable_block(), 0
+        shared = shared and get_ident() != threading.main_thread().ident
         with translating(files=False):
             while True:
                 try:
                     if block is not None:
                         return self._call(block, self._write_inside, block.session, work)
-                    with _steps(self._outermost(Write(Owner()), durable)) as txn:
-                        size = self.map_size
-                        return work(txn)
+                    txn = Write(Owner())
+                    txn.offer, txn.is_durable = work if shared else None, durable
+                    with _steps(self._outermost(txn, durable)):
+                        if txn.outcome is None:
+                            size = self.map_size
+                            result = work(txn)
+                            if shared:
+                                self._host(txn)
+                            return result
+                    result, error = txn.outcome
+                    if error is not None:
+                        raise error
+                    return result
                 except lmdb.MapFullError:
                     if block is not None:
                         self._outgrown = self.map_size
@@ -299,7 +339,7 @@ class Environment(MappedFile):
             block.session.after_commit[name] = task
 
     @contextmanager
-    def trainer_lock(self, collection: int, wait: bool) -> Iterator[bool]:
+    def trainer_lock(self, collection: int | str, wait: bool) -> Iterator[bool]:
         """Whether this thread is now the collection's only trainer, in any process."""
         path = self.path / f"train-{collection}.lock"
         while True:

@@ -123,4 +123,5 @@ def _abandon_blocks() -> None:
             environment.rest()  # which trims the file
 
 
-processes.around_fork(_before_fork, _after_fork_in_parent, _after_fork_in_child)
+around_fork = processes.around_fork  # for hooks that must be registered after these
+around_fork(_before_fork, _after_fork_in_parent, _after_fork_in_child)

@@ -7,7 +7,7 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pqdb.errors import Busy
@@ -23,6 +23,8 @@ _DEADLOCK = (
 )
 Wait = tuple[int, Any, "WriterQueue"]  # on which thread and event loop, and where
 _waiting: dict["Write", Wait] = {}
+_MOST_GUESTS = 64
+Outcome = tuple[Any, BaseException | None]  # a result, or an error
 
 
 class Write(Transaction):
@@ -37,6 +39,10 @@ class Write(Transaction):
         self.owner, self.holder = owner, block
         self.wake = threading.Lock()  # released when its turn comes
         self.wake.acquire()
+        self.offer: Callable[[Transaction], Any] | None = None  # its work, if a write ahead may run that
+        self.is_durable = True
+        self.outcome: Outcome | None = None  # once another write has committed its work
+        self.guests: dict[Write, Outcome] = {}  # those whose work it has run
         self._steps: queue.SimpleQueue[Callable[[], None] | None] | None = None
         self._thread = 0
 
@@ -133,6 +139,27 @@ class WriterQueue:
                 )
             write.wake.acquire(timeout=_LOOK_AGAIN)
         del _waiting[write]
+
+    def offers(self) -> Iterator[tuple[Write, Callable[[Transaction], Any]]]:
+        """For the first write: those that it may run, with any that come meanwhile.
+
+        None behind a block, since they may yet raise Busy.
+        """
+        seen = set(self.writes[:1])
+        while len(seen) <= _MOST_GUESTS:
+            write = next((write for write in self.writes[:] if write not in seen), None)
+            if write is None or write.holder is not None:
+                return
+            seen.add(write)
+            if write.offer is not None:
+                yield write, write.offer
+
+    def dismiss(self, guests: dict[Write, Outcome]) -> None:
+        for guest, outcome in guests.items():
+            guest.outcome = outcome
+            self.writes.remove(guest)
+            with contextlib.suppress(RuntimeError):
+                guest.wake.release()
 
     def _ahead_of(self, write: Write) -> list[Write]:
         writes = self.writes[:]

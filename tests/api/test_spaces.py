@@ -41,7 +41,7 @@ def assert_agrees(items, model, rng):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_random_writes_agree_with_a_plain_model(db, seed, monkeypatch):
-    monkeypatch.setattr(tail, "_MOST_ROWS", 20)
+    monkeypatch.setattr(tail, "MOST_ROWS", 20)
     items, model, rng = db.create_collection("items", spaces=SPACES, bits=4), {}, np.random.default_rng(seed)
     for step in range(70):
         ids, choice = rng.choice(600, rng.choice([1, 4, 60])).tolist(), rng.integers(6)

@@ -8,6 +8,7 @@ import pytest
 
 import pqdb
 from pqdb.indexes.columns import index as columns
+from pqdb.indexes.columns import merging
 from pqdb.indexes.ivfpq.training import policy
 from pqdb.rows import idmap, tail
 from tests import oracle
@@ -161,8 +162,9 @@ def walk(path, seed, steps, sizes, **options):
 def small_structures(monkeypatch):
     """Makes a few hundred rows fill many id chunks and column runs, merge cells, and train by themselves."""
     monkeypatch.setattr(idmap, "_CHUNK_ENTRIES", 16)
-    monkeypatch.setattr(columns, "RUN_ROWS", 128)
-    monkeypatch.setattr(tail, "_MOST_ROWS", 20)
+    monkeypatch.setattr(merging, "RUN_ROWS", 128)
+    monkeypatch.setattr(columns, "_SMALL", 32)
+    monkeypatch.setattr(tail, "MOST_ROWS", 20)
     monkeypatch.setattr(policy, "_FEWEST_UNMERGED", 50)
     monkeypatch.setattr(policy, "FEWEST_AUTOMATIC_ROWS", 300)
 

@@ -7,10 +7,13 @@ import threading
 import time
 from concurrent.futures import Future
 
+import numpy as np
+import pytest
+
 import pqdb
 from pqdb.indexes.columns.index import Columns
 from pqdb.indexes.ivfpq.index import IvfPq
-from pqdb.rows import head
+from pqdb.rows import head, writer
 from pqdb.store import keys
 from tests.oracle import clustered
 from tools.faults import layout
@@ -32,7 +35,7 @@ def fill(collection, rows):
 
 
 def build(path):
-    """A collection with every kind of stored value: two trainings, tuning, deltas, holes and a tail."""
+    """A collection with every kind of value: two trainings, tuning, deltas, a patch, holes and a tail."""
     with pqdb.open(path, sync=False) as db:
         rows = db.create_collection("rows", DIM, metric="l2", auto_train=False)
         fill(rows, range(1000))
@@ -41,6 +44,9 @@ def build(path):
         rows.tune(VECTORS[-30:])
         fill(rows, range(900, 1300))
         rows.delete(range(0, 900, 3))
+        with pytest.MonkeyPatch.context() as patch:  # as if its blocks were many
+            patch.setattr(writer, "_is_scattered", lambda head, before, slots: np.ones(len(slots), bool))
+            rows.update_metadata(range(1000, 1300), {"shelf": 7})
         rows.insert("text", VECTORS[-1], {"shelf": 1, "title": "last"})
         rows.update_metadata(1, {"shelf": 4})
         rows.delete(2)

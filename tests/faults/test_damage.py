@@ -21,7 +21,7 @@ READS = {
     "history": lambda rows: rows.health().trainings,
 }
 NEEDED_BY = {
-    **dict.fromkeys([Kind.TIP, Kind.TAIL, Kind.HEAD, Kind.LIVE, Kind.RECORDS], "scan"),
+    **dict.fromkeys([Kind.TIP, Kind.TAIL, Kind.HEAD, Kind.LIVE, Kind.RECORDS, Kind.PATCH], "scan"),
     **dict.fromkeys([Kind.ID_RUNS, Kind.ID_CHUNK], "get"),
     **dict.fromkeys([Kind.COLUMN_DIRECTORY, Kind.COLUMNS], "filter"),
     **dict.fromkeys([Kind.DELTA, Kind.MODEL, Kind.CELL_DIRECTORY, Kind.CELLS, Kind.CALIBRATION], "indexed"),

@@ -112,7 +112,7 @@ def void_codes(local):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_no_dead_mark_is_left_in_any_file(tmp_path, seed, monkeypatch):
-    monkeypatch.setattr(tail, "_MOST_ROWS", 30)
+    monkeypatch.setattr(tail, "MOST_ROWS", 30)
     with pqdb.open(tmp_path / "db", sync=False) as db:
         spaces = {"wide": DIMS["wide"], "half": pqdb.Space(DIMS["half"], keep="float16")}
         marked = Marked(

@@ -44,7 +44,7 @@ def stored(opened):
 
 
 def test_the_fixture_holds_every_kind_of_value():
-    assert {keys.split(key)[1] for key in layout_of(FIXTURES / "format-1").values} == set(Kind)
+    assert {keys.split(key)[1] for key in layout_of(FIXTURES / "format-1").values} == set(Kind) - {Kind.PATCH}
 
 
 def test_options_and_tuning_queries_are_kept(stored):

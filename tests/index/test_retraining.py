@@ -20,6 +20,7 @@ def collection(db, monkeypatch):
 def load(collection, ids, rows, batch=500):
     for start in range(0, len(ids), batch):
         collection.upsert(ids[start : start + batch], rows[start : start + batch])
+    collection.wait()
 
 
 def recall_of(collection, rows, queries):
@@ -36,6 +37,7 @@ def test_training_comes_at_fifty_rows_a_codeword_and_at_each_doubling(db):
     assert collection.info().trainings == 1
     assert collection.search_many(rows[25_000:25_599], 1).ids == [[i] for i in range(25_000, 25_599)]
     collection.insert(25_599, rows[25_599])
+    collection.wait()
     first, second = collection.health().trainings
     assert (first["rows"], second["rows"]) == (12_800, 25_600)
     assert second["cell_distortions"][-1] < second["cell_distortions"][0]
@@ -83,6 +85,7 @@ def test_drift_alone_brings_a_training_and_a_stray_row_is_found_before_it(collec
     assert collection.info().trainings == 1
     assert collection.search_many(strays[:300], 1).ids == [[i] for i in range(10_000, 10_300)]
     collection.insert(range(10_300, 11_000), strays[300:])
+    collection.wait()
     assert collection.info().trainings == 2
 
 

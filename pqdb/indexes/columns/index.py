@@ -1,6 +1,5 @@
 """Keeping the filter columns in step with the rows."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,32 +7,18 @@ from functools import partial
 import numpy as np
 
 from pqdb.indexes.columns import names
-from pqdb.indexes.columns.column import Column, Field, build_fields, distinct, merged_fields
+from pqdb.indexes.columns.column import Column, Field, build_fields, merged_fields
+from pqdb.indexes.columns.merging import covered, merged, parts_of, runs_to_absorb
 from pqdb.indexes.columns.runs import Kind, Run, save_run, stored_runs
+from pqdb.rows.access import Place
 from pqdb.rows.check import pages_of
-from pqdb.rows.head import Head
-from pqdb.rows.index import Flush, Index, Rewrite
+from pqdb.rows.head import Head, write_head
+from pqdb.rows.index import Flush, Index, Progress, Rewrite, Written
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
-RUN_ROWS = 1 << 18
-_RUNS_A_TIER = 4
-
-
-def _runs_to_absorb(sizes: list[int], new_rows: int) -> int:
-    """How many of the newest runs to rebuild with the new rows: several of like size, or small ones."""
-    absorbed = 0
-    while new_rows < RUN_ROWS:
-        alike = 0
-        for size in reversed(sizes[: len(sizes) - absorbed]):
-            if size > 2 * new_rows or 2 * size > RUN_ROWS:
-                break
-            alike += 1
-        rows = sum(sizes[len(sizes) - absorbed - alike : len(sizes) - absorbed])
-        if not alike or (alike < _RUNS_A_TIER - 1 and 2 * rows > new_rows):
-            break
-        absorbed, new_rows = absorbed + alike, new_rows + rows
-    return absorbed
+_SMALL = 4096  # rows, up to which any write merges a run itself
+_MOST_WAITING = 32  # runs that could be merged, before writers are slowed
 
 
 def _newest_first(runs: list[Run], uncovered: np.ndarray) -> Iterator[tuple[Run, np.ndarray]]:
@@ -61,53 +46,99 @@ class Columns(Index):
     kind, kinds = "columns", Kind
     runs: list[list[int]] = field(default_factory=list)  # [number, rows], oldest first
     deleted: int = 0  # rows, since all runs were last built anew
+    waiting: int = 0  # runs in the next merge that is left to upkeep
     gone: bytes = b""  # see `names.with_gone`
 
     def in_use(self) -> Iterator[tuple[str, int]]:
         return (("run", number) for number, _ in self.runs)
 
     def apply(self, txn: Transaction, flush: Flush) -> None:
-        head, slots, sizes = flush.head, flush.slots, [rows for _, rows in self.runs]
-        past = names.names_in(flush.unseen)
+        head, slots, prose = flush.head, flush.slots, _prose(flush.head)
+        self._note_gone(names.names_in(flush.unseen))
         self.deleted += len(flush.deleted) if self.runs else 0
-        if self.runs and (
-            sum(sizes) + len(slots) > 1.25 * head.slots + 1024 or self.deleted > head.count + 1024
-        ):
-            self.deleted = 0
-            self._merge(txn, flush, len(sizes), np.arange(head.slots), past)
-        elif len(slots) and (self.runs or any(flush.metadata)):
-            self._merge(txn, flush, _runs_to_absorb(sizes, len(slots)), slots, past)
-        if past:
-            self.gone = names.with_gone(self.gone, past)
+        if len(slots) and (self.runs or any(flush.metadata)):
+            for rows in parts_of(slots.argsort(kind="stable")):
+                fields = build_fields([flush.metadata[row] for row in rows.tolist()], len(rows), prose)
+                self.runs.append(self._saved(txn, head, slots[rows], fields))
+        first = self._after_last(max(_SMALL, 2 * (len(slots) + len(flush.deleted))))
+        if group := self._next_merge(head, first, len(self.runs)):
+            runs = [Run.load(txn, self.owner, number, head) for number, _ in self.runs[group.start :]]
+            parts = [(part, merged(txn, runs, part, flush.live[part], prose)) for part in covered(runs)]
+            lost = self._remove(txn, head, group.start, group.stop)
+            self._note_gone(lost.difference(*(fields for _, fields in parts)))
+            self.runs += [self._saved(txn, head, *part) for part in parts]
+        self.waiting = len(self._long_merge(head))
 
-    def _merge(
-        self, txn: Transaction, flush: Flush, absorbed: int, slots: np.ndarray, past: set[str]
-    ) -> None:
-        """Cover the slots, and those of the newest runs, anew. `past` ends as the names that were lost."""
-        head, prose, staying = flush.head, _prose(flush.head), len(self.runs) - absorbed
-        numbers, self.runs = [number for number, _ in self.runs[staying:]], self.runs[:staying]
-        older, uncovered = [Run.load(txn, self.owner, number, head) for number in numbers], flush.live.copy()
-        uncovered[flush.slots] = False
-        sources = [(run, np.where(own, run.slot_array(), -1)) for run, own in _newest_first(older, uncovered)]
-        past.update(name for run in older for name in run.names)
-        slots = distinct(np.concatenate([slots, *(run.slot_array() for run in older)]))
-        order = flush.slots.argsort(kind="stable")
-        new_slots = flush.slots[order]
-        for part in np.array_split(slots, max(1, round(len(slots) / RUN_ROWS))):
-            new = slice(*new_slots.searchsorted([part[0], part[-1] + 1]))
-            metadata = [flush.metadata[row] for row in order[new].tolist()]
-            fields = build_fields(metadata, len(metadata), prose)
-            if len(metadata) < len(part):
-                pieces = [(fields, part.searchsorted(new_slots[new]))]
-                for run, current in sources:
-                    if (is_inside := (part[0] <= current) & (current <= part[-1])).any():
-                        places = np.where(is_inside, part.searchsorted(current), -1)
-                        pieces.append((run.fields_to_store(txn, prose), places))
-                fields = merged_fields(pieces, len(part))
-            past.difference_update(fields)
-            self.runs.append(self._saved(txn, head, part, fields))
-        for number, kind in itertools.product(numbers, Kind):
-            txn.delete_numbers(self.owner, kind, number, number + 1)
+    def _remove(self, txn: Transaction, head: Head, start: int, stop: int) -> set[str]:
+        """Returns the names of those runs' fields."""
+        found: set[str] = set()
+        for number, _ in self.runs[start:stop]:
+            found.update(Run.load(txn, self.owner, number, head).names)
+            for kind in Kind:
+                txn.delete_numbers(self.owner, kind, number, number + 1)
+        if start == 0 and stop >= self._after_last(_SMALL):
+            self.deleted = 0
+        del self.runs[start:stop]
+        return found
+
+    def _note_gone(self, lost: set[str]) -> None:
+        if lost:
+            self.gone = names.with_gone(self.gone, lost)
+
+    def _after_last(self, largest: int) -> int:
+        """Where the runs begin after which none is larger."""
+        return max((place for place, (_, rows) in enumerate(self.runs, 1) if rows > largest), default=0)
+
+    def _next_merge(self, head: Head, start: int, stop: int) -> range:
+        """Among some runs: some of like size, or all if they are the first and many rows are void."""
+        sizes = [rows for _, rows in self.runs[start:stop]]
+        if not start and (sum(sizes) > 1.25 * head.slots + 1024 or self.deleted > head.count + 1024):
+            return range(stop)
+        absorbed = runs_to_absorb(sizes[:-1], sizes[-1]) if sizes else 0
+        return range(stop - 1 - absorbed, stop) if absorbed else range(0)
+
+    def _long_merge(self, head: Head) -> range:
+        """It leaves out the small runs at the end, which writes go on merging."""
+        groups = (self._next_merge(head, 0, stop) for stop in range(self._after_last(_SMALL), 0, -1))
+        return next(filter(None, groups), range(0))
+
+    def is_due(self, written: Written) -> bool:
+        return self.waiting > 0
+
+    def lag(self, written: Written) -> float:
+        return self.waiting / _MOST_WAITING
+
+    def maintain(self, place: Place, progress: Progress | None) -> None:
+        """Each merged part is put right after the old runs, which it repeats, and then those are removed."""
+        with place.reading() as (txn, view):
+            index = view.head.index(self.kind)
+            group = index._long_merge(view.head)
+            old, staying = [index.runs[at] for at in group], set[str]()
+            parts = covered([Run.load(txn, self.owner, number, view.head) for number, _ in old])
+
+        def are_there(head: Head) -> bool:
+            """A large write may have merged some of them meanwhile."""
+            return bool(old) and head.index(self.kind).runs[group.start : group.stop] == old
+
+        def write(txn: Transaction, view: View, part: tuple[np.ndarray, dict[str, Field]] | None) -> None:
+            head = view.head.copy()
+            index = head.index(self.kind)
+            if are_there(head) and part is not None:
+                index.runs.insert(group.stop, index._saved(txn, head, *part))
+            elif are_there(head):
+                index._note_gone(index._remove(txn, head, group.start, group.stop) - staying)
+            index.waiting = len(index._long_merge(head))
+            write_head(txn, head, view.tail.records)
+
+        for slots in reversed(parts):
+            with place.reading() as (txn, view):
+                if not are_there(view.head):
+                    break
+                runs = [Run.load(txn, self.owner, number, view.head) for number, _ in old]
+                fields = merged(txn, runs, slots, view.stored.live(txn)[slots], _prose(view.head))
+            staying.update(fields)
+            place.write(partial(write, part=(slots, fields)))
+        place.write(partial(write, part=None))
 
     def _saved(self, txn: Transaction, head: Head, slots: np.ndarray, fields: dict[str, Field]) -> list[int]:
         save_run(txn, self.owner, head.next_serial(), slots, fields)
@@ -127,7 +158,8 @@ class Columns(Index):
                 self.runs.insert(
                     0, rewrite.write(partial(self._saved, head=rewrite.head, slots=slots, fields=fields))
                 )
-        self.gone = names.with_gone(self.gone, past - staying)
+        self._note_gone(past - staying)
+        self.waiting = len(self._long_merge(rewrite.head))
 
     def verify(self, txn: Transaction, view: View) -> Iterator[str]:
         uncovered = view.live(txn)

@@ -26,7 +26,7 @@ def values_at(txn: Transaction, view: View, name: str, slots: np.ndarray) -> Ite
 
 def on_records(txn: Transaction, view: View, kernel: str, slots: np.ndarray, *arguments: Any) -> int:
     """Run one of `record_kernels` on int32 slots, at least one."""
-    run, records = loader.kernel(KERNELS[kernel]).raw, view.kernel_records()
+    run, records = loader.kernel(KERNELS[kernel]).raw, view.kernel_records(txn)
     while (result := run(records.address, address_of(slots), len(slots), *arguments)) == NEEDS_BLOCKS:
         for page in pages_of(slots):
             view.records(txn, page)

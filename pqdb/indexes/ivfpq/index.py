@@ -15,6 +15,7 @@ from pqdb.indexes.ivfpq.training.generation import current_entries
 from pqdb.indexes.ivfpq.training.trainer import Trainer
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.quantize.model import Model
+from pqdb.rows import tail
 from pqdb.rows.access import Place
 from pqdb.rows.index import Flush, Index, Progress, Rewrite, Written
 from pqdb.rows.view import View
@@ -24,6 +25,7 @@ from pqdb.store.transaction import Transaction
 @dataclass(kw_only=True)
 class IvfPq(State, Index):
     kind, kinds = "ivfpq", Kind
+    trains = True
 
     def apply(self, txn: Transaction, flush: Flush) -> None:
         self.slots, new = flush.head.slots, flush.vectors[self.space]
@@ -31,6 +33,7 @@ class IvfPq(State, Index):
             return
         delta = Delta(np.concatenate([new.slots, new.removed]), flush.replaced[self.space], 0, None)
         self.deltas += 1
+        self.is_loading = bool(self.model) and len(new.slots) > tail.MOST_ROWS
         self.unmerged += len(delta.moved)
         self.rewritten += delta.replaced
         if model := self._model_for(txn, flush):
@@ -63,6 +66,16 @@ class IvfPq(State, Index):
         settings = self.settings(written.head.space(self.space))
         return policy.due(self, settings, written.sizes[self.space]) is not None
 
+    def is_brief(self, written: Written) -> bool:
+        return not self.model
+
+    def is_first(self, written: Written) -> bool:
+        settings = self.settings(written.head.space(self.space))
+        return not self.model and policy.due(self, settings, written.sizes[self.space]) is policy.Task.TRAIN
+
+    def lag(self, written: Written) -> float:
+        return policy.lag(self, written.sizes[self.space])
+
     def maintain(self, place: Place, progress: Progress | None) -> None:
         Trainer(place, self.space, progress).maintain()
 
@@ -73,7 +86,7 @@ class IvfPq(State, Index):
 
     def copy(self, rewrite: Rewrite) -> None:
         """The deltas are merged on the way."""
-        self.slots, self.merged, self.unmerged = rewrite.head.slots, self.deltas, 0
+        self.slots, self.merged, self.unmerged, self.is_loading = rewrite.head.slots, self.deltas, 0, False
         values = [(Kind.TRAINING, number + 1) for number in range(self.training_count)]
         values += [(Kind.QUERIES, 0)] * self.has_queries
         if self.model:

@@ -47,6 +47,7 @@ class State(IndexRecord):
     generation: int = 0  # of the stored cells
     merged: int = 0  # the last delta that they include
     unmerged: int = 0  # rows changed since
+    is_loading: bool = False  # whether the last of those came in a batch too large for the tail
     model: int = 0  # the generation that trained it; 0 for none
     calibration: int = 0
     has_queries: bool = False

@@ -20,6 +20,8 @@ from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
 _MOST_MERGED = 4_000_000  # occurrences, which bounds a merge's time and memory
+_SMALL = 32_768  # occurrences, up to which any write merges a segment itself
+_MOST_WAITING = 32  # segments that could be merged, before writers are slowed
 _GROWTH = 6  # a merge makes a segment this many times its largest part, so few rows are merged thrice
 
 
@@ -98,11 +100,12 @@ class TextIndex(Index):
 
     def _saved(self, txn: Transaction, head: Head, draft: Draft) -> list[Entry]:
         """The new segment's entry, unless the draft has no words."""
-        rows, size = len(draft.slots), len(draft.occurrences)
-        if not size:
-            return []
-        Segment.of(draft, self.scheme).save(txn, self.owner, head.next_serial())
-        return [Entry(head.serial, rows, rows, size, *draft.slots[[0, -1]].tolist())]
+        return [self._entry(txn, head, Segment.of(draft, self.scheme))] if len(draft.occurrences) else []
+
+    def _entry(self, txn: Transaction, head: Head, segment: Segment) -> Entry:
+        segment.save(txn, self.owner, head.next_serial())
+        rows = len(segment.slots)
+        return Entry(head.serial, rows, rows, segment.size, *segment.slots[[0, -1]].tolist())
 
     def _remove(self, txn: Transaction, entries: Sequence[Entry]) -> None:
         for entry in list(entries):
@@ -124,12 +127,15 @@ class TextIndex(Index):
             return
         changed = np.concatenate([flush.slots, flush.deleted])
         self._mark_dead(txn, np.sort(changed[flush.was_live[changed]]))
+        added = 0
         for draft in drafts_of(flush.slots, flush.metadata, self.scheme):
             self.segments += self._saved(txn, flush.head, draft)
-        self._merge(txn, flush.head)
+            added += len(draft.occurrences)
+        self._merge(txn, flush.head, max(_SMALL, added // 2))
 
-    def _mark_dead(self, txn: Transaction, slots: np.ndarray) -> None:
-        for place, entry in enumerate(self.segments):
+    def _mark_dead(self, txn: Transaction, slots: np.ndarray, first: int = 0) -> None:
+        """In the segments from the `first` on."""
+        for place, entry in enumerate(self.segments[first:], first):
             inside = slots[slice(*slots.searchsorted([entry.first_slot, entry.last_slot + 1]))]
             if len(inside):
                 live = self.live(txn, entry)
@@ -139,14 +145,46 @@ class TextIndex(Index):
                     self.segments[place] = entry._replace(live_rows=count)
         self._remove(txn, [entry for entry in self.segments if not entry.live_rows])
 
-    def _merge(self, txn: Transaction, head: Head) -> None:
-        while chosen := _next_merge(self.segments):
+    def _merge(self, txn: Transaction, head: Head, largest: float = np.inf) -> None:
+        while chosen := _next_merge([entry for entry in self.segments if entry.size <= largest]):
             draft = merge(txn, [self._with_slots(txn, entry) for entry in chosen])
             self._remove(txn, chosen)
             self.segments += self._saved(txn, head, draft)
 
+    def _long_merge(self) -> list[Entry]:
+        return _next_merge([entry for entry in self.segments if entry.size > _SMALL])
+
     def is_due(self, written: Written) -> bool:
-        return self.is_stale
+        return self.is_stale or bool(self._long_merge())
+
+    def lag(self, written: Written) -> float:
+        return len(self._long_merge()) / _MOST_WAITING
+
+    def _merge_aside(self, place: Place) -> None:
+        """Without the write lock. Rows that die meanwhile are marked dead in the result."""
+        with place.reading() as (txn, view):
+            index = view.head.index(self.kind)
+            if not (chosen := index._long_merge() if index else []):
+                return
+            parts = [index._with_slots(txn, entry) for entry in chosen]
+            draft, were_live = merge(txn, parts), [slots for _, slots in parts]
+        segment = Segment.of(draft, index.scheme)
+
+        def replace(txn: Transaction, view: View) -> None:
+            head = view.head.copy()
+            now = head.index(self.kind)
+            entries = {entry.number: entry for entry in now.segments} if now else {}
+            if all(entry.number in entries for entry in chosen):
+                old = [entries[entry.number] for entry in chosen]
+                dead = np.concatenate(
+                    [s[~now.live(txn, entry)] for entry, s in zip(old, were_live, strict=True)]
+                )
+                now._remove(txn, old)
+                now.segments.append(now._entry(txn, head, segment))
+                now._mark_dead(txn, np.sort(dead[dead >= 0]), len(now.segments) - 1)
+                write_head(txn, head, view.tail.records)
+
+        place.write(replace)
 
     def maintain(self, place: Place, progress: Progress | None) -> None:
         def renew(txn: Transaction, view: View) -> None:
@@ -155,7 +193,10 @@ class TextIndex(Index):
                 index.build(txn, head)
             write_head(txn, head, 0)
 
-        place.write(renew)
+        if self.is_stale:
+            place.write(renew)
+        else:
+            self._merge_aside(place)
 
     def copy(self, rewrite: Rewrite) -> None:
         new_slots, entries, self.segments = np.append(rewrite.new_slots(), -1), self.segments, []

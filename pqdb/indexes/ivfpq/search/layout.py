@@ -76,12 +76,14 @@ def kernel_index(txn: Transaction, index: IndexView, by_slot: bool) -> Index:
 def kernel_rows(txn: Transaction, index: IndexView, indexed: bool) -> Rows:
     def build() -> Rows:
         layers = index.layers(txn) if indexed else index.plain_layers(txn)
+        if (demand := index.view.stored.demand) is not None and index.state.is_loading:
+            demand.note()
         states = layers.states
         if overridden := [slot for slot in index.space.changed() if slot < len(states) and states[slot]]:
             states = states.copy()
             states[overridden] = ABSENT
         return Rows(
-            **index.space.kernel_fields(),
+            **index.space.kernel_fields(txn),
             states=states,
             all_merged_current=layers.all_merged_current and not overridden,
             loose_count=len(layers.loose),

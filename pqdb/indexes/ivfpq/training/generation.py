@@ -136,6 +136,7 @@ class Generation:
         state = head.vector_index(self._space)
         state.generation, state.merged = self._number, self.start.deltas
         state.unmerged -= self.start.unmerged
+        state.is_loading &= state.unmerged > 0
         if self._model is not None or not self.cells.cells:
             state.model = self._number if self.cells.cells else 0
             state.rewritten -= self.start.rewritten

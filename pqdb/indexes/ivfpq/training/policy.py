@@ -44,6 +44,10 @@ def retrains_itself(settings: Settings) -> bool:
     return settings.auto_train and settings.keep != "codes"
 
 
+def _most_unmerged(state: State, count: int) -> int:
+    return max(_FEWEST_UNMERGED, (count - state.unmerged) // 8)
+
+
 def due(state: State, settings: Settings, count: int) -> Task | None:
     if retrains_itself(settings):
         if not state.model and count >= threshold(settings):
@@ -51,6 +55,11 @@ def due(state: State, settings: Settings, count: int) -> Task | None:
         if state.model and (is_outgrown(state, count) or has_drifted(state)):
             has_shrunk = count < threshold(settings) <= state.figures["rows"]
             return Task.CLEAR if has_shrunk or count < fewest_rows(settings) else Task.TRAIN
-    if state.unmerged > max(_FEWEST_UNMERGED, (count - state.unmerged) // 8):
+    if state.unmerged > _most_unmerged(state, count):
         return Task.MERGE if state.model else Task.CLEAR
     return None
+
+
+def lag(state: State, count: int) -> float:
+    """Writers are slowed once the unmerged rows are four times what brings a merge."""
+    return state.unmerged / (4 * _most_unmerged(state, count)) if state.model else 0.0

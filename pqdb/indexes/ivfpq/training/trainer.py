@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import time
 from typing import Any
 
@@ -24,7 +25,7 @@ from pqdb.store.transaction import Transaction
 
 _COORDINATES_AT_ONCE = 1 << 22
 _CALIBRATION_QUERIES = 2000
-_MOST_ROUNDS = 3  # of maintenance in one call, however fast others write
+_log = logging.getLogger("pqdb")
 
 
 def _query_count(rows: int) -> int:
@@ -46,19 +47,20 @@ class Trainer:
             return IndexView.of(view, self._space)
 
     def maintain(self) -> None:
-        """Do whatever is due."""
-        for _ in range(_MOST_ROUNDS):
-            index = self._current()
-            task = policy.due(index.state, index.settings, index.count)
-            if task is None:
-                return
-            if task is Task.TRAIN:
+        """Do the task that is due."""
+        started, index = time.monotonic(), self._current()
+        task = policy.due(index.state, index.settings, index.count)
+        if task is Task.TRAIN:
+            try:
                 self.train()
-                continue
+            except InvalidInput as error:  # rows were deleted meanwhile, so something else is due
+                _log.info("gave up training %r: %s", self._place.name, error)
+        elif task is not None:
             generation = self._begin()
             if task is Task.MERGE:
                 generation.merge_cells()
             generation.switch()
+            _log.info("merged the recent rows of %r in %.2f s", self._place.name, time.monotonic() - started)
 
     def train(self) -> None:
         started, generation = time.time(), self._begin()
@@ -81,6 +83,7 @@ class Trainer:
         curves = self._calibrate(generation, drawn[:held])
         figures |= {"finished": time.time(), "seconds": time.time() - started}
         generation.switch(curves, figures)
+        _log.info("trained %r on %d rows in %.2f s", self._place.name, len(slots), time.time() - started)
 
     def _fill(
         self, generation: Generation, model: Model, slots: np.ndarray, unseen: np.ndarray

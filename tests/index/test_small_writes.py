@@ -1,0 +1,122 @@
+"""What a write costs follows what it changes, and long merges are left to upkeep."""
+
+import numpy as np
+import pytest
+
+from pqdb.indexes.columns import index as columns
+from pqdb.indexes.columns import merging
+from pqdb.indexes.text import index as text
+from pqdb.maintenance import upkeep
+from pqdb.rows import chores, idmap, writer
+from pqdb.rows.access import Place
+from pqdb.store.transaction import Transaction
+
+VECTORS = np.random.default_rng(0).normal(size=(40_000, 8)).astype(np.float32)
+
+
+@pytest.fixture
+def put(monkeypatch):
+    """The size of each value that is stored."""
+    sizes, put = [], Transaction.put
+
+    def counting(txn, key, *parts):
+        sizes.append(sum(memoryview(part).nbytes for part in parts))
+        put(txn, key, *parts)
+
+    monkeypatch.setattr(Transaction, "put", counting)
+    return sizes
+
+
+def head_of(collection):
+    return collection._read(lambda local: local.view.head)
+
+
+@pytest.fixture
+def large(db):
+    rows = db.create_collection("rows", 8, metric="l2", auto_train=False)
+    rows.insert(range(40_000), VECTORS, [{"title": f"{row:0150}", "n": row} for row in range(40_000)])
+    return rows
+
+
+def test_scattered_changes_write_about_their_own_size(large, put):
+    some = list(range(7, 40_000, 100))
+    large.update_metadata(some, {"n": -1})
+    assert sum(put) < 3 * 170 * len(some)
+    put.clear()
+    large.delete(range(8, 40_000, 100))
+    assert sum(put) < 100 * len(some)
+    assert large.count({"n": -1}) == len(some) and large.get(107).metadata["n"] == -1
+    assert large.search(VECTORS[207], 1)[0].metadata == {"title": f"{207:0150}", "n": -1}
+
+
+def test_rows_that_did_not_change_are_neither_written_nor_counted(large, put):
+    large.train()
+    metadata, before = [{"title": f"{row:0150}", "n": row} for row in range(40_000)], head_of(large)
+    put.clear()
+    large.upsert(range(40_000), VECTORS, metadata)
+    large.update_vectors(range(10), VECTORS[:10])
+    assert not put
+    metadata[5], vectors = {"n": -5}, VECTORS[:1000].copy()
+    vectors[9, 0], vectors[300:600] = -vectors[9, 0], 0
+    large.upsert(range(1000), vectors, metadata[:1000])
+    assert head_of(large).index("ivfpq").rewritten == before.index("ivfpq").rewritten + 301
+    found = large.get(range(1000))
+    assert np.array_equal([each.vector for each in found], vectors)
+    assert [each.metadata for each in found] == metadata[:1000]
+
+
+def test_a_repeated_row_still_loses_the_space_that_it_is_given_none_for(db):
+    rows = db.create_collection("rows", spaces={"a": 8, "b": 8})
+    rows.insert([1, 2, 3], {"a": VECTORS[:3], "b": [VECTORS[0], VECTORS[1], None]})
+    rows.upsert([1, 2, 3], {"a": VECTORS[:3], "b": [None, VECTORS[1], VECTORS[2]]})
+    assert list(rows.missing("b")) == [1] and not list(rows.missing("a"))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_merges_between_and_during_writes_change_no_answer(db, monkeypatch, seed):
+    """With every limit made small, and with writes between the transactions of each chore."""
+    for module, name, value in [
+        *((idmap, "_CHUNK_ENTRIES", 64), (idmap, "_CHUNKS_A_STEP", 2), (writer, "_FEWEST_PATCHED", 2)),
+        *((chores, "_FEWEST_FOLDED", 50), (chores, "_BLOCKS_A_STEP", 8), (merging, "RUN_ROWS", 1024)),
+        *((columns, "_SMALL", 40), (text, "_SMALL", 30), (upkeep, "after_write", lambda *_: None)),
+    ]:
+        monkeypatch.setattr(module, name, value)
+    rows = db.create_collection("rows", 8, metric="l2", text="title", auto_train=False)
+    rng, model, done = np.random.default_rng(seed), {}, set()
+
+    def change(count):
+        ids = [f"r{each}" if each % 2 else each for each in rng.choice(4000, count, replace=False).tolist()]
+        if rng.random() < 0.25:
+            rows.delete(ids)
+            [model.pop(id, None) for id in ids]
+        else:
+            values = rng.integers(9, size=count).tolist()
+            new = [{"title": f"w{n} all", "tags": [n, n // 2], f"f{n}": "x" * 150} for n in values]
+            rows.upsert(ids, VECTORS[values], new)
+            model.update(zip(ids, new, strict=True))
+        Place(db._environment, number, False).write(lambda txn, view: writer.flush(txn, view, None))
+
+    class Interrupted(Place):
+        def write(self, work):
+            if rng.random() < 0.5:
+                change(12 if rng.random() < 0.95 else 300)
+            return super().write(work)
+
+    number = head_of(rows).number
+    change(1500)
+    place = Interrupted(db._environment, number, False)
+    for step in range(70):
+        change(int(rng.choice([15, 60, 100])))
+        for chore in upkeep._due(upkeep._current(place)).get(upkeep.Lane.MERGING, ()) if step % 3 else ():
+            chore.maintain(place, None)
+            done.add(type(chore).__name__)
+        if step % 23 == 0:
+            assert {record.id: record.metadata for record in rows.scan(vectors=False)} == model
+            wanted = {id for id, each in model.items() if each["tags"][0] == 7}
+            assert set(rows.search(text="w7", k=5000).ids) == wanted and db.verify() == []
+            hits = rows.search(VECTORS[7], 5000, where={"tags": 7})
+            assert {hit.id: hit.metadata for hit in hits} == {id: model[id] for id in wanted}
+    assert done == {"IdMerges", "PatchFolding", "Columns", "TextIndex"}
+    db.compact()
+    rows.wait()
+    assert {record.id: record.metadata for record in rows.scan(vectors=False)} == model
