@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from pqdb import inputs
 from pqdb.arrays import describe
 from pqdb.errors import InvalidInput, ReadOnly
-from pqdb.platform import system
 from pqdb.maintenance import upkeep
+from pqdb.platform import system
 from pqdb.rows import access
 from pqdb.store import registry
 from pqdb.store.environment import Environment

@@ -11,8 +11,8 @@ from typing import Any
 
 from pqdb.errors import AlreadyExists, Busy, Corrupt, InvalidInput
 from pqdb.maintenance import verify
-from pqdb.platform import files, system
 from pqdb.maintenance.upkeep import Lane
+from pqdb.platform import files, system
 from pqdb.rows.access import Place, fresh_view
 from pqdb.rows.rewriting import rewrite_collection
 from pqdb.store import catalog, folder

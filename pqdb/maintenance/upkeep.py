@@ -14,12 +14,13 @@ from typing import NamedTuple, TypeVar
 from pqdb.errors import Busy, NotFound, ReadOnly, TrainingWarning
 from pqdb.maintenance import background
 from pqdb.maintenance.background import Job
-from pqdb.platform import files, processes
+from pqdb.platform import processes
 from pqdb.rows.access import Place
 from pqdb.rows.chores import ROW_CHORES
 from pqdb.rows.index import Chore, Progress, Written
 from pqdb.rows.tail import MOST_ROWS
 from pqdb.rows.view import View
+from pqdb.store import folder
 from pqdb.store.environment import Environment
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.transaction import Transaction
@@ -207,7 +208,8 @@ def _after_commit(
         tell(environment.path, 6)
     is_load, lag = rows > MOST_ROWS and not environment.demand.is_recent, 0.0
     for lane, chores in due.items():
-        delay = _PAUSE + 2 * cost.elapsed if is_load and lane is Lane.TRAINING else 0
+        can_wait = is_load and all(chore.awaits_load(written) for chore in chores)
+        delay = _PAUSE + 2 * cost.elapsed if can_wait else 0
         job = background.ask(place, lane, _run, delay)
         if not delay or job.thread is not None:
             lag = max(lag, *(chore.lag(written) for chore in chores))
@@ -221,7 +223,7 @@ def _after_commit(
 def _spare_the_file(job: Job) -> None:
     """No page is reused while the job reads. So give it time, the more the file has grown meanwhile."""
     if before := job.size_at_read:
-        grown = (job.place.environment.read(lambda txn: files.size(txn.file)) - before) / max(
+        grown = (job.place.environment.read(lambda txn: folder.data_bytes(txn.file)) - before) / max(
             _FEWEST_PINNED, _PINNED_SHARE * before
         )
         deadline = time.monotonic() + _LONGEST_SLEEP * (grown - 1)

@@ -87,7 +87,7 @@ class Rewrite(NamedTuple):
 class Chore:
     """Work that is too long for a write's own transaction. `maintenance.upkeep` decides when it is done."""
 
-    trains: ClassVar[bool] = False  # so that it may take long, and is best left until a load has ended
+    trains: ClassVar[bool] = False  # so that it may take long
 
     def is_due(self, written: Written) -> bool:
         return False
@@ -98,6 +98,10 @@ class Chore:
 
     def is_first(self, written: Written) -> bool:
         """Whether what is due is a first training, which the write does itself."""
+        return False
+
+    def awaits_load(self, written: Written) -> bool:
+        """Whether it is best left until a load that nobody searches has ended."""
         return False
 
     def lag(self, written: Written) -> float:

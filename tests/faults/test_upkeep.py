@@ -216,6 +216,7 @@ def test_a_search_from_any_process_ends_that(db, rows, monkeypatch):
     until(lambda: rows.info().trainings > 1)
 
 
+@pytest.mark.needs("fork")
 def test_a_child_forked_during_it_uses_the_database_and_leaves_it_the_work(db, rows, gate):
     def write():
         grow(rows, 2400)
@@ -229,6 +230,7 @@ def test_a_child_forked_during_it_uses_the_database_and_leaves_it_the_work(db, r
     assert rows.info().trainings == 2 and len(gate.threads) == 1
 
 
+@pytest.mark.needs("fork")
 def test_forks_at_any_moment_of_it(db, rows):
     grow(rows, 2 * FIRST)
     for count in range(2500, 12_000, 500):
@@ -236,6 +238,7 @@ def test_forks_at_any_moment_of_it(db, rows):
         grow(rows, count)
 
 
+@pytest.mark.needs("fork")
 def test_wait_waits_for_another_process(db, rows, gate):
     def wait():
         rows.wait()
@@ -287,6 +290,7 @@ def test_a_script_is_warned_of_a_failure_as_it_ends(tmp_path):
 
 
 @pytest.mark.parametrize("ending", ["then(endless)", "then(endless); time.sleep(60)"])
+@pytest.mark.needs("signals between processes")
 def test_one_ctrl_c_ends_a_script(tmp_path, ending):
     process = script(tmp_path, ending)
     try:

@@ -62,16 +62,22 @@ class IvfPq(State, Index):
         index = IndexView.of(view, self.space)
         return index.model(txn).decode(index.entries_of(txn, slots))
 
+    def _due(self, written: Written) -> policy.Task | None:
+        return policy.due(self, self.settings(written.head.space(self.space)), written.sizes[self.space])
+
     def is_due(self, written: Written) -> bool:
-        settings = self.settings(written.head.space(self.space))
-        return policy.due(self, settings, written.sizes[self.space]) is not None
+        return self._due(written) is not None
 
     def is_brief(self, written: Written) -> bool:
-        return not self.model
+        return not self.model or (self._due(written) is not policy.Task.TRAIN and super().is_brief(written))
 
     def is_first(self, written: Written) -> bool:
+        return not self.model and self._due(written) is policy.Task.TRAIN
+
+    def awaits_load(self, written: Written) -> bool:
+        """Not for a stream that rewrites the same rows, which need never end."""
         settings = self.settings(written.head.space(self.space))
-        return not self.model and policy.due(self, settings, written.sizes[self.space]) is policy.Task.TRAIN
+        return policy.retrains_itself(settings) and self.unmerged <= written.sizes[self.space]
 
     def lag(self, written: Written) -> float:
         return policy.lag(self, written.sizes[self.space])
