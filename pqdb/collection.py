@@ -85,6 +85,9 @@ class Collection:
             warnings.warn(warning, TrainingWarning, stacklevel=3)
         return rows
 
+    def _definition(self) -> dict[str, Any]:
+        return self._read(describing.definition)
+
     def _train(self, call: str, plan: Callable[[Local], training.Tasks], progress: Progress | None) -> None:
         environment, progress = self._connection.for_writing(), inputs.callback(progress)
         environment.require_plain_thread(call)

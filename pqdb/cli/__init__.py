@@ -15,14 +15,16 @@ from click.shell_completion import get_completion_class
 
 import pqdb
 from pqdb.cli import demo
-from pqdb.cli.commands import collections, index, rows, transfer, upkeep
+from pqdb.cli.commands import changes, collections, exporting, importing, index, rows, search, spaces, upkeep
 from pqdb.cli.output import printable, say
 
 SECTIONS = {
-    "Start": [demo.demo, collections.create, transfer.import_, transfer.export, collections.info],
-    "Rows": [rows.search, rows.get, rows.count, rows.delete, transfer.neighbors, transfer.duplicates],
+    "Start": [demo.demo, collections.create, importing.import_, exporting.export, collections.info],
+    "Rows": [search.search, rows.get, rows.list_, rows.count, rows.facets, changes.update, changes.delete],
+    "Pairs": [exporting.neighbors, exporting.duplicates],
     "Index": [index.train, index.eval_, index.tune, index.report, index.drop_vectors],
     "Collections": [collections.configure, collections.rename, collections.drop],
+    "Spaces": [spaces.add_space, spaces.rename_space, spaces.drop_space],
     "Upkeep": [upkeep.verify, upkeep.compact, upkeep.backup, upkeep.restore],
 }
 _FLAGS_THAT_ALLOW = {"exist_ok": "use it", "replace": "replace it", "force": "overwrite it"}

@@ -5,6 +5,7 @@ a commit a batch, and renamed into place. Only a collection that has rows needs 
 """
 
 import contextlib
+import dataclasses
 import itertools
 import os
 import re
@@ -17,6 +18,7 @@ from typing import Any
 import pqdb
 from pqdb.cli.output import Progress
 from pqdb.formats import Batch
+from pqdb.options import main_space
 from pqdb.platform.files import Descriptor
 
 _DRAFT = re.compile(r"\.import-[0-9a-f]{32}")
@@ -56,19 +58,33 @@ def _reading_ahead(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
 def _is_unused(rows: pqdb.Collection) -> bool:
     """Whether its settings are all that it holds: no rows, no index and no tuning queries."""
     info = rows.info()
-    return not (info.count or info.trainings or rows.health().disk["codebooks and calibration"])
+    spaces = info.spaces.values()
+    return not (
+        info.count
+        or any(each.trainings for each in spaces)
+        or rows.health().disk["codebooks and calibration"]
+    )
 
 
-def _settings_of(rows: pqdb.Collection) -> dict[str, Any]:
-    info = vars(rows.info())
-    same = ("dim", "metric", "keep", "subspaces", "bits", "nlist", "auto_train")
-    return {name: info[name] for name in same} | {"recall": info["target_recall"], "metadata": rows.metadata}
+def _new_options(first: Batch, given: dict[str, Any]) -> dict[str, Any]:
+    """For a new collection: what the user says, else what the file does, else what its vectors are like."""
+    options, dims = {**first.described, **given}, first.dims()
+    if None in dims:
+        return {"metric": first.metric} | options | {"dim": dims[None]}
+    stated = {name: given[name] for name in ("metric", "keep") if name in given}
+    spaces = {name: pqdb.Space(dim, metric=first.metric) for name, dim in dims.items() if name}
+    spaces |= first.described.get("spaces", {})
+    return options | {
+        "spaces": {name: dataclasses.replace(own, **stated) for name, own in spaces.items()} or None
+    }
 
 
-def _makeup(rows: pqdb.Collection) -> dict[str, Any]:
-    """All that an unused collection says of itself, which a draft must match to take its place."""
-    info = vars(rows.info())
-    return info | dict.fromkeys(("name", "disk_bytes", "auto_train")) | {"spaces": list(info["spaces"])}
+def _automatic_training(options: dict[str, Any]) -> set[bool]:
+    spaces = (options.get("spaces") or {}).values()
+    return {
+        options.get("auto_train", True),
+        *(own.auto_train for own in spaces if own.auto_train is not None),
+    }
 
 
 class Load:
@@ -89,10 +105,10 @@ class Load:
                 batches: Iterable[Batch] = itertools.chain([first], rest)
                 try:  # which also refuses a bad name before the work
                     rows = self._existing(database, name, first, settings)
-                    own = _settings_of(rows) if _is_unused(rows) else None
+                    own = rows._definition() if _is_unused(rows) else None
                 except pqdb.NotFound:
-                    own = settings | {"dim": first.dim, "metric": settings["metric"] or first.metric}
-                if own is not None:
+                    own = _new_options(first, settings)
+                if own is not None and len(_automatic_training(own)) == 1:  # one switch turns it back on
                     if self._through_draft(database, name, own, batches):
                         return database[name].info()
                     rest.close()
@@ -104,12 +120,23 @@ class Load:
     @staticmethod
     def _existing(database: pqdb.Database, name: str, first: Batch, given: dict[str, Any]) -> pqdb.Collection:
         info = database[name].info()
-        if first.dim != info.dim:
-            raise pqdb.InvalidInput(
-                f"{first.place(0, of_vector=True)}: the vector has {first.dim} values, "
-                f"and those in {name!r} have {info.dim}"
-            )
-        return database.create_collection(name, info.dim, exist_ok=True, **given)
+        for space, dim in first.dims().items():
+            own = info if space is None else info.spaces.get(space)
+            if own is None or own.dim is None:
+                known = ", ".join(map(repr, info.spaces)) or "none"
+                problem = "its vectors need a --space" if space is None else f"there is no space {space!r}"
+                raise pqdb.InvalidInput(
+                    f"{first.file}: {problem}; {name!r} has {known}, and see pqdb add-space"
+                )
+            if dim != own.dim:
+                raise pqdb.InvalidInput(
+                    f"{first.place(0, of_vector=True)}: the vector has {dim} values, "
+                    f"and those in {space or name!r} have {own.dim}"
+                )
+        written = [space or main_space(info.spaces) for space in first.dims()] or info.spaces
+        spaces = {space: info.spaces[space].dim for space in written if space}
+        options: dict[str, Any] = {"spaces": spaces or None, "text": info.text or None} | given
+        return database.create_collection(name, exist_ok=True, **options)
 
     def _through_draft(
         self, database: pqdb.Database, name: str, settings: dict[str, Any], batches: Iterable[Batch]
@@ -119,21 +146,16 @@ class Load:
         with _import_lock(database) as lock:
             lock.lock(shared=True)
             try:
-                untrained: dict[str, Any] = settings | {"auto_train": False}
-                rows = database.create_collection(draft, **untrained)
-                makeup = _makeup(rows)
-                if existed and _makeup(database[name]) != makeup:  # it has more than `settings` tell
-                    return False
-                self._write(rows, batches, in_draft=True)
+                rows = database.create_collection(draft, **settings)
+                rows.configure(auto_train=False)
+                self._write(rows, batches, in_draft=True, adds_spaces=not existed)
                 with database.transaction():  # training follows the commit
                     if name in database and not (
-                        existed
-                        and _is_unused(database[name])
-                        and (_settings_of(database[name]), _makeup(database[name])) == (settings, makeup)
+                        existed and _is_unused(database[name]) and database[name]._definition() == settings
                     ):
                         return False
                     database.rename_collection(draft, name, replace=True)
-                    trains = settings["auto_train"] is not False
+                    (trains,) = _automatic_training(settings)
                     database[name].configure(auto_train=trains, progress=self._progress)
                 return True
             finally:
@@ -148,7 +170,9 @@ class Load:
             stay = f"the first {self.rows:,} rows were imported, and stay"
             raise type(error)(f"{error.problem} ({stay})") from None
 
-    def _write(self, rows: pqdb.Collection, batches: Iterable[Batch], in_draft: bool) -> None:
+    def _write(
+        self, rows: pqdb.Collection, batches: Iterable[Batch], in_draft: bool, adds_spaces: bool = False
+    ) -> None:
         def training_progress(stage: str, done: int, total: int) -> None:
             if stage != "writing":
                 self._progress(stage, done, total)
@@ -157,7 +181,13 @@ class Load:
         write = rows.upsert if self._upsert else rows.insert
         for batch in batches:
             try:
-                write(batch.ids, batch.vectors, batch.metadata, progress=training_progress)
+                if adds_spaces and isinstance(batch.vectors, dict):
+                    known = rows.info().spaces
+                    for space, dim in batch.dims().items():
+                        if space is not None and space not in known:
+                            rows.add_space(space, dim)
+                vectors = {} if batch.vectors is None else batch.vectors
+                write(batch.ids, vectors, batch.metadata, progress=training_progress)
             except (pqdb.InvalidInput, pqdb.AlreadyExists) as error:
                 raise type(error)(_located(error, batch, in_draft)) from None
             self.rows += len(batch)
@@ -175,6 +205,7 @@ class Load:
 def _located(error: pqdb.Error, batch: Batch, in_draft: bool) -> str:
     """The library names a row of the batch, and the user needs a line of the file."""
     part, row, cause = error.argument, error.row, error.problem
+    is_vector = bool(part and part.startswith("vectors"))
     if row is None:
         return ": ".join(filter(None, (batch.file, part, cause)))
     if isinstance(error, pqdb.AlreadyExists):
@@ -184,7 +215,7 @@ def _located(error: pqdb.Error, batch: Batch, in_draft: bool) -> str:
             cause += ", or number these rows from elsewhere with --first-id"
     elif part == "ids" and (first := batch.ids.index(batch.ids[row])) < row:
         cause = f"{batch.ids[row]!r} repeats {batch.unit} {batch.numbers[first]}; --upsert lets the last win"
-    elif part == "vectors" and error.advice:  # only float16 refuses a vector that another setting takes
+    elif is_vector and error.advice:  # only float16 refuses a vector that another setting takes
         cause += "; use --keep float32"
     subject = {"ids": "id", "vectors": "vector"}.get(part or "", part)
-    return f"{batch.place(row, of_vector=part == 'vectors')}: {subject}: {cause}"
+    return f"{batch.place(row, of_vector=is_vector)}: {subject}: {cause}"

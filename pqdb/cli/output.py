@@ -10,6 +10,9 @@ from typing import Any
 import click
 
 from pqdb.formats.values import id_text, tagged, to_json
+from pqdb.results import Info
+from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.summaries import counted
 
 Progress = Callable[[str, int, int], None]
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -29,6 +32,23 @@ def say(message: str) -> None:
 def result(as_json: bool, value: Any, text: str = "") -> None:
     """Print a command's result, as JSON or as a sentence."""
     print(json.dumps(tagged(value)) if as_json else printable(text))
+
+
+def json_list(values: Iterable[Any]) -> None:
+    """One JSON array, printed as its items come."""
+    print("[", end="")
+    for number, value in enumerate(values):
+        print(", " * bool(number) + json.dumps(tagged(value)), end="")
+    print("]")
+
+
+def shape(info: Info) -> str:
+    """A collection's spaces and text index in a few words."""
+    parts = [
+        f"{name}: " * (name != DEFAULT_SPACE) + f"{counted(own.dim, 'dimension')}, {own.metric}"
+        for name, own in info.spaces.items()
+    ]
+    return "; ".join(parts + [f"text in {', '.join(info.text)}"] * bool(info.text)) or "no vectors"
 
 
 def pairs(lines: Mapping[str, str]) -> None:
@@ -51,7 +71,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequenc
         click.secho("  ".join(cells).rstrip(), bold=number == 0 or None)
 
 
-def _field_text(value: Any) -> str:
+def field_text(value: Any) -> str:
     text = value if isinstance(value, str) else to_json(value)
     return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
 
@@ -64,7 +84,7 @@ def row_table(rows: Sequence[Any], figures: Mapping[str, Sequence[str]]) -> None
         [
             id_text(row.id),
             *(column[place] for column in figures.values()),
-            *(_field_text(row.metadata.get(name, "")) for name in shown),
+            *(field_text(row.metadata.get(name, "")) for name in shown),
         ]
         for place, row in enumerate(rows)
     ]

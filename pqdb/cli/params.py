@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,30 @@ def _filter(given: str) -> dict[str, Any]:
     return where
 
 
+def json_object(given: str) -> dict[str, Any]:
+    value = from_json(argument_text(given))
+    if not isinstance(value, dict):
+        raise ValueError("expected a JSON object in single quotes")
+    return value
+
+
+def _names(given: Sequence[str]) -> list[str] | None:
+    return [name for each in given for name in each.split(",") if name] if given else None
+
+
+def _text_fields(given: Sequence[str]) -> dict[str, float] | None:
+    weighted = (each.rpartition("=") if "=" in each else (each, "", "1") for each in given)
+    return {field: float(weight) for field, _, weight in weighted} or None
+
+
+def stated(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were passed. `--language none` is the library's None."""
+    given = {name: value for name, value in options.items() if value is not None}
+    return given | (
+        {"language": None} if str(given.get("language")).lower() == "none" and "language" in given else {}
+    )
+
+
 def _collection_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     with contextlib.suppress(pqdb.Error), pqdb.open(context.params["db"], readonly=True) as database:
         return [name for name in database.collections() if name.startswith(typed)]
@@ -81,6 +105,22 @@ force = click.option("--force", is_flag=True, help="Overwrite an existing file."
 k = click.option("-k", "k", type=POSITIVE, default=10, show_default=True, metavar="N", help="Hits a query.")
 where = click.option(
     "--where", metavar="JSON", callback=parsed_by(_filter), help="Only rows whose metadata matches."
+)
+name_list = parsed_by(_names)
+fields = click.option(
+    "--fields", multiple=True, metavar="A,B", callback=name_list, help="Only these metadata fields."
+)
+space = click.option("--space", metavar="NAME", help="Default: the default space, or the only one.")
+text_index = together(
+    click.option(
+        "--text-field",
+        "text",
+        multiple=True,
+        metavar="F[=WEIGHT]",
+        callback=parsed_by(_text_fields),
+        help="Index this field's words; repeat it for more.",
+    ),
+    click.option("--language", metavar="L", help="For stems and stop words, or none. Default: english."),
 )
 effort = together(
     click.option("--recall", type=RECALL, metavar="R", help="Recall to aim for, in place of the target."),

@@ -91,6 +91,8 @@ def read(source: Source, format: str | None, layout: Layout) -> Iterator[Batch]:
     kind, has_rows = format_of(source.path, format), False
     if not kind.has_columns and (layout.id_column or layout.vector_columns):
         raise source.error(None, f"{kind.name} files have no columns to choose from")
+    if layout.spaces and not kind.keeps_metadata:
+        raise source.error(None, f"{kind.name} files hold one vector a row; name its space as --space NAME")
     if source.is_folder and kind.name != "parquet":
         raise source.error(None, "it is a folder, and only Parquet comes as one")
     try:
@@ -108,7 +110,7 @@ def read(source: Source, format: str | None, layout: Layout) -> Iterator[Batch]:
 
 
 def rows(source: Source, second: Source | None, format: str | None, layout: Layout) -> Iterator[Batch]:
-    """Batches that have ids and vectors, the latter from `second` if there is one."""
+    """Batches that have ids, and vectors from `second` if there is one."""
     if second is None:
         batches = read(source, format, layout)
     else:
@@ -119,6 +121,7 @@ def rows(source: Source, second: Source | None, format: str | None, layout: Layo
             layout,
             wants="labels",
             vector_columns=(),
+            spaces={},
             count_vectors=lambda: sum(map(len, read(second, None, own))),
         )
         batches = _paired(read(source, format, of_labels), read(second, None, own))

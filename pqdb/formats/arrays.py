@@ -285,7 +285,9 @@ def write_hdf5(stream: IO[bytes], selection: Selection) -> None:
     id_type = "<i8" if _id_dtype(selection) == "<i8" else h5py.string_dtype()
     with tempfile.TemporaryFile() as draft:  # HDF5 reads back what it writes
         with h5py.File(draft, "w") as file:
-            file.attrs["distance"] = {ours: theirs for theirs, ours in _METRICS.items()}[selection.metric]
+            file.attrs["distance"] = {ours: theirs for theirs, ours in _METRICS.items()}[
+                str(selection.metric)
+            ]
             vectors = file.create_dataset("train", (selection.count, selection.dim), "<f4")
             ids = file.create_dataset("ids", (selection.count,), id_type)
             for page in selection.pages():

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pqdb.formats.streams import Source
+from pqdb.options import Space
 from pqdb.values.metadata import Id
 
 BATCH_BYTES, BATCH_ROWS = 32 << 20, 65_536
@@ -26,6 +27,8 @@ class Layout:
     wants: Literal["rows", "labels", "vectors", "queries"] = "rows"  # labels are ids and metadata
     id_column: str | None = None
     vector_columns: Sequence[str] = ()
+    spaces: Mapping[str, str] = field(default_factory=dict)  # the column of lists that holds each
+    may_lack_vectors: bool = False
     ignored: Sequence[str] = ()
     first_id: int | None = None
     text_ids: bool = False
@@ -49,9 +52,10 @@ class Batch:
     numbers: Sequence[int]
     share_read: float
     ids: Any = None
-    vectors: Any = None
+    vectors: Any = None  # a matrix, or by space a list with None for a row that lacks it
     metadata: list[Any] | None = None
     metric: str | None = None  # if the file names one
+    described: Mapping[str, Any] = field(default_factory=dict)  # an export's options for its collection
     is_numbered: bool = False  # the ids are row numbers
     vector_batch: "Batch | None" = None  # if the vectors came from a second file
 
@@ -64,9 +68,15 @@ class Batch:
             self, **{name: part[rows] for name, part in parts.items() if part is not None}
         )
 
-    @property
-    def dim(self) -> int:
-        return self.vectors.shape[1]
+    def dims(self) -> dict[str | None, int]:
+        """By the first vector of each space. A plain matrix has the name None."""
+        spaces = self.vectors if isinstance(self.vectors, dict) else {None: self.vectors}
+        firsts = {
+            name: next((each for each in rows if each is not None), None)
+            for name, rows in spaces.items()
+            if rows is not None
+        }
+        return {name: len(first) for name, first in firsts.items() if first is not None}
 
     def place(self, row: int, of_vector: bool = False) -> str:
         if of_vector and self.vector_batch is not None:
@@ -82,23 +92,29 @@ class Line(NamedTuple):
     id: Any
     vector: np.ndarray | None
     metadata: dict[str, Any] | None
+    spaces: Mapping[str, np.ndarray] | None = None  # in place of `vector`
 
 
-def gathered(source: Source, lines: Iterable[Line], unit: str = "line") -> Iterator[Batch]:
+def gathered(
+    source: Source, lines: Iterable[Line], unit: str = "line", described: Mapping[str, Any] | None = None
+) -> Iterator[Batch]:
+    names = dict.fromkeys((described or {}).get("spaces", ()))
     held: list[Line] = []
     size, first = 0, None
 
     def batch() -> Batch:
-        numbers, _, ids, vectors, metadata = map(list, zip(*held, strict=True))
+        numbers, _, ids, vectors, metadata, spaces = map(list, zip(*held, strict=True))
         held.clear()
+        named = None if spaces[0] is None else {name: [own.get(name) for own in spaces] for name in names}
         return Batch(
             source.name,
             unit,
             numbers,
             source.share_read(),
             None if ids[0] is None else ids,
-            None if vectors[0] is None else np.stack(vectors),
+            named if vectors[0] is None else np.stack(vectors),
             metadata,
+            described=described or {},
         )
 
     for line in lines:
@@ -108,6 +124,8 @@ def gathered(source: Source, lines: Iterable[Line], unit: str = "line") -> Itera
             raise source.error(line.number, cause, unit)
         held.append(line)
         size += 2 * line.characters + (0 if line.vector is None else line.vector.nbytes)
+        for name, vector in (line.spaces or {}).items():
+            names[name], size = None, size + vector.nbytes
         if size >= BATCH_BYTES or len(held) >= BATCH_ROWS:
             size = 0
             yield batch()
@@ -115,7 +133,7 @@ def gathered(source: Source, lines: Iterable[Line], unit: str = "line") -> Itera
         yield batch()
 
 
-Record = tuple[Id, np.ndarray, dict[str, Any]]
+Record = tuple[Id, Any, dict[str, Any]]  # with a vector or, if the selection has spaces, a dict of them
 
 
 @dataclass(frozen=True)
@@ -124,14 +142,19 @@ class Selection:
 
     scan: Callable[[], Iterator[Record]]
     count: int
-    dim: int
-    metric: str
-    with_vectors: bool
+    dim: int  # of all spaces together
+    metric: str | None
+    with_vectors: bool  # in one column of their own
     progress: Callable[[str, int, int], None]
+    described: Mapping[str, Any]  # options for `create_collection`, with "spaces" if those are named
+
+    @property
+    def spaces(self) -> Mapping[str, Space]:
+        return self.described.get("spaces", {})
 
     def pages(self, stage: str = "exporting") -> Iterator[list[Record]]:
         records, done = self.scan(), 0
-        while page := list(itertools.islice(records, min(_PAGE_ROWS, _PAGE_VALUES // self.dim))):
+        while page := list(itertools.islice(records, min(_PAGE_ROWS, _PAGE_VALUES // max(self.dim, 1) or 1))):
             yield page
             done += len(page)
             self.progress(stage, done, self.count)

@@ -26,6 +26,7 @@ class Roles(NamedTuple):
     vector: list[int]
     is_list: bool  # one column holds the whole vector
     fields: list[int]
+    spaces: dict[str, int]  # in place of `vector`
 
 
 def folded(name: str) -> str:
@@ -66,23 +67,30 @@ class Columns:
     def first_of(self, names: Iterable[str]) -> int | None:
         return next((place for place in map(self.find, names) if place is not None), None)
 
-    def roles(self, source: Source, layout: Layout) -> Roles:
+    def roles(self, source: Source, layout: Layout, named: Mapping[str, str] | None = None) -> Roles:
+        """`named` has the column of each space, if the file itself says that its vectors are named."""
         ignored = {place for pattern in layout.ignored for place in self._chosen(pattern)}
         id = self._id(source, layout, ignored)
         vector: list[int] = []
-        if layout.wants != "labels":
+        spaces = {name: self.require(own) for name, own in {**(named or {}), **layout.spaces}.items()}
+        spaces = {name: place for name, place in spaces.items() if place not in ignored}
+        if layout.spaces or named is not None:
+            if layout.wants not in ("rows", "labels"):
+                raise ValueError("its vectors are named spaces; export one of them with --space")
+        elif layout.wants != "labels":
             vector = self.vector(layout, [p for p in range(len(self.names)) if p != id and p not in ignored])
             if id in vector and layout.id_column is not None:
                 raise ValueError(f"column {layout.id_column!r} cannot be both the id and part of the vector")
         elif (own := self.first_of(VECTOR_NAMES)) is not None and self.kinds[own] == "list":
             ignored.add(own)  # the second file takes its place
-        taken = {id, *vector, *ignored}
+        taken = {id, *vector, *spaces.values(), *ignored}
         fields = [place for place in range(len(self.names)) if place not in taken]
         return Roles(
             None if id in vector else id,
             vector,
             len(vector) == 1 and self.kinds[vector[0]] != "number",
             fields if layout.wants in ("rows", "labels") else [],
+            spaces if layout.wants == "rows" else {},
         )
 
     def _id(self, source: Source, layout: Layout, ignored: set[int]) -> int | None:
@@ -150,6 +158,8 @@ class Columns:
         if choices:
             options = " or ".join(map(self._span, choices[:6]))
             raise ValueError(f"the vector could be {options}; choose with --vector-column")
+        if layout.may_lack_vectors:
+            return []
         numeric = [self.names[place] for place in free if self.kinds[place] == "number"]
         example = f" (such as {','.join(numeric)!r})" if 1 < len(numeric) <= 8 else ""
         raise ValueError(

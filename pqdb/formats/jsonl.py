@@ -7,12 +7,12 @@ import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
-from pqdb.formats import dumps
+from pqdb.formats import description, dumps
 from pqdb.formats.batches import Batch, Layout, Line, Selection, gathered
-from pqdb.formats.columns import ID_NAMES, Columns, folded
+from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, folded
 from pqdb.formats.streams import Source
 from pqdb.formats.values import DECODER, to_json, vector_text
-from pqdb.formats.vectors import as_vector
+from pqdb.formats.vectors import as_vector, is_vector
 
 Item = tuple[int, int, Any]  # a line, a length and a value
 MOST_VALUE_CHARACTERS = 1 << 31
@@ -24,7 +24,8 @@ _CHUNK, _LONGEST_WORD = 1 << 20, len("\\ud83d\\ude00")
 def read(source: Source, layout: Layout) -> Iterator[Batch]:
     items = _items(source, layout)
     first = list(itertools.islice(items, 2))
-    if len(first) == 1 and isinstance(first[0][2], dict):
+    described = _description(source, *first[0]) if first else {}
+    if len(first) == 1 and isinstance(first[0][2], dict) and not described:
         try:
             rows = dumps.rows_in(first[0][2], source, layout)
         except (TypeError, AttributeError) as error:
@@ -32,7 +33,41 @@ def read(source: Source, layout: Layout) -> Iterator[Batch]:
         if rows is not None:
             numbered = ((number, 0, row) for number, row in enumerate(rows))
             return gathered(source, _lines(source, layout, numbered, "row"), "row")
-    return gathered(source, _lines(source, layout, itertools.chain(first, items), "line"))
+    return gathered(
+        source, _lines(source, layout, itertools.chain(first, items), "line", described), "line", described
+    )
+
+
+def _description(source: Source, line: int, _: int, row: Any) -> dict[str, Any]:
+    """Taken out of an export's first row."""
+    own = row.get(description.KEY) if isinstance(row, dict) else None
+    try:
+        return (
+            description.from_json(row.pop(description.KEY))
+            if isinstance(own, dict) and "spaces" in own
+            else {}
+        )
+    except ValueError as error:
+        raise source.error(line, error) from None
+
+
+def _spaces_key(row: dict[str, Any]) -> str | None:
+    """The key of an object of named vectors, as an export and Qdrant have."""
+    for key, value in row.items():
+        if (
+            folded(key) in VECTOR_NAMES
+            and isinstance(value, dict)
+            and value
+            and all(map(is_vector, value.values()))
+        ):
+            return key
+    return None
+
+
+def _named_vectors(named: Any) -> dict[str, Any]:
+    if not isinstance(named, dict):
+        raise ValueError(f"expected an object of named vectors, got {reprlib.repr(named)}")
+    return {name: as_vector(each) for name, each in named.items() if each is not None}
 
 
 def _items(source: Source, layout: Layout) -> Iterator[Item]:
@@ -99,8 +134,10 @@ def with_nested(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | nested
 
 
-def _lines(source: Source, layout: Layout, items: Iterator[Item], unit: str) -> Iterator[Line]:
-    roles = None
+def _lines(
+    source: Source, layout: Layout, items: Iterator[Item], unit: str, described: Any = None
+) -> Iterator[Line]:
+    roles, key, spaces = None, None, None
     for number, size, value in items:
         try:
             row = {"vector": value} if isinstance(value, list) else value
@@ -109,20 +146,23 @@ def _lines(source: Source, layout: Layout, items: Iterator[Item], unit: str) -> 
             if not row:
                 raise ValueError("the row is empty")
             if roles is None:  # the first row's keys decide
-                keys = list(row)
-                roles = Columns.of_row(row).roles(source, layout)
-                used = {roles.id, *roles.vector, *roles.fields}
-                ignored = {*layout.ignored, *(key for place, key in enumerate(keys) if place not in used)}
+                keys, key = list(row), "vectors" if described else _spaces_key(row)
+                roles = Columns.of_row(row).roles(source, layout, {} if key else None)
+                used = {roles.id, *roles.vector, *roles.fields, *roles.spaces.values()}
+                ignored = {*layout.ignored, *(name for place, name in enumerate(keys) if place not in used)}
             if roles.id is None and layout.first_id is None and (row.keys() - ignored) & set(ID_NAMES):
                 raise ValueError("this row has an id, and the first had none")
             id = None if roles.id is None else _take(row, keys[roles.id])
             parts = [_take(row, keys[place]) for place in roles.vector]
             vector = as_vector(parts[0] if roles.is_list else parts) if parts else None
-            fields = {key: item for key, item in row.items() if key not in ignored}
+            if key or roles.spaces:
+                spaces = _named_vectors(row.pop(key, None) or {}) if key else {}
+                spaces |= _named_vectors({name: row.pop(keys[at], None) for name, at in roles.spaces.items()})
+            fields = {name: item for name, item in row.items() if name not in ignored}
             metadata = with_nested(fields) if fields and layout.wants in ("rows", "labels") else None
         except ValueError as error:
             raise source.error(number, error, unit) from None
-        yield Line(number, size, id, vector, metadata)
+        yield Line(number, size, id, vector, metadata, spaces if layout.wants == "rows" else None)
 
 
 def write_lines(stream: IO[bytes], names: Sequence[str], lines: Iterable[Sequence[Any]]) -> int:
@@ -134,10 +174,16 @@ def write_lines(stream: IO[bytes], names: Sequence[str], lines: Iterable[Sequenc
 
 
 def write(stream: IO[bytes], selection: Selection, as_array: bool = False) -> None:
-    before = "[" if as_array else ""
+    before, is_named = "[" if as_array else "", "spaces" in selection.described
+    after = f', "{description.KEY}": {to_json(description.as_json(selection.described))}' if is_named else ""
     for id, vector, metadata in selection.records():
         middle = f'"vector": {vector_text(vector)}, ' if selection.with_vectors else ""
-        stream.write(f'{before}{{"id": {to_json(id)}, {middle}"metadata": {to_json(metadata)}}}\n'.encode())
-        before = "," if as_array else ""
+        if selection.spaces:
+            named = ", ".join(f"{to_json(name)}: {vector_text(each)}" for name, each in vector.items())
+            middle = f'"vectors": {{{named}}}, '
+        stream.write(
+            f'{before}{{"id": {to_json(id)}, {middle}"metadata": {to_json(metadata)}{after}}}\n'.encode()
+        )
+        before, after = "," if as_array else "", ""
     if as_array:
         stream.write(b"]\n" if selection.count else b"[]\n")

@@ -12,6 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from pqdb.formats import description
 from pqdb.formats.batches import BATCH_BYTES, Batch, Layout, Record, Selection, matrix, rows_a_batch
 from pqdb.formats.columns import ID_NAMES, INDEX, VECTOR_NAMES, Columns, Kind, folded
 from pqdb.formats.jsonl import with_nested
@@ -105,6 +106,17 @@ def _vectors(pa: Any, columns: list[Any], is_list: bool, dim: int | None) -> np.
     return values.reshape(-1, dim)
 
 
+def _vectors_or_gaps(pa: Any, column: Any) -> list[np.ndarray | None]:
+    rows, found = np.flatnonzero(column.is_valid()), [None] * len(column)
+    try:
+        vectors = _vectors(pa, [column.drop_null()], True, None) if len(rows) else ()
+    except _RowError as error:
+        raise _RowError(rows[error.args[0]], error.args[1]) from None
+    for row, vector in zip(rows.tolist(), vectors, strict=True):
+        found[row] = vector
+    return list(found)
+
+
 def _metadata(pa: Any, part: Any, names: list[str], is_ours: bool) -> list[Any]:
     rows = []
     for row, values in enumerate(zip(*(column_values(part.column(name)) for name in names), strict=True)):
@@ -164,20 +176,26 @@ def _read_part(pa: Any, source: Source, layout: Layout, shared: dict[str, Any]) 
     shared = {name: value for name, value in shared.items() if name not in schema.names}
     added = [*shared, *([index] if serials and len(serials) == total else [])]
     kinds = [_kind(pa, getattr(type, "storage_type", type)) for type in schema.types]
-    names = [*schema.names, *added]
-    roles = Columns(names, [*kinds, *["other"] * len(added)], index).roles(source, layout)  # type: ignore[list-item]
+    names, described = [*schema.names, *added], description.from_json(from_json(ours.get("collection", "{}")))
+    named = (
+        {name: description.column(name) for name in described["spaces"]} if "spaces" in described else None
+    )
+    roles = Columns(names, [*kinds, *["other"] * len(added)], index).roles(source, layout, named)  # type: ignore[list-item]
     ids, parts, fields = (
         [names[place] for place in places if place is not None]
         for places in ([roles.id], roles.vector, roles.fields)
     )
     fields = [name for name in fields if not (name == INDEX and name in added)]
-    stored = [name for name in ids + parts + fields if name not in added]
+    spaces = {space: names[place] for space, place in roles.spaces.items()}
+    stored = [name for name in [*ids, *parts, *spaces.values(), *fields] if name not in added]
     for part in file.iter_batches(_rows_at_once(file, stored), columns=stored, use_threads=False):
         numbers = range(start, start + len(part))
         for name in added:
             values = [shared[name]] * len(part) if name in shared else (serials or ())[start : numbers.stop]
             part = part.append_column(name, pa.array(values))
-        batch = Batch(source.name, "row", numbers, numbers.stop / total, metric=ours.get("metric"))
+        batch = Batch(
+            source.name, "row", numbers, numbers.stop / total, metric=ours.get("metric"), described=described
+        )
         try:
             if ids:  # older Hive and Impala write text as bytes
                 batch.ids = [
@@ -187,7 +205,11 @@ def _read_part(pa: Any, source: Source, layout: Layout, shared: dict[str, Any]) 
                     batch.ids = list(map(parse_id, batch.ids))
             if parts:
                 batch.vectors = _vectors(pa, list(map(part.column, parts)), roles.is_list, dim)
-                dim = batch.dim
+                dim = batch.vectors.shape[1]
+            if spaces:
+                batch.vectors = {
+                    space: _vectors_or_gaps(pa, part.column(name)) for space, name in spaces.items()
+                }
             if fields:
                 batch.metadata = _metadata(pa, part, fields, bool(ours))
         except _RowError as error:
@@ -235,7 +257,10 @@ def write(stream: IO[bytes], selection: Selection) -> None:
     columns = {"id": pa.string() if str in id_types else pa.int64()} | plain
     columns |= {"metadata": pa.string()} if has_more or len(plain) < len(types) or not plain else {}
     columns |= {"vector": pa.list_(pa.float32(), dim)} if selection.with_vectors else {}
-    ours = {"metric": selection.metric, "mixed_ids": len(id_types) > 1}
+    spaces = {description.column(name): name for name in selection.spaces}
+    columns |= dict.fromkeys(spaces, pa.list_(pa.float32()))  # Parquet has no null lists of a fixed size
+    ours: dict[str, Any] = {"metric": selection.metric, "mixed_ids": len(id_types) > 1}
+    ours |= {"collection": to_json(description.as_json(selection.described))} if selection.described else {}
     schema = pa.schema(columns, {"pqdb": json.dumps(ours)})
 
     def column(name: str, page: list[Record]) -> Any:
@@ -243,6 +268,8 @@ def write(stream: IO[bytes], selection: Selection) -> None:
             return [id_text(id) if ours["mixed_ids"] else id for id, _, _ in page]
         if name == "vector":
             return pa.FixedSizeListArray.from_arrays(matrix(page).ravel(), dim)
+        if name in spaces:
+            return [vectors.get(spaces[name]) for _, vectors, _ in page]
         if name == "metadata":
             rests = (
                 {key: value for key, value in fields.items() if key not in plain} for _, _, fields in page

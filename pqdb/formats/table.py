@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from pqdb.errors import InvalidInput
-from pqdb.formats import cells
+from pqdb.formats import cells, description
 from pqdb.formats.batches import Batch, Layout, Line, Selection, gathered
 from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, Kind, folded
 from pqdb.formats.dialect import BadQuotes, Dialect, Row, counts_up, is_comment, is_plainly_data
@@ -38,7 +38,8 @@ def read(source: Source, layout: Layout, delimiter: str) -> Iterator[Batch]:
             layout = dataclasses.replace(layout, delimiter="\t", header=has_header)
     try:
         if (dialect := Dialect(source, layout, delimiter)).sample:
-            yield from gathered(source, _Table(source, layout, dialect).lines())
+            table = _Table(source, layout, dialect)
+            yield from gathered(source, table.lines(), described=table.described)
     except BadQuotes as error:
         raise source.error(*error.args) from None
 
@@ -84,7 +85,7 @@ def _kinds(sample: list[Row]) -> list[Kind]:
 def _needs_prefix(name: str) -> bool:
     while name.startswith(_FIELD_PREFIX):
         name = name.removeprefix(_FIELD_PREFIX)
-    return folded(name) in (*ID_NAMES, *VECTOR_NAMES, "")
+    return folded(name) in (*ID_NAMES, *VECTOR_NAMES, "") or description.is_header(name)
 
 
 def _field_name(name: str) -> str:
@@ -117,7 +118,15 @@ class _Table:
             tidy = str if self._is_ours else lambda cell: " ".join(cell.split())
             names = [cell[1:] if cells.is_guarded(cell) else tidy(cell) for cell in header.cells]
         table = Columns(names, kinds)
-        self._roles = roles = table.roles(self._source, layout)
+        spaces = {name: found for name in names if (found := description.of_header(name))}
+        named = {space: name for name, (space, _) in spaces.items()}
+        has_none = (
+            self._is_ours and layout.may_lack_vectors and "vector" not in names and not layout.vector_columns
+        )
+        self._roles = roles = table.roles(self._source, layout, named if named or has_none else None)
+        self.described = (
+            {"spaces": {name: own for name, own in spaces.values() if name in roles.spaces}} if spaces else {}
+        )
         if 0 in roles.fields and not names[0] and counts_up([row.cells[0] for row in sample]):
             roles.fields.remove(0)  # the row numbers that pandas and R save
         self._vector_names = [names[place] for place in roles.vector]
@@ -216,10 +225,13 @@ class _Table:
                     id = cells.id_of(row[roles.id], self._id_type, self._decimal, self._layout.text_ids)
                 values = ((column.name, column.value(row[place])) for place, column in self._fields.items())
                 metadata = {name: value for name, value in values if value is not None}
+                spaces = {name: parse_vector(row[at]) for name, at in roles.spaces.items() if row[at].strip()}
             except ValueError as error:
                 raise self._source.error(number, error) from None
             size = sum(len(row[place]) + 50 for place in self._fields)
-            yield Line(number, size, id, vector, metadata if self._fields else None)
+            yield Line(
+                number, size, id, vector, metadata if self._fields else None, spaces if roles.spaces else None
+            )
 
 
 def _without_header(layout: Layout, kinds: list[Kind], sample: list[Row]) -> Layout:
@@ -289,10 +301,17 @@ def write(stream: IO[bytes], selection: Selection, delimiter: str) -> None:
                 f"the rows have over {_MOST_COLUMNS:,} fields; export to JSON Lines or Parquet"
             )
     names = [_FIELD_PREFIX * _needs_prefix(name) + name for name in fields]
+    names += ["vector"] * selection.with_vectors + [
+        description.header(*each) for each in selection.spaces.items()
+    ]
+
+    def vector_cells(vector: Any) -> list[Any]:
+        vectors = [vector] if selection.with_vectors else [vector.get(name) for name in selection.spaces]
+        return [None if each is None else _Cell(vector_text(each)) for each in vectors]
+
     lines = (
-        [id, *map(metadata.get, fields), *([_Cell(vector_text(vector))] if selection.with_vectors else [])]
+        [id, *map(metadata.get, fields), *vector_cells(vector)]
         for id, vector, metadata in selection.records()
     )
-    names += ["vector"] * selection.with_vectors
     stream.write(f"id{delimiter if names else ''}".encode())  # without quotes, which marks an export
     write_lines(stream, names, lines, delimiter)

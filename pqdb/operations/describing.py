@@ -15,6 +15,7 @@ from pqdb.query.local import Local
 from pqdb.results import Health, Info
 from pqdb.store import catalog, folder, keys
 from pqdb.store.pages import PAGE_HEADER
+from pqdb.values.metadata import unpack_metadata
 
 _PURPOSES = {
     "vectors": ("vectors", "present"),
@@ -71,6 +72,23 @@ def info(local: Local) -> Info:
     text = local.view.head.index("text")
     fields = fields | {"text": dict(text.weights) if text else {}, "language": text and text.language}
     return dataclasses.replace(Info(**fields), name=local.name, count=local.view.count, spaces=spaces)
+
+
+def definition(local: Local) -> dict[str, Any]:
+    """The options with which `create_collection` makes a collection like this one."""
+    head, text = local.view.head, local.view.head.index("text")
+    settings = {name: vars(IndexView(local.space(name)).settings) for name in head.spaces}
+    spaces = {
+        name: options.Space(**own | {"keep": own["keep"].replace("codes", "float32")})
+        for name, own in settings.items()
+    }
+    words = {"text": dict(text.weights), "language": text.language} if text else {}
+    return (
+        {"auto_train": True}
+        | head.defaults
+        | {"spaces": spaces or None, "metadata": unpack_metadata(head.metadata)}
+        | words
+    )
 
 
 def outline(local: Local) -> str:

@@ -74,7 +74,7 @@ def test_a_mistyped_database_is_not_created(line, sh):
         "search db c --vector @missing.json",
         "search db c --vector [1,2] --unlike 7",
         "search db c --like 7 -k 0",
-        "search db c --like 7 --max-distance 3",
+        "search db c --like 7 --vector [1,2]",
         "search db c --like 7 --per-group 3",
         "count db c --where year=3",
         "count db c --where [1]",

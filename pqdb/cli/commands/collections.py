@@ -1,34 +1,81 @@
 """Creating, describing, renaming and dropping collections."""
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
 
 import pqdb
 from pqdb.cli import loading, output, params
+from pqdb.formats.values import to_json
+from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.summaries import counted, facts, size_text
+
+
+def _spaces(given: Sequence[str]) -> dict[str, pqdb.Space] | None:
+    spaces = {}
+    for name, _, shape in (each.rpartition("=") for each in given):
+        dim, _, metric = shape.partition(":")
+        if not name or not dim.isdecimal():
+            raise ValueError("expected NAME=DIM or NAME=DIM:METRIC")
+        spaces[name] = pqdb.Space(int(dim), metric=metric or None)
+    return spaces or None
+
+
+_METADATA = click.option(
+    "--metadata",
+    metavar="JSON",
+    callback=params.parsed_by(params.json_object),
+    help="For the collection itself.",
+)
 
 
 @click.command()
 @params.collection
-@click.option("--dim", type=params.POSITIVE, required=True, metavar="D", help="Values a vector.")
+@click.option("--dim", type=params.POSITIVE, metavar="D", help="Values a vector.")
+@click.option(
+    "--space",
+    "spaces",
+    multiple=True,
+    metavar="NAME=D[:METRIC]",
+    callback=params.parsed_by(_spaces),
+    help="A named vector, in place of --dim; repeat it for more.",
+)
 @params.settings
+@params.text_index
+@_METADATA
 @click.option("--exist-ok", is_flag=True, help="Accept an existing collection with these settings.")
 @params.as_json
-def create(db: str, name: str, dim: int, as_json: bool, **settings: Any) -> None:
+def create(db: str, name: str, as_json: bool, **settings: Any) -> None:
     """Create an empty collection, and the database if it is missing.
 
     The index's shape is chosen from the data, unless options set it.
 
     \b
-    Example:
+    Examples:
       pqdb create shop.pqdb films --dim 64 --metric dot
+      pqdb create shop.pqdb items --space image=512 --space taste=64:dot --text-field title
     """
+    if not (settings["dim"] or settings["spaces"] or settings["text"]):
+        raise click.UsageError("pass --dim, --space or --text-field")
     with pqdb.open(db) as database:
-        info = database.create_collection(name, dim, **settings).info()
-    text = f"{name}: {counted(info.count, 'row')} of {counted(dim, 'dimension')}, {info.metric}"
-    output.result(as_json, dataclasses.asdict(info), text)
+        info = database.create_collection(name, **params.stated(settings)).info()
+    output.result(
+        as_json, dataclasses.asdict(info), f"{name}: {counted(info.count, 'row')} of {output.shape(info)}"
+    )
+
+
+def _lines(info: pqdb.Info) -> Iterator[list[str]]:
+    """One for the collection, and one for each named space."""
+    named = {} if info.spaces.keys() == {DEFAULT_SPACE} else info.spaces
+    if named or not info.spaces:
+        yield [info.name, f"{info.count:,}", "", "", "", "text" if info.text else "", ""]
+    for own in named.values() or [info][: len(info.spaces)]:
+        index = f"{own.code_bytes}-byte codes" if own.trained else "none"
+        index = f"{index}, text".removeprefix("none, ") if own.text else index
+        label = f"  {own.name}" if named else own.name
+        yield [label, f"{own.count:,}", str(own.dim), own.metric, own.keep, index, f"{own.recall:.3f}"]
 
 
 @click.command()
@@ -44,26 +91,18 @@ def info(db: str, name: str | None, as_json: bool) -> None:
     """
     with params.opened(db) as database, database.snapshot():
         infos = [database[each].info() for each in (database.collections() if name is None else [name])]
+        owns = [database[each.name].metadata for each in infos]
     if as_json:
-        described = list(map(dataclasses.asdict, infos))
+        described = [
+            dataclasses.asdict(each) | {"metadata": own} for each, own in zip(infos, owns, strict=True)
+        ]
         output.result(True, described if name is None else described[0])
     elif name is not None:
-        output.pairs(facts(infos[0]))
+        output.pairs(facts(infos[0]) | ({"metadata": to_json(owns[0])} if owns[0] else {}))
     elif not infos:
         print("no collections")
     else:
-        lines = [
-            [
-                each.name,
-                f"{each.count:,}",
-                str(each.dim),
-                each.metric,
-                each.keep,
-                f"{each.code_bytes}-byte codes" if each.trained else "none",
-                f"{each.recall:.3f}",
-            ]
-            for each in infos
-        ]
+        lines = [line for each in infos for line in _lines(each)]
         output.table(["name", "rows", "dim", "metric", "keeps", "index", "recall"], lines, (1, 2, 6))
         print(f"{size_text(infos[0].disk_bytes)} on disk")
     for each in filter(loading.is_draft, (each.name for each in infos)):
@@ -74,23 +113,32 @@ def info(db: str, name: str | None, as_json: bool) -> None:
 @params.collection
 @click.option("--recall", type=params.RECALL, metavar="R", help="The new recall target.")
 @click.option("--auto-train/--no-auto-train", default=None, help="Whether to train as rows arrive.")
+@params.text_index
+@click.option("--no-text", is_flag=True, help="Drop the text index.")
+@_METADATA
 @params.as_json
-def configure(db: str, name: str, recall: float | None, auto_train: bool | None, as_json: bool) -> None:
-    """Change the recall target, or automatic training.
+def configure(db: str, name: str, no_text: bool, as_json: bool, **given: Any) -> None:
+    """Change the recall target, training, text index or metadata.
 
     \b
-    Example:
+    Examples:
       pqdb configure shop.pqdb films --recall 0.99
+      pqdb configure shop.pqdb films --text-field title=2 --text-field plot
     """
-    if recall is None and auto_train is None:
-        raise click.UsageError("pass --recall, --auto-train or --no-auto-train")
+    if no_text and given["text"]:
+        raise click.UsageError("pass only one of --text-field and --no-text")
+    given["text"] = [] if no_text else given["text"]
+    if not (options := params.stated(given)):
+        raise click.UsageError("pass --recall, --auto-train, --no-auto-train or another option to change")
     with params.opened(db, write=True) as database, output.progress_bar() as progress:
-        database[name].configure(recall=recall, auto_train=auto_train, progress=progress)
+        database[name].configure(**options, progress=progress)
         now = database[name].info()
-    text = (
-        f"{name}: recall target {now.target_recall:g}, automatic training {'on' if now.auto_train else 'off'}"
-    )
-    output.result(as_json, dataclasses.asdict(now), text)
+    parts = [
+        f"recall target {own.target_recall:g}, automatic training {'on' if own.auto_train else 'off'}"
+        for own in now.spaces.values()
+    ]
+    parts = list(dict.fromkeys(parts)) + [f"text in {', '.join(now.text)}"] * bool(now.text)
+    output.result(as_json, dataclasses.asdict(now), f"{name}: {'; '.join(parts)}")
 
 
 @click.command()
