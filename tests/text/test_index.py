@@ -199,6 +199,6 @@ def test_stems_of_another_stemmer_are_never_used_and_are_replaced(db):
     change_index(rows, language="english", stemmer="0.1")
     assert_best(rows.search(text=QUERY, k=700), expected, 700)
     rows.update_metadata(0, {"seen": True})
-    getattr(rows, "wait", str)()
+    rows.wait()
     assert not rows._read(lambda local: local.view.head.index("text").is_stale)
     assert_best(rows.search(text=QUERY, k=700), expected, 700)

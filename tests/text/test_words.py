@@ -118,6 +118,19 @@ def test_a_phrase_keeps_its_order_and_stays_within_a_string(database):
     assert matching(rows, "$phrase", "東京大学") == [2]
 
 
+def test_match_needs_each_word_in_either_of_its_forms(database):
+    texts = [
+        "informações úteis de organizações",
+        "organizacao informacao uteis",
+        "informação útil",
+        "úteis organização",
+    ]
+    assert matching(holding(database, texts, "portuguese"), "$match", "informação organização uteis") == [
+        0,
+        1,
+    ]
+
+
 def test_a_repeated_word_counts_each_time(database):
     rows = holding(database, ["red", "blue"])
     assert rows.search(text="blue red blue").scores[0] == 2 * rows.search(text="blue").scores[0]

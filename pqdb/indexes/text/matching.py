@@ -5,7 +5,7 @@ import numpy as np
 from pqdb.errors import InvalidInput
 from pqdb.indexes.text import tokens
 from pqdb.indexes.text.corpus import Corpus, Query
-from pqdb.indexes.text.shapes import FOR_MATCH, FOR_PHRASE, POSITION_MASK, SEGMENT_ROWS, TERM_SHIFT
+from pqdb.indexes.text.shapes import FOR_MATCH, FOR_PHRASE, POSITION_MASK, SEGMENT_ROWS, TERM_SHIFT, Phrases
 from pqdb.kernels.loader import kernel
 from pqdb.kernels.shapes import address_of
 from pqdb.store.transaction import Transaction
@@ -30,21 +30,35 @@ def _phrases(text: str, language: str | None, in_a_row: bool) -> set[frozenset[P
     return {frozenset(tuple((word[form], word[2]) for word in group) for form in (0, 1)) for group in groups}
 
 
-def _mark(txn: Transaction, corpus: Corpus, field: int, phrase: Phrase, out: np.ndarray) -> None:
-    numbers = {term: number for number, term in enumerate(dict(phrase))}
-    query = Query(txn, corpus, dict.fromkeys(numbers, 0))
-    frequencies = query.statistics().frequencies
-    if not all(frequencies):
+def _mark(txn: Transaction, corpus: Corpus, field: int, phrases: list[Phrase], out: np.ndarray) -> None:
+    """Set `out` where a row has all the phrases."""
+    numbers = {term: number for number, term in enumerate({term for each in phrases for term, _ in each})}
+    query, fields = Query(txn, corpus, dict.fromkeys(numbers, 0)), len(corpus.scheme.fields)
+    frequencies = dict(zip(numbers, query.statistics().frequencies, strict=True))
+    if not all(frequencies.values()):
         return
-    steps = np.array(
-        sorted(((numbers[term], at) for term, at in phrase), key=lambda step: frequencies[step[0]])
+    steps = [
+        (numbers[term], offset, -1 if place else phrase[-1][1])
+        for phrase in phrases
+        if len(phrase) > 1 or fields > 1  # otherwise positions do not matter
+        for place, (term, offset) in enumerate(sorted(phrase, key=lambda word: frequencies[word[0]]))
+    ]
+    segments = [part.segment for part in corpus.parts]
+    ends = [segment.ends(txn) for segment in segments] if steps else []
+    rows, listed = np.empty((2, SEGMENT_ROWS), np.int32)
+    starts, spots = np.empty((2, max(segment.size for segment in segments) if steps else 0), np.int64)
+    job = Phrases(
+        steps=np.array(steps, np.int64),
+        step_count=len(steps),
+        fields=fields,
+        field=field,
+        ends=np.array(list(map(address_of, ends)) or [0] * len(segments), np.int64),
+        rows=rows,
+        listed=listed,
+        starts=starts,
+        spots=spots,
     )
-    ends = [part.segment.ends(txn) for part in corpus.parts]
-    fields = np.array([address_of(each) for each in ends]), len(corpus.scheme.fields), field
-    starts, spots = np.empty((2, max(part.segment.size for part in corpus.parts)), np.int64)
-    work = np.empty(SEGMENT_ROWS, np.int32), starts, spots
-    mark = kernel("indexes.text.kernels.phrases.mark_phrase")
-    mark(*query.arguments, steps, len(steps), phrase[-1][1], *fields, *work, out)
+    kernel("indexes.text.kernels.phrases.mark_phrases")(*query.arguments, job, out)
 
 
 def rows_with(txn: Transaction, corpus: Corpus, words: Words, size: int) -> np.ndarray:
@@ -54,12 +68,15 @@ def rows_with(txn: Transaction, corpus: Corpus, words: Words, size: int) -> np.n
         raise InvalidInput(
             f"{words.field!r} is not in the text index, which has {', '.join(map(repr, fields))}"
         )
-    result = None
-    for forms in _phrases(words.text, corpus.scheme.language, words.in_a_row):
-        found = np.zeros(size, np.uint8)
-        for phrase in forms:
-            _mark(txn, corpus, fields.index(words.field), phrase, found)
-        result = found if result is None else result & found
-        if not result.any():
+    phrases = _phrases(words.text, corpus.scheme.language, words.in_a_row)
+    choices = [[[form] for form in forms] for forms in phrases if len(forms) > 1]
+    if certain := [form for forms in phrases if len(forms) == 1 for form in forms]:
+        choices.insert(0, [certain])
+    result = np.zeros(size, np.uint8)
+    for number, alternatives in enumerate(choices):
+        found = np.zeros(size, np.uint8) if number else result
+        for alternative in alternatives:
+            _mark(txn, corpus, fields.index(words.field), alternative, found)
+        if number and not np.bitwise_and(result, found, out=result).any():
             break
-    return np.zeros(size, bool) if result is None else result.view(bool)
+    return result.view(bool)

@@ -63,3 +63,20 @@ class Ranking(Struct):
     scores: Float64s
     count: int
     floor: float  # a row that scores less is not among the best
+
+
+class Phrases(Struct):
+    """One call of `mark_phrases`."""
+
+    steps: (
+        Int64s  # a term's number; its offset in its phrase; the phrase's last offset, or -1 if it has begun
+    )
+    step_count: int
+    fields: int
+    field: int
+    ends: Int64s  # the address of each segment's
+    # Working memory
+    rows: Int32s
+    listed: Int32s
+    starts: Int64s
+    spots: Int64s

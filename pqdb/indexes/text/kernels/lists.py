@@ -133,12 +133,14 @@ def position_bits(ends: Int32s, fields: int, row: int) -> int:
 
 
 @helper
-def list_spots(found: List, ends: Int32s, fields: int, rows: Int32s, out: Int64s) -> int:
-    """Write row << ROW_SHIFT | position for each occurrence, in order. `rows` is working memory."""
+def list_spots(found: List, ends: Int32s, fields: int, last_row: int, rows: Int32s, out: Int64s) -> int:
+    """Write row << ROW_SHIFT | position for each occurrence up to a row. `rows` is working memory."""
     list_rows(found, rows)
     count = bit = 0
     for place in range(found.size):
         row, has_more = int64(rows[place]), 1
+        if row > last_row:
+            break
         bits = position_bits(ends, fields, row)
         while has_more:
             stored = int64s_at(found.positions + (bit >> 3))[0] >> (bit & 7)
@@ -207,7 +209,7 @@ def read_piece(
     count = 0
     for number in range(int64s_at(piece)[0]):
         found, spots = open_list(list_in(piece, number), segment_rows), advance(out, count)
-        for i in range(list_spots(found, ends, fields, rows, spots)):
+        for i in range(list_spots(found, ends, fields, segment_rows, rows, spots)):
             row = new_rows[spots[i] >> ROW_SHIFT]
             out[count] = new_terms[number] << TERM_SHIFT | row << ROW_SHIFT | spots[i] & POSITION_MASK
             count += row >= 0
