@@ -65,9 +65,8 @@ def build(cache: Path, texts: list[str], names: list[str]) -> None:
         plain.insert(
             range(len(texts)), np.ones((len(texts), 1)), [{"text": text} for text in texts], train=False
         )
-        before = disk(cache / "plain")
         taken = seconds(partial(plain.configure, text="text"))
-        rows.append(["pqdb, the index alone", taken, (disk(cache / "plain") - before) / 1e6])
+        rows.append(["pqdb, the index alone", taken, plain.health().disk["text index"] / 1e6])
     taken = seconds(ENGINES["tantivy"]().build, emptied(cache / "plain"), texts, False)
     rows.append(["tantivy, the index alone", taken, disk(cache / "plain") / 1e6])
     table([f"Storing and indexing {len(texts):,} passages", "Seconds", "MB"], rows)
@@ -155,6 +154,7 @@ def writes(cache: Path, texts: list[str], names: list[str]) -> None:
             ]
             for one in both:
                 one.insert(range(len(texts)), points, [{"text": text} for text in texts])
+            both[1].wait()
             for kind, first in (("new", len(texts)), ("replacing", 0)):
                 taken = np.zeros(2)
                 for place in random.choice(len(texts), 3000, replace=False).tolist():
@@ -175,6 +175,7 @@ def _load(folder: Path, cache: Path, times: int) -> tuple[float, float]:
                 batch = [{"text": text} for text in texts[at : at + 50_000]]
                 rows.insert(np.arange(len(batch)) + len(rows), None, batch)
                 peak = max(peak, memory()["private"] - before)
+        rows.wait()
     return time.perf_counter() - start, peak / 1e6
 
 

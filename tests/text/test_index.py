@@ -115,6 +115,16 @@ def test_bad_queries_are_explained(db, call, message):
     assert len(rows) == 700
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("repeats", [1, 200])
+def test_only_rows_without_words_remain(db, repeats):
+    rows = db.create_collection("rows", text="title")
+    rows.insert(range(400), None, [{"title": "..."}] + [{"title": "word " * repeats}] * 399)
+    rows.delete(range(1, 400))
+    rows.wait()
+    assert rows.search(text="word").ids == [] and "text index" not in rows.health().disk
+
+
 def test_another_process_sees_each_write_at_once(tmp_path):
     with pqdb.open(tmp_path) as db:
         rows = filled(db, text="title")

@@ -168,7 +168,7 @@ class TextIndex(Index):
                 return
             parts = [index._with_slots(txn, entry) for entry in chosen]
             draft, were_live = merge(txn, parts), [slots for _, slots in parts]
-        segment = Segment.of(draft, index.scheme)
+        made = [Segment.of(draft, index.scheme)] if len(draft.occurrences) else []
 
         def replace(txn: Transaction, view: View) -> None:
             head = view.head.copy()
@@ -180,8 +180,8 @@ class TextIndex(Index):
                     [s[~now.live(txn, entry)] for entry, s in zip(old, were_live, strict=True)]
                 )
                 now._remove(txn, old)
-                now.segments.append(now._entry(txn, head, segment))
-                now._mark_dead(txn, np.sort(dead[dead >= 0]), len(now.segments) - 1)
+                now.segments += [now._entry(txn, head, segment) for segment in made]
+                now._mark_dead(txn, np.sort(dead[dead >= 0]), len(now.segments) - len(made))
                 write_head(txn, head, view.tail.records)
 
         place.write(replace)
