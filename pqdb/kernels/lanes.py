@@ -197,6 +197,13 @@ def prefetch(builder: Any, kinds: Any, address: Any) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
 
+@operation(types.none)
+def call_address(builder: Any, kinds: Any, function: Any, *values: Any) -> None:
+    """Call a C function of 64-bit integers, and ignore what it returns."""
+    kind = ir.FunctionType(ir.VoidType(), [I64] * len(values))
+    builder.call(builder.inttoptr(function, kind.as_pointer()), values)
+
+
 @operation(types.int64)
 def lowest_bit(builder: Any, kinds: Any, mask: Any) -> Any:
     return call(builder, "llvm.cttz.i64", I64, mask, ir.IntType(1)(0))

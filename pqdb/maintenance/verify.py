@@ -30,7 +30,7 @@ def problems_in(txn: Transaction) -> list[str]:
         collections = catalog.names(txn)
     except Corrupt as error:
         return list(dict.fromkeys([*found, str(error)]))
-    unclaimed = {keys.split(key)[0] for key in txn.raw.cursor().iternext(values=False)} - {0}
+    unclaimed = {keys.split(key)[0] for key in _keys(txn)} - {0}
     for name, number in collections.items():
         found += _collection(txn, name, number)
         for owner in (number, *catalog.parts(txn, number)):
@@ -67,8 +67,12 @@ def _attempt(prefix: str, check: Iterator[str], label: bool = True) -> Iterator[
         yield f"{prefix}its parts cannot be read together ({error!r})"
 
 
+def _keys(txn: Transaction) -> Iterator[bytes]:
+    return txn.keys_between(keys.FIRST, keys.AFTER_LAST)
+
+
 def _checksums(txn: Transaction) -> Iterator[str]:
-    for key in map(bytes, txn.raw.cursor().iternext(values=False)):
+    for key in _keys(txn):
         try:
             txn.get(key)
         except Corrupt as error:

@@ -102,14 +102,13 @@ def _disk_use(local: Local) -> dict[str, int]:
     of_index = {index.owner: f"{index.kind} index" for index in head.indexes}
     own = {head.number, *catalog.parts(txn, head.number)}
     used = Counter(dict.fromkeys([*_PURPOSES, "other collections"], 0))
-    for key, value in txn.raw.cursor():
-        owner, kind, _, _ = keys.split(key)
-        size = PAGE_HEADER + len(value)
-        size += -size % txn.page_size if size > txn.page_size // 2 else 0
-        if owner in own:
-            used[purposes.get(keys.KIND_NAMES.get(kind, "")) or of_index.get(owner, "")] += size
-        elif owner:
-            used["other collections"] += size
+    for owner in own:
+        for key, size in txn.sizes_between(keys.key(owner, 0), keys.key(owner + 1, 0)):
+            size += PAGE_HEADER
+            size += -size % txn.page_size if size > txn.page_size // 2 else 0
+            used[purposes.get(keys.KIND_NAMES.get(keys.split(key)[1], "")) or of_index.get(owner, "")] += size
+    if catalog.count(txn) > 1:
+        used["other collections"] = max(0, txn.used_bytes() - used.total())
     return {**used, "free and overhead": max(0, _file_bytes(local) - used.total())}
 
 

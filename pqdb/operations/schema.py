@@ -17,6 +17,7 @@ from pqdb.rows import blocks, writer
 from pqdb.rows.access import read_head
 from pqdb.rows.head import DEFAULT_SPACE, Blocks, Head, SpaceKind, VectorBlocks, write_head
 from pqdb.rows.index import Index, Written
+from pqdb.rows.tables import vector_dtype
 from pqdb.store import catalog
 from pqdb.store.transaction import Transaction
 from pqdb.values.metadata import pack_metadata
@@ -32,7 +33,7 @@ def own_metadata(metadata: Any) -> bytes:
 def _add_space(txn: Transaction, head: Head, name: str, settings: Mapping[str, Any]) -> None:
     given: dict[str, Any] = {"metric": "cosine", "keep": "float32", **settings}
     shape = {option: given.pop(option) for option in ("dim", "metric", "keep")}
-    rows = blocks.vector_rows_for(shape["dim"] * blocks.vector_dtype(shape["keep"]).itemsize, txn.page_size)
+    rows = blocks.vector_rows_for(shape["dim"] * vector_dtype(shape["keep"]).itemsize, txn.page_size)
     space = head.spaces[name] = VectorBlocks(**shape, owner=catalog.add_part(txn, head.number), rows=rows)
     head.indexes.append(
         IvfPq(catalog.add_part(txn, head.number), space=space.owner, slots=head.slots, **given)

@@ -19,6 +19,12 @@ def identity(file: Path | int) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
+def stamp(file: int) -> tuple[int, ...]:
+    """What changes when a file is written or replaced."""
+    status = os.stat(file)
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 class Descriptor:
     """An open file or folder that closes with its last reference, and the lock on it.
 

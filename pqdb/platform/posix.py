@@ -1,6 +1,7 @@
 """The calls of Linux and macOS that `windows.py` has under the same names."""
 
 import contextlib
+import ctypes
 import fcntl
 import mmap
 import os
@@ -88,6 +89,17 @@ def spelled_for_lmdb(path: Path) -> str:
 def path_of(file: int) -> str:
     """For a library that cannot be given an open file."""
     return f"/dev/fd/{file}"
+
+
+def page_requests() -> tuple[int, int]:
+    """A C function of (page address, size, advice) that starts reading mapped pages, and that advice."""
+    return ctypes.cast(ctypes.CDLL(None).madvise, ctypes.c_void_p).value or 0, mmap.MADV_WILLNEED
+
+
+def disk_reads() -> int:
+    """A count that grows whenever this thread makes the disk read."""
+    usage = resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF))
+    return usage.ru_inblock + usage.ru_majflt
 
 
 def can_map(size: int) -> bool:

@@ -183,6 +183,15 @@ def path_of(file: int) -> str:
     return name.value
 
 
+def page_requests() -> tuple[int, int]:
+    """None, so pages are read as they are touched."""
+    return 0, 0
+
+
+def disk_reads() -> int:
+    return 0
+
+
 def can_map(size: int) -> bool:
     return size < 1 << 46  # nothing limits a process's addresses but their width
 

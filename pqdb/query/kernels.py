@@ -17,7 +17,7 @@ from pqdb.kernels.lanes import (
     uint16s_at,
 )
 from pqdb.kernels.shapes import Float32s, Float64s, Int64s
-from pqdb.rows.kernels import fill_hits, find_block, id_precedes, start_hits
+from pqdb.rows.kernels import fill_hits, find_block, find_vector, id_precedes, start_hits
 from pqdb.rows.shapes import COSINE, DOT, L2, NEEDS_BLOCKS, Records, Vectors
 
 _PREFETCH_BYTES, _PREFETCH_ROWS = 2048, 4
@@ -93,9 +93,8 @@ def distance_between(metric: int, dim: int, query: Float32s, query_square: float
 
 @helper
 def stored_at(space: Vectors, slot: int) -> int:
-    """0 if the block is yet to be checked."""
-    block = space.vector_blocks[slot // space.vector_rows] if slot < space.slots else 0
-    return block + slot % space.vector_rows * space.dim * (2 if space.halves else 4) if block else 0
+    """0 if it is yet to be checked."""
+    return find_vector(space, slot, space.dim * (2 if space.halves else 4)) if slot < space.slots else 0
 
 
 def measure(space: Vectors, query: Float32s, slots: Int64s, count: int, out: Float64s) -> int:

@@ -72,5 +72,5 @@ def _measured(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.n
         return plain.distances(space.metric, space.read(txn, slots), query)
     vectors, out, run = kernel_vectors(txn, space), np.empty(len(slots)), kernel("query.kernels.measure").raw
     while run(vectors.address, query.tobytes(), slots.tobytes(), len(slots), address_of(out)) == NEEDS_BLOCKS:
-        space.table.locate(txn, np.setdiff1d(slots, list(space.changed())))
+        space.table.row_addresses(txn, np.setdiff1d(slots, list(space.changed())))
     return out

@@ -9,7 +9,7 @@ from pqdb.rows.head import TIP, Head, Kind, tip_key
 from pqdb.rows.stored import Stored
 from pqdb.rows.tail import Tail
 from pqdb.rows.view import View
-from pqdb.store import catalog
+from pqdb.store import catalog, keys
 from pqdb.store.environment import Environment
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.transaction import Transaction
@@ -24,8 +24,8 @@ def read_head(txn: Transaction, number: int) -> Head:
 
 def _read_tip(txn: Transaction, number: int) -> tuple[int, int]:
     key = tip_key(number)
-    if txn.raw.get(key) is None:
-        if number not in catalog.names(txn).values():
+    if not txn.has(key):
+        if not txn.has(keys.key(number, Kind.HEAD)) and txn.find(key) is None:
             raise NotFound("the collection was dropped")
         if catalog.read_root(txn)["format"] == 1:
             key = format1.tip_key(number)
@@ -49,6 +49,7 @@ def view_by_number(environment: Environment, txn: Transaction, number: int) -> V
         stored = older.stored
     else:
         stored = Stored(read_head(txn, number), older and older.stored, bool(txn.written), environment.demand)
+        stored.paging = environment.warmth.for_kernels
     tail = Tail()
     if older is not None and older.head.flushes == stored.head.flushes and older.tail.records <= tail_records:
         tail = older.tail
@@ -76,7 +77,8 @@ def view_of(environment: Environment, txn: Transaction, name: str) -> View:
 
 
 def _forget_dropped(environment: Environment, txn: Transaction) -> None:
-    if max(len(environment.views), len(environment.names)) > catalog.count(txn):
+    """Listing the catalog takes long, so among many collections it waits until many have gone."""
+    if max(len(environment.views), len(environment.names)) > catalog.count(txn) * 17 // 16:
         collections = catalog.names(txn)
         for number in environment.views.copy().keys() - collections.values():
             environment.views.pop(number, None)

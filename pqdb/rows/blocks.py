@@ -2,15 +2,16 @@
 
 import ctypes
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from pqdb.kernels import loader
-from pqdb.kernels.shapes import aligned_copy
 from pqdb.kernels.threads import in_chunks
 from pqdb.rows import patches, records
 from pqdb.rows.head import Blocks, Head, Kind, SpaceKind, VectorBlocks
+from pqdb.rows.shapes import BLOCK_PARTS
+from pqdb.rows.tables import BlockTable, VectorTable, part_edges, vector_dtype
 from pqdb.store import keys
 from pqdb.store.pages import PAGE_HEADER
 from pqdb.store.transaction import BLOCK_HEADER, Transaction
@@ -23,14 +24,11 @@ _FIRST = np.zeros(1, np.int64)
 ReadBlock = Callable[[int], np.ndarray]
 
 
-def vector_dtype(keep: str) -> np.dtype:
-    return np.dtype("<f2" if keep == "float16" else "<f4")
-
-
 def vector_rows_for(row_bytes: int, page_size: int) -> int:
     """Rows a block: about 32 KiB, since a write rewrites whole blocks, and nearly filling its pages."""
-    rows = max(4, (32768 - _OVERHEAD) // row_bytes)
-    while -(rows * row_bytes + _OVERHEAD) % page_size > 0.025 * rows * row_bytes:
+    overhead = _OVERHEAD + 4 * BLOCK_PARTS
+    rows = max(4, (32768 - overhead) // row_bytes)
+    while -(rows * row_bytes + overhead) % page_size > 0.025 * rows * row_bytes:
         rows += 1
     return rows
 
@@ -51,58 +49,6 @@ def by_block(slots: np.ndarray, rows: int) -> Iterator[tuple[int, np.ndarray, np
         yield block, order[start:stop], places[start:stop]
 
 
-def live_blocks(live: np.ndarray, rows: int) -> np.ndarray:
-    """For each block, whether it exists."""
-    return np.logical_or.reduceat(live, np.arange(0, len(live), rows)) if len(live) else live
-
-
-class BlockTable:
-    """The addresses of a series of blocks, each filled in when its checksum has been checked.
-
-    A private table is for uncommitted blocks, which move, so it points to copies.
-    """
-
-    def __init__(self, blocks: Blocks, kind: int, slots: int, private: bool) -> None:
-        self._blocks, self._kind, self.rows, self._private = blocks, kind, blocks.rows, private
-        self.addresses = np.zeros(-(-slots // self.rows), np.int64)
-        self._copies: dict[int, np.ndarray] = {}
-        self.complete = False
-
-    def inherit(self, older: "BlockTable") -> None:
-        if (changed := self._blocks.written_since(older._blocks)) is not None:
-            self.addresses[: len(older.addresses)] = older.addresses
-            self.addresses[changed[changed < len(self.addresses)]] = 0
-            self._copies = {block: copy for block, copy in older._copies.items() if self.addresses[block]}
-
-    def read(self, txn: Transaction, block: int) -> np.ndarray:
-        known = self.addresses[block]
-        data = txn.block(keys.key(self._blocks.owner, self._kind, block), not known)
-        if not known:
-            if self._private:
-                data = self._copies[block] = aligned_copy(data)
-            self.addresses[block] = data.ctypes.data
-        return data
-
-    def resolve(self, txn: Transaction, blocks: Iterable[int]) -> None:
-        for block in blocks:
-            if not self.addresses[block]:
-                self.read(txn, block)
-
-    def locate(self, txn: Transaction, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The address of each slot's block, and its place there."""
-        blocks, places = np.divmod(slots.astype(np.int64, copy=False), self.rows)
-        addresses = self.addresses[blocks]
-        if not addresses.all():
-            self.resolve(txn, np.unique(blocks[addresses == 0]).tolist())
-            addresses = self.addresses[blocks]
-        return addresses, places
-
-    def resolve_all(self, txn: Transaction, live: np.ndarray) -> None:
-        if not self.complete:
-            self.resolve(txn, np.flatnonzero(live_blocks(live, self.rows) & (self.addresses == 0)).tolist())
-            self.complete = True
-
-
 def _vectors_in(block: np.ndarray, space: VectorBlocks) -> np.ndarray:
     return np.ndarray((space.rows, space.dim), vector_dtype(space.keep), block)
 
@@ -112,15 +58,17 @@ def suits_kernel(name: str, rows: int, slots: np.ndarray) -> bool:
     return len(slots) >= _FEWEST_GATHERED and (rows >= _WORTH_COMPILING or loader.is_ready(name))
 
 
-def read_vectors(txn: Transaction, table: BlockTable, space: VectorBlocks, slots: np.ndarray) -> np.ndarray:
+def read_vectors(txn: Transaction, table: VectorTable, space: VectorBlocks, slots: np.ndarray) -> np.ndarray:
     dim, dtype = space.dim, vector_dtype(space.keep)
     vectors = np.empty((len(slots), dim), np.float32)
     if not suits_kernel(_GATHER, space.count, slots):
+        if txn.is_cold:
+            rows = [ctypes.string_at(at, table.row_bytes) for at in table.row_addresses(txn, slots).tolist()]
+            return np.frombuffer(b"".join(rows), dtype).reshape(-1, dim).astype(np.float32)
         for block, positions, places in by_block(slots, table.rows):
             vectors[positions] = _vectors_in(table.read(txn, block), space)[places]
         return vectors
-    blocks, places = table.locate(txn, slots)
-    addresses = blocks + places * (dim * dtype.itemsize)
+    addresses = table.row_addresses(txn, slots)
 
     def gather(start: int, stop: int) -> None:
         loader.kernel(_GATHER)(
@@ -182,7 +130,7 @@ def write_vectors(
     vectors: np.ndarray,
     on_rows: Callable[[int], None] = lambda _: None,
 ) -> None:
-    rows, dtype, written = space.rows, vector_dtype(space.keep), []
+    rows, dtype, edges, written = space.rows, vector_dtype(space.keep), part_edges(space), []
     for block, positions, places in by_block(slots, rows):
         key = keys.key(space.owner, SpaceKind.VECTORS, block)
         if len(places) == rows:
@@ -193,7 +141,7 @@ def write_vectors(
                 _vectors_in(txn.block(key), space).copy() if exists else np.zeros((rows, space.dim), dtype)
             )
             stored[places] = vectors[positions]
-        txn.put_block(key, stored)
+        txn.put_parts(key, stored, edges)
         written.append(block)
         on_rows(len(places))
     space.note_writes(written)
@@ -218,6 +166,9 @@ def write_records(
             head.record_bytes -= sum(len(stored[place]) for place in places.tolist())
         stored_numbers[places] = numbers[positions]
         written.append(block)
+        if are_all_empty and records.are_counting(stored_numbers):
+            txn.put(key, bytes(BLOCK_HEADER - 4), stored_numbers[:1])
+            continue
         if are_all_empty:
             txn.put_block(key, stored_numbers, bytes(4 * rows))
             continue

@@ -7,7 +7,8 @@ A slot of -1 marks a deleted id. Int and str ids have runs of their own.
 
 import bisect
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from pqdb.store import keys
 from pqdb.store.transaction import Transaction
 from pqdb.values.metadata import Id
 
-_CHUNK_ENTRIES = 32768
+_CHUNK_ENTRIES, _CHUNKS_AT_ONCE = 32768, 8
 _GROWTH = 4  # each run is at least this many times the next newer one
 _CHUNKS_A_STEP = 3
 _DTYPES = (np.dtype("<i8"), np.dtype("S16"))
@@ -30,6 +31,7 @@ class Chunk(NamedTuple):
     first: Any  # its smallest key
     number: int
     entries: int
+    slot: int = -1  # the first key's, if keys and slots both go up by one; nothing is then stored
 
 
 def _text_key(id: str) -> bytes:
@@ -53,6 +55,8 @@ def _families(ids: Sequence[Id]) -> Iterator[tuple[int, np.ndarray, np.ndarray]]
 
 
 def _read_chunk(txn: Transaction, collection: int, family: int, chunk: Chunk) -> Entries:
+    if chunk.slot >= 0:
+        return chunk.first + np.arange(chunk.entries), chunk.slot + np.arange(chunk.entries, dtype="<i4")
     block, dtype = txn.block(keys.key(collection, Kind.ID_CHUNK, chunk.number)), _DTYPES[family]
     return (
         np.ndarray(chunk.entries, dtype, block),
@@ -102,11 +106,15 @@ class IdMap:
     def find_one(self, txn: Transaction, id: Id) -> int:
         family, key = (1, _text_key(id)) if isinstance(id, str) else (0, id)
         for run, firsts in zip(reversed(self._runs[family]), reversed(self._firsts[family]), strict=True):
-            if key >= firsts[0]:
-                found, slots = self._entries(txn, family, run[bisect.bisect_right(firsts, key) - 1])
+            if key < firsts[0]:
+                continue
+            if (chunk := run[bisect.bisect_right(firsts, key) - 1]).slot < 0:
+                found, slots = self._entries(txn, family, chunk)
                 place = found.searchsorted(key)
                 if place < len(found) and found[place] == key:
                     return int(slots[place])
+            elif key < chunk.first + chunk.entries:
+                return chunk.slot + key - chunk.first
         return -1
 
     def find(self, txn: Transaction, ids: Sequence[Id]) -> np.ndarray:
@@ -118,18 +126,37 @@ class IdMap:
             for run in self._runs[family]:
                 for chunk, share in _shares(run, wanted):
                     if share.start < share.stop:
-                        found, slots = self._entries(txn, family, chunk)
-                        places = _places(found, wanted[share])
-                        hit = found[places] == wanted[share]
-                        result[positions[share][hit]] = slots[places[hit]]
+                        hit, slots = self._find_in(txn, family, chunk, wanted[share])
+                        result[positions[share][hit]] = slots
         return result
 
-    def everything(self, txn: Transaction) -> Iterator[Entries]:
-        """The current entries of the int ids, and then of the str ids."""
-        for family, runs in enumerate(self._runs):
-            parts = [self._entries(txn, family, chunk) for run in runs for chunk in run]
-            found, slots = _newest(parts) if parts else (np.empty(0, _DTYPES[family]), np.empty(0, "<i4"))
-            yield found[slots >= 0], slots[slots >= 0]
+    def _find_in(self, txn: Transaction, family: int, chunk: Chunk, wanted: np.ndarray) -> Entries:
+        """Which of the keys are there, and the slots of those."""
+        if chunk.slot >= 0:
+            hit = (wanted >= chunk.first) & (wanted <= chunk.first + chunk.entries - 1)
+            return hit, wanted[hit] - chunk.first + chunk.slot
+        found, slots = self._entries(txn, family, chunk)
+        places = _places(found, wanted)
+        hit = found[places] == wanted
+        return hit, slots[places[hit]]
+
+    def everything(self, txn: Transaction, family: int) -> Iterator[Entries]:
+        """The current entries of the int ids (0) or the str ids (1), in order, a few chunks at a time."""
+        runs = list(zip(self._runs[family], self._firsts[family], strict=True))
+        edges: list[Any] = sorted(first for _, firsts in runs for first in firsts)[::_CHUNKS_AT_ONCE]
+        for low, high in itertools.zip_longest(edges, edges[1:]):
+            parts = []
+            for run, firsts in runs:
+                stop = len(run) if high is None else bisect.bisect_left(firsts, high)
+                for chunk in run[max(bisect.bisect_right(firsts, low) - 1, 0) : stop]:
+                    found, slots = _read_chunk(txn, self._collection, family, chunk)
+                    inside = slice(
+                        found.searchsorted(low), None if high is None else found.searchsorted(high)
+                    )
+                    parts.append((found[inside], slots[inside]))
+            if any(len(found) for found, _ in parts):
+                found, slots = _newest(parts)
+                yield found[slots >= 0], slots[slots >= 0]
 
 
 def _newest(parts: list[Entries]) -> Entries:
@@ -141,18 +168,34 @@ def _newest(parts: list[Entries]) -> Entries:
     return found[last], slots[last]
 
 
+def _counts(numbers: np.ndarray) -> bool:
+    return int(numbers[-1]) - int(numbers[0]) == len(numbers) - 1 and bool((np.diff(numbers) == 1).all())
+
+
 def _write_chunks(txn: Transaction, head: Head, found: np.ndarray, slots: np.ndarray) -> Iterator[Chunk]:
     for start in range(0, len(found), _CHUNK_ENTRIES):
         part = slice(start, start + _CHUNK_ENTRIES)
         chunk = Chunk(found[start].item(), head.next_serial(), len(found[part]))
+        if found.dtype.kind == "i" and slots[start] >= 0 and _counts(found[part]) and _counts(slots[part]):
+            yield chunk._replace(slot=int(slots[start]))
+            continue
         txn.put_block(keys.key(head.number, Kind.ID_CHUNK, chunk.number), found[part].tobytes(), slots[part])
         yield chunk
 
 
-def write_anew(txn: Transaction, head: Head, families: Iterable[Entries]) -> None:
-    """Store what `IdMap.everything` gives as one run a family."""
-    runs = [list(_write_chunks(txn, head, *entries)) for entries in families]
-    txn.save(head.number, Kind.ID_RUNS, 0, [[run] if run else [] for run in runs])
+def copy(
+    source: Transaction, ids: IdMap, moved_to: np.ndarray, head: Head, write: Callable[[Any], Any]
+) -> None:
+    """Store the ids as one run a family, with their new slots. `write` runs work in the copy."""
+    runs: list[list[Chunk]] = [[], []]
+
+    def add(txn: Transaction, found: np.ndarray, slots: np.ndarray) -> list[Chunk]:
+        return list(_write_chunks(txn, head, found[slots >= 0], slots[slots >= 0]))
+
+    for family, run in enumerate(runs):
+        for found, slots in ids.everything(source, family):
+            run += write(partial(add, found=found, slots=moved_to[slots]))
+    write(lambda txn: txn.save(head.number, Kind.ID_RUNS, 0, [[run] if run else [] for run in runs]))
 
 
 def _take(txn: Transaction, head: Head, family: int, chunk: Chunk) -> Entries:

@@ -7,6 +7,7 @@ from pqdb.kernels.lanes import (
     address_of,
     advance,
     bytes_at,
+    call_address,
     copy_bytes,
     doubles_at,
     int32s_at,
@@ -18,7 +19,29 @@ from pqdb.kernels.lanes import (
     uint16s_at,
 )
 from pqdb.kernels.shapes import Float32s, Float64s, Int32s, Int64s
-from pqdb.rows.shapes import NEEDS_BLOCKS, NEEDS_ROOM, Records
+from pqdb.rows.shapes import BLOCK_PARTS, NEEDS_BLOCKS, NEEDS_ROOM, Records, Vectors
+
+
+@helper
+def request(records: Records, address: int, size: int) -> None:
+    """While the database is cold, have the disk start on these bytes."""
+    function = records.paging[0]
+    if function:
+        start = address & records.paging[2]
+        call_address(function, start, address + size - start, records.paging[1])
+
+
+@helper
+def find_vector(space: Vectors, slot: int, size: int) -> int:
+    """The address of a stored vector of so many bytes, or 0 if it is unchecked."""
+    block = int64(np.uint32(slot) // np.uint32(space.vector_rows))
+    start, place = space.vector_blocks[block], slot - block * space.vector_rows
+    if start <= 0:
+        part_rows = (space.vector_rows + BLOCK_PARTS - 1) // BLOCK_PARTS
+        if not -start >> int64(np.uint32(place) // np.uint32(part_rows)) & 1:
+            return 0
+        start = -start >> BLOCK_PARTS
+    return start + place * size
 
 
 @helper
@@ -49,6 +72,8 @@ def find_block(records: Records, slot: int) -> tuple[int, int, int]:
 @helper
 def read_record(block: int, rows: int, place: int) -> tuple[int, int, int]:
     """The id's number, and the record's address and size."""
+    if block & 1:  # a counting block
+        return (block >> 1) + place, block, 0
     ends = int32s_at(block + 8 * rows)
     begin = int64(ends[place - 1]) if place else 0
     return int64s_at(block)[place], block + 12 * rows + begin, ends[place] - begin
@@ -94,8 +119,15 @@ def fill_hits(records: Records, hits: int, room: int) -> int:
         block, rows, place = find_block(records, slots[i])
         if block == 0:
             return NEEDS_BLOCKS
-        prefetch(block + 8 * place)
-        prefetch(block + 8 * rows + 4 * place)
+        if not block & 1:
+            request(records, block, 12 * rows)
+            prefetch(block + 8 * place)
+            prefetch(block + 8 * rows + 4 * place)
+    for i in range(count if records.paging[0] else 0):
+        block, rows, place = find_block(records, slots[i])
+        _, record, size = read_record(block, rows, place)
+        if size:
+            request(records, record, size)
     for i in range(count):
         block, rows, place = find_block(records, slots[i])
         ids[i], record, size = read_record(block, rows, place)

@@ -2,6 +2,7 @@
 
 A record is empty for an int id without metadata. Otherwise it is the id's length (uint16, 0 for an int),
 its UTF-8, and the metadata as msgpack. A block of n rows is n int64 ids, n int32 record ends, the records.
+A *counting* block, whose records are empty and whose ids go up by one, is its first id alone.
 """
 
 import itertools
@@ -41,8 +42,21 @@ def join_block(numbers: np.ndarray, records: Sequence[bytes]) -> bytes:
     return b"".join([numbers.tobytes(), ends.tobytes(), *records])
 
 
+def are_counting(numbers: np.ndarray) -> bool:
+    first, last = int(numbers[0]), int(numbers[-1])
+    is_plausible = 0 <= first < 1 << 62 and last - first == len(numbers) - 1
+    return is_plausible and numbers.tobytes() == np.arange(first, last + 1).tobytes()
+
+
+def first_of_counting(block: np.ndarray) -> int | None:
+    return int.from_bytes(block.data, "little") if len(block) == 8 else None
+
+
 def split_block(block: np.ndarray, rows: int, places: Any = slice(None)) -> tuple[np.ndarray, list[bytes]]:
     """Copies of the id numbers and records at some places of a block."""
+    if (first := first_of_counting(block)) is not None:
+        numbers = np.arange(first, first + rows)[places]
+        return numbers, [b""] * len(numbers)
     numbers, ends = block[: 8 * rows].view("<i8")[places].copy(), block[8 * rows : 12 * rows].view("<i4")
     if not ends[-1]:
         return numbers, [b""] * len(numbers)
@@ -59,4 +73,6 @@ def one_of_block(block: np.ndarray, rows: int, place: int) -> tuple[int, bytes]:
 
 
 def bytes_in_block(block: np.ndarray, rows: int) -> int:
+    if first_of_counting(block) is not None:
+        return 0
     return struct.unpack_from("<i", block.data, 12 * rows - 4)[0]

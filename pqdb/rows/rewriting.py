@@ -1,6 +1,6 @@
 """Copying a collection into a new file, value by value, so that only what is current arrives there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from pqdb.rows.view import SpaceView, View
 from pqdb.store import catalog
 from pqdb.store.transaction import Transaction
 
-_BYTES_A_TRANSACTION = 32 << 20
+_BYTES_A_TRANSACTION = 16 << 20
 _NOTHING = np.empty(0, bool)
 
 
@@ -23,9 +23,9 @@ def rewrite_collection(source: Transaction, view: View, write: Callable[[Any], A
     head, staying = view.head.copy(), view.live(source)[: view.head.slots] & view.stored.live(source)
     head.slots = head.count = int(np.count_nonzero(staying))
     head.numbering += view.count < view.slot_limit or head.slots < view.head.slots
-    moved_to = np.where(staying, staying.cumsum(dtype=np.int32) - 1, -1).astype(np.int32)
+    moved_to = staying.cumsum(dtype=np.int32) * staying - 1
     rewrite = Rewrite(source, view, head, write, moved_to)
-    _copy_records(rewrite, np.flatnonzero(staying))
+    _copy_records(rewrite)
     for name, space in view.head.spaces.items():
         _copy_vectors(rewrite, SpaceView(view, space), name)
     for index in head.indexes:
@@ -33,47 +33,49 @@ def rewrite_collection(source: Transaction, view: View, write: Callable[[Any], A
     write(lambda txn: _finish(txn, rewrite))
 
 
-def _pages(count: int, block_rows: int, row_bytes: int) -> list[slice]:
-    """Whole blocks, so that none is written twice."""
+def _pages(moved_to: np.ndarray, block_rows: int, row_bytes: int) -> Iterator[np.ndarray]:
+    """The slots that stay, in pages that fill whole blocks of the copy, so that none is written twice."""
     step = block_rows * max(1, _BYTES_A_TRANSACTION // (row_bytes * block_rows))
-    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    waiting = np.empty(0, np.int64)
+    for start in range(0, len(moved_to), step):
+        waiting = np.append(waiting, start + np.flatnonzero(moved_to[start : start + step] >= 0))
+        if len(waiting) >= step:
+            yield waiting[:step]
+            waiting = waiting[step:]
+    if len(waiting):
+        yield waiting
 
 
-def _copy_records(rewrite: Rewrite, slots: np.ndarray) -> None:
+def _copy_records(rewrite: Rewrite) -> None:
     source, view, head, write, moved_to = rewrite
     mean_bytes = head.record_bytes / max(view.head.count, 1)
     head.records = Blocks(owner=head.number, rows=blocks.record_rows_for(mean_bytes, source.page_size))
     head.folded, head.patched, head.id_merges = head.patches, 0, 0
-    head.record_bytes, is_overridden = 0, rewrite.new_slots()[slots] < 0
+    head.record_bytes, is_overridden = 0, rewrite.new_slots() < 0
 
-    def copy(txn: Transaction, page: slice) -> None:
-        numbers, stored = blocks.gather_records(source, view.stored.records, view.head, slots[page])
-        for row in np.flatnonzero(is_overridden[page]).tolist():
+    def copy(txn: Transaction, slots: np.ndarray) -> None:
+        numbers, stored = blocks.gather_records(source, view.stored.records, view.head, slots)
+        for row in np.flatnonzero(is_overridden[slots]).tolist():
             stored[row] = records.make_record(records.id_of(numbers[row], stored[row]), b"")
-        blocks.write_records(txn, head, _NOTHING, np.arange(page.start, page.stop), numbers, stored)
+        blocks.write_records(txn, head, _NOTHING, moved_to[slots].astype(np.int64), numbers, stored)
 
-    for page in _pages(len(slots), head.records.rows, 100 + int(mean_bytes)):
-        write(partial(copy, page=page))
-    renumbered = [(found, moved_to[old]) for found, old in view.stored.ids(source).everything(source)]
+    for page in _pages(moved_to, head.records.rows, 300 + 3 * int(mean_bytes)):
+        write(partial(copy, slots=page))
     if head.flushes:
-        kept = [(found[new >= 0], new[new >= 0]) for found, new in renumbered]
-        write(lambda txn: idmap.write_anew(txn, head, kept))
+        idmap.copy(source, view.stored.ids(source), moved_to, head, write)
 
 
 def _copy_vectors(rewrite: Rewrite, old: SpaceView, name: str) -> None:
-    source, head, write, space = rewrite.source, rewrite.head, rewrite.write, rewrite.head.spaces[name]
-    new_slots = rewrite.new_slots(old)
-    slots = np.flatnonzero(old.stored_present(source) & (new_slots >= 0))
-    targets, present = new_slots[slots], np.zeros(head.slots, bool)
-    present[targets] = True
+    source, _, head, write, moved_to = rewrite
+    space, is_copied = head.spaces[name], old.stored_present(source) & (rewrite.new_slots(old) >= 0)
 
-    def copy(txn: Transaction, page: slice) -> None:
-        part = slice(*targets.searchsorted([page.start, page.stop]))
-        blocks.write_vectors(txn, space, _NOTHING, targets[part], old.read_stored(source, slots[part]))
+    def copy(txn: Transaction, slots: np.ndarray) -> None:
+        slots = slots[is_copied[slots]]
+        blocks.write_vectors(txn, space, _NOTHING, moved_to[slots], old.read_stored(source, slots))
 
-    for page in _pages(head.slots if space.keep != "codes" else 0, space.rows, 4 * space.dim):
-        write(partial(copy, page=page))
-    write(lambda txn: blocks.write_present(txn, head, space, present))
+    for page in _pages(moved_to, space.rows, 4 * space.dim + 48) if space.keep != "codes" else ():
+        write(partial(copy, slots=page))
+    write(lambda txn: blocks.write_present(txn, head, space, is_copied[moved_to >= 0]))
 
 
 def _finish(txn: Transaction, rewrite: Rewrite) -> None:

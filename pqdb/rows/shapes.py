@@ -5,13 +5,15 @@ from pqdb.kernels.shapes import Float32s, Int32s, Int64s, Struct, UInt8s
 L2, COSINE, DOT = range(3)
 METRICS = {"l2": L2, "cosine": COSINE, "dot": DOT}
 NEEDS_BLOCKS, NEEDS_ROOM = -1, -2  # why a kernel stopped early
+BLOCK_PARTS = 8  # at most, of a block of vectors; each can be checked alone
 
 
 class Records(Struct):
     """A collection's ids and metadata at one commit."""
 
+    paging: Int64s  # see `Warmth.for_kernels`
     record_rows: int
-    record_blocks: Int64s  # addresses; 0 until Python has checked the block
+    record_blocks: Int64s  # see `BlockTable`; 0 until Python has checked the block
     recent_count: int
     recent_slots: Int32s  # the tail's rows, sorted
     recent_records: UInt8s  # one block of their records
@@ -29,7 +31,7 @@ class Vectors(Records):
     halves: int  # whether stored vectors are float16
     slots: int  # that are stored
     vector_rows: int
-    vector_blocks: Int64s
+    vector_blocks: Int64s  # see `VectorTable`
     tail_count: int
     tail_slots: Int32s
     tail_vectors: Float32s

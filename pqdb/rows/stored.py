@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pqdb.rows import blocks
-from pqdb.rows.blocks import BlockTable
-from pqdb.rows.head import Head, Kind, SpaceKind, VectorBlocks
+from pqdb.rows.head import Head, Kind, VectorBlocks
 from pqdb.rows.idmap import IdMap
+from pqdb.rows.tables import BlockTable, VectorTable
 from pqdb.store.demand import Demand
 from pqdb.store.transaction import Transaction
 
@@ -21,6 +21,8 @@ _NO_SLOTS = np.empty(0, np.int64)
 
 
 class Stored:
+    paging = np.zeros(1, np.int64)  # the database's `Warmth.for_kernels`
+
     def __init__(
         self, head: Head, older: "Stored | None", private: bool, demand: Demand | None = None
     ) -> None:
@@ -28,8 +30,7 @@ class Stored:
         self.head, self.private = head, private  # private, if it may see uncommitted values, which move
         self.records = BlockTable(head.records, Kind.RECORDS, head.slots, private)
         self.vectors = {
-            space.owner: BlockTable(space, SpaceKind.VECTORS, head.slots, private)
-            for space in head.spaces.values()
+            space.owner: VectorTable(space, head.slots, private) for space in head.spaces.values()
         }
         self._flush = head.number, "flush", head.flushes
         self._known: dict[tuple[Any, ...], Any] = {}

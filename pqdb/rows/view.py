@@ -100,6 +100,7 @@ class View:
                 [records.make_record(row.id, row.metadata) for row in recent.values()],
             )
             return patches.kernel_fields(txn, self.head) | {
+                "paging": self.stored.paging,
                 "record_rows": self.head.records.rows,
                 "record_blocks": self.stored.records.addresses,
                 "recent_count": len(recent),

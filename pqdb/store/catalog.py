@@ -4,7 +4,9 @@ Numbers are never used again, so caches may rely on them. Format 1 kept all name
 """
 
 import hashlib
+import itertools
 import struct
+from collections.abc import Iterator
 from typing import Any
 
 from pqdb.errors import AlreadyExists, Corrupt, NotFound, UnsupportedFormat
@@ -13,6 +15,7 @@ from pqdb.store.transaction import Transaction, pack, unpack
 
 FORMAT_VERSION = 2
 _NAMES, _PARTS = 3, 4  # kinds of value under owner 0
+_MOST_NAMED = 20  # in a message
 
 
 def read_root(txn: Transaction) -> dict[str, Any]:
@@ -60,13 +63,15 @@ def count(txn: Transaction) -> int:
     return len(root["collections"]) if root["format"] == 1 else root["count"]
 
 
+def _listed(txn: Transaction) -> Iterator[tuple[str, int]]:
+    yield from read_root(txn).get("collections", {}).items()
+    for key in txn.keys_between(keys.key(0, _NAMES), keys.key(0, _NAMES + 1)):
+        yield from unpack(txn.get(key)).items()
+
+
 def names(txn: Transaction) -> dict[str, int]:
-    root = read_root(txn)
-    if root["format"] == 1:
-        return root["collections"]
-    entries = map(txn.get, txn.keys_between(keys.key(0, _NAMES), keys.key(0, _NAMES + 1)))
-    found = {name: number for entry in entries for name, number in unpack(entry).items()}
-    if len(found) != root["count"]:
+    found = dict(_listed(txn))
+    if len(found) != count(txn):
         raise Corrupt("an entry of the catalog is missing")
     return found
 
@@ -74,7 +79,9 @@ def names(txn: Transaction) -> dict[str, int]:
 def number_of(txn: Transaction, name: str) -> int:
     number = find(txn, name)
     if number is None:
-        known = ", ".join(map(repr, sorted(names(txn))[:20])) or "none"
+        some = sorted(dict(itertools.islice(_listed(txn), _MOST_NAMED)))
+        more = [f"and {count(txn) - len(some):,} more"] * (count(txn) > len(some))
+        known = ", ".join([*map(repr, some), *more]) or "none"
         raise NotFound(f"there is no collection {name!r}; the database has: {known}")
     return number
 

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from threading import get_ident
+from time import monotonic
 from typing import Any, TypeVar
 
 import lmdb
@@ -90,11 +91,14 @@ class Environment(MappedFile):
         """`work(txn, *arguments)` under `reading()`, with less overhead."""
         try:
             if self.blocks and (block := self._block()) is not None:
-                return self._call(block, work, *arguments)
+                return self._call(block, self._watched, work, *arguments)
             txn = Transaction()
             try:
                 self.begin(txn, self.reads)
-                result = work(txn, *arguments)
+                if monotonic() < self.warmth.next_look:
+                    result = work(txn, *arguments)
+                else:
+                    result = self.warmth.watch(txn, work, *arguments)
                 self.end(txn)
             except BaseException:
                 self.end(txn)
@@ -102,6 +106,11 @@ class Environment(MappedFile):
         except lmdb.Error as error:
             raise translate(error) from None
         return result
+
+    def _watched(self, txn: Transaction, work: Callable[..., Result], *arguments: Any) -> Result:
+        if monotonic() < self.warmth.next_look or txn.writable:
+            return work(txn, *arguments)
+        return self.warmth.watch(txn, work, *arguments)
 
     @contextmanager
     def reading(self, *, committed: bool = False) -> Iterator[Transaction]:
@@ -127,6 +136,7 @@ class Environment(MappedFile):
             with session.lock:
                 session.snapshots.add(block)
                 if outer is None:
+                    self.widen()
                     session.reader = self._long_read(snapshot_of=block.owner)
                     session.txns.append(next(session.reader))
                 block.txn = session.txns[0] if outer is None else outer.usable()
@@ -308,6 +318,7 @@ class Environment(MappedFile):
         session = block.session
         try:
             if outer is None:
+                self.widen()
                 block.begin(self._outermost(Write(block.owner, block), durable))
             else:
                 self._call(outer, self._nest, block)

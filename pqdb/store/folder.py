@@ -15,6 +15,7 @@ from pqdb.platform import files, memory, system
 from pqdb.platform.files import Descriptor
 from pqdb.store import catalog, pages
 from pqdb.store.interrupts import contextmanager
+from pqdb.store.resting import Share
 from pqdb.store.transaction import Transaction
 
 DATA, READERS, WRITER = "data.mdb", "lock.mdb", "write.lock"
@@ -110,9 +111,9 @@ def trim(folder: Path, lock: Descriptor) -> None:
             data.truncate(min(_pages_end(data.fileno()), files.size(data.fileno())))
 
 
-def _map_size(file_size: int, wanted: int) -> int:
+def _map_size(file_size: int, wanted: int, reserve: int) -> int:
     """As much address space as is cheap. Where it is short, most is left to the application."""
-    size = max(RESERVE, wanted, 4 * file_size)
+    size = max(reserve, wanted, 4 * file_size)
     while size > max(wanted, 4 * file_size, 1 << 24) and not system.can_map(4 * size):
         size //= 2
     while size > file_size and not system.can_map(size + file_size):  # checking the pages maps the file again
@@ -127,11 +128,11 @@ def _length_of_map(folder: Path, file: int, writable: bool, wanted: int) -> int:
         pages.check_commit(file, max(header.commit for header in pages.read_headers(file)))
     if not writable:  # LMDB then maps the length that there is, whatever size it is told
         return length
-    size = min(_map_size(used, wanted), used + shutil.disk_usage(folder).free * 9 // 10)
+    size = min(_map_size(used, wanted, RESERVE), used + shutil.disk_usage(folder).free * 9 // 10)
     return max(length, size + -size % 65536)
 
 
-def map_data(folder: Path, writable: bool, durable: bool, wanted: int) -> Any:
+def map_data(folder: Path, writable: bool, durable: bool, wanted: int, share: Share) -> Any:
     # One at a time: if a process died setting lock.mdb up, LMDB would let the next use the half-made table.
     with _locked(data := Descriptor(folder / DATA)):
         if writable:
@@ -139,14 +140,14 @@ def map_data(folder: Path, writable: bool, durable: bool, wanted: int) -> Any:
         if memory.MAP_SETS_LENGTH:
             size = _length_of_map(folder, data.number, writable, wanted)
         else:
-            size = _map_size(files.size(data.number), wanted)
+            size = _map_size(files.size(data.number), wanted, share.reserve)
         deadline = time.monotonic() + 5
         while True:
             try:
                 return lmdb.open(
                     system.spelled_for_lmdb(folder),
                     map_size=size,
-                    readonly=not writable,
+                    readonly=share.is_lean or not writable,
                     lock=writable,
                     create=False,
                     metasync=durable,

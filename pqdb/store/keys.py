@@ -6,6 +6,7 @@ from typing import TypeVar
 
 _KEY = struct.Struct(">IBII")
 KEY_BYTES = _KEY.size
+FIRST, AFTER_LAST = bytes(KEY_BYTES), b"\xff" * (KEY_BYTES + 1)
 KIND_NAMES: dict[int, str] = {}
 Kinds = TypeVar("Kinds", bound=type[IntEnum])
 

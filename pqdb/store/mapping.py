@@ -24,11 +24,13 @@ import lmdb
 from pqdb.errors import Busy, Corrupt, InvalidInput, NotFound, ReadOnly
 from pqdb.platform import files, memory
 from pqdb.platform.files import Descriptor
-from pqdb.store import folder, pages, resting
+from pqdb.store import folder, keys, pages, resting
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.owners import Owner
 from pqdb.store.shared_lock import ANY_THREAD, SharedLock
 from pqdb.store.transaction import Transaction, translate, translating
+from pqdb.store.tree import Trees
+from pqdb.store.warmth import Warmth
 from pqdb.store.writers import Write, WriterQueue
 
 PATIENCE = 30.0  # seconds that being alone waits for other threads
@@ -52,12 +54,15 @@ class MappedFile:
         self.is_inherited = False  # forked with transactions running, which are the parent's to end
         self.store: Any = None  # opened on first use, and again after a fork, growth or compaction
         self.map_size = 0
-        self.identity: tuple[int, int] | None = None  # of the file whose pages were checked
+        self.identity: tuple[int, int] | None = None  # of the mapped file
         self.place: tuple[int, int] | None = None  # the identity of the folder
         self.was_used = False
         self.presence: Descriptor | None = None  # its lock keeps other processes from replacing the file
         self._data: Descriptor | None = None
-        self._commits: Any = None  # those in the file's two headers
+        self.warmth = Warmth()
+        self._trees = Trees()
+        self._rested: Any = None  # the file's stamp when it was last unmapped for lack of use
+        self._portion, self._may_be_narrow = resting.Share(), True
         self._file = self._page_size = self._wanted_size = 0
         self._next_sweep = self._next_growth = 0.0
         self._reset_locks()
@@ -89,42 +94,54 @@ class MappedFile:
                 self.writable = folder.is_writable(self.path)
                 self._data = data = Descriptor(self.path / folder.DATA)
                 self._file, self._page_size = data.number, pages.read_headers(data.number)[0].free.page_size
-                self._commits = pages.watch_commits(data.number, self._page_size)
-                store = None
+                if data.identity != self.identity and files.stamp(data.number) != self._rested:
+                    self._trees = Trees()
+                size, is_written, store = self.file_size(), bool(self.writers.writes), None
+                share = self._portion = resting.next_share(
+                    folder.RESERVE, self._may_be_narrow, size, is_written
+                )
                 try:
-                    store = folder.map_data(self.path, self.writable, self.durable, self._wanted_size)
-                    if (identity := files.identity(data.number)) != self.identity:
-                        self._check(store, thorough=False)
+                    store = folder.map_data(self.path, self.writable, self.durable, self._wanted_size, share)
                     if self.writable:
                         store.reader_check()  # a table full of dead readers could not even be opened
-                    self.identity, self.map_size = identity, store.info()["map_size"]
-                    self.store = store
-                    resting.note_mapped(self)
+                    self.map_size = store.info()["map_size"]
+                    address = self._find_map(store)
+                    mapped = (ctypes.c_char * self.map_size).from_address(address)
+                    self._trees.attach(mapped, self._file, self._page_size)
+                    self.warmth.sample(address, size)
+                    self.identity, self.store = data.identity, store
+                    resting.note_mapped(self, share)
                 finally:
                     if store is not self.store:
+                        self._trees.detach()
                         store.close()  # type: ignore[union-attr]
             return self.store
 
-    def _check(self, store: Any, thorough: bool) -> None:
-        for _ in range(_MOST_TRIES):
-            txn = Transaction()
-            try:
-                self._start(txn, store)
-                is_checked = pages.check_commit(txn.file, txn.commit, thorough=thorough)
-                self.end(txn)
-            finally:
-                self.end(txn)
-            if is_checked:
-                return
-        raise Busy("the database is written too fast for its pages to be checked")
+    def _find_map(self, store: Any) -> int:
+        txn = Transaction()
+        try:
+            self._trees.attach(
+                files.map_for_reading(self._file, 2 * self._page_size), self._file, self._page_size
+            )
+            self._start(txn, store)
+            if txn.tree is not None and not txn.tree.is_sound:
+                txn.tree = txn.tree.in_memory(files.map_for_reading(self._file))
+            found = pages.map_around(txn.get(keys.CATALOG), self._file, self._page_size)
+            self.end(txn)
+            return found
+        finally:
+            self.end(txn)
 
     def check_pages(self, *, thorough: bool = False) -> None:
         """Raise Corrupt unless LMDB can follow the newest commit's pages."""
         with translating():
             if self.store is not None and (data := self._data) is not None:
                 pages.read_headers(data.number)  # even beginning would fault if they were cut off
-            with self._mapped():
-                self._check(self.store, thorough)
+            for _ in range(_MOST_TRIES):
+                with self._mapped() as txn:
+                    if self._trees.check_all(txn.commit, thorough):
+                        return
+            raise Busy("the database is written too fast for its pages to be checked")
 
     def unmap(self) -> None:
         """Only when alone. The next transaction maps the file again."""
@@ -133,7 +150,8 @@ class MappedFile:
         store, self.store = self.store, None
         if store is not None:
             store.close()
-        self._commits = self._data = None
+        self._data, self._portion = None, resting.Share()
+        self._trees.detach()
         resting.note_unmapped(self)
 
     def withdraw(self) -> None:
@@ -150,6 +168,7 @@ class MappedFile:
             return False
         with self.sessions.exclusive(0) as no_sessions, self.reads.exclusive(0) as no_reads:
             if no_sessions and no_reads:
+                self._rested = self._data and files.stamp(self._file)
                 self.identity = None  # with the file closed, a new one may get its number
                 self.withdraw()
             return no_sessions and no_reads
@@ -207,7 +226,24 @@ class MappedFile:
         """Map more of the file, unless another thread has done so since the map's size was `seen`."""
         with self.alone("growing the database's map", patience):
             if self.map_size == seen:
-                self._wanted_size = max(4 * seen, least)
+                self._wanted_size, self._may_be_narrow = max(4 * seen, least), False
+                self.unmap()
+
+    def widen(self) -> None:
+        """Give up a narrow map before a block, since none can grow while that is open."""
+        if self._may_be_narrow:
+            with self._opening:
+                self._may_be_narrow = False
+        if self._portion.is_narrow and (now := time.monotonic()) > self._next_growth:
+            try:
+                self._map_anew(1.0)
+            except Busy:
+                self._next_growth = now + PATIENCE
+
+    def _map_anew(self, patience: float | None = None) -> None:
+        seen = self._portion
+        with self.alone("mapping the database for writes", patience):
+            if self._portion is seen and seen.is_narrow:
                 self.unmap()
 
     def adopt_after_fork(self, was_idle: bool) -> None:
@@ -239,8 +275,12 @@ class MappedFile:
                     raise
                 continue
             commit = txn.commit = txn.raw.id() - txn.writable
+            trees = self._trees
+            if (tree := trees.last) is None or tree.commit != commit or txn.writable:
+                tree = trees.at(commit, txn.writable)
             # LMDB takes the number before it copies that commit's header, which may be a later one's by then.
-            if self._commits[commit & 1] == commit:
+            if trees.commits[commit & 1] == commit:
+                txn.tree = trees.last = tree
                 return
             txn.raw.abort()
             if (tries := tries + 1) == _MOST_TRIES:
@@ -305,6 +345,10 @@ class MappedFile:
                 pass
         if not self.writable:
             raise ReadOnly(f"there is no permission to write to {self.path}")
+        if self._portion.is_lean:
+            self._map_anew()
+        if not self._trees.is_sound:
+            self.check_pages()  # which takes longest, so other processes' writers do not wait for it
         if (lock := self._writer_file) is None:
             with translating():
                 lock = self._writer_file = folder.side_file(self.path / folder.WRITER)

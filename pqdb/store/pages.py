@@ -6,20 +6,22 @@ checksums, and `check_extent` looks at the page header in front of a large one b
 
 import ctypes
 import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pqdb.errors import Corrupt, UnsupportedFormat
-from pqdb.platform import files
+from pqdb.platform import files, paging
 from pqdb.store.keys import KEY_BYTES
 
-PAGE_HEADER, _NODE_HEADER = 16, 8
+PAGE_HEADER, NODE_HEADER = 16, 8
 _META = struct.Struct("<QHHIIIQQ" + "IHHQQQQQ" * 2 + "QQ")
 _EXTENT = struct.Struct("<QHHI")
 _MAGIC, _NO_PAGE = 0xBEEFC0DE, 2**64 - 1
 _BRANCH, _LEAF, _OVERFLOW, _DIRTY = 1, 2, 4, 16
-_PAGES_AT_ONCE = 1024
+_PAGES_AT_ONCE, _LEAST_PAGE = 1024, 4096
+_NO_ROOT = "a tree has no valid root"
 _BAD_FREE_LIST = "the list of free pages is damaged"
 
 
@@ -46,8 +48,15 @@ def _require(condition: object, problem: str) -> None:
         raise Corrupt(f"data.mdb is damaged: {problem}")
 
 
+def address_of(memory: Any) -> int:
+    return np.frombuffer(memory, np.uint8, 1).ctypes.data
+
+
 def _read_meta(file: int, offset: int) -> Meta:
-    raw = files.read_at(file, _META.size, offset)
+    return parse_header(files.read_at(file, _META.size, offset))
+
+
+def parse_header(raw: bytes) -> Meta:
     _require(len(raw) == _META.size, "it is cut short inside its header")
     fields = _META.unpack(raw)
     _require(fields[4] == _MAGIC and fields[5] == 1, "its header is not that of an LMDB 0.9 file")
@@ -76,15 +85,34 @@ def read_headers(file: int) -> tuple[Meta, Meta]:
     return first, second
 
 
-def watch_commits(file: int, page_size: int) -> memoryview:
+def copy_headers(memory: Any, page_size: int) -> list[bytes]:
+    """Unchecked, but not from the middle of a writer's replacing one."""
+    earlier, headers = None, [b""]
+    while headers != earlier:
+        earlier, headers = headers, [memory[: _META.size], memory[page_size : page_size + _META.size]]
+    return headers
+
+
+def watch_commits(memory: Any, page_size: int) -> memoryview:
     """The commit numbers in the two headers, as they change."""
-    words = memoryview(files.map_for_reading(file, 2 * page_size)).cast("Q")
+    words = memoryview(memory).cast("B")[: 2 * page_size].cast("Q")
     return words[_META.size // 8 - 1 :: page_size // 8]
+
+
+def map_around(value: memoryview, file: int, page_size: int) -> int:
+    """Where LMDB mapped the file. It does not say, but the page that a value starts in holds its number."""
+    address = address_of(value)
+    for page in range(address & -_LEAST_PAGE, address - page_size, -_LEAST_PAGE):
+        start = ctypes.string_at(page, PAGE_HEADER + address - page)
+        number = int.from_bytes(start[:5], "little")
+        if files.read_at(file, len(start), number * page_size) == start:
+            return page - number * page_size
+    raise Corrupt("data.mdb is damaged: a page has a wrong number")
 
 
 def is_large(value_bytes: Any, page_size: int) -> Any:
     """Whether LMDB gives a value pages of its own."""
-    return _NODE_HEADER + KEY_BYTES + value_bytes > (page_size - PAGE_HEADER) // 2 - 2
+    return NODE_HEADER + KEY_BYTES + value_bytes > (page_size - PAGE_HEADER) // 2 - 2
 
 
 class _Walk:
@@ -94,7 +122,7 @@ class _Walk:
         self.size, self.commit = meta.free.page_size, meta.commit
         self.last_freed = np.empty(0, np.int64)  # the pages that this commit gave up
         self.data = data[: len(data) - len(data) % self.size]
-        self.pages = self.data.reshape(-1, self.size)
+        self.pages, self.address = self.data.reshape(-1, self.size), data.ctypes.data
         self.starts, self.lengths = [np.zeros(1, np.int64)], [np.full(1, 2)]
         self.extents: list[tuple[np.ndarray, np.ndarray]] = []
 
@@ -110,8 +138,20 @@ class _Walk:
         self.require_stored(starts, lengths)
         self.claim(starts, lengths)
 
+    def request(self, starts: np.ndarray, lengths: np.ndarray) -> None:
+        for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
+            paging.request(self.address + start * self.size, length * self.size)
+
+    def free_list(self, meta: Meta, other: Meta) -> None:
+        self.tree(meta.free, True)
+        self.require_headers()  # LMDB frees the free list's own large values in any write
+        # One flipped bit in a commit number can make the older header pass for the newer. Every commit frees
+        # the root of the one before, which tells them apart.
+        follows = other.commit > meta.commit or meta.commit == 1 or other.main.root in self.last_freed
+        _require(follows, "its two headers disagree")
+
     def tree(self, tree: Tree, is_free_list: bool) -> None:
-        _require((tree.root == _NO_PAGE) == (tree.depth == 0) and tree.depth < 16, "a tree has no valid root")
+        _require((tree.root == _NO_PAGE) == (tree.depth == 0) and tree.depth < 16, _NO_ROOT)
         level = np.array([tree.root], np.uint64).astype(np.int64)
         keys = np.zeros(
             int(tree.depth > 0), f"S{KEY_BYTES}"
@@ -137,13 +177,14 @@ class _Walk:
         keys = np.zeros(len(starts), least.dtype)
         keys[is_first] = least
         windows = np.lib.stride_tricks.sliding_window_view(self.data, len(places))
-        keys[stored] = windows[starts[stored] + _NODE_HEADER].take(places, 1).view(f"S{len(places)}")[:, 0]
+        keys[stored] = windows[starts[stored] + NODE_HEADER].take(places, 1).view(f"S{len(places)}")[:, 0]
         in_order = (keys[1:] > keys[:-1]).all() and (keys[is_first] >= least).all()
         _require(in_order and (keys[:-1][is_first[1:]] < least[1:]).all(), "its keys are out of order")
         return keys
 
     def nodes(self, numbers: np.ndarray, flags: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """File offsets of the pages' nodes, their four 16-bit header words, and each page's used bytes."""
+        self.request(numbers, np.ones_like(numbers))
         words = self.pages[numbers].view("<u2")
         lower, upper = words[:, 6].astype(np.int64), words[:, 7].astype(np.int64)
         sound = (words.view("<i8")[:, 0] == numbers) & (words[:, 5] == flags) & (lower % 2 == 0)
@@ -173,7 +214,7 @@ class _Walk:
         is_first = np.diff(starts // self.size, prepend=-1) != 0
         is_whole = header[:, 3] == (8 if is_free_list else KEY_BYTES)
         _require((is_whole | (is_first & (header[:, 3] == 0))).all(), "a key is damaged")
-        self.require_packed(starts, _NODE_HEADER + header[:, 3], used)
+        self.require_packed(starts, NODE_HEADER + header[:, 3], used)
         return starts, header[:, 0] | header[:, 1] << 16 | header[:, 2] << 32
 
     def leaves(self, numbers: np.ndarray, is_free_list: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -182,18 +223,19 @@ class _Walk:
         key_bytes = 8 if is_free_list else KEY_BYTES
         _require(((header[:, 2] <= 1) & (header[:, 3] == key_bytes)).all(), "a key is damaged")
         sizes, large = header[:, 0] | header[:, 1] << 16, header[:, 2] == 1
-        values = starts + _NODE_HEADER + key_bytes
-        self.require_packed(starts, _NODE_HEADER + key_bytes + np.where(large, 8, sizes), used)
+        values = starts + NODE_HEADER + key_bytes
+        self.require_packed(starts, NODE_HEADER + key_bytes + np.where(large, 8, sizes), used)
         firsts = self.data[values[large, None] + np.arange(8)].view("<i8")[:, 0]
         lengths = (PAGE_HEADER + sizes[large] + self.size - 1) // self.size
         if is_free_list:  # LMDB may shorten one of its own values in place, and keep the pages
             self.require_stored(firsts, lengths)
+            self.request(firsts, lengths)
             lengths = np.maximum(lengths, self.pages[firsts, :PAGE_HEADER].view("<u4")[:, 3])
         self.claim_stored(firsts, lengths)
         self.extents.append((firsts, lengths))
         if is_free_list:
             values[large] = firsts * self.size + PAGE_HEADER
-            commits = self.data[starts[:, None] + _NODE_HEADER + np.arange(8)].view("<i8")[:, 0]
+            commits = self.data[starts[:, None] + NODE_HEADER + np.arange(8)].view("<i8")[:, 0]
             _require(((commits > 0) & (commits <= self.commit)).all(), _BAD_FREE_LIST)
             for commit, start, size in zip(commits.tolist(), values.tolist(), sizes.tolist(), strict=True):
                 listed = self.data[start : start + size - size % 8].copy().view("<i8")
@@ -224,13 +266,8 @@ def check_commit(file: int, commit: int, *, thorough: bool = False) -> bool:
     if meta.commit != commit:
         return False
     walk = _Walk(np.frombuffer(files.map_for_reading(file), np.uint8), meta)
-    walk.tree(meta.free, True)
-    walk.require_headers()  # LMDB frees the free list's own large values in any write
+    walk.free_list(meta, other)
     walk.tree(meta.main, False)
-    # One flipped bit in a commit number can make the older header pass for the newer. Every commit frees
-    # the root of the one before, which tells them apart.
-    follows = other.commit > commit or commit == 1 or other.main.root in walk.last_freed.tolist()
-    _require(follows, "its two headers disagree")
     starts, lengths = np.concatenate(walk.starts), np.concatenate(walk.lengths)
     order = starts.argsort()
     starts, ends = starts[order], (starts + lengths)[order]
@@ -242,10 +279,39 @@ def check_commit(file: int, commit: int, *, thorough: bool = False) -> bool:
     return True
 
 
+class PathChecker:
+    """Checks some of a commit's pages, which is enough to read through them but not to write.
+
+    A damaged pointer may lead to an earlier version of its page or value, whose checksums hold. Those are
+    free, so it reads the whole free list first.
+    """
+
+    def __init__(self, memory: Any, file: int, meta: Meta, other: Meta) -> None:
+        end = (meta.last_page + 1) * meta.free.page_size
+        self._data, self._meta = np.frombuffer(memory, np.uint8)[: min(files.size(file), end)], meta
+        walk = _Walk(self._data, meta)
+        walk.free_list(meta, other)
+        self._free = free = np.sort(np.concatenate(walk.starts))
+        missing = meta.last_page + 1 - len(walk.pages)  # LMDB may not have written the last few, if free
+        _require(len(free) - free.searchsorted(len(walk.pages)) == missing, "it is cut short")
+        _require(0 < meta.main.depth < 16 and meta.main.root <= meta.last_page, _NO_ROOT)
+
+    def check(self, found: Sequence[tuple[bytes, bytes, int]], are_leaves: bool) -> None:
+        """Pages of one height in order, each as its least key, the key after its range, and its number."""
+        lows, highs, numbers = zip(*found, strict=True)
+        walk, level = _Walk(self._data, self._meta), np.array(numbers)
+        walk.claim_stored(level, np.ones_like(level))
+        starts, _ = (walk.leaves if are_leaves else walk.branches)(level, False)
+        keys = walk.ordered_keys(starts, np.array(lows, f"S{KEY_BYTES}"), False, are_leaves)
+        lasts = keys[np.diff(starts // walk.size, append=-1) != 0]
+        _require((lasts < np.array(highs)).all(), "its keys are out of order")
+        used = np.concatenate(walk.starts[1:])
+        _require((self._free[self._free[:-1].searchsorted(used)] != used).all(), "a page is claimed twice")
+
+
 def check_extent(file: int, page_size: int, value: memoryview) -> None:
     """Raise Corrupt if freeing this large value would make LMDB free other pages."""
-    address = np.frombuffer(value, np.uint8).ctypes.data
-    start = ctypes.string_at(address - PAGE_HEADER, PAGE_HEADER + 32)
+    start = ctypes.string_at(address_of(value) - PAGE_HEADER, PAGE_HEADER + 32)
     number, _, flags, length = _EXTENT.unpack_from(start)
     sound = length == -(-(PAGE_HEADER + len(value)) // page_size) and flags & ~_DIRTY == _OVERFLOW
     if sound and not flags & _DIRTY:

@@ -1,16 +1,19 @@
-"""Keeps the number of mapped databases within what a process can afford, however many are open.
+"""Keeps what mapped databases take within what a process can afford, however many are open.
 
-Each takes 7 descriptors, 2 MB of LMDB's and 256 GiB of address space. One that has not been used for a while
-lets go of all that, and maps its file again when it is next used.
+One that has not been used for a while lets go of its map and descriptors, and takes them again when it is
+next used. Among many, a small one also gets less: a *narrow* map and, until it is written, a *lean* one, for
+which LMDB opens the file to read only, and so sets no 2 MB aside for writes.
 """
 
 import weakref
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from pqdb.platform import files
 
-MOST_MAPPED = 256  # which take half of a 47-bit address space
-_DESCRIPTORS = 7
+MOST_MAPPED, MOST_NARROW_WRITTEN = 512, 128
+_DESCRIPTORS = 6  # at most, for each
+_FEW = 4  # that get all they could want, since mapping anew makes a database's calls wait
+_NARROW = 256 << 20
 
 
 class Restable(Protocol):
@@ -20,25 +23,53 @@ class Restable(Protocol):
         """Unmap, unless it is in use."""
 
 
-_mapped: dict["weakref.ref[Restable]", None] = {}  # the next to rest comes first
+class Share(NamedTuple):
+    reserve: int = 0  # of address space
+    is_narrow: bool = False
+    is_lean: bool = False
 
 
-def make_room() -> None:
+Queue = dict["weakref.ref[Restable]", None]  # the next to rest comes first
+_mapped: Queue = {}
+_narrow_written: Queue = {}
+
+
+def _make_room(queue: Queue, most: int) -> None:
     """For one more. If all are in use, it goes over the number."""
-    most = min(MOST_MAPPED, files.most_descriptors() // 2 // _DESCRIPTORS)
-    for reference in 2 * list(_mapped.copy()):
-        if len(_mapped) < most:
+    for reference in 2 * list(queue.copy()) if len(queue) >= most else ():
+        if len(queue) < most:
             return
-        if (database := reference()) is None or reference not in _mapped:
+        if (database := reference()) is None or reference not in queue:
             continue
         if database.was_used or not database.rest():
             database.was_used = False
-            _mapped[reference] = _mapped.pop(reference, None)
+            queue[reference] = queue.pop(reference, None)
 
 
-def note_mapped(database: Restable) -> None:
-    _mapped[weakref.ref(database, lambda reference: _mapped.pop(reference, None))] = None
+def make_room() -> None:
+    _make_room(_mapped, min(MOST_MAPPED, files.most_descriptors() // 2 // _DESCRIPTORS))
+
+
+def next_share(most_reserve: int, may_be_narrow: bool, file_size: int, is_written: bool) -> Share:
+    reserve = most_reserve // (1 + len(_mapped) // 32)
+    if len(_mapped) < _FEW or not (may_be_narrow and 4 * file_size < _NARROW < reserve):
+        return Share(reserve)
+    if is_written:
+        _make_room(_narrow_written, MOST_NARROW_WRITTEN)
+    return Share(_NARROW, True, not is_written)
+
+
+def note_mapped(database: Restable, share: Share) -> None:
+    reference = weakref.ref(database, _forget)
+    _mapped[reference] = None
+    if share.is_narrow and not share.is_lean:
+        _narrow_written[reference] = None
 
 
 def note_unmapped(database: Restable) -> None:
-    _mapped.pop(weakref.ref(database), None)
+    _forget(weakref.ref(database))
+
+
+def _forget(reference: "weakref.ref[Restable]") -> None:
+    _mapped.pop(reference, None)
+    _narrow_written.pop(reference, None)

@@ -2,9 +2,10 @@
 
 import contextlib
 import errno
+import itertools
 import struct
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import lmdb
@@ -12,12 +13,15 @@ import msgpack
 import numpy as np
 
 from pqdb import errors
-from pqdb.platform import system
+from pqdb.platform import paging, system
 from pqdb.store import keys, pages
+from pqdb.store.tree import Tree
 
 BLOCK_HEADER = 48  # after LMDB's own 16 bytes, this puts a block's contents on a cache line
 _PIECE = 256 * 1024 - pages.PAGE_HEADER - 4  # long values are cut up, as LMDB needs adjoining pages
 _SUM, _LENGTH = struct.Struct("<I"), struct.Struct("<Q")
+_BLOCK_START = bytes(BLOCK_HEADER - 4)
+_BLOCKS_AHEAD = 64
 _ARRAY = 1  # msgpack extension code
 
 
@@ -80,10 +84,21 @@ def unpack(data: Any) -> Any:
     return msgpack.unpackb(data, ext_hook=_unpack_array, strict_map_key=False)
 
 
+class Parts(NamedTuple):
+    """Some parts of a block that `put_parts` wrote."""
+
+    key: bytes
+    edges: Sequence[int]  # where each of the block's parts starts, and where the last ends
+    wanted: Sequence[int]
+
+
 class Transaction:
     """Buffers that it returns are good until it writes or ends."""
 
-    __slots__ = ("commit", "file", "lock", "page_size", "raw", "shared", "views", "writable", "written")
+    __slots__ = (
+        *("commit", "file", "is_cold", "lock", "page_size", "raw", "shared", "tree", "views"),
+        *("writable", "written"),
+    )
     commit: int  # the one that it starts from
     file: int
     page_size: int
@@ -94,11 +109,38 @@ class Transaction:
         self.raw: Any = None
         self.shared: Any = None
         self.lock: Any = None
+        self.tree: Tree | None = None  # a reader's; a writer begins only once every page is checked
+        self.is_cold = False  # see `Warmth`
         self.written = 0  # bytes; while none, it sees exactly that commit
         self.views: dict[Any, Any] = {}
 
+    def _look_up(self, key: bytes) -> memoryview | None:
+        if (tree := self.tree) is not None and not tree.is_sound:
+            tree.check_path(key)
+        return self.raw.get(key)
+
+    def _cursor(self, start: bytes, stop: bytes) -> Any:
+        """Good between these keys, and for one step beyond either."""
+        if (tree := self.tree) is not None and not tree.is_sound:
+            tree.check_range(start, stop)
+        return self.raw.cursor()
+
+    def has(self, key: bytes) -> bool:
+        return self._look_up(key) is not None
+
+    def request(self, wanted: Sequence[bytes]) -> None:
+        """While cold, have the disk start on these values."""
+        if self.is_cold and self.tree is not None:
+            for span in self.tree.locate(wanted, True):
+                paging.request(*span)
+
     def get(self, key: bytes, check: bool = True) -> memoryview:
-        value = self.raw.get(key)
+        if self.is_cold:
+            self.request([key])
+        return self._value(key, check)
+
+    def _value(self, key: bytes, check: bool) -> memoryview:
+        value = self._look_up(key)
         if value is None:
             raise errors.Corrupt(f"{keys.describe(key)} is missing")
         if check and (len(value) < 4 or crc32(value[4:], crc32(key)) != _SUM.unpack_from(value)[0]):
@@ -107,9 +149,9 @@ class Transaction:
 
     def find(self, key: bytes) -> memoryview | None:
         """A value that may be absent. Keys are in order, so a damaged one would be next to its place."""
-        if self.raw.get(key) is not None:
-            return self.get(key)
-        cursor = self.raw.cursor()
+        if self.has(key):
+            return self._value(key, True)
+        cursor = self._cursor(key, key)
         if cursor.set_range(key) and cursor.key()[:4] == key[:4]:
             self.get(bytes(cursor.key()))
         if cursor.prev() and cursor.key()[:4] == key[:4]:
@@ -120,6 +162,9 @@ class Transaction:
         checksum = crc32(key)
         for part in parts:
             checksum = crc32(part, checksum)
+        self._store(key, checksum, parts)
+
+    def _store(self, key: bytes, checksum: int, parts: Iterable[Any]) -> None:
         value = b"".join([_SUM.pack(checksum), *parts])
         old = self.raw.get(key)
         if old is not None and len(old) > 1024:  # so that an extent is never longer than its value needs
@@ -139,12 +184,22 @@ class Transaction:
         self.raw.delete(key)
 
     def keys_between(self, start: bytes, stop: bytes) -> Iterator[bytes]:
-        cursor = self.raw.cursor()
+        cursor = self._cursor(start, stop)
         if cursor.set_range(start):
             for key in cursor.iternext(values=False):
                 if bytes(key) >= stop:
                     break
                 yield bytes(key)
+
+    def sizes_between(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, int]]:
+        """Keys and their values' bytes. A reader touches none of the values."""
+        for key in self.keys_between(start, stop):
+            yield key, self.tree.locate([key], False)[0][1] if self.tree else len(self.raw.get(key))
+
+    def used_bytes(self) -> int:
+        """In the pages that hold values."""
+        counts = self.raw.stat()
+        return (counts["leaf_pages"] + counts["overflow_pages"]) * self.page_size
 
     def delete_between(self, start: bytes, stop: bytes) -> None:
         for key in list(self.keys_between(start, stop)):
@@ -157,20 +212,67 @@ class Transaction:
         """A block's bytes in place, with any padding. They stay there until the key is written again."""
         return np.frombuffer(self.get(key, check), np.uint8, offset=BLOCK_HEADER - 4)
 
+    def blocks(self, wanted: Sequence[bytes]) -> Iterator[np.ndarray]:
+        """`block` for each key, with the disk kept ahead."""
+        self.request(wanted[:_BLOCKS_AHEAD])
+        for number, key in enumerate(wanted):
+            if not number % _BLOCKS_AHEAD:
+                self.request(wanted[number + _BLOCKS_AHEAD : number + 2 * _BLOCKS_AHEAD])
+            yield np.frombuffer(self._value(key, True), np.uint8, offset=BLOCK_HEADER - 4)
+
+    def check_parts(self, wanted: Sequence[Parts]) -> list[int]:
+        """While cold: read and check only these parts. Returns each block's address, or 0 if it has none."""
+        assert self.tree is not None
+        addresses, read = [], self.tree.bytes_at
+        for each, (address, size) in zip(
+            wanted, self.tree.locate([each.key for each in wanted], True), strict=True
+        ):
+            edges, start = each.edges, address + BLOCK_HEADER
+            has_parts = edges[-1] > self.page_size and size == BLOCK_HEADER + edges[-1] + 4 * (len(edges) - 1)
+            addresses.append(start * has_parts)
+            if has_parts:
+                paging.request(start + edges[-1], 4 * (len(edges) - 1))
+                for part in each.wanted:
+                    paging.request(start + edges[part], edges[part + 1] - edges[part])
+        for (key, edges, parts), start in zip(wanted, addresses, strict=True):
+            if start:
+                stored = read(start + edges[-1], 4 * (len(edges) - 1)).view("<u4").tolist()
+                sums = [crc32(_BLOCK_START, crc32(key)), *stored]
+                for part in parts:
+                    if (
+                        crc32(read(start + edges[part], edges[part + 1] - edges[part]).data, sums[part])
+                        != sums[part + 1]
+                    ):
+                        raise errors.Corrupt(f"{keys.describe(key)} fails its checksum")
+        return addresses
+
+    def put_parts(self, key: bytes, data: np.ndarray, edges: Sequence[int]) -> None:
+        """A block, followed by its checksum as that stands after each part, so that one can be read alone."""
+        whole = data.reshape(-1).view(np.uint8).data
+        if len(whole) <= self.page_size:
+            return self.put_block(key, whole)
+        sums = [crc32(_BLOCK_START, crc32(key))]
+        for start, stop in itertools.pairwise(edges):
+            sums.append(crc32(whole[start:stop], sums[-1]))
+        trailer = struct.pack(f"<{len(sums) - 1}I", *sums[1:])
+        self._store(key, crc32(trailer, sums[-1]), (_BLOCK_START, whole, trailer))
+
     def put_block(self, key: bytes, *parts: Any) -> None:
         """Store a value that gets pages of its own: smaller ones move when their neighbours change."""
         size = sum(memoryview(part).nbytes for part in parts)
-        self.put(key, bytes(BLOCK_HEADER - 4), *parts, bytes(max(0, self.page_size // 2 - size)))
+        self.put(key, _BLOCK_START, *parts, bytes(max(0, self.page_size // 2 - size)))
 
     def blob(self, owner: int, kind: int, number: int, start: int = 0, stop: int | None = None) -> bytes:
         """A copy of a value of any length, or of a part of it."""
         if stop is None:
             stop = _LENGTH.unpack_from(self.get(keys.key(owner, kind, number)))[0]
         start, stop = start + _LENGTH.size, stop + _LENGTH.size
-        return b"".join(
-            self.get(keys.key(owner, kind, number, at // _PIECE))[max(start - at, 0) : stop - at]
+        pieces = {
+            at: keys.key(owner, kind, number, at // _PIECE)
             for at in range(start - start % _PIECE, stop, _PIECE)
-        )
+        }
+        self.request([*pieces.values()])
+        return b"".join(self._value(key, True)[max(start - at, 0) : stop - at] for at, key in pieces.items())
 
     def put_blob(self, owner: int, kind: int, number: int, data: bytes) -> None:
         self.delete_numbers(owner, kind, number, number + 1)

@@ -144,6 +144,7 @@ def test_too_many_snapshots_are_refused_until_some_end(rich):
 
 def test_a_read_that_two_commits_overtake_begins_again(rich):
     """LMDB could give it the later commit's tree under the earlier one's number."""
+    rich["rows"].upsert(1, VECTORS[0])  # which maps it for writes
     environment = rich._environment
     store = environment.store
 

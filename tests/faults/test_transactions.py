@@ -201,6 +201,7 @@ def test_reads_do_not_wait_for_a_writer(rich, path):
 
 
 def test_a_durable_handle_syncs_although_the_first_handle_does_not(rich, path):
+    rich["rows"].delete(4)  # which maps it for writes
     environment, syncs = rich._environment, []
 
     class Watched:

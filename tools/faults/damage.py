@@ -1,6 +1,7 @@
 """Flip bits in a database and cut it short; then read it, write to it and read it again."""
 
 import contextlib
+import itertools
 import shutil
 import warnings
 from collections import Counter
@@ -11,6 +12,8 @@ from typing import Any
 import numpy as np
 
 import pqdb
+from pqdb.platform import paging
+from pqdb.store import tree, warmth
 from tools.faults import layout
 from tools.faults.processes import Child, Died
 from tools.faults.script import Script, metadata_of, require, set_up, vectors_of
@@ -79,7 +82,16 @@ def _right_answers(path: Path) -> list[list[Any]]:
         return answers
 
 
-def _outcome(path: Path, right: list[list[Any]]) -> str:
+def as_if_large_and_cold(change: Callable[[Any, str, Any], None] = setattr) -> None:
+    """Have this process check only the pages, and the parts of values, that it reads."""
+    change(tree, "FEW_PAGES", 0)
+    change(warmth, "SMALL_FILE", 0)
+    change(paging, "disk_reads", itertools.count().__next__)
+
+
+def _outcome(path: Path, right: list[list[Any]], is_cold: bool) -> str:
+    if is_cold:
+        as_if_large_and_cold()
     warnings.simplefilter("ignore", pqdb.TrainingWarning)
     try:
         db = pqdb.open(path, sync=False)
@@ -103,17 +115,19 @@ def _outcome(path: Path, right: list[list[Any]]) -> str:
 
 class Target:
     def __init__(self, folder: Path, rows: int, seed: int) -> None:
-        self._path = folder / "damaged.pqdb"
+        self._path, self._is_cold = folder / "damaged.pqdb", False
         build(self._path, rows, seed)
         self.data = (self._path / "data.mdb").read_bytes()
         self.layout, self._right = layout.read(self.data), _right_answers(self._path)
 
     def outcome(self, data: bytes | bytearray) -> str:
+        """Every other time, the file is read as a large one would be that is not in memory."""
+        self._is_cold = not self._is_cold
         shutil.rmtree(self._path)
         self._path.mkdir()
         (self._path / "data.mdb").write_bytes(data)
         try:
-            return Child(_outcome, self._path, self._right).result(120)
+            return Child(_outcome, self._path, self._right, self._is_cold).result(120)
         except Died as death:
             return f"signal or hang: {death}"
         except AssertionError as failure:
@@ -137,7 +151,8 @@ def run(
     """`flips` anywhere in the file, and `aimed` more at each kind of LMDB's own bytes."""
     target, rng = Target(folder, rows, seed), np.random.default_rng(seed)
     size, page, end = len(target.data), target.layout.page_size, target.layout.end
-    require(target.outcome(target.data) == "harmless", "the undamaged file does not pass")
+    for _ in range(2):
+        require(target.outcome(target.data) == "harmless", "the undamaged file does not pass")
     offsets = {"anywhere": rng.integers(size, size=flips)}
     offsets |= {aim: rng.choice(np.concatenate(target.layout.parts[aim]), aimed) for aim in AIMS}
     outcomes = {

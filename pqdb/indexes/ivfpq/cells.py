@@ -131,8 +131,9 @@ class Builder:
 
         def write(txn: Transaction) -> None:
             for start, end in itertools.pairwise([*starts, len(sizes)]):
-                segment = blocks[firsts[start] : firsts[end]].ravel()
-                txn.put_block(keys.key(self._owner, Kind.CELLS, self._generation, first + start), segment)
+                key = keys.key(self._owner, Kind.CELLS, self._generation, first + start)
+                edges = (firsts[start : end + 1] - firsts[start]) * blocks.shape[1]
+                txn.put_parts(key, blocks[firsts[start] : firsts[end]], edges.tolist())
 
         self._write(write)
         self._sizes.append(sizes)

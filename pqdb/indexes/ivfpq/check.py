@@ -1,5 +1,6 @@
 """Checking the cells against the rows, and the codes against the vectors."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,8 +10,11 @@ from pqdb.indexes.ivfpq import health
 from pqdb.indexes.ivfpq.kernels.shapes import FRESH, MERGED
 from pqdb.indexes.ivfpq.state import Kind
 from pqdb.indexes.ivfpq.view import IndexView
-from pqdb.rows.check import pages_of
+from pqdb.kernels.shapes import entry_dtype
 from pqdb.store.transaction import Transaction
+
+_COORDINATES_AT_ONCE = 1 << 21
+_LEAST_BYTES, _MOST_BYTES, _PASSES = 16 << 20, 128 << 20, 8
 
 
 def history_problems(txn: Transaction, index: IndexView) -> Iterator[str]:
@@ -20,6 +24,28 @@ def history_problems(txn: Transaction, index: IndexView) -> Iterator[str]:
         yield "its tuning queries have the wrong dimension"
 
 
+def _pages(entries: np.ndarray, dim: int) -> Iterator[np.ndarray]:
+    order, step = entries["slot"].argsort(), 1 + _COORDINATES_AT_ONCE // dim
+    return (entries.take(order[start : start + step]) for start in range(0, len(order), step))
+
+
+def _merged_by_slot(txn: Transaction, index: IndexView) -> Iterator[np.ndarray]:
+    """The cells' current entries, in a pass for each range of slots, so that vectors are read in order."""
+    directory, layers = index.directory(txn), index.layers(txn)
+    total = int(directory.sizes.sum()) * entry_dtype(directory.code_bytes).itemsize
+    passes = 1 + total // min(max(_LEAST_BYTES, total // _PASSES), _MOST_BYTES)
+    for low, high in itertools.pairwise(np.linspace(0, len(layers.states), passes + 1).astype(int)):
+        found = bytearray()
+        for segment in directory.segments:
+            entries = directory.entries(txn, segment)
+            slots = entries["slot"]
+            current = layers.states[slots] == MERGED
+            if layers.all_merged_current and not current.all():
+                raise Corrupt(f"the cells of part #{index.state.owner} hold rows that are gone")
+            found += entries.compress(current & (slots >= low) & (slots < high)).view(np.uint8).data
+        yield from _pages(np.frombuffer(found, entry_dtype(directory.code_bytes)), index.space.dim)
+
+
 def problems(txn: Transaction, index: IndexView) -> Iterator[str]:
     state, space = index.state, index.space
     for number in state.unmerged_deltas:
@@ -27,24 +53,11 @@ def problems(txn: Transaction, index: IndexView) -> Iterator[str]:
     if not state.model:
         return
     txn.load(state.owner, Kind.CALIBRATION, state.calibration)
-    model, directory, layers = index.model(txn), index.directory(txn), index.layers(txn)
+    model, layers = index.model(txn), index.layers(txn)
+    assert layers.fresh is not None
     homes = np.zeros(len(layers.states), np.uint8)
 
-    def groups() -> Iterator[np.ndarray]:
-        assert layers.fresh is not None
-        yield from pages_of(layers.fresh)
-        waiting = []
-        for segment in directory.segments:
-            entries = directory.entries(txn, segment)
-            current = layers.states[entries["slot"]] == MERGED
-            if layers.all_merged_current and not current.all():
-                raise Corrupt(f"the cells of part #{state.owner} hold rows that are gone")
-            waiting.append(entries.compress(current))
-            if sum(map(len, waiting)) * space.dim > 1 << 23 or segment == directory.segments[-1]:
-                yield np.concatenate(waiting)
-                waiting = []
-
-    for entries in groups():
+    for entries in itertools.chain(_pages(layers.fresh, space.dim), _merged_by_slot(txn, index)):
         np.add.at(homes, entries["slot"], 1)
         if space.keep != "codes" and len(entries):
             wrong = model.miscoded(space.read(txn, entries["slot"].astype(np.int64)), entries)
