@@ -61,10 +61,8 @@ def build(cache: Path, texts: list[str], names: list[str]) -> None:
         taken = min(seconds(ENGINES[name]().build, emptied(cache / name), texts) for _ in rounds)
         rows.append([name, taken, disk(cache / name) / 1e6])
     with pqdb.open(emptied(cache / "plain")) as db:
-        plain = db.create_collection("passages", 1)
-        plain.insert(
-            range(len(texts)), np.ones((len(texts), 1)), [{"text": text} for text in texts], train=False
-        )
+        plain = db.create_collection("passages", 1, auto_train=False)
+        plain.insert(range(len(texts)), np.ones((len(texts), 1)), [{"text": text} for text in texts])
         taken = seconds(partial(plain.configure, text="text"))
         rows.append(["pqdb, the index alone", taken, plain.health().disk["text index"] / 1e6])
     taken = seconds(ENGINES["tantivy"]().build, emptied(cache / "plain"), texts, False)

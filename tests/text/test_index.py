@@ -170,7 +170,9 @@ def test_deleted_and_replaced_words_are_in_no_copy(tmp_path):
 @pytest.mark.parametrize("kind", Kind, ids=lambda kind: kind.name)
 def test_damage_is_noticed_and_mended_by_indexing_again(tmp_path, kind):
     with pqdb.open(tmp_path) as db:
-        filled(db, text="title").delete(range(400, 690))
+        rows = filled(db, text="title")
+        rows.upsert(range(0, 600, 2), np.ones((300, 1)), [{"title": "of the new"}] * 300)
+        rows.delete(range(400, 690))
     values = layout_of(tmp_path).values
     flip(tmp_path, values[max(key for key in values if keys.split(key)[1] == kind)].start + 50, 3)
     with pqdb.open(tmp_path) as db:

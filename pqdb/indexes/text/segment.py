@@ -13,10 +13,11 @@ from pqdb.indexes.text.shapes import SEGMENT_ROWS
 from pqdb.kernels.loader import kernel
 from pqdb.kernels.shapes import address_of
 from pqdb.store import keys
-from pqdb.store.transaction import Transaction
+from pqdb.store.pages import PAGE_HEADER
+from pqdb.store.transaction import BLOCK_HEADER, Transaction
 
 _KERNELS = "indexes.text.kernels.lists."
-_PIECE_BYTES = 32 * 1024  # of lists; a search reads and checks one piece a term
+_PIECE_BYTES, _PAGE_BYTES = 32 * 1024, 4096  # a search reads and checks one piece a term
 _PADDING = bytes(8)  # kernels read whole words
 
 
@@ -28,6 +29,16 @@ class Kind(IntEnum):
     TEXT_ENDS = 35
     TEXT_LISTS = 36
     TEXT_LIVE = 37
+
+
+def _piece_starts(starts: np.ndarray) -> list[int]:
+    """Each piece's first list, from the lists' offsets and their end. Pieces fill their pages if they can."""
+    totals, firsts = starts + 10 * np.arange(len(starts)), [0]
+    overhead = PAGE_HEADER + BLOCK_HEADER + 8 + len(_PADDING)
+    while totals[-1] - (base := totals[firsts[-1]]) > _PIECE_BYTES:
+        low, high = totals.searchsorted([base + _PIECE_BYTES, base + 2 * _PIECE_BYTES])
+        firsts.append(int(low + ((base - overhead - totals[low : high + 1]) % _PAGE_BYTES).argmin()))
+    return [first for first in firsts if first < len(starts) - 1]
 
 
 class Segment:
@@ -65,7 +76,7 @@ class Segment:
             draft.occurrences, count, *fields, rows, *work, lists, places, starts
         )
         terms = draft.terms[places[:written]]
-        firsts = np.flatnonzero(np.diff(starts[:written] // _PIECE_BYTES, prepend=-1)).tolist()
+        firsts = _piece_starts(starts[: written + 1])
         segment = cls((0, 0), draft.slots, draft.lengths, count, terms[[*firsts, -1]])
         segment._ends = draft.ends
         for number, (first, stop) in enumerate(zip(firsts, [*firsts[1:], written], strict=True)):
@@ -80,17 +91,23 @@ class Segment:
         return segment
 
     def save(self, txn: Transaction, owner: int, number: int) -> None:
-        txn.save(owner, Kind.TEXT_DIRECTORY, number, [len(self.slots), self.size, self.first_terms])
-        txn.put_block(keys.key(owner, Kind.TEXT_SLOTS, number), self.slots)
+        rows, ends = len(self.slots), self.ends(txn)
+        first = self.slots[0] if self.slots[-1] - self.slots[0] + 1 == rows else None
+        txn.save(owner, Kind.TEXT_DIRECTORY, number, [rows, self.size, first, self.first_terms])
+        if first is None:
+            txn.put_block(keys.key(owner, Kind.TEXT_SLOTS, number), self.slots)
         txn.put_block(keys.key(owner, Kind.TEXT_LENGTHS, number), self.lengths)
-        txn.save(owner, Kind.TEXT_ENDS, number, self._ends)
+        txn.save(owner, Kind.TEXT_ENDS, number, ends.astype(np.min_scalar_type(ends.max())))
         for piece, data in self._pieces.items():
             txn.put_block(keys.key(owner, Kind.TEXT_LISTS, number, piece), data)
 
     @classmethod
     def load(cls, txn: Transaction, owner: int, number: int) -> "Segment":
-        rows, size, first_terms = txn.load(owner, Kind.TEXT_DIRECTORY, number)
-        slots = _block(txn, keys.key(owner, Kind.TEXT_SLOTS, number))[: 4 * rows].view("<i4")
+        rows, size, first, first_terms = txn.load(owner, Kind.TEXT_DIRECTORY, number)
+        if first is None:
+            slots = _block(txn, keys.key(owner, Kind.TEXT_SLOTS, number))[: 4 * rows].view("<i4")
+        else:
+            slots = np.arange(first, first + rows, dtype=np.int32)
         lengths = _block(txn, keys.key(owner, Kind.TEXT_LENGTHS, number))[: 4 * rows].view("<f4")
         return cls((owner, number), slots, lengths, size, first_terms)
 
@@ -109,7 +126,7 @@ class Segment:
     def ends(self, txn: Transaction) -> np.ndarray:
         ends = self._ends
         if ends is None:
-            ends = self._ends = txn.load(self.place[0], Kind.TEXT_ENDS, self.place[1])
+            ends = self._ends = txn.load(self.place[0], Kind.TEXT_ENDS, self.place[1]).astype(np.int32)
         return ends
 
     def rows_of(self, slots: np.ndarray) -> np.ndarray:
