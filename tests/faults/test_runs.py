@@ -1,9 +1,12 @@
 """The long fault runs, small. Each raises on any fault; the checks here are that it did its work."""
 
+import shutil
+
 import numpy as np
 import pytest
 
-from tools.faults import churn, crowd, damage, kills
+import pqdb
+from tools.faults import churn, crowd, damage, kills, power, upkeep
 from tools.faults.script import Disagreement, Script, check_searches, set_up, vectors_of
 
 pytestmark = pytest.mark.usefixtures("original")
@@ -12,6 +15,29 @@ pytestmark = pytest.mark.usefixtures("original")
 def test_kills_lose_no_acknowledged_write(tmp_path):
     figures = kills.run(tmp_path, kills=15, rows=1500)
     assert all(figures["during"][target] >= 3 for target in kills.TARGETS)
+
+
+def test_kills_during_upkeep_lose_nothing(tmp_path):
+    figures = upkeep.run(tmp_path, kills=8, rows=1200)
+    assert figures["during upkeep"] == 8 and figures["taken up"]
+
+
+@pytest.mark.needs("/proc")
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+class TestPowerCuts:
+    def test_they_keep_the_promises(self, tmp_path):
+        figures = power.run(tmp_path, steps=30, cuts=10, rows=800)
+        assert all(each["cuts"] >= 4 for each in figures.values())
+        assert not figures["sync=True"]["lost the last step"]
+
+    @pytest.mark.parametrize("ignores_syncs", [True, False])
+    def test_the_run_notices_a_broken_promise(self, tmp_path, ignores_syncs):
+        """A disk that ignores syncs, or sync=False held to the promise of sync=True."""
+        path, disk = power.prepare(tmp_path, script := Script(0, 0, 800))
+        events = power.record(path, 0, 800, 12, ignores_syncs)
+        events = [event for event in events if not (ignores_syncs and event.kind == power.SYNC)]
+        with pytest.raises((Disagreement, pqdb.Corrupt)):
+            power.cut(disk, events, tmp_path / "cut.pqdb", script, 0, 1000, 0)
 
 
 def test_writers_and_readers_agree_with_the_model(tmp_path):

@@ -5,10 +5,12 @@ from typing import Any
 
 import click
 
-from tools.faults import churn, crowd, damage, kills, migration
+from tools.faults import churn, crowd, damage, kills, migration, power, upkeep
 
 _RUNS: dict[str, Any] = {
     "kills": kills,
+    "upkeep": upkeep,
+    "power": power,
     "crowd": crowd,
     "damage": damage,
     "churn": churn,

@@ -35,7 +35,7 @@ def _victim(path: Path, backups: Path, script: Script, target: str, status: np.n
             status[_ACTIVITY] = 0
 
 
-def _check(path: Path, script: Script, first: int, last: int, rng: np.random.Generator) -> int:
+def check(path: Path, script: Script, first: int, last: int, rng: np.random.Generator) -> int:
     with pqdb.open(path) as db:
         require(not (problems := db.verify()), f"verify found {problems}")
         step = script.step_of(db["rows"].get(script.ids), first, last)
@@ -77,13 +77,13 @@ def run(folder: Path, kills: int = 200, rows: int = 4000, seed: int = 0) -> dict
             landed[_ACTIVITIES[status[_ACTIVITY]]] += 1
             acknowledged = int(status[_ACKNOWLEDGED])
             if bystander is not None:
-                _check(path, script, acknowledged, acknowledged + 1, rng)
+                check(path, script, acknowledged, acknowledged + 1, rng)
         # A commit that reached the file just before the kill may show only now.
-        status[_ACKNOWLEDGED] = step = _check(path, script, acknowledged, acknowledged + 1, rng)
+        status[_ACKNOWLEDGED] = step = check(path, script, acknowledged, acknowledged + 1, rng)
         unacknowledged += step - acknowledged
         for copy in backups.iterdir():
             if copy.suffix != ".partial":
-                _check(copy, script, int(copy.name), int(copy.name), rng)
+                check(copy, script, int(copy.name), int(copy.name), rng)
         script.forget_before(step)
     return {
         "kills": landed.total(),

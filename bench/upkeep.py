@@ -1,0 +1,172 @@
+"""A live service: what writers and readers feel of upkeep, and what small writes cost."""
+
+import multiprocessing
+import re
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+
+import pqdb
+from bench import ours, report
+from bench.datasets import Dataset
+from bench.process import disk
+from bench.timing import seconds
+from bench.truth import Truth, nearest
+
+FIRST_ROWS, LAST_ROWS, BATCH = 20_000, 500_000, 100
+QUERIES, CHECK_EVERY = 300, 30_000
+
+
+def drifting(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Rows in a noisy order along their first principal axis, and one in 100 of them held out as queries."""
+    rng = np.random.default_rng(0)
+    rows = data.train[rng.permutation(data.count)[: LAST_ROWS * 100 // 99 + 1]]
+    sample = rows[:10_000] - rows[:10_000].mean(axis=0)
+    along = rows @ np.linalg.eigh(sample.T @ sample)[1][:, -1]
+    rows = rows[(along + 0.3 * along.std() * rng.standard_normal(len(rows))).argsort()]
+    return np.delete(rows, slice(None, None, 100), axis=0)[:LAST_ROWS], rows[::100]
+
+
+def queries_at(queries: np.ndarray, count: int) -> np.ndarray:
+    """Half are like the newest rows, and half like any so far."""
+    seen = count // 99
+    return queries[np.r_[seen - QUERIES // 2 : seen, np.linspace(0, seen - 1, QUERIES // 2).astype(int)]]
+
+
+def read_steadily(path: Path, queries: np.ndarray, phase, answers) -> None:
+    """Time searches in each phase until it is -1, and now and then keep the hits of one commit."""
+    times, samples, next_check = {}, [], FIRST_ROWS
+    with pqdb.open(path, readonly=True) as db:
+        rows = db[ours.NAME]
+        rows.search(queries[0])
+        answers.send(None)
+        while (now := phase.value) >= 0:
+            with db.snapshot():
+                if (count := len(rows)) >= next_check:
+                    samples.append((count, [rows.search(query).ids for query in queries_at(queries, count)]))
+                    next_check = count + CHECK_EVERY
+            for query in np.random.default_rng().permutation(queries_at(queries, count))[:100]:
+                times.setdefault(now, []).append(seconds(rows.search, query))
+    answers.send((times, samples))
+
+
+def grow(path: Path, rows: np.ndarray, queries: np.ndarray, metric: str, rate: float) -> dict:
+    context, writes = multiprocessing.get_context("spawn"), []
+    phase, (answers, sender) = context.Value("i", 0, lock=False), context.Pipe(duplex=False)
+    ours.load(path, rows[:FIRST_ROWS], metric)
+    reader = context.Process(target=read_steadily, args=(path, queries, phase, sender), daemon=True)
+    reader.start()
+    sender.close()
+    answers.recv()
+    with pqdb.open(path) as db:
+        collection, phase.value, started = db[ours.NAME], 1, time.perf_counter()
+        for start in range(FIRST_ROWS, len(rows), BATCH):
+            block = rows[start : start + BATCH]
+            writes.append(seconds(collection.insert, range(start, start + len(block)), block))
+            time.sleep(max(0, started + (start - FIRST_ROWS) / rate - time.perf_counter()) if rate else 0)
+        elapsed, phase.value = time.perf_counter() - started, 2
+        collection.wait()
+        for phase.value in (2, 3):
+            time.sleep(1)
+        trainings, phase.value = collection.info().trainings, -1
+    times, samples = answers.recv()
+    reader.join()
+    recalls = []
+    for count, hits in samples:
+        some = queries_at(queries, count)
+        truth = Truth(rows[:count], some, metric, nearest(rows[:count], some, metric, 10)[0])
+        recalls.append(truth.recall(hits, 10))
+    busy, idle = (1e6 * np.quantile(times[each], [0.5, 0.99]) for each in (1, 3))
+    return {
+        "rows a second": int((len(rows) - FIRST_ROWS) / elapsed),
+        "median write ms": 1000 * float(np.median(writes)),
+        "slowest write ms": 1000 * max(writes),
+        "lowest recall": min(recalls),
+        "reader's median µs": busy[0],
+        "99th percentile µs": busy[1],
+        "idle 99th µs": idle[1],
+        "99th / idle": busy[1] / idle[1],
+        "trainings": trainings,
+        "disk / raw": disk(path) / rows.nbytes,
+    }
+
+
+def _growth(args, rate: float):
+    for data in map(Dataset, args.sets or ["sift"]):
+        rows, queries = drifting(data)
+        ours.warm(data)
+        with ours.scratch() as folder:
+            whole = ours.load(folder / "whole", rows, data.metric)
+            found = grow(folder / "grown", rows, queries, data.metric, rate)
+        yield {
+            "set": data.name,
+            "one call s": whole,
+            "over slowest": 1000 * whole / found["slowest write ms"],
+            **found,
+        }
+
+
+def growth(args):
+    """Growing from 20,000 to 500,000 drifting rows in writes of 100 without a pause, beside a reading process."""
+    return _growth(args, 0)
+
+
+def paced(args):
+    """The same at 5,000 rows a second."""
+    return _growth(args, 5000)
+
+
+def bytes_written(work, *arguments) -> int:
+    def total() -> int:
+        return int(re.findall(r"wchar: (\d+)", Path("/proc/self/io").read_text())[0])
+
+    before = total()
+    work(*arguments)
+    return total() - before
+
+
+def changes(args):
+    """KB written by a call on 1,000 scattered rows of 200,000, and for each of 50 such calls with their upkeep."""
+    rng, count = np.random.default_rng(0), 200_000
+    for data in map(Dataset, args.sets or ["sift"]):
+        rows = data.train[:count]
+        metadata = [{"title": f"row {row} " * 8, "views": 0} for row in range(len(rows))]
+        with ours.loaded(rows, data.metric, metadata) as collection:
+            calls = {
+                "upsert, unchanged": lambda ids: collection.upsert(
+                    ids, rows[ids], [metadata[id] for id in ids]
+                ),
+                "update_metadata": lambda ids: collection.update_metadata(ids, increment={"views": 1}),
+                "update_vectors": lambda ids: collection.update_vectors(ids, rows[ids[::-1]]),
+                "delete": collection.delete,
+            }
+            for name, call in calls.items():
+                first, *others = rng.permutation(len(rows))[:51_000].reshape(51, -1)
+                one = bytes_written(call, first)
+                many = bytes_written(lambda: [*map(call, others), collection.wait()])
+                yield {"set": data.name, "call": name, "one": one / 1000, "each of 50": many / 50_000}
+
+
+def threads(args):
+    """Durable one-row inserts a second, from several threads at once."""
+    for data in map(Dataset, args.sets or ["sift"]):
+        with ours.loaded(data.train[:20_000], data.metric) as collection:
+
+            def insert(ids: np.ndarray) -> None:
+                for id in ids.tolist():
+                    collection.insert(id, data.test[id % len(data.test)])
+
+            def together(count: int) -> None:
+                shares = np.array_split(len(collection) + np.arange(640), count)
+                workers = [threading.Thread(target=insert, args=[ids]) for ids in shares]
+                for step in (threading.Thread.start, threading.Thread.join):
+                    list(map(step, workers))
+
+            rounds = [{count: 640 / seconds(together, count) for count in (1, 4, 16)} for _ in range(3)]
+        yield {"set": data.name} | {f"{count}": max(each[count] for each in rounds) for count in rounds[0]}
+
+
+if __name__ == "__main__":
+    report.run_parts(__doc__, growth, paced, changes, threads)
