@@ -2,8 +2,8 @@
 
 import multiprocessing
 import re
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -109,7 +109,7 @@ def _growth(args, rate: float):
 
 
 def growth(args):
-    """Growing from 20,000 to 500,000 drifting rows in writes of 100 without a pause, beside a reading process."""
+    """Growing from 20,000 to 500,000 drifting rows, 100 a write without a pause, beside a reader."""
     return _growth(args, 0)
 
 
@@ -118,54 +118,58 @@ def paced(args):
     return _growth(args, 5000)
 
 
-def bytes_written(work, *arguments) -> int:
+def bytes_written(collection, call, batches: list[np.ndarray]) -> int:
     def total() -> int:
         return int(re.findall(r"wchar: (\d+)", Path("/proc/self/io").read_text())[0])
 
     before = total()
-    work(*arguments)
+    for ids in batches:
+        call(ids)
+    collection.wait()
     return total() - before
 
 
+def _changes(data: Dataset):
+    rng, rows = np.random.default_rng(0), data.train[:200_000]
+    metadata = [{"title": f"row {row} " * 8, "views": 0} for row in range(len(rows))]
+    with ours.loaded(rows, data.metric, metadata) as collection:
+        calls = {
+            "upsert, unchanged": lambda ids: collection.upsert(ids, rows[ids], [metadata[id] for id in ids]),
+            "update_metadata": lambda ids: collection.update_metadata(ids, increment={"views": 1}),
+            "update_vectors": lambda ids: collection.update_vectors(ids, rows[ids[::-1]]),
+            "delete": collection.delete,
+        }
+        for name, call in calls.items():
+            first, *others = rng.permutation(len(rows))[:51_000].reshape(51, -1)
+            one, many = bytes_written(collection, call, [first]), bytes_written(collection, call, others)
+            yield {"set": data.name, "call": name, "one": one / 1000, "each of 50": many / 50_000}
+
+
 def changes(args):
-    """KB written by a call on 1,000 scattered rows of 200,000, and for each of 50 such calls with their upkeep."""
-    rng, count = np.random.default_rng(0), 200_000
+    """KB written by a call on 1,000 scattered rows of 200,000, and for each of 50 calls with upkeep."""
     for data in map(Dataset, args.sets or ["sift"]):
-        rows = data.train[:count]
-        metadata = [{"title": f"row {row} " * 8, "views": 0} for row in range(len(rows))]
-        with ours.loaded(rows, data.metric, metadata) as collection:
-            calls = {
-                "upsert, unchanged": lambda ids: collection.upsert(
-                    ids, rows[ids], [metadata[id] for id in ids]
-                ),
-                "update_metadata": lambda ids: collection.update_metadata(ids, increment={"views": 1}),
-                "update_vectors": lambda ids: collection.update_vectors(ids, rows[ids[::-1]]),
-                "delete": collection.delete,
-            }
-            for name, call in calls.items():
-                first, *others = rng.permutation(len(rows))[:51_000].reshape(51, -1)
-                one = bytes_written(call, first)
-                many = bytes_written(lambda: [*map(call, others), collection.wait()])
-                yield {"set": data.name, "call": name, "one": one / 1000, "each of 50": many / 50_000}
+        yield from _changes(data)
+
+
+def insert_together(collection, vectors: np.ndarray, count: int) -> None:
+    def insert(rows: np.ndarray) -> None:
+        for row in rows.tolist():
+            collection.insert(first + row, vectors[row])
+
+    first = len(collection)
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(insert, np.array_split(np.arange(len(vectors)), count)))
 
 
 def threads(args):
-    """Durable one-row inserts a second, from several threads at once."""
+    """Durable one-row inserts a second, by the number of threads that write at once. Best of 3."""
     for data in map(Dataset, args.sets or ["sift"]):
         with ours.loaded(data.train[:20_000], data.metric) as collection:
-
-            def insert(ids: np.ndarray) -> None:
-                for id in ids.tolist():
-                    collection.insert(id, data.test[id % len(data.test)])
-
-            def together(count: int) -> None:
-                shares = np.array_split(len(collection) + np.arange(640), count)
-                workers = [threading.Thread(target=insert, args=[ids]) for ids in shares]
-                for step in (threading.Thread.start, threading.Thread.join):
-                    list(map(step, workers))
-
-            rounds = [{count: 640 / seconds(together, count) for count in (1, 4, 16)} for _ in range(3)]
-        yield {"set": data.name} | {f"{count}": max(each[count] for each in rounds) for count in rounds[0]}
+            rates = dict.fromkeys((1, 4, 16), 0.0)
+            for count in [*rates] * 3:
+                elapsed = seconds(insert_together, collection, data.test[:640], count)
+                rates[count] = max(rates[count], 640 / elapsed)
+        yield {"set": data.name} | {str(count): rate for count, rate in rates.items()}
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from pqdb.maintenance.background import Job
 from pqdb.platform import processes
 from pqdb.rows.access import Place
 from pqdb.rows.chores import ROW_CHORES
-from pqdb.rows.index import Chore, Progress, Written
+from pqdb.rows.index import Chore, Progress, Written, is_bulk
 from pqdb.rows.tail import MOST_ROWS
 from pqdb.rows.view import View
 from pqdb.store import folder
@@ -26,7 +26,6 @@ from pqdb.store.interrupts import contextmanager
 from pqdb.store.transaction import Transaction
 
 Result = TypeVar("Result")
-_FEWEST_BULK_ROWS, _BULK_SHARE = 2048, 1 / 4  # of a write that does its own upkeep
 _PAUSE = 0.25  # seconds without a write, after which a load counts as over
 _BRAKE = 8  # times its own computing that a write sleeps, for each unit of lag above 1
 _PINNED_SHARE, _FEWEST_PINNED = 1 / 8, 1 << 20  # of the file, and in bytes
@@ -182,7 +181,7 @@ def after_write(
     if _due(written):
         flushes, rests_until = environment.failed_upkeep.get(place.number, (None, 0.0))
         if flushes != written.head.flushes and time.monotonic() >= rests_until:
-            now = now or rows >= max(_FEWEST_BULK_ROWS, _BULK_SHARE * written.head.count)
+            now = now or is_bulk(rows, written.head.count)
             task = partial(_after_commit, place, written, rows, cost, progress, now)
             environment.after_commit((place.number, now), task)
     if _untold:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pqdb.kernels import loader
 from pqdb.kernels.threads import in_chunks
-from pqdb.rows import patches, records
+from pqdb.rows import bits, patches, records
 from pqdb.rows.head import Blocks, Head, Kind, SpaceKind, VectorBlocks
 from pqdb.rows.shapes import BLOCK_PARTS
 from pqdb.rows.tables import BlockTable, VectorTable, part_edges, vector_dtype
@@ -21,6 +21,7 @@ _RECORD_BLOCK_BYTES = 16384
 _GATHER, _FIND = "rows.kernels.gather", "rows.kernels.find_records"
 _FEWEST_GATHERED, _WORTH_COMPILING = 8, 12_800  # slots a call, and rows in the collection
 _FIRST = np.zeros(1, np.int64)
+Flags = np.ndarray | bits.Bits  # a bool for each slot
 ReadBlock = Callable[[int], np.ndarray]
 
 
@@ -118,14 +119,14 @@ def gather_records(
     return _patched(txn, head, slots, numbers, list(itertools.starmap(ctypes.string_at, spans.tolist())))
 
 
-def has_rows(in_use: np.ndarray, block: int, rows: int) -> bool:
+def has_rows(in_use: Flags, block: int, rows: int) -> bool:
     return bool(in_use[block * rows : (block + 1) * rows].any())
 
 
 def write_vectors(
     txn: Transaction,
     space: VectorBlocks,
-    was_present: np.ndarray,
+    was_present: Flags,
     slots: np.ndarray,
     vectors: np.ndarray,
     on_rows: Callable[[int], None] = lambda _: None,
@@ -150,7 +151,7 @@ def write_vectors(
 def write_records(
     txn: Transaction,
     head: Head,
-    was_live: np.ndarray,
+    was_live: Flags,
     slots: np.ndarray,
     numbers: np.ndarray,
     new: list[bytes],
@@ -178,21 +179,21 @@ def write_records(
     head.records.note_writes(written)
 
 
-def fit_record_blocks(txn: Transaction, head: Head, live: np.ndarray, mean_record_bytes: float) -> None:
+def fit_record_blocks(txn: Transaction, head: Head, live: Flags, mean_record_bytes: float) -> None:
     """Cut the records into blocks anew if their size has made the blocks far too large or small."""
     rows = record_rows_for(mean_record_bytes, txn.page_size)
-    if head.records.rows / 4 < rows < head.records.rows * 4 and live.any():
+    if head.records.rows / 4 < rows < head.records.rows * 4 and head.count:
         return
-    slots = np.flatnonzero(live)
+    slots = np.flatnonzero(live[0 : head.slots])
     numbers, stored = read_records(txn, head, slots)
     txn.delete_numbers(head.number, Kind.RECORDS)
     patches.drop(txn, head, head.patches)
     head.records, head.record_bytes = Blocks(owner=head.number, rows=rows, writes=head.records.writes + 1), 0
-    write_records(txn, head, live[:0], slots, numbers, stored)
+    write_records(txn, head, np.empty(0, bool), slots, numbers, stored)
 
 
 def drop_empty_blocks(
-    txn: Transaction, blocks: Blocks, kind: int, in_use: np.ndarray, removed: np.ndarray
+    txn: Transaction, blocks: Blocks, kind: int, in_use: Flags, removed: np.ndarray
 ) -> None:
     touched = np.unique(removed // blocks.rows).tolist()
     empty = [block for block in touched if not has_rows(in_use, block, blocks.rows)]
@@ -201,7 +202,7 @@ def drop_empty_blocks(
     blocks.note_writes(empty)
 
 
-def drop_empty_records(txn: Transaction, head: Head, live: np.ndarray, deleted: np.ndarray) -> None:
+def drop_empty_records(txn: Transaction, head: Head, live: Flags, deleted: np.ndarray) -> None:
     rows = head.records.rows
     for block in np.unique(deleted // rows).tolist():
         if not has_rows(live, block, rows):  # it may still hold records that patches had overridden
@@ -210,37 +211,15 @@ def drop_empty_records(txn: Transaction, head: Head, live: np.ndarray, deleted: 
     drop_empty_blocks(txn, head.records, Kind.RECORDS, live, deleted)
 
 
-def _read_bits(txn: Transaction, owner: int, kind: int, slots: int) -> np.ndarray:
-    """One bool a slot. Slots given out since they were written are unset."""
-    return np.unpackbits(txn.load(owner, kind), count=slots).view(bool)
-
-
 def read_live(txn: Transaction, head: Head) -> np.ndarray:
-    """Whether each slot holds a row. The bits are stored only while some do not."""
-    if head.count == head.slots:
-        return np.ones(head.slots, bool)
-    return _read_bits(txn, head.number, Kind.LIVE, head.slots)
+    """Whether each slot holds a row."""
+    return np.ones(head.slots, bool) if head.count == head.slots else bits.live(txn, head)[0 : head.slots]
 
 
 def read_present(txn: Transaction, head: Head, space: VectorBlocks, live: np.ndarray) -> np.ndarray:
-    """Whether each slot has a vector. The bits are stored only while some rows have one and some do not."""
-    if 0 < space.count < head.count:
-        return _read_bits(txn, space.owner, SpaceKind.PRESENT, len(live))
-    return live if space.count else np.zeros(len(live), bool)
-
-
-def _write_bits(txn: Transaction, owner: int, kind: int, bits: np.ndarray, is_needed: bool) -> None:
-    if is_needed:
-        txn.save(owner, kind, 0, np.packbits(bits))
-    else:
-        txn.delete_numbers(owner, kind)
-
-
-def write_live(txn: Transaction, head: Head, live: np.ndarray) -> None:
-    head.count = int(np.count_nonzero(live))
-    _write_bits(txn, head.number, Kind.LIVE, live, head.count < head.slots)
-
-
-def write_present(txn: Transaction, head: Head, space: VectorBlocks, present: np.ndarray) -> None:
-    space.count = int(np.count_nonzero(present))
-    _write_bits(txn, space.owner, SpaceKind.PRESENT, present, 0 < space.count < head.count)
+    """Whether each slot has a vector."""
+    return (
+        live
+        if space.count == head.count
+        else bits.present(txn, head, space, bits.of_array(live))[0 : len(live)]
+    )

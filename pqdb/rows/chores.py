@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from pqdb.rows import blocks, idmap, patches
+from pqdb.rows import bits, blocks, idmap, patches
 from pqdb.rows.access import Place
 from pqdb.rows.head import write_head
 from pqdb.rows.index import Chore, Progress, Written
@@ -56,7 +56,7 @@ class PatchFolding(Chore):
         """Bring some blocks up to date, from a slot on. Returns the slot to go on from."""
         if (known := patches.of(txn, view.head)) is None:
             return None
-        head, live, rows = view.head.copy(), view.stored.live(txn), view.head.records.rows
+        head, live, rows = view.head.copy(), bits.live(txn, view.head), view.head.records.rows
         slots = known.slots[known.slots.searchsorted(np.int32(start)) :][: _BLOCKS_A_STEP * rows]
         touched = np.unique(slots // rows)[:_BLOCKS_A_STEP].tolist()
         slots = slots[np.isin(slots // rows, [each for each in touched if blocks.has_rows(live, each, rows)])]

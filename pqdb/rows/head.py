@@ -69,6 +69,7 @@ class VectorBlocks(Blocks, Shape):
     """One space: a vector that any row may have."""
 
     count: int = 0  # stored rows that have it
+    has_present_bits: bool = False
 
 
 @dataclass
@@ -104,6 +105,7 @@ class Head:
     slots: int = 0
     numbering: int = 0  # how often compaction gave the rows new slots
     count: int = 0
+    has_live_bits: bool = False
     record_bytes: int = 0  # in the blocks
     folded: int = 0  # the last patch that the blocks include
     patches: int = 0  # the last one's number

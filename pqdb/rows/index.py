@@ -10,12 +10,14 @@ import numpy as np
 
 from pqdb.rows import blocks, records
 from pqdb.rows.access import Place
+from pqdb.rows.bits import Bits
 from pqdb.rows.head import Head, IndexRecord
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 
 Progress = Callable[[str, int, int], None]  # the stage, how much of it is done, and its total
 _RECORDS_AT_ONCE = 4096
+_FEWEST_BULK_ROWS = 2048
 _FEW_ROWS, _FEW_BYTES = 12_800, 2 << 20
 
 
@@ -35,8 +37,8 @@ class Flush(NamedTuple):
     slots: np.ndarray  # rows that are new or have new metadata, in any order
     metadata: Sequence[bytes]  # theirs, packed
     deleted: np.ndarray  # some may never have been stored, if they came and went within the tail
-    live: np.ndarray  # a bool for each slot
-    was_live: np.ndarray  # the same before the change, and as long
+    live: Bits
+    was_live: Bits  # before the change
     vectors: dict[int, NewVectors]  # by the space's owner; `removed` has those of the deleted that had one
     replaced: dict[int, int]  # by space, how many stored vectors were overwritten or removed
     unseen: Sequence[bytes]  # metadata that was replaced while still in the tail
@@ -47,6 +49,11 @@ def stored_metadata(txn: Transaction, head: Head, slots: np.ndarray) -> Iterator
     for start in range(0, len(slots), _RECORDS_AT_ONCE):
         _, stored = blocks.read_records(txn, head, slots[start : start + _RECORDS_AT_ONCE])
         yield from map(records.metadata_of, stored)
+
+
+def is_bulk(rows: int, count: int) -> bool:
+    """Whether a write of so many rows, in a collection of `count`, does its own upkeep."""
+    return rows >= max(_FEWEST_BULK_ROWS, count / 4)
 
 
 class Written(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.rows import blocks, idmap, records
+from pqdb.rows import bits, blocks, idmap, records
 from pqdb.rows.head import Blocks, Head, write_head
 from pqdb.rows.index import Rewrite
 from pqdb.rows.tail import Step, Tail
@@ -50,7 +50,7 @@ def _copy_records(rewrite: Rewrite) -> None:
     source, view, head, write, moved_to = rewrite
     mean_bytes = head.record_bytes / max(view.head.count, 1)
     head.records = Blocks(owner=head.number, rows=blocks.record_rows_for(mean_bytes, source.page_size))
-    head.folded, head.patched, head.id_merges = head.patches, 0, 0
+    head.folded, head.patched, head.id_merges, head.has_live_bits = head.patches, 0, 0, False
     head.record_bytes, is_overridden = 0, rewrite.new_slots() < 0
 
     def copy(txn: Transaction, slots: np.ndarray) -> None:
@@ -75,7 +75,8 @@ def _copy_vectors(rewrite: Rewrite, old: SpaceView, name: str) -> None:
 
     for page in _pages(moved_to, space.rows, 4 * space.dim + 48) if space.keep != "codes" else ():
         write(partial(copy, slots=page))
-    write(lambda txn: blocks.write_present(txn, head, space, is_copied[moved_to >= 0]))
+    space.count, space.has_present_bits = int(np.count_nonzero(is_copied)), False
+    write(lambda txn: bits.save_present(txn, head, space, bits.of_array(is_copied[moved_to >= 0]), 0))
 
 
 def _finish(txn: Transaction, rewrite: Rewrite) -> None:

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pqdb.rows import blocks
+from pqdb.rows import bits, blocks
 from pqdb.rows.head import Head, Kind, VectorBlocks
 from pqdb.rows.idmap import IdMap
 from pqdb.rows.tables import BlockTable, VectorTable
+from pqdb.rows.tail import MOST_ROWS
 from pqdb.store.demand import Demand
 from pqdb.store.transaction import Transaction
 
@@ -74,7 +75,9 @@ class Stored:
         name = *self._flush, "present", space.owner
         return self.remember(name, lambda: blocks.read_present(txn, self.head, space, self.live(txn)))
 
-    def free_slots(self, txn: Transaction) -> np.ndarray:
+    def free_slots(self, txn: Transaction, wanted: int) -> np.ndarray:
+        """The lowest so many below `head.slots`, or all, and perhaps more."""
         if self.head.count == self.head.slots:
             return _NO_SLOTS
-        return self.remember((*self._flush, "free"), lambda: np.flatnonzero(~self.live(txn)))
+        wanted = max(wanted, MOST_ROWS)
+        return self.remember((*self._flush, "free", wanted), lambda: bits.free_slots(txn, self.head, wanted))

@@ -68,8 +68,8 @@ class View:
         return slots
 
     def unused_slots(self, txn: Transaction, count: int) -> np.ndarray:
-        free, taken = self.stored.free_slots(txn), self.tail.taken
-        slots = np.arange(self.head.slots - len(free) + taken, self.head.slots - len(free) + taken + count)
+        free, taken = self.stored.free_slots(txn, self.tail.taken + count), self.tail.taken
+        slots = np.arange(self.head.count + taken, self.head.count + taken + count)
         if taken < len(free):
             slots[: len(free) - taken] = free[taken : taken + count]
         return slots

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pqdb.rows import blocks, idmap, patches, records
+from pqdb.rows import bits, blocks, idmap, patches, records
 from pqdb.rows.changes import Given
 from pqdb.rows.chores import PATCHED_SHARE
 from pqdb.rows.head import Head, Kind, SpaceKind, write_head
@@ -171,29 +171,29 @@ def _apply(
     txn: Transaction, view: View, head: Head, change: Change, on_rows: OnRows = lambda _: None
 ) -> None:
     """Write one change's blocks, bring `head` up to date, and hand the change to each index."""
-    slots, deleted, before = change.slots, change.deleted, blocks.read_live(txn, head)
+    slots, deleted, before, old_slots = change.slots, change.deleted, bits.live(txn, head), head.slots
+    had = [bits.present(txn, head, space, before) for space in head.spaces.values()]
     head.slots = max(head.slots, int(slots.max(initial=-1)) + 1, int(deleted.max(initial=-1)) + 1)
-    before = np.concatenate([before, np.zeros(head.slots - len(before), bool)])
-    had = [blocks.read_present(txn, head, space, before) for space in head.spaces.values()]
-    live = before.copy()
-    live[slots], live[deleted] = True, False
+    live = before.changed(slots, deleted)
 
     _write_records(txn, head, change, before)
     blocks.drop_empty_records(txn, head, live, deleted)
     idmap.update(txn, head, change.mapped_ids, change.mapped_slots)
-    blocks.write_live(txn, head, live)
+    head.count += len(slots) - int(np.count_nonzero(before[np.concatenate([slots, deleted])]))
     vectors, replaced = {}, {}
     for space, was_present in zip(head.spaces.values(), had, strict=True):
         nothing = NewVectors(_NO_SLOTS, np.empty((0, space.dim), np.float32), _NO_SLOTS)
-        new, present = change.vectors.get(space.owner, nothing), was_present.copy()
+        new = change.vectors.get(space.owner, nothing)
         removed = np.concatenate([new.removed, deleted])
         new = vectors[space.owner] = new._replace(removed=removed[was_present[removed]])
         replaced[space.owner] = len(new.removed) + int(np.count_nonzero(was_present[new.slots]))
-        present[new.slots], present[new.removed] = True, False
+        present = was_present.changed(new.slots, new.removed)
+        space.count += len(new.slots) - replaced[space.owner]
         if space.keep != "codes":
             blocks.write_vectors(txn, space, was_present, new.slots, new.vectors, on_rows)
             blocks.drop_empty_blocks(txn, space, SpaceKind.VECTORS, present, new.removed)
-        blocks.write_present(txn, head, space, present)
+        bits.save_present(txn, head, space, present, old_slots)
+    bits.save_live(txn, head, live, old_slots)
     head.flushes += 1
     flushed = Flush(
         head, view, slots, change.metadata, deleted, live, before, vectors, replaced, change.unseen
@@ -202,7 +202,7 @@ def _apply(
         index.apply(txn, flushed)
 
 
-def _write_records(txn: Transaction, head: Head, change: Change, before: np.ndarray) -> None:
+def _write_records(txn: Transaction, head: Head, change: Change, before: bits.Bits) -> None:
     new = list(change.metadata)
     if any(new) or str in set(map(type, change.ids)):
         new = list(map(records.make_record, change.ids, new))
@@ -224,7 +224,7 @@ def _write_records(txn: Transaction, head: Head, change: Change, before: np.ndar
     blocks.write_records(txn, head, before, slots, numbers, new)
 
 
-def _is_scattered(head: Head, before: np.ndarray, slots: np.ndarray) -> np.ndarray:
+def _is_scattered(head: Head, before: bits.Bits, slots: np.ndarray) -> np.ndarray:
     """For each slot, whether too little of its block changes for that to be worth writing."""
     rows = head.records.rows
     if not _FEWEST_PATCHED <= len(slots) <= head.count * PATCHED_SHARE:

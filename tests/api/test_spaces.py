@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.rows import tail
+from pqdb.rows import bits, tail
 from tests import oracle
 
 SPACES = {"image": pqdb.Space(12, metric="l2"), "taste": pqdb.Space(6, metric="dot", keep="float16")}
@@ -42,6 +42,7 @@ def assert_agrees(items, model, rng):
 @pytest.mark.parametrize("seed", range(3))
 def test_random_writes_agree_with_a_plain_model(db, seed, monkeypatch):
     monkeypatch.setattr(tail, "MOST_ROWS", 20)
+    monkeypatch.setattr(bits, "PAGE_SLOTS", 24)
     items, model, rng = db.create_collection("items", spaces=SPACES, bits=4), {}, np.random.default_rng(seed)
     for step in range(70):
         ids, choice = rng.choice(600, rng.choice([1, 4, 60])).tolist(), rng.integers(6)

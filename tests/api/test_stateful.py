@@ -10,7 +10,7 @@ import pqdb
 from pqdb.indexes.columns import index as columns
 from pqdb.indexes.columns import merging
 from pqdb.indexes.ivfpq.training import policy
-from pqdb.rows import idmap, tail
+from pqdb.rows import bits, idmap, tail
 from tests import oracle
 from tests.api.reference import matches, random_filter, random_metadata
 from tests.api.support import routes
@@ -165,6 +165,7 @@ def small_structures(monkeypatch):
     monkeypatch.setattr(merging, "RUN_ROWS", 128)
     monkeypatch.setattr(columns, "_SMALL", 32)
     monkeypatch.setattr(tail, "MOST_ROWS", 20)
+    monkeypatch.setattr(bits, "PAGE_SLOTS", 64)
     monkeypatch.setattr(policy, "_FEWEST_UNMERGED", 50)
     monkeypatch.setattr(policy, "FEWEST_AUTOMATIC_ROWS", 300)
 

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.indexes.ivfpq.training import design, policy
+from pqdb.indexes.ivfpq.training import design, generation, policy
+from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.maintenance import upkeep
 from pqdb.store import writers
 from tests.faults.support import DIM, PATIENCE, elsewhere, in_thread
@@ -203,6 +204,34 @@ def test_a_load_that_nobody_searches_trains_once_at_its_end(db, rows, monkeypatc
     assert [each["rows"] for each in rows.health().trainings] == [FIRST, 12_000]
 
 
+def test_its_rows_are_coded_even_if_training_is_then_switched_off(db, rows, monkeypatch):
+    def uncoded():
+        return rows._read(lambda local: len(IndexView(local.space("default")).layers(local.txn).loose))
+
+    monkeypatch.setattr(upkeep, "_PAUSE", PATIENCE)
+    grow(rows, 3999, batch=500)
+    assert uncoded() >= 2000
+    rows.configure(auto_train=False)
+    assert uncoded() < 200 and rows.info().trainings == 1
+
+
+@pytest.mark.parametrize("rounds", [0, 8])
+def test_a_training_catches_up_without_the_write_lock_or_leaves_the_rest_to_a_merge(
+    db, rows, gate, monkeypatch, rounds
+):
+    monkeypatch.setattr(generation, "_MOST_ROUNDS", rounds)
+    monkeypatch.setattr(generation, "_COORDINATES_UNDER_LOCK", 100 * DIM)
+    monkeypatch.setattr(generation, "_COORDINATES_A_DELTA", 400 * DIM)
+    grow(rows, 3200)
+    rows.delete(range(2000, 2300))
+    gate.is_open = True
+    rows.wait()
+    state = rows._read(lambda local: local.view.head.index("ivfpq"))
+    assert not state.deferred and (len(state.recoded) > 1 if rounds else not state.unmerged)
+    assert sorted(rows.search(ROWS[0], 5000, nprobe=5000).ids) == [*range(2000), *range(2300, 3200)]
+    db.compact()
+
+
 def _search_in(path):
     with pqdb.open(path, readonly=True) as db:
         return db["rows"].search(ROWS[3998], 1).ids
@@ -253,7 +282,8 @@ def test_wait_waits_for_another_process(db, rows, gate):
 
 SCRIPT = """
 import atexit, sys, time, numpy, pqdb
-from pqdb.indexes.ivfpq.training import design, policy
+from pqdb.indexes.ivfpq.training import design, generation, policy
+from pqdb.indexes.ivfpq.view import IndexView
 policy.FEWEST_AUTOMATIC_ROWS = 1000
 rows = pqdb.open(sys.argv[1]).create_collection("rows", 16)
 def load():

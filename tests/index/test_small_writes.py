@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+import pqdb
 from pqdb.indexes.columns import index as columns
 from pqdb.indexes.columns import merging
+from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.indexes.text import index as text
 from pqdb.maintenance import upkeep
-from pqdb.rows import chores, idmap, writer
+from pqdb.rows import bits, chores, idmap, writer
 from pqdb.rows.access import Place
 from pqdb.store.transaction import Transaction
 
@@ -78,6 +80,7 @@ def test_merges_between_and_during_writes_change_no_answer(db, monkeypatch, seed
     for module, name, value in [
         *((idmap, "_CHUNK_ENTRIES", 64), (idmap, "_CHUNKS_A_STEP", 2), (writer, "_FEWEST_PATCHED", 2)),
         *((chores, "_FEWEST_FOLDED", 50), (chores, "_BLOCKS_A_STEP", 8), (merging, "RUN_ROWS", 1024)),
+        (bits, "PAGE_SLOTS", 200),
         *((columns, "_SMALL", 40), (text, "_SMALL", 30), (upkeep, "after_write", lambda *_: None)),
     ]:
         monkeypatch.setattr(module, name, value)
@@ -120,3 +123,40 @@ def test_merges_between_and_during_writes_change_no_answer(db, monkeypatch, seed
     db.compact()
     rows.wait()
     assert {record.id: record.metadata for record in rows.scan(vectors=False)} == model
+
+
+def test_a_flush_writes_only_its_own_pages_of_bits(large, put, monkeypatch):
+    monkeypatch.setattr(bits, "PAGE_SLOTS", 4000)
+    large.add_space("other", 8)
+    large.update_vectors(range(300), {"other": VECTORS[:300]})
+    large.delete(range(20_000, 20_300))
+    pages = put.count(500)
+    large.insert(range(-300, 0), {"default": VECTORS[:300], "other": VECTORS[:300]})
+    assert put.count(500) - pages == 3  # for the rows, and for each space
+    assert head_of(large).slots == 40_000 and len(list(large.missing("other"))) == 39_400
+
+
+def test_a_reader_that_follows_each_flush_scans_what_a_new_one_does(db, monkeypatch):
+    monkeypatch.setattr(upkeep, "after_write", lambda *_: None)
+    rows, rng = db.create_collection("rows", 8, metric="l2", auto_train=False), np.random.default_rng(0)
+    rows.insert(range(3000), VECTORS[:3000])
+    rows.train()
+
+    def answers():
+        found = [rows.search_many(VECTORS[-30:], 20, **options) for options in ({}, {"nprobe": 2})]
+        cells = rows._read(lambda local: IndexView(local.space("default")).fresh_cells(local.txn))
+        return [hits.ids for hits in found], cells[:, 1].tolist()
+
+    for step in range(30):
+        ids = rng.choice(4000, 300, replace=False)
+        if step % 7 == 3:
+            with pytest.raises(pqdb.NotFound), db.transaction():
+                rows.upsert(ids, -VECTORS[ids])
+                answers()
+                rows.update_vectors(-1, VECTORS[0])
+        rows.delete(ids) if step % 4 == 1 else rows.upsert(ids, VECTORS[rng.choice(30_000, 300)])
+        followed = answers()
+        if step % 10 == 9:
+            db._environment.views.clear(), db._environment.names.clear()
+            assert answers() == followed
+            assert sorted(rows.search(VECTORS[0], 4000, nprobe=4000).ids) == sorted(each.id for each in rows)

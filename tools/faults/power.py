@@ -1,7 +1,7 @@
 """Cut the power, in simulation. It needs Linux and a C compiler.
 
 A writer's writes, syncs and renames are recorded. Just before each sync takes effect, the disk holds what was
-synced earlier and any subset of the other sectors. Such a disk must open to an acknowledged step or a later one.
+synced earlier and any subset of the other sectors. It must open to the last acknowledged step or later.
 """
 
 import os

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from pqdb.store import keys
 from pqdb.store.transaction import Transaction
 
 _SEGMENT_BYTES = 128 * 1024
+_SEGMENTS_A_TRANSACTION = 32  # other writers wait for one
 
 
 def block_bytes(code_bytes: int) -> int:
@@ -57,6 +59,33 @@ def lay_out(entries: np.ndarray, first_cell: int, cells: int) -> tuple[np.ndarra
         for name, field in fields.items():
             field[...] = rows[name].reshape(field.shape)
     return blocks, sizes
+
+
+def slots_in(blocks: np.ndarray, code_bytes: int) -> np.ndarray:
+    """A view (block, row), with -1 for an unused row."""
+    return _parts(blocks, code_bytes)[1]["slot"]
+
+
+def put_rows(blocks: np.ndarray, places: np.ndarray, entries: np.ndarray) -> None:
+    """`places` count the blocks' rows."""
+    (codes, fields), (block, row) = (
+        _parts(blocks, entries.dtype["code"].shape[0]),
+        np.divmod(places, BLOCK_ROWS),
+    )
+    codes[block, row >> 5, row & 31] = entries["code"]
+    for name, field in fields.items():
+        field[block, row] = entries[name]
+
+
+def clear_rows(blocks: np.ndarray, places: np.ndarray, code_bytes: int) -> None:
+    fields, where = _parts(blocks, code_bytes)[1], np.divmod(places, BLOCK_ROWS)
+    fields["offset"][where], fields["gain"][where], fields["slot"][where] = FAR, 0, -1
+
+
+def clear_blocks(blocks: np.ndarray, which: np.ndarray, code_bytes: int) -> None:
+    empty = np.zeros((1, blocks.shape[1]), np.uint8)
+    clear_rows(empty, np.arange(BLOCK_ROWS), code_bytes)
+    blocks[which] = empty
 
 
 def read_back(blocks: np.ndarray, first_cell: int, sizes: np.ndarray, code_bytes: int) -> np.ndarray:
@@ -114,7 +143,7 @@ class Directory(NamedTuple):
 
 
 class Builder:
-    """Stores a generation's cells in order, a range of them in each transaction that `write` runs."""
+    """Stores a generation's cells in order, in transactions that `write` runs."""
 
     def __init__(self, owner: int, generation: int, write: Callable[[Callable[[Transaction], None]], None]):
         self._owner, self._generation, self._write = owner, generation, write
@@ -129,13 +158,14 @@ class Builder:
         firsts = first_blocks(sizes)
         starts = np.flatnonzero(np.diff(firsts[:-1] * blocks.shape[1] // _SEGMENT_BYTES, prepend=-1)).tolist()
 
-        def write(txn: Transaction) -> None:
-            for start, end in itertools.pairwise([*starts, len(sizes)]):
+        def write(txn: Transaction, bounds: list[int]) -> None:
+            for start, end in itertools.pairwise(bounds):
                 key = keys.key(self._owner, Kind.CELLS, self._generation, first + start)
                 edges = (firsts[start : end + 1] - firsts[start]) * blocks.shape[1]
                 txn.put_parts(key, blocks[firsts[start] : firsts[end]], edges.tolist())
 
-        self._write(write)
+        for at in range(0, len(starts), _SEGMENTS_A_TRANSACTION):
+            self._write(partial(write, bounds=[*starts, len(sizes)][at : at + _SEGMENTS_A_TRANSACTION + 1]))
         self._sizes.append(sizes)
         self._starts += [first + start for start in starts]
         self.cells = stop

@@ -54,7 +54,6 @@ def problems(txn: Transaction, index: IndexView) -> Iterator[str]:
         return
     txn.load(state.owner, Kind.CALIBRATION, state.calibration)
     model, layers = index.model(txn), index.layers(txn)
-    assert layers.fresh is not None
     homes = np.zeros(len(layers.states), np.uint8)
 
     for entries in itertools.chain(_pages(layers.fresh, space.dim), _merged_by_slot(txn, index)):

@@ -17,7 +17,7 @@ from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.quantize.model import Model
 from pqdb.rows import tail
 from pqdb.rows.access import Place
-from pqdb.rows.index import Flush, Index, Progress, Rewrite, Written
+from pqdb.rows.index import Flush, Index, Progress, Rewrite, Written, is_bulk
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
@@ -47,9 +47,14 @@ class IvfPq(State, Index):
         space, rows = flush.head.space(self.space), len(flush.vectors[self.space].slots)
         if not (self.model and rows):
             return None
-        is_bulk = 9 * rows > space.count
-        if is_bulk and policy.retrains_itself(self.settings(space)) and policy.is_outgrown(self, space.count):
-            return None
+        if policy.due(self, self.settings(space), space.count) is policy.Task.TRAIN:
+            demand = flush.before.stored.demand
+            is_unwatched = (
+                self.is_loading and self.unmerged <= space.count and not (demand and demand.is_recent)
+            )
+            if is_unwatched or is_bulk(rows, space.count):
+                self.deferred += rows
+                return None
         try:
             return IndexView.of(flush.before, self.space).model(txn)
         except Corrupt:
@@ -93,6 +98,7 @@ class IvfPq(State, Index):
     def copy(self, rewrite: Rewrite) -> None:
         """The deltas are merged on the way."""
         self.slots, self.merged, self.unmerged, self.is_loading = rewrite.head.slots, self.deltas, 0, False
+        self.recoded = []
         values = [(Kind.TRAINING, number + 1) for number in range(self.training_count)]
         values += [(Kind.QUERIES, 0)] * self.has_queries
         if self.model:
@@ -106,7 +112,7 @@ class IvfPq(State, Index):
         directory, layers = index.directory(source), index.layers(source)
         builder = cells.Builder(self.owner, self.generation, rewrite.write)
         for entries, stop in current_entries(
-            lambda: contextlib.nullcontext((source, index)), directory, layers
+            lambda: contextlib.nullcontext((source, index)), directory, layers.states, layers.fresh
         ):
             entries = entries.compress(new_slots[entries["slot"]] >= 0)
             entries["slot"] = new_slots[entries["slot"]]

@@ -45,8 +45,10 @@ class State(IndexRecord):
     slots: int = 0  # of the collection
     deltas: int = 0  # the last one's number
     generation: int = 0  # of the stored cells
-    merged: int = 0  # the last delta that they include
-    unmerged: int = 0  # rows changed since
+    merged: int = 0  # the last delta that they include, or that one of the following stands for
+    recoded: list[int] = field(default_factory=list)  # deltas of what changed while the model was trained
+    unmerged: int = 0  # rows in the deltas
+    deferred: int = 0  # rows whose coding was left to the next training or merge
     is_loading: bool = False  # whether the last of those came in a batch too large for the tail
     model: int = 0  # the generation that trained it; 0 for none
     calibration: int = 0
@@ -76,8 +78,8 @@ class State(IndexRecord):
         return Settings(space.dim, space.metric, space.keep, *options)
 
     @property
-    def unmerged_deltas(self) -> range:
-        return range(self.merged + 1, self.deltas + 1)
+    def unmerged_deltas(self) -> list[int]:
+        return [*self.recoded, *range(self.merged + 1, self.deltas + 1)]
 
     def note_errors(self, model: Model, errors: np.ndarray) -> None:
         fitting = errors[errors <= model.misfit_error]

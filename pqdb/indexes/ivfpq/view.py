@@ -1,13 +1,14 @@
 """The vector index at one view, with what this process has learnt of it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from pqdb.indexes.ivfpq import cells
 from pqdb.indexes.ivfpq.deltas import Delta
-from pqdb.indexes.ivfpq.kernels.shapes import FRESH, LOOSE, MERGED
+from pqdb.indexes.ivfpq.kernels.shapes import MERGED
+from pqdb.indexes.ivfpq.layers import FreshCells, Layers, padded_states
 from pqdb.indexes.ivfpq.state import Kind, Settings, State
 from pqdb.kernels.shapes import aligned_copy, entry_dtype
 from pqdb.quantize.model import Model
@@ -15,15 +16,6 @@ from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 
 Value = TypeVar("Value")
-
-
-class Layers(NamedTuple):
-    """Where a search finds each row."""
-
-    states: np.ndarray  # uint8, one a slot, padded to 64
-    loose: np.ndarray  # int32 slots
-    fresh: np.ndarray | None  # the current entries of the deltas
-    all_merged_current: bool
 
 
 class IndexView:
@@ -66,39 +58,41 @@ class IndexView:
 
     def entry_count(self, txn: Transaction) -> int:
         """How many codes a scan of every cell would pass, void ones included."""
-        fresh = self.layers(txn).fresh
-        assert fresh is not None
-        return self.remember("layers", "entries", lambda: int(self.directory(txn).sizes.sum()) + len(fresh))
+        return self.remember(
+            "layers",
+            "entries",
+            lambda: int(self.directory(txn).sizes.sum() + self.fresh_cells(txn)[:, 1].sum()),
+        )
 
     def plain_layers(self, txn: Transaction) -> Layers:
         """Enough for an exact search, which must not depend on the index."""
 
         def find() -> Layers:
-            states = np.zeros(self.state.slots + -self.state.slots % 64, np.uint8)
-            states[: self.state.slots] = self.space.stored_present(txn) * np.uint8(MERGED)
-            return Layers(states, np.empty(0, np.int32), None, False)
+            return Layers(
+                padded_states(self.space.stored_present(txn), self.state.slots), np.empty(0, np.int32)
+            )
 
         return self.remember("layers", "plain", find)
 
+    def _latest(self) -> dict[str, Any]:
+        """What was last worked out for this generation, to go on from. Only commits may add to it."""
+        latest: dict[str, Any] = self.remember("cells", "latest", dict)
+        return latest.copy() if self.view.stored.private else latest
+
     def _find_layers(self, txn: Transaction) -> Layers:
-        state, directory, present = self.state, self.directory(txn), self.space.stored_present(txn)
-        states = np.zeros(state.slots + -state.slots % 64, np.uint8)
-        states[: state.slots] = MERGED
-        states[directory.loose] = LOOSE
-        deltas = [self.delta(txn, number) for number in state.unmerged_deltas]
-        fresh = [np.empty(0, entry_dtype(directory.code_bytes))]
-        for delta in reversed(deltas):
-            if delta.entries is not None and delta.model == state.model:
-                current = (states[delta.entries["slot"]] != FRESH) & (states[delta.entries["slot"]] != _SEEN)
-                fresh.append(delta.entries.compress(current))
-                states[fresh[-1]["slot"]] = FRESH
-            states[delta.moved[states[delta.moved] != FRESH]] = _SEEN
-        for delta in deltas:
-            states[delta.moved[states[delta.moved] == _SEEN]] = LOOSE
-        states[: state.slots] *= present
-        loose = np.flatnonzero(states == LOOSE).astype(np.int32)
-        joined = np.frombuffer(b"".join(part.data for part in fresh), fresh[0].dtype)
-        return Layers(states, loose, joined, not any(delta.replaced for delta in deltas))
+        numbers, present, latest = self.state.unmerged_deltas, self.space.stored_present(txn), self._latest()
+        older = latest.get("layers")
+        if is_behind := older is not None and (
+            len(older.deltas) > len(numbers) or len(older.states) > len(present) + 63
+        ):
+            older = None
+        older = older or Layers.of_generation(self.directory(txn), present, self.state.model)
+        layers = older.with_deltas(
+            [self.delta(txn, number) for number in numbers[len(older.deltas) :]], present
+        )
+        if not is_behind:
+            latest["layers"] = layers
+        return layers
 
     def merged_cells(self, txn: Transaction) -> np.ndarray:
         """int64 (cells, 2): the address and rows of each stored cell."""
@@ -114,11 +108,15 @@ class IndexView:
     def fresh_cells(self, txn: Transaction) -> np.ndarray:
         """The same for the entries of the deltas, laid out in this process's memory."""
 
-        def lay_out() -> tuple[np.ndarray, np.ndarray]:
-            fresh = self.layers(txn).fresh
-            assert fresh is not None
-            blocks, sizes = cells.lay_out(fresh, 0, len(self.directory(txn).sizes))
-            return cells.addresses(blocks, sizes), blocks
+        def lay_out() -> tuple[np.ndarray, FreshCells]:
+            layers, directory, latest = self.layers(txn), self.directory(txn), self._latest()
+            older = latest.get("cells")
+            if older is None or older.deltas > len(layers.deltas):
+                older = FreshCells(len(directory.sizes), directory.code_bytes)
+            fresh = older.following(layers)
+            if fresh.deltas >= latest.get("cells", fresh).deltas:
+                latest["cells"] = fresh
+            return fresh.addresses, fresh
 
         return self.remember("layers", "fresh", lay_out)[0]
 
@@ -135,7 +133,7 @@ class IndexView:
         def of_all() -> np.ndarray:
             fresh = self.layers(txn).fresh
             merged = self.remember("cells", "by slot", of_merged)
-            if fresh is None or not len(fresh):
+            if not len(fresh):
                 return merged
             table = _no_entries(self.state.slots, self.directory(txn).code_bytes)
             table.view(np.uint8)[: merged.nbytes] = merged.view(np.uint8)
@@ -158,7 +156,6 @@ class IndexView:
     def entries_of(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
         """One entry for each of some coded slots."""
         directory, layers = self.directory(txn), self.layers(txn)
-        assert layers.fresh is not None
 
         def find_segments() -> np.ndarray:
             segments = np.zeros(self.state.slots, np.int32)
@@ -178,7 +175,6 @@ class IndexView:
 
 
 _NO_GAIN = 0xFFFF  # as an integer, above every gain
-_SEEN = 255  # while deltas are read newest first: changed by a later one, which gave it no code
 
 
 def _no_entries(slots: int, code_bytes: int) -> np.ndarray:

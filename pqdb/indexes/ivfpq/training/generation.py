@@ -2,7 +2,8 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,11 @@ from pqdb.store.environment import Environment
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.transaction import Transaction, translating
 
-_BYTES_A_TRANSACTION = 16 << 20
+_BYTES_IN_MEMORY = 16 << 20
+_COORDINATES_A_DELTA = 1 << 22
+_COORDINATES_UNDER_LOCK = 1 << 18  # the most that the switch codes
+_MOST_ROUNDS = 8  # of catching up with writers
+_RECODED = 1 << 31  # plus the number of the last delta that one stands for
 _INDEX_KINDS = (Kind.MODEL, Kind.CELL_DIRECTORY, Kind.CELLS)
 
 
@@ -32,10 +37,10 @@ class CellSorter:
 
     def __init__(self, environment: Environment, model: Model, rows: int) -> None:
         self._dtype, count = entry_dtype(model.code_bytes), len(model.centroids)
-        groups = min(count, 1 + rows * self._dtype.itemsize // _BYTES_A_TRANSACTION)
+        groups = min(count, 1 + rows * self._dtype.itemsize // _BYTES_IN_MEMORY)
         self._edges = np.linspace(0, count, groups + 1).astype(np.int64)
         self._pieces: list[list[tuple[int, int]]] = [[] for _ in range(groups)]
-        self._file = tempfile.SpooledTemporaryFile(_BYTES_A_TRANSACTION, dir=str(environment.path))  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=str(environment.path))  # noqa: SIM115
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # flushing to a full disk
@@ -66,6 +71,8 @@ def _delete_other_generations(txn: Transaction, state: State) -> None:
         current = state.model if kind == Kind.MODEL else state.generation
         txn.delete_numbers(state.owner, kind, 0, current)
         txn.delete_numbers(state.owner, kind, current + 1)
+    txn.delete_numbers(state.owner, Kind.DELTA, _RECODED, min(state.recoded, default=_RECODED))
+    txn.delete_numbers(state.owner, Kind.DELTA, max(state.recoded, default=_RECODED) + 1)
 
 
 def save_calibration(txn: Transaction, head: Head, state: State, calibration: Any) -> None:
@@ -88,7 +95,8 @@ class Generation:
         self._number = self.start.generation + 1
         self.cells = cells.Builder(self.start.owner, self._number, self._write)
         self._model: Model | None = None  # set if it differs from the collection's
-        self._caught_up: dict[int, tuple[Delta, np.ndarray]] = {}
+        self._recoded: dict[int, tuple[Delta, np.ndarray]] = {}  # with the errors of their rows
+        self._followed = self.start.deltas  # the last delta that those stand for
 
     def _write(self, work: Callable[[Transaction], None]) -> None:
         def write(txn: Transaction, view: View) -> None:
@@ -125,16 +133,24 @@ class Generation:
         """Fill it with the current generation's live entries and those of the deltas."""
         with self.reading() as (txn, index):
             layers, directory = index.layers(txn), index.directory(txn)
+            model = index.model(txn) if self.start.deferred else None
         was_present = np.zeros(len(layers.states), bool)
         was_present[: len(self.present)] = self.present
-        for entries, stop in current_entries(self.reading, directory, layers):
+        fresh, loose = [layers.fresh], layers.loose[was_present[layers.loose]]
+        if model is not None:
+            step = 1 + _COORDINATES_A_DELTA // self.settings.dim
+            for start in range(0, len(loose), step):
+                fresh.append(model.encode(*reversed(self.stored_rows(loose[start : start + step])))[0])
+            loose = np.setdiff1d(loose, np.concatenate([part["slot"] for part in fresh]))
+        for entries, stop in current_entries(self.reading, directory, layers.states, np.concatenate(fresh)):
             self.cells.add(entries.compress(was_present[entries["slot"]]), stop)
-        self.cells.finish(directory.code_bytes, layers.loose[was_present[layers.loose]])
+        self.cells.finish(directory.code_bytes, loose)
 
     def _next_head(self, head: Head) -> tuple[Head, State]:
         head = head.copy()
         state = head.vector_index(self._space)
-        state.generation, state.merged = self._number, self.start.deltas
+        state.generation, state.merged, state.recoded = self._number, self._followed, list(self._recoded)
+        state.deferred -= self.start.deferred
         state.unmerged -= self.start.unmerged
         state.is_loading &= state.unmerged > 0
         if self._model is not None or not self.cells.cells:
@@ -143,42 +159,70 @@ class Generation:
             state.coded, state.coded_error, state.misfits = 0, 0.0, 0
         return head, state
 
-    def _recode(self, txn: Transaction, index: IndexView) -> None:
-        """Code with the new model the rows of the deltas since the start, or since the last call."""
-        for number in range(self.start.deltas + 1 + len(self._caught_up), index.state.deltas + 1):
-            assert self._model is not None
-            delta = index.delta(txn, number)
-            slots, vectors = _stored_rows(txn, index, delta.moved)
-            entries, errors = self._model.encode(vectors, slots)
-            self._caught_up[number] = delta._replace(model=self._number, entries=entries), errors
+    def _behind(self, txn: Transaction, index: IndexView) -> dict[int, Delta]:
+        return {
+            number: index.delta(txn, number) for number in range(self._followed + 1, index.state.deltas + 1)
+        }
+
+    def _coordinates(self, deltas: Iterable[Delta]) -> int:
+        return sum(len(delta.moved) for delta in deltas) * self.settings.dim
+
+    def _recode(
+        self, deltas: dict[int, Delta], read: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+    ) -> int:
+        """Make one delta of the new model for some that come next. Returns its number."""
+        assert self._model is not None
+        moved = np.unique(np.concatenate([delta.moved for delta in deltas.values()]))
+        entries, errors = self._model.encode(*reversed(read(moved)))
+        replaced, number = sum(delta.replaced for delta in deltas.values()), _RECODED + max(deltas)
+        self._recoded[number], self._followed = (
+            (Delta(moved, replaced, self._number, entries), errors),
+            max(deltas),
+        )
+        return number
+
+    def catch_up(self) -> None:
+        """Code with the new model what has changed since the start, until little is left."""
+        for _ in range(_MOST_ROUNDS):
+            with self.reading() as (txn, index):
+                behind = self._behind(txn, index)
+            if self._coordinates(behind.values()) <= _COORDINATES_UNDER_LOCK // 2:
+                return
+            group: dict[int, Delta] = {}
+            for number, delta in behind.items():
+                group[number] = delta
+                if number == index.state.deltas or self._coordinates(group.values()) > _COORDINATES_A_DELTA:
+                    made, group = self._recode(group, self.stored_rows), {}
+                    self._write(partial(self._recoded[made][0].save, owner=self.start.owner, number=made))
 
     def preview(self, txn: Transaction, index: IndexView) -> IndexView:
-        """The index as it would be after the switch, for calibration."""
-        self._recode(txn, index)
+        """The index as it would be after the switch, for calibration. The very latest rows lack codes."""
         view = index.view
         stored = Stored(self._next_head(view.head)[0], None, False)
         stored.vectors, stored.records = view.stored.vectors, view.stored.records
-        preview = IndexView.of(View(stored, view.tail), self._space)
-        for number, (delta, _) in self._caught_up.items():
-            preview.remember("cells", ("delta", number), lambda: delta)  # noqa: B023
-        return preview
+        return IndexView.of(View(stored, view.tail), self._space)
 
     def switch(
         self, calibration: Any = None, figures: dict[str, Any] | None = None, drop_vectors: bool = False
     ) -> None:
         """Make it current. With no cells added, the space is left without an index."""
         if self._model is not None:
-            for _ in range(3):  # each round is shorter, and the last needs the write lock
-                with self.reading() as (txn, index):
-                    self._recode(txn, index)
+            self.catch_up()
+        recoded, followed = self._recoded, self._followed
 
         def write(txn: Transaction, view: View) -> None:
+            self._recoded, self._followed = dict(recoded), followed  # it may be run again
+            index = IndexView.of(view, self._space)
+            behind = {} if self._model is None else self._behind(txn, index)
+            if behind and (drop_vectors or self._coordinates(behind.values()) <= _COORDINATES_UNDER_LOCK):
+                made, behind = self._recode(behind, partial(_stored_rows, txn, index)), {}
+                self._recoded[made][0].save(txn, self.start.owner, made)
             head, state = self._next_head(view.head)
             if self._model is not None:
-                self._recode(txn, IndexView.of(view, self._space))
-                for number, (delta, errors) in self._caught_up.items():
-                    delta.save(txn, state.owner, number)
+                state.deferred = sum(len(delta.moved) for delta in behind.values())
+                for _, errors in self._recoded.values():
                     state.note_errors(self._model, errors)
+            state.deferred *= bool(state.model)
             if calibration is not None or not state.model:
                 save_calibration(txn, head, state, calibration)
             if figures is not None and drop_vectors:
@@ -208,18 +252,16 @@ def _stored_rows(txn: Transaction, index: IndexView, slots: np.ndarray) -> tuple
 
 
 def current_entries(
-    reading: Any, directory: cells.Directory, layers: Any
+    reading: Any, directory: cells.Directory, states: np.ndarray, fresh: np.ndarray
 ) -> Iterator[tuple[np.ndarray, int]]:
     """A generation's live entries together with the fresh ones, in bounded groups: each with its end cell."""
-    first, parts = 0, []
+    first, parts, homes = 0, [], np.ascontiguousarray(fresh["cell"])
     for segment in directory.segments:
         with reading() as (txn, _):
             entries = directory.entries(txn, segment)
-        parts.append(entries.compress(layers.states[entries["slot"]] == MERGED).data)
+        parts.append(entries.compress(states[entries["slot"]] == MERGED).data)
         stop = directory.starts[segment + 1]
-        if stop == len(directory.sizes) or sum(part.nbytes for part in parts) > _BYTES_A_TRANSACTION:
-            parts.append(
-                layers.fresh.compress((layers.fresh["cell"] >= first) & (layers.fresh["cell"] < stop)).data
-            )
+        if stop == len(directory.sizes) or sum(part.nbytes for part in parts) > _BYTES_IN_MEMORY:
+            parts.append(fresh.compress((homes >= first) & (homes < stop)).data)
             yield np.frombuffer(b"".join(parts), entries.dtype), stop
             first, parts = stop, []

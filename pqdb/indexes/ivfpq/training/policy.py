@@ -55,7 +55,7 @@ def due(state: State, settings: Settings, count: int) -> Task | None:
         if state.model and (is_outgrown(state, count) or has_drifted(state)):
             has_shrunk = count < threshold(settings) <= state.figures["rows"]
             return Task.CLEAR if has_shrunk or count < fewest_rows(settings) else Task.TRAIN
-    if state.unmerged > _most_unmerged(state, count):
+    if state.deferred or state.unmerged > _most_unmerged(state, count):
         return Task.MERGE if state.model else Task.CLEAR
     return None
 

@@ -122,6 +122,7 @@ class Trainer:
 
     def _calibrate(self, generation: Generation, slots: np.ndarray) -> dict[str, Any]:
         self._progress("calibrating", 0, 1)
+        generation.catch_up()
         with generation.reading() as (txn, current):
             index = generation.preview(txn, current)
             live = index.space.present(txn)
