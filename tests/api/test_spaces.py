@@ -40,7 +40,11 @@ def assert_agrees(items, model, rng):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_random_writes_agree_with_a_plain_model(db, seed, monkeypatch):
+def test_random_writes_agree_with_a_plain_model(
+    monkeypatch,
+    db,
+    seed,
+):
     monkeypatch.setattr(tail, "MOST_ROWS", 20)
     monkeypatch.setattr(bits, "PAGE_SLOTS", 24)
     items, model, rng = db.create_collection("items", spaces=SPACES, bits=4), {}, np.random.default_rng(seed)

@@ -75,7 +75,7 @@ def test_a_repeated_row_still_loses_the_space_that_it_is_given_none_for(db):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_merges_between_and_during_writes_change_no_answer(db, monkeypatch, seed):
+def test_merges_between_and_during_writes_change_no_answer(monkeypatch, db, seed):
     """With every limit made small, and with writes between the transactions of each chore."""
     for module, name, value in [
         *((idmap, "_CHUNK_ENTRIES", 64), (idmap, "_CHUNKS_A_STEP", 2), (writer, "_FEWEST_PATCHED", 2)),
@@ -125,14 +125,14 @@ def test_merges_between_and_during_writes_change_no_answer(db, monkeypatch, seed
     assert {record.id: record.metadata for record in rows.scan(vectors=False)} == model
 
 
-def test_a_flush_writes_only_its_own_pages_of_bits(large, put, monkeypatch):
+def test_a_flush_writes_only_its_own_pages_of_bits(monkeypatch, large, put):
     monkeypatch.setattr(bits, "PAGE_SLOTS", 4000)
     large.add_space("other", 8)
     large.update_vectors(range(300), {"other": VECTORS[:300]})
     large.delete(range(20_000, 20_300))
     pages = put.count(500)
     large.insert(range(-300, 0), {"default": VECTORS[:300], "other": VECTORS[:300]})
-    assert put.count(500) - pages == 3  # for the rows, and for each space
+    assert put.count(500) - pages == 2  # for the rows, and for the space that some lack
     assert head_of(large).slots == 40_000 and len(list(large.missing("other"))) == 39_400
 
 
