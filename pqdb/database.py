@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Self
 
-from pqdb import inputs, options
+from pqdb import inputs
 from pqdb.collection import Collection
 from pqdb.connection import Connection, absolute
-from pqdb.indexes.text import settings as text_settings
 from pqdb.maintenance import copying, upkeep, verify
 from pqdb.operations import schema
 from pqdb.options import Space
@@ -71,18 +70,14 @@ class Database:
         """
         name = inputs.collection_name(name)
         given = {"metric": metric, "keep": keep, "recall": recall, "auto_train": auto_train}
-        defaults = options.index_settings(given | {"subspaces": subspaces, "bits": bits, "nlist": nlist})
-        words = text_settings.checked(text, language)
-        settings, own = (
-            options.spaces_settings(dim, spaces, defaults, bool(words.get("weights"))),
-            b"" if metadata is None else schema.own_metadata(metadata),
-        )
+        given |= {"subspaces": subspaces, "bits": bits, "nlist": nlist}
+        design = schema.Design.of(dim, spaces, text, language, metadata, **given)
 
         def create(txn: Transaction) -> None:
-            if not schema.exists(txn, name, settings, words, exist_ok):
-                schema.create(txn, name, settings, defaults, own, words)
+            if not schema.exists(txn, name, design, exist_ok):
+                schema.create(txn, name, design)
 
-        if not (exist_ok and self._environment.read(schema.exists, name, settings, words, exist_ok)):
+        if not (exist_ok and self._environment.read(schema.exists, name, design, exist_ok)):
             self._connection.write(create)
         return Collection(self._connection, name)
 

@@ -45,6 +45,8 @@ def index_settings(given: Mapping[str, Any], dim: int = MOST_DIMENSIONS) -> dict
         "nlist": lambda value: whole_number(value, "nlist", 1, MOST_CELLS),
         "auto_train": lambda value: flag(value, "auto_train"),
     }
+    for name in given.keys() - checks.keys():
+        raise InvalidInput(f"unknown option {name!r}; an index takes {', '.join(checks)}")
     return {name: checks[name](value) for name, value in given.items() if value is not None}
 
 

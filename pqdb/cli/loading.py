@@ -18,6 +18,7 @@ from typing import Any
 import pqdb
 from pqdb.cli.output import Progress
 from pqdb.formats import Batch
+from pqdb.operations.describing import automatic_training
 from pqdb.options import main_space
 from pqdb.platform.files import Descriptor
 
@@ -79,14 +80,6 @@ def _new_options(first: Batch, given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _automatic_training(options: dict[str, Any]) -> set[bool]:
-    spaces = (options.get("spaces") or {}).values()
-    return {
-        options.get("auto_train", True),
-        *(own.auto_train for own in spaces if own.auto_train is not None),
-    }
-
-
 class Load:
     """One import. `batches()` reads the file from its start, and gives at least one batch."""
 
@@ -108,7 +101,7 @@ class Load:
                     own = rows._definition() if _is_unused(rows) else None
                 except pqdb.NotFound:
                     own = _new_options(first, settings)
-                if own is not None and len(_automatic_training(own)) == 1:  # one switch turns it back on
+                if own is not None and len(automatic_training(own)) == 1:  # one switch turns it back on
                     if self._through_draft(database, name, own, batches):
                         return database[name].info()
                     rest.close()
@@ -155,7 +148,7 @@ class Load:
                     ):
                         return False
                     database.rename_collection(draft, name, replace=True)
-                    (trains,) = _automatic_training(settings)
+                    (trains,) = automatic_training(settings)
                     database[name].configure(auto_train=trains, progress=self._progress)
                 return True
             finally:

@@ -3,7 +3,7 @@
 import functools
 import operator
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import dask
@@ -15,11 +15,14 @@ from pqdb.cluster import frames, worker
 from pqdb.cluster.dispatch import Attempt, Dispatcher
 from pqdb.cluster.layout import Batch, Shard
 from pqdb.errors import InvalidInput
+from pqdb.operations import writing
+from pqdb.options import space_name
 from pqdb.rows.head import Shape
 from pqdb.rows.index import Progress
 from pqdb.values.metadata import Id, unpack_metadata
 
 _PARTITIONS_A_WORKER = 2  # in one wave
+Spaces = Mapping[str, Shape]
 
 
 class Source(NamedTuple):
@@ -27,12 +30,17 @@ class Source(NamedTuple):
     batches: Callable[[int, int], list[Any]]  # a delayed Batch for each partition in a range
 
 
-def checked_batch(shape: Shape, ids: Any, vectors: Any, metadata: Any = None) -> Batch:
+def checked_batch(spaces: Spaces, ids: Any, vectors: Any, metadata: Any = None) -> Batch:
     ids = inputs.paired_ids(ids)
     if metadata is not None:  # as built-in values, since a worker may lack the caller's classes
         packed = inputs.packed_metadata(metadata, len(ids))
         metadata = [None if each is None else unpack_metadata(each) for each in packed]
-    return Batch(ids, inputs.vectors_to_keep(vectors, shape, len(ids)), metadata)
+    checked: dict[str, Any] = {}
+    for name, (places, rows) in writing.vectors_by_space(spaces, vectors, len(ids)).items():
+        checked[name] = (
+            rows if places is None else list(map(dict(zip(places, rows, strict=True)).get, range(len(ids))))
+        )
+    return Batch(ids, checked, metadata)
 
 
 def reporter(progress: Progress | None, stage: str, total: int) -> Callable[[int], None]:
@@ -51,7 +59,7 @@ def _delayed(read: Callable[..., Batch], start: int, *columns: Any) -> list[Any]
     return [task(number, *parts) for number, parts in enumerate(zip(*columns, strict=True), start)]
 
 
-def _array_source(vectors: Any, ids: Any, shape: Shape) -> Source:
+def _array_source(vectors: Any, ids: Any, space: str, shape: Shape) -> Source:
     import dask.array
 
     if vectors.ndim != 2 or vectors.shape[1] != shape.dim:
@@ -62,7 +70,10 @@ def _array_source(vectors: Any, ids: Any, shape: Shape) -> Source:
     ids = dask.array.arange(len(vectors), chunks=vectors.chunks[:1]) if ids is None else ids
     if not isinstance(ids, dask.array.Array) or ids.shape != vectors.shape[:1]:
         raise InvalidInput(f"ids must be a Dask array of {len(vectors):,} ids, got {describe(ids)}")
-    arrays, read = (ids.rechunk(vectors.chunks[:1]), vectors), functools.partial(checked_batch, shape)
+    arrays, read = (
+        (ids.rechunk(vectors.chunks[:1]), vectors),
+        functools.partial(checked_batch, {space: shape}),
+    )
 
     def batches(start: int, stop: int) -> list[Any]:
         return _delayed(read, start, *(each.blocks[start:stop].to_delayed().ravel() for each in arrays))
@@ -70,23 +81,30 @@ def _array_source(vectors: Any, ids: Any, shape: Shape) -> Source:
     return Source(vectors.numblocks[0], batches)
 
 
-def _frame_batch(shape: Shape, id_column: str, vector: Any, rest: list[str], frame: Any) -> Batch:
-    ids, vectors = frames.values(frame[id_column]), frames.vectors(frame, vector)
-    return checked_batch(shape, ids, vectors, frames.metadata(frame, rest))
+def _frame_batch(
+    spaces: Spaces, id_column: str, columns: Mapping[Any, Any], rest: list[str], frame: Any
+) -> Batch:
+    vectors = {name: frames.vectors(frame, own) for name, own in columns.items()}
+    # Only among named columns may a gap mean that the row lacks the space.
+    given = next(iter(vectors.values())) if None in vectors else vectors
+    return checked_batch(spaces, frames.values(frame[id_column]), given, frames.metadata(frame, rest))
 
 
-def _frame_source(frame: Any, id_column: str, vector_column: str | Sequence[str], shape: Shape) -> Source:
+def _frame_source(frame: Any, id_column: str, columns: Mapping[Any, Any], spaces: Spaces) -> Source:
     frame = frames.with_own_types(frame)
     if id_column not in frame.columns and frame.index.name == id_column:
         frame = frame.reset_index()
-    vector = vector_column if isinstance(vector_column, str) else list(vector_column)
-    used = [id_column, *([vector] if isinstance(vector, str) else vector)]
+    columns = {name: own if isinstance(own, str) else list(own) for name, own in columns.items()}
+    used = [
+        id_column,
+        *(name for own in columns.values() for name in ([own] if isinstance(own, str) else own)),
+    ]
     if missing := [name for name in used if name not in frame.columns]:
         raise InvalidInput(f"there is no column {missing[0]!r} among {describe(list(frame.columns))}")
     if not frame.columns.is_unique:
         raise InvalidInput(f"columns need distinct names, got {describe(list(frame.columns))}")
     rest = [name for name in frame.columns if name not in used]
-    read, frame = functools.partial(_frame_batch, shape, id_column, vector, rest), frame.optimize()
+    read, frame = functools.partial(_frame_batch, spaces, id_column, columns, rest), frame.optimize()
 
     def batches(start: int, stop: int) -> list[Any]:
         return _delayed(read, start, frame.partitions[start:stop].to_delayed())
@@ -94,14 +112,19 @@ def _frame_source(frame: Any, id_column: str, vector_column: str | Sequence[str]
     return Source(frame.npartitions, batches)
 
 
-def source(data: Any, ids: Any, id_column: str, vector_column: Any, shape: Shape) -> Source:
+def source(data: Any, ids: Any, id_column: str, vector_column: Any, space: Any, spaces: Spaces) -> Source:
     if dask.is_dask_collection(data) and hasattr(data, "chunks"):
-        return _array_source(data, ids, shape)
+        name = space_name(spaces, space)
+        return _array_source(data, ids, name, spaces[name])
     if not dask.is_dask_collection(data) or not hasattr(data, "columns"):
         raise InvalidInput(f"load takes a Dask array or DataFrame, got {type(data).__name__}; see upsert")
     if ids is not None:
         raise InvalidInput("ids is for arrays; a DataFrame's are in id_column")
-    return _frame_source(data, id_column, vector_column, shape)
+    if isinstance(vector_column, Mapping) or not spaces:
+        columns = {space_name(spaces, name): own for name, own in vector_column.items()} if spaces else {}
+        return _frame_source(data, id_column, columns, spaces)
+    name = space_name(spaces, space)
+    return _frame_source(data, id_column, {None: vector_column}, {name: spaces[name]})
 
 
 def _distribute(attempt: Attempt, batches: list[Any], shards: list[Shard]) -> list[Any]:

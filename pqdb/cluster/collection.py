@@ -17,8 +17,9 @@ from pqdb.cluster.dispatch import Dispatcher
 from pqdb.cluster.layout import MOST_SHARDS, Layout, Shard, ids_by_shard, rows_by_shard
 from pqdb.cluster.reading import ShardReader
 from pqdb.errors import AlreadyExists, InvalidInput, NotFound
-from pqdb.operations import searching, updating, writing
-from pqdb.options import index_settings, settings
+from pqdb.operations import describing, schema, searching, updating, writing
+from pqdb.options import Space, space_name
+from pqdb.rows.head import Shape
 from pqdb.rows.index import Progress
 from pqdb.values.metadata import Id
 
@@ -66,39 +67,34 @@ class ShardedCollection(ShardReader):
         cls,
         client: distributed.Client,
         path: StrPath,
-        dim: int,
+        dim: int | None = None,
         *,
         workers: Sequence[str] | None = None,
         shards: int | None = None,
         timeout: float = TIMEOUT,
         exist_ok: bool = False,
-        metric: str | None = None,
-        keep: str | None = None,
-        recall: float | None = None,
-        subspaces: int | None = None,
-        bits: int | None = None,
-        nlist: int | None = None,
-        auto_train: bool | None = None,
+        **options: Any,
     ) -> Self:
         """Make a shard under `path` on each of the workers, by default all; `shards` are dealt out in turn.
 
         The other options are those of `Database.create_collection`, and apply to each shard.
         """
-        options = {"metric": metric, "keep": keep, "recall": recall, "auto_train": auto_train}
-        given = settings(dim, options | {"subspaces": subspaces, "bits": bits, "nlist": nlist})
+        design = schema.Design.of(dim, **options)
         dispatcher, path = Dispatcher(client, timeout), _worker_path(path)
         if inputs.flag(exist_ok, "exist_ok") and (layout := cls._find(dispatcher, path)):
             existing = cls._opened(dispatcher, path, layout)
             placed: dict[str, Any] = {} if shards is None else {"shards": shards}
             if workers is not None:
                 placed["workers"] = _placement(dispatcher, workers, shards)
-            stored = existing._options() | {"shards": len(layout.workers), "workers": layout.workers}
-            for name, value in (given | placed).items():
-                if stored.get(name) != value:
-                    raise AlreadyExists(f"{path} exists with {name}={stored.get(name)!r}, not {value!r}")
+            stored = {"shards": len(layout.workers), "workers": layout.workers}
+            for name, value in placed.items():
+                if stored[name] != value:
+                    raise AlreadyExists(f"{path} exists with {name}={stored[name]!r}, not {value!r}")
+            existing._source.on_first(functools.partial(worker.require_options, design=design))
             return existing
-        options = {"metric": "cosine", "keep": "float32"} | given
-        created = cls._start(dispatcher, path, _placement(dispatcher, workers, shards), options)
+        created = cls._start(
+            dispatcher, path, _placement(dispatcher, workers, shards), options | {"dim": dim}
+        )
         created._for_each_folder(worker.finish)
         return created
 
@@ -110,8 +106,9 @@ class ShardedCollection(ShardReader):
         for name, folders in zip(asked, taken, strict=True):
             if folders:
                 raise AlreadyExists(f"{folders[0]} exists already on worker {name!r}")
-        created = cls(dispatcher, path, Layout(uuid.uuid4().hex, names, options))
-        created._for_each_folder(functools.partial(worker.create, layout=created._layout))
+        created = cls(dispatcher, path, Layout(uuid.uuid4().hex, names))
+        created._for_each_folder(functools.partial(worker.create, layout=created._layout, options=options))
+        created._source.read_spaces()
         return created
 
     @classmethod
@@ -131,16 +128,13 @@ class ShardedCollection(ShardReader):
     def _opened(cls, dispatcher: Dispatcher, path: str, layout: Layout) -> Self:
         opened = cls(dispatcher, path, layout)
         opened._for_each_folder(worker.reopen)
+        opened._source.read_spaces()
         return opened
 
     def _for_each_folder(self, work: Callable[..., None]) -> None:
         self._dispatcher.on_workers(
             [(shard.worker, functools.partial(work, shard)) for shard in self._shards]
         )
-
-    def _options(self) -> dict[str, Any]:
-        info = self.info()
-        return self._layout.options | {"recall": info.target_recall, "auto_train": info.auto_train}
 
     def close(self) -> None:
         """Have the workers close the shards, as `pqdb compact` needs. Any later call opens them again."""
@@ -149,15 +143,23 @@ class ShardedCollection(ShardReader):
     # Writing
 
     def _put(self, method: str, ids: list[Id], vectors: Any, metadata: Any) -> None:
-        batch = bulk.checked_batch(self._layout.shape, ids, vectors, metadata)
+        batch = bulk.checked_batch(self._source.spaces, ids, vectors, metadata)
+        if method == "update_vectors":
+            self._require_stored(ids)
         if method == "insert" and (stored := self._stored(ids)):
             row = next(row for row, id in enumerate(ids) if id in stored)
             problem, advice = f"{ids[row]!r} is stored already", "use upsert to replace it"
             raise AlreadyExists(problem, argument="ids", row=row, advice=advice)
         parts = zip(self._shards, batch.split(len(self._shards)), strict=True)
-        works = {shard: methodcaller(method, *part) for shard, part in parts if part.ids}
-        size = batch.vectors.nbytes + (0 if metadata is None else 1024 * len(ids))
-        self._dispatcher.each(works, size, repeatable=method == "upsert")
+        count = 2 if method == "update_vectors" else 3  # which takes no metadata
+        works = {shard: methodcaller(method, *part[:count]) for shard, part in parts if part.ids}
+        self._dispatcher.each(works, batch.size, repeatable=method != "insert")
+
+    def _require_stored(self, ids: list[Id]) -> None:
+        stored = self._stored(ids)
+        for row, id in enumerate(ids):
+            if id not in stored:
+                raise NotFound(f"there is no row with the id {id!r}", argument="ids", row=row)
 
     def _stored(self, ids: list[Id]) -> set[Id]:
         return set().union(*self._source.by_id(ids, lambda own: functools.partial(worker.stored, ids=own)))
@@ -171,6 +173,9 @@ class ShardedCollection(ShardReader):
     def upsert(self, ids: Any, vectors: Any, metadata: Any = None) -> None:
         """Add or replace rows. After any error it is safe to repeat."""
         self._put("upsert", inputs.paired_ids(ids), vectors, metadata)
+
+    def update_vectors(self, ids: Any, vectors: Any) -> None:
+        self._put("update_vectors", inputs.paired_ids(ids), vectors, None)
 
     def update_metadata(
         self,
@@ -186,10 +191,7 @@ class ShardedCollection(ShardReader):
         writing.refuse_unknown(self._source, update.where, "changed")
         updates = dict.fromkeys(self._shards, update)
         if update.ids is not None:
-            stored = self._stored(update.ids)
-            for row, id in enumerate(update.ids):
-                if id not in stored:
-                    raise NotFound(f"there is no row with the id {id!r}", argument="ids", row=row)
+            self._require_stored(update.ids)
             parts = zip(self._shards, rows_by_shard(update.ids, len(self._shards)), strict=True)
             updates = {shard: update.only(rows) for shard, rows in parts if rows}
         works = {shard: functools.partial(updating.apply, update=own) for shard, own in updates.items()}
@@ -213,21 +215,49 @@ class ShardedCollection(ShardReader):
         changes = {shard: functools.partial(worker.change, work) for shard, work in works.items()}
         return sum(self._dispatcher.each(changes, payload_bytes, repeatable=repeatable))
 
+    # Spaces and options
+
+    def _reshape(self, work: writing.Work, is_done: Callable[[dict[str, Shape]], bool]) -> None:
+        """No shard changes unless all can. After a failure, the same call changes the rest."""
+        shapes = zip(self._shards, self._source.everywhere(worker.shapes), strict=True)
+        shards = [shard for shard, spaces in shapes if not is_done(spaces)] or self._shards
+        self._dispatcher.each(dict.fromkeys(shards, functools.partial(worker.rehearse, work)))
+        self._change(dict.fromkeys(shards, work), 0, repeatable=False)
+        self._source.read_spaces()
+
+    def add_space(self, name: str, dim_or_space: int | Space) -> None:
+        name = inputs.collection_name(name, "space")
+        self._reshape(
+            functools.partial(schema.add_space, name=name, space=dim_or_space), lambda own: name in own
+        )
+
+    def drop_space(self, name: str) -> None:
+        name = inputs.collection_name(name, "space")
+        self._reshape(functools.partial(schema.drop_space, name=name), lambda own: name not in own)
+
+    def rename_space(self, old: str, new: str, *, replace: bool = False) -> None:
+        old = inputs.collection_name(old, "space")
+        work = functools.partial(schema.rename_space, old=old, new=new, replace=replace)
+        self._reshape(work, lambda own: old not in own)
+
+    def configure(self, **options: Any) -> None:
+        """As `Collection.configure`, on every shard."""
+        self._source.everywhere(methodcaller("configure", **options))
+
     # Training
 
-    def train(self) -> None:
+    def train(self, *, space: str | None = None) -> None:
         """Train or retrain every shard now, each on its own rows."""
-        self._source.everywhere(methodcaller("train"))
+        self._source.everywhere(methodcaller("train", space=space))
 
-    def tune(self, queries: Any, *, recall: float | None = None) -> None:
+    def wait(self) -> None:
+        self._source.everywhere(methodcaller("wait"))
+
+    def tune(self, queries: Any, *, recall: float | None = None, space: str | None = None) -> None:
         """Calibrate every shard on the application's own queries."""
-        rows = inputs.vectors(queries, self._layout.shape, "queries")
-        self._source.everywhere(methodcaller("tune", rows, recall=recall), rows.nbytes)
-
-    def configure(self, *, recall: float | None = None, auto_train: bool | None = None) -> None:
-        """Change the recall target, or whether the shards train themselves."""
-        index_settings({"recall": recall, "auto_train": auto_train})
-        self._source.everywhere(methodcaller("configure", recall=recall, auto_train=auto_train))
+        name = space_name(self._source.spaces, space)
+        rows = inputs.vectors(queries, self._source.spaces[name], "queries")
+        self._source.everywhere(methodcaller("tune", rows, recall=recall, space=name), rows.nbytes)
 
     # Jobs whose rows never pass through the client
 
@@ -237,7 +267,8 @@ class ShardedCollection(ShardReader):
         *,
         ids: Any = None,
         id_column: str = "id",
-        vector_column: str | Sequence[str] = "vector",
+        vector_column: str | Sequence[str] | Mapping[str, Any] = "vector",
+        space: str | None = None,
         progress: Progress | None = None,
     ) -> int:
         """Upsert a Dask array or DataFrame, partition by partition, and say how many rows it had.
@@ -245,7 +276,7 @@ class ShardedCollection(ShardReader):
         An array's ids are a second Dask array, or else the row numbers. A frame's other columns become
         metadata. After an error some partitions may be stored, and it is safe to load again.
         """
-        source = bulk.source(data, ids, id_column, vector_column, self._layout.shape)
+        source = bulk.source(data, ids, id_column, vector_column, space, self._source.spaces)
         return bulk.load(self._dispatcher, self._shards, source, inputs.callback(progress))
 
     def write_neighbors(
@@ -253,6 +284,7 @@ class ShardedCollection(ShardReader):
         folder: StrPath,
         k: int = 10,
         *,
+        space: str | None = None,
         text_ids: bool = False,
         progress: Progress | None = None,
         **options: Any,
@@ -261,13 +293,13 @@ class ShardedCollection(ShardReader):
 
         Returns the number of lines. `text_ids` writes every id as text, which mixed ids need.
         """
-        request = searching.checked(self._source, k, options)
+        request, name = searching.checked(self._source, k, options), space_name(self._source.spaces, space)
         if request.diversity or request.group_by is not None:
             raise InvalidInput("write_neighbors takes neither diversity nor group_by; neighbors() does")
         first = next(self._pages(None, 1), None)
         as_text = inputs.flag(text_ids, "text_ids") or bool(first and isinstance(first.ids[0], str))
         report = bulk.reporter(inputs.callback(progress), "searching", len(self))
-        target = table.Target(table.new_folder(folder), as_text, text_ids, self._layout.shape.metric)
+        target = table.Target(table.new_folder(folder), as_text, text_ids, name, self._source.spaces[name])
         return table.write(self._dispatcher, self._shards, target, request, report)
 
     def reshard(
@@ -279,12 +311,18 @@ class ShardedCollection(ShardReader):
         progress: Progress | None = None,
     ) -> Self:
         """Copy the rows to a new collection, placed as by `create`. Writes meanwhile may be missed."""
-        options, names = self._options(), _placement(self._dispatcher, workers, shards)
-        if any(part.keep == "codes" for part in self.shard_info().values()):
+        options, names = (
+            self._source.on_first(methodcaller("_definition")),
+            _placement(self._dispatcher, workers, shards),
+        )
+        if any(own.keep == "codes" for part in self.shard_info().values() for own in part.spaces.values()):
             raise InvalidInput("reshard needs the vectors, which drop_vectors() removed from a shard")
         report = bulk.reporter(inputs.callback(progress), "copying", len(self))
-        copy = self._start(self._dispatcher, _worker_path(path), names, options | {"auto_train": False})
+        copy = self._start(self._dispatcher, _worker_path(path), names, options)
+        if pauses := describing.automatic_training(options) == {True}:  # so it trains once, on all its rows
+            copy.configure(auto_train=False)
         bulk.copy(self._dispatcher, self._shards, copy._shards, report)
-        copy.configure(auto_train=options["auto_train"])  # so it trains once, on all its rows
+        if pauses:
+            copy.configure(auto_train=True)
         copy._for_each_folder(worker.finish)
         return copy

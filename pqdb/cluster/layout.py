@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb.rows.head import Shape
 from pqdb.values.metadata import Id
 
 VERSION = 1  # of the stored layout and of `homes`
@@ -26,18 +25,12 @@ class Shard(NamedTuple):
 class Layout:
     identity: str
     workers: list[str]  # one for each shard
-    options: dict[str, Any]  # as passed to `create_collection`, with dim, metric and keep always there
 
     def shards(self, path: str) -> list[Shard]:
         return [
             Shard(worker, posixpath.join(path, f"shard-{number}"), number, self.identity)
             for number, worker in enumerate(self.workers)
         ]
-
-    @property
-    def shape(self) -> Shape:
-        """Enough for checking vectors before they are sent."""
-        return Shape(self.options["dim"], self.options["metric"], self.options["keep"])
 
 
 def _bits(id: Id) -> int:
@@ -69,12 +62,33 @@ class Batch(NamedTuple):
     """Checked rows, in the order of `upsert`'s arguments."""
 
     ids: list[Id]
-    vectors: np.ndarray
+    vectors: dict[str, Any]  # by space: a matrix, or a list with None for a row that lacks it
     metadata: list[Any] | None
 
-    def split(self, shards: int) -> list["Batch"]:
+    @property
+    def size(self) -> int:
+        """Roughly, in bytes."""
+        size = sum(each.nbytes for own in self.vectors.values() for each in _arrays(own))
+        return size + (0 if self.metadata is None else 1024 * len(self.ids))
+
+    def take(self, rows: list[int]) -> "Batch":
         ids, vectors, metadata = self
-        return [
-            Batch([ids[row] for row in rows], vectors[rows], metadata and [metadata[row] for row in rows])
-            for rows in rows_by_shard(ids, shards)
-        ]
+        taken = {
+            name: [own[row] for row in rows] if type(own) is list else own[rows]
+            for name, own in vectors.items()
+        }
+        return Batch([ids[row] for row in rows], taken, metadata and [metadata[row] for row in rows])
+
+    def split(self, shards: int) -> list["Batch"]:
+        return list(map(self.take, rows_by_shard(self.ids, shards)))
+
+    def having(self, space: str) -> tuple[list[Id], np.ndarray]:
+        """The rows that have a vector in a space, and those vectors."""
+        own = self.vectors[space]
+        return [id for id, each in zip(self.ids, own, strict=True) if each is not None], np.vstack(
+            _arrays(own) or [[]]
+        )
+
+
+def _arrays(vectors: Any) -> list[np.ndarray]:
+    return [each for each in vectors if each is not None] if type(vectors) is list else [vectors]

@@ -5,7 +5,7 @@ import functools
 import itertools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from operator import methodcaller
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,24 @@ class ShardReader:
                 after = page.ids[-1]
                 yield page
 
+    def _rows_with(self, space: str, where: Any, k: int) -> Iterator[tuple[list[Id], np.ndarray]]:
+        """Pages of rows to search around."""
+        pages = (page.having(space) for page in self._pages(where, worker.queries_a_page(k), fields=()))
+        return ((ids, vectors) for ids, vectors in pages if ids)
+
+    def missing(self, space: str) -> Iterator[Id]:
+        name, pages = space_name(self._source.spaces, space), self._pages(None, worker.PAGE_ROWS, fields=())
+        return (
+            id
+            for page in pages
+            for id, each in zip(page.ids, page.vectors[name], strict=True)
+            if each is None
+        )
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self._source.on_first(attrgetter("metadata"))
+
     def _ask(self, question: Callable[..., Any]) -> list[Any]:
         return self._source.everywhere(functools.partial(worker.ask, question))
 
@@ -98,9 +116,11 @@ class ShardReader:
         if listing.order is None:
             pages = self._pages(where, min(worker.PAGE_ROWS, listing.stop), **listing.parts._asdict())
             records = (
-                Record(id, vector if vectors else None, metadata)
+                reading.record_of(id, dict(zip(page.vectors, own, strict=True)), metadata)
                 for page in pages
-                for id, vector, metadata in zip(page.ids, page.vectors, page.metadata or (), strict=True)
+                for id, metadata, *own in zip(
+                    page.ids, page.metadata or (), *page.vectors.values(), strict=True
+                )
             )
             return itertools.islice(records, listing.start, listing.stop)
 
@@ -133,7 +153,7 @@ class ShardReader:
 
     # Searching. The options are those of `Collection`.
 
-    def search(self, query: Any, k: int = 10, **options: Any) -> Hits:
+    def search(self, query: Any = None, k: int = 10, **options: Any) -> Hits:
         return searching.search(self._source, query, k, options)
 
     def search_many(self, queries: Any, k: int = 10, **options: Any) -> BatchHits:
@@ -165,7 +185,7 @@ class ShardReader:
         request = searching.checked(source, k, options).but(threads=thread_count(threads))
 
         def pairs() -> Iterator[tuple[Id, Hits]]:
-            for ids, vectors, _ in self._pages(None, worker.queries_a_page(request.k)):
+            for ids, vectors in self._rows_with(name, None, request.k):
                 found = searching.answer(source, searching.around_rows(request, name, ids, vectors))
                 yield from zip(ids, found, strict=True)
 
@@ -184,7 +204,7 @@ class ShardReader:
         request, name, limit = duplicates.checked(self._source, max_distance, min_score, where, recall, space)
         return itertools.chain.from_iterable(
             duplicates.searched(self._source, request, name, limit, ids, vectors)
-            for ids, vectors, _ in self._pages(where, worker.queries_a_page(request.k), fields=())
+            for ids, vectors in self._rows_with(name, where, request.k)
         )
 
     def evaluate(

@@ -13,7 +13,7 @@ from pqdb.cluster.layout import Layout, ids_by_shard
 from pqdb.indexes.text.corpus import Statistics
 from pqdb.query.found import Found
 from pqdb.query.request import Request
-from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.rows.head import Shape
 from pqdb.values.metadata import Id
 
 
@@ -22,11 +22,18 @@ class Shards:
 
     def __init__(self, dispatcher: Dispatcher, path: str, layout: Layout) -> None:
         self.name, self._dispatcher, self.all = path, dispatcher, layout.shards(path)
-        self.spaces = {DEFAULT_SPACE: layout.shape}
+        self.spaces: dict[str, Shape] = {}
         self._known_fields: set[str] = set()
 
     def everywhere(self, work: Callable[..., Any], payload_bytes: int = 0) -> list[Any]:
         return self._dispatcher.each(dict.fromkeys(self.all, work), payload_bytes)
+
+    def on_first(self, work: Callable[..., Any]) -> Any:
+        """For what all shards have alike."""
+        return self._dispatcher.each({self.all[0]: work})[0]
+
+    def read_spaces(self) -> None:
+        self.spaces = self.on_first(worker.shapes)
 
     def by_id(self, ids: Sequence[Id], work_for: Callable[[list[Id]], Any]) -> list[Any]:
         """The work that `work_for` makes of each shard's ids, on the shards that have any."""
@@ -36,7 +43,8 @@ class Shards:
     def rank(self, request: Request) -> Found:
         listed = sum(map(len, [request.among or (), request.exclude, *(request.exclude_each or ())]))
         size = 16 * listed + sum(rows.nbytes for rows in request.vectors.values())
-        work = functools.partial(worker.rank, request=request.but(parts=request.parts * len(self.all)))
+        request = request.but(parts=request.parts * len(self.all))
+        work = functools.partial(worker.rank, request=request, spaces=self.spaces)
         return Found.merge(self.everywhere(work, size), request.k)
 
     def statistics(self, texts: Sequence[str]) -> list[Statistics]:

@@ -21,7 +21,7 @@ from pqdb.operations import searching
 from pqdb.platform import system
 from pqdb.query.request import Request
 from pqdb.rows import packed
-from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.rows.head import Shape
 from pqdb.values.metadata import Id
 
 _STARTED, _DONE = "_STARTED", "_SUCCESS"  # readers of Parquet folders pass over names with an underscore
@@ -31,7 +31,8 @@ class Target(NamedTuple):
     folder: str
     as_text: bool  # the type of the id columns
     may_convert: bool
-    metric: str
+    space: str
+    shape: Shape
 
     def column(self, ids: list[Id]) -> Any:
         if not self.may_convert and any(isinstance(id, str) != self.as_text for id in ids):
@@ -51,11 +52,11 @@ def new_folder(folder: str | os.PathLike[str]) -> str:
     return files.unstrip_protocol(path)
 
 
-def _search(rows: pqdb.Collection, page: Batch, request: Request) -> list[bytes]:
+def _search(rows: pqdb.Collection, page: Batch, target: Target, request: Request) -> list[bytes]:
+    ids, vectors = page.having(target.space)
+    spaces = {target.space: target.shape}
     return (
-        worker.rank(rows, searching.around_rows(request, DEFAULT_SPACE, page.ids, page.vectors))
-        if page.ids
-        else []
+        worker.rank(rows, searching.around_rows(request, target.space, ids, vectors), spaces) if ids else []
     )
 
 
@@ -68,18 +69,19 @@ def _create_within(file: Path, shards: list[Shard]) -> None:
 def _write_part(
     target: Target, shards: list[Shard], name: str, k: int, page: Batch, *found: list[bytes]
 ) -> int:
-    if not page.ids:
+    ids = page.having(target.space)[0]
+    if not ids:
         return 0
     files, path = fsspec.url_to_fs(target.folder)
     if not files.exists(f"{path}/{_STARTED}"):
         raise pqdb.InvalidInput(f"{target.folder} must be on storage that the client and all workers share")
-    hits = pqdb.BatchHits(packed.merge_many(found, k), Layout(target.metric))
+    hits = pqdb.BatchHits(packed.merge_many(found, k), Layout(target.shape.metric))
     neighbors, distances = hits.ids, hits.distances
     rows, ranks = np.nonzero(np.arange(distances.shape[1]) < np.array(list(map(len, neighbors)))[:, None])
     columns = {
-        "id": target.column(page.ids).take(rows),
+        "id": target.column(ids).take(rows),
         "rank": ranks + 1,
-        "neighbor": target.column([id for ids in neighbors for id in ids]),
+        "neighbor": target.column([id for each in neighbors for id in each]),
         "distance": distances[rows, ranks],
         "score": hits.scores[rows, ranks],
     }
@@ -100,7 +102,7 @@ def write(
     def use(attempt: Attempt, wave: int, pages: dict[Shard, Any]) -> list[Any]:
         parts = []
         for home, page in pages.items():
-            search = functools.partial(_search, request=request)
+            search = functools.partial(_search, target=target, request=request)
             found = [attempt.on_shard(shard, search, page) for shard in shards]
             name = f"part-{home.number:04}-{wave:06}.parquet"  # a repeated wave overwrites its own files
             part = functools.partial(_write_part, target, shards, name, request.k)

@@ -1,9 +1,10 @@
 """What runs on a worker. A shard is a database with two collections: its rows and the layout."""
 
+import contextlib
 import dataclasses
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,24 @@ import numpy as np
 
 import pqdb
 from pqdb.cluster.layout import VERSION, Batch, Layout, Shard
-from pqdb.operations import reading, writing
+from pqdb.operations import reading, schema, writing
 from pqdb.query.found import Found
 from pqdb.query.local import Local
 from pqdb.query.request import Request
+from pqdb.rows.head import Shape
 from pqdb.values.metadata import Id
 
 ROWS, LAYOUT = "rows", "layout"
 PAGE_ROWS, _PAGE_BYTES = 8192, 16 << 20
 _MOST_CURSORS = 1024
-_NO_VECTOR = np.empty(0, np.float32)
 
 _lock = threading.Lock()
 _databases: dict[Shard, pqdb.Database] = {}
 _cursors: dict[tuple[str, Id], Iterator[pqdb.Record]] = {}
+
+
+class _Rehearsed(Exception):
+    """Rolls a write back."""
 
 
 def _name() -> str:
@@ -53,17 +58,17 @@ def find_layout(path: str) -> Layout | None:
         except pqdb.NotFound:
             continue
         if record and record["workers"][record["number"]] == _name():
-            return Layout(record["identity"], record["workers"], record["options"])
+            return Layout(record["identity"], record["workers"])
     return None
 
 
-def create(shard: Shard, layout: Layout) -> None:
+def create(shard: Shard, layout: Layout, options: dict[str, Any]) -> None:
     """The shard counts as unfinished until `finish`."""
     with pqdb.open(shard.folder) as db, db.transaction():
         if not db.collections():
             record = dataclasses.asdict(layout) | {"version": VERSION, "number": shard.number, "whole": False}
             db.create_collection(LAYOUT, 1, metric="l2").insert(0, [0], record)
-            db.create_collection(ROWS, **layout.options)
+            db.create_collection(ROWS, **options)
     check(shard, whole=False)
 
 
@@ -129,10 +134,39 @@ def ask(question: Callable[[Local], Any], rows: pqdb.Collection) -> Any:
     return rows._read(question)
 
 
-def rank(rows: pqdb.Collection, request: Request) -> Found:
+def shapes(rows: pqdb.Collection) -> dict[str, Shape]:
+    return rows._read(
+        lambda local: {name: Shape(own.dim, own.metric, own.keep) for name, own in local.spaces.items()}
+    )
+
+
+def require_options(rows: pqdb.Collection, design: schema.Design) -> None:
+    rows._read(lambda local: schema.exists(local.txn, ROWS, design, exist_ok=True))
+
+
+def rank(rows: pqdb.Collection, request: Request, spaces: Mapping[str, Shape]) -> Found:
     """On as many threads as Dask gave this worker, since others may share the machine."""
     threads = request.threads or distributed.get_worker().state.nthreads
-    return rows._read(Local.rank, request.but(threads=threads))
+
+    def checked(local: Local) -> Found:
+        for name in request.vectors:  # which the client checked against `spaces`
+            own = local.spaces.get(name)
+            if own is None or (own.dim, own.metric) != (spaces[name].dim, spaces[name].metric):
+                raise pqdb.Busy(f"another client has changed the space {name!r}; open the collection again")
+        return local.rank(request.but(threads=threads))
+
+    return rows._read(checked)
+
+
+def rehearse(work: Callable[[Local], Any], rows: pqdb.Collection) -> None:
+    """Raise what the write would raise, and change nothing."""
+
+    def undone(local: Local) -> Any:
+        work(local)
+        raise _Rehearsed
+
+    with contextlib.suppress(_Rehearsed):
+        rows._write(undone)
 
 
 def upsert_all(rows: pqdb.Collection, *batches: Batch) -> int:
@@ -167,18 +201,19 @@ def page(rows: pqdb.Collection, scan: str, after: Id | None, where: Any, limit: 
             raise pqdb.Busy(f"a scan lost its place, since row {after!r} is gone; start it again")
     taken, size = [], 0
     for record in itertools.islice(records, limit):
-        taken.append(record if record.vector is not None else record._replace(vector=_NO_VECTOR))
-        size += taken[-1].vector.nbytes + len(repr(record.metadata))
+        taken.append(record)
+        size += sum(each.nbytes for each in record.vectors.values()) + len(repr(record.metadata))
         if size > _PAGE_BYTES:
             break
+    vectors: dict[str, Any] = {name: [record.vectors.get(name) for record in taken] for name in shapes(rows)}
     if not taken:
-        return Batch([], np.empty((0, 0), np.float32), [])
+        return Batch([], vectors, [])
     with _lock:
         _cursors[scan, taken[-1].id] = records
         if len(_cursors) > _MOST_CURSORS:  # of scans that were given up
             del _cursors[next(iter(_cursors))]
-    ids, vectors, metadata = zip(*taken, strict=True)
-    return Batch(list(ids), np.stack(vectors), list(metadata))
+    whole = {name: np.stack(own) for name, own in vectors.items() if all(each is not None for each in own)}
+    return Batch([record.id for record in taken], vectors | whole, [record.metadata for record in taken])
 
 
 def queries_a_page(k: int) -> int:

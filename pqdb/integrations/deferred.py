@@ -2,17 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pqdb
 from pqdb import inputs
-from pqdb.arrays import python_list, whole_number
-from pqdb.options import index_settings
+from pqdb.arrays import MOST_DIMENSIONS, python_list, whole_number
+from pqdb.operations import reading, schema
+from pqdb.options import space_name
+from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.values.metadata import Id
 from pqdb.values.scalars import plain_scalar
 
-_OPTIONS = ("metric", "keep", "recall", "subspaces", "bits", "nlist", "auto_train")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
@@ -36,26 +37,60 @@ def spellings(ids: Any) -> list[Id]:
 
 class DeferredCollection:
     def __init__(
-        self, path: str | os.PathLike[str], name: str, readonly: bool, options: dict[str, Any]
+        self,
+        path: str | os.PathLike[str],
+        name: str,
+        readonly: bool,
+        text_field: str,
+        options: dict[str, Any],
     ) -> None:
-        """`options` are those of `create_collection`; an existing collection must agree with them."""
-        self.name, self._options = inputs.collection_name(name), options
-        if unknown := options.keys() - set(_OPTIONS):
-            raise pqdb.InvalidInput(
-                f"unknown option {min(unknown)!r}; a collection takes {', '.join(_OPTIONS)}"
-            )
+        """Beside `space` and `hybrid`, `options` are for `create_collection`; an existing one must agree."""
+        self.name, self._options = inputs.collection_name(name), dict(options)
+        self._space, hybrid = self._options.pop("space", None), self._options.pop("hybrid", None)
+        self.is_hybrid = hybrid is not None and inputs.flag(hybrid, "hybrid")
+        self._text: dict[str, Any] = {} if hybrid is not None and not hybrid else {"text": text_field}
         # Refused now, not after the first texts are embedded.
-        index_settings(options)
+        schema.Design.of(**self._shape(MOST_DIMENSIONS) | self._text | self._options)
         self.database = pqdb.open(path, readonly=readonly)
         try:
             if readonly or name in self.database:  # a reader cannot create it, so a missing one is a slip
-                self._ensure(self.database[name].info().dim)
+                own = {
+                    option: each
+                    for option, each in self._options.items()
+                    if option not in ("text", "language")
+                }
+                self.database.create_collection(name, exist_ok=True, **self._shape(self.info().dim), **own)
         except pqdb.Error:
             self.database.close()
             raise
 
-    def _ensure(self, dim: int) -> pqdb.Collection:
-        return self.database.create_collection(self.name, dim, exist_ok=True, **self._options)
+    def _shape(self, dim: int) -> dict[str, Any]:
+        return {"spaces": {DEFAULT_SPACE if self._space is None else self._space: dim}}
+
+    def info(self) -> pqdb.Info:
+        """Of its space."""
+        spaces = self.database[self.name].info().spaces
+        return spaces[space_name(spaces, self._space)]
+
+    def vector_of(self, record: pqdb.Record) -> Any:
+        return record.vector if self._space is None else record.vectors.get(self._space)
+
+    def _named(self, vectors: Any) -> Any:
+        is_plain = self._space is None or vectors is None or isinstance(vectors, Mapping)
+        return vectors if is_plain else {self._space: vectors}
+
+    def index_text(self, prepare: Callable[[pqdb.Collection], None] = lambda _: None) -> None:
+        """Under `hybrid=True`, give an existing collection the text index that a new one would have."""
+        collection = self.existing()
+        if self.is_hybrid and collection and not self.database.readonly:
+            words: dict[str, Any] = self._text | {
+                name: self._options[name] for name in ("text", "language") if name in self._options
+            }
+            info = collection.info()
+            if not info.text or words.get("language", info.language) != info.language:
+                with self.database.transaction():
+                    prepare(collection)
+                    collection.configure(**words)
 
     def existing(self) -> pqdb.Collection | None:
         try:
@@ -67,14 +102,24 @@ class DeferredCollection:
         if not ids:
             return
         with self.database.transaction():  # a refused first batch must not fix the dimension
-            collection = self.existing() or self._ensure(len(vectors[0]))
+            collection = self.existing() or self.database.create_collection(
+                self.name, **self._shape(len(vectors[0])) | self._text | self._options
+            )
             stored = {str(row.id): row.id for row in self.get(filter(_INTEGER.fullmatch, ids))}
-            collection.upsert([stored.get(id, id) for id in ids], vectors, metadata)
+            collection.upsert([stored.get(id, id) for id in ids], self._named(vectors), metadata)
 
     def search(self, vector: Any, k: int, **options: Any) -> Sequence[pqdb.Hit]:
         collection = self.existing()
         options |= {name: spellings(options[name]) for name in ("among", "exclude") if name in options}
-        return collection.search(vector, k, **options) if whole_number(k, "k", 0) and collection else []
+        if not (whole_number(k, "k", 0) and collection):
+            return []
+        try:
+            return collection.search(self._named(vector), k, **options)
+        except pqdb.InvalidInput:
+            if "text" in options and not collection.info().text:
+                advice = "open the store once with hybrid=True, which makes one"
+                raise pqdb.InvalidInput(f"{self.name!r} has no text index", advice=advice) from None
+            raise
 
     def scan(self, where: dict[str, Any] | None, ids: Any = None) -> Iterator[pqdb.Record]:
         """The records that meet the filter; with `ids`, those among them, in their order."""
@@ -84,7 +129,7 @@ class DeferredCollection:
         records = self.get(ids)
         if where is not None and records:
             among = [record.id for record in records]
-            matching = set(collection.search(records[0].vector, len(among), where=where, among=among).ids)
+            matching = set(collection._read(reading.ids_matching, among, inputs.where_filter(where)))
             records = [record for record in records if record.id in matching]
         return iter(records)
 
@@ -104,4 +149,4 @@ class DeferredCollection:
     def clear(self) -> None:
         with self.database.transaction():
             if collection := self.existing():
-                collection.delete([record.id for record in collection.scan()])
+                collection.delete([record.id for record in collection.scan(fields=(), vectors=False)])

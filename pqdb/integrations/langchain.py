@@ -11,16 +11,17 @@ import numpy as np
 try:
     from langchain_core.documents import Document
     from langchain_core.embeddings import Embeddings
-    from langchain_core.vectorstores import VectorStore
+    from langchain_core.vectorstores import VectorStore, VectorStoreRetriever
     from langchain_core.vectorstores.utils import maximal_marginal_relevance
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(f"{error}; install pqdb with its [langchain] extra", name=error.name) from error
 
 import pqdb
+from pqdb import inputs
 from pqdb.arrays import python_list, real_number, whole_number
 from pqdb.integrations.deferred import DeferredCollection, id_text
 from pqdb.integrations.options import SEARCH, understood
-from pqdb.integrations.relevance import relevance
+from pqdb.integrations.relevance import of_score, relevance
 
 Filter = dict[str, Any] | Callable[[Document], bool] | None
 Metadatas = list[dict[str, Any]] | None
@@ -59,12 +60,17 @@ def _as_texts(documents: Iterable[Document], ids: Ids) -> dict[str, Any]:
     }
 
 
+def _is_plain(hit: pqdb.Hit) -> bool:
+    """Whether its rank follows from its vector's distance."""
+    return len(hit.parts) == 1 and "text" not in hit.parts
+
+
 class PqdbVectorStore(VectorStore):
     """Documents in the database at `path`. Every write is durable on return.
 
-    A document's text is kept in the metadata field `text_key`. Other options, such as `metric` and
-    `recall`, go to `Database.create_collection`. Searches take `filter`, in pqdb's syntax or as a
-    function of a document, and the options of `Collection.search`.
+    A document's text is kept in the metadata field `text_key`. With `hybrid=True`, searches rank by
+    its words too. Other options, such as `metric` and `recall`, go to `Database.create_collection`. Searches
+    take `filter`, in pqdb's syntax or as a function of a document, and the options of `Collection.search`.
     """
 
     def __init__(
@@ -79,7 +85,8 @@ class PqdbVectorStore(VectorStore):
         **options: Any,
     ) -> None:
         self._embedding, self._text_key, self._relevance = embedding, text_key, relevance_score_fn
-        self._rows = DeferredCollection(path, collection_name, readonly, options)
+        self._rows = DeferredCollection(path, collection_name, readonly, text_key, options)
+        self._rows.index_text()
 
     @classmethod
     def from_texts(  # type: ignore[override]
@@ -210,21 +217,27 @@ class PqdbVectorStore(VectorStore):
     def similarity_search_with_score_by_vector(
         self, embedding: list[float], k: int = 4, filter: Filter = None, **kwargs: Any
     ) -> Scored:
-        """The score is pqdb's distance: smaller is nearer."""
-        return [(self._document(hit), hit.distance) for hit in self._search(embedding, k, filter, kwargs)]
+        """The score is pqdb's distance or, with keywords or boosts, 1 less its score: smaller is better."""
+        hits = self._search(embedding, k, filter, kwargs)
+        return [(self._document(hit), hit.distance if _is_plain(hit) else 1 - hit.score) for hit in hits]
 
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, filter: Filter = None, **kwargs: Any
     ) -> list[Document]:
         return list(map(self._document, self._search(embedding, k, filter, kwargs)))
 
-    def _relevances_by_vector(self, embedding: list[float], k: int, **kwargs: Any) -> Scored:
-        found = self.similarity_search_with_score_by_vector(embedding, k, **kwargs)
-        convert = self._relevance or relevance(self.collection, float(np.linalg.norm(embedding)))
-        return [(document, convert(distance)) for document, distance in found]
+    def _relevances_by_vector(
+        self, embedding: list[float], k: int, filter: Filter = None, **kwargs: Any
+    ) -> Scored:
+        hits = self._search(embedding, k, filter, kwargs)
+        convert = self._relevance or relevance(self._rows, float(np.linalg.norm(embedding)))
+        return [
+            (self._document(hit), convert(hit.distance) if _is_plain(hit) else of_score(hit.score))
+            for hit in hits
+        ]
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
-        return self._relevance or relevance(self.collection)
+        return self._relevance or relevance(self._rows)
 
     def max_marginal_relevance_search_by_vector(
         self,
@@ -240,17 +253,33 @@ class PqdbVectorStore(VectorStore):
         weight = real_number(lambda_mult, "lambda_mult", 0, 1)
         with self._rows.database.snapshot():
             records = self._rows.get([hit.id for hit in self._search(embedding, pool, filter, kwargs)])
-        vectors = [record.vector.tolist() for record in records]
+        records = [record for record in records if self._rows.vector_of(record) is not None]
+        vectors = [self._rows.vector_of(record).tolist() for record in records]
         chosen = maximal_marginal_relevance(np.array(embedding), vectors, weight, k)
         return [self._document(records[place]) for place in chosen]
 
     # The same searches by text. The async ones await the model, which the base class would run in a thread.
 
+    def _with_words(self, query: str, options: dict[str, Any]) -> dict[str, Any]:
+        is_hybrid = options.pop("hybrid", self._rows.is_hybrid or options.get("text_weight") is not None)
+        return {"text": query} | options if inputs.flag(is_hybrid, "hybrid") else options
+
+    def as_retriever(self, **kwargs: Any) -> VectorStoreRetriever:
+        """`search_type="hybrid"` is a similarity search that ranks by the query's words too."""
+        if kwargs.get("search_type") == "hybrid":
+            kwargs |= {
+                "search_type": "similarity",
+                "search_kwargs": {**kwargs.get("search_kwargs", {}), "hybrid": True},
+            }
+        return super().as_retriever(**kwargs)
+
     def _by_text(self, search: Callable[..., Any], query: str, *args: Any, **kwargs: Any) -> Any:
-        return search(self._embedding.embed_query(query), *args, **kwargs)
+        return search(self._embedding.embed_query(query), *args, **self._with_words(query, kwargs))
 
     async def _aby_text(self, search: Callable[..., Any], query: str, *args: Any, **kwargs: Any) -> Any:
-        return await asyncio.to_thread(search, await self._embedding.aembed_query(query), *args, **kwargs)
+        return await asyncio.to_thread(
+            search, await self._embedding.aembed_query(query), *args, **self._with_words(query, kwargs)
+        )
 
     def similarity_search(self, query: str, k: int = 4, *args: Any, **kwargs: Any) -> list[Document]:
         return self._by_text(self.similarity_search_by_vector, query, k, *args, **kwargs)

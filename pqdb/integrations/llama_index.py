@@ -12,7 +12,7 @@ import numpy as np
 
 try:
     from llama_index.core.bridge.pydantic import PrivateAttr
-    from llama_index.core.schema import BaseNode
+    from llama_index.core.schema import BaseNode, MetadataMode, TextNode
     from llama_index.core.vector_stores.types import (
         BasePydanticVectorStore,
         MetadataFilters,
@@ -35,6 +35,9 @@ from pqdb.integrations.options import SEARCH, understood
 from pqdb.values.scalars import plain_scalar
 
 _DOCUMENT, _NO_DOCUMENT = "ref_doc_id", "None"  # as node_to_metadata_dict writes a node's document
+_TEXT = "_text"
+_Mode = VectorStoreQueryMode
+_BY_WORDS, _BY_BOTH = (_Mode.SPARSE, _Mode.TEXT_SEARCH), (_Mode.HYBRID, _Mode.SEMANTIC_HYBRID)
 
 
 def _serializable(value: Any) -> Any:
@@ -49,14 +52,31 @@ def _serializable(value: Any) -> Any:
 
 def _fields(node: BaseNode) -> dict[str, Any]:
     metadata = _serializable(node.metadata)
-    fields = node_to_metadata_dict(node.model_copy(update={"metadata": metadata}))
+    fields = node_to_metadata_dict(node.model_copy(update={"metadata": metadata}), isinstance(node, TextNode))
     # Filters need these as they were: LlamaIndex writes over the two names, and makes text of Decimals.
     fields |= {
         name: value
         for name, value in metadata.items()
         if name in ("doc_id", "document_id") or isinstance(value, decimal.Decimal)
     }
-    return fields | {EMPTY: [name for name, value in fields.items() if value in (None, "", [])]}
+    empty = [name for name, value in fields.items() if value in (None, "", [])]
+    return fields | {EMPTY: empty, _TEXT: node.get_content(MetadataMode.NONE)}
+
+
+def _node(row: pqdb.Hit | pqdb.Record) -> BaseNode:
+    node = metadata_dict_to_node(row.metadata)
+    if isinstance(node, TextNode) and _TEXT in row.metadata:
+        node.set_content(row.metadata[_TEXT])
+    return node
+
+
+def _add_texts(collection: pqdb.Collection) -> None:
+    """Rows that pqdb 0.1 wrote have their text only inside the node's JSON."""
+    records = (record for record in collection.scan(vectors=False) if _TEXT not in record.metadata)
+    while page := list(itertools.islice(records, 4096)):
+        fields = [_fields(_node(record)) for record in page]
+        updates = [{name: own[name] for name in (_TEXT, "_node_content")} for own in fields]
+        collection.update_metadata([record.id for record in page], updates)
 
 
 class PqdbVectorStore(BasePydanticVectorStore):
@@ -80,7 +100,8 @@ class PqdbVectorStore(BasePydanticVectorStore):
         readonly: bool = False,
         **options: Any,
     ) -> None:
-        rows = DeferredCollection(path, collection_name, readonly, options)
+        rows = DeferredCollection(path, collection_name, readonly, _TEXT, options)
+        rows.index_text(_add_texts)
         fields = {"collection_name": collection_name, "readonly": readonly, "options": options}
         super().__init__(path=str(rows.database.path), **fields)  # type: ignore[call-arg, arg-type]
         self._rows = rows
@@ -136,43 +157,56 @@ class PqdbVectorStore(BasePydanticVectorStore):
     ) -> list[BaseNode]:
         """The nodes that have one of the ids and meet the filters, with their embeddings."""
         records = list(self._rows.scan(as_where(filters, self._rows), node_ids))
-        nodes = [metadata_dict_to_node(record.metadata) for record in records]
+        nodes = list(map(_node, records))
         for node, record in zip(nodes, records, strict=True):
-            node.embedding = record.vector.tolist()
+            vector = self._rows.vector_of(record)
+            node.embedding = None if vector is None else vector.tolist()
         return nodes
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         """`kwargs` are `mmr_threshold` and the options of `Collection.search`."""
         options, vector = self._options(query, kwargs), query.query_embedding
-        k = (
-            2**31
-            if query.similarity_top_k is None
-            else whole_number(query.similarity_top_k, "similarity_top_k", 0)
+        own_k = (
+            query.hybrid_top_k
+            if query.mode in _BY_BOTH
+            else query.sparse_top_k
+            if query.mode in _BY_WORDS
+            else None
         )
+        k = query.similarity_top_k if own_k is None else own_k
+        k = 2**31 if k is None else whole_number(k, "similarity_top_k", 0)
+        ranks_by_vector = query.mode not in _BY_WORDS and self._ranks_by(vector)
         rows: Sequence[pqdb.Hit | pqdb.Record]
-        if self._ranks_by(vector):
-            rows = hits = self._rows.search(vector, k, **options)
+        if ranks_by_vector or "text" in options:
+            named = vector if query.embedding_field is None else {query.embedding_field: vector}
+            options |= {} if ranks_by_vector else {"text_weight": None}
+            rows = hits = self._rows.search(named if ranks_by_vector else None, k, **options)
             scores = [hit.score for hit in hits]
         else:
             excluded = set(id_texts(options.get("exclude", [])))
             records = self._rows.scan(options["where"], options.get("among"))
             rows = list(itertools.islice((row for row in records if str(row.id) not in excluded), k))
             scores = [0.0] * len(rows)
-        nodes = [metadata_dict_to_node(row.metadata) for row in rows]
+        nodes = list(map(_node, rows))
         return VectorStoreQueryResult(nodes, scores, [str(row.id) for row in rows])
 
     def _ranks_by(self, vector: list[float] | None) -> bool:
         """A question that is only filters comes from an auto retriever with no vector, or with zeros."""
         if vector is None or np.any(vector):
             return vector is not None
-        return (collection := self.collection) is not None and collection.info().metric != "cosine"
+        return self.collection is not None and self._rows.info().metric != "cosine"
 
     def _options(self, query: VectorStoreQuery, given: dict[str, Any]) -> dict[str, Any]:
-        if query.mode not in (VectorStoreQueryMode.DEFAULT, VectorStoreQueryMode.MMR):
-            raise pqdb.InvalidInput(f"the query mode must be default or mmr, got {query.mode!r}")
+        if query.mode not in (modes := (_Mode.DEFAULT, _Mode.MMR, *_BY_BOTH, *_BY_WORDS)):
+            names = ", ".join(mode.value for mode in modes)
+            raise pqdb.InvalidInput(f"the query mode must be one of {names}, got {query.mode!r}")
         options = understood(given, (*SEARCH, "mmr_threshold"))
+        if query.mode in _BY_WORDS or (query.mode in _BY_BOTH and query.query_str):
+            options.setdefault("text", query.query_str or "")
+            if query.alpha is not None:
+                options.setdefault("text_weight", 1 - real_number(query.alpha, "alpha", 0, 1))
         relevance = options.pop("mmr_threshold", 0.5 if query.mmr_threshold is None else query.mmr_threshold)
-        if query.mode == VectorStoreQueryMode.MMR:
+        if query.mode == _Mode.MMR:
             options["diversity"] = 1 - real_number(relevance, "mmr_threshold", 0, 1)
         if (node_ids := meant_node_ids(query)) is not None:
             allowed = set(id_texts(options.get("among", node_ids)))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-import pqdb
+from pqdb.integrations.deferred import DeferredCollection
 
 _SAMPLED_ROWS = 32
 _UNIT_TOLERANCE = 0.02  # models that normalise in half precision miss 1 by less
@@ -30,12 +30,21 @@ def _of_any_vectors(metric: str, length: float, distance: float) -> float:
     return 1 - 0.5 / (1 + product) if product > 0 else 0.5 / (1 - product)
 
 
-def relevance(collection: pqdb.Collection | None, length: float = 1.0) -> Callable[[float], float]:
+def of_score(score: float) -> float:
+    """For a score of several parts, which is itself from 0 to 1 in a hybrid search without boosts."""
+    return _of_unit_vectors("dot", -score)
+
+
+def relevance(rows: DeferredCollection, length: float = 1.0) -> Callable[[float], float]:
     """The function for a query of this length. It does not depend on k or on a filter."""
-    if collection is None or (info := collection.info()).metric == "cosine":
+    if rows.existing() is None or (info := rows.info()).metric == "cosine":
         return functools.partial(_of_unit_vectors, "cosine")
-    rows = () if info.keep == "codes" else itertools.islice(collection.scan(), _SAMPLED_ROWS)
-    lengths = np.array([length, *(np.linalg.norm(row.vector.astype(np.float64)) for row in rows)])
+    sample = (
+        () if info.keep == "codes" else map(rows.vector_of, itertools.islice(rows.scan(None), _SAMPLED_ROWS))
+    )
+    lengths = np.array(
+        [length, *(np.linalg.norm(each.astype(np.float64)) for each in sample if each is not None)]
+    )
     if (abs(lengths - 1) < _UNIT_TOLERANCE).all():
         return functools.partial(_of_unit_vectors, info.metric)
     return functools.partial(_of_any_vectors, info.metric, length or 1.0)

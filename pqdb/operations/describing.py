@@ -91,6 +91,15 @@ def definition(local: Local) -> dict[str, Any]:
     )
 
 
+def automatic_training(definition: dict[str, Any]) -> set[bool]:
+    """Its values over a collection and its spaces, all of which `configure` sets at once."""
+    spaces = (definition.get("spaces") or {}).values()
+    return {
+        definition.get("auto_train", True),
+        *(own.auto_train for own in spaces if own.auto_train is not None),
+    }
+
+
 def outline(local: Local) -> str:
     text = local.view.head.index("text")
     return summaries.outline(local.view.count, local.spaces, list(text.weights) if text else [])

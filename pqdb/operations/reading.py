@@ -38,6 +38,13 @@ class Parts(NamedTuple):
         return cls(inputs.wanted_fields(fields), inputs.flag(vectors, "vectors"))
 
 
+def record_of(id: Id, vectors: Mapping[str, Any], metadata: dict[str, Any]) -> Record:
+    """`vectors` has every space, with None where the row lacks it."""
+    record = Record(id, vectors.get(options.main_space(vectors) or ""), metadata)
+    record.vectors = {name: each for name, each in vectors.items() if each is not None}
+    return record
+
+
 def records(local: Local, slots: np.ndarray, parts: Parts) -> list[Record]:
     return assembled(local, slots, *local.view.records(local.txn, slots), parts)
 
@@ -60,6 +67,11 @@ def get(local: Local, ids: list[Id], parts: Parts) -> list[Record | None]:
     slots = local.view.find(local.txn, ids)
     found = iter(records(local, slots[slots >= 0], parts))
     return [next(found) if slot >= 0 else None for slot in slots.tolist()]
+
+
+def ids_matching(local: Local, ids: list[Id], where: Filter | None) -> list[Id]:
+    chosen = scope.allowed_rows(local.txn, local.view, where, ids)
+    return local.view.records(local.txn, chosen.slots)[0] if chosen else []
 
 
 def count(local: Local, where: Filter | None) -> int:

@@ -1,7 +1,7 @@
 """The calls that make a collection, and change its spaces and options."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from pqdb import inputs, options
 from pqdb.errors import AlreadyExists, InvalidInput
 from pqdb.indexes.columns.index import Columns
 from pqdb.indexes.ivfpq.index import IvfPq
+from pqdb.indexes.text import settings as text_settings
 from pqdb.indexes.text.index import TextIndex
 from pqdb.indexes.text.settings import DEFAULT_LANGUAGE
 from pqdb.operations.writing import Outcome
@@ -75,14 +76,31 @@ def _set_text(txn: Transaction, head: Head, given: Mapping[str, Any]) -> None:
         head.indexes[-1].build(txn, head)
 
 
-def create(
-    txn: Transaction,
-    name: str,
-    spaces: Mapping[str, Any],
-    defaults: dict[str, Any],
-    metadata: bytes,
-    text: Mapping[str, Any],
-) -> None:
+class Design(NamedTuple):
+    """The options of `create_collection`, checked."""
+
+    spaces: dict[str, dict[str, Any]]
+    defaults: dict[str, Any]
+    text: dict[str, Any]
+    metadata: bytes
+
+    @classmethod
+    def of(
+        cls,
+        dim: Any = None,
+        spaces: Any = None,
+        text: Any = None,
+        language: Any = ...,
+        metadata: Any = None,
+        **index: Any,
+    ) -> "Design":
+        defaults, words = options.index_settings(index), text_settings.checked(text, language)
+        settings = options.spaces_settings(dim, spaces, defaults, bool(words.get("weights")))
+        return cls(settings, defaults, words, b"" if metadata is None else own_metadata(metadata))
+
+
+def create(txn: Transaction, name: str, design: Design) -> None:
+    spaces, defaults, text, metadata = design
     number = catalog.add(txn, name)
     records = Blocks(owner=number, rows=blocks.record_rows_for(0, txn.page_size))
     head = Head(number, records, {}, [Columns(catalog.add_part(txn, number))], defaults, metadata)
@@ -92,9 +110,7 @@ def create(
     write_head(txn, head, 0)
 
 
-def exists(
-    txn: Transaction, name: str, spaces: Mapping[str, Any], text: Mapping[str, Any], exist_ok: bool
-) -> bool:
+def exists(txn: Transaction, name: str, design: Design, exist_ok: bool) -> bool:
     """If it does, it must be allowed to, and have those spaces with the options that are given."""
     number = catalog.find(txn, name)
     if number is None:
@@ -102,13 +118,13 @@ def exists(
     if not exist_ok:
         raise AlreadyExists(f"collection {name!r} exists already", advice="pass exist_ok=True to use it")
     head = read_head(txn, number)
-    for option, value in text.items():
+    for option, value in design.text.items():
         if (own := _text_settings(head)[option]) != value:
             difference = f"{'text' if option == 'weights' else option}={own!r}, not {value!r}"
             raise AlreadyExists(
                 f"collection {name!r} exists with {difference}", advice="configure() changes it"
             )
-    for asked, settings in spaces.items():
+    for asked, settings in design.spaces.items():
         space = head.spaces.get(options.main_space(head.spaces) or "" if asked == DEFAULT_SPACE else asked)
         if space is None:
             raise AlreadyExists(f"collection {name!r} exists without the space {asked!r}")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb import inputs, options
+from pqdb.arrays import python_list
 from pqdb.errors import AlreadyExists, InvalidInput
 from pqdb.indexes.ivfpq.health import poor_fit
 from pqdb.indexes.ivfpq.view import IndexView
@@ -49,6 +50,10 @@ def vectors_by_space(spaces: Mapping[str, Shape], given: Any, count: int) -> Giv
     for key, values in given.items():
         name, places = options.space_name(spaces, str(key) if key is None else key), None
         argument, values = f"vectors[{name!r}]", [None] * count if values is None else values
+        if str(getattr(values, "dtype", "")) == "object" or getattr(
+            values, "null_count", 0
+        ):  # a column with gaps
+            values = python_list(values, argument)
         if isinstance(values, list | tuple) and len(values) == count and any(each is None for each in values):
             places = np.flatnonzero([each is not None for each in values])
             values = [values[row] for row in places] or np.empty((0, spaces[name].dim), np.float32)

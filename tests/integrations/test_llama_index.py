@@ -84,8 +84,8 @@ def test_a_query_is_narrowed_by_documents_nodes_and_search_options(index):
     node = index.vector_store.get_nodes()[2]
     found = index.vector_store.query(VectorStoreQuery([1, 0, 0, 0], 4, node_ids=[node.node_id]))
     assert found.ids == [node.node_id]
-    with pytest.raises(pqdb.InvalidInput, match="default or mmr"):
-        documents_of(index, vector_store_query_mode="hybrid")
+    with pytest.raises(pqdb.InvalidInput, match="one of default, mmr, hybrid"):
+        documents_of(index, vector_store_query_mode="svm")
 
 
 METADATA = [
