@@ -85,9 +85,8 @@ class Batch(NamedTuple):
     def having(self, space: str) -> tuple[list[Id], np.ndarray]:
         """The rows that have a vector in a space, and those vectors."""
         own = self.vectors[space]
-        return [id for id, each in zip(self.ids, own, strict=True) if each is not None], np.vstack(
-            _arrays(own) or [[]]
-        )
+        ids = [id for id, each in zip(self.ids, own, strict=True) if each is not None]
+        return ids, np.vstack(_arrays(own)) if ids else np.empty((0, 0), np.float32)
 
 
 def _arrays(vectors: Any) -> list[np.ndarray]:

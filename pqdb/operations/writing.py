@@ -39,6 +39,11 @@ def are_few(ids: Any) -> bool:
     )
 
 
+def _has_nulls(column: Any) -> bool:
+    nulls = 0 if hasattr(column, "columns") else getattr(column, "null_count", 0)
+    return bool(nulls() if callable(nulls) else nulls)  # Polars has a method, and Arrow a number
+
+
 def vectors_by_space(spaces: Mapping[str, Shape], given: Any, count: int) -> GivenVectors:
     """In a dict, a list may hold None for a row that lacks the space."""
     if given is None and not spaces:
@@ -50,9 +55,7 @@ def vectors_by_space(spaces: Mapping[str, Shape], given: Any, count: int) -> Giv
     for key, values in given.items():
         name, places = options.space_name(spaces, str(key) if key is None else key), None
         argument, values = f"vectors[{name!r}]", [None] * count if values is None else values
-        if str(getattr(values, "dtype", "")) == "object" or getattr(
-            values, "null_count", 0
-        ):  # a column with gaps
+        if str(getattr(values, "dtype", "")) == "object" or _has_nulls(values):
             values = python_list(values, argument)
         if isinstance(values, list | tuple) and len(values) == count and any(each is None for each in values):
             places = np.flatnonzero([each is not None for each in values])

@@ -4,6 +4,9 @@ import pickle
 import threading
 
 import numpy as np
+import pandas
+import polars
+import pyarrow
 import pytest
 
 import pqdb
@@ -73,6 +76,13 @@ def test_random_writes_agree_with_a_plain_model(
         if step % 5 == 0:
             assert_agrees(items, model, rng)
             assert db.verify() == []
+
+
+@pytest.mark.parametrize("column", [pandas.Series, polars.Series, pyarrow.array])
+def test_a_null_in_a_column_leaves_the_row_without_that_space(db, column):
+    items = db.create_collection("items", spaces={"a": 2})
+    items.insert([1, 2], {"a": column([None, [1.0, 2.0]])})
+    assert list(items.missing("a")) == [1] and items.get(2).vector.tolist() == [1, 2]
 
 
 def test_plain_arrays_mean_the_default_space_or_the_only_one(db):
