@@ -39,6 +39,9 @@ class _StructType(types.Record):
     def dtype(self) -> np.dtype:
         return np.dtype((np.void, self.size))
 
+    def can_convert_to(self, typingctx: Any, other: Any) -> None:
+        """Numba would pass one as its base struct if a helper was compiled for that, and warn the user."""
+
 
 register_model(_StructType)(models.RecordModel)
 
