@@ -16,6 +16,7 @@ from pqdb.errors import (
     UnsupportedFormat,
 )
 from pqdb.hits import BatchHits, Hit, Hits
+from pqdb.kernels.loader import warm_up
 from pqdb.options import Space
 from pqdb.quantize.lloyd import LloydResult, lloyd
 from pqdb.quantize.product import ProductQuantizer
@@ -49,4 +50,5 @@ __all__ = [
     "lloyd",
     "open",
     "restore",
+    "warm_up",
 ]

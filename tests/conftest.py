@@ -4,6 +4,7 @@ import sys
 import pytest
 
 import pqdb
+from pqdb.kernels import cache, loader
 
 
 @pytest.fixture
@@ -14,6 +15,12 @@ def db(tmp_path):
         yield database
     with pqdb.open(path, readonly=True) as reopened:
         assert reopened.verify() == []
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_up_knows_every_kernel_that_ran():
+    yield
+    assert loader._loaded.keys() <= set(cache.kernel_names())
 
 
 # What a test may need and a system lack: `@pytest.mark.needs("fork")`.

@@ -25,7 +25,7 @@ SECTIONS = {
     "Index": [index.train, index.eval_, index.tune, index.report, index.drop_vectors],
     "Collections": [collections.configure, collections.rename, collections.drop],
     "Spaces": [spaces.add_space, spaces.rename_space, spaces.drop_space],
-    "Upkeep": [upkeep.verify, upkeep.compact, upkeep.backup, upkeep.restore],
+    "Upkeep": [upkeep.verify, upkeep.compact, upkeep.backup, upkeep.restore, upkeep.warm_up],
 }
 _FLAGS_THAT_ALLOW = {"exist_ok": "use it", "replace": "replace it", "force": "overwrite it"}
 

@@ -1,8 +1,8 @@
-"""Which processor the kernels are compiled for. Numba's own two variables override the host."""
+"""Which processor the kernels are compiled for. Numba's own variables override the host."""
 
 import os
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pqdb.platform import code
 
@@ -15,15 +15,24 @@ class Target(NamedTuple):
     features: str
 
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in f"{self.features},{_IMPLIED.get(self.name, '')}".split(",")
+        listed = f"{self.features},{_IMPLIED.get(self.name, '')}".split(",")
+        return f"+{feature}" in listed and f"-{feature}" not in listed
 
 
 @cache
 def target() -> Target:
-    name = os.environ.get("NUMBA_CPU_NAME") or code.processor_name()
-    if "NUMBA_CPU_FEATURES" in os.environ or name == "generic":
+    asked = os.environ.get("NUMBA_CPU_NAME")
+    name = asked or code.processor_name()  # which is "generic" too for a processor that LLVM does not know
+    if "NUMBA_CPU_FEATURES" in os.environ or asked == "generic":
         return Target(name, os.environ.get("NUMBA_CPU_FEATURES", ""))
-    return Target(name, code.processor_features())
+    features = code.processor_features()
+    return Target(
+        name, features.replace("+avx", "-avx") if os.environ.get("NUMBA_ENABLE_AVX") == "0" else features
+    )
+
+
+def target_machine() -> Any:
+    return code.target_machine(*target())
 
 
 @cache

@@ -1,43 +1,38 @@
-"""Compile a kernel once a machine, and load its machine code afterwards without importing Numba.
-
-Numba's own cache misses edits to other files, fails where nothing is writable and trusts damaged
-files. Ours is one checksummed file a kernel, named after the processor, the kernel's module and all
-that it imports.
-"""
+"""Compile a kernel once a machine, and load its machine code afterwards without importing Numba."""
 
 import contextlib
 import ctypes
-import hashlib
-import importlib
+import functools
 import json
+import logging
 import os
-import re
-import tempfile
-from functools import cache
+import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pqdb.kernels import cpu
+from pqdb.errors import ReadOnly
+from pqdb.kernels import ahead, cache, cpu
 from pqdb.kernels.shapes import Struct, checked_address
-from pqdb.platform import code, processes
+from pqdb.platform import code, processes, system
 
 _SCALARS = {"int": ctypes.c_int64, "float": ctypes.c_double}
-_PACKAGE = Path(__file__).parent.parent
-_IMPORT = re.compile(r"^from pqdb\.([\w.]+) import ([\w ,]*)", re.MULTILINE)
+_WAIT = "pqdb is compiling its kernels, once for this machine; `pqdb warm-up` does that in advance"
 _loaded: dict[str, "Kernel"] = {}
 _lock = processes.fork_safe_lock()
+_log = logging.getLogger("pqdb")
 
 
 class Kernel:
     """A loaded kernel. Calls release the GIL. `raw` takes addresses and checks nothing."""
 
-    def __init__(self, image: bytes) -> None:
-        header, body = image.split(b"\n", 1)
-        symbol, self._parameters = json.loads(header)
-        kinds = [_SCALARS.get(kind, ctypes.c_void_p) for kind in self._parameters]
-        self.raw = code.load(target_machine(), body, symbol, kinds)
+    def __init__(self, parameters: Sequence[str], address: int, owner: object) -> None:
+        self._parameters = parameters
+        kinds: list[Any] = [_SCALARS.get(kind, ctypes.c_void_p) for kind in parameters]
+        function: Any = ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(address)
+        self.raw, function.owner = function, owner  # of the machine code
 
     def __call__(self, *arguments: Any) -> int:
         return self.raw(*map(_word, self._parameters, arguments))
@@ -51,57 +46,47 @@ def _word(kind: str, value: Any) -> Any:
     return value
 
 
-def target_machine() -> Any:
-    return code.target_machine(*cpu.target())
+@functools.cache
+def _explain(message: str, level: int = logging.INFO) -> None:
+    """Log it once. Somebody at a terminal or prompt sees it, unless they have set logging up otherwise."""
+    is_watched = hasattr(sys, "ps1") or os.isatty(2)
+    _log.log(logging.WARNING if is_watched else level, message)
+    is_set_up = any(type(each) is not logging.NullHandler for each in _log.handlers + logging.root.handlers)
+    if is_watched and not is_set_up and _log.isEnabledFor(logging.WARNING) and logging.lastResort:
+        logging.lastResort.handle(logging.makeLogRecord({"msg": message}))
 
 
-@cache
-def _folder() -> Path:
-    import llvmlite
+def image_of(name: str) -> bytes:
+    """A line of JSON with the symbol and its parameters, followed by object code."""
+    image = ahead.result(name) or cache.read(name)
+    if image is None:
+        from pqdb.kernels import compiler
 
-    digest = hashlib.sha256(repr((llvmlite.__version__, code.architecture(), cpu.target())).encode())
-    home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(os.path.expanduser(home), "pqdb", digest.hexdigest()[:16])
-
-
-@cache
-def _source(module: str) -> bytes:
-    """Empty for a name that is no module's."""
-    path = _PACKAGE.joinpath(*module.split(".")).with_suffix(".py")
-    return path.read_bytes() if path.is_file() else b""
+        image = compiler.to_image(name)
+        with contextlib.suppress(OSError):  # without a cache, each process compiles for itself
+            cache.write(name, image, cache.own_folder())
+    return image
 
 
-@cache
-def _path(name: str) -> Path:
-    modules, digest = [name.rpartition(".")[0]], hashlib.sha256()
-    for module in modules:
-        digest.update(_source(module))
-        for parent, names in _IMPORT.findall(_source(module).decode()):
-            imported = [parent, *(f"{parent}.{each}" for each in re.findall(r"\w+", names))]
-            modules += [each for each in imported if each not in modules]
-    return _folder() / f"{name}-{digest.hexdigest()[:16]}"
+def _load(name: str) -> Kernel:
+    if not cache.holds(name):
+        _explain(_WAIT)
+    for other in cache.kernel_names() if ahead.is_running(name) else ():  # instead of waiting for it
+        if other != name and ahead.is_running(name) and not cache.holds(other):
+            with contextlib.suppress(Exception):
+                image_of(other)
+    if not os.environ.get("PQDB_PLAIN_NUMBA"):
+        try:
+            header, body = image_of(name).split(b"\n", 1)
+            symbol, parameters = json.loads(header)
+            return Kernel(parameters, *code.load(cpu.target_machine(), body, symbol))
+        except (MemoryError, TimeoutError):
+            raise
+        except Exception as error:
+            _explain(f"pqdb cannot load {name}, so Numba compiles it each time: {error!r}", logging.WARNING)
+    from pqdb.kernels import compiler
 
-
-def _read(name: str) -> bytes | None:
-    try:
-        stored = _path(name).read_bytes()
-    except OSError:
-        return None
-    return stored[32:] if hashlib.sha256(stored[32:]).digest() == stored[:32] else None
-
-
-def _write(name: str, image: bytes) -> None:
-    with contextlib.suppress(OSError):  # without a cache, each process compiles for itself
-        _folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=_folder(), delete=False) as draft:
-            draft.write(hashlib.sha256(image).digest() + image)
-        os.chmod(draft.name, 0o644)  # an image may be built by one user and run by another
-        os.replace(draft.name, _path(name))
-
-
-def is_ready(name: str) -> bool:
-    """Whether `kernel(name)` would return without compiling."""
-    return name in _loaded or os.path.isfile(_path(name))
+    return Kernel(*compiler.with_plain_numba(name))
 
 
 def kernel(name: str) -> Kernel:
@@ -109,9 +94,41 @@ def kernel(name: str) -> Kernel:
     if name not in _loaded:
         with _lock:
             if name not in _loaded:
-                image = _read(name)
-                if image is None:
-                    image = importlib.import_module("pqdb.kernels.compiler").compile_kernel(name)
-                    _write(name, image)
-                _loaded[name] = Kernel(image)
+                _loaded[name] = _load(name)
     return _loaded[name]
+
+
+def is_ready(name: str) -> bool:
+    """Whether `kernel(name)` would return without compiling."""
+    return name in _loaded or cache.holds(name)
+
+
+def expect(name: str) -> None:
+    """Say that a large kernel will be needed after some other work."""
+    if not is_ready(name) and not os.environ.get("PQDB_PLAIN_NUMBA"):
+        with _lock:
+            ahead.start(name)
+
+
+def warm_up(*, progress: Callable[[str, int, int], object] | None = None) -> Path:
+    """Compile every kernel now, so that no later call or process waits for one. Returns their folder.
+
+    That is inside the installed package, where all users find it, unless the package is read-only or
+    NUMBA_CACHE_DIR or XDG_CACHE_HOME is set.
+    """
+    is_chosen = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
+    nearest = next(filter(os.path.exists, (cache.installed_folder(), *cache.installed_folder().parents)))
+    folder = cache.own_folder() if is_chosen or not system.can_write(nearest) else cache.installed_folder()
+    names = cache.kernel_names()
+    for done, name in enumerate(names):
+        if progress is not None:
+            progress("compiling", done, len(names))
+        with _lock:
+            if cache.read(name, folder) is None:
+                image = image_of(name)
+                try:
+                    cache.write(name, image, folder)
+                except OSError as error:
+                    problem = f"the kernels cannot be kept in {folder} ({error.strerror})"
+                    raise ReadOnly(f"{problem}; set NUMBA_CACHE_DIR to a writable folder") from None
+    return folder

@@ -1,8 +1,6 @@
 """The processor, and loading machine code for it without importing Numba."""
 
-import ctypes
 import platform
-from collections.abc import Sequence
 from typing import Any
 
 
@@ -38,13 +36,17 @@ def target_machine(name: str, features: str) -> Any:
     return host.create_target_machine(name, features, opt=3, codemodel="jitdefault", jit=True)
 
 
-def load(machine: Any, code: bytes, symbol: str, parameters: Sequence[Any]) -> Any:
-    """A function of an object file, which takes those ctypes, returns an int64 and releases the GIL."""
+def load(machine: Any, code: bytes, symbol: str) -> tuple[int, Any]:
+    """The address of a function of an object file, and the engine that owns its memory.
+
+    Numba loads its code with the same engine. On 64-bit ARM, llvmlite gives that its own memory manager,
+    which keeps code and data within reach of each other.
+    """
     import llvmlite.binding as llvm
 
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    function: Any = ctypes.CFUNCTYPE(ctypes.c_int64, *parameters)(engine.get_function_address(symbol))
-    function.engine = engine  # which owns the code
-    return function
+    if not (address := engine.get_function_address(symbol)):
+        raise LookupError(f"the object file has no {symbol}")
+    return address, engine

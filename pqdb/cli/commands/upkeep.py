@@ -20,6 +20,22 @@ def _copied(path: str, verb: str, as_json: bool) -> None:
     output.result(as_json, {"path": path, "collections": names, "bytes": size}, text)
 
 
+@click.command("warm-up")
+@params.as_json
+def warm_up(as_json: bool) -> None:
+    """Compile every kernel now, so that no later call waits.
+
+    Run it once after installing, such as in a Dockerfile. All its users then find the kernels.
+
+    \b
+    Example:
+      pqdb warm-up
+    """
+    with output.progress_bar() as progress:
+        kept = pqdb.warm_up(progress=progress)
+    output.result(as_json, {"folder": str(kept)}, f"the kernels are in {kept}")
+
+
 @click.command()
 @params.database
 @params.as_json

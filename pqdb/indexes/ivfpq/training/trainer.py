@@ -15,6 +15,7 @@ from pqdb.indexes.ivfpq.training import calibration, design, policy
 from pqdb.indexes.ivfpq.training.generation import CellSorter, Generation, save_calibration
 from pqdb.indexes.ivfpq.training.policy import Task
 from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.kernels import loader
 from pqdb.quantize.model import Model
 from pqdb.rows.access import Place
 from pqdb.rows.head import write_head
@@ -63,6 +64,7 @@ class Trainer:
             _log.info("merged the recent rows of %r in %.2f s", self._place.name, time.monotonic() - started)
 
     def train(self) -> None:
+        loader.expect("indexes.ivfpq.kernels.search.search")  # for the calibration
         started, generation = time.time(), self._begin()
         settings, slots = generation.settings, np.flatnonzero(generation.present)
         # The first rows of a random order calibrate, and are left out of the sample where rows allow.
