@@ -1,4 +1,4 @@
-"""Read any ann-benchmarks HDF5 file, and build the four real sets: python -m bench.datasets [SET...]
+"""Read any ann-benchmarks HDF5 file, and build the real sets: python -m bench.datasets [SET...]
 
 A file has `train`, `test` (queries that are not in `train`), `neighbors` (the exact top 100) and the
 attribute `distance`. `factors` also has `other`, queries from the other side of its factorisation.

@@ -88,7 +88,7 @@ class Workload:
 
 def selectivity(args):
     """A different filter in every query, at recall=0.95."""
-    for data in map(Dataset, args.sets or ["sift"]):
+    for data in map(Dataset, args.sets or ["wallpapers"]):
         columns = fields(data)
         with ours.loaded(data.train, data.metric, metadata(columns)) as collection:
             collection.search_many(data.test, K)  # has every block's checksum checked before the timing
@@ -150,7 +150,7 @@ def _kinds(data: Dataset, with_rivals: bool):
 
 def kinds(args):
     """Six kinds of filter, another in every query, over the time of an unfiltered search."""
-    for data in map(Dataset, args.sets or ["fashion", "wordnet", "sift"]):
+    for data in map(Dataset, args.sets or ["fashion", "wordnet", "wallpapers"]):
         yield from _kinds(data, with_rivals=False)
 
 

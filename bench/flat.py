@@ -14,7 +14,7 @@ SAMPLE = 12_800
 
 def scan(args):
     """Scanning every 16-byte code, one query a call on one thread."""
-    for data in map(Dataset, args.sets or ["sift"]):
+    for data in map(Dataset, args.sets or ["wallpapers"]):
         metric = faiss.METRIC_L2 if data.metric == "l2" else faiss.METRIC_INNER_PRODUCT
         index, rows, queries = faiss.IndexPQ(data.dim, 16, 8, metric), rows_for_dot(data), data.test
         faiss.omp_set_num_threads(2)
@@ -41,7 +41,7 @@ def scan(args):
 def distortion(args):
     """Mean squared error on unseen rows, both trained on the same 12,800."""
     faiss.omp_set_num_threads(2)
-    for data in map(Dataset, args.sets or ["sift", "wordnet", "fashion"]):
+    for data in map(Dataset, args.sets or ["wallpapers", "wordnet", "fashion"]):
         order = np.random.default_rng(0).permutation(data.count)
         sample, unseen = data.train[order[:SAMPLE]], data.train[order[SAMPLE : 2 * SAMPLE]]
         for subspaces, bits in ((16, 8), (16, 4), (data.dim // 4, 4)):

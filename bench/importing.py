@@ -58,7 +58,7 @@ def measure(way: str, folder: Path, metric: str) -> dict:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("set", nargs="?", default="sift", help="a name or a path")
+    parser.add_argument("set", nargs="?", default="wallpapers", help="a name or a path")
     parser.add_argument("--rounds", type=int, default=4, help="interleaved; the quickest counts")
     args = parser.parse_args()
     print(f"{report.hardware()}\n")

@@ -35,7 +35,7 @@ print(rows.search(vectors[0]).ids, flush=True)
 
 def batches(args):
     """Loading in batches of 1,000 against one call, in seconds with all training."""
-    for data in map(Dataset, args.sets or ["sift"]):
+    for data in map(Dataset, args.sets or ["wallpapers"]):
         ours.warm(data)
         with ours.scratch() as folder:
             whole = ours.load(folder / "whole", data.train, data.metric)
@@ -52,7 +52,7 @@ def batches(args):
 
 def inserts(args):
     """Durable one-row inserts a second, against bare synced LMDB commits of the same vector."""
-    for data in map(Dataset, args.sets or ["sift"]):
+    for data in map(Dataset, args.sets or ["wallpapers"]):
         ids = itertools.count(data.count)
         with (
             ours.loaded(data.train, data.metric) as collection,
@@ -91,7 +91,7 @@ def sustained(collection, queries: np.ndarray, duration: float = 2) -> float:
 def writer(args):
     """Queries a second, alone and beside a process that commits 100 single rows a second."""
     context = multiprocessing.get_context("spawn")
-    for data in map(Dataset, args.sets or ["sift"]):
+    for data in map(Dataset, args.sets or ["wallpapers"]):
         running, stopping, commits = context.Event(), context.Event(), context.Value("q")
         with ours.scratch() as folder:
             ours.load(folder / "db", data.train, data.metric)
@@ -120,7 +120,7 @@ def writer(args):
 
 def footprint(args):
     """Disk after one insert, and the memory that opening and 1,000 searches add to a new process."""
-    for data in map(Dataset, args.sets or ["sift", "wordnet", "fashion"]):
+    for data in map(Dataset, args.sets or ["wallpapers", "wordnet", "fashion"]):
         with ours.scratch() as folder:
             ours.load(folder / "db", data.train, data.metric)
             isolated(ours.footprint, folder / "db", data.test[:1])  # so that compiling is not counted
@@ -143,7 +143,7 @@ def until_output(code: str, *args, env: dict[str, str] | None = None) -> float:
 
 def startup(args):
     """Seconds to the first result in a new process, best of 5."""
-    for data in map(Dataset, args.sets or ["sift"]):
+    for data in map(Dataset, args.sets or ["wallpapers"]):
         with ours.scratch() as folder:
             ours.load(folder / "db", data.train, data.metric)
             result = min(until_output(FIRST_RESULT, folder / "db", ours.NAME, data.dim) for _ in range(5))
@@ -184,7 +184,7 @@ def load_copies(path: Path, source: Path, copies: int) -> dict:
 
 def scale(args):
     """A set against ten perturbed copies of it, loaded in batches of 100,000."""
-    for data in map(Dataset, args.sets or ["sift"]):
+    for data in map(Dataset, args.sets or ["wallpapers"]):
         with ours.scratch() as folder:
             builds = {
                 copies: isolated(load_copies, folder / str(copies), data.path, copies) for copies in (1, 10)

@@ -70,24 +70,41 @@ class Peer(ABC):
 class Faiss(Peer):
     label, module, package = "FAISS", "faiss", "faiss-cpu"
     graph = False
-    depths = (1.5, 2, 3, 4, 6, 10, 16, 30, 60)
+    depths = (1.5, 2, 3, 4, 6, 10, 16, 30)
 
     @staticmethod
     def variants(data):
-        widths = (2, 4) if data.dim <= 256 else (2, 4, 6) if data.dim <= 512 else (4, 8, 14, 16)
+        """Fast scan behind each kind of coarse quantizer, on the strongest principal axes of wide rows."""
+        cells, is_l2 = root(data), data.metric == "l2"
+        widths = (128, 192) if data.dim > 256 and data.metric != "dot" else (data.dim,)
+        usual, other = ("fsr", "fs") if is_l2 else ("fs", "fsr")
+
+        def factory(width, coarse, scan=usual, refine="SQ8", depth=2):
+            axes = f"PCAR{width}," * (width < data.dim)
+            subspaces = width // depth if width % depth == 0 else width
+            coarse = coarse.format(f"PQ{subspaces}x4fs,RFlat")
+            return {"factory": f"{axes}IVF{coarse},PQ{subspaces}x4{scan},Refine({refine})"}
+
+        width = widths[0 if is_l2 else -1]
         return [
-            {"factory": f"IVF{root(data) * cells},PQ{data.dim // width}x4fs{residual},RFlat"}
-            for cells in (1, 2, 4)
-            for width in [width for width in widths if data.dim % width == 0][:3] or [1]
-            for residual in (("", "r") if data.metric == "l2" or cells == 2 else ("",))
+            *(factory(each, f"{cells * more}") for each in widths for more in (1, 2)),
+            factory(width, f"{2 * cells}", other),
+            factory(width, f"{2 * cells}", refine="SQfp16"),
+            factory(width, f"{4 * cells}_HNSW32"),
+            factory(width, f"{4 * cells}({{}})"),
+            factory(width, f"{4 * cells}({{}})", other),
+            factory(data.dim, f"{2 * cells}", refine="Flat", depth=2 if data.dim <= 256 else 4),
         ]
 
     def build(self):
         import faiss
 
         faiss.omp_set_num_threads(BUILD_THREADS)
-        metric = faiss.METRIC_L2 if self.data.metric == "l2" else faiss.METRIC_INNER_PRODUCT
-        self.index = faiss.index_factory(self.data.dim, self.variant["factory"], metric)
+        factory = self.variant["factory"]
+        # Between unit rows l2 ranks as cosine does, and it suits residuals better.
+        is_l2 = self.data.metric == "l2" or (self.data.metric == "cosine" and "fsr" in factory)
+        metric = faiss.METRIC_L2 if is_l2 else faiss.METRIC_INNER_PRODUCT
+        self.index = faiss.index_factory(self.data.dim, factory, metric)
         rows = rows_for_dot(self.data)
         # 50 rows a cell, as pqdb samples. Given every row, FAISS would take 256 a cell and train for longer.
         size = min(len(rows), max(50 * faiss.extract_index_ivf(self.index).nlist, 12_800))
@@ -108,8 +125,13 @@ class Faiss(Peer):
         import faiss
 
         faiss.omp_set_num_threads(threads)
-        faiss.extract_index_ivf(self.index).nprobe = effort
-        self.index.k_factor = depth
+        cells = faiss.extract_index_ivf(self.index)
+        cells.nprobe, self.index.k_factor = effort, depth
+        coarse = faiss.downcast_index(cells.quantizer)
+        if isinstance(coarse, faiss.IndexHNSW):
+            coarse.hnsw.efSearch = max(16, effort)
+        elif isinstance(coarse, faiss.IndexRefine):
+            coarse.k_factor = 2
         search = self.index.search
         return (lambda queries: search(queries, k)[1]) if batch else lambda q: search(q[None], k)[1][0]
 

@@ -105,12 +105,13 @@ class Race:
 
 
 def held_to_avx2(source: Path, peers: list[str], rounds: int, retime: bool) -> list[dict]:
-    """pqdb against FAISS. Run this in a process started with BENCH_AVX2 set."""
+    """Run this in a process started with BENCH_AVX2 set. SymphonyQG has no switch, and keeps its best path."""
     data = Dataset(source)
     with pqdb.open(ours.store(data), readonly=True) as db:
-        race = Race(data, db[ours.NAME], [name for name in peers if name == "faiss"], rounds, retime)
+        peers = [name for name in peers if name in ("faiss", "symphonyqg")]
+        race = Race(data, db[ours.NAME], peers, rounds, retime)
         levels = {"pqdb": str(race.collection.info().simd)}
-        if race.sweeps:
+        if "faiss" in race.sweeps:
             import faiss
 
             levels["FAISS"] = faiss.SIMDConfig.get_level_name()

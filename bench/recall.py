@@ -13,7 +13,7 @@ from bench.timing import rates, ready
 from bench.truth import Truth
 
 SMALL = ["wordnet", "fashion", "factors"]
-ALL = ["sift", *SMALL]
+ALL = ["wallpapers", *SMALL]
 TARGET = 0.95
 
 

@@ -1,4 +1,4 @@
-"""How each real set is made, from Debian packages (run `apt-get update` first) and one public model.
+"""How each real set is made, from Debian packages (run `apt-get update` first) and public models.
 
 A recipe returns the ann-benchmarks name of its distance, and its arrays by name.
 """
@@ -45,6 +45,12 @@ def synsets() -> list[tuple[str, str]]:
         ]
 
 
+def definitions() -> list[str]:
+    """Shortest first, so that a batch needs little padding."""
+    texts = {f"{word}: {gloss.split(';')[0].strip()}" for word, gloss in synsets()}
+    return sorted(texts, key=lambda text: (len(text), text))
+
+
 def fashion() -> Recipe:
     """Fashion-MNIST pixels (Zalando Research, MIT): 60,000 x 784."""
     with unpacked("dataset-fashion-mnist") as share:
@@ -54,8 +60,8 @@ def fashion() -> Recipe:
     return "euclidean", {"train": train, "test": test[:QUERIES]}
 
 
-def sift() -> Recipe:
-    """SIFT descriptors of the KDE and MATE wallpaper photographs: 1,000,000 x 128."""
+def wallpapers() -> Recipe:
+    """SIFT descriptors of the KDE and MATE wallpaper photographs, not the public SIFT1M: 1,000,000 x 128."""
     import cv2
 
     detector = cv2.SIFT_create(nfeatures=220_000, contrastThreshold=0.002)
@@ -74,9 +80,7 @@ def wordnet() -> Recipe:
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    texts = {f"{word}: {gloss.split(';')[0].strip()}" for word, gloss in synsets()}
-    texts = sorted(texts, key=lambda text: (len(text), text))
-    repo = "Xenova/all-MiniLM-L6-v2"
+    texts, repo = definitions(), "Xenova/all-MiniLM-L6-v2"
     model = onnxruntime.InferenceSession(hf_hub_download(repo, "onnx/model_quantized.onnx"))
     tokenizer = Tokenizer.from_file(hf_hub_download(repo, "tokenizer.json"))
     tokenizer.enable_padding()
@@ -89,6 +93,14 @@ def wordnet() -> Recipe:
         feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
         pooled.append(np.einsum("btd,bt->bd", model.run(None, feed)[0], mask.astype(np.float32)))
     return "angular", hold_out(unit(np.vstack(pooled)), 116_000)
+
+
+def mpnet() -> Recipe:
+    """all-mpnet-base-v2 embeddings of the same definitions: 116,000 x 768."""
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer("sentence-transformers/all-mpnet-base-v2")
+    return "angular", hold_out(model.encode(definitions(), batch_size=64), 116_000)
 
 
 def factors() -> Recipe:
@@ -114,4 +126,4 @@ def factors() -> Recipe:
     return "dot", {**hold_out(left * scale, 110_000), "other": other}
 
 
-RECIPES = {recipe.__name__: recipe for recipe in (sift, wordnet, fashion, factors)}
+RECIPES = {recipe.__name__: recipe for recipe in (wallpapers, wordnet, mpnet, fashion, factors)}

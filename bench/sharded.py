@@ -86,7 +86,7 @@ def compare(data: Dataset, workers: int, folder: Path, client: distributed.Clien
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("set", nargs="?", default="sift", help="a name or a path")
+    parser.add_argument("set", nargs="?", default="wallpapers", help="a name or a path")
     parser.add_argument("--workers", type=int, default=2)
     args = parser.parse_args()
     data = Dataset(args.set)

@@ -17,18 +17,20 @@ def each(search: Callable) -> Callable:
 
 
 def rates(jobs: dict[object, tuple[Callable, Sequence]], rounds: int = 5) -> dict:
-    """Queries a second for each job: the best of interleaved rounds, after one round to warm up.
+    """Queries a second for each job: the best of interleaved rounds.
+
+    In each round a job runs twice and the second run is timed, so that none pays for the caches that
+    another has emptied.
 
     A job is `(prepare, queries)`. `prepare()` is not timed, and returns the function to run on the queries.
     """
     best = dict.fromkeys(jobs, 0.0)
-    for turn in range(rounds + 1):
+    for _ in range(rounds):
         gc.collect()
         for name, (prepare, queries) in jobs.items():
             run = prepare()
-            run(queries[-(len(queries) // 20 + 1) :])  # the previous job has emptied the CPU's caches
-            rate = len(queries) / seconds(run, queries)
-            best[name] = max(best[name], rate) if turn else 0.0
+            run(queries)
+            best[name] = max(best[name], len(queries) / seconds(run, queries))
     return best
 
 
