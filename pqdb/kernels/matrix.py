@@ -13,13 +13,16 @@ from pqdb.kernels.lanes import (
     TILE,
     advance,
     floats16,
+    floats64,
     int_tile,
     larger,
     least,
     load_floats16,
+    load_floats64,
     load_tile,
     lowest_bit,
     most,
+    smaller,
     store,
     tile,
     where,
@@ -104,16 +107,12 @@ def multiply(rows: Float32s, count: int, matrix: Matrix, out: Float32s) -> int:
 
 
 @helper
-def keep_lowest(values: Any, column: int, scores: Float32s, labels: Int32s, keep: int) -> None:
-    """Merge a tile of scores into one row's `keep` lowest, which are in order."""
-    while values < scores[keep - 1]:
-        lowest = least(values)
-        lane, place = lowest_bit(values == lowest), keep - 1
-        while place and scores[place - 1] > lowest:
-            scores[place], labels[place] = scores[place - 1], labels[place - 1]
-            place -= 1
-        scores[place], labels[place] = lowest, column + lane
-        values = where(1 << lane, FAR, values)
+def pick_lowest(minima: Float32s, labels: Int32s, keep: int) -> None:
+    """The columns of the `keep` lowest of 64 scores, which their 64 columns follow."""
+    scores, columns = load_floats64(minima, 0), load_floats64(minima, 64)
+    for i in range(keep):
+        column = least(where(~(scores == least(scores)), FAR, columns))
+        labels[i], scores = column, where(columns == column, FAR, scores)
 
 
 def nearest(
@@ -123,26 +122,36 @@ def nearest(
     scratch: UInt8s,
     steps: Float32s,
     squares: Float32s,
+    numbers: Float32s,
     keep: int,
-    scores: Float32s,
+    minima: Float32s,
     labels: Int32s,
 ) -> int:
-    """Each row's `keep` nearest codewords, given -2 codewords as the matrix and their squared norms."""
-    for i in range(count * keep):
-        scores[i], labels[i] = FAR, 0
+    """Each row's nearest codeword, given -2 codewords as the matrix, their squared norms and numbers.
+
+    Codewords are dealt into 64 classes, whose winners `minima` [CHUNK_ROWS][2][64] follows without a branch.
+    So the `keep` - 1 runners-up are those of other classes.
+    """
     for chunk in range(0, count, CHUNK_ROWS):
         some, size = advance(rows, chunk * matrix.dim), min(CHUNK_ROWS, count - chunk)
         round_chunk(some, size, matrix, scratch, steps)
+        for row in range(size):
+            store(minima, 128 * row, floats64(FAR))
+            store(minima, 128 * row + 64, floats64(0))
         for column in range(0, matrix.size, TILE):
+            columns = load_tile(numbers, column)
             for first in range(0, size, 4):
                 if matrix.rough:
                     four = four_rough_products(scratch, steps, first, matrix, column)
                 else:
                     four = four_products(some, first, size, matrix, column)
                 for i in range(4):
-                    values, at = pick(four, i) + load_tile(squares, column), (chunk + first + i) * keep
-                    if first + i < size and values < scores[at + keep - 1]:
-                        keep_lowest(values, column, advance(scores, at), advance(labels, at), keep)
+                    values, at = pick(four, i) + load_tile(squares, column), 128 * (first + i) + (column & 63)
+                    lowest = load_tile(minima, at)
+                    store(minima, at + 64, where(values < lowest, columns, load_tile(minima, at + 64)))
+                    store(minima, at, smaller(values, lowest))
+        for row in range(size):
+            pick_lowest(advance(minima, 128 * row), advance(labels, (chunk + row) * keep), keep)
     return 0
 
 

@@ -21,7 +21,7 @@ _DTYPES = {
 FAR = 3e38  # stands for infinity, which kernels avoid
 CLIP = 1e7  # the largest coordinate after centring and scaling, so that float32 sums stay finite
 
-CHUNK_ROWS = 96  # rows that a matrix kernel keeps in cache while it goes through the tiles
+CHUNK_ROWS = 48  # rows that a matrix kernel keeps in cache while it goes through the tiles
 
 
 def entry_dtype(code_bytes: int) -> np.dtype:

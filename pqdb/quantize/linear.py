@@ -6,7 +6,7 @@ import numpy as np
 
 from pqdb.kernels import cpu
 from pqdb.kernels.loader import kernel
-from pqdb.kernels.shapes import CHUNK_ROWS, FAR, Matrix, aligned_copy
+from pqdb.kernels.shapes import CHUNK_ROWS, FAR, Matrix, aligned, aligned_copy
 from pqdb.kernels.threads import in_chunks
 
 _WORK_A_CHUNK = 1 << 27  # multiplications: a few milliseconds, so that Ctrl-C is prompt
@@ -124,16 +124,17 @@ class Nearest:
         return self.several(rows, 1)[:, 0]
 
     def several(self, rows: np.ndarray, keep: int) -> np.ndarray:
-        """int32 (rows, keep), nearest first."""
+        """int32 (rows, keep): the nearest, and then most of the next nearest, in order."""
         labels, (matrix, squares) = np.empty((len(rows), keep), np.int32), self._matrix
+        numbers = np.arange(matrix.size, dtype=np.float32)
 
         def work(start: int, stop: int) -> None:
-            outputs = np.empty((stop - start, keep), np.float32), labels[start:stop]
+            outputs = aligned(128 * CHUNK_ROWS, np.float32), labels[start:stop]
             kernel("kernels.matrix.nearest")(
-                rows[start:stop], stop - start, matrix, *_scratch(matrix), squares, keep, *outputs
+                rows[start:stop], stop - start, matrix, *_scratch(matrix), squares, numbers, keep, *outputs
             )
 
-        in_chunks(work, len(rows), max(4 * CHUNK_ROWS, rows_a_chunk(matrix.size * matrix.dim)))
+        in_chunks(work, len(rows), max(8 * CHUNK_ROWS, rows_a_chunk(matrix.size * matrix.dim)))
         return labels
 
 

@@ -130,9 +130,11 @@ def test_matrix_kernels(count, dim, size):
     np.testing.assert_allclose(linear.multiply(rows, linear.tiled(columns), size), products, atol=1e-4)
     squares = np.square(rows[:, None] - columns).sum(axis=2)
     assert np.array_equal(linear.Nearest(columns)(rows), squares.argmin(axis=1))
-    assert np.array_equal(linear.Nearest(columns).several(rows, 3), squares.argsort(axis=1)[:, :3])
-    roughly = np.take_along_axis(squares, linear.Nearest(columns, rough=True).several(rows, 3), axis=1)
-    np.testing.assert_allclose(roughly, np.sort(squares, axis=1)[:, :3], rtol=0.05)
+    padded = np.pad(squares, [(0, 0), (0, -size % 64)], constant_values=np.inf)
+    winners = np.sort(padded.reshape(count, -1, 64).min(axis=1))[:, :3]  # of each class of columns
+    for rough, tolerance in ((False, 0), (True, 0.05)):
+        found = np.take_along_axis(squares, linear.Nearest(columns, rough).several(rows, 3), axis=1)
+        np.testing.assert_allclose(found, winners, rtol=tolerance)
     offsets, bounds = rng.normal(size=count).astype(np.float32), rng.normal(size=size)
     for rough, tolerance in ((False, 1e-4), (True, 0.5)):
         found, which, scores = linear.pairs_under(rows, offsets, linear.tiled(columns, rough), bounds)
