@@ -59,7 +59,7 @@ def first_searches(path: Path, queries: np.ndarray) -> dict:
 
 def first(args):
     """Reads from the disk to open a database of which nothing is in memory, and to search it."""
-    for data in map(Dataset, args.sets or ["sift"]):
+    for data in map(Dataset, args.sets or ["wallpapers"]):
         yield {"set": data.name, **isolated(first_searches, stored(data), data.test)}
 
 
@@ -126,7 +126,7 @@ def lance_within(limit: int, source: Path, variant: dict, setting: list[int]) ->
 
 def limited(args):
     """One query a call, from cold, with memory for a share of pqdb's file."""
-    for data, share in itertools.product(map(Dataset, args.sets or ["sift"]), (4, 16)):
+    for data, share in itertools.product(map(Dataset, args.sets or ["wallpapers"]), (4, 16)):
         limit = disk(stored(data)) // share
         runs = {"pqdb": partial(ours_within, limit, data.path)}
         for variant in LANCE_VARIANTS if LanceDB.installed() else ():
@@ -167,7 +167,7 @@ def peak_of(task: str, folder: Path) -> float:
 
 def upkeep(args):
     """Peak private MB of each long task, on a quarter of the rows and on all."""
-    for data, share in itertools.product(map(Dataset, args.sets or ["sift"]), (4, 1)):
+    for data, share in itertools.product(map(Dataset, args.sets or ["wallpapers"]), (4, 1)):
         with ours.scratch() as folder:
             np.save(folder / "rows.npy", data.train[: data.count // share])
             tasks = "import", "train", "verify", "backup", "compact"
@@ -177,7 +177,7 @@ def upkeep(args):
 
 def codes(args):
     """Bytes a row for 500,000 rows with 16-byte codes, loaded in batches, after drop_vectors and compact."""
-    for data in map(Dataset, args.sets or ["sift"]):
+    for data in map(Dataset, args.sets or ["wallpapers"]):
         with ours.scratch() as folder:
             rows = data.train[:500_000]
             ours.load(folder / "db", rows, data.metric, batch=20_000, subspaces=32, bits=4)

@@ -103,7 +103,9 @@ def publish(results: dict[str, dict], args: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", default=["wallpapers", "wordnet", "fashion"], help="names or HDF5 paths")
+    parser.add_argument(
+        "sets", nargs="*", default=["wallpapers", "wordnet", "fashion"], help="names or HDF5 paths"
+    )
     parser.add_argument("--peers", type=report.names(PEERS), default=list(PEERS), help=",".join(PEERS))
     parser.add_argument("--modes", type=report.names(MODES), default=list(MODES), help=",".join(MODES))
     parser.add_argument("--reuse", action="store_true", help="search the pqdb store of an earlier run")

@@ -94,7 +94,7 @@ def grow(path: Path, rows: np.ndarray, queries: np.ndarray, metric: str, rate: f
 
 
 def _growth(args, rate: float):
-    for data in map(Dataset, args.sets or ["sift"]):
+    for data in map(Dataset, args.sets or ["wallpapers"]):
         rows, queries = drifting(data)
         ours.warm(data)
         with ours.scratch() as folder:
@@ -147,7 +147,7 @@ def _changes(data: Dataset):
 
 def changes(args):
     """KB written by a call on 1,000 scattered rows of 200,000, and for each of 50 calls with upkeep."""
-    for data in map(Dataset, args.sets or ["sift"]):
+    for data in map(Dataset, args.sets or ["wallpapers"]):
         yield from _changes(data)
 
 
@@ -163,7 +163,7 @@ def insert_together(collection, vectors: np.ndarray, count: int) -> None:
 
 def threads(args):
     """Durable one-row inserts a second, by the number of threads that write at once. Best of 3."""
-    for data in map(Dataset, args.sets or ["sift"]):
+    for data in map(Dataset, args.sets or ["wallpapers"]):
         with ours.loaded(data.train[:20_000], data.metric) as collection:
             rates = dict.fromkeys((1, 4, 16), 0.0)
             for count in [*rates] * 3:
