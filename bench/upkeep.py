@@ -2,6 +2,7 @@
 
 import multiprocessing
 import re
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,6 +18,7 @@ from bench.truth import Truth, nearest
 
 FIRST_ROWS, LAST_ROWS, BATCH = 20_000, 500_000, 100
 QUERIES, CHECK_EVERY = 300, 30_000
+IDLE_FIRST, EARLY, BETWEEN, LATE, SETTLING, IDLE_LAST, DONE = range(7)
 
 
 def drifting(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -36,70 +38,73 @@ def queries_at(queries: np.ndarray, count: int) -> np.ndarray:
 
 
 def read_steadily(path: Path, queries: np.ndarray, phase, answers) -> None:
-    """Time searches in each phase until it is -1, and now and then keep the hits of one commit."""
+    """Time searches in each phase until the last, and now and then keep the hits of one commit."""
     times, samples, next_check = {}, [], FIRST_ROWS
     with pqdb.open(path, readonly=True) as db:
-        rows = db[ours.NAME]
-        rows.search(queries[0])
-        answers.send(None)
-        while (now := phase.value) >= 0:
+        rows, rng = db[ours.NAME], np.random.default_rng(0)
+        rows.search_many(queries, threads=1)
+        answers.put(None)
+        while (now := phase.value) != DONE:
             with db.snapshot():
                 if (count := len(rows)) >= next_check:
                     samples.append((count, [rows.search(query).ids for query in queries_at(queries, count)]))
                     next_check = count + CHECK_EVERY
-            for query in np.random.default_rng().permutation(queries_at(queries, count))[:100]:
+            for query in rng.permutation(queries_at(queries, count)):
                 times.setdefault(now, []).append(seconds(rows.search, query))
-    answers.send((times, samples))
+    answers.put((times, samples))
 
 
-def grow(path: Path, rows: np.ndarray, queries: np.ndarray, metric: str, rate: float) -> dict:
+def grow(path: Path, rows: np.ndarray, queries: np.ndarray, metric: str, in_thread: bool) -> dict:
     context, writes = multiprocessing.get_context("spawn"), []
-    phase, (answers, sender) = context.Value("i", 0, lock=False), context.Pipe(duplex=False)
+    phase, answers = context.Value("i", IDLE_FIRST, lock=False), context.Queue()
     ours.load(path, rows[:FIRST_ROWS], metric)
-    reader = context.Process(target=read_steadily, args=(path, queries, phase, sender), daemon=True)
+    start_reader = threading.Thread if in_thread else context.Process
+    reader = start_reader(target=read_steadily, args=(path, queries, phase, answers), daemon=True)
     reader.start()
-    sender.close()
-    answers.recv()
+    answers.get(timeout=600)
+    time.sleep(1)
     with pqdb.open(path) as db:
-        collection, phase.value, started = db[ours.NAME], 1, time.perf_counter()
+        collection = db[ours.NAME]
         for start in range(FIRST_ROWS, len(rows), BATCH):
+            phase.value = EARLY if start < 2 * FIRST_ROWS else BETWEEN if start < 0.8 * len(rows) else LATE
             block = rows[start : start + BATCH]
             writes.append(seconds(collection.insert, range(start, start + len(block)), block))
-            time.sleep(max(0, started + (start - FIRST_ROWS) / rate - time.perf_counter()) if rate else 0)
-        elapsed, phase.value = time.perf_counter() - started, 2
+        phase.value = SETTLING
         collection.wait()
-        for phase.value in (2, 3):
+        for phase.value in (SETTLING, IDLE_LAST):
             time.sleep(1)
-        trainings, phase.value = collection.info().trainings, -1
-    times, samples = answers.recv()
+        trainings, phase.value = collection.info().trainings, DONE
+    times, samples = answers.get(timeout=600)
     reader.join()
     recalls = []
     for count, hits in samples:
         some = queries_at(queries, count)
-        truth = Truth(rows[:count], some, metric, nearest(rows[:count], some, metric, 10)[0])
-        recalls.append(truth.recall(hits, 10))
-    busy, idle = (1e6 * np.quantile(times[each], [0.5, 0.99]) for each in (1, 3))
+        recalls.append(
+            Truth(rows[:count], some, metric, nearest(rows[:count], some, metric, 10)[0]).recall(hits, 10)
+        )
+    p99 = {phase: 1e6 * float(np.quantile(each, 0.99)) for phase, each in times.items()}
     return {
-        "rows a second": int((len(rows) - FIRST_ROWS) / elapsed),
+        "rows a second": int((len(rows) - FIRST_ROWS) / sum(writes)),
         "median write ms": 1000 * float(np.median(writes)),
         "slowest write ms": 1000 * max(writes),
         "lowest recall": min(recalls),
-        "reader's median µs": busy[0],
-        "99th percentile µs": busy[1],
-        "idle 99th µs": idle[1],
-        "99th / idle": busy[1] / idle[1],
+        "p99 µs: idle at first": p99[IDLE_FIRST],
+        "to 40,000 rows": p99[EARLY],
+        "between": p99[BETWEEN],
+        "from 400,000 rows": p99[LATE],
+        "idle at last": p99[IDLE_LAST],
         "trainings": trainings,
         "disk / raw": disk(path) / rows.nbytes,
     }
 
 
-def _growth(args, rate: float):
+def _growth(args, in_thread: bool):
     for data in map(Dataset, args.sets or ["wallpapers"]):
         rows, queries = drifting(data)
         ours.warm(data)
         with ours.scratch() as folder:
             whole = ours.load(folder / "whole", rows, data.metric)
-            found = grow(folder / "grown", rows, queries, data.metric, rate)
+            found = grow(folder / "grown", rows, queries, data.metric, in_thread)
         yield {
             "set": data.name,
             "one call s": whole,
@@ -109,13 +114,13 @@ def _growth(args, rate: float):
 
 
 def growth(args):
-    """Growing from 20,000 to 500,000 drifting rows, 100 a write without a pause, beside a reader."""
-    return _growth(args, 0)
+    """Growing from 20,000 to 500,000 drifting rows, 100 a write without a pause, beside a reading process."""
+    return _growth(args, in_thread=False)
 
 
-def paced(args):
-    """The same at 5,000 rows a second."""
-    return _growth(args, 5000)
+def threaded(args):
+    """The same with the reader on a thread of the writer's process."""
+    return _growth(args, in_thread=True)
 
 
 def bytes_written(collection, call, batches: list[np.ndarray]) -> int:
@@ -173,4 +178,4 @@ def threads(args):
 
 
 if __name__ == "__main__":
-    report.run_parts(__doc__, growth, paced, changes, threads)
+    report.run_parts(__doc__, growth, threaded, changes, threads)

@@ -48,8 +48,7 @@ def _collection(txn: Transaction, name: str, number: int) -> Iterator[str]:
     def parts() -> Iterator[str]:
         view = fresh_view(txn, number)
         head, stored = view.head, View(view.stored, Tail())
-        owners = {part.owner for part in (*head.spaces.values(), *head.indexes)}
-        if owners - {number} != set(catalog.parts(txn, number)):
+        if head.parts() != set(catalog.parts(txn, number)):
             yield f"{prefix}its spaces and indexes are not those that the catalog lists"
         yield from _attempt(prefix, check.problems(txn, view))
         for index in head.indexes:

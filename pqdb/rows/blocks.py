@@ -91,7 +91,7 @@ def _read_records(read: ReadBlock, rows: int, slots: np.ndarray) -> tuple[np.nda
 def read_records(txn: Transaction, head: Head, slots: np.ndarray) -> tuple[np.ndarray, list[bytes]]:
     """Id numbers and records without a table, as a writer must read them."""
     found = _read_records(
-        lambda block: txn.block(keys.key(head.number, Kind.RECORDS, block)), head.records.rows, slots
+        lambda block: txn.block(keys.key(head.records.owner, Kind.RECORDS, block)), head.records.rows, slots
     )
     return _patched(txn, head, slots, *found)
 
@@ -160,7 +160,7 @@ def write_records(
     are_all_empty = not head.record_bytes and not any(new)  # int ids without metadata
     head.record_bytes += sum(map(len, new))
     for block, positions, places in by_block(slots, rows):
-        key = keys.key(head.number, Kind.RECORDS, block)
+        key = keys.key(head.records.owner, Kind.RECORDS, block)
         stored_numbers, stored = np.zeros(rows, "<i8"), [b""] * rows
         if has_rows(was_live, block, rows):
             stored_numbers, stored = records.split_block(txn.block(key), rows)
@@ -179,16 +179,18 @@ def write_records(
     head.records.note_writes(written)
 
 
-def fit_record_blocks(txn: Transaction, head: Head, live: Flags, mean_record_bytes: float) -> None:
-    """Cut the records into blocks anew if their size has made the blocks far too large or small."""
+def fit_record_blocks(txn: Transaction, head: Head, live: Flags, mean_record_bytes: float, new: int) -> None:
+    """If the blocks have become far too large or small, cut them anew: now if many records are `new`."""
     rows = record_rows_for(mean_record_bytes, txn.page_size)
-    if head.records.rows / 4 < rows < head.records.rows * 4 and head.count:
+    fits = head.records.rows / 4 < rows < head.records.rows * 4
+    head.recut_rows = 0 if fits or head.count <= 4 * new else rows
+    if head.recut_rows or (fits and head.count):
         return
     slots = np.flatnonzero(live[0 : head.slots])
     numbers, stored = read_records(txn, head, slots)
-    txn.delete_numbers(head.number, Kind.RECORDS)
+    txn.delete_numbers(head.records.owner, Kind.RECORDS)
     patches.drop(txn, head, head.patches)
-    head.records, head.record_bytes = Blocks(owner=head.number, rows=rows, writes=head.records.writes + 1), 0
+    head.records, head.record_bytes = head.records.successor(head.records.owner, rows), 0
     write_records(txn, head, np.empty(0, bool), slots, numbers, stored)
 
 
@@ -206,7 +208,7 @@ def drop_empty_records(txn: Transaction, head: Head, live: Flags, deleted: np.nd
     rows = head.records.rows
     for block in np.unique(deleted // rows).tolist():
         if not has_rows(live, block, rows):  # it may still hold records that patches had overridden
-            stored = txn.block(keys.key(head.number, Kind.RECORDS, block))
+            stored = txn.block(keys.key(head.records.owner, Kind.RECORDS, block))
             head.record_bytes -= records.bytes_in_block(stored, rows)
     drop_empty_blocks(txn, head.records, Kind.RECORDS, live, deleted)
 

@@ -1,14 +1,19 @@
-"""The rows' own upkeep: merging the id map's long runs, and folding patches into the record blocks."""
+"""The rows' own upkeep: merging the id map's long runs, folding patches, and cutting the records anew."""
 
+import itertools
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from pqdb.rows import bits, blocks, idmap, patches
+from pqdb.rows import bits, blocks, idmap, patches, records
 from pqdb.rows.access import Place
-from pqdb.rows.head import write_head
+from pqdb.rows.head import Blocks, Head, Kind, write_head
 from pqdb.rows.index import Chore, Progress, Written
+from pqdb.rows.tables import live_blocks
 from pqdb.rows.view import View
+from pqdb.store import catalog, keys
 from pqdb.store.transaction import Transaction
 
 PATCHED_SHARE = 1 / 16  # of the rows, beyond which rewriting their blocks costs little more for each
@@ -69,4 +74,78 @@ class PatchFolding(Chore):
         return (touched[-1] + 1) * rows if touched else None
 
 
-ROW_CHORES = IdMerges(), PatchFolding()
+class _Cut(NamedTuple):
+    """Record blocks of another size, as far as they are made."""
+
+    draft: Head  # only its records count
+    followed: Blocks  # the blocks in use, when it last looked
+    is_stale: np.ndarray  # for each new block
+    exists: np.ndarray
+
+
+class Recutting(Chore):
+    """Copies the records to a spare owner, copies again what writers change meanwhile, and then switches."""
+
+    def is_due(self, written: Written) -> bool:
+        return bool(written.head.recut_rows or written.head.spare_records)
+
+    def maintain(self, place: Place, progress: Progress | None) -> None:
+        while place.write(self._drop_spare):
+            pass
+        cut = place.write(self._begin)
+        while cut is not None:
+            cut = place.write(partial(self._go_on, cut=cut))
+
+    @staticmethod
+    def _drop_spare(txn: Transaction, view: View) -> bool:
+        if owner := view.head.spare_records:
+            stored = txn.keys_between(keys.key(owner, Kind.RECORDS), keys.key(owner, Kind.RECORDS + 1))
+            for key in (some := list(itertools.islice(stored, 16 * _BLOCKS_A_STEP))):
+                txn.delete(key)
+            if not some:
+                catalog.drop_part(txn, view.head.number, owner, ())
+                write_head(txn, replace(view.head, spare_records=0), view.tail.records)
+        return bool(owner)
+
+    @staticmethod
+    def _begin(txn: Transaction, view: View) -> _Cut | None:
+        if not (rows := view.head.recut_rows):
+            return None
+        head = replace(view.head, spare_records=catalog.add_part(txn, view.head.number))
+        write_head(txn, head, view.tail.records)
+        draft = Head(head.number, Blocks(owner=head.spare_records, rows=rows))
+        return _Cut(draft, head.records, np.empty(0, bool), np.empty(0, bool))
+
+    @staticmethod
+    def _go_on(txn: Transaction, view: View, cut: _Cut) -> _Cut | None:
+        head, draft, live = view.head, cut.draft.copy(), view.stored.live(txn)
+        if (changed := head.records.written_since(cut.followed)) is None:
+            return None  # a large write came between, so it starts again if it is still due
+        rows, old_rows, needed = draft.records.rows, head.records.rows, live_blocks(live, draft.records.rows)
+        is_stale, exists = np.zeros((2, len(needed)), bool)
+        is_stale[: len(cut.exists)], exists[: len(cut.exists)] = cut.is_stale, cut.exists
+        for block in changed.tolist():
+            is_stale[block * old_rows // rows : ((block + 1) * old_rows - 1) // rows + 1] = True
+        is_stale = needed & is_stale | needed ^ exists
+        some = np.flatnonzero(is_stale)[: _BLOCKS_A_STEP + 2 * len(changed)]
+        for key in (
+            keys.key(draft.records.owner, Kind.RECORDS, block) for block in some[exists[some]].tolist()
+        ):
+            draft.record_bytes -= records.bytes_in_block(txn.block(key), rows)
+            txn.delete(key)
+        slots = (some[:, None] * rows + np.arange(rows)).ravel()
+        slots = slots[slots < len(live)]
+        slots = slots[live[slots]]
+        blocks.write_records(txn, draft, live[:0], slots, *blocks.read_records(txn, head, slots))
+        is_stale[some], exists[some] = False, needed[some]
+        if is_stale.any():
+            return _Cut(draft, head.records, is_stale, exists)
+        new = head.records.successor(draft.records.owner, rows)
+        head = replace(
+            head, records=new, record_bytes=draft.record_bytes, recut_rows=0, spare_records=head.records.owner
+        )
+        write_head(txn, head, view.tail.records)
+        return None
+
+
+ROW_CHORES = IdMerges(), PatchFolding(), Recutting()

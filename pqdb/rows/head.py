@@ -49,6 +49,10 @@ class Blocks:
         self.writes += len(blocks)
         self.latest = (self.latest + np.array(blocks, "<i4").tobytes())[-4 * _LOGGED_WRITES :]
 
+    def successor(self, owner: int, rows: int) -> "Blocks":
+        """One that replaces it, and of which readers keep no address."""
+        return Blocks(owner=owner, rows=rows, writes=self.writes + 1)
+
     def written_since(self, older: "Blocks") -> np.ndarray | None:
         """None if that is no longer known."""
         start = len(self.latest) - 4 * (self.writes - older.writes)
@@ -107,6 +111,8 @@ class Head:
     count: int = 0
     has_live_bits: bool = False
     record_bytes: int = 0  # in the blocks
+    recut_rows: int = 0  # a block, if the records are due to be cut anew
+    spare_records: int = 0  # the owner of record blocks that are not yet, or no longer, in use
     folded: int = 0  # the last patch that the blocks include
     patches: int = 0  # the last one's number
     patched: int = 0  # rows in those between
@@ -115,6 +121,11 @@ class Head:
 
     def copy(self) -> "Head":
         return copy.deepcopy(self)
+
+    def parts(self) -> set[int]:
+        """The other owners of its values."""
+        owners = {part.owner for part in (self.records, *self.spaces.values(), *self.indexes)}
+        return (owners | {self.spare_records}) - {0, self.number}
 
     def next_serial(self) -> int:
         self.serial += 1

@@ -51,6 +51,7 @@ def _copy_records(rewrite: Rewrite) -> None:
     mean_bytes = head.record_bytes / max(view.head.count, 1)
     head.records = Blocks(owner=head.number, rows=blocks.record_rows_for(mean_bytes, source.page_size))
     head.folded, head.patched, head.id_merges, head.has_live_bits = head.patches, 0, 0, False
+    head.recut_rows = head.spare_records = 0
     head.record_bytes, is_overridden = 0, rewrite.new_slots() < 0
 
     def copy(txn: Transaction, slots: np.ndarray) -> None:
@@ -82,7 +83,7 @@ def _copy_vectors(rewrite: Rewrite, old: SpaceView, name: str) -> None:
 def _finish(txn: Transaction, rewrite: Rewrite) -> None:
     view, moved_to = rewrite.view, rewrite.moved_to
     head: Head = rewrite.head
-    for owner in {part.owner for part in (*head.spaces.values(), *head.indexes)} - {head.number}:
+    for owner in head.parts():
         catalog.add_part(txn, head.number, owner)
     write_head(txn, head, 0)
     steps: list[Step] = []

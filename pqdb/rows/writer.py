@@ -210,7 +210,7 @@ def _write_records(txn: Transaction, head: Head, change: Change, before: bits.Bi
         replaced = np.count_nonzero(before[change.slots])
         staying = head.record_bytes * (1 - replaced / max(head.count, 1))
         mean = (staying + sum(map(len, new))) / (head.count - replaced + len(new))
-        blocks.fit_record_blocks(txn, head, before, mean)
+        blocks.fit_record_blocks(txn, head, before, mean, len(new))
     numbers = np.concatenate([records.id_numbers(change.ids), np.zeros(len(change.deleted), "<i8")])
     slots = np.concatenate([change.slots, change.deleted])
     new += [b""] * len(change.deleted)

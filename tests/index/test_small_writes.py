@@ -1,5 +1,7 @@
 """What a write costs follows what it changes, and long merges are left to upkeep."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -119,7 +121,7 @@ def test_merges_between_and_during_writes_change_no_answer(monkeypatch, db, seed
             assert set(rows.search(text="w7", k=5000).ids) == wanted and db.verify() == []
             hits = rows.search(VECTORS[7], 5000, where={"tags": 7})
             assert {hit.id: hit.metadata for hit in hits} == {id: model[id] for id in wanted}
-    assert done == {"IdMerges", "PatchFolding", "Columns", "TextIndex"}
+    assert done >= {"IdMerges", "PatchFolding", "Columns", "TextIndex"}
     db.compact()
     rows.wait()
     assert {record.id: record.metadata for record in rows.scan(vectors=False)} == model
@@ -160,3 +162,45 @@ def test_a_reader_that_follows_each_flush_scans_what_a_new_one_does(db, monkeypa
             db._environment.views.clear(), db._environment.names.clear()
             assert answers() == followed
             assert sorted(rows.search(VECTORS[0], 4000, nprobe=4000).ids) == sorted(each.id for each in rows)
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_records_that_outgrow_their_blocks_are_cut_anew_beside_the_writes(monkeypatch, db, put, is_stopped):
+    monkeypatch.setattr(chores, "_BLOCKS_A_STEP", 100)
+    rows, rng = db.create_collection("rows", 8, metric="l2", auto_train=False), np.random.default_rng(0)
+    rows.insert(range(8000), VECTORS[:8000])
+    model, first, steps = {id: {} for id in range(8000)}, head_of(rows).records, []
+    monkeypatch.setattr(upkeep, "after_write", lambda *_: None)
+
+    def change(ids):
+        new = [{"text": str(rng.integers(10)) * 1000} for _ in ids]
+        rows.upsert(ids, VECTORS[ids], new)
+        model.update(zip(ids, new, strict=True))
+
+    class Interrupted(Place):
+        def write(self, work):
+            steps.append(start := int(rng.integers(9000)))
+            change(
+                rng.choice(9000, 270, replace=False).tolist()
+                if start % 2
+                else list(range(start, start + 270))
+            )
+            rows.delete(gone := range(9000 - start, 9300 - start))
+            [model.pop(id, None) for id in gone]
+            if is_stopped and len(steps) == 4:
+                raise KeyboardInterrupt
+            return super().write(work)
+
+    for start in range(0, 6000, 500):
+        put.clear()
+        change(list(range(start, start + 500)))
+        assert sum(put) < 2_000_000
+    assert head_of(rows).records.rows == first.rows
+    with contextlib.suppress(KeyboardInterrupt):
+        chores.Recutting().maintain(Interrupted(db._environment, head_of(rows).number, False), None)
+    assert (head_of(rows).records.rows == first.rows) == is_stopped and db.verify() == []
+    assert {record.id: record.metadata for record in rows.scan(vectors=False)} == model
+    rows.wait()
+    assert head_of(rows).records.rows < first.rows / 4 and not head_of(rows).spare_records
+    assert {hit.id: hit.metadata for hit in rows.search(VECTORS[0], 10_000)} == model and db.verify() == []
+    db.compact()
