@@ -108,6 +108,7 @@ class Load:
                     rows, batches = self._existing(database, name, first, settings), self._batches()
                 with database.transaction() if atomic else self._saying_what_stays():
                     self._write(rows, batches, in_draft=False)
+                rows.wait(progress=self._progress)
                 return rows.info()
 
     @staticmethod

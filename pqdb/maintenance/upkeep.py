@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from pqdb.errors import Busy, NotFound, ReadOnly, TrainingWarning
+from pqdb.errors import Busy, Error, NotFound, ReadOnly, TrainingWarning
 from pqdb.maintenance import background
 from pqdb.maintenance.background import Job
 from pqdb.platform import processes
@@ -212,7 +212,10 @@ def _after_commit(
         job = background.ask(place, lane, _run, delay)
         if not delay or job.thread is not None:
             lag = max(lag, *(chore.lag(written) for chore in chores))
-        _spare_the_file(job)
+        with contextlib.suppress(
+            Error
+        ):  # the write is stored, even if another thread has closed the database
+            _spare_the_file(job)
     if lag > 1:
         sleep = min(_BRAKE * (lag - 1) * cost.computing, max(_LONGEST_SLEEP, 4 * cost.computing))
         _log.debug("slowing a write to %r by %.1f ms, as its upkeep lags", place.name, 1000 * sleep)

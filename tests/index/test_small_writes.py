@@ -204,3 +204,17 @@ def test_records_that_outgrow_their_blocks_are_cut_anew_beside_the_writes(monkey
     assert head_of(rows).records.rows < first.rows / 4 and not head_of(rows).spare_records
     assert {hit.id: hit.metadata for hit in rows.search(VECTORS[0], 10_000)} == model and db.verify() == []
     db.compact()
+
+
+def test_columns_are_merged_once_when_most_rows_have_been_deleted(large, monkeypatch):
+    merges, maintain = [], columns.Columns.maintain
+
+    def counted(*arguments):
+        merges.append(maintain(*arguments))
+        assert len(merges) < 3
+
+    monkeypatch.setattr(columns.Columns, "maintain", counted)
+    for start in range(0, 22_000, 1000):
+        large.delete(range(start, start + 1000))
+    large.wait()
+    assert len(merges) == 1 and large.count({"n": {"$lt": 22_010}}) == 10

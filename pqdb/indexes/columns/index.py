@@ -45,7 +45,7 @@ def _pairs(column: Column | None, slots: np.ndarray, counted: np.ndarray) -> lis
 class Columns(Index):
     kind, kinds = "columns", Kind
     runs: list[list[int]] = field(default_factory=list)  # [number, rows], oldest first
-    deleted: int = 0  # rows, since all runs were last built anew
+    deleted: int = 0  # rows, since the oldest run was last merged
     waiting: int = 0  # runs in the next merge that is left to upkeep
     gone: bytes = b""  # see `names.with_gone`
 
@@ -76,7 +76,7 @@ class Columns(Index):
             found.update(Run.load(txn, self.owner, number, head).names)
             for kind in Kind:
                 txn.delete_numbers(self.owner, kind, number, number + 1)
-        if start == 0 and stop >= self._after_last(_SMALL):
+        if start == 0:
             self.deleted = 0
         del self.runs[start:stop]
         return found
