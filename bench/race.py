@@ -105,7 +105,7 @@ class Race:
 
 
 def held_to_avx2(source: Path, peers: list[str], rounds: int, retime: bool) -> list[dict]:
-    """Run this in a process started with BENCH_AVX2 set. SymphonyQG has no switch, and keeps its best path."""
+    """Run this in a process started with BENCH_AVX2 set. SymphonyQG has no switch, so it is not held."""
     data = Dataset(source)
     with pqdb.open(ours.store(data), readonly=True) as db:
         peers = [name for name in peers if name in ("faiss", "symphonyqg")]
