@@ -1,6 +1,10 @@
 """Whether pqdb gives the recall asked for, and at what cost, on queries that calibration never saw."""
 
+import math
+import time
+from collections.abc import Iterator
 from functools import cache, partial
+from itertools import product
 
 import numpy as np
 
@@ -11,6 +15,7 @@ from bench.process import disk
 from bench.sweep import first_reaching
 from bench.timing import rates, ready
 from bench.truth import Truth
+from bench.workloads import MADE, Workload, real, recalls, unseen
 
 SMALL = ["wordnet", "fashion", "factors"]
 ALL = ["wallpapers", *SMALL]
@@ -35,19 +40,42 @@ def targets(args):
                 yield {"set": data.name, "target": str(target), **recalls}
 
 
-def hand_picked(collection, data: Dataset, goal: float) -> list[dict]:
-    """For each number of candidates, the fewest cells that reach the goal."""
+def workloads(names: list[str] | None) -> Iterator[tuple[str, Workload]]:
+    """For the parts that use these, `--sets` names workloads."""
+    makers, read = dict(MADE), cache(Dataset)
+    for name in ("fashion", "wallpapers", "wordnet"):
+        makers |= real(name, read)
+    makers |= unseen(read)
+    for name in names or makers:
+        yield name, makers[name](np.random.default_rng(0))
+
+
+def hard(args):
+    """Recall@10 on the first pass of each hard workload, and the default's 5th percentile."""
+    for name, work in workloads(args.sets):
+        truth = work.truth()
+        with work.loaded() as collection:
+            found = {
+                each: recalls(work.search(collection, recall=each), truth) for each in (TARGET, 0.8, 0.99)
+            }
+            row = {f"target {each}": float(found[each].mean()) for each in sorted(found)}
+            tail = float(np.quantile(found[TARGET], 0.05))
+            yield {"workload": name, **row, "5th percentile": tail, "info()": collection.info().recall}
+
+
+def hand_picked(collection, work: Workload, truth: list[set[int]]) -> list[dict]:
+    """For each number of candidates, the fewest cells that reach the target on these very queries."""
     nlist = collection.info().nlist
-    ladder = sorted({min(round(1.06**step), nlist) for step in range(120)})
+    ladder = sorted({min(round(1.1**step), nlist) for step in range(101)})
 
     @cache
     def reaches(candidates: int, step: int) -> bool:
-        found = ours.in_batch(collection, 10, 2, nprobe=ladder[step], candidates=candidates)(data.test)
-        return data.truth.recall(found, 10) >= goal
+        found = work.search(collection, nprobe=ladder[step], candidates=candidates)
+        return recalls(found, truth).mean() >= TARGET
 
     settings, step = [], len(ladder) // 3
-    for candidates in (400, 250, 160, 110, 80, 60, 45, 34, 26, 20, 15, 12):
-        if not reaches(candidates, min(step + 20, len(ladder) - 1)) and settings:
+    for candidates in (3000, 1200, 600, 350, 200, 120, 80, 55, 38, 27, 20, 15, 11):
+        if not reaches(candidates, min(step + 8, len(ladder) - 1)) and settings:
             break
         step = min(first_reaching(partial(reaches, candidates), step, len(ladder)), len(ladder) - 1)
         if reaches(candidates, step):
@@ -56,24 +84,46 @@ def hand_picked(collection, data: Dataset, goal: float) -> list[dict]:
 
 
 def cost(args):
-    """Time a query at recall=0.95, over that of the best hand-picked setting that reaches 0.95."""
-    for data in map(Dataset, args.sets or ALL):
-        with ours.loaded(data.train, data.metric) as collection:
-            settings = [{}, *hand_picked(collection, data, TARGET)]
-            for calls, runner in (("one query", ours.one_by_one), ("batch", ours.in_batch)):
-                runs = [ready(runner(collection, 10, **setting), data.test) for setting in settings]
-                qps = rates(dict(enumerate(runs)), 3)
-                best = max(range(1, len(settings)), key=qps.get, default=0)
-                yield {
-                    "set": data.name,
-                    "a call": calls,
-                    "recall": measured(collection, data.truth),
-                    "µs": 1e6 / qps[0],
-                    "hand-picked": " ".join(f"{key}={value}" for key, value in settings[best].items()),
-                    "its recall": measured(collection, data.truth, **settings[best]),
-                    "its µs": 1e6 / qps[best],
-                    "ratio": qps[best] / qps[0],
-                }
+    """Processor time of a default search, over that of the best hand-picked setting that reaches 0.95."""
+    for name, work in workloads(args.sets):
+        truth = work.truth()
+        with work.loaded() as collection:
+            settings = [{}, *hand_picked(collection, work, truth)]
+            took = [math.inf] * len(settings)
+            for turn, (number, setting) in product(range(5), enumerate(settings)):
+                if not (turn and number and took[number] > 1.4 * min(took[1:])):
+                    started = time.thread_time()
+                    work.search(collection, **setting)
+                    took[number] = min(took[number], (time.thread_time() - started) / len(work.queries))
+            best = min(range(1, len(settings)), key=took.__getitem__, default=0)
+            yield {
+                "workload": name,
+                "recall": float(recalls(work.search(collection), truth).mean()),
+                "µs": 1e6 * took[0],
+                "hand-picked": " ".join(f"{key}={value}" for key, value in settings[best].items()),
+                "its µs": 1e6 * took[best],
+                "ratio": took[0] / took[best],
+            }
+
+
+def audit(args):
+    """In 100 seeded runs of 10,000 searches, how often the interval of `observed()` held the true recall."""
+    for name, work in workloads(args.sets or ["wordnet_plain"]):
+        truth, covered, seen = work.truth(), 0, []
+        with ours.scratch() as folder:
+            ours.load(folder / "db", work.rows, work.metric)
+            for seed in range(100):
+                order = np.random.default_rng(seed).integers(len(truth), size=10_000)
+                with pqdb.open(folder / "db") as db:
+                    found = [db[ours.NAME].search(query).ids for query in work.queries[order]]
+                    seen.append(db[ours.NAME].observed())
+                covered += seen[-1].low <= recalls(found, [truth[i] for i in order]).mean() <= seen[-1].high
+        yield {
+            "workload": name,
+            "held": int(covered),
+            "audited a run": float(np.mean([each.audited for each in seen])),
+            "width": float(np.mean([each.high - each.low for each in seen])),
+        }
 
 
 def arrival(args):
@@ -171,4 +221,4 @@ def tradeoff(args):
 
 
 if __name__ == "__main__":
-    report.run_parts(__doc__, targets, cost, arrival, rotation, deletion, shift, size, tradeoff)
+    report.run_parts(__doc__, targets, hard, cost, audit, arrival, rotation, deletion, shift, size, tradeoff)

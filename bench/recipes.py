@@ -4,6 +4,7 @@ A recipe returns the ann-benchmarks name of its distance, and its arrays by name
 """
 
 import gzip
+import json
 import re
 import subprocess
 import tempfile
@@ -45,10 +46,13 @@ def synsets() -> list[tuple[str, str]]:
         ]
 
 
-def definitions() -> list[str]:
+def by_length(texts: set[str]) -> list[str]:
     """Shortest first, so that a batch needs little padding."""
-    texts = {f"{word}: {gloss.split(';')[0].strip()}" for word, gloss in synsets()}
     return sorted(texts, key=lambda text: (len(text), text))
+
+
+def definitions() -> list[str]:
+    return by_length({f"{word}: {gloss.split(';')[0].strip()}" for word, gloss in synsets()})
 
 
 def fashion() -> Recipe:
@@ -74,13 +78,13 @@ def wallpapers() -> Recipe:
     return "euclidean", hold_out(np.unique(descriptors, axis=0), 1_000_000)
 
 
-def wordnet() -> Recipe:
-    """all-MiniLM-L6-v2 embeddings of WordNet 3.0 definitions (Princeton): 116,000 x 384."""
+def embedded(texts: list[str]) -> np.ndarray:
+    """By all-MiniLM-L6-v2. It is quickest with texts in order of length."""
     import onnxruntime
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    texts, repo = definitions(), "Xenova/all-MiniLM-L6-v2"
+    repo = "Xenova/all-MiniLM-L6-v2"
     model = onnxruntime.InferenceSession(hf_hub_download(repo, "onnx/model_quantized.onnx"))
     tokenizer = Tokenizer.from_file(hf_hub_download(repo, "tokenizer.json"))
     tokenizer.enable_padding()
@@ -92,7 +96,20 @@ def wordnet() -> Recipe:
         mask = np.array([item.attention_mask for item in batch])
         feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
         pooled.append(np.einsum("btd,bt->bd", model.run(None, feed)[0], mask.astype(np.float32)))
-    return "angular", hold_out(unit(np.vstack(pooled)), 116_000)
+    return unit(np.vstack(pooled))
+
+
+def wordnet() -> Recipe:
+    """all-MiniLM-L6-v2 embeddings of WordNet 3.0 definitions (Princeton): 116,000 x 384."""
+    return "angular", hold_out(embedded(definitions()), 116_000)
+
+
+def sentences() -> Recipe:
+    """The same of WordNet 3.0's example sentences: 40,000 x 384. `other` holds one or two words each."""
+    entries, rng = synsets(), np.random.default_rng(0)
+    texts = by_length({quoted for _, gloss in entries for quoted in re.findall('"([^"]+)"', gloss)})
+    words = [" ".join(entries[i][0] for i in rng.choice(len(entries), 1 + n % 2)) for n in range(QUERIES)]
+    return "angular", {**hold_out(embedded(texts), 40_000), "other": embedded(words)}
 
 
 def mpnet() -> Recipe:
@@ -126,4 +143,49 @@ def factors() -> Recipe:
     return "dot", {**hold_out(left * scale, 110_000), "other": other}
 
 
-RECIPES = {recipe.__name__: recipe for recipe in (wallpapers, wordnet, mpnet, fashion, factors)}
+def token_vectors(repo: str, name: str) -> np.ndarray:
+    """A model's float32 table of token embeddings, read from its safetensors file."""
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download(repo, "model.safetensors")
+    with open(path, "rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        start = file.tell() + header[name]["data_offsets"][0]
+    return np.array(np.memmap(path, "<f4", "r", start, tuple(header[name]["shape"])))
+
+
+def pieces() -> Recipe:
+    """T5-small's token embeddings (Google, Apache 2.0): 31,000 x 512, with uneven norms."""
+    return "dot", hold_out(token_vectors("google-t5/t5-small", "shared.weight"), 31_000)
+
+
+def tokens() -> Recipe:
+    """DistilGPT2's token embeddings (Hugging Face, Apache 2.0): 49,000 x 768, with hubs near the origin."""
+    return "euclidean", hold_out(token_vectors("distilbert/distilgpt2", "transformer.wte.weight"), 49_000)
+
+
+def phrases() -> Recipe:
+    """Means of all-MiniLM-L6-v2's token embeddings over WordNet 3.0 glosses (Princeton): 60,000 x 384.
+
+    `other` holds single words, which are rarer than those that set the glosses apart.
+    """
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    repo, entries = "sentence-transformers/all-MiniLM-L6-v2", synsets()
+    table = token_vectors(repo, "embeddings.word_embeddings.weight")
+    tokenizer = Tokenizer.from_file(hf_hub_download(repo, "tokenizer.json"))
+    tokenizer.no_padding()
+    chosen = [entries[i] for i in np.random.default_rng(0).permutation(len(entries))[:61_000]]
+
+    def embed(texts: list[str]) -> np.ndarray:
+        return np.array([table[item.ids[1:-1] or item.ids].mean(0) for item in tokenizer.encode_batch(texts)])
+
+    glosses = embed([gloss.split(";")[0] for _, gloss in chosen])
+    return "angular", {**hold_out(glosses, 60_000), "other": embed([word for word, _ in chosen[:QUERIES]])}
+
+
+RECIPES = {
+    recipe.__name__: recipe
+    for recipe in (wallpapers, wordnet, mpnet, fashion, factors, tokens, phrases, sentences, pieces)
+}

@@ -20,7 +20,7 @@ from pqdb.kernels.loader import warm_up
 from pqdb.options import Space
 from pqdb.quantize.lloyd import LloydResult, lloyd
 from pqdb.quantize.product import ProductQuantizer
-from pqdb.results import Evaluation, Health, Info, Record
+from pqdb.results import Evaluation, Health, Info, Observation, Recalls, Record
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,8 +40,10 @@ __all__ = [
     "InvalidInput",
     "LloydResult",
     "NotFound",
+    "Observation",
     "ProductQuantizer",
     "ReadOnly",
+    "Recalls",
     "Record",
     "Space",
     "TrainingWarning",

@@ -19,6 +19,7 @@ from pqdb.operations import (
     browsing,
     describing,
     duplicates,
+    evaluating,
     reading,
     recommending,
     schema,
@@ -30,7 +31,7 @@ from pqdb.operations import (
 from pqdb.operations.lookup import look_up, look_up_both, look_up_text
 from pqdb.options import Space, index_settings
 from pqdb.query.local import Local
-from pqdb.results import Evaluation, Health, Info, Record
+from pqdb.results import Evaluation, Health, Info, Observation, Record
 from pqdb.rows.access import Place, view_of
 from pqdb.rows.index import Progress
 from pqdb.values.metadata import Id, unpack_metadata
@@ -390,6 +391,10 @@ class Collection:
         """Pairs of matching rows in range, each once: all or, through the index, `recall` of them."""
         return duplicates.duplicates(self._read, max_distance, min_score, where, recall, space)
 
+    def observed(self, *, space: str | None = None) -> Observation:
+        """The recall of this process's own searches, as far as they have been audited."""
+        return describing.observation([self._read(lambda local: describing.audits(local, space))])
+
     def evaluate(
         self, queries: Any = None, k: int = 10, *, space: str | None = None, **options: Any
     ) -> Evaluation:
@@ -400,9 +405,9 @@ class Collection:
 
         def evaluate(local: Local) -> Evaluation:
             request = searching.checked(local, k, options)
-            again = searching.repeatable(options, request)
-            sample = functools.partial(reading.sample, local, size=searching.EVALUATION_QUERIES)
-            return searching.evaluate(
+            again = evaluating.repeatable(options, request)
+            sample = functools.partial(reading.sample, local, size=evaluating.QUERIES)
+            return evaluating.evaluate(
                 local, queries, request, space, sample, functools.partial(self.search, **again)
             )
 

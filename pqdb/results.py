@@ -45,15 +45,16 @@ class Record(_Record):
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    recall: float  # the mean over the queries
+class Recalls:
+    """How some queries fared against exact search."""
+
+    recall: float  # the mean
     recall_p5: float  # one query in twenty gets this or less
-    latency_ms: float  # mean, one query a call
+    recall_min: float
     queries: int
-    k: int
 
     @classmethod
-    def of(cls, found: Sequence[Hits], exact: Sequence[Hits], seconds: float, k: int) -> "Evaluation":
+    def of(cls, found: Sequence[Hits], exact: Sequence[Hits]) -> "Recalls":
         """A hit counts if exact search has it too, or one with the same score."""
         if not len(found) or len(found) != len(exact):
             raise InvalidInput(f"expected hits for the same queries, got {len(found)} and {len(exact)}")
@@ -65,12 +66,34 @@ class Evaluation:
             is_right |= np.array([id in true_ids for id in hits.ids], bool)
             recalls.append(min(1.0, is_right.sum() / len(truth)) if len(truth) else 1.0)
         return cls(
-            float(np.mean(recalls)),
-            float(np.quantile(recalls, 0.05)),
-            1000 * seconds / len(found),
-            len(found),
-            k,
+            float(np.mean(recalls)), float(np.quantile(recalls, 0.05)), float(min(recalls)), len(found)
         )
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    recall: float  # the mean over the queries
+    recall_p5: float  # one query in twenty gets this or less
+    latency_ms: float  # mean, one query a call
+    queries: int
+    k: int
+    recall_min: float
+    kinds: dict[str, Recalls]  # parts of those queries and, if they are stored rows, harder ones made of them
+
+    @classmethod
+    def of(cls, found: Sequence[Hits], exact: Sequence[Hits], seconds: float, k: int) -> "Evaluation":
+        whole = Recalls.of(found, exact)
+        return cls(**vars(whole), latency_ms=1000 * seconds / len(found), k=k, kinds={})
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The recall of this process's own searches, from a sample that was repeated more deeply."""
+
+    recall: float | None  # None before the first audit
+    low: float  # a 95% interval
+    high: float
+    audited: int  # searches
 
 
 @dataclass(frozen=True)
@@ -92,7 +115,7 @@ class Info:
     subspaces: int | None
     bits: int | None
     nlist: int | None
-    recall: float  # recall@10 of a default search as calibrated; 1.0 while search is exact
+    recall: float  # recall@10 of a default search, the lowest that was measured; 1.0 while search is exact
     code_bytes: int | None
     rate: float | None  # bits a dimension
     distortion: float | None  # mean squared distance from a row to its decoded code

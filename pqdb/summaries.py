@@ -84,3 +84,13 @@ def outline(rows: int, spaces: Mapping[str, Any], text_fields: list[str]) -> str
     ]
     parts += [f"text in {', '.join(map(repr, text_fields))}"] if text_fields else []
     return ", ".join([counted(rows, "row"), *parts])
+
+
+KIND_COLUMNS = ["kind of query", "mean", "5th percentile", "lowest", "queries"]
+
+
+def kind_rows(found: Any) -> list[list[str]]:
+    return [
+        [name, f"{each.recall:.3f}", f"{each.recall_p5:.2f}", f"{each.recall_min:.2f}", f"{each.queries:,}"]
+        for name, each in found.kinds.items()
+    ]

@@ -16,10 +16,10 @@ from pqdb.cluster.dispatch import Dispatcher
 from pqdb.cluster.layout import Batch, Layout
 from pqdb.cluster.shards import Shards
 from pqdb.hits import BatchHits, Hits
-from pqdb.operations import browsing, duplicates, reading, recommending, searching
+from pqdb.operations import browsing, describing, duplicates, evaluating, reading, recommending, searching
 from pqdb.options import space_name, thread_count
 from pqdb.query.source import warn_of_unknown
-from pqdb.results import Evaluation, Info, Record
+from pqdb.results import Evaluation, Info, Observation, Record
 from pqdb.values.metadata import Id
 
 _TIMED_QUERIES, _ORDERED_PAGE_ROWS = 20, 1024
@@ -151,6 +151,11 @@ class ShardReader:
         """Totals of rows, cells and bytes, the lowest recall, and the rest from the least trained shard."""
         return _total(self.path, list(self.shard_info().values()))
 
+    def observed(self) -> Observation:
+        """The recall of the searches that the shards' workers have run, for any client."""
+        work = functools.partial(worker.ask, functools.partial(describing.audits, space=None))
+        return describing.observation(self._source.everywhere(work))
+
     # Searching. The options are those of `Collection`.
 
     def search(self, query: Any = None, k: int = 10, **options: Any) -> Hits:
@@ -211,7 +216,7 @@ class ShardReader:
         self, queries: Any = None, k: int = 10, *, space: str | None = None, **options: Any
     ) -> Evaluation:
         """Of the merged hits. Latency includes the round trip through Dask."""
-        source, size = self._source, -(-searching.EVALUATION_QUERIES // len(self._shards))
+        source, size = self._source, -(-evaluating.QUERIES // len(self._shards))
 
         def sample(name: str) -> tuple[list[Id], np.ndarray]:
             ids, vectors = zip(
@@ -220,5 +225,5 @@ class ShardReader:
             return [id for part in ids for id in part], np.concatenate(vectors)
 
         request = searching.checked(source, k, options)
-        search = functools.partial(self.search, **searching.repeatable(options, request))
-        return searching.evaluate(source, queries, request, space, sample, search, _TIMED_QUERIES)
+        search = functools.partial(self.search, **evaluating.repeatable(options, request))
+        return evaluating.evaluate(source, queries, request, space, sample, search, _TIMED_QUERIES)

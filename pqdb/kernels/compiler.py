@@ -152,7 +152,15 @@ class _StructType(types.Record):
         """Numba would pass one as its base struct if a helper was compiled for that, and warn the user."""
 
 
-register_model(_StructType)(models.RecordModel)
+@register_model(_StructType)
+class _StructModel(models.RecordModel):
+    """A struct that is a field of another is stored as its address."""
+
+    def get_data_type(self) -> Any:
+        return self.get_value_type()
+
+    def load_from_data_pointer(self, builder: Any, ptr: Any, align: Any = None) -> Any:
+        return builder.load(ptr, align=align)
 
 
 @cache

@@ -130,6 +130,12 @@ def load_bfloat1(builder: Any, kinds: Any, pointer: Any) -> Any:
     return builder.bitcast(builder.shl(builder.zext(builder.load(pointer, align=1), I32), I32(16)), F32)
 
 
+@operation(lambda lanes: Lanes(types.int32 if lanes.is_float else types.float32, lanes.count))
+def same_bits(builder: Any, kinds: Any, values: Any) -> Any:
+    """float32 lanes read as int32, or the other way."""
+    return builder.bitcast(values, Vector(I32 if kinds[0].is_float else F32, kinds[0].count))
+
+
 def _widen_halves(builder: Any, bits: Any) -> Any:
     count = bits.type.count
     if cpu.target().has("f16c") or cpu.simd() == "neon":

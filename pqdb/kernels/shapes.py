@@ -100,6 +100,8 @@ class Struct:
             self._words[position] = int(value)
         elif kind == "float":
             self._reals[position] = value
+        elif kind == "struct":
+            self._words[position] = value.address
         else:
             self._words[position] = checked_address(value, kind)
         self.__dict__[name] = value

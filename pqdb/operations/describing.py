@@ -1,18 +1,20 @@
-"""The calls that describe a collection: `info` and `health`."""
+"""The calls that describe a collection: `info`, `health` and `observed`."""
 
 import dataclasses
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pqdb import options, summaries
 from pqdb.indexes.ivfpq import health as index_health
-from pqdb.indexes.ivfpq.search import plan
+from pqdb.indexes.ivfpq.search import audit
+from pqdb.indexes.ivfpq.training import calibration
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import cpu
 from pqdb.query.local import Local
-from pqdb.results import Health, Info
+from pqdb.results import Health, Info, Observation
 from pqdb.store import catalog, folder, keys
 from pqdb.store.pages import PAGE_HEADER
 from pqdb.values.metadata import unpack_metadata
@@ -48,13 +50,27 @@ def _space_info(local: Local, name: str) -> Info:
         subspaces=figures["subspaces"],
         bits=figures["bits"],
         nlist=figures["nlist"],
-        recall=plan.expected_recall(local.txn, index),
+        recall=calibration.measured_recall(local.txn, index),
         code_bytes=figures.get("code_bytes"),
         rate=figures["subspaces"] * figures["bits"] / space.dim if state.model else None,
         distortion=figures.get("distortion"),
         disk_bytes=_file_bytes(local),
         simd=cpu.simd(),
     )
+
+
+def audits(local: Local, space: Any) -> tuple[list[audit.Check], int]:
+    """The latest checks of this process's searches, and how many there were. By default of all spaces."""
+    names = local.spaces if space is None else [options.space_name(local.spaces, space)]
+    found = [audit.audit_of(IndexView(local.space(name))) for name in names]
+    return [check for each in found for check in each.checks.copy()], sum(each.audited for each in found)
+
+
+def observation(parts: Sequence[tuple[list[audit.Check], int]]) -> Observation:
+    """From the `audits` of one collection, or of each shard."""
+    if checks := [check for some, _ in parts for check in some]:
+        return Observation(*audit.interval(checks), sum(count for _, count in parts))
+    return Observation(None, 0.0, 1.0, 0)
 
 
 def info(local: Local) -> Info:

@@ -77,7 +77,7 @@ def _examples(liked: _Side, unliked: _Side, which: slice, weights: np.ndarray) -
 def _with_queries(source: Source, request: Request, strategy: str, liked: _Side, unliked: _Side) -> Request:
     if strategy == "mean":
         vectors = {space: _blend(source, space, liked, unliked) for space in liked.vectors}
-        return request.but(vectors=vectors, is_blend=len(liked.weights) + len(unliked.weights) > 1)
+        return request.but(vectors=vectors)
     if strategy == "best":
         vectors = {space: rows[:1] for space, rows in liked.vectors.items()}
         return request.but(vectors=vectors, examples=[_examples(liked, unliked, slice(None), liked.weights)])

@@ -2,7 +2,6 @@
 
 import contextlib
 import pickle
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,12 +15,8 @@ from pqdb.query import cursor, pipeline
 from pqdb.query.found import Step
 from pqdb.query.request import Request
 from pqdb.query.source import Source, require_vectors, warn_of_unknown
-from pqdb.results import Evaluation
 from pqdb.values import filters
 from pqdb.values.metadata import Id
-
-EVALUATION_QUERIES = 1000
-_EVALUATION_SECONDS = 0.15
 
 
 def checked(source: Source, k: Any, given: Mapping[str, Any]) -> Request:
@@ -205,41 +200,3 @@ def within(source: Source, query: Any, max_distance: Any, min_score: Any, where:
 def around_rows(request: Request, space: str, ids: Sequence[Id], vectors: np.ndarray) -> Request:
     """The request with stored rows as its queries, each of which leaves itself out."""
     return request.but(vectors={space: vectors}, exclude_each=[(id,) for id in ids], like_rows=True)
-
-
-def repeatable(given: Mapping[str, Any], request: Request) -> dict[str, Any]:
-    """The options again, where an iterator of ids has been used up by checking them."""
-    return {**given} | {
-        name: getattr(request, name) for name in ("among", "exclude") if given.get(name) is not None
-    }
-
-
-def evaluate(
-    source: Source,
-    queries: Any,
-    request: Request,
-    space: Any,
-    sample: Callable[[str], tuple[list[Id], np.ndarray]],
-    search_one: Callable[[dict[str, np.ndarray], int], Hits],
-    most_timed: int | None = None,
-) -> Evaluation:
-    """`sample` gives stored rows of a space. `search_one` is the public call, whose time is measured."""
-    if queries is None:
-        space = options.space_name(source.spaces, space)
-        require_vectors(source, space, "evaluate()")
-        request = around_rows(request, space, *sample(space))
-    else:
-        request = request.but(vectors=query_vectors(source, queries if space is None else {space: queries}))
-        require_vectors(source, request.space, "evaluate()")
-    if not request.queries:
-        raise InvalidInput("evaluate needs queries, or stored rows to use as queries")
-    exact, found = answer(source, request.but(exact=True)), answer(source, request)
-    numbers = range(request.queries)[:most_timed]
-    timed = [{name: rows[number] for name, rows in request.vectors.items()} for number in numbers]
-    rounds: list[float] = []  # short ones are noisy
-    while len(rounds) < 8 and sum(rounds) < _EVALUATION_SECONDS:
-        started = time.perf_counter()
-        for query in timed:
-            search_one(query, request.k + (queries is None))
-        rounds.append(time.perf_counter() - started)
-    return Evaluation.of(found, exact, min(rounds) * request.queries / len(timed), request.k)

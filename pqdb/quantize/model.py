@@ -20,6 +20,8 @@ _COORDINATES_A_CHUNK = 1 << 18  # keeps a chunk's temporaries in cache
 _LOST_WEIGHT = 0.5  # near rows share about half of their energy in the dimensions that are rotated away
 _RIGHT_ANGLE_WEIGHT = 2.0  # how much a second cell's residual is penalised for lying along the first
 _CHOICES = 8  # nearest cells, among which the second is chosen
+_STRANGE_FACTOR = 3.0  # times the usual error; under that, codes still rank a row well enough
+MISFIT_FACTOR = 4  # times `worst_error`
 TINY = np.float32(1e-30)
 
 
@@ -49,6 +51,11 @@ class Model:
     @property
     def code_bytes(self) -> int:
         return (self.subspaces * self.bits + 7) // 8
+
+    @property
+    def worst_error(self) -> float:
+        """The squared error that one row in a thousand reached in training."""
+        return self.misfit_error / MISFIT_FACTOR
 
     @cached_property
     def centroids(self) -> np.ndarray:
@@ -98,6 +105,20 @@ class Model:
         )
         parts.append((np.empty(0, entry_dtype(self.code_bytes)), np.empty(0, np.float32)))
         return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+    def encode_later(
+        self, vectors: np.ndarray, slots: np.ndarray, usual_error: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`encode` for rows written after training, which may be of a kind that it never saw.
+
+        Neither cells nor codes would find such rows. So where ten times too many fit worse than nearly all
+        did in training, those get no entries, and are measured exactly.
+        """
+        entries, errors = self.encode(vectors, slots)
+        is_strange = errors > max(self.worst_error, _STRANGE_FACTOR * usual_error)
+        if not self.faithful and np.count_nonzero(is_strange) >= 2 + len(errors) / 100:
+            entries = entries.compress(~np.isin(entries["slot"], slots[is_strange]))
+        return entries, errors
 
     def _encode_chunk(self, vectors: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, lost = self._project(vectors)

@@ -60,7 +60,6 @@ class Request:
     nprobe: int | None = None
     candidates: int | None = None
     like_rows: bool = False  # the queries are stored rows
-    is_blend: bool = False  # the query is a mean of several vectors
     parts: int = 1  # collections, split at random, whose hits will be merged
     threads: int | None = None
     # One for each query:

@@ -75,4 +75,4 @@ def select(txn: Transaction, view: View, request: Request) -> Scope:
         return Scope(allowed, Lists.shared(shared, request.queries))
     mask = (allowed or matches(txn, view, All([]))).mask
     mask[shared] = False
-    return Scope(Selection(view, mask=mask), each, len(shared))
+    return Scope(Selection(view, mask=mask), each)

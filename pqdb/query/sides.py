@@ -15,8 +15,8 @@ from pqdb.store.transaction import Transaction
 
 
 def need_of(request: Request) -> Need:
-    habits = request.nprobe, request.candidates, request.like_rows, request.is_blend, request.parts
-    return Need(request.k, request.recall, None, 0, *habits)
+    habits = request.nprobe, request.candidates, request.like_rows, request.parts
+    return Need(request.k, request.recall, None, *habits)
 
 
 def _have_more(txn: Transaction, space: SpaceView, scope: Scope, k: int, queries: int) -> list[bool]:

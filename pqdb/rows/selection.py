@@ -100,4 +100,3 @@ class Scope(NamedTuple):
 
     allowed: Selection | None = None  # None for all
     excluded: Lists | None = None  # more to leave out, for each query
-    masked_out: int = 0  # ids that were excluded through `allowed`; they may well have been the nearest

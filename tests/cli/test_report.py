@@ -36,7 +36,12 @@ class Page(HTMLParser):
 def test_a_trained_collection(sh, trained):
     assert sh.json("report db c r.html") == {"path": "r.html", "notes": []}
     page = Page("r.html")
-    measured = ["Recall against latency", "What each target gives", "Map of a sample"]
+    measured = [
+        "Recall against latency",
+        "What each target gives",
+        "Recall by kind of query",
+        "Map of a sample",
+    ]
     assert page.sections == [*measured, *OF_THE_INDEX, *ALWAYS, "Trainings"]
     with pqdb.open("db") as db:
         recall, sizes = db["c"].evaluate().recall, db["c"].health().cell_sizes

@@ -206,7 +206,7 @@ def test_a_load_that_nobody_searches_trains_once_at_its_end(db, rows, monkeypatc
 
 def test_its_rows_are_coded_even_if_training_is_then_switched_off(db, rows, monkeypatch):
     def uncoded():
-        return rows._read(lambda local: len(IndexView(local.space("default")).layers(local.txn).loose))
+        return rows._read(lambda local: len(IndexView(local.space("default")).layers(local.txn).uncoded))
 
     monkeypatch.setattr(upkeep, "_PAUSE", PATIENCE)
     grow(rows, 3999, batch=500)

@@ -57,7 +57,7 @@ def cells_with(change):
         entries = change(np.concatenate([old.entries(txn, segment) for segment in old.segments]))
         builder = cells.Builder(INDEX, old.generation, lambda work: work(txn))
         builder.add(entries, len(old.sizes))
-        builder.finish(old.code_bytes, old.loose)
+        builder.finish(old.code_bytes, old.uncoded)
 
     return tamper
 

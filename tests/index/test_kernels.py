@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pqdb.indexes.ivfpq.search import engine
-from pqdb.indexes.ivfpq.search.plan import Effort
+from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.kernels import cpu, loader
 from pqdb.kernels.shapes import from_bfloat16
 from pqdb.quantize import linear
@@ -96,7 +96,7 @@ def test_listed_rows_are_ranked_as_by_a_plain_product_quantizer(db, subspaces, b
     collection.insert(range(900), rows[:900])
     collection.train()
     slots = np.arange(1, 900, 3)
-    effort = Effort(20, estimates=True, by_slot=True, candidates=20, most_candidates=20)
+    effort = Plan(20, estimates=True, by_slot=True, pool_size=20)
 
     def compare(txn, index):
         entries, allowed = index.entries_of(txn, slots), Selection(index.view, slots=slots)

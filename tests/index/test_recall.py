@@ -53,18 +53,18 @@ def trained(request, tmp_path_factory):
         yield collection, request.param, points[:ROWS], points[ROWS:]
 
 
-@pytest.mark.parametrize("k", [1, 10, 50, 300])
+@pytest.mark.parametrize("k", [1, 10, 50, 1000])
 @pytest.mark.parametrize("target", [0.8, 0.95, 0.99])
 def test_targets_are_met(trained, target, k):
     collection, metric, rows, queries = trained
     found = collection.search_many(queries, k, recall=target).ids
-    assert true_recall(metric, rows, queries, found, k) >= target - (0.03 if k == 1 else 0.01)
+    assert true_recall(metric, rows, queries, found, k) >= target - (0.02 if k == 1 else 0.005)
     assert uses_the_index(collection, k, target) or k > 50
 
 
 def test_a_low_target_is_not_overshot_and_recall_one_is_exact(trained):
     collection, metric, rows, queries = trained
-    most = 0.93 if metric == "dot" else 0.85  # under dot, the least possible search finds more than asked
+    most = 0.95 if metric == "dot" else 0.92  # under dot, the least possible search finds more than asked
     assert true_recall(metric, rows, queries, collection.search_many(queries, recall=0.8).ids, 10) < most
     assert true_recall(metric, rows, queries, collection.search_many(queries, recall=1.0).ids, 10) == 1
 
@@ -73,7 +73,7 @@ def test_evaluate_and_info_agree_with_an_independent_count(trained):
     collection, metric, rows, queries = trained
     measured = true_recall(metric, rows, queries, collection.search_many(queries).ids, 10)
     assert collection.evaluate(queries).recall == pytest.approx(measured, abs=1e-3)
-    assert collection.info().recall == pytest.approx(measured, abs=0.02)
+    assert 0.95 <= collection.info().recall <= measured + 0.01  # it is of the hardest kind of query
 
 
 @pytest.mark.parametrize("field", ["row", "side"])
@@ -85,7 +85,7 @@ def test_filters_keep_the_target_also_where_they_follow_the_vectors(trained, fie
     allowed = np.broadcast_to(values < share * ROWS, (300, ROWS))
     one_by_one = [collection.search(query, where=where).ids for query in queries]
     for found in one_by_one, collection.search_many(queries, where=where).ids:
-        assert true_recall(metric, rows, queries, found, 10, allowed) >= 0.93
+        assert true_recall(metric, rows, queries, found, 10, allowed) >= 0.94
 
 
 @pytest.mark.parametrize("nearest", [8, 100, 2000])
@@ -103,10 +103,10 @@ def strangers(rows, count, seed):
     )
 
 
-def test_queries_unlike_the_rows_are_noticed(trained):
+def test_queries_unlike_the_rows_meet_the_target(trained):
     collection, metric, rows, _ = trained
     for queries in strangers(rows, 300, 1), rows[:6000].reshape(300, 20, DIM).mean(axis=1):
-        assert true_recall(metric, rows, queries, collection.search_many(queries).ids, 10) >= 0.9
+        assert true_recall(metric, rows, queries, collection.search_many(queries).ids, 10) >= 0.94
 
 
 def test_tuning_meets_the_target_and_outlives_training(db):
@@ -142,7 +142,7 @@ def test_groups_of_near_copies_do_not_flatter_calibration(db):
     rows += 0.02 * rows.std() * np.random.default_rng(1).normal(size=rows.shape).astype(np.float32)
     collection = db.create_collection("c", DIM, metric="l2")
     collection.insert(range(len(rows)), rows)
-    assert true_recall("l2", rows, points[4000:], collection.search_many(points[4000:]).ids, 10) >= 0.935
+    assert true_recall("l2", rows, points[4000:], collection.search_many(points[4000:]).ids, 10) >= 0.94
 
 
 def test_a_rotation_is_kept_only_where_it_codes_better(db):

@@ -11,7 +11,7 @@ import pqdb
 from pqdb import formats
 from pqdb.cli import output, params
 from pqdb.cli.report import gather, page
-from pqdb.summaries import counted, facts
+from pqdb.summaries import KIND_COLUMNS, counted, facts, kind_rows
 
 _QUERY_OPTIONS = params.together(
     params.file_format(),
@@ -71,7 +71,7 @@ def eval_(
 ) -> None:
     """Measure recall and latency against exact search.
 
-    Of an ann-benchmarks file, the queries are its `test` set.
+    Recall is also given by kind of query. Of an ann-benchmarks file, the queries are its `test` set.
 
     \b
     Example:
@@ -90,10 +90,14 @@ def eval_(
             {
                 f"recall@{found.k}": f"{found.recall:.3f}",
                 "5th percentile": f"{found.recall_p5:.3f}",
+                "lowest": f"{found.recall_min:.3f}",
                 "latency": f"{found.latency_ms:.3g} ms a query",
                 "queries": f"{found.queries:,}",
             }
         )
+        if found.kinds:
+            click.echo()
+            output.table(KIND_COLUMNS, kind_rows(found), range(1, 5))
     if min_recall is not None and found.recall < min_recall:
         raise click.ClickException(f"recall is {found.recall:.4f}, below --min-recall {min_recall:g}")
 

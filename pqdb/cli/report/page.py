@@ -11,7 +11,7 @@ import pqdb
 from pqdb.cli.report import charts
 from pqdb.cli.report.charts import escape
 from pqdb.cli.report.gather import Findings, Map
-from pqdb.summaries import compression, counted, facts, size_text
+from pqdb.summaries import KIND_COLUMNS, compression, counted, facts, kind_rows, size_text
 
 _COLOURS = ("#2f74c9", "#e0731d", "#1f9e78", "#c9508f", "#8265d0", "#c2a010", "#3bb3d1", "#9a5b3c")
 _STYLE = """
@@ -139,6 +139,9 @@ def _recall(found: Findings) -> Iterator[str]:
         "`pqdb configure --recall` sets the target."
     )
     yield _section("What each target gives", about, _table(["target", "mean", "5th percentile", "ms"], rows))
+    if rows := kind_rows(found.curve[own]):
+        about = f"At the target of {own:g}, for parts of those queries and harder ones made of them."
+        yield _section("Recall by kind of query", about, _table(KIND_COLUMNS, rows))
 
 
 def _lloyd(health: pqdb.Health) -> Iterator[str]:

@@ -114,7 +114,7 @@ class Directory(NamedTuple):
     code_bytes: int
     sizes: np.ndarray  # rows in each cell
     starts: list[int]  # each segment's first cell, then the number of cells
-    loose: np.ndarray  # slots that have no code
+    uncoded: np.ndarray  # slots that have no code
 
     @classmethod
     def load(cls, txn: Transaction, owner: int, generation: int) -> "Directory":
@@ -170,6 +170,6 @@ class Builder:
         self._starts += [first + start for start in starts]
         self.cells = stop
 
-    def finish(self, code_bytes: int, loose: np.ndarray) -> None:
-        layout = code_bytes, np.concatenate(self._sizes), [*self._starts, self.cells], loose.astype("<i4")
+    def finish(self, code_bytes: int, uncoded: np.ndarray) -> None:
+        layout = code_bytes, np.concatenate(self._sizes), [*self._starts, self.cells], uncoded.astype("<i4")
         self._write(Directory(self._owner, self._generation, *layout).save)

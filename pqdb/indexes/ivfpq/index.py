@@ -37,7 +37,7 @@ class IvfPq(State, Index):
         self.unmerged += len(delta.moved)
         self.rewritten += delta.replaced
         if model := self._model_for(txn, flush):
-            entries, errors = model.encode(new.vectors, new.slots)
+            entries, errors = model.encode_later(new.vectors, new.slots, self.figures["error"])
             delta = delta._replace(model=self.model, entries=entries)
             self.note_errors(model, errors)
         delta.save(txn, self.owner, self.deltas)
@@ -117,5 +117,5 @@ class IvfPq(State, Index):
             entries = entries.compress(new_slots[entries["slot"]] >= 0)
             entries["slot"] = new_slots[entries["slot"]]
             builder.add(entries, stop)
-        loose = new_slots[layers.loose]
-        builder.finish(directory.code_bytes, loose[loose >= 0])
+        uncoded = new_slots[layers.uncoded]
+        builder.finish(directory.code_bytes, uncoded[uncoded >= 0])

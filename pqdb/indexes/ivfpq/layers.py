@@ -12,7 +12,7 @@ import numpy as np
 
 from pqdb.indexes.ivfpq import cells
 from pqdb.indexes.ivfpq.deltas import Delta
-from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, BLOCK_ROWS, FRESH, LOOSE, MERGED
+from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, BLOCK_ROWS, FRESH, MERGED, UNCODED
 from pqdb.kernels.shapes import aligned, entry_dtype
 
 _ROOM = 3  # times the blocks in use, after which they are moved together again
@@ -28,9 +28,9 @@ def padded_states(present: np.ndarray, slots: int) -> np.ndarray:
 class Layers:
     """Never changed once made."""
 
-    def __init__(self, states: np.ndarray, loose: np.ndarray, code_bytes: int = 0, model: int = 0) -> None:
+    def __init__(self, states: np.ndarray, uncoded: np.ndarray, code_bytes: int = 0, model: int = 0) -> None:
         self.states = states  # uint8, one a slot, padded to 64
-        self.loose = loose  # int32 slots, sorted
+        self.uncoded = uncoded  # int32 slots, sorted
         self.all_merged_current = bool(model)
         self.deltas: tuple[Delta, ...] = ()
         self._code_bytes, self._model = code_bytes, model
@@ -38,26 +38,26 @@ class Layers:
     @classmethod
     def of_generation(cls, directory: cells.Directory, present: np.ndarray, model: int) -> "Layers":
         """Right once the deltas are added, which name every slot whose presence has changed."""
-        states, loose = (
+        states, uncoded = (
             padded_states(present, len(present)),
-            np.sort(directory.loose[present[directory.loose]]),
+            np.sort(directory.uncoded[present[directory.uncoded]]),
         )
-        states[loose] = LOOSE
-        return cls(states, loose, directory.code_bytes, model)
+        states[uncoded] = UNCODED
+        return cls(states, uncoded, directory.code_bytes, model)
 
     def with_deltas(self, deltas: Sequence[Delta], present: np.ndarray) -> "Layers":
         """`present` is as of the last of them."""
         states = np.zeros(len(present) + -len(present) % 64, np.uint8)
         states[: len(self.states)] = self.states
-        moved = np.concatenate([self.loose[:0], *(delta.moved for delta in deltas)])
+        moved = np.concatenate([self.uncoded[:0], *(delta.moved for delta in deltas)])
         entries, is_current = self.entries_of(deltas)
-        states[moved] = np.where(present[moved], LOOSE, ABSENT)
+        states[moved] = np.where(present[moved], UNCODED, ABSENT)
         coded = entries["slot"][is_current]
         states[coded] = np.where(present[coded], FRESH, ABSENT)
-        loose = np.concatenate([each[states[each] == LOOSE] for each in (self.loose, moved)])
-        loose.sort(kind="stable")
+        uncoded = np.concatenate([each[states[each] == UNCODED] for each in (self.uncoded, moved)])
+        uncoded.sort(kind="stable")
         layers = Layers(
-            states, loose[np.diff(loose, prepend=-1) != 0].astype(np.int32), self._code_bytes, self._model
+            states, uncoded[np.diff(uncoded, prepend=-1) != 0].astype(np.int32), self._code_bytes, self._model
         )
         layers.all_merged_current = self.all_merged_current and not any(delta.replaced for delta in deltas)
         layers.deltas = (*self.deltas, *deltas)

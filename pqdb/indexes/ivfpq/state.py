@@ -68,6 +68,7 @@ class State(IndexRecord):
             "cells": self.generation,
             "calibration": self.calibration,
             "layers": layers,
+            "process": 0,
         }
 
     def in_use(self) -> Iterable[tuple[str, Any]]:

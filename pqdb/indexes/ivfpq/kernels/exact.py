@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.indexes.ivfpq.kernels.pool import offer, want
-from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, LOOSE, Job, Rows
+from pqdb.indexes.ivfpq.kernels.heap import offer, want
+from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, BATCH, UNCODED, Allowed, Job, Query, Rows
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import (
     address_of,
@@ -22,10 +22,9 @@ from pqdb.kernels.lanes import (
     total,
     uint16s_at,
 )
-from pqdb.kernels.shapes import Float64s
+from pqdb.kernels.shapes import Float64s, Int32s
 from pqdb.rows.shapes import COSINE, L2
 
-BATCH = 256  # rows gathered for one call of `measure_batch`; `job.batch` holds 64 more
 _PREFETCH_BYTES = 6144
 
 
@@ -46,53 +45,52 @@ def products(query: Float64s, row: Any, dim: int, ahead: int, line: int) -> tupl
 
 
 @helper
-def distance_to(job: Job, rows: Rows, row: Any, ahead: int, line: int) -> float:
+def distance_to(query: Query, rows: Rows, row: Any, ahead: int, line: int) -> float:
     """The public distance, except that l2 is squared."""
-    query, dim = job.query, rows.dim
+    vector, dim = query.vector, rows.dim
     if rows.metric == L2:
         squares = doubles16(0)
         for i in range(0, dim - 15, 16):
             prefetch(ahead + (i >> 4) * line)
-            gaps = load_row16(row, i) - load_doubles16(query, i)
+            gaps = load_row16(row, i) - load_doubles16(vector, i)
             squares += gaps * gaps
         square = total(squares)
         for i in range(dim & -16, dim):
-            gap = load_row1(row, i) - query[i]
+            gap = load_row1(row, i) - vector[i]
             square += gap * gap
         return square
-    dot, square = products(query, row, dim, ahead, line)
+    dot, square = products(vector, row, dim, ahead, line)
     if rows.metric == COSINE:
-        return min(max(1 - dot / square_root(square * job.query_square), 0.0), 2.0)
+        return min(max(1 - dot / square_root(square * query.square), 0.0), 2.0)
     return -dot
 
 
 @helper
-def is_excluded(job: Job, number: int, slot: int) -> bool:
-    if not job.excluding:
+def is_excluded(allowed: Allowed, slot: int) -> bool:
+    low, size = allowed.start, allowed.end - allowed.start
+    if not size:
         return False
-    low, end = job.list_spans[2 * number], job.list_spans[2 * number + 1]
-    size = end - low
     while size > 1:
         half = size >> 1
-        low += half * (job.lists[low + half] <= slot)
+        low += half * (allowed.lists[low + half] <= slot)
         size -= half
-    return low < end and job.lists[low] == slot
+    return allowed.lists[low] == slot
 
 
 @helper
-def measure_batch(job: Job, rows: Rows, count: int) -> None:
-    """Offer the heap the rows of `job.batch`, whose low 32 bits are slots."""
-    line = 32 if rows.halves else 64
-    size, addresses = rows.dim * line >> 4, job.addresses
+def measure_batch(job: Job, rows: Rows, slots: Int32s, distances: Float64s, count: int) -> None:
+    """Note the distances of up to BATCH + 64 stored rows, and offer them to the heap."""
+    best, line = job.best, 32 if rows.halves else 64
+    size, addresses = rows.dim * line >> 4, best.addresses
     for i in range(count):
-        slot = np.uint32(job.batch[i])
+        slot = np.uint32(slots[i])
         block = int64(slot // np.uint32(rows.vector_rows))
         start = rows.vector_blocks[block]
         if start == 0:
-            want(job, block)
+            want(best, block)
         addresses[i] = start + (int64(slot) - block * rows.vector_rows) * size
         prefetch(addresses[i])  # starts the walk of the page table early
-    if job.wanted_count:
+    if best.wanted_count:
         return
     lead = 1 + min(_PREFETCH_BYTES // size, 15)
     for i in range(min(lead, count)):
@@ -101,68 +99,68 @@ def measure_batch(job: Job, rows: Rows, count: int) -> None:
     for i in range(count):
         ahead = addresses[min(i + lead, count - 1)]
         if rows.halves:
-            distance = distance_to(job, rows, uint16s_at(addresses[i]), ahead, line)
+            distance = distance_to(job.query, rows, uint16s_at(addresses[i]), ahead, line)
         else:
-            distance = distance_to(job, rows, floats_at(addresses[i]), ahead, line)
-        if job.best_count < job.best_room or distance <= job.best_distances[0]:
-            offer(job, rows, distance, job.batch[i])
+            distance = distance_to(job.query, rows, floats_at(addresses[i]), ahead, line)
+        distances[i] = distance
+        if best.count < best.room or distance <= best.distances[0]:
+            offer(best, rows, distance, int64(slots[i]))
 
 
 @helper
-def measure_tail(job: Job, rows: Rows, number: int) -> None:
+def measure_tail(job: Job, rows: Rows) -> None:
+    allowed = job.allowed
     for position in range(rows.tail_count):
         slot = int64(rows.tail_slots[position])
-        if (not job.masked or job.mask[slot]) and not is_excluded(job, number, slot):
+        if (not allowed.masked or allowed.mask[slot]) and not is_excluded(allowed, slot):
             row = advance(rows.tail_vectors, position * rows.dim)
-            offer(job, rows, distance_to(job, rows, row, address_of(row), int64(0)), slot)
+            offer(job.best, rows, distance_to(job.query, rows, row, address_of(row), int64(0)), slot)
 
 
 @helper
-def measure_loose(job: Job, rows: Rows, number: int) -> None:
-    count = int64(0)
-    for i in range(rows.loose_count):
-        slot = int64(rows.loose[i])
-        if rows.states[slot] == LOOSE and (not job.masked or job.mask[slot]):
-            job.batch[count] = slot
-            count += not is_excluded(job, number, slot)
-        if count == BATCH or i == rows.loose_count - 1:
-            measure_batch(job, rows, count)
+def measure_uncoded(job: Job, rows: Rows) -> None:
+    allowed, best, count = job.allowed, job.best, int64(0)
+    for i in range(rows.uncoded_count):
+        slot = int64(rows.uncoded[i])
+        if rows.states[slot] == UNCODED and (not allowed.masked or allowed.mask[slot]):
+            best.batch[count] = slot
+            count += not is_excluded(allowed, slot)
+        if count == BATCH or i == rows.uncoded_count - 1:
+            measure_batch(job, rows, best.batch, best.batch_distances, count)
             count = 0
 
 
 @helper
-def measure_chosen(job: Job, rows: Rows, number: int) -> None:
-    end = job.list_spans[2 * number + 1]
-    for start in range(job.list_spans[2 * number], end, BATCH):
-        count = min(BATCH, end - start)
-        for i in range(count):
-            job.batch[i] = job.lists[start + i]
-        measure_batch(job, rows, count)
+def measure_chosen(job: Job, rows: Rows) -> None:
+    first, end = job.allowed.spans[2 * job.current], job.allowed.spans[2 * job.current + 1]
+    for start in range(first, end, BATCH):
+        slots = advance(job.allowed.lists, start)
+        measure_batch(job, rows, slots, job.best.batch_distances, min(BATCH, end - start))
 
 
 @helper
-def measure_listed(job: Job, rows: Rows, number: int) -> None:
-    count = int64(0)
-    for i in range(job.listed_count):
-        slot = job.batch[count] = int64(job.listed[i])
-        count += slot < rows.slots and rows.states[slot] != ABSENT and not is_excluded(job, number, slot)
-        if count == BATCH or i == job.listed_count - 1:
-            measure_batch(job, rows, count)
+def measure_listed(job: Job, rows: Rows) -> None:
+    allowed, best, count = job.allowed, job.best, int64(0)
+    for i in range(allowed.listed_count):
+        slot = best.batch[count] = int64(allowed.listed[i])
+        count += slot < rows.slots and rows.states[slot] != ABSENT and not is_excluded(allowed, slot)
+        if count == BATCH or i == allowed.listed_count - 1:
+            measure_batch(job, rows, best.batch, best.batch_distances, count)
             count = 0
 
 
 @helper
-def measure_all(job: Job, rows: Rows, number: int) -> None:
-    count = int64(0)
+def measure_all(job: Job, rows: Rows) -> None:
+    allowed, best, count = job.allowed, job.best, int64(0)
     for start in range(0, rows.slots, 64):
-        chosen = load_bytes64(job.mask, start) > 0 if job.masked else -1
+        chosen = load_bytes64(allowed.mask, start) > 0 if allowed.masked else -1
         if chosen:
             chosen &= load_bytes64(rows.states, start) > ABSENT
         while chosen:
             slot = start + lowest_bit(chosen)
-            job.batch[count] = slot
-            count += not is_excluded(job, number, slot)
+            best.batch[count] = slot
+            count += not is_excluded(allowed, slot)
             chosen &= chosen - 1
         if count >= BATCH or start + 64 >= rows.slots:
-            measure_batch(job, rows, count)
+            measure_batch(job, rows, best.batch, best.batch_distances, count)
             count = 0

@@ -1,22 +1,28 @@
-"""Keeping the best few of many: a pool of estimates cut down in bulk, and a heap of exact distances."""
+"""Keeping the best estimates of the allowed rows, in a pool that is cut down in bulk."""
 
-from pqdb.indexes.ivfpq.kernels.shapes import MOST_WANTED, SLOT, Job, Rows
+from pqdb.indexes.ivfpq.kernels.exact import is_excluded
+from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, MERGED, OPEN, Job, Pool, Rows
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.isa import HAS_COMPRESS, store_chosen
 from pqdb.kernels.lanes import (
+    advance,
     count_bits,
     floats16,
+    int32s_at,
+    ints16,
     larger,
     least,
     load_floats16,
+    load_floats64,
     load_ints16,
+    load_ints64,
+    lowest_bit,
     most,
     smaller,
     store,
     where,
 )
 from pqdb.kernels.shapes import FAR, Float32s
-from pqdb.rows.kernels import find_block, id_precedes
 
 
 @helper
@@ -49,9 +55,10 @@ def cutoff(scores: Float32s, count: int, keep: int, slack: int) -> tuple[float, 
 
 
 @helper
-def shrink_pool(job: Job, keep: int, slack: int) -> None:
-    """Drop all but the best `keep` estimates, or up to `slack` more."""
-    scores, slots, befores, count = job.pool_scores, job.pool_slots, job.pool_befores, job.pool_count
+def shrink_pool(pool: Pool) -> None:
+    """Drop all but the best `pool.size` estimates, or up to a quarter more."""
+    keep, slack = pool.size, pool.size >> 2
+    scores, slots, blocks, count = pool.scores, pool.slots, pool.blocks, pool.count
     if count <= keep + slack:
         return
     bound, under = cutoff(scores, count, keep, slack)
@@ -62,86 +69,83 @@ def shrink_pool(job: Job, keep: int, slack: int) -> None:
             chosen = some < bound
             store_chosen(scores, kept, some, chosen)
             store_chosen(slots, kept, load_ints16(slots, i), chosen)
-            store_chosen(befores, kept, load_ints16(befores, i), chosen)
+            store_chosen(blocks, kept, load_ints16(blocks, i), chosen)
             kept += count_bits(chosen)
     else:
         for i in range(count):
             score = scores[i]
-            scores[kept], slots[kept], befores[kept] = score, slots[i], befores[i]
+            scores[kept], slots[kept], blocks[kept] = score, slots[i], blocks[i]
             kept += score < bound
             if score == bound and ties > 0:
                 kept, ties = kept + 1, ties - 1
-    job.pool_count, job.pool_bound = kept, bound
+    pool.count, pool.bound = kept, bound
 
 
 @helper
-def pool_item(job: Job, place: int) -> int:
-    return int64(job.pool_befores[place]) << 32 | job.pool_slots[place]
+def admit(job: Job, rows: Rows, block: int, promising: int) -> None:
+    """Pool the allowed rows of a block on the route, among those whose bit is set.
+
+    A block whose state is ABSENT comes from a list of allowed rows, which needs no further check.
+    """
+    pool, allowed, stop = job.pool, job.allowed, advance(job.route.stops, 2 * block)
+    scores, slots, state = advance(job.route.estimates, 64 * block), int32s_at(stop[0]), stop[1] & 3
+    pool_scores, pool_slots, pool_blocks, count = pool.scores, pool.slots, pool.blocks, pool.count
+    is_current = state == MERGED and rows.all_merged_current
+    all_allowed = is_current and not allowed.masked and allowed.end - allowed.start <= 1
+    if all_allowed and allowed.end > allowed.start:  # as a rule the query's own row
+        promising &= ~(load_ints64(slots, 0) == allowed.lists[allowed.start])
+    if HAS_COMPRESS and all_allowed:
+        for lane in range(0, 64, 16):
+            chosen = promising >> lane & 0xFFFF
+            store_chosen(pool_scores, count, load_floats16(scores, lane), chosen)
+            store_chosen(pool_slots, count, load_ints16(slots, lane), chosen)
+            store(pool_blocks, count, ints16(block))
+            count += count_bits(chosen)
+        promising = 0
+    is_masked, is_sure = allowed.masked and state != ABSENT, is_current or state == ABSENT
+    while promising:
+        lane = lowest_bit(promising)
+        promising &= promising - 1
+        slot = int64(slots[lane])
+        if all_allowed or (
+            (not is_masked or allowed.mask[slot])
+            and (is_sure or rows.states[slot] == state)
+            and not is_excluded(allowed, slot)
+        ):
+            pool_scores[count], pool_slots[count], pool_blocks[count] = scores[lane], slot, block
+            count += 1
+    pool.count = count
+    if count >= 2 * pool.size + 16:
+        shrink_pool(pool)
 
 
 @helper
-def want(job: Job, block: int) -> None:
-    count = job.wanted_count
-    if count < MOST_WANTED and (count == 0 or job.wanted[count - 1] != block):
-        job.wanted[count] = block
-        job.wanted_count = count + 1
+def fill_pool(job: Job, rows: Rows, size: int) -> None:
+    """Start the pool afresh, from the estimates on the route."""
+    pool = job.pool
+    pool.count, pool.size, pool.bound = 0, size, OPEN
+    for block in range(job.route.length):
+        promising = load_floats64(job.route.estimates, 64 * block) < pool.bound
+        if promising:
+            admit(job, rows, block, promising)
 
 
 @helper
-def has_record(job: Job, rows: Rows, slot: int) -> bool:
-    """If not, its block is asked for."""
-    block, _, _ = find_block(rows, slot)
-    if block == 0:
-        want(job, ~(slot // rows.record_rows))
-    return block != 0
+def edge_of_best(job: Job, rows: Rows, goal: int) -> float:
+    """A score that about `goal` estimates reach, or OPEN for all. The pool grows until it has every one of
+    them, ties included, unless they are more than `most_candidates`."""
+    pool, edge = job.pool, float32(OPEN)
+    while True:
+        if pool.count > goal:
+            edge, _ = cutoff(pool.scores, pool.count, goal, goal >> 4)
+        if edge < pool.bound or pool.bound == OPEN or max(pool.size, goal) > job.effort.most_candidates:
+            return edge
+        fill_pool(job, rows, 2 * max(pool.size, goal))
 
 
 @helper
-def wins_tie(job: Job, rows: Rows, slot: int, other: int) -> bool:
-    return has_record(job, rows, slot) & has_record(job, rows, other) and id_precedes(rows, slot, other)
-
-
-@helper
-def precedes(job: Job, rows: Rows, distance: float, item: int, place: int) -> bool:
-    """Whether an entry is better than the one at a place in the heap."""
-    if distance == job.best_distances[place]:
-        return wins_tie(job, rows, item & SLOT, job.best_items[place] & SLOT)
-    return distance < job.best_distances[place]
-
-
-@helper
-def sink(job: Job, rows: Rows, count: int, distance: float, item: int) -> None:
-    """Put an entry in place of the worst one, in the heap's first `count` places."""
-    distances, items, place = job.best_distances, job.best_items, 0
-    while 2 * place + 1 < count:
-        child = 2 * place + 1
-        if child + 1 < count:
-            child += precedes(job, rows, distances[child], items[child], child + 1)
-        if not precedes(job, rows, distance, item, child):
-            break
-        distances[place], items[place] = distances[child], items[child]
-        place = child
-    distances[place], items[place] = distance, item
-
-
-@helper
-def offer(job: Job, rows: Rows, distance: float, item: int) -> None:
-    distances, items, place = job.best_distances, job.best_items, job.best_count
-    if place < job.best_room:
-        job.best_count += 1
-        while place > 0 and not precedes(job, rows, distance, item, (place - 1) >> 1):
-            parent = (place - 1) >> 1
-            distances[place], items[place] = distances[parent], items[parent]
-            place = parent
-        distances[place], items[place] = distance, item
-    elif precedes(job, rows, distance, item, int64(0)):
-        sink(job, rows, place, distance, item)
-
-
-@helper
-def sort_best(job: Job, rows: Rows) -> None:
-    distances, items = job.best_distances, job.best_items
-    for last in range(job.best_count - 1, 0, -1):
-        distance, item = distances[last], items[last]
-        distances[last], items[last] = distances[0], items[0]
-        sink(job, rows, last, distance, item)
+def mark(pool: Pool, slot: int) -> int:
+    """Returns 1 if the slot was marked already."""
+    byte = pool.marks[slot >> 3]
+    pool.marks[slot >> 3] = byte | 1 << (slot & 7)
+    return byte >> (slot & 7) & 1

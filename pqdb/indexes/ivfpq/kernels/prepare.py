@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from pqdb.indexes.ivfpq.kernels.shapes import Index, Job, Rows
+from pqdb.indexes.ivfpq.kernels.shapes import Index, Query, Route, Rows
 from pqdb.kernels.compiler import float32, helper
 from pqdb.kernels.isa import BYTE_MIDDLE, add_quad_products
 from pqdb.kernels.lanes import (
     advance,
+    doubles16,
     floats16,
     floats64,
     ints64,
@@ -39,14 +40,16 @@ def dot(first: Float32s, second: Any, width: int) -> float:
 
 
 @helper
-def place_query(job: Job, rows: Rows, index: Index) -> None:
+def place_query(query: Query, rows: Rows, index: Index) -> None:
     """Centre, scale and rotate the query as the rows were. Under dot only its direction matters."""
-    stretch = 1.0 if rows.metric == L2 else 1 / square_root(max(job.query_square, 1e-200))
+    stretch = 1.0 if rows.metric == L2 else 1 / square_root(max(query.square, 1e-200))
     pull, scale = (0.0, 1.0) if rows.metric == DOT else (1.0, index.scale)
-    centred = job.centred if index.rotated else job.point
-    for i in range(0, rows.dim, 16):  # query and centre are padded with zeros
-        moved = (load_doubles16(job.query, i) * stretch - load_doubles16(index.centre, i) * pull) * scale
-        store(centred, i, larger(smaller(moved, CLIP), -CLIP))
+    centred = query.centred if index.rotated else query.point
+    products = doubles16(0)
+    for i in range(0, rows.dim, 16):  # vector and centre are padded with zeros
+        values, centre = load_doubles16(query.vector, i), load_doubles16(index.centre, i)
+        store(centred, i, larger(smaller((values * stretch - centre * pull) * scale, CLIP), -CLIP))
+        products += values * centre
     if index.rotated:
         matrix = index.rotation
         for start in range(0, index.width, 64):
@@ -55,15 +58,22 @@ def place_query(job: Job, rows: Rows, index: Index) -> None:
                 even += load_bfloats64(matrix, 0) * centred[i]
                 odd += load_bfloats64(matrix, 64) * centred[i + 1]
                 matrix = advance(matrix, 128)
-            store(job.point, start, even + odd)
-    job.point_square = dot(centred, centred, (rows.dim + 63) & -64)  # with any dimensions rotated away
+            store(query.point, start, even + odd)
+    query.point_square = dot(query.point, query.point, index.width)
+    whole = dot(centred, centred, (rows.dim + 63) & -64)
+    query.lost_square = max(whole - query.point_square, 0.0)
+    if rows.metric == DOT:
+        query.stretch, query.shift = square_root(query.square) / (2 * index.scale), -total(products)
+    else:
+        query.stretch = (1.0 if rows.metric == L2 else 0.5) / (index.scale * index.scale)
+        query.shift = whole * query.stretch
 
 
 @helper
-def score_cells(job: Job, index: Index, metric: int) -> None:
+def score_cells(query: Query, route: Route, index: Index, metric: int) -> None:
     """Score every cell from int8 centroids, and note the best score in each group of 64."""
-    step = round_to_bytes(job.point, index.width, job.point_bytes)
-    centroids, point = index.small_centroids, job.point_bytes
+    step = round_to_bytes(query.point, index.width, query.point_bytes)
+    centroids, point = index.small_centroids, query.point_bytes
     for start in range(0, index.cells, 64):
         even, odd = ints64(0), ints64(0)
         for quad in range(0, index.quads, 2):
@@ -73,23 +83,19 @@ def score_cells(job: Job, index: Index, metric: int) -> None:
         dots = floats64(even + odd) - load_floats64(index.centroid_sums, start) * BYTE_MIDDLE
         scores = dots * load_floats64(index.centroid_steps, start) * step
         scores += load_floats64(index.centroid_biases, start)
-        store(job.cell_scores, start, scores)
-        job.group_scores[start >> 6] = least(scores)
-    store(job.group_scores, (index.cells + 63) >> 6, floats64(FAR))
-    group = best_group(job, index)
-    job.first_score = job.group_scores[group]
-    cell = 64 * group + lowest_bit(load_floats64(job.cell_scores, 64 * group) == job.first_score)
-    job.first_scale = max(
-        index.cell_scales[cell], job.first_score + job.point_square if metric != DOT else 0.0
-    )
+        store(route.cells.scores, start, scores)
+        route.best_of_64[start >> 6] = least(scores)
+    store(route.best_of_64, (index.cells + 63) >> 6, floats64(FAR))
+    nearest = route.best_of_64[best_group(route, index)]
+    query.cell_gap = 1.0 if metric == DOT else max(nearest + query.point_square, 1e-12)
 
 
 @helper
-def best_group(job: Job, index: Index) -> int:
+def best_group(route: Route, index: Index) -> int:
     """The group of 64 with the best cell not taken yet. The caller takes no more cells than there are."""
     group, best = 0, float32(FAR)
     for start in range(0, (index.cells + 63) >> 6, 64):
-        scores = load_floats64(job.group_scores, start)
+        scores = load_floats64(route.best_of_64, start)
         lowest = least(scores)
         if lowest < best:
             group, best = start + lowest_bit(scores == lowest), lowest
@@ -97,21 +103,21 @@ def best_group(job: Job, index: Index) -> int:
 
 
 @helper
-def take_cell(job: Job, group: int) -> int:
-    scores = load_floats64(job.cell_scores, 64 * group)
-    matches = scores == job.group_scores[group]
+def take_cell(route: Route, group: int) -> int:
+    scores = load_floats64(route.cells.scores, 64 * group)
+    matches = scores == route.best_of_64[group]
     scores = where(matches & -matches, FAR, scores)
-    store(job.cell_scores, 64 * group, scores)
-    job.group_scores[group] = least(scores)
+    store(route.cells.scores, 64 * group, scores)
+    route.best_of_64[group] = least(scores)
     return 64 * group + lowest_bit(matches)
 
 
 @helper
-def build_tables(job: Job, index: Index) -> None:
+def build_tables(query: Query, index: Index) -> None:
     """One byte table of -2 query . codeword a subspace, all on one scale, with zero in the middle."""
-    size, books, raw = index.codewords, index.codebooks, job.raw_tables
-    point, depth = job.point, index.subspace_dim
-    highs, lows = floats16(1e-30), floats16(0)
+    size, books, raw = index.codewords, index.codebooks, query.raw_tables
+    point, depth = query.point, index.subspace_dim
+    highs, lows, squares = floats16(1e-30), floats16(0), floats16(0)
     for subspace in range(index.subspaces):
         columns = advance(index.columns, subspace * depth)
         for start in range(0, size, 16):
@@ -119,9 +125,10 @@ def build_tables(job: Job, index: Index) -> None:
             for i in range(depth):
                 sums += load_floats16(books, (subspace * depth + i) * size + start) * point[columns[i]]
             store(raw, subspace * size + start, sums)
-            highs, lows = larger(highs, sums), smaller(lows, sums)
+            highs, lows, squares = larger(highs, sums), smaller(lows, sums), squares + sums * sums
+    query.table_energy = total(squares) / size
     middle = 64 if size == 16 else 128  # two 4-bit entries are added within a byte
-    job.table_step = max(most(highs), -least(lows)) / (middle - 1)
-    gain, tables = float32(1 / job.table_step), job.tables
+    query.table_step = max(most(highs), -least(lows)) / (middle - 1)
+    gain, tables = float32(1 / query.table_step), query.tables
     for i in range(0, index.subspaces * size, 16):
         store(tables, i, load_floats16(raw, i) * gain + (middle + 0.5))

@@ -1,37 +1,20 @@
-"""Scanning cells: estimate 64 distances a step from codes, and pool the promising rows."""
+"""Scanning cells: estimate 64 scores a step from codes, and pool the promising rows."""
 
 from typing import Any
 
-from pqdb.indexes.ivfpq.kernels.exact import is_excluded
-from pqdb.indexes.ivfpq.kernels.pool import shrink_pool
+from pqdb.indexes.ivfpq.kernels.pool import admit
 from pqdb.indexes.ivfpq.kernels.prepare import best_group, dot, take_cell
-from pqdb.indexes.ivfpq.kernels.shapes import (
-    BLOCK_EXTRA_LINES,
-    FRESH,
-    MERGED,
-    MOST_WEIGHTED,
-    STEPS_A_DOUBLING,
-    Index,
-    Job,
-    Rows,
-)
-from pqdb.kernels.compiler import float32, helper, int64
-from pqdb.kernels.isa import HAS_COMPRESS, join, look_up_bytes, look_up_nibbles, store_chosen
+from pqdb.indexes.ivfpq.kernels.shapes import BLOCK_EXTRA_LINES, FRESH, MERGED, Index, Job, Route, Rows
+from pqdb.kernels.compiler import float32, helper
+from pqdb.kernels.isa import join, look_up_bytes, look_up_nibbles
 from pqdb.kernels.lanes import (
     address_of,
     advance,
     bytes_at,
-    count_bits,
     floats64,
     floats_at,
-    int32s_at,
-    ints16,
     load_bfloats64,
-    load_floats16,
     load_floats64,
-    load_ints16,
-    load_ints64,
-    lowest_bit,
     prefetch,
     store,
     uint16s_at,
@@ -41,48 +24,28 @@ from pqdb.kernels.shapes import UInt8s
 
 _BYTES_A_SUM = 256  # entries stay under 256, so this many fit in 16 bits
 _LEAD_LINES = 112  # cache lines between the block being fetched and the one being scanned
+_GAINS, _SLOTS = 256, 384  # where these start, in bytes from a block's offsets
 
 
 @helper
-def step_of(weighted: int) -> int:
-    doublings = 0
-    while weighted >= 2 * STEPS_A_DOUBLING:
-        weighted, doublings = weighted >> 1, doublings + 1
-    return STEPS_A_DOUBLING * doublings + weighted
-
-
-@helper
-def plan_route(
-    job: Job, index: Index, cells: int, scanned: int, goal: int, most_cells: int, is_weighted: bool
-) -> tuple[int, int, int]:
-    """List the blocks of the next cells, up to `goal` rows. Returns blocks, and new cells and scanned.
-
-    Weighted, the count is multiplied by the fourth power of how much farther the next cell is than the
-    first. A query with a clear nearest cell then stops early, and one among many alike goes on.
-    """
-    route, stride, length = job.route, 64 * (index.code_bytes + BLOCK_EXTRA_LINES), 0
-    while cells < most_cells:
-        group, counted = best_group(job, index), scanned
-        if is_weighted:
-            ratio = 1 + (job.group_scores[group] - job.first_score) / job.first_scale
-            counted = int64(min(scanned * (ratio * ratio) * (ratio * ratio), MOST_WEIGHTED))
-        if counted >= goal:
-            break
-        cell, before = take_cell(job, group), scanned
+def extend_route(route: Route, index: Index, rows: int, cells: int) -> None:
+    """Add the blocks of the best cells left, until the route has so many rows or so many cells."""
+    stride, length, blocks = 64 * (index.code_bytes + BLOCK_EXTRA_LINES), route.length, route.blocks
+    while route.rows < rows and route.cells_taken < cells:
+        group = best_group(route, index)
+        score, cell = route.best_of_64[group], take_cell(route, group)
         for offset in range(0, index.width, 64):
             prefetch(address_of(index.centroids) + cell * index.width + offset)
-        for layer in range(MERGED, FRESH + 1):
-            directory = index.merged if layer == MERGED else index.fresh
-            for block in range((directory[2 * cell + 1] + 63) >> 6):
-                route[3 * length] = directory[2 * cell] + block * stride
-                route[3 * length + 1] = cell << 2 | layer
-                route[3 * length + 2] = counted if job.trace else min(before, MOST_WEIGHTED)
-                length += 1
-            scanned += directory[2 * cell + 1]
-        if job.trace:
-            job.rows_by_step[step_of(counted)] += scanned - before
-        cells += 1
-    return length, cells, scanned
+        for state in range(MERGED, FRESH + 1):
+            directory = index.merged if state == MERGED else index.fresh
+            slots, size = directory[2 * cell] + 64 * index.code_bytes + _SLOTS, directory[2 * cell + 1]
+            for start in range(0, size, 64):
+                route.stops[2 * length], route.stops[2 * length + 1] = slots, cell << 2 | state
+                blocks.scores[length], blocks.sizes[length] = score, min(size - start, 64)
+                slots, length = slots + stride, length + 1
+            route.rows += size
+        route.cells_taken += 1
+    route.length = length
 
 
 @helper
@@ -108,63 +71,37 @@ def sum_entries(tables: UInt8s, codewords: int, block: int, code_bytes: int, ahe
 
 
 @helper
-def scan_route(job: Job, rows: Rows, index: Index, number: int, length: int, candidates: int) -> None:
-    route, code_bytes, scores = job.route, index.code_bytes, job.block_scores
-    step = float32(job.table_step)
+def scan_route(job: Job, rows: Rows, index: Index, first: int) -> None:
+    """Estimate the rows of the route's blocks from `first` on."""
+    query, pool, stops, length = job.query, job.pool, job.route.stops, job.route.length
+    code_bytes, step = index.code_bytes, float32(query.table_step)
     zero = float32(128 * code_bytes)  # the sum of entries that stands for 0, at either code width
     cell, cell_term = -1, float32(0)
-    lone = -1  # the one row to leave out, which is the query's own in an item-to-item search
-    if job.excluding and not job.masked and rows.all_merged_current:
-        start, end = job.list_spans[2 * number], job.list_spans[2 * number + 1]
-        lone = job.lists[start] if end == start + 1 else -1
-    lines = code_bytes + BLOCK_EXTRA_LINES
+    lines, to_slots = code_bytes + BLOCK_EXTRA_LINES, 64 * code_bytes + _SLOTS
     lead = max(2, min(_LEAD_LINES // lines, 5))
-    for position in range(min(lead, length)):
+    for block in range(first, min(first + lead, length)):
         for line in range(min(lines, _LEAD_LINES)):
-            prefetch(route[3 * position] + 64 * line)
-    for position in range(length):
-        block, layer = route[3 * position], route[3 * position + 1] & 3
-        ahead = route[3 * min(position + lead, length - 1)]
-        if cell != route[3 * position + 1] >> 2:
-            cell = route[3 * position + 1] >> 2
+            prefetch(stops[2 * block] - to_slots + 64 * line)
+    for block in range(first, length):
+        codes, ahead = stops[2 * block] - to_slots, stops[2 * min(block + lead, length - 1)] - to_slots
+        if cell != stops[2 * block + 1] >> 2:
+            cell = stops[2 * block + 1] >> 2
             centroid = advance(index.centroids, cell * index.width)
-            cell_term = index.centroid_steps[cell] * dot(job.point, centroid, index.width)
-        sums = sum_entries(job.tables, index.codewords, block, code_bytes, ahead)
+            cell_term = index.centroid_steps[cell] * dot(query.point, centroid, index.width)
+        sums = sum_entries(query.tables, index.codewords, codes, code_bytes, ahead)
         for line in range(BLOCK_EXTRA_LINES):
             prefetch(ahead + 64 * (code_bytes + line))
-        extras = block + 64 * code_bytes
-        estimates = (sums - zero) * step * load_bfloats64(uint16s_at(extras + 256), 0)
-        estimates += load_floats64(floats_at(extras), 0) + cell_term
-        promising = estimates < job.pool_bound
-        if not promising:
-            continue
-        store(scores, 0, estimates)
-        slots, before = int32s_at(extras + 384), route[3 * position + 2]
-        pool_scores, pool_slots, befores = job.pool_scores, job.pool_slots, job.pool_befores
-        count = job.pool_count
-        all_allowed = not (job.masked or job.excluding) and layer == MERGED and rows.all_merged_current
-        if lone >= 0 and layer == MERGED:
-            promising &= ~(load_ints64(slots, 0) == lone)
-            all_allowed = True
-        if HAS_COMPRESS and all_allowed:
-            for lane in range(0, 64, 16):
-                chosen = promising >> lane & 0xFFFF
-                store_chosen(pool_scores, count, load_floats16(scores, lane), chosen)
-                store_chosen(pool_slots, count, load_ints16(slots, lane), chosen)
-                store(befores, count, ints16(before))
-                count += count_bits(chosen)
-            promising = 0
-        while promising:
-            lane = lowest_bit(promising)
-            promising &= promising - 1
-            slot = int64(slots[lane])
-            if all_allowed or (
-                (not job.masked or job.mask[slot])
-                and (rows.states[slot] == layer)
-                and not is_excluded(job, number, slot)
-            ):
-                pool_scores[count], pool_slots[count], befores[count] = scores[lane], slot, before
-                count += 1
-        job.pool_count = count
-        if count >= 2 * candidates + 16:
-            shrink_pool(job, candidates, candidates >> 2)
+        offsets = codes + 64 * code_bytes
+        estimates = (sums - zero) * step * load_bfloats64(uint16s_at(offsets + _GAINS), 0)
+        estimates += load_floats64(floats_at(offsets), 0) + cell_term
+        store(job.route.estimates, 64 * block, estimates)
+        promising = estimates < pool.bound
+        if promising:
+            admit(job, rows, block, promising)
+
+
+@helper
+def scan_more(job: Job, rows: Rows, index: Index, goal: int, cells: int) -> None:
+    first = job.route.length
+    extend_route(job.route, index, goal, cells)
+    scan_route(job, rows, index, first)

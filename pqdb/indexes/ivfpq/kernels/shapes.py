@@ -1,4 +1,8 @@
-"""What Python and the search kernel agree on."""
+"""What Python and the search kernel agree on: a record for each stage of a search.
+
+A *score* is a squared distance in the index's space less a constant of the query, as float32; under dot
+it is -2 query . row. A *distance* is in the caller's units, as float64, except that l2 is squared.
+"""
 
 from pqdb.kernels.shapes import Float32s, Float64s, Int8s, Int32s, Int64s, Struct, UInt8s, UInt16s
 from pqdb.rows.shapes import Vectors
@@ -7,21 +11,21 @@ from pqdb.rows.shapes import Vectors
 ABSENT = 0  # deleted, or superseded by the tail
 MERGED = 1  # coded in the stored cells
 FRESH = 2  # coded since, in cells that each process lays out for itself
-LOOSE = 3  # not coded: always measured exactly
+UNCODED = 3  # always measured exactly
 
 # A block holds 64 rows: each byte of their codes, then float32 offsets, bfloat16 gains and int32 slots.
 BLOCK_ROWS = 64
 BLOCK_EXTRA_LINES = 10
 
-SLOT = 0xFFFFFFFF  # the bits of a heap's item that hold it
 BAD_QUERY = -3  # why `search` stopped, beside the reasons in `rows.shapes`
 MOST_WANTED = 2048
-MOST_WEIGHTED = (1 << 30) - 1
-STEPS_A_DOUBLING = 4  # a weighted count is cut to its three leading bits, in a trace
-LONELY_DOUBLINGS, LONELY_CANDIDATES = 2, 1.5  # more rows and candidates for a query far from every row
-FEWEST_WATCHED = 16  # fewer hits say too little about whether a search has settled
-
+BATCH = 256  # rows gathered for one call of `measure_batch`
+OPEN = 2.0**126  # a bound that admits every row, and no padding
 CODE_STEP = 8  # bytes of one entry's code that are looked up together
+
+# The stop rule's networks, as rows of UNITS weights: one for each sign, and then these.
+SIGNS, UNITS = 32, 64
+BIASES, OUTPUTS, DIRECT, LIMITS = range(SIGNS, SIGNS + 4)
 
 
 class Rows(Vectors):
@@ -29,8 +33,8 @@ class Rows(Vectors):
 
     states: UInt8s  # one a slot, padded to 64
     all_merged_current: int  # spares the scan a look at `states`
-    loose_count: int
-    loose: Int32s
+    uncoded_count: int
+    uncoded: Int32s
 
 
 class Index(Struct):
@@ -48,7 +52,12 @@ class Index(Struct):
     centroid_steps: Float32s
     centroid_sums: Float32s
     centroid_biases: Float32s
-    cell_scales: Float32s  # under dot: the gap in score that makes another cell look twice as far
+    energies: Float32s  # each cell's mean squared residual
+    mean_shifts: Float32s  # from a cell's score to the mean score of its rows
+    sizes: Float32s  # codes in each cell
+    code_count: int
+    code_error: float  # a code's mean squared error along one dimension
+    worst_error: float  # the whole squared error that one row in a thousand reaches
     subspaces: int  # padded to whole code bytes
     subspace_dim: int
     codewords: int
@@ -63,74 +72,149 @@ class Index(Struct):
     entry_count: int
 
 
-class Job(Struct):
-    """Queries, how hard to search for them, and one thread's working memory."""
+class Effort(Struct):
+    """What is asked, and how hard to look. See `search.plan.Plan`."""
 
-    queries: Float32s
-    count: int
-    first: int  # the query to start from
     k: int
     exact: int
-    estimates: int  # answer from the codes, without re-ranking
-    bare: int  # leave records out
-    trace: int  # for calibration: give the pool unsorted, with weighted rows before each hit in place of ids
-    by_slot: int  # estimate every listed row, in place of scanning cells
-    scan_rows: int
-    weighted: int  # whether scanned rows count for more as cells get farther; see `plan_route`
-    scan_cells: int
+    estimates: int
+    bare: int
+    by_slot: int
+    cells: int
     candidates: int
-    most_rows: int  # widening past these turns into an exact search
+    own_hits: int
+    matching: float
+    missed: float
+    missed_in_cells: float
+    cell_bias: float
+    candidate_bias: float
+    first_rows: int
+    first_candidates: int
+    pool_size: int
+    most_rows: int
     most_candidates: int
-    far: float  # a query is unfamiliar if one of its `oddities` is over these
-    remote: float
-    lost: float
-    lonely: float  # past this, an unwatched search is repeated once with a larger budget
-    late_share: float  # share of hits that may come late in the search before it is widened; 1 for any
-    wary_late_share: float  # the same for an unfamiliar query
+
+
+class Allowed(Struct):
+    """The rows that the queries may find."""
+
     masked: int
     mask: UInt8s  # one a slot, padded to 64
-    listing: int  # whether `listed` stands for the mask, which then serves only the tail and loose rows
+    listing: int  # whether `listed` stands for the mask, which then serves only the tail and uncoded rows
     listed: Int32s  # slots, in any order
     listed_count: int
     excluding: int  # whether each query's list is of rows to leave out
-    choosing: int  # or of the only sealed rows to measure
-    list_spans: Int64s  # [count][2]: each query's start and end in `lists`
+    choosing: int  # or of the only stored rows to measure
+    spans: Int64s  # [queries][2]: each query's start and end in `lists`
     lists: Int32s  # sorted slots
+    start: int  # of the current query's list
+    end: int
 
-    output: UInt8s
-    output_room: int
-    output_ends: Int64s  # [count + 1]
-    stopped_at: int
-    oddities: Float32s  # in a trace: [count][4]
-    rows_by_step: Int64s  # and the rows scanned by all, by the step of their weighted count
-    wanted: Int64s  # vector blocks, and ~record blocks, for Python to resolve
-    wanted_count: int
 
-    query: Float64s
-    query_square: float
+class Query(Struct):
+    """The current query, in each form that a stage needs."""
+
+    vector: Float64s
+    square: float
     centred: Float32s
-    point: Float32s  # the query in the index's space
+    point: Float32s  # in the index's space
     point_square: float
-    first_score: float  # of the best cell
-    first_scale: float
+    lost_square: float  # of what the rotation left out
     point_bytes: UInt8s
-    cell_scores: Float32s
-    group_scores: Float32s
+    cell_gap: float  # about the squared distance to the best cell; 1 under dot
+    stretch: float  # distance = score * stretch + shift
+    shift: float
     raw_tables: Float32s
     tables: UInt8s
     byte_tables: UInt8s  # [code_bytes + CODE_STEP][256]: what each value of a code's byte adds
     table_step: float
-    route: Int64s  # [blocks][3]: address, cell and layer, rows scanned before the cell
-    block_scores: Float32s
-    pool_scores: Float32s
-    pool_slots: Int32s
-    pool_befores: Int32s  # rows scanned before each one's cell
-    pool_count: int
-    pool_bound: float
-    batch: Int64s
+    table_energy: float  # the mean square of what a code adds; low where codewords ignore the query
+
+
+class Groups(Struct):
+    """Cells or blocks, as the stop rule sees them for the current query."""
+
+    scores: Float32s  # by which cells are taken; FAR once a cell is
+    means: Float32s  # of their rows' scores
+    sharpness: Float32s  # 1 over the width of those scores, but for a factor that the scan measures
+    sizes: Float32s
+
+
+class Route(Struct):
+    """The cells that are left, and the blocks of those taken, with every estimate so far."""
+
+    cells: Groups
+    best_of_64: Float32s  # among the cells' scores
+    cells_taken: int
+    rows: int  # codes in those cells
+    blocks: Groups
+    length: int  # in blocks
+    stops: Int64s  # [length][2]: the address of a block's slots, and cell << 2 | the state of its rows
+    estimates: Float32s  # [length][64]
+
+
+class Pool(Struct):
+    """The best estimates among the allowed rows, in no order. A row in two cells may be here twice."""
+
+    scores: Float32s
+    slots: Int32s
+    blocks: Int32s  # where on the route each was met
+    count: int
+    size: int  # at least so many are kept
+    bound: float  # only estimates under this are admitted
+    marks: UInt8s  # one bit a slot, to tell repeats; all 0 between uses
+
+
+class Shortlist(Struct):
+    """The pool's rows that have been measured."""
+
+    slots: Int32s
+    scores: Float32s
+    distances: Float64s
+    count: int
+    taken: int  # of the pool's estimates, repeats included
+    edge: float  # the worst of them
+
+
+class Best(Struct):
+    """A heap of the nearest rows, worst on top, and the working memory that fills it."""
+
+    distances: Float64s
+    slots: Int32s
+    count: int
+    room: int
+    batch: Int32s  # [BATCH + 64] slots to measure
+    batch_distances: Float64s
     addresses: Int64s
-    seen: Int32s
-    best_distances: Float64s
-    best_items: Int64s  # rows scanned before its cell << 32 | slot
-    best_count: int
-    best_room: int
+    wanted: Int64s  # vector blocks, and ~record blocks, for Python to resolve
+    wanted_count: int
+
+
+class Rule(Struct):
+    """The stop rule's networks, and what each was last shown."""
+
+    cell_weights: Float32s
+    cell_signs: Float32s
+    candidate_weights: Float32s
+    candidate_signs: Float32s
+
+
+class Job(Struct):
+    """Queries, room for their hits, and one thread's records of each stage."""
+
+    queries: Float32s
+    count: int
+    current: int  # the query to start from, or the one that stopped the kernel
+    output: UInt8s
+    output_room: int
+    output_ends: Int64s  # [count + 1]
+    scanned: int  # codes, over all queries since Python reset it
+    measured: int  # candidates, likewise
+    effort: Effort
+    allowed: Allowed
+    query: Query
+    route: Route
+    pool: Pool
+    shortlist: Shortlist
+    best: Best
+    rule: Rule

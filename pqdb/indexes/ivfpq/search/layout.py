@@ -13,7 +13,7 @@ from pqdb.store.transaction import Transaction
 
 # Under dot, a cell is ranked by its centroid's score plus this many deviations of its rows' scores.
 _DEVIATIONS = 5.0
-_DOT_SCALE = 1.7  # times a cell's spread: the gap in score at which another looks twice as far
+_ROUNDING = 3e-3  # of a residual's energy: what gains and tables lose, however good the codes
 _SPREAD_SHARE = 0.25  # of two cells equally near, the tighter holds more neighbours for each row scanned
 
 
@@ -24,11 +24,13 @@ def _widened(matrix: np.ndarray, multiple: int) -> np.ndarray:
 def _model_fields(model: Model) -> dict[str, Any]:
     cells, width = model.centroids.shape
     small, steps = model.cell_codes, model.cell_steps
+    energies = np.maximum(model.spreads**2, np.float32(1e-12))
     if model.metric == "dot":
-        biases, scales = -2 * _DEVIATIONS / width**0.5 * model.spreads, _DOT_SCALE * model.spreads
+        biases = -2 * _DEVIATIONS / width**0.5 * model.spreads
+        mean_shifts = -biases
     else:
-        scales = _SPREAD_SHARE * model.spreads**2
-        biases = squared_norms(model.centroids) + scales
+        biases = squared_norms(model.centroids) + _SPREAD_SHARE * energies
+        mean_shifts = (1 - _SPREAD_SHARE) * energies
     quads = padded(_widened(small, 8), 64)
     pairs = 8 // model.bits
     fields = {
@@ -38,7 +40,8 @@ def _model_fields(model: Model) -> dict[str, Any]:
         "centroid_steps": padded(-2 * steps, 64),
         "centroid_sums": quads.sum(axis=1, dtype=np.float32),
         "centroid_biases": padded(biases, 64, FAR),
-        "cell_scales": np.maximum(scales, np.float32(1e-6)),
+        "energies": padded(energies, 16, 1),
+        "mean_shifts": padded(mean_shifts, 16),
         "columns": padded(np.maximum(model.columns, 0), pairs),
         "codebooks": padded(-2 * model.codebooks, pairs).transpose(0, 2, 1),
     }
@@ -56,6 +59,7 @@ def _model_fields(model: Model) -> dict[str, Any]:
         "codewords": model.codebooks.shape[1],
         "code_bytes": model.code_bytes,
         "spilled": model.spills,
+        "worst_error": model.worst_error,
     }
 
 
@@ -63,8 +67,13 @@ def kernel_index(txn: Transaction, index: IndexView, by_slot: bool) -> Index:
     def build() -> Index:
         fields = index.remember("model", "fields", lambda: _model_fields(index.model(txn)))
         merged, fresh = index.merged_cells(txn), index.fresh_cells(txn)
-        blocks = int((merged[:, 1] + fresh[:, 1]).sum()) // 64 + 2 * len(merged)
-        built = Index(**fields, merged=merged, fresh=fresh, blocks=blocks)
+        sizes = merged[:, 1] + fresh[:, 1]
+        built = Index(**fields, merged=merged, fresh=fresh, sizes=padded(sizes.astype(np.float32), 16))
+        rounding = _ROUNDING * float(np.mean(np.square(index.model(txn).spreads)))
+        built.code_error = (index.state.figures["error"] + rounding) / index.space.dim
+        built.code_count = int(sizes.sum())
+        # A route has room for every cell, or for a list of every slot.
+        built.blocks = max(built.code_count, index.state.slots + 512) // 64 + 2 * len(sizes)
         if by_slot:
             entries = index.entries_by_slot(txn)
             built.entries, built.entry_count = entries.view(np.uint8), len(entries) - 1
@@ -86,8 +95,8 @@ def kernel_rows(txn: Transaction, index: IndexView, indexed: bool) -> Rows:
             **index.space.kernel_fields(txn),
             states=states,
             all_merged_current=layers.all_merged_current and not overridden,
-            loose_count=len(layers.loose),
-            loose=layers.loose,
+            uncoded_count=len(layers.uncoded),
+            uncoded=layers.uncoded,
         )
 
     return index.view.remember((index.state.owner, "rows", indexed), build)

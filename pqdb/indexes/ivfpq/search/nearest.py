@@ -1,13 +1,18 @@
 """The way in to the index for a search: the nearest rows of one space, as packed hits."""
 
+import threading
+from time import perf_counter
+
 import numpy as np
 
 from pqdb.indexes.ivfpq.search import engine, products
-from pqdb.indexes.ivfpq.search.plan import Effort, Need, plan, roughly
+from pqdb.indexes.ivfpq.search.audit import DEEP_MISSED, audit_of
+from pqdb.indexes.ivfpq.search.plan import UNLIMITED, Need, Plan, plan, roughly
+from pqdb.indexes.ivfpq.search.worker import Restriction, Worker
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.rows import packed
 from pqdb.rows.selection import Lists, Scope, Selection
-from pqdb.rows.view import SpaceView
+from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 
 
@@ -20,38 +25,109 @@ def nearest(
     exact: bool = False,
     threads: int | None = None,
 ) -> list[bytes]:
-    """`need` has what the caller asked for. Its `matches` and `excluded` are worked out here."""
-    index, (allowed, lists, masked_out) = IndexView(space), scope
+    """`need` has what the caller asked for. Its `matches` and `caution` are worked out here."""
+    started, index, allowed, lists = perf_counter(), IndexView(space), scope.allowed, scope.excluded
     if allowed is not None and not space.is_whole:
         allowed = Selection(space.view, slots=allowed.slots[space.has(txn, allowed.slots)])
-
-    def search(rows: np.ndarray, lists: Lists | None, excluded: int) -> list[bytes]:
-        effort = Effort(max(1, min(need.k, space.count)), exact=True)
-        if not exact:
-            matches = None if allowed is None else roughly(allowed.count)
-            effort = plan(txn, index, need._replace(matches=matches, excluded=roughly(masked_out + excluded)))
-        # Many queries share the reading of a few rows, which makes exact search the quickest.
-        if len(rows) >= products.FEWEST_QUERIES and (effort.exact or effort.by_slot):
-            return products.search(txn, index, rows, effort.k, allowed, lists, threads)
-        return engine.search(txn, index, rows, effort, allowed, lists, threads)
-
-    if lists is None:
-        return search(queries, None, 0)
-    # Calibration leaves a row's own slot out too, so that one needs no allowance.
-    sizes = [max(stop - start - need.like_rows, 0) for start, stop in lists.spans.tolist()]
-    if len(set(sizes)) == 1:
-        return search(queries, lists, sizes[0])
-    found, counts = [packed.EMPTY] * len(queries), np.array(sizes)
-    classes = np.frexp(4 * counts // need.k)[1]  # queries that exclude about as many share a plan
-    for size_class in np.unique(classes):
-        members = np.flatnonzero(classes == size_class)
-        answers = search(queries[members], lists.part(members), int(counts[members].max()))
-        for number, hits in zip(members.tolist(), answers, strict=True):
-            found[number] = hits
+    audit, chosen = audit_of(index), Plan(max(1, min(need.k, space.count)), exact=True)
+    if not exact:
+        need = need._replace(
+            matches=None if allowed is None else roughly(allowed.count), caution=audit.caution
+        )
+        chosen = plan(txn, index, need)
+    # Many queries share the reading of a few rows, which makes exact search the quickest.
+    if len(queries) >= products.FEWEST_QUERIES and (chosen.exact or chosen.by_slot):
+        chosen = Plan(chosen.k, exact=True)
+        found = products.search(txn, index, queries, chosen.k, allowed, lists, threads)
+    else:
+        found = engine.search(txn, index, queries, chosen, allowed, lists, threads)
+    if not exact:
+        audit.seconds, audit.searches = audit.seconds + perf_counter() - started, audit.searches + len(found)
+        if audit.searches >= audit.next_at:
+            _settle(txn, index, queries, allowed, lists, need, chosen, found)
     return found
 
 
-def prepared(txn: Transaction, space: SpaceView, need: Need) -> engine.Lookup | None:
+def _settle(
+    txn: Transaction,
+    index: IndexView,
+    queries: np.ndarray,
+    allowed: Selection | None,
+    lists: Lists | None,
+    need: Need,
+    chosen: Plan,
+    found: list[bytes],
+) -> None:
+    """Let the audit repeat some of these searches, if it has the time."""
+
+    def deeper(number: int) -> bytes:
+        if chosen.exact:
+            return found[number]
+        missed = 0.0 if chosen.missed < 5 * DEEP_MISSED else DEEP_MISSED
+        deep = plan(txn, index, need._replace(recall=1 - missed, nprobe=None, candidates=None))
+        # It starts far beyond where the rule would, so that it does not share the rule's mistakes.
+        deep = deep._replace(bare=True, first_rows=3 * deep.first_rows, first_candidates=deep.pool_size - 1)
+        part = slice(number, number + 1)
+        (hits,) = engine.search(txn, index, queries[part], deep, allowed, lists and lists.part(part))
+        return hits if need.parts == 1 else packed.take(hits, range(min(chosen.own_hits, packed.count(hits))))
+
+    if chosen.estimates:  # without the vectors there is nothing to check against
+        audit_of(index).next_at = UNLIMITED
+        return
+    allowed_miss = 1 - (index.state.recall if need.recall is None else need.recall)
+    audit_of(index).settle(found, deeper, None if chosen.cells or chosen.candidates else allowed_miss)
+
+
+class Lookup:
+    """A search with no filter, ready to repeat on one view with the least Python for each call."""
+
+    def __init__(self, txn: Transaction, index: IndexView, need: Need) -> None:
+        self._audit, self.space, self.shape = audit_of(index), index.space.blocks, (index.space.dim,)
+        self._follow(txn, index, need)
+
+    def _follow(self, txn: Transaction, index: IndexView, need: Need) -> None:
+        need = need._replace(caution=self._audit.caution)
+        chosen = plan(txn, index, need)
+        structs = engine.structs_for(txn, index, chosen)
+        # One value, which another thread sees whole.
+        self._ready = (
+            chosen,
+            engine.idle_workers(index, chosen),
+            structs,
+            structs[0].address,
+            structs[1].address,
+        )
+        self._need, self._caution = need, need.caution
+
+    def __call__(self, txn: Transaction, view: View, query: np.ndarray) -> bytes:
+        started, audit = perf_counter(), self._audit
+        if audit.caution != self._caution:
+            self._follow(txn, IndexView.of(view, self.space.owner), self._need)
+        chosen, idle, structs, rows, cells = self._ready
+        try:
+            worker = idle.pop()
+        except IndexError:
+            worker = Worker(*structs)
+        if worker.plan is not chosen:
+            worker.prepare(chosen)
+        worker.query[...] = query
+        size = worker.run(worker.address, rows, cells)
+        if size >= 0:
+            found = worker.output[:size].tobytes()
+            idle.append(worker)
+        else:
+            index = IndexView.of(view, self.space.owner)
+            (found,) = worker.answer(txn, index, structs, worker.query[None], Restriction(), threading.Lock())
+            idle += [worker] * worker.is_small
+        audit.seconds += perf_counter() - started
+        audit.searches += 1
+        if audit.searches >= audit.next_at:
+            index, queries = IndexView.of(view, self.space.owner), np.ascontiguousarray(query)[None]
+            _settle(txn, index, queries, None, None, self._need, chosen, [found])
+        return found
+
+
+def prepared(txn: Transaction, space: SpaceView, need: Need) -> Lookup | None:
     """A search without filters, ready to repeat on this view; None while NumPy serves the collection."""
     index = IndexView(space)
-    return None if engine.stays_plain(index) else engine.Lookup(txn, index, plan(txn, index, need))
+    return None if engine.stays_plain(index) else Lookup(txn, index, need)

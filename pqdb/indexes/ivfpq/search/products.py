@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pqdb.indexes.ivfpq.search import engine, plain
-from pqdb.indexes.ivfpq.search.plan import Effort
+from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels.shapes import CLIP, FAR, Matrix
 from pqdb.kernels.threads import in_chunks
@@ -133,15 +133,15 @@ def search(
     """
     each_k = np.broadcast_to(k, len(queries))
     k = int(each_k.max(initial=1))
-    effort = Effort(k, exact=True, bare=bare)
+    exact = Plan(k, exact=True, bare=bare)
     spare = int(np.diff(excluded.spans).max(initial=0)) if excluded else 0
     if len(queries) < FEWEST_QUERIES or k + spare > MOST_K or engine.stays_plain(index):
-        return engine.search(txn, index, queries, effort, allowed, excluded, threads)
+        return engine.search(txn, index, queries, exact, allowed, excluded, threads)
     stored = index.space.present(txn) if allowed is None else allowed.mask.copy()
     stored[list(index.space.changed())] = False  # the kernel measures the tail itself
     slots = np.flatnonzero(stored)
     if len(slots) < 8 * (k + spare):
-        return engine.search(txn, index, queries, effort, allowed, excluded, threads)
+        return engine.search(txn, index, queries, exact, allowed, excluded, threads)
     found: list[bytes] = []
     for start in range(0, len(queries), _QUERIES_AT_ONCE):
         part = slice(start, start + _QUERIES_AT_ONCE)
@@ -153,13 +153,13 @@ def search(
             pairs = pairs[~np.isin(pairs, barred)]
             failed[barred[np.isin(barred & 0xFFFFFFFF, list(index.space.changed()))] >> 32] = True
         chosen = Lists.of_pairs(pairs, len(own), chosen=True)
-        answers = engine.search(txn, index, own, effort, allowed, chosen, threads)
+        answers = engine.search(txn, index, own, exact, allowed, chosen, threads)
         again = np.flatnonzero(failed)
         rest = allowed, left_out and left_out.part(again), threads
         if rough:
             retried = search(txn, index, own[again], each_k[part][again], *rest, bare)
         else:
-            retried = engine.search(txn, index, own[again], effort, *rest)
+            retried = engine.search(txn, index, own[again], exact, *rest)
         for number, hits in zip(again.tolist(), retried, strict=True):
             answers[number] = hits
         found += answers

@@ -1,246 +1,192 @@
-"""Measuring which settings give which recall, against exact search.
+"""Fitting the stop rule to one index: two biases, set by running searches against exact ones."""
 
-One wide search a query notes, for each true neighbour, how many rows were scanned before its cell and
-how many estimates beat it. That gives the recall of every narrower setting without running it.
-"""
-
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from pqdb.indexes.ivfpq.kernels.shapes import (
-    LONELY_CANDIDATES,
-    LONELY_DOUBLINGS,
-    MOST_WEIGHTED,
-    STEPS_A_DOUBLING,
-)
 from pqdb.indexes.ivfpq.search import engine, products
-from pqdb.indexes.ivfpq.search.plan import LEVELS, Costs, Effort
+from pqdb.indexes.ivfpq.search.audit import audit_of, interval
+from pqdb.indexes.ivfpq.search.plan import (
+    USUAL_K,
+    USUAL_MISSED,
+    Calibration,
+    Need,
+    Plan,
+    calibration_for,
+    calibrations,
+    plan_with,
+)
+from pqdb.indexes.ivfpq.state import Kind
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels.shapes import FAR
-from pqdb.kernels.threads import in_chunks
 from pqdb.rows import packed
 from pqdb.rows.selection import Lists
 from pqdb.store.transaction import Transaction
 
-# A trace is wide enough once it holds this share of the neighbours at every k: in the pilot, and in the end.
-_GOOD_ENOUGH, _PILOT_QUERIES = (0.9975, 0.9955), 128
-_MOST_POOL, _TRACED_AT_ONCE = 1 << 13, 1 << 16
-# Quantiles of the kernel's `oddities`, past which a query is a stranger.
-_FAMILIAR = {"far": 0.998, "remote": 0.99, "lost": 0.996, "lonely": 0.9}
-_FEWEST_CANDIDATES = 8  # a few more cost little, and ties among stored rows can hide the need for them
-_FEW_TIES = 3
-_TWIN_GAP, _MANY_TWINS = 2.0, 0.05
-_BITS = 20  # hold a place in a pool
-# The weighted row counts at which the kernel's steps begin.
-_EDGES = np.concatenate(
-    [
-        np.arange(STEPS_A_DOUBLING),
-        *(np.arange(STEPS_A_DOUBLING, 2 * STEPS_A_DOUBLING) << i for i in range(28)),
-    ]
-)
-_GOALS = np.append(_EDGES[1:], MOST_WEIGHTED + 1)  # the goal that takes a step in
+STORED_QUERIES = 512
+_MOST_COMPARISONS = 1 << 27  # of a query with a row, to measure outside a training
+_GAP = 24  # nearest rows that are left out, for queries that fall where no row is
+_BLEND = 4
+_USED, _USED_TUNED = (
+    0.8,
+    0.87,
+)  # of the share that may be missed; the rest is for sampling error and for other queries
+_LOWEST, _LOWEST_TUNED = -0.3, -3.0  # biases
+_MOST_TURNS, _NEAR = 6, 0.15  # how close to the goal the misses must come, as a logarithm
+_THOROUGH = 3.0  # added to the candidates' bias, to see what the cells alone miss
+_PRIOR_MISSES = 8.0  # added to both those seen and those allowed, so that a few move nothing far
 
 
-class _Band(NamedTuple):
-    ks: tuple[int, ...]
-    truth: int  # neighbours found exactly; those past the largest k are there for ties
-    pool: int
-    most_queries: int
+class Trial(NamedTuple):
+    """Queries of one kind, with their true neighbours."""
+
+    queries: np.ndarray
+    excluded: Lists | None
+    exact: list[bytes]
 
 
-# A mean over more neighbours varies less, so the large k need fewer queries.
-_BANDS = (_Band((1, 3, 10), 16, 160, 1 << 20), _Band((30, 100), 112, 640, 500))
+def _exact(txn: Transaction, index: IndexView, queries: np.ndarray, k: int, own: Lists | None) -> list[bytes]:
+    return products.search(txn, index, queries, k, None, own, bare=True, rough=True)
 
 
-def _matrix(columns: list[np.ndarray], width: int, fill: float) -> np.ndarray:
-    result = np.full((len(columns), width), fill, columns[0].dtype)
-    for row, column in zip(result, columns, strict=True):
-        row[: len(column)] = column[:width]
-    return result
+def stored_trials(txn: Transaction, index: IndexView, slots: np.ndarray) -> list[Trial]:
+    """Stored rows, and three harder kinds of query made of them.
 
-
-def _found_by(
-    pools: list[bytes],
-    truth: np.ndarray,
-    relevant: list[np.ndarray],
-    ks: list[int],
-    size: int,
-    is_lonely: np.ndarray,
-) -> np.ndarray:
-    """Counts (k, step, candidates): the true neighbours that each further candidate finds, up to a step.
-
-    `truth` has -1 for a neighbour that is always found, because it is in the tail or has no code.
+    A row without its nearest is like a query under a filter or on a new topic, a mean of rows is like a
+    user's profile, and what sets a row apart from its neighbour is like a query of a few rare words.
     """
-    order = _matrix(list(map(packed.distances, pools)), size, np.inf).argsort(axis=1)
-    slots, weighted = (
-        np.take_along_axis(_matrix(list(map(read, pools)), size, -1), order, 1)
-        for read in (packed.slots, packed.numbers)
+    rows = index.space.read(txn, slots)
+    # Copies of one vector find each other whatever the settings, so only one of them counts.
+    distinct = list({row.tobytes(): number for number, row in enumerate(rows)}.values())
+    rows, slots = rows[distinct], slots[distinct]
+    found = _exact(txn, index, rows, _GAP + USUAL_K, Lists.one_each(slots))
+    nearest = [packed.take(hits, range(min(USUAL_K, packed.count(hits)))) for hits in found]
+    trials, half = [Trial(rows, Lists.one_each(slots), nearest)], len(rows) // 2
+    if index.count < 4 * (_GAP + USUAL_K) or half < _BLEND:
+        return trials
+    gaps = [np.sort(np.append(packed.slots(found[i])[:_GAP], slots[i])) for i in range(half)]
+    beyond = [packed.take(hits, range(_GAP, _GAP + USUAL_K)) for hits in found[:half]]
+    trials.append(Trial(rows[:half], Lists.of(gaps), beyond))
+    members = half + (np.arange(half)[:, None] + np.arange(_BLEND) ** 2) % half
+    neighbours = index.space.read(txn, np.array([packed.slots(hits)[-1] for hits in nearest[-half:]]))
+    centre = rows.mean(axis=0, dtype=np.float64)
+    for made, own in (
+        (rows[members].mean(axis=1, dtype=np.float64), np.sort(slots[members])),
+        (centre + rows[-half:] - neighbours, slots[-half:, None]),
+    ):
+        queries = made.clip(-FAR, FAR).astype(np.float32)
+        if (usable := queries.any(axis=1)).any():
+            queries, excluded = queries[usable], Lists.of(list(own[usable]))
+            trials.append(Trial(queries, excluded, _exact(txn, index, queries, USUAL_K, excluded)))
+    return trials
+
+
+def _known_trials(txn: Transaction, index: IndexView, queries: np.ndarray) -> list[Trial]:
+    return [Trial(queries, None, _exact(txn, index, queries, USUAL_K, None))]
+
+
+def _missed(txn: Transaction, index: IndexView, trial: Trial, plan: Plan, work: engine.Work | None) -> float:
+    """The mean share of the true neighbours that a search misses. A row as near as one counts for it."""
+    found = engine.search(
+        txn, index, trial.queries, plan._replace(bare=True), None, trial.excluded, work=work
     )
-    weighted >>= LONELY_DOUBLINGS * is_lonely[:, None]  # such a query gets a larger budget than the plan says
-    steps = np.where(slots < 0, 255, _EDGES.searchsorted(weighted, "right") - 1).astype(np.uint8)
-    rows = np.arange(len(pools))[:, None]
-    ordered = np.sort(rows << 52 | (slots + 1) << _BITS | np.arange(size), axis=1).ravel()
-    wanted = rows << 52 | (truth + 1) << _BITS
-    sightings = []  # a neighbour is traced once for each cell that it sits in: where, and from which step
-    for nth in range(2):
-        entry = ordered[np.minimum(ordered.searchsorted(wanted) + nth, len(ordered) - 1)]
-        place, is_seen = rows * size + entry % (1 << _BITS), entry >> _BITS == wanted >> _BITS
-        if is_seen.any():
-            sightings.append((place, np.where(is_seen, steps.take(place), 255)))
-    counts = np.zeros((len(ks), len(_EDGES), size + 1), np.int32)
-    for step in np.unique(np.append(steps[steps < 255], 0)).tolist():
-        ahead = (steps <= step).cumsum(axis=1, dtype=np.int16)
-        ranks = np.where(truth < 0, 0, size + 1)
-        for place, first_step in sightings:
-            np.minimum(ranks, ahead.take(place), out=ranks, where=first_step <= step)
-        found = ranks[is_lonely]
-        ranks[is_lonely] = np.where(found > size, found, np.ceil(found / LONELY_CANDIDATES))
-        for count, k, counted in zip(counts, ks, relevant, strict=True):
-            own = np.where(counted, ranks[:, : counted.shape[1]], size + 1)
-            own = own if own.shape[1] == k else np.sort(own, axis=1)[:, :k]
-            count[step:] = np.bincount(own.ravel(), minlength=size + 2)[: size + 1]
-    return counts
+    if plan.estimates:
+        pairs = zip(map(packed.slots, found), map(packed.slots, trial.exact), strict=True)
+        right = sum(len(np.intersect1d(*pair)) for pair in pairs)
+    else:
+        pairs = zip(map(packed.distances, found), map(packed.distances, trial.exact), strict=True)
+        right = sum(int(own.searchsorted(true[-1], "right")) for own, true in pairs if len(true))
+    return 1 - (right + 1e-9) / (sum(map(packed.count, trial.exact)) + 1e-9)
 
 
-def _frontier(recalls: np.ndarray, mean_rows: np.ndarray, k: int, costs: Costs) -> np.ndarray:
-    """For each level, the cheapest rows, weighted rows and candidates that reach it, or zeros."""
-    candidates = np.maximum([row.searchsorted(LEVELS) for row in recalls], max(k + 3, _FEWEST_CANDIDATES))
-    total = np.where(candidates < recalls.shape[1], costs.indexed(mean_rows[:, None], candidates), np.inf)
-    best = total.argmin(axis=0)
-    budgets = np.stack(
-        [np.maximum(mean_rows[best], 1), _GOALS[best], candidates[best, np.arange(len(best))]], axis=1
+def _excess(trials: Sequence[Trial], missed: Sequence[float], allowed: float) -> float:
+    """The logarithm of how many times too much the worst kind of query misses."""
+    priors = [_PRIOR_MISSES / (USUAL_K * len(trial.queries)) for trial in trials]
+    pairs = zip(missed, priors, strict=True)
+    return max(math.log((max(each, 0) + prior) / (allowed + prior)) for each, prior in pairs)
+
+
+def _fit(
+    txn: Transaction, index: IndexView, trials: Sequence[Trial], target: float, used: float, lowest: float
+) -> Calibration:
+    """Misses follow a bias nearly in proportion, so as a rule one correction settles it."""
+    fitted = Calibration.guessed(index.entry_count(txn))._replace(cell_bias=0.0, candidate_bias=0.0)
+    for turn in range(_MOST_TURNS):
+        # `nprobe` keeps the plan to the cells, where exact search might be cheaper.
+        plan = plan_with(txn, index, Need(USUAL_K, target, nprobe=1), fitted, "float32")._replace(cells=0)
+        work, queries = engine.Work(), len(trials[0].queries)
+        in_all = [_missed(txn, index, each, plan, None if i else work) for i, each in enumerate(trials)]
+        tried, fitted = fitted, fitted.with_work(work.scanned / queries, work.measured / queries, plan.missed)
+        goal = used * (1 - target)
+        excess = _excess(trials, in_all, goal)
+        if turn and excess < _NEAR and (excess > -_NEAR or turn > 1 or lowest in fitted[:2]):
+            # Planning needs the work roughly; where searches start is best left as it was tried.
+            is_alike = fitted.rows < 2 * tried.rows and fitted.candidates < 2 * tried.candidates
+            return tried if is_alike else fitted
+        in_cells = [0.0] * len(trials)
+        if 2 * work.scanned < queries * fitted.codes or not turn:
+            thorough = plan._replace(candidate_bias=plan.candidate_bias + _THOROUGH)
+            in_cells = [_missed(txn, index, each, thorough, None) for each in trials]
+        for_cells = _excess(trials, in_cells, goal * plan.missed_in_cells / plan.missed) * any(in_cells)
+        cell_bias = max(fitted.cell_bias + for_cells * max(turn, 1), lowest)
+        left = goal - max(in_cells) * math.exp(fitted.cell_bias - cell_bias)
+        for_candidates = _excess(trials, np.subtract(in_all, in_cells).tolist(), max(left, goal / 8))
+        candidate_bias = max(fitted.candidate_bias + for_candidates * max(turn, 1), lowest)
+        fitted = fitted._replace(cell_bias=cell_bias, candidate_bias=candidate_bias)
+    return fitted._replace(candidates=fitted.codes)  # no bias was enough, so searches will be exact
+
+
+def _measured(
+    txn: Transaction, index: IndexView, trials: Sequence[Trial], fitted: Calibration, target: float
+) -> Calibration:
+    keep = "codes" if index.model(txn).faithful else None
+    plan = plan_with(txn, index, Need(USUAL_K, target), fitted, keep)
+    trials = trials[:1] if plan.estimates else trials  # the codes' own limit, as for any quantizer
+    missed = 0.0 if plan.exact else max(_missed(txn, index, trial, plan, None) for trial in trials)
+    return fitted._replace(target=target, recall=1 - missed)
+
+
+def on_stored_rows(txn: Transaction, index: IndexView, slots: np.ndarray) -> Calibration:
+    trials = stored_trials(txn, index, slots[:STORED_QUERIES])
+    return _measured(
+        txn, index, trials, _fit(txn, index, trials, 1 - USUAL_MISSED, _USED, _LOWEST), index.state.recall
     )
-    return budgets * np.isfinite(total.min(axis=0))[:, None]
 
 
-class _Tracer:
-    def __init__(self, txn: Transaction, index: IndexView, queries: np.ndarray, own: Lists | None) -> None:
-        self._txn, self._index, self._queries, self.own = txn, index, queries, own
-        self._cells, self.entries = len(index.model(txn).cell_codes), index.entry_count(txn)
-        self.costs = Costs.of(index.space.dim, index.space.keep, index.model(txn).code_bytes)
-        self.familiar: dict[str, float] = {}
-
-    def _runner(self, goal: int, pool: int) -> Any:
-        effort = Effort(
-            pool, bare=True, scan_rows=goal, weighted=True, scan_cells=self._cells, candidates=pool
-        )
-        return engine.trace(self._txn, self._index, effort._replace(most_candidates=pool), len(_EDGES))
-
-    def find_familiar(self) -> None:
-        run = self._runner(int(5 * self.entries**0.65) + 1, 8)
-        parts = in_chunks(
-            lambda a, b: run(self._queries[a:b], self.own and self.own.part(slice(a, b)))[1],
-            len(self._queries),
-            256,
-        )
-        limits = np.diag(
-            np.quantile(np.concatenate(parts), list(_FAMILIAR.values()), axis=0, method="higher")
-        )
-        limits = np.minimum(limits.astype(np.float64), FAR / 2)
-        self.familiar = dict(zip(_FAMILIAR, (limits + 0.01 * np.abs(limits) + 1e-3).tolist(), strict=True))
-        # Under dot a low best score says little of how hard a query is, and one cell leaves no more to scan.
-        if self._index.space.metric == "dot" or self._cells == 1:
-            self.familiar["lonely"] = FAR
-
-    def _trace(
-        self, truth: np.ndarray, relevant: list[np.ndarray], ks: list[int], goal: int, pool: int
-    ) -> Any:
-        run = self._runner(goal, pool)
-
-        def work(start: int, stop: int) -> tuple[np.ndarray, ...]:
-            part = slice(start, stop)
-            pools, oddities, rows = run(self._queries[part], self.own and self.own.part(part))
-            is_lonely = oddities[:, 3] > self.familiar["lonely"]
-            return _found_by(pools, truth[part], [each[part] for each in relevant], ks, pool, is_lonely), rows
-
-        found, rows = zip(
-            *in_chunks(work, len(truth), max(64, min(_TRACED_AT_ONCE // pool, len(truth) // 4))), strict=True
-        )
-        steps = int(_GOALS.searchsorted(goal, "right"))
-        recalls = np.sum(found, axis=0)[:, :steps].cumsum(axis=2) / (np.array(ks)[:, None, None] * len(truth))
-        return recalls, np.sum(rows, axis=0)[:steps].cumsum() / len(truth)
-
-    def band(self, band: _Band, ks: list[int], exact: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
-        """Recalls (k, step, candidates) and mean rows by step, from a trace that is widened enough."""
-        truth = _matrix(list(map(packed.slots, exact)), band.truth, -1)
-        distances = _matrix(list(map(packed.distances, exact)), band.truth, np.inf)
-        relevant = [distances <= distances[:, k - 1 : k] for k in ks]
-        for each, k in zip(relevant, ks, strict=True):  # a few ties would make it easier than for a new query
-            each[each.sum(axis=1) <= k + _FEW_TIES, k:] = False
-        relevant = [each[:, : each.sum(axis=1).max()] for each in relevant]
-        truth[np.isin(truth, [*self._index.layers(self._txn).loose, *self._index.space.changed()])] = -1
-        exact_cost = self._index.count * self.costs.exact_row
-        goal, pool = 1 << int(np.log2(200 * max(self.entries, 1) ** 0.6 * ks[-1] ** 0.4)), band.pool
-        for count in sorted({min(_PILOT_QUERIES, len(truth)), len(truth)}):  # a few queries find the width
-            while True:
-                some = truth[:count], [each[:count] for each in relevant]
-                recalls, mean_rows = self._trace(*some, ks, goal, pool)
-                worst = recalls[min(2, len(ks) - 1)]  # one miss moves the smaller k too much to steer by
-                # What the last two doublings of the goal gave, against the last doubling of the pool.
-                needs_rows = worst[-2 * STEPS_A_DOUBLING, -1] < worst[-1, pool // 2]
-                can_scan_more = goal <= MOST_WEIGHTED and mean_rows[-1] < self.entries
-                can_pool_more = 3 * pool <= _MOST_POOL and pool * self.costs.candidate < exact_cost
-                if worst[-1, -1] >= _GOOD_ENOUGH[count == len(truth)] or not (
-                    can_pool_more or (needs_rows and can_scan_more)
-                ):
-                    break
-                goal, pool = (8 * goal, pool) if needs_rows and can_scan_more else (4 * goal, 3 * pool)
-                goal = min(goal, MOST_WEIGHTED + 1)
-        return recalls, mean_rows
+def on_known_queries(txn: Transaction, index: IndexView, queries: np.ndarray, target: float) -> Calibration:
+    trials = _known_trials(txn, index, queries)
+    fitted = _fit(txn, index, trials, min(max(target, 0.7), 0.99), _USED_TUNED, _LOWEST_TUNED)
+    return _measured(txn, index, trials, fitted, target)
 
 
-def _twins(hits: bytes, metric: str) -> np.ndarray:
-    """The slots before the last large gap in distance."""
-    distances = packed.distances(hits)
-    gaps = np.flatnonzero(distances[1:] > _TWIN_GAP ** (2 if metric == "cosine" else 1) * distances[:-1])
-    return packed.slots(hits)[: gaps[-1] + 1 if len(gaps) else 0]
+def measured_recall(txn: Transaction, index: IndexView) -> float:
+    """Recall@10 of default searches, for the hardest kind of query that was tried.
 
+    It is measured now if training did not do so for today's target. If this process's own searches have
+    clearly had less, it is theirs.
+    """
+    state = index.state
+    if not state.model or not index.count:
+        return 1.0
+    fitted = calibration_for(txn, index)
+    if index.space.keep == "codes":  # format 1 has the figure alone
+        return fitted.recall or txn.load(state.owner, Kind.CALIBRATION, state.calibration).get("recall", 0.0)
 
-def _without_twins(
-    txn: Transaction, index: IndexView, queries: np.ndarray, own: Lists, exact: list[bytes]
-) -> tuple[list[bytes], Lists]:
-    """Where rows come in groups of near copies, a stored row finds its own group with ease, and a new query
-    has none. So if many queries have such twins, they are left out with the query's own row."""
-    band, metric = _BANDS[-1], index.space.metric
-    if np.mean([len(_twins(hits, metric)) > 0 for hits in exact[: band.most_queries]]) < _MANY_TWINS:
-        return exact, own
-    exact = products.search(txn, index, queries, band.truth, None, own, bare=True, rough=True)
-    own = Lists.of([np.sort(np.append(own.row(i), _twins(hits, metric))) for i, hits in enumerate(exact)])
-    return products.search(txn, index, queries, band.truth, None, own, bare=True, rough=True), own
+    def measure() -> float:
+        if "known" in calibrations(txn, index):
+            trials = _known_trials(txn, index, txn.load(state.owner, Kind.QUERIES)[:STORED_QUERIES])
+        else:
+            slots = np.flatnonzero(index.space.present(txn))
+            size = min(len(slots), max(64, min(STORED_QUERIES, _MOST_COMPARISONS // len(slots))))
+            trials = stored_trials(txn, index, np.random.default_rng(0).choice(slots, size, replace=False))
+        return _measured(txn, index, trials, fitted, state.recall).recall
 
-
-def measure(txn: Transaction, index: IndexView, queries: np.ndarray, own: Lists | None) -> dict[str, Any]:
-    """The curve that `plan` reads. `own` gives each query's slot, if the queries are stored rows."""
-    tracer, each_k = _Tracer(txn, index, queries, own), np.zeros(len(queries), np.int64)
-    for band in _BANDS:
-        each_k[: band.most_queries] = band.truth
-    exact = products.search(txn, index, queries, each_k, None, own, bare=True, rough=True)
-    if own is not None and index.space.metric != "dot":
-        exact, tracer.own = _without_twins(txn, index, queries, own, exact)
-    tracer.find_familiar()
-    curve: dict[str, Any] = {"ks": [], "queries": [], "budgets": []}
-    for band in _BANDS:
-        if ks := [k for k in band.ks if k < max(2, index.count)]:
-            recalls, mean_rows = tracer.band(band, ks, exact[: band.most_queries])
-            curve["ks"] += ks
-            curve["queries"] += [min(len(queries), band.most_queries)] * len(ks)
-            curve["budgets"] += [
-                _frontier(each, mean_rows, k, tracer.costs) for each, k in zip(recalls, ks, strict=True)
-            ]
-    return curve | {
-        "budgets": np.array(curve["budgets"], np.float32),
-        "familiar": tracer.familiar,
-        "entries": tracer.entries,
-        "count": max(index.space.blocks.count, 1),
-    }
-
-
-def recall_of(txn: Transaction, index: IndexView, queries: np.ndarray, own: Lists, effort: Effort) -> float:
-    """The mean recall of a search, by running it."""
-    found = engine.search(txn, index, queries, effort._replace(bare=True), None, own)
-    exact = products.search(txn, index, queries, effort.k, None, own, bare=True, rough=True)
-    shared = sum(
-        len(np.intersect1d(packed.slots(a), packed.slots(b))) for a, b in zip(found, exact, strict=True)
-    )
-    return shared / max(1, sum(map(packed.count, exact)))
+    recall = fitted.recall
+    if fitted.target != state.recall:
+        recall = index.remember("calibration", ("recall", state.recall), measure)
+    if checks := [each for each in audit_of(index).checks.copy() if each.allowed == 1 - state.recall]:
+        seen, _, high = interval(checks)
+        return seen if high < recall else recall
+    return recall

@@ -23,7 +23,7 @@ from pqdb.quantize.linear import (
     tiled,
 )
 from pqdb.quantize.lloyd import coarse_cells
-from pqdb.quantize.model import TINY, Model
+from pqdb.quantize.model import MISFIT_FACTOR, TINY, Model
 from pqdb.quantize.product import decode_codes, encode_rows, fit_codebooks, random_start, split_columns
 from pqdb.rows.index import Progress
 
@@ -139,7 +139,7 @@ def fit(
         options = [dataclasses.replace(model, along_weight=weight) for weight in _ALONG_WEIGHTS]
         model = min(options, key=lambda option: _score_error(option, held))
     _, errors = model.encode(held, np.arange(len(held)))
-    misfit_error = 4 * float(np.quantile(errors, 0.999, method="lower")) + 1e-10
+    misfit_error = MISFIT_FACTOR * float(np.quantile(errors, 0.999, method="lower")) + 1e-10
     model = dataclasses.replace(model, misfit_error=misfit_error, spills=chosen.spills)
     progress("codebooks", 1, 1)
     cell_distortions = [each / scale**2 for each in coarse.distortions]

@@ -136,15 +136,16 @@ class Generation:
             model = index.model(txn) if self.start.deferred else None
         was_present = np.zeros(len(layers.states), bool)
         was_present[: len(self.present)] = self.present
-        fresh, loose = [layers.fresh], layers.loose[was_present[layers.loose]]
+        fresh, uncoded = [layers.fresh], layers.uncoded[was_present[layers.uncoded]]
         if model is not None:
             step = 1 + _COORDINATES_A_DELTA // self.settings.dim
-            for start in range(0, len(loose), step):
-                fresh.append(model.encode(*reversed(self.stored_rows(loose[start : start + step])))[0])
-            loose = np.setdiff1d(loose, np.concatenate([part["slot"] for part in fresh]))
+            for start in range(0, len(uncoded), step):
+                slots, vectors = self.stored_rows(uncoded[start : start + step])
+                fresh.append(model.encode_later(vectors, slots, self.start.figures["error"])[0])
+            uncoded = np.setdiff1d(uncoded, np.concatenate([part["slot"] for part in fresh]))
         for entries, stop in current_entries(self.reading, directory, layers.states, np.concatenate(fresh)):
             self.cells.add(entries.compress(was_present[entries["slot"]]), stop)
-        self.cells.finish(directory.code_bytes, loose)
+        self.cells.finish(directory.code_bytes, uncoded)
 
     def _next_head(self, head: Head) -> tuple[Head, State]:
         head = head.copy()
@@ -173,7 +174,8 @@ class Generation:
         """Make one delta of the new model for some that come next. Returns its number."""
         assert self._model is not None
         moved = np.unique(np.concatenate([delta.moved for delta in deltas.values()]))
-        entries, errors = self._model.encode(*reversed(read(moved)))
+        slots, vectors = read(moved)
+        entries, errors = self._model.encode_later(vectors, slots, self.start.figures.get("error", 0.0))
         replaced, number = sum(delta.replaced for delta in deltas.values()), _RECODED + max(deltas)
         self._recoded[number], self._followed = (
             (Delta(moved, replaced, self._number, entries), errors),

@@ -1,7 +1,6 @@
 """Training, merging and calibrating. All of it reads in short transactions and holds no write lock."""
 
 import contextlib
-import dataclasses
 import logging
 import time
 from typing import Any
@@ -20,7 +19,6 @@ from pqdb.quantize.model import Model
 from pqdb.rows.access import Place
 from pqdb.rows.head import write_head
 from pqdb.rows.index import Progress
-from pqdb.rows.selection import Lists
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
@@ -82,16 +80,16 @@ class Trainer:
         del sample
         held = min(held, len(drawn) - fewest) or held
         figures |= self._fill(generation, model, slots, drawn[:held])
-        curves = self._calibrate(generation, drawn[:held])
+        fitted = self._calibrate(generation, drawn[:held], figures)
         figures |= {"finished": time.time(), "seconds": time.time() - started}
-        generation.switch(curves, figures)
+        generation.switch(fitted, figures)
         _log.info("trained %r on %d rows in %.2f s", self._place.name, len(slots), time.time() - started)
 
     def _fill(
         self, generation: Generation, model: Model, slots: np.ndarray, unseen: np.ndarray
     ) -> dict[str, Any]:
         """Code the rows into the generation's cells. Returns the figures that describe them."""
-        step, loose = max(1024, _COORDINATES_AT_ONCE // len(model.centre)), [np.empty(0, np.int64)]
+        step, uncoded = max(1024, _COORDINATES_AT_ONCE // len(model.centre)), [np.empty(0, np.int64)]
         error_sum, coded = 0.0, 0
         with contextlib.closing(CellSorter(self._place.environment, model, len(slots))) as sorter:
             for start in range(0, len(slots), step):
@@ -100,12 +98,12 @@ class Trainer:
                 entries, errors = model.encode(vectors, some)
                 sorter.add(entries)
                 fits = model.faithful | (errors <= model.misfit_error)
-                loose.append(some[~fits])
+                uncoded.append(some[~fits])
                 error_sum += float(errors[fits].sum(dtype=np.float64))
                 coded += int(fits.sum())
             for entries, stop in sorter.groups():
                 generation.cells.add(entries, stop)
-        generation.cells.finish(model.code_bytes, np.concatenate(loose))
+        generation.cells.finish(model.code_bytes, np.concatenate(uncoded))
         generation.use_model(model)
         self._progress("encoding", len(slots), len(slots))
         errors = model.encode(*reversed(generation.stored_rows(unseen)))[1]
@@ -122,50 +120,42 @@ class Trainer:
             "error": max(float(errors.sum()) / max(len(errors), 1), error_sum / max(coded, 1), 1e-12),
         }
 
-    def _calibrate(self, generation: Generation, slots: np.ndarray) -> dict[str, Any]:
+    def _calibrate(
+        self, generation: Generation, slots: np.ndarray, figures: dict[str, Any]
+    ) -> dict[str, Any]:
         self._progress("calibrating", 0, 1)
         generation.catch_up()
         with generation.reading() as (txn, current):
             index = generation.preview(txn, current)
-            live = index.space.present(txn)
+            index.state.figures, live = figures, index.space.present(txn)
             slots = slots[live[slots]]
             if not len(slots):  # all were deleted meanwhile
                 slots = np.flatnonzero(live)[:_CALIBRATION_QUERIES]
             if not len(slots):
                 raise InvalidInput("every row was deleted during training")
-            queries = index.space.read(txn, slots)
-            # Copies of one vector find each other whatever the settings, so only one of them counts.
-            distinct = list({row.tobytes(): number for number, row in enumerate(queries)}.values())
-            queries, own = queries[distinct], Lists.one_each(slots[distinct])
-            curves: dict[str, Any] = {"rows": calibration.measure(txn, index, queries, own)}
-            if index.state.has_queries:
+            found = {"stored": calibration.on_stored_rows(txn, index, slots)}
+            if index.state.has_queries and not index.model(txn).faithful:
                 with contextlib.suppress(Corrupt):  # training must be able to repair an index
-                    tuning = txn.load(index.state.owner, Kind.QUERIES)
-                    curves["tuned"] = calibration.measure(txn, index, tuning, None)
-            if index.model(txn).faithful:
-                settings = dataclasses.replace(index.settings, keep="codes")
-                effort = plan.effort_for(
-                    plan.Need(10), index, settings, curves["rows"], index.entry_count(txn)
-                )
-                curves["recall"] = calibration.recall_of(txn, index, queries, own, effort)
+                    known = txn.load(index.state.owner, Kind.QUERIES)
+                    found["known"] = calibration.on_known_queries(txn, index, known, index.state.recall)
         self._progress("calibrating", 1, 1)
-        return curves
+        return found
 
     def tune(self, queries: np.ndarray, recall: float | None) -> None:
-        curves = None
+        fitted = None
         with self._place.reading() as (txn, view):
             index = IndexView.of(view, self._space)
             if index.state.model and index.count:
-                tuned = calibration.measure(txn, index, queries, None)
-                curves = plan.calibration_of(txn, index) | {"tuned": tuned}
+                known = calibration.on_known_queries(txn, index, queries, recall or index.state.recall)
+                fitted = plan.calibrations(txn, index) | {"known": known}
 
         def write(txn: Transaction, view: View) -> None:
             head = view.head.copy()
             state = head.vector_index(self._space)
             state.has_queries, state.recall = True, recall or state.recall
             txn.save(state.owner, Kind.QUERIES, 0, queries)
-            if curves is not None:
-                save_calibration(txn, head, state, curves)
+            if fitted is not None:
+                save_calibration(txn, head, state, fitted)
             write_head(txn, head, view.tail.records)
 
         self._place.write(write)
@@ -183,4 +173,4 @@ class Trainer:
         slots = np.flatnonzero(generation.present)
         unseen = np.random.default_rng(0).choice(slots, _query_count(len(slots)), replace=False)
         figures = self._fill(generation, model, slots, unseen)
-        generation.switch(self._calibrate(generation, unseen), figures, drop_vectors=True)
+        generation.switch(self._calibrate(generation, unseen, figures), figures, drop_vectors=True)

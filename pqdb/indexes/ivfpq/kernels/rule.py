@@ -1,0 +1,148 @@
+"""The stop rule: scan cells, and then measure candidates, until what is unseen is unlikely to matter.
+
+At each pause a small network turns the query's own signs into the odds that a true neighbour is still
+missing. Cells may miss `missed_in_cells`, and candidates what is then left of `missed`.
+"""
+
+from pqdb.indexes.ivfpq.kernels.exact import measure_batch
+from pqdb.indexes.ivfpq.kernels.pool import edge_of_best, mark, shrink_pool
+from pqdb.indexes.ivfpq.kernels.prepare import best_group
+from pqdb.indexes.ivfpq.kernels.rough import exponential, logarithm, logarithms
+from pqdb.indexes.ivfpq.kernels.scan import scan_more
+from pqdb.indexes.ivfpq.kernels.shapes import (
+    BATCH,
+    BIASES,
+    DIRECT,
+    LIMITS,
+    OPEN,
+    OUTPUTS,
+    SIGNS,
+    UNITS,
+    Index,
+    Job,
+    Rows,
+)
+from pqdb.indexes.ivfpq.kernels.signs import (
+    depth_for,
+    describe_blocks,
+    describe_cells,
+    read_candidate_signs,
+    read_cell_signs,
+)
+from pqdb.kernels.compiler import helper, int64
+from pqdb.kernels.lanes import (
+    advance,
+    floats16,
+    floats64,
+    larger,
+    load_floats16,
+    load_floats64,
+    lowest_bit,
+    smaller,
+    store,
+    total,
+)
+from pqdb.kernels.shapes import Float32s
+
+# For each stage: the power of its work by which misses fall, the largest step between two pauses, and a
+# step so small that it is taken without asking again.
+_CELL_POWER, _LARGEST_CELL_STEP, _SURE_CELL_STEP = 1.6, 3.0, 1.4
+_CANDIDATE_POWER, _LARGEST_CANDIDATE_STEP, _SURE_CANDIDATE_STEP = 3.0, 1.8, 1.2
+# Rows that lie closer together than the codes can tell err alike, which looks like no error at all.
+_LEAST_MARGIN = 0.6
+
+
+@helper
+def log_odds(weights: Float32s, signs: Float32s) -> float:
+    """One layer of rectified units beside a linear term. Signs are held to the range that was fitted."""
+    direct, limits = floats16(0), advance(weights, LIMITS * UNITS)
+    for i in range(0, SIGNS, 16):
+        raw = load_floats16(signs, i)
+        squashed = logarithms(larger(raw, 0.0) + 1.0) - logarithms(larger(raw * -1.0, 0.0) + 1.0)
+        squashed = smaller(larger(squashed, load_floats16(limits, i)), load_floats16(limits, SIGNS + i))
+        store(signs, i, squashed)
+        direct += squashed * load_floats16(weights, DIRECT * UNITS + i)
+    even, odd = load_floats64(weights, BIASES * UNITS), floats64(0)
+    for i in range(0, SIGNS, 2):
+        even += load_floats64(weights, i * UNITS) * signs[i]
+        odd += load_floats64(weights, (i + 1) * UNITS) * signs[i + 1]
+    units = larger(even + odd, 0.0) * load_floats64(weights, OUTPUTS * UNITS)
+    return total(units) + total(direct) + weights[DIRECT * UNITS + SIGNS]
+
+
+@helper
+def probe_cells(job: Job, rows: Rows, index: Index) -> float:
+    """Returns the share of the neighbours that is likely missed, or -1 if exact search is now cheaper."""
+    effort, route, pool, rule = job.effort, job.route, job.pool, job.rule
+    most_odds = logarithm(effort.missed_in_cells / (1 - effort.missed_in_cells))
+    goal, described = effort.first_rows, int64(0)
+    describe_cells(job, rows, index)
+    while goal <= effort.most_rows:
+        scan_more(job, rows, index, goal, index.cells)
+        if route.rows == index.code_count:
+            return 0.0
+        if pool.count < depth_for(effort.own_hits) or pool.count < effort.k << index.spilled:
+            goal = 2 * route.rows
+            continue
+        shrink_pool(pool)
+        describe_blocks(route, described)
+        described, group = route.length, best_group(route, index)
+        place = lowest_bit(load_floats64(route.cells.scores, 64 * group) == route.best_of_64[group])
+        read_cell_signs(job, rows, index, 64 * group + place)
+        excess = log_odds(rule.cell_weights, rule.cell_signs) + effort.cell_bias - most_odds
+        if excess <= 0:
+            return effort.missed_in_cells * exponential(excess)
+        step = min(exponential(excess / _CELL_POWER), _LARGEST_CELL_STEP)
+        goal = int64(route.rows * step) + 1
+        if step <= _SURE_CELL_STEP:
+            scan_more(job, rows, index, goal, index.cells)
+            return effort.missed_in_cells
+    return -1.0
+
+
+@helper
+def measure_best(job: Job, rows: Rows, goal: int) -> None:
+    """Bring the shortlist up to the rows of the best `goal` estimates, and any that tie with them."""
+    pool, shortlist = job.pool, job.shortlist
+    edge = edge_of_best(job, rows, goal)
+    first = count = shortlist.count
+    taken = 0
+    for i in range(0, pool.count, 16):
+        chosen = (load_floats16(pool.scores, i) <= edge) & ~(-1 << min(pool.count - i, 16))
+        while chosen:
+            place, taken = i + lowest_bit(chosen), taken + 1
+            shortlist.slots[count], shortlist.scores[count] = pool.slots[place], pool.scores[place]
+            count += 1 - mark(pool, int64(pool.slots[place]))
+            chosen &= chosen - 1
+    shortlist.count, shortlist.taken, shortlist.edge = count, taken, edge
+    for start in range(first, count, BATCH):
+        slots, distances = advance(shortlist.slots, start), advance(shortlist.distances, start)
+        measure_batch(job, rows, slots, distances, min(BATCH, count - start))
+
+
+@helper
+def rerank(job: Job, rows: Rows, index: Index, missed: float) -> bool:
+    """Measure candidates until they likely miss no more than `missed`. False if exact search is cheaper."""
+    effort, shortlist, best, rule = job.effort, job.shortlist, job.best, job.rule
+    most_odds, goal = logarithm(missed / (1 - missed)), effort.first_candidates
+    shortlist.count, is_last, is_done = 0, effort.candidates > 0, False
+    while goal <= effort.most_candidates and not is_done:
+        measure_best(job, rows, goal)
+        step = _SURE_CANDIDATE_STEP
+        if shortlist.edge >= job.pool.bound and job.pool.bound < OPEN:
+            break
+        if best.wanted_count or shortlist.edge == OPEN:
+            is_done = True
+        elif best.count == best.room:
+            is_done = is_last
+            if not is_done:
+                margin = read_candidate_signs(job, rows, index)
+                odds = log_odds(rule.candidate_weights, rule.candidate_signs) + effort.candidate_bias
+                excess = odds - most_odds if margin > _LEAST_MARGIN else _CANDIDATE_POWER
+                step = min(exponential(excess / _CANDIDATE_POWER), _LARGEST_CANDIDATE_STEP)
+                is_done, is_last = excess <= 0, step <= _SURE_CANDIDATE_STEP
+        goal = int64(shortlist.taken * step) + 1
+    for i in range(shortlist.count):
+        job.pool.marks[shortlist.slots[i] >> 3] = 0
+    job.measured += shortlist.count
+    return is_done

@@ -1,0 +1,236 @@
+"""What the stop rule looks at: signs, from one query's own scan, of how much it still misses.
+
+No sign has a unit, so the same weights serve any data. Each is taken through sign(x) ln(1 + |x|), and a
+ratio is first multiplied by _RATIO, which makes that its logarithm. After any change here, fit the
+weights again: python -m tools.stop_rule.
+"""
+
+from pqdb.indexes.ivfpq.kernels.pool import cutoff, mark
+from pqdb.indexes.ivfpq.kernels.rough import exponentials, inverse_roots
+from pqdb.indexes.ivfpq.kernels.shapes import OPEN, Groups, Index, Job, Pool, Route, Rows
+from pqdb.kernels.compiler import float32, float64, helper, int64
+from pqdb.kernels.lanes import (
+    count_bits,
+    floats16,
+    floats64,
+    larger,
+    least,
+    load_floats16,
+    load_floats64,
+    load_ints16,
+    lowest_bit,
+    smaller,
+    square_root,
+    store,
+    total,
+    where,
+)
+from pqdb.kernels.shapes import FAR
+from pqdb.rows.shapes import DOT
+
+_RATIO = 1e5
+_TINY = 1e-30
+
+
+@helper
+def depth_for(hits: int) -> int:
+    """How many of the best estimates are looked at. The hits alone may be too few to tell much."""
+    return 2 * hits + 16
+
+
+@helper
+def describe_cells(job: Job, rows: Rows, index: Index) -> None:
+    """Rows' scores vary about a cell's mean as its residuals' length times the query's distance from it."""
+    cells, pull = job.route.cells, float32(rows.metric != DOT)
+    reach = float32(1.0 if rows.metric == DOT else job.query.point_square)
+    for i in range(0, index.cells, 16):
+        scores, energies = smaller(load_floats16(cells.scores, i), 1e18), load_floats16(index.energies, i)
+        store(cells.means, i, scores + load_floats16(index.mean_shifts, i))
+        gaps = larger(scores * pull + reach, energies * (float32(0.25) * pull))
+        store(cells.sharpness, i, inverse_roots(gaps * energies))
+
+
+@helper
+def describe_blocks(route: Route, first: int) -> None:
+    """Move the means and widths of newly taken cells to their blocks."""
+    cells, blocks = route.cells, route.blocks
+    for block in range(first, route.length):
+        cell = route.stops[2 * block + 1] >> 2
+        blocks.means[block], blocks.sharpness[block] = cells.means[cell], cells.sharpness[cell]
+    for block in range(first, route.length):
+        cells.means[route.stops[2 * block + 1] >> 2] = 1e18
+
+
+@helper
+def chances(
+    groups: Groups, start: int, stop: int, edge: float, shift: float, width: float, pivot: float, step: float
+) -> tuple[float, float, float, float]:
+    """Rows, each weighed by its chance to score under `edge`, under four shapes of tail.
+
+    Three fall with the widths from the group's mean to the edge, and one with its score alone.
+    """
+    slow, middling, fast, by_score = floats16(0), floats16(0), floats16(0), floats16(0)
+    under, a_width, a_step = float32(edge), float32(-1 / width), float32(-1 / step)
+    moved, middle = float32(shift * a_width), float32(pivot)
+    for i in range(start, stop, 16):
+        gaps = (load_floats16(groups.means, i) - under) * load_floats16(groups.sharpness, i)
+        chance = exponentials(smaller(larger(gaps * a_width + moved, -20.0), 0.0))
+        plain = exponentials(
+            smaller(larger((load_floats16(groups.scores, i) - middle) * a_step, -60.0), 60.0)
+        )
+        sizes, squared = load_floats16(groups.sizes, i), chance * chance
+        if stop - i < 16:
+            sizes = where(-1 << (stop - i), 0.0, sizes)
+        slow, middling = slow + sizes * chance, middling + sizes * squared
+        fast, by_score = fast + sizes * squared * squared, by_score + sizes * plain
+    return total(slow) + _TINY, total(middling) + _TINY, total(fast) + _TINY, total(by_score) + _TINY
+
+
+@helper
+def survey_blocks(route: Route, edge: float) -> tuple[float, float, int, int, float, float, float]:
+    """Of all estimates, allowed or not: their mean and deviation about their cells' means, in cell widths;
+    how many are under `edge`, in all and in the later half; and the mean, deviation and least of the
+    later half's 64 minima by lane, which describe its tail where it has no hits."""
+    sums, squares, minima, under, early = floats64(0), floats64(0), floats64(FAR), 0, 0
+    for block in range(route.length):
+        if block == route.length >> 1:
+            minima, early = floats64(FAR), under
+        estimates = load_floats64(route.estimates, 64 * block)
+        gaps = where(
+            estimates > OPEN, 0.0, (estimates - route.blocks.means[block]) * route.blocks.sharpness[block]
+        )
+        sums, squares, minima = sums + gaps, squares + gaps * gaps, smaller(minima, estimates)
+        under += count_bits(estimates <= edge)
+    mean = total(sums) / route.rows
+    deviation = square_root(max(total(squares) / route.rows - mean * mean, 1e-12))
+    lowest, unused = least(minima), minima > OPEN
+    lanes, rises = 64 - count_bits(unused), where(unused, 0.0, minima - lowest)
+    rise = total(rises) / lanes
+    step = square_root(max(total(rises * rises) / lanes - rise * rise, 1e-16))
+    return mean, deviation, under, under - early, lowest + rise, step, lowest
+
+
+@helper
+def count_best(pool: Pool, edge: float, length: int) -> tuple[int, int, int, int]:
+    """The pool's estimates up to `edge`: all, and those met in the route's last 3/4, 1/2 and 1/4."""
+    count = late = later = latest = 0
+    for i in range(0, pool.count, 16):
+        chosen = (load_floats16(pool.scores, i) <= edge) & ~(-1 << min(pool.count - i, 16))
+        blocks = load_ints16(pool.blocks, i)
+        count += count_bits(chosen)
+        late += count_bits(chosen & ~(blocks < length >> 2))
+        later += count_bits(chosen & ~(blocks < length >> 1))
+        latest += count_bits(chosen & ~(blocks < 3 * length >> 2))
+    return count, late, later, latest
+
+
+@helper
+def mark_best(pool: Pool, low: float, high: float) -> int:
+    """Mark the rows whose estimates are above `low` and up to `high`. Returns how many were repeats."""
+    repeats = 0
+    for i in range(0, pool.count, 16):
+        scores = load_floats16(pool.scores, i)
+        chosen = (scores > low) & (scores <= high) & ~(-1 << min(pool.count - i, 16))
+        while chosen:
+            repeats += mark(pool, int64(pool.slots[i + lowest_bit(chosen)]))
+            chosen &= chosen - 1
+    return repeats
+
+
+@helper
+def read_cell_signs(job: Job, rows: Rows, index: Index, next_cell: int) -> None:
+    """The pool holds at least `depth_for` the hits, and the heap the rows that were measured beforehand."""
+    route, pool, best, query, signs = job.route, job.pool, job.best, job.query, job.rule.cell_signs
+    k, length, cells = job.effort.own_hits, route.length, route.cells
+    deep, _ = cutoff(pool.scores, pool.count, depth_for(k), k >> 2)
+    for i in range(best.count):
+        pool.scores[pool.count + i] = min(max((best.distances[i] - query.shift) / query.stretch, -1e18), 1e18)
+    edge, _ = cutoff(pool.scores, pool.count + best.count, k, k >> 4)
+    hits, late_hits, later_hits, _ = count_best(pool, edge, length)
+    good, late, later, latest = count_best(pool, deep, length)
+    repeated_hits = repeated = 0
+    if index.spilled:  # a row met in both of its cells tells, as a recapture does, that few are unmet
+        repeated_hits = mark_best(pool, -float32(FAR), edge)
+        repeated = repeated_hits + mark_best(pool, edge, deep)
+        for i in range(pool.count):
+            pool.marks[pool.slots[i] >> 3] = 0
+    shift, width, anywhere, later_anywhere, tail, step, lowest = survey_blocks(route, deep)
+    pivot, between = cells.scores[next_cell], (edge + deep) / 2
+    early = chances(route.blocks, int64(0), length >> 1, between, shift, width, pivot, step)
+    recent = chances(route.blocks, length >> 1, length, between, shift, width, pivot, step)
+    unseen = chances(cells, int64(0), index.cells, between, shift, width, pivot, step)
+    for i in range(4):
+        signs[i] = _RATIO * unseen[i] / (early[i] + recent[i])
+    signs[4], signs[5] = _RATIO * unseen[1] / recent[1], _RATIO * unseen[3] / recent[3]
+    signs[6] = 10 * query.cell_gap * route.blocks.sharpness[0]
+    signs[7], signs[8] = (late_hits + 0.5) / k * 100, (later_hits + 0.5) / k * 100
+    signs[9], signs[10] = (late + 0.5) / good * 1000, (later + 0.5) / good * 1000
+    signs[11], signs[12] = (latest + 0.5) / good * 1000, (later_anywhere + 0.5) / anywhere * 1000
+    signs[13] = index.spilled * 10 * (1 - 2 * repeated / good)
+    signs[14] = index.spilled * 10 * (1 - 2 * repeated_hits / max(hits, 2))
+    signs[15], signs[16], signs[17] = k, anywhere / good - 1, 1 / job.effort.matching - 1
+    signs[18], signs[19] = route.cells_taken, _RATIO * route.rows / (index.code_count - route.rows + 1)
+    sharpness = cells.sharpness[next_cell] / width
+    signs[20] = (cells.means[next_cell] - edge) * sharpness + shift / width
+    signs[21] = ((route.blocks.means[0] - edge) * route.blocks.sharpness[0] + shift) / width
+    signs[22], signs[23] = 30 * (deep - edge) * sharpness, 30 * step * sharpness
+    signs[24], signs[25] = (tail - edge) / step, (lowest - edge) / step
+    signs[26], signs[27] = (pivot - edge) / step, (pivot - route.blocks.scores[0]) / step
+    signs[28], signs[29] = 100 * width, 30 * query.lost_square / (query.cell_gap + query.lost_square)
+    signs[30], signs[31] = rows.metric == DOT, index.spilled
+
+
+@helper
+def read_candidate_signs(job: Job, rows: Rows, index: Index) -> float:
+    """Returns how far past the k-th a row at the shortlist's edge should lie, in the codes' usual errors.
+
+    The heap is full. Differences are taken in float64, which tells apart rows that scores cannot.
+    """
+    shortlist, query, signs, k = job.shortlist, job.query, job.rule.candidate_signs, job.effort.k
+    count, kth, edge = shortlist.count, job.best.distances[0], shortlist.edge
+    median, _ = cutoff(shortlist.scores, count, (count >> 1) + 1, count >> 3)
+    errors = error_squares = late = late_hits = last_hits = gaps = gap_squares = late_errors = 0.0
+    rises = rise_squares = products = 0.0
+    least_error = least_gap = nearest = 1e300
+    for i in range(count):
+        score, gap = float64(shortlist.scores[i]), shortlist.distances[i] - kth
+        rise, is_late = (score - edge) * query.stretch, float64(score >= median)
+        error = gap - rise
+        rises, rise_squares, products = rises + rise, rise_squares + rise * rise, products + rise * error
+        errors, error_squares = errors + error, error_squares + error * error
+        least_error, nearest = min(least_error, error), min(nearest, gap)
+        late, late_errors = late + is_late, late_errors + is_late * error
+        gaps, gap_squares = gaps + is_late * gap, gap_squares + is_late * gap * gap
+        least_gap = min(least_gap, gap + (1 - is_late) * 1e300)
+        late_hits += is_late * (gap < 0)
+        last_hits += (2 * score >= median + edge) & (gap < 0)
+    # How far past the k-th a row estimated at the edge should lie, and how much that varies.
+    margin, gap = errors / count, gaps / late
+    noise = square_root(max(error_squares / count - margin * margin, 1e-300))
+    late_noise = square_root(max(gap_squares / late - gap * gap, 1e-300))
+    usual_noise = square_root((query.cell_gap + query.lost_square) * index.code_error) * query.stretch
+    span = (edge - median) * query.stretch
+    signs[0], signs[1], signs[2] = k, 10 * count / k, 10 * (shortlist.taken / count - 1)
+    signs[3], signs[4] = (late_hits + 0.5) / k * 1000, (last_hits + 0.5) / k * 1000
+    signs[5], signs[6], signs[7] = margin / noise, 10 * span / noise, (margin - least_error) / noise
+    signs[8], signs[9], signs[10] = gap / late_noise, least_gap / late_noise, 10 * late_noise / noise
+    signs[11], signs[12] = (late_errors / late - margin) / noise, -nearest / noise
+    signs[13], signs[14], signs[15] = 10 * noise / usual_noise, margin / usual_noise, 10 * span / usual_noise
+    signs[16] = (edge * query.stretch + query.shift - kth) / usual_noise
+    signs[17] = 30 * query.lost_square / (query.cell_gap + query.lost_square)
+    signs[18], signs[19] = rows.metric == DOT, job.route.rows * job.effort.matching / count
+    # The rows that the codes fit worst may lie along what the rotation left out of the query.
+    worst_noise = square_root((query.lost_square + 1e-3 * query.cell_gap) * index.worst_error) * query.stretch
+    signs[20], signs[21], signs[22] = (
+        30 * margin / worst_noise,
+        30 * span / worst_noise,
+        30 * noise / worst_noise,
+    )
+    signs[23] = 30 * (edge * query.stretch + query.shift - kth) / worst_noise
+    signs[24], signs[25] = index.worst_error / (index.code_error * rows.dim), count
+    signs[26] = query.cell_gap / (index.code_error * rows.dim)
+    spread = square_root(max(rise_squares / count - (rises / count) ** 2, 1e-300))
+    signs[27], signs[28] = 3 * (products - rises * margin) / (count * spread * noise), 10 * spread / noise
+    signs[29] = 30 * square_root(query.lost_square / (query.point_square + 1e-12))
+    signs[30] = 3 * query.table_energy * rows.dim / (query.point_square + query.lost_square + 1e-12)
+    return margin / usual_noise

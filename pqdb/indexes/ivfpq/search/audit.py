@@ -1,0 +1,106 @@
+"""Checking a sample of this process's searches against deeper ones, and taking care after a shortfall."""
+
+import math
+import random
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from time import perf_counter
+from typing import NamedTuple
+
+from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.rows import packed
+
+DEEP_MISSED = 0.002  # the most that a deeper search may itself miss
+_TIME_SHARE = 0.016  # of the time spent searching
+_LONGEST_SKIP = 15  # searches, so that a repeating pattern of queries cannot line up with the audits
+_MOST_CHECKS = 2000  # the latest
+_MOST_A_CALL = 0.02  # seconds
+_TOLERANCE, _SHORTFALL = 1.2, 7.0  # misses over this multiple of those allowed add up, to that sum
+_CAUTION_STEP, _MOST_CAUTION = math.log(2), math.log(32)
+_is_paused = ContextVar("is_paused", default=False)
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """For searches that only measure, and are not the application's own."""
+    token = _is_paused.set(True)
+    try:
+        yield
+    finally:
+        _is_paused.reset(token)
+
+
+class Check(NamedTuple):
+    recall: float
+    searches: int  # that it stands for: those since the check before
+    allowed: float | None = None  # the share that it could miss, if the stop rule chose its effort
+
+
+class Audit:
+    """One for each space in a process. Threads share it without a lock: a lost update only moves a check."""
+
+    def __init__(self) -> None:
+        self.checks: deque[Check] = deque(maxlen=_MOST_CHECKS)
+        self.audited = 0
+        self.caution = 0.0  # see `Need`; it never falls
+        self.seconds, self.searches = 0.0, 0  # of searching since the last check, which callers add to
+        self.next_at = 0  # call `settle` once `searches` reaches this
+        self._credit, self._excess, self._is_armed = 0.0, 0.0, False
+        self._last_cost, self._random = 2e-4, random.Random(0)
+
+    def settle(self, found: Sequence[bytes], deeper: Callable[[int], bytes], allowed: float | None) -> None:
+        """Check what time allows among the last call's hits. `deeper` answers its n-th query again."""
+        if _is_paused.get():
+            self.seconds, self.searches, self.next_at = 0.0, 0, 0
+            return
+        self._credit, self.seconds = self._credit + _TIME_SHARE * self.seconds, 0.0
+        # A search is picked before it runs, since a slow one would otherwise be likelier to be checked.
+        if not self._is_armed and len(found) <= _LONGEST_SKIP:
+            self._is_armed = self._credit >= self._last_cost
+            self.next_at = self.searches + 1 + self._random.randint(0, _LONGEST_SKIP)
+            return
+        self._is_armed, self._credit = False, min(self._credit, _MOST_A_CALL)
+        recalls, unchecked = [], iter(self._random.sample(range(len(found)), min(len(found), 256)))
+        while self._credit >= self._last_cost and (number := next(unchecked, None)) is not None:
+            started = perf_counter()
+            recalls.append(self._judge(found[number], deeper(number), allowed))
+            self._last_cost = min(max(perf_counter() - started, 2e-5), _MOST_A_CALL)
+            self._credit -= max(perf_counter() - started, self._last_cost)
+        if recalls:
+            self.checks.extend(Check(each, -(-self.searches // len(recalls)), allowed) for each in recalls)
+            self.audited, self.searches = self.audited + len(recalls), 0
+        self.next_at = self.searches + 1
+
+    def _judge(self, found: bytes, deep: bytes, allowed: float | None) -> float:
+        """The share of the deeper hits that were found, or matched in distance."""
+        true = packed.distances(deep)
+        if not len(true):
+            return 1.0
+        recall = min(int(packed.distances(found).searchsorted(true[-1], "right")) / len(true), 1.0)
+        if allowed is not None:  # a cumulative sum test, in which more hits make a surer witness
+            surplus = (1 - recall - _TOLERANCE * allowed) * math.sqrt(min(len(true), 10))
+            self._excess = max(0.0, self._excess + surplus)
+            if self._excess > _SHORTFALL:
+                self.caution, self._excess = min(self.caution + _CAUTION_STEP, _MOST_CAUTION), 0.0
+        return recall
+
+
+def audit_of(index: IndexView) -> Audit:
+    return index.remember("process", "audit", Audit)
+
+
+def interval(checks: Sequence[Check]) -> tuple[float, float, float]:
+    """The mean recall of the searches that the checks stand for, and a 95% interval for it.
+
+    A perfect and a failed search are added for the interval, since a few checks may have met no rare
+    failure. Its low end allows for what the deeper searches missed.
+    """
+    searches = sum(check.searches for check in checks)
+    mean = sum(check.recall * check.searches for check in checks) / searches
+    usual = round(sum(check.searches**2 for check in checks) / searches)
+    padded, searches = [*checks, Check(0.0, usual), Check(1.0, usual)], searches + 2 * usual
+    centre = sum(check.recall * check.searches for check in padded) / searches
+    error = 1.96 * math.hypot(*((check.recall - centre) * check.searches for check in padded)) / searches
+    return mean, max(min(centre - error, mean) - DEEP_MISSED, 0.0), min(max(centre + error, mean), 1.0)

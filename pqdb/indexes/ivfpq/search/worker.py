@@ -1,0 +1,177 @@
+"""One thread's working memory for the search kernel, and the calls that feed it the blocks it asks for."""
+
+import itertools
+import threading
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pqdb.errors import InvalidInput
+from pqdb.indexes.ivfpq.kernels import shapes
+from pqdb.indexes.ivfpq.kernels.shapes import BAD_QUERY, BATCH, CODE_STEP, MOST_WANTED, SIGNS, Index, Rows
+from pqdb.indexes.ivfpq.search.plan import Plan
+from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.kernels import loader
+from pqdb.kernels.shapes import aligned, aligned_copy
+from pqdb.rows.selection import Lists
+from pqdb.rows.shapes import NEEDS_ROOM
+from pqdb.store.transaction import Transaction
+
+KERNEL = "indexes.ivfpq.kernels.search.search"
+WEIGHTS = Path(__file__).with_name("stop_rule.npy")  # written by tools/stop_rule
+_MOST_KEPT_BYTES = 1 << 22  # a worker that grew past this is not kept for the next search
+_MOST_STOPS = 6
+
+
+class Restriction(NamedTuple):
+    """The rows that some queries may find, in the forms that the kernel will read."""
+
+    mask: np.ndarray | None = None
+    listed: np.ndarray | None = None
+    lists: Lists | None = None
+
+
+@cache
+def _weights() -> np.ndarray:
+    return aligned_copy(np.load(WEIGHTS).astype(np.float32))
+
+
+def _zeros(count: int, dtype: type) -> np.ndarray:
+    array = aligned(count + -count % 64, dtype)
+    array.fill(0)
+    return array
+
+
+def _floats(*names: str, count: int) -> dict[str, np.ndarray]:
+    return {name: _zeros(count + 16, np.float32) for name in names}
+
+
+def _query(dim: int, cells: Index) -> shapes.Query:
+    entries = cells.subspaces * cells.codewords
+    return shapes.Query(
+        vector=_zeros(dim, np.float64),
+        centred=_zeros(dim, np.float32),
+        point=_zeros(cells.width, np.float32),
+        point_bytes=_zeros(cells.width, np.uint8),
+        raw_tables=aligned(entries, np.float32),
+        tables=aligned(entries, np.uint8),
+        byte_tables=_zeros(256 * (cells.code_bytes + CODE_STEP), np.uint8),
+    )
+
+
+def _route(cells: Index) -> shapes.Route:
+    """Of the room for estimates, only what a query reaches is ever touched."""
+    return shapes.Route(
+        cells=shapes.Groups(**_floats("scores", "means", "sharpness", count=cells.cells), sizes=cells.sizes),
+        best_of_64=aligned(cells.cells // 64 + 128, np.float32),
+        blocks=shapes.Groups(**_floats("scores", "means", "sharpness", "sizes", count=cells.blocks)),
+        stops=np.empty(2 * cells.blocks, np.int64),
+        estimates=aligned(64 * cells.blocks, np.float32),
+    )
+
+
+class Worker:
+    """Between uses it is set up for one unrestricted query in `query`."""
+
+    def __init__(self, rows: Rows, cells: Index) -> None:
+        self.run = loader.kernel(KERNEL).raw
+        self.plan: Plan | None = None
+        self.query, self._ends = np.empty(rows.dim, np.float32), np.zeros(2, np.int64)
+        self._hits = self._candidates = 0
+        self.job = shapes.Job(
+            queries=self.query,
+            count=1,
+            output_ends=self._ends,
+            effort=shapes.Effort(),
+            allowed=shapes.Allowed(),
+            query=_query(rows.dim, cells),
+            best=shapes.Best(
+                batch=np.empty(BATCH + 64, np.int32),
+                batch_distances=np.empty(BATCH + 64),
+                addresses=np.empty(BATCH + 64, np.int64),
+                wanted=np.empty(MOST_WANTED, np.int64),
+            ),
+        )
+        if cells.cells:
+            job, (cell_weights, candidate_weights) = self.job, _weights()
+            job.route, job.shortlist = _route(cells), shapes.Shortlist()
+            job.pool = shapes.Pool(marks=np.zeros(rows.slots // 8 + 1, np.uint8))
+            signs = _floats("cell_signs", "candidate_signs", count=SIGNS)
+            job.rule = shapes.Rule(cell_weights=cell_weights, candidate_weights=candidate_weights, **signs)
+        self.address = self.job.address
+        self._make_room(4096)
+
+    def _make_room(self, size: int) -> None:
+        self.job.output, self.job.output_room = np.empty(size, np.uint8), size
+        self.output = self.job.output.data
+
+    def prepare(self, plan: Plan) -> None:
+        job = self.job
+        if plan.k > self._hits:
+            self._hits = plan.k
+            job.best.distances, job.best.slots = np.empty(plan.k), np.empty(plan.k, np.int32)
+        # A pool is refilled to twice the candidates, is cut down at twice that, and takes the heap's rows.
+        room = 2 * max(2 * plan.most_candidates, plan.pool_size) + plan.k + 128
+        if not plan.exact and room > self._candidates:
+            self._candidates, pool, shortlist = room, job.pool, job.shortlist
+            pool.scores, shortlist.scores = aligned(room, np.float32), aligned(room, np.float32)
+            pool.slots, pool.blocks, shortlist.slots = (aligned(room, np.int32) for _ in range(3))
+            shortlist.distances = np.empty(room)
+        for name, value, old in zip(plan._fields, plan, self.plan or [None] * len(plan), strict=True):
+            if value != old:
+                setattr(job.effort, name, value)
+        self.plan = plan
+
+    @property
+    def is_small(self) -> bool:
+        return len(self.output) + 16 * self._hits <= _MOST_KEPT_BYTES
+
+    def answer(
+        self,
+        txn: Transaction,
+        index: IndexView,
+        structs: tuple[Rows, Index],
+        queries: np.ndarray,
+        restriction: Restriction,
+        resolving: threading.Lock,
+    ) -> list[bytes]:
+        job, allowed, ends = self.job, self.job.allowed, np.zeros(len(queries) + 1, np.int64)
+        job.queries, job.count, job.output_ends = queries, len(queries), ends
+        mask, listed, lists = restriction
+        if mask is not None:
+            allowed.masked, allowed.mask = True, mask.view(np.uint8)
+        if listed is not None:
+            allowed.listing, allowed.listed, allowed.listed_count = True, listed, len(listed)
+        if lists is not None:
+            allowed.lists, allowed.spans, allowed.choosing = lists
+            allowed.excluding = not lists.chosen
+        stops = stopped_at = 0
+        while (status := self.run(self.address, structs[0].address, structs[1].address)) < 0:
+            stops, stopped_at = 1 + stops * (stopped_at == job.written("current")), job.written("current")
+            if status == BAD_QUERY:
+                raise InvalidInput("a query is not finite, or is zero under cosine")
+            if status == NEEDS_ROOM:
+                done = self.output[: ends[stopped_at]]
+                self._make_room(max(4 * len(self.output), len(queries) * (16 + 32 * job.effort.k)))
+                self.output[: len(done)] = done
+                continue
+            with resolving:  # a transaction serves one thread at a time
+                _resolve(txn, index, job.best.wanted[: job.best.written("wanted_count")], stops)
+        output, offsets = self.output[: ends[-1]].tobytes(), ends.tolist()
+        job.queries, job.count, job.output_ends = self.query, 1, self._ends
+        allowed.masked = allowed.listing = allowed.excluding = allowed.choosing = False
+        return [output[start:stop] for start, stop in itertools.pairwise(offsets)]
+
+
+def _resolve(txn: Transaction, index: IndexView, wanted: np.ndarray, stops: int) -> None:
+    """A query that keeps stopping, as many ties make it, gets all blocks of the kind that it asks for."""
+    stored, vectors, records = index.view.stored, wanted[wanted >= 0], ~wanted[wanted < 0]
+    for table, blocks, in_use, most_stops in (
+        (index.space.table, vectors, index.space.stored_present(txn), 4 * _MOST_STOPS),
+        (stored.records, records, stored.live(txn), _MOST_STOPS),
+    ):
+        if len(blocks) == MOST_WANTED or (len(blocks) and stops > most_stops):
+            table.resolve_all(txn, in_use)
+        table.resolve(txn, blocks.tolist())

@@ -1,0 +1,1 @@
+"""Fit the stop rule's weights. See docs/recall.md."""
