@@ -5,6 +5,7 @@ import pytest
 
 import pqdb
 from pqdb.kernels import cache, loader
+from pqdb.platform import semaphores
 
 
 @pytest.fixture
@@ -35,6 +36,8 @@ FEATURES = {
     "symbolic links without privilege": _POSIX,
     "root, to change users": _POSIX and os.geteuid() == 0,
     "/proc": sys.platform == "linux",
+    "semaphores as LMDB's locks": semaphores.ARE_LMDB_LOCKS,
+    "robust mutexes as LMDB's locks": _POSIX and not semaphores.ARE_LMDB_LOCKS,
     "access lists": not _POSIX,
 }
 

@@ -26,6 +26,14 @@ fi
 if [ ! -d "$WINEPREFIX" ]; then
     wine winecfg -v win10 < /dev/null
 fi
+if [ ! -e "$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll" ]; then
+    # Extensions written in Rust take random numbers from this library, which Wine 8 lacks.
+    command -v x86_64-w64-mingw32-ld > /dev/null || apt-get install -y -qq binutils-mingw-w64-x86-64
+    printf 'EXPORTS\nProcessPrng = advapi32.SystemFunction036\n' > "$home/random.def"
+    x86_64-w64-mingw32-as -o "$home/empty.o" /dev/null
+    x86_64-w64-mingw32-ld --shared -e 0 "$home/empty.o" "$home/random.def" \
+        -o "$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll"
+fi
 
 windows_python() {
     # Python cannot start on the handles that Wine makes of anything but pipes.

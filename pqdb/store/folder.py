@@ -1,6 +1,8 @@
 """The files of a database folder: creating them, locking them and mapping them."""
 
 import contextlib
+import errno
+import functools
 import os
 import shutil
 import time
@@ -11,9 +13,10 @@ from typing import Any
 import lmdb
 
 from pqdb.errors import Corrupt, Error
-from pqdb.platform import files, memory, system
+from pqdb.platform import files, memory, semaphores, system
 from pqdb.platform.files import Descriptor
 from pqdb.store import catalog, pages
+from pqdb.store.guarded import Guarded
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.resting import Share
 from pqdb.store.transaction import Transaction
@@ -141,22 +144,26 @@ def map_data(folder: Path, writable: bool, durable: bool, wanted: int, share: Sh
             size = _length_of_map(folder, data.number, writable, wanted)
         else:
             size = _map_size(files.size(data.number), wanted, share.reserve)
-        deadline = time.monotonic() + 5
+        open_store = functools.partial(
+            lmdb.open,
+            system.spelled_for_lmdb(folder),
+            map_size=size,
+            readonly=share.is_lean or not writable,
+            lock=writable,
+            create=False,
+            metasync=durable,
+            max_readers=MOST_READERS,
+            lib_version=0,
+            mode=files.NEW_FILE_MODE,
+        )
+        is_guarded, deadline = writable and semaphores.ARE_LMDB_LOCKS, time.monotonic() + 5
         while True:
             try:
-                return lmdb.open(
-                    system.spelled_for_lmdb(folder),
-                    map_size=size,
-                    readonly=share.is_lean or not writable,
-                    lock=writable,
-                    create=False,
-                    metasync=durable,
-                    max_readers=MOST_READERS,
-                    lib_version=0,
-                    mode=files.NEW_FILE_MODE,
-                )
+                return Guarded(folder / DATA, folder / READERS, open_store) if is_guarded else open_store()
             except lmdb.Error as error:
                 # Another thread may have dropped the last handle without closing it, and still be freeing it.
-                if "already open" not in str(error) or time.monotonic() > deadline:
+                # And the last other process may have removed the semaphores as it left.
+                is_passing = "already open" in str(error) or (is_guarded and error.code == errno.ENOENT)
+                if not is_passing or time.monotonic() > deadline:
                     raise
                 time.sleep(0.001)

@@ -8,10 +8,10 @@ which LMDB opens the file to read only, and so sets no 2 MB aside for writes.
 import weakref
 from typing import NamedTuple, Protocol
 
-from pqdb.platform import files
+from pqdb.platform import files, semaphores
 
 MOST_MAPPED, MOST_NARROW_WRITTEN = 512, 128
-_DESCRIPTORS = 6  # at most, for each
+_DESCRIPTORS = 12 if semaphores.ARE_LMDB_LOCKS else 6  # at most, for each
 _FEW = 4  # that get all they could want, since mapping anew makes a database's calls wait
 _NARROW = 256 << 20
 

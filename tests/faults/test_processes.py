@@ -264,7 +264,7 @@ def test_a_table_full_of_dead_readers_is_reclaimed(rich):
     assert len(rich["rows"]) == 1000
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the layout of lock.mdb")
+@pytest.mark.needs("robust mutexes as LMDB's locks")
 def test_a_writer_killed_between_its_commit_and_telling_the_others(rich, path):
     def commit_unannounced():
         rich["rows"].delete(1)

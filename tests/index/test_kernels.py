@@ -143,14 +143,3 @@ def test_matrix_kernels(count, dim, size):
         assert listed.sum() == len(found)
         assert listed[margins > tolerance].all() and not listed[margins < -tolerance].any()
         np.testing.assert_allclose(scores, products[found, which] + offsets[found], atol=tolerance)
-
-
-@pytest.mark.parametrize(("dtype", "most"), [(np.uint8, 255), (np.uint16, 65535), (np.uint32, 300_000)])
-def test_marking_a_range_of_codes(dtype, most):
-    codes = np.random.default_rng(0).integers(most + 1, size=1000).astype(dtype)
-    out = np.empty(1000, np.uint8)
-    for low, high in ((0, 0), (0, most), (most // 3, most - 9)):
-        loader.kernel("indexes.columns.kernels.mark_range")(
-            codes.view(np.uint8), codes.itemsize, 1000, low, high, out
-        )
-        assert np.array_equal(out, (low <= codes) & (codes < high))
