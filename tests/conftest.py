@@ -28,6 +28,7 @@ def warm_up_knows_every_kernel_that_ran():
 _POSIX = sys.platform != "win32"
 FEATURES = {
     "fork": _POSIX,
+    "fcntl": _POSIX,
     "signals between processes": _POSIX,
     "resource limits": _POSIX,
     "permission bits": _POSIX,

@@ -27,7 +27,7 @@ export PYTHONHOME=$work/arm64/usr
 version=$("${python[@]}" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 [ -d "$work/site" ] || env -u PYTHONHOME python3 -m pip install -q --target "$work/site" --only-binary :all: \
     --python-version "$version" --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-    'numba>=0.68,<0.69' 'lmdb>=3,<4' msgpack pytest
+    numba 'lmdb>=3,<4' msgpack PyStemmer pytest
 
 unset OPENBLAS_CORETYPE
 # qemu keeps a record for every mapped page, so the database reserves less address space here.

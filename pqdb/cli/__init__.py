@@ -17,6 +17,7 @@ import pqdb
 from pqdb.cli import demo
 from pqdb.cli.commands import changes, collections, exporting, importing, index, rows, search, spaces, upkeep
 from pqdb.cli.output import printable, say
+from pqdb.platform import system
 
 SECTIONS = {
     "Start": [demo.demo, collections.create, importing.import_, exporting.export, collections.info],
@@ -71,9 +72,14 @@ class _Commands(click.Group):
             with formatter.section(title):
                 formatter.write_dl([(f"{each.name:12}", each.get_short_help_str(64)) for each in commands])
 
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        """On Windows, click would expand `*`, `~` and `$name` in queries, ids and filters."""
+        options["windows_expand_args"] = False
+        return super().main(*arguments, **options)
+
     def invoke(self, context: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
+            sys.stdout.reconfigure(encoding=system.output_encoding(), errors="backslashreplace")
         with warnings.catch_warnings(), _cleaning_up_on_termination():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")

@@ -127,8 +127,9 @@ def add_quad_products(builder: Any, kinds: Any, sums: Any, unsigned: Any, signed
     quad = builder.bitcast(quad, Vector(I8, REGISTER))
 
     def step(total: Any, part: Any) -> Any:
-        if _HAS_VNNI:
-            return call(builder, "llvm.x86.avx512.vpdpbusd.512", ints, total, quad, part)
+        if _HAS_VNNI:  # as words, which LLVM 20 needs and later ones convert
+            factors = builder.bitcast(quad, ints), builder.bitcast(part, ints)
+            return call(builder, "llvm.x86.avx512.vpdpbusd.512", ints, total, *factors)
         if SIMD in ("avx512", "avx2"):
             bytes_name, words_name = {
                 "avx512": ("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),

@@ -91,6 +91,11 @@ def path_of(file: int) -> str:
     return f"/dev/fd/{file}"
 
 
+def output_encoding() -> str | None:
+    """For a command's results, where Python's own choice would lose characters."""
+    return None
+
+
 def page_requests() -> tuple[int, int]:
     """A C function of (page address, size, advice) that starts reading mapped pages, and that advice."""
     return ctypes.cast(ctypes.CDLL(None).madvise, ctypes.c_void_p).value or 0, mmap.MADV_WILLNEED

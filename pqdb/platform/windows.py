@@ -183,6 +183,11 @@ def path_of(file: int) -> str:
     return name.value
 
 
+def output_encoding() -> str | None:
+    """A console takes any text, but a pipe or a file would get the old code page."""
+    return None if os.environ.get("PYTHONIOENCODING") else "utf-8"
+
+
 def page_requests() -> tuple[int, int]:
     """None, so pages are read as they are touched."""
     return 0, 0

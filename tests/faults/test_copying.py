@@ -294,12 +294,12 @@ def test_compaction_is_refused_during_training(rich):
 
 
 def test_during_compaction_reads_go_on_and_writes_and_other_processes_wait(rich, expected, during_copying):
-    status, waiting = shared_numbers(2), []
+    status, waiting, path = shared_numbers(2), [], rich.path
 
     def write_when_told():
         wait_until(status.any)
         status[1] = 1
-        return rich["rows"].delete(4)
+        return pqdb.open(path)["rows"].delete(4)
 
     def meanwhile(_):
         if not waiting:

@@ -27,3 +27,8 @@ def test_kernels_on(path, name, features):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/index/test_kernels.py"]
     result = subprocess.run(command, cwd=ROOT, env=os.environ | settings, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
+
+
+def test_a_kernel_compiles_and_links_for_apple_silicon():
+    command = [sys.executable, "-m", "tools.apple_silicon", "kernels.matrix.nearest"]
+    assert b"entry at 0x" in subprocess.check_output(command, cwd=ROOT)

@@ -6,11 +6,14 @@ import click
 
 import pqdb
 from pqdb.cli import loading, output, params
+from pqdb.store.folder import DATA, data_bytes
 from pqdb.summaries import counted, size_text
 
 
 def _folder_bytes(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
+    others = sum(path.stat().st_size for path in folder.iterdir() if path.is_file() and path.name != DATA)
+    with open(folder / DATA, "rb") as data:
+        return others + data_bytes(data.fileno())
 
 
 def _copied(path: str, verb: str, as_json: bool) -> None:
