@@ -291,7 +291,8 @@ class Collection:
     ) -> Hits:
         """The best k rows by one score, of vectors, a text and boosts, among those that the options allow."""
         if (
-            where is among is exclude is group_by is text_weight is None
+            among is exclude is group_by is text_weight is None
+            and (where is None or text is None)
             and weights is boost is min_score is max_distance is after is None
             and exact is False
             and type(k) is type(per_group) is int
@@ -316,7 +317,7 @@ class Collection:
                 )
                 if text is not None:
                     return environment.read(look_up_both, environment, self.name, vector, text, asked)
-                return environment.read(look_up, environment, self.name, vector, asked)
+                return environment.read(look_up, environment, self.name, vector, asked, where)
             if query is recall is nprobe is candidates is None and text is not None and k > 0:
                 return environment.read(look_up_text, environment, self.name, text, k, fields)
         options = {"where": where, "among": among, "exclude": exclude, "recall": recall, "exact": exact}

@@ -45,7 +45,10 @@ def condition(context: Context, where: Filter, among: Selection | None = None) -
 
 def matches(txn: Transaction, view: View, where: Filter, among: Selection | None = None) -> Selection:
     """Exactly the live slots that meet a filter, and are among some if those are given."""
-    met = condition(context_of(txn, view), where, among)
+    return rows_of(view, condition(context_of(txn, view), where, among))
+
+
+def rows_of(view: View, met: Condition) -> Selection:
     if met.is_narrow:
         return Selection(view, slots=met.listed())
     return Selection(view, mask=met.marked(), count=met.count)

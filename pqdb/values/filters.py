@@ -135,6 +135,7 @@ class _Parser:
     def __init__(self, for_delete: bool) -> None:
         self._for_delete, self._conditions, self._values = for_delete, 0, 0
         self._is_negated = False
+        self.fields: list[str] = []
 
     def _refuse_empty(self, parts: Any, path: str) -> None:
         if self._for_delete and not len(parts):
@@ -164,6 +165,7 @@ class _Parser:
 
     def _entry(self, name: str, value: Any, path: str, depth: int) -> Filter:
         if not name.startswith("$"):
+            self.fields.append(name)
             return self._conditions_on(name, value, path, depth)
         self._count_condition(depth)
         if name == "$not":
@@ -235,6 +237,12 @@ def _under(path: str, name: Any) -> str:
     if not isinstance(name, str):
         raise InvalidInput(f"{path}: fields and operators are named by str, got {describe(name)}")
     return f"{path}[{name!r}]"
+
+
+def parse_naming(where: Any) -> tuple[Filter, list[str]]:
+    """The filter, and every field that it names."""
+    parser = _Parser(False)
+    return parser.clause(where, "where", 1), parser.fields
 
 
 def parse(where: Any, *, for_delete: bool = False, name: str = "where") -> Filter:

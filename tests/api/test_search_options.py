@@ -271,3 +271,16 @@ def test_shared_exclusions_are_not_copied_for_each_query(db):
         tracemalloc.stop()
     assert found.ids == [[4001]] * 400
     assert peak < 400 * 4000 * 4
+
+
+def test_a_filtered_search_is_the_same_by_the_short_way_and_the_long(db):
+    rows = oracle.clustered(14_030, 8)
+    shop = filled(db, rows[:14_000], [{"n": n} for n in range(14_000)])
+    for _ in range(2):
+        for query, width in zip(rows[14_000:], [0, 1, 10, 11, 200, 3000, 12_000] * 4, strict=False):
+            where = {"n": {"$gte": 5, "$lt": 5 + width}}
+            short, long = shop.search(query, where=where), shop.search(query, where=where, exclude=[])
+            assert short == long and short.cursor == long.cursor and len(short) == min(10, width)
+            assert shop.search(query) == shop.search(query, exclude=[])  # no filter stays behind
+        shop.upsert([7, 14_000], rows[14_000:14_002], [{"n": 7}, {"n": 6}])
+        shop.delete(6)

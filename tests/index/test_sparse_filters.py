@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from pqdb.indexes.columns import matching
 from pqdb.indexes.ivfpq.search import plan
 from pqdb.rows import selection
 from tests import oracle
@@ -14,7 +13,6 @@ ROWS, DIM, GROUPS = 16_000, 96, 60
 
 @pytest.fixture(autouse=True)
 def as_in_a_large_collection(monkeypatch):
-    monkeypatch.setattr(matching, "_FEWEST_FOR_ORDER", 1000)
     monkeypatch.setattr(selection, "_FEWEST_FOR_KERNEL", 0)
     monkeypatch.setattr(plan, "_PREPARING", -20_000.0)
 

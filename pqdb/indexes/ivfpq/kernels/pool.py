@@ -91,7 +91,14 @@ def admit(job: Job, rows: Rows, block: int, promising: int) -> None:
     scores, slots, state = advance(job.route.estimates, 64 * block), int32s_at(stop[0]), stop[1] & 3
     pool_scores, pool_slots, pool_blocks, count = pool.scores, pool.slots, pool.blocks, pool.count
     is_current = state == MERGED and rows.all_merged_current
-    all_allowed = is_current and not allowed.masked and allowed.end - allowed.start <= 1
+    untested = promising if allowed.masked and state != ABSENT else 0
+    while untested:  # with no branch on the mask, its cache misses overlap
+        lane = lowest_bit(untested)
+        promising ^= (1 - int64(allowed.mask[slots[lane]])) << lane
+        untested &= untested - 1
+    if not promising:
+        return
+    all_allowed = is_current and allowed.end - allowed.start <= 1
     if all_allowed and allowed.end > allowed.start:  # as a rule the query's own row
         promising &= ~(load_ints64(slots, 0) == allowed.lists[allowed.start])
     if HAS_COMPRESS and all_allowed:
@@ -102,16 +109,12 @@ def admit(job: Job, rows: Rows, block: int, promising: int) -> None:
             store(pool_blocks, count, ints16(block))
             count += count_bits(chosen)
         promising = 0
-    is_masked, is_sure = allowed.masked and state != ABSENT, is_current or state == ABSENT
+    is_sure = is_current or state == ABSENT
     while promising:
         lane = lowest_bit(promising)
         promising &= promising - 1
         slot = int64(slots[lane])
-        if all_allowed or (
-            (not is_masked or allowed.mask[slot])
-            and (is_sure or rows.states[slot] == state)
-            and not is_excluded(allowed, slot)
-        ):
+        if all_allowed or ((is_sure or rows.states[slot] == state) and not is_excluded(allowed, slot)):
             pool_scores[count], pool_slots[count], pool_blocks[count] = scores[lane], slot, block
             count += 1
     pool.count = count

@@ -72,7 +72,7 @@ def _search_plainly(
     return found
 
 
-def _forms(allowed: Selection | None, plan: Plan, rows: Rows) -> tuple[np.ndarray | None, ...]:
+def forms(allowed: Selection | None, plan: Plan, rows: Rows) -> tuple[np.ndarray | None, ...]:
     """The allowed rows as a mask and as a list, each only if the kernel will read it."""
     if allowed is None:
         return None, None
@@ -111,7 +111,7 @@ def search(
             space.table.resolve_all(txn, space.stored_present(txn))
         if not plan.bare:
             stored.records.resolve_all(txn, stored.live(txn))
-    mask, listed = _forms(allowed, plan, structs[0])
+    mask, listed = forms(allowed, plan, structs[0])
 
     def answer(start: int, stop: int) -> list[bytes]:
         part, worker = slice(done + start, done + stop), _take_worker(index, plan, structs)

@@ -15,6 +15,8 @@ from pqdb.rows.selection import Lists, Scope, Selection
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 
+_UNRESTRICTED = Restriction()
+
 
 def nearest(
     txn: Transaction,
@@ -79,7 +81,7 @@ def _settle(
 
 
 class Lookup:
-    """A search with no filter, ready to repeat on one view with the least Python for each call."""
+    """A search that is ready to repeat on one view, with the least Python for each call."""
 
     def __init__(self, txn: Transaction, index: IndexView, need: Need) -> None:
         self._audit, self.space, self.shape = audit_of(index), index.space.blocks, (index.space.dim,)
@@ -99,7 +101,10 @@ class Lookup:
         )
         self._need, self._caution = need, need.caution
 
-    def __call__(self, txn: Transaction, view: View, query: np.ndarray) -> bytes:
+    def __call__(
+        self, txn: Transaction, view: View, query: np.ndarray, allowed: Selection | None = None
+    ) -> bytes:
+        """`allowed` has about as many rows as the need's `matches`, and all have the space."""
         started, audit = perf_counter(), self._audit
         if audit.caution != self._caution:
             self._follow(txn, IndexView.of(view, self.space.owner), self._need)
@@ -108,26 +113,32 @@ class Lookup:
             worker = idle.pop()
         except IndexError:
             worker = Worker(*structs)
-        if worker.plan is not chosen:
+        if worker.plan is not chosen and worker.plan != chosen:
             worker.prepare(chosen)
         worker.query[...] = query
-        size = worker.run(worker.address, rows, cells)
+        if allowed is None:
+            restriction, size = _UNRESTRICTED, worker.run(worker.address, rows, cells)
+        else:
+            restriction = Restriction(*engine.forms(allowed, chosen, structs[0]))
+            worker.restrict(restriction)
+            size = worker.run(worker.address, rows, cells)
+            worker.lift(restriction)
         if size >= 0:
             found = worker.output[:size].tobytes()
             idle.append(worker)
         else:
             index = IndexView.of(view, self.space.owner)
-            (found,) = worker.answer(txn, index, structs, worker.query[None], Restriction(), threading.Lock())
+            (found,) = worker.answer(txn, index, structs, worker.query[None], restriction, threading.Lock())
             idle += [worker] * worker.is_small
         audit.seconds += perf_counter() - started
         audit.searches += 1
         if audit.searches >= audit.next_at:
             index, queries = IndexView.of(view, self.space.owner), np.ascontiguousarray(query)[None]
-            _settle(txn, index, queries, None, None, self._need, chosen, [found])
+            _settle(txn, index, queries, allowed, None, self._need, chosen, [found])
         return found
 
 
 def prepared(txn: Transaction, space: SpaceView, need: Need) -> Lookup | None:
-    """A search without filters, ready to repeat on this view; None while NumPy serves the collection."""
+    """A search that is ready to repeat on this view; None while NumPy serves the collection."""
     index = IndexView(space)
     return None if engine.stays_plain(index) else Lookup(txn, index, need)

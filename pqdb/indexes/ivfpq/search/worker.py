@@ -128,6 +128,26 @@ class Worker:
     def is_small(self) -> bool:
         return len(self.output) + 16 * self._hits <= _MOST_KEPT_BYTES
 
+    def restrict(self, restriction: Restriction) -> None:
+        allowed = self.job.allowed
+        mask, listed, lists = restriction
+        if mask is not None:
+            allowed.masked, allowed.mask = True, mask.view(np.uint8)
+        if listed is not None:
+            allowed.listing, allowed.listed, allowed.listed_count = True, listed, len(listed)
+        if lists is not None:
+            allowed.lists, allowed.spans, allowed.choosing = lists
+            allowed.excluding = not lists.chosen
+
+    def lift(self, restriction: Restriction) -> None:
+        allowed, (mask, listed, lists) = self.job.allowed, restriction
+        if mask is not None:
+            allowed.masked = False
+        if listed is not None:
+            allowed.listing = False
+        if lists is not None:
+            allowed.excluding = allowed.choosing = False
+
     def answer(
         self,
         txn: Transaction,
@@ -137,16 +157,9 @@ class Worker:
         restriction: Restriction,
         resolving: threading.Lock,
     ) -> list[bytes]:
-        job, allowed, ends = self.job, self.job.allowed, np.zeros(len(queries) + 1, np.int64)
+        job, ends = self.job, np.zeros(len(queries) + 1, np.int64)
         job.queries, job.count, job.output_ends = queries, len(queries), ends
-        mask, listed, lists = restriction
-        if mask is not None:
-            allowed.masked, allowed.mask = True, mask.view(np.uint8)
-        if listed is not None:
-            allowed.listing, allowed.listed, allowed.listed_count = True, listed, len(listed)
-        if lists is not None:
-            allowed.lists, allowed.spans, allowed.choosing = lists
-            allowed.excluding = not lists.chosen
+        self.restrict(restriction)
         stops = stopped_at = 0
         while (status := self.run(self.address, structs[0].address, structs[1].address)) < 0:
             stops, stopped_at = 1 + stops * (stopped_at == job.written("current")), job.written("current")
@@ -161,7 +174,7 @@ class Worker:
                 _resolve(txn, index, job.best.wanted[: job.best.written("wanted_count")], stops)
         output, offsets = self.output[: ends[-1]].tobytes(), ends.tolist()
         job.queries, job.count, job.output_ends = self.query, 1, self._ends
-        allowed.masked = allowed.listing = allowed.excluding = allowed.choosing = False
+        self.lift(restriction)
         return [output[start:stop] for start, stop in itertools.pairwise(offsets)]
 
 
