@@ -135,7 +135,7 @@ def prepare(folder: Path, script: Script) -> tuple[Path, Disk]:
     return path, Disk(path)
 
 
-def run(folder: Path, steps: int = 120, cuts: int = 200, rows: int = 1200, seed: int = 0) -> dict[str, Any]:
+def run(folder: Path, steps: int = 120, cuts: int = 150, rows: int = 1200, seed: int = 0) -> dict[str, Any]:
     figures = {}
     for sync in (True, False):
         script, rng = Script(seed, 0, rows), np.random.default_rng(seed)

@@ -93,7 +93,7 @@ def run(folder: Path, kills: int = 200, rows: int = 2000, seed: int = 0) -> dict
         step = check(path, script, int(status[_ACKNOWLEDGED]), int(status[_ACKNOWLEDGED]) + 1, rng)
         status[_ACKNOWLEDGED] = step
         if made["kills"] % 10 == 0 or counted == kills:
-            Child(_take_up, path).result()
+            Child(_take_up, path).result(120)
             check(path, script, step, step, rng)
             require(not list(path.glob("train-*")), "a lock file was left behind")
             made["taken up"] += 1
