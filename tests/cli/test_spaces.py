@@ -1,6 +1,7 @@
 """Several vectors a row, through files and commands."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,3 +116,24 @@ def test_a_bad_named_vector_is_located_and_nothing_is_imported(sh):
     np.save("c.npy", np.ones((2, 2)))
     assert "one vector a row" in sh.refusal("c.npy", None, "--space a=b")
     assert sh.json("info refused") == []
+
+
+def test_the_index_commands_and_the_report_know_spaces_and_text(sh):
+    rng = np.random.default_rng(0)
+    with pqdb.open("db") as db:
+        rows = db.create_collection("c", spaces={"<a>": 8, "b": 4, "empty": 2}, text="title")
+        vectors = {"<a>": rng.normal(size=(300, 8)), "b": [*rng.normal(size=(280, 4)), *[None] * 20]}
+        rows.insert(range(300), vectors, [{"title": f"row {n}"} for n in range(300)])
+        db.create_collection("words", text="title").insert(1, None, {"title": "alone"})
+    assert [own["trained"] for own in sh.json("train db c --space b")["spaces"].values()] == [
+        False,
+        True,
+        False,
+    ]
+    assert sh.json("eval db c --space b")["queries"] == 280
+    assert sh.json("drop-vectors db c --space b --yes")["spaces"]["b"]["keep"] == "codes"
+    notes, page = sh.json("report db c c.html")["notes"], Path("c.html").read_text("utf-8")
+    assert [note.split(":")[0] for note in notes] == ["<a>", "b", "empty"]
+    assert "Space &lt;a&gt;" in page and "<a>" not in page and page.count("Map of a sample") == 2
+    assert "text index of title" in sh("report db words -").stdout
+    assert "no space 'z'" in sh.error("report db c c.html --space z")

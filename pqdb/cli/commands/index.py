@@ -34,8 +34,9 @@ def _describe(info: pqdb.Info, as_json: bool) -> None:
 
 @click.command()
 @params.collection
+@click.option("--space", metavar="NAME", help="Default: all that have enough rows.")
 @params.as_json
-def train(db: str, name: str, as_json: bool) -> None:
+def train(db: str, name: str, space: str | None, as_json: bool) -> None:
     """Train or retrain the index now.
 
     Other processes can read and write meanwhile.
@@ -46,7 +47,7 @@ def train(db: str, name: str, as_json: bool) -> None:
     """
     with params.opened(db, write=True) as database:
         with output.progress_bar() as progress:
-            database[name].train(progress=progress)
+            database[name].train(space=space, progress=progress)
         _describe(database[name].info(), as_json)
 
 
@@ -57,6 +58,7 @@ def train(db: str, name: str, as_json: bool) -> None:
 @click.option("--min-recall", type=params.RECALL, metavar="R", help="Exit with 1 if the mean is lower.")
 @params.k
 @params.where
+@params.space
 @params.effort
 @params.as_json
 def eval_(
@@ -107,6 +109,7 @@ def eval_(
 @click.argument("queries", type=params.FILE)
 @_QUERY_OPTIONS
 @click.option("--recall", type=params.RECALL, metavar="R", help="Also set the recall target.")
+@params.space
 @params.as_json
 def tune(
     db: str,
@@ -115,6 +118,7 @@ def tune(
     format: str | None,
     vector_column: tuple[str, ...],
     recall: float | None,
+    space: str | None,
     as_json: bool,
 ) -> None:
     """Calibrate the index on your own queries.
@@ -126,7 +130,7 @@ def tune(
       pqdb tune shop.pqdb films queries.npy --recall 0.98
     """
     with params.opened(db, write=True) as database:
-        database[name].tune(_queries(queries, format, vector_column), recall=recall)
+        database[name].tune(_queries(queries, format, vector_column), recall=recall, space=space)
         _describe(database[name].info(), as_json)
 
 
@@ -134,9 +138,12 @@ def tune(
 @params.collection
 @click.argument("file", type=params.FILE, metavar="FILE.html")
 @click.option("--color-by", metavar="FIELD", help="Colour the map by this. Default: a field with few values.")
+@click.option("--space", metavar="NAME", help="Default: all.")
 @params.force
 @params.as_json
-def report(db: str, name: str, file: str, color_by: str | None, force: bool, as_json: bool) -> None:
+def report(
+    db: str, name: str, file: str, space: str | None, color_by: str | None, force: bool, as_json: bool
+) -> None:
     """Write a page on a collection's health.
 
     It shows training, cells, codewords, measured recall against latency, a map of a sample and disk use, in
@@ -153,7 +160,7 @@ def report(db: str, name: str, file: str, color_by: str | None, force: bool, as_
         formats.destination(file, may_overwrite, database.path) as stream,
         output.progress_bar() as progress,
     ):
-        findings = gather.findings(database[name], color_by, progress)
+        findings = gather.report(database[name], space, color_by, progress)
         stream.write(page.render(findings).encode())
     if file != "-":
         output.result(as_json, {"path": file, "notes": page.notes(findings)}, f"wrote {file}")
@@ -161,9 +168,10 @@ def report(db: str, name: str, file: str, color_by: str | None, force: bool, as_
 
 @click.command("drop-vectors")
 @params.collection
+@params.space
 @params.yes
 @params.as_json
-def drop_vectors(db: str, name: str, yes: bool, as_json: bool) -> None:
+def drop_vectors(db: str, name: str, space: str | None, yes: bool, as_json: bool) -> None:
     """Keep only the codes, for good.
 
     Distances become estimates, recall falls, and the index cannot be trained or evaluated again. Run
@@ -177,5 +185,5 @@ def drop_vectors(db: str, name: str, yes: bool, as_json: bool) -> None:
         rows = database[name]
         params.confirm(f"Drop the vectors of {counted(len(rows), 'row')} for good?", yes)
         with output.progress_bar() as progress:
-            rows.drop_vectors(progress=progress)
+            rows.drop_vectors(space=space, progress=progress)
         _describe(rows.info(), as_json)

@@ -10,6 +10,7 @@ import numpy as np
 import pqdb
 from pqdb.cli.output import Progress
 from pqdb.formats.values import id_text, to_json
+from pqdb.options import space_name
 
 _MOST_POINTS, _MOST_SAMPLE_VALUES, _QUERY_TARGETS = 2000, 1 << 23, (0.8, 0.9, 0.95, 0.99)
 _MOST_GROUPS, _LONGEST_TEXT = 8, 60
@@ -27,14 +28,30 @@ class Map:
 
 @dataclass
 class Findings:
+    """Of one space."""
+
     info: pqdb.Info
     health: pqdb.Health
     curve: dict[float, pqdb.Evaluation]  # by recall target; empty without an index or vectors
     map: Map | None
 
 
-def findings(rows: pqdb.Collection, color_by: str | None, progress: Progress) -> Findings:
-    info, health, curve = rows.info(), rows.health(), {}
+@dataclass
+class Report:
+    info: pqdb.Info
+    disk: dict[str, int]
+    spaces: list[Findings]
+
+
+def report(rows: pqdb.Collection, space: str | None, color_by: str | None, progress: Progress) -> Report:
+    info = rows.info()
+    names = info.spaces if space is None else [space_name(info.spaces, space)]
+    spaces = [_findings(rows, info.spaces[name], color_by, progress) for name in names]
+    return Report(info, (spaces[0].health if spaces else rows.health()).disk, spaces)
+
+
+def _findings(rows: pqdb.Collection, info: pqdb.Info, color_by: str | None, progress: Progress) -> Findings:
+    health, curve = rows.health(space=info.name), {}
     sample = _sample(rows, info, color_by, progress)
     if sample and color_by is not None and not any(color_by in each.metadata for each in sample):
         raise pqdb.InvalidInput(f"no sampled row has a field {color_by!r} to colour by")
@@ -42,7 +59,7 @@ def findings(rows: pqdb.Collection, color_by: str | None, progress: Progress) ->
         targets = sorted({*_QUERY_TARGETS, info.target_recall})
         for done, target in enumerate(targets):
             progress("measuring recall", done, len(targets))
-            curve[target] = rows.evaluate(recall=target)
+            curve[target] = rows.evaluate(recall=target, space=info.name)
     return Findings(info, health, curve, _map(sample, info.metric, color_by) if sample else None)
 
 
@@ -60,7 +77,9 @@ def _sample(
     chosen = np.zeros(info.count, bool)
     chosen[np.random.default_rng(0).choice(info.count, size, replace=False)] = True
     sample: list[pqdb.Record] = []
-    for id, vector, metadata in itertools.compress(rows.scan(), chosen):
+    having = (each for each in rows.scan() if info.name in each.vectors)
+    for record in itertools.compress(having, chosen):
+        id, vector, metadata = record.id, record.vectors[info.name], record.metadata
         names = [*itertools.islice(metadata, _KEPT_FIELDS), *([field] if field in metadata else [])]
         sample.append(pqdb.Record(id, vector.copy(), {name: _short(metadata[name]) for name in names}))
         progress("sampling", len(sample), size)

@@ -10,7 +10,8 @@ import numpy as np
 import pqdb
 from pqdb.cli.report import charts
 from pqdb.cli.report.charts import escape
-from pqdb.cli.report.gather import Findings, Map
+from pqdb.cli.report.gather import Findings, Map, Report
+from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.summaries import KIND_COLUMNS, compression, counted, facts, kind_rows, size_text
 
 _COLOURS = ("#2f74c9", "#e0731d", "#1f9e78", "#c9508f", "#8265d0", "#c2a010", "#3bb3d1", "#9a5b3c")
@@ -22,7 +23,7 @@ _STYLE = """
 * { box-sizing: border-box }
 body { margin: 0 auto; max-width: 1120px; padding: 32px 20px; background: var(--page); color: var(--ink);
   font: 15px/1.5 system-ui, sans-serif; overflow-wrap: anywhere }
-h1 { margin: 0; font-size: 30px } h2 { margin: 0; font-size: 17px }
+h1 { margin: 0; font-size: 30px } h2 { margin: 0; font-size: 17px } body > h2 { margin-top: 32px }
 p { margin: 4px 0 12px; color: var(--soft) }
 .tiles, main { display: grid; gap: 16px; margin-top: 16px }
 .tiles { grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)) }
@@ -49,11 +50,27 @@ td:first-child, th:first-child, .facts td { text-align: left; padding-left: 0 }
 _FREE = "free and overhead"
 
 
-def notes(found: Findings) -> list[str]:
+def _is_named(report: Report) -> bool:
+    return report.info.spaces.keys() != {DEFAULT_SPACE}
+
+
+def notes(report: Report) -> list[str]:
     """What an operator should know or do."""
+    said = [] if report.info.count else ["The collection is empty."]
+    for found in report.spaces if report.info.count else ():
+        said += [f"{found.info.name}: " * _is_named(report) + note for note in _space_notes(found)]
+    free = report.disk.get(_FREE, 0)
+    if free > max(report.info.disk_bytes / 3, 10e6):
+        said.append(
+            f"{size_text(free)} of the file is unused. Writes reuse it, or `pqdb compact` gives it back."
+        )
+    return said
+
+
+def _space_notes(found: Findings) -> list[str]:
     info, said = found.info, []
     if not info.count:
-        said.append("The collection is empty.")
+        said.append("No row has a vector in it.")
     elif not info.trained:
         when = "It trains itself once it is large enough" if info.auto_train else "Automatic training is off"
         said.append(
@@ -68,11 +85,6 @@ def notes(found: Findings) -> list[str]:
     if own is not None and own.recall < info.target_recall - 0.02:
         said.append(
             f"Recall is {own.recall:.3f}, short of its target. `pqdb train` fits the index to today's rows."
-        )
-    free = found.health.disk.get(_FREE, 0)
-    if free > max(info.disk_bytes / 3, 10e6):
-        said.append(
-            f"{size_text(free)} of the file is unused. Writes reuse it, or `pqdb compact` gives it back."
         )
     return said
 
@@ -101,7 +113,7 @@ def _legend(entries: Iterable[tuple[str, str]]) -> str:
     return f'<p class="legend">{"".join(spans)}</p>'
 
 
-def _tiles(found: Findings) -> str:
+def _space_tiles(found: Findings) -> list[tuple[str, str]]:
     info, own = found.info, found.curve.get(found.info.target_recall)
     tiles = [(f"{info.count:,}", f"rows, {info.dim}-D, {info.metric}")]
     if own is not None:
@@ -112,8 +124,12 @@ def _tiles(found: Findings) -> str:
         tiles.append(
             (f"{info.code_bytes} bytes", f"a code, {compression(info):.3g}\N{MULTIPLICATION SIGN} smaller")
         )
-    tiles.append((size_text(info.disk_bytes), "database on disk"))
-    return "".join(f"<div><b>{escape(figure)}</b>{escape(label)}</div>" for figure, label in tiles)
+    return tiles
+
+
+def _tiles(tiles: Iterable[tuple[str, str]]) -> str:
+    boxes = "".join(f"<div><b>{escape(figure)}</b>{escape(label)}</div>" for figure, label in tiles)
+    return f'<div class="tiles">{boxes}</div>'
 
 
 def _recall(found: Findings) -> Iterator[str]:
@@ -191,8 +207,8 @@ def _map(map: Map) -> str:
     return _section("Map of a sample", about, _legend(legend) if legend else "", dots, wide=True)
 
 
-def _disk(found: Findings) -> str:
-    parts = sorted(((size, name) for name, size in found.health.disk.items() if size), reverse=True)
+def _disk(report: Report) -> str:
+    parts = sorted(((size, name) for name, size in report.disk.items() if size), reverse=True)
     total = sum(size for size, _ in parts)
     rows = (
         f'<tr>{_cells("td", [name, size_text(size), f"{size / total:.0%}"])}<td class="bar">'
@@ -228,17 +244,34 @@ def _trainings(health: pqdb.Health) -> str:
     return _section("Trainings", about, _table(header, rows), wide=True)
 
 
-def render(found: Findings) -> str:
-    info, health = found.info, found.health
-    sections = [
+def _space_sections(found: Findings, *more: str) -> list[str]:
+    health = found.health
+    return [
         *(_recall(found) if found.curve else ()),
         *([_map(found.map)] if found.map else []),
-        *((*_lloyd(health), *_balance(health)) if info.trained and health.cell_sizes.size else ()),
-        _disk(found),
-        _section("Settings", "As `pqdb info` prints them.", _table([], facts(info).items(), "facts")),
+        *((*_lloyd(health), *_balance(health)) if found.info.trained and health.cell_sizes.size else ()),
+        *more,
         *([_trainings(health)] if health.trainings else []),
     ]
-    said = "".join(f"<li>{_prose(note)}</li>" for note in notes(found))
+
+
+def render(report: Report) -> str:
+    """Named spaces each get a part of their own, below the collection's."""
+    info, tiles, below = report.info, [(f"{report.info.count:,}", "rows")], ""
+    sections = [
+        _disk(report),
+        _section("Settings", "As `pqdb info` prints them.", _table([], facts(info).items(), "facts")),
+    ]
+    for found in report.spaces:
+        if _is_named(report):
+            below += f"<h2>Space {escape(found.info.name)}</h2>{_tiles(_space_tiles(found))}"
+            below += f"<main>{''.join(_space_sections(found))}</main>"
+        else:
+            tiles, sections = _space_tiles(found), _space_sections(found, *sections)
+    if info.text:
+        tiles.append((size_text(report.disk.get("text index", 0)), f"text index of {', '.join(info.text)}"))
+    tiles.append((size_text(info.disk_bytes), "database on disk"))
+    said = "".join(f"<li>{_prose(note)}</li>" for note in notes(report))
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -251,9 +284,9 @@ def render(found: Findings) -> str:
 <body>
 <h1>{escape(info.name)}</h1>
 <p>Collection health, written by pqdb {pqdb.__version__} at {_moment()}</p>
-<div class="tiles">{_tiles(found)}</div>
+{_tiles(tiles)}
 {f'<ul class="notes">{said}</ul>' if said else ""}
-<main>{"".join(sections)}</main>
+<main>{"".join(sections)}</main>{below}
 </body>
 </html>
 """
