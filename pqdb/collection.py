@@ -28,7 +28,7 @@ from pqdb.operations import (
     updating,
     writing,
 )
-from pqdb.operations.lookup import look_up, look_up_both, look_up_text
+from pqdb.operations.lookup import look_up, look_up_again, look_up_both, look_up_text
 from pqdb.options import Space, index_settings
 from pqdb.query.local import Local
 from pqdb.results import Evaluation, Health, Info, Observation, Record
@@ -317,6 +317,10 @@ class Collection:
                 )
                 if text is not None:
                     return environment.read(look_up_both, environment, self.name, vector, text, asked)
+                if where is None and type(vector) is np.ndarray:
+                    hits = environment.repeat(self.name, look_up_again, vector, asked)
+                    if hits is not None:
+                        return hits
                 return environment.read(look_up, environment, self.name, vector, asked, where)
             if query is recall is nprobe is candidates is None and text is not None and k > 0:
                 return environment.read(look_up_text, environment, self.name, text, k, fields)

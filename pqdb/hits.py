@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -283,6 +284,11 @@ class BatchHits(Sequence[Hits]):
 
     def __len__(self) -> int:
         return len(self._packed)
+
+    def __iter__(self) -> Iterator[Hits]:
+        trail = self._trail
+        trails = repeat(_NO_TRAIL) if trail is None else ((*trail, number) for number in self._numbers)
+        return map(Hits, self._packed, repeat(self._layout), trails)
 
     @overload
     def __getitem__(self, place: int) -> Hits: ...

@@ -19,7 +19,7 @@ from pqdb.query.local import Local
 from pqdb.query.request import Request
 from pqdb.query.source import warn_of_unknown
 from pqdb.rows.access import view_of
-from pqdb.rows.view import SpaceView
+from pqdb.rows.view import SpaceView, View
 from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction
 from pqdb.values.filters import Filter, parse_naming, query_text
@@ -92,6 +92,14 @@ def look_up(
     except InvalidInput:
         inputs.query(query, lookup.space)  # says what is wrong with it
         raise
+
+
+def look_up_again(view: View, name: str, query: np.ndarray, asked: tuple[Any, ...]) -> Hits | None:
+    """The same, if it has been prepared and needs no transaction."""
+    ready = view.lookups.get(asked)
+    if ready is None or (found := ready[0].again(query)) is None:
+        return None
+    return Hits(found, ready[1], (_trail, name, ready[2], query.tobytes(), None, None))
 
 
 def _text_trail(

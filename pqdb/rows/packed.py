@@ -8,6 +8,7 @@ float64, its vector's own distance and then each part's share of the score.
 """
 
 import itertools
+import struct
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,6 +17,8 @@ from pqdb.rows import records
 from pqdb.values.metadata import Id
 
 EMPTY = bytes(8)
+# By their size, for few hits that have int ids and no metadata.
+_ID_READERS = {8 + 32 * hits: struct.Struct(f"8x{hits}q").unpack_from for hits in range(129)}
 
 
 def pack(slots: np.ndarray, distances: np.ndarray, ids: Sequence[Id], metadata: Sequence[bytes]) -> bytes:
@@ -99,6 +102,8 @@ def _records(packed: bytes) -> list[bytes]:
 
 
 def ids(packed: bytes) -> list[Id]:
+    if (read := _ID_READERS.get(len(packed))) is not None and 32 * packed[0] + 8 == len(packed):
+        return [*read(packed)]
     words = memoryview(packed).cast("q")
     hits = words[0]
     found: list = words[1 : 1 + hits].tolist()

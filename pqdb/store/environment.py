@@ -24,6 +24,7 @@ from pqdb.store.transaction import Transaction, translate, translating
 from pqdb.store.writers import Write
 
 Result = TypeVar("Result")
+_UNKNOWN = -1, None
 _LARGE = 1 << 28  # bytes written, from which a transaction may be near the most pages that LMDB holds
 
 
@@ -111,6 +112,29 @@ class Environment(MappedFile):
         if monotonic() < self.warmth.next_look or txn.writable:
             return work(txn, *arguments)
         return self.warmth.watch(txn, work, *arguments)
+
+    def repeat(self, name: str, work: Callable[..., Result], first: Any, second: Any) -> Result | None:
+        """`work(view, name, first, second)` on a view in `names`, or None unless that is surely current.
+
+        This is much cheaper than `read`, and good only for following the addresses that the view has.
+        """
+        reads, holder, result = self.reads, object(), None
+        try:
+            reads.holders[holder] = get_ident()
+            if self.writable and not (reads.is_wanted or self.blocks) and monotonic() < self.warmth.next_look:
+                commit, view = self.names.get(name, _UNKNOWN)
+                if view is not None:
+                    raw = self.store.begin()
+                    if raw.id() == commit == self._trees.commits[commit & 1]:
+                        result = work(view, name, first, second)
+                    raw = None  # freeing it ends it, and unlike `abort` is safe after a fork
+            del reads.holders[holder]
+        except BaseException as error:
+            raw = None
+            reads.holders.pop(holder, None)
+            if not isinstance(error, lmdb.Error):  # `read` knows what to do about those
+                raise
+        return result
 
     @contextmanager
     def reading(self, *, committed: bool = False) -> Iterator[Transaction]:

@@ -89,12 +89,33 @@ def test_cells_are_ranked_and_the_pool_keeps_the_best(db, metric):
     assert oracle.recall(metric, rows[:6000], rows[6000:], found, 10) > 0.93
 
 
+@pytest.mark.parametrize(("spread", "is_rounded"), [(1.0, True), (0.01, False)])
+def test_a_query_is_rotated_as_bytes_only_where_cells_are_wide(db, spread, is_rounded):
+    rng = np.random.default_rng(0)
+    latent = rng.normal(size=(8, 40))[rng.integers(8, size=2005)] + spread * rng.normal(size=(2005, 40))
+    rows = (latent @ rng.normal(size=(40, 203))).astype(np.float32)
+    collection = db.create_collection("c", 203, metric="l2", nlist=32, subspaces=20)
+    collection.insert(range(2000), rows[:2000])
+    collection.train()
+
+    def compare(txn, index):
+        model, effort = index.model(txn), Plan(1, cells=1, candidates=1, most_candidates=9)
+        for query in rows[2000:]:
+            engine.search(txn, index, query[None], effort)
+            expected = model.rotate(model.place(query[None]))[0]
+            found = engine.idle_workers(index, effort)[-1].job.query.point[: len(expected)]
+            error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+            assert 1e-4 < error < 0.02 if is_rounded and cpu.simd().startswith("avx") else error < 1e-5
+
+    on_index(collection, compare)
+
+
 @pytest.mark.parametrize(("subspaces", "bits"), [(21, 4), (32, 4), (11, 8)])
 def test_listed_rows_are_ranked_as_by_a_plain_product_quantizer(db, subspaces, bits):
     rows = np.random.default_rng(0).normal(size=(910, 32)).astype(np.float32)
     collection = db.create_collection("c", 32, metric="l2", subspaces=subspaces, bits=bits, nlist=3)
     collection.insert(range(900), rows[:900])
-    collection.train()
+    collection.drop_vectors()  # so that queries are rotated without rounding
     slots = np.arange(1, 900, 3)
     effort = Plan(20, estimates=True, by_slot=True, pool_size=20)
 

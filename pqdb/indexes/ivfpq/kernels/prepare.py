@@ -26,7 +26,7 @@ from pqdb.kernels.lanes import (
     where,
 )
 from pqdb.kernels.matrix import round_to_bytes
-from pqdb.kernels.shapes import CLIP, FAR, Float32s
+from pqdb.kernels.shapes import CLIP, FAR, Float32s, Int8s, UInt8s
 from pqdb.rows.shapes import DOT, L2
 
 
@@ -37,6 +37,38 @@ def dot(first: Float32s, second: Any, width: int) -> float:
     for i in range(0, width, 64):
         sums += load_floats64(first, i) * load_floats64(second, i)
     return total(sums)
+
+
+@helper
+def byte_products(point: UInt8s, columns: Int8s, quads: int, sums: Float32s) -> Any:
+    """A point from `round_to_bytes` times 64 columns of int8, each of which has the given sum."""
+    even, odd = ints64(0), ints64(0)  # two sums hide the latency of each
+    for quad in range(0, quads, 2):
+        even = add_quad_products(even, advance(point, 4 * quad), advance(columns, 256 * quad))
+        odd = add_quad_products(odd, advance(point, 4 * quad + 4), advance(columns, 256 * quad + 256))
+    return floats64(even + odd) - load_floats64(sums, 0) * BYTE_MIDDLE
+
+
+@helper
+def rotate(query: Query, index: Index, dim: int) -> None:
+    """In bytes, unless rounding would move this query too far for cells as tight as this index's."""
+    centred, matrix, quads = query.centred, index.rotation, ((dim + 7) & -8) >> 2
+    step = round_to_bytes(centred, (dim + 15) & -16, query.point_bytes)
+    for start in range(0, index.width, 64):
+        if step < index.coarsest_step:
+            columns, sums = (
+                advance(index.small_rotation, 4 * quads * start),
+                advance(index.rotation_sums, start),
+            )
+            dots = byte_products(query.point_bytes, columns, quads, sums)
+            store(query.point, start, dots * load_floats64(index.rotation_steps, start) * step)
+            continue
+        even, odd = floats64(0), floats64(0)
+        for i in range(0, dim, 2):
+            even += load_bfloats64(matrix, 0) * centred[i]
+            odd += load_bfloats64(matrix, 64) * centred[i + 1]
+            matrix = advance(matrix, 128)
+        store(query.point, start, even + odd)
 
 
 @helper
@@ -51,14 +83,7 @@ def place_query(query: Query, rows: Rows, index: Index) -> None:
         store(centred, i, larger(smaller((values * stretch - centre * pull) * scale, CLIP), -CLIP))
         products += values * centre
     if index.rotated:
-        matrix = index.rotation
-        for start in range(0, index.width, 64):
-            even, odd = floats64(0), floats64(0)  # two sums hide the latency of each
-            for i in range(0, rows.dim, 2):
-                even += load_bfloats64(matrix, 0) * centred[i]
-                odd += load_bfloats64(matrix, 64) * centred[i + 1]
-                matrix = advance(matrix, 128)
-            store(query.point, start, even + odd)
+        rotate(query, index, rows.dim)
     query.point_square = dot(query.point, query.point, index.width)
     whole = dot(centred, centred, (rows.dim + 63) & -64)
     query.lost_square = max(whole - query.point_square, 0.0)
@@ -73,14 +98,9 @@ def place_query(query: Query, rows: Rows, index: Index) -> None:
 def score_cells(query: Query, route: Route, index: Index, metric: int) -> None:
     """Score every cell from int8 centroids, and note the best score in each group of 64."""
     step = round_to_bytes(query.point, index.width, query.point_bytes)
-    centroids, point = index.small_centroids, query.point_bytes
     for start in range(0, index.cells, 64):
-        even, odd = ints64(0), ints64(0)
-        for quad in range(0, index.quads, 2):
-            even = add_quad_products(even, advance(point, 4 * quad), centroids)
-            odd = add_quad_products(odd, advance(point, 4 * quad + 4), advance(centroids, 256))
-            centroids = advance(centroids, 512)
-        dots = floats64(even + odd) - load_floats64(index.centroid_sums, start) * BYTE_MIDDLE
+        columns = advance(index.small_centroids, 4 * index.quads * start)
+        dots = byte_products(query.point_bytes, columns, index.quads, advance(index.centroid_sums, start))
         scores = dots * load_floats64(index.centroid_steps, start) * step
         scores += load_floats64(index.centroid_biases, start)
         store(route.cells.scores, start, scores)

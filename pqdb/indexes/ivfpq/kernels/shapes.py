@@ -44,6 +44,10 @@ class Index(Struct):
     scale: float
     rotated: int
     rotation: UInt16s  # bfloat16 [width / 64][dim][64]
+    small_rotation: Int8s  # [width / 64][dim padded to 8, / 4][64][4]
+    rotation_steps: Float32s
+    rotation_sums: Float32s
+    coarsest_step: float  # of a query's bytes, under which it is rotated as bytes
     width: int  # dimensions after rotation, padded to 64
     cells: int
     centroids: Int8s  # [cells][width]

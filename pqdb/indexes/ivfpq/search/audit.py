@@ -15,6 +15,7 @@ from pqdb.rows import packed
 DEEP_MISSED = 0.002  # the most that a deeper search may itself miss
 _TIME_SHARE = 0.016  # of the time spent searching
 _LONGEST_SKIP = 15  # searches, so that a repeating pattern of queries cannot line up with the audits
+_LONGEST_SAVING = 256  # searches between two looks at whether there is time for an audit
 _MOST_CHECKS = 2000  # the latest
 _MOST_A_CALL = 0.02  # seconds
 _TOLERANCE, _SHORTFALL = 1.2, 7.0  # misses over this multiple of those allowed add up, to that sum
@@ -59,7 +60,8 @@ class Audit:
         # A search is picked before it runs, since a slow one would otherwise be likelier to be checked.
         if not self._is_armed and len(found) <= _LONGEST_SKIP:
             self._is_armed = self._credit >= self._last_cost
-            self.next_at = self.searches + 1 + self._random.randint(0, _LONGEST_SKIP)
+            saving = 0 if self._is_armed else min(self.searches // 2, _LONGEST_SAVING)
+            self.next_at = self.searches + 1 + saving + self._random.randint(0, _LONGEST_SKIP)
             return
         self._is_armed, self._credit = False, min(self._credit, _MOST_A_CALL)
         recalls, unchecked = [], iter(self._random.sample(range(len(found)), min(len(found), 256)))

@@ -6,8 +6,9 @@ import numpy as np
 
 from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, Index, Rows
 from pqdb.indexes.ivfpq.view import IndexView
-from pqdb.kernels.shapes import FAR, aligned_copy
-from pqdb.quantize.linear import padded, squared_norms
+from pqdb.kernels import cpu
+from pqdb.kernels.shapes import FAR, aligned_copy, from_bfloat16
+from pqdb.quantize.linear import padded, rounded_to_bytes, squared_norms
 from pqdb.quantize.model import Model
 from pqdb.store.transaction import Transaction
 
@@ -15,10 +16,29 @@ from pqdb.store.transaction import Transaction
 _DEVIATIONS = 5.0
 _ROUNDING = 3e-3  # of a residual's energy: what gains and tables lose, however good the codes
 _SPREAD_SHARE = 0.25  # of two cells equally near, the tighter holds more neighbours for each row scanned
+_MOST_MOVED = 0.07  # by rounding a query before its rotation, as a share of a tight cell's spread
 
 
 def _widened(matrix: np.ndarray, multiple: int) -> np.ndarray:
     return padded(matrix.T, multiple).T
+
+
+def _in_quads(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """int8 vectors as the kernel's `byte_products` reads them, and the sum of each."""
+    columns = padded(_widened(columns, 8), 64)
+    quads = columns.view(np.int32).reshape(len(columns) // 64, 64, -1).transpose(0, 2, 1)
+    return np.ascontiguousarray(quads).view(np.int8), columns.sum(axis=1, dtype=np.float32)
+
+
+def _coarsest_step(model: Model) -> float:
+    """Rounding to a step moves a coordinate by the step over the root of 12, on average.
+
+    It is 0 where bytes are no faster, and where estimates are returned as distances.
+    """
+    if model.rotation is None or model.faithful or cpu.simd() not in ("avx512", "avx2"):
+        return 0.0
+    tight = np.sort(model.spreads)[len(model.spreads) // 10]
+    return float(_MOST_MOVED * tight * (12 / len(model.centre)) ** 0.5)
 
 
 def _model_fields(model: Model) -> dict[str, Any]:
@@ -31,14 +51,14 @@ def _model_fields(model: Model) -> dict[str, Any]:
     else:
         biases = squared_norms(model.centroids) + _SPREAD_SHARE * energies
         mean_shifts = (1 - _SPREAD_SHARE) * energies
-    quads = padded(_widened(small, 8), 64)
+    quads, sums = _in_quads(small)
     pairs = 8 // model.bits
     fields = {
         "centre": padded(model.centre, 16),
         "centroids": _widened(small, 64),
-        "small_centroids": quads.reshape(len(quads) // 64, 64, -1, 4).transpose(0, 2, 1, 3),
+        "small_centroids": quads,
         "centroid_steps": padded(-2 * steps, 64),
-        "centroid_sums": quads.sum(axis=1, dtype=np.float32),
+        "centroid_sums": sums,
         "centroid_biases": padded(biases, 64, FAR),
         "energies": padded(energies, 16, 1),
         "mean_shifts": padded(mean_shifts, 16),
@@ -48,12 +68,16 @@ def _model_fields(model: Model) -> dict[str, Any]:
     if model.rotation is not None:
         rotation = padded(_widened(model.rotation, 64), 2)
         fields["rotation"] = rotation.reshape(len(rotation), -1, 64).transpose(1, 0, 2)
+        axes, axis_steps = rounded_to_bytes(from_bfloat16(model.rotation).T)
+        fields["small_rotation"], fields["rotation_sums"] = _in_quads(axes)
+        fields["rotation_steps"] = padded(axis_steps, 64)
     return {name: aligned_copy(array) for name, array in fields.items()} | {
         "scale": model.scale,
         "rotated": model.rotation is not None,
         "width": fields["centroids"].shape[1],
         "cells": cells,
-        "quads": quads.shape[1] // 4,
+        "quads": quads.shape[1],
+        "coarsest_step": _coarsest_step(model),
         "subspaces": len(fields["codebooks"]),
         "subspace_dim": model.codebooks.shape[2],
         "codewords": model.codebooks.shape[1],

@@ -101,6 +101,28 @@ class Lookup:
         )
         self._need, self._caution = need, need.caution
 
+    def again(self, query: np.ndarray) -> bytes | None:
+        """For an unchecked array, without a transaction. None if more than the kernel is needed."""
+        started, audit = perf_counter(), self._audit
+        if audit.searches + 1 >= audit.next_at or audit.caution != self._caution:
+            return None
+        chosen, idle, _, rows, cells = self._ready
+        try:
+            worker = idle.pop()
+        except IndexError:
+            return None
+        try:
+            worker.query_buffer[:] = query
+        except (ValueError, TypeError, BufferError):
+            size = -1
+        else:
+            size = worker.run(worker.address, rows, cells) if worker.plan is chosen else -1
+        found = worker.output[:size].tobytes() if size >= 0 else None
+        idle.append(worker)
+        audit.seconds += perf_counter() - started
+        audit.searches += size >= 0
+        return found
+
     def __call__(
         self, txn: Transaction, view: View, query: np.ndarray, allowed: Selection | None = None
     ) -> bytes:

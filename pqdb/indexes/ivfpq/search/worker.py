@@ -4,7 +4,7 @@ import itertools
 import threading
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,7 +54,7 @@ def _query(dim: int, cells: Index) -> shapes.Query:
         vector=_zeros(dim, np.float64),
         centred=_zeros(dim, np.float32),
         point=_zeros(cells.width, np.float32),
-        point_bytes=_zeros(cells.width, np.uint8),
+        point_bytes=_zeros(max(dim, cells.width), np.uint8),
         raw_tables=aligned(entries, np.float32),
         tables=aligned(entries, np.uint8),
         byte_tables=_zeros(256 * (cells.code_bytes + CODE_STEP), np.uint8),
@@ -79,6 +79,7 @@ class Worker:
         self.run = loader.kernel(KERNEL).raw
         self.plan: Plan | None = None
         self.query, self._ends = np.empty(rows.dim, np.float32), np.zeros(2, np.int64)
+        self.query_buffer: Any = self.query.data  # which takes only float32 of the right shape
         self._hits = self._candidates = 0
         self.job = shapes.Job(
             queries=self.query,
