@@ -28,6 +28,7 @@ from pqdb.operations import (
     updating,
     writing,
 )
+from pqdb.operations.filtered import look_up_where
 from pqdb.operations.lookup import look_up, look_up_again, look_up_both, look_up_text
 from pqdb.options import Space, index_settings
 from pqdb.query.local import Local
@@ -315,13 +316,15 @@ class Collection:
                     candidates,
                     None if fields is None else inputs.wanted_fields(fields),
                 )
+                if where is not None:
+                    return environment.read(look_up_where, environment, self.name, vector, asked, where)
                 if text is not None:
                     return environment.read(look_up_both, environment, self.name, vector, text, asked)
-                if where is None and type(vector) is np.ndarray:
+                if type(vector) is np.ndarray:
                     hits = environment.repeat(self.name, look_up_again, vector, asked)
                     if hits is not None:
                         return hits
-                return environment.read(look_up, environment, self.name, vector, asked, where)
+                return environment.read(look_up, environment, self.name, vector, asked)
             if query is recall is nprobe is candidates is None and text is not None and k > 0:
                 return environment.read(look_up_text, environment, self.name, text, k, fields)
         options = {"where": where, "among": among, "exclude": exclude, "recall": recall, "exact": exact}

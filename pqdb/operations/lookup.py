@@ -1,4 +1,4 @@
-"""A search with no options but its effort, fields and filter, with the least Python for each call."""
+"""A search with no options but its effort and fields, with the least Python for each call."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,19 +10,17 @@ from pqdb.arrays import whole_number
 from pqdb.errors import InvalidInput
 from pqdb.hits import BM25, Hits, Layout, Lazy, Trail
 from pqdb.indexes.ivfpq.search.nearest import prepared
-from pqdb.indexes.ivfpq.search.plan import roughly
 from pqdb.indexes.text.view import corpus_of
 from pqdb.operations import searching
-from pqdb.query import fusion, scope, scored, sides
+from pqdb.query import fusion, scored, sides
 from pqdb.query.found import Step
 from pqdb.query.local import Local
 from pqdb.query.request import Request
-from pqdb.query.source import warn_of_unknown
 from pqdb.rows.access import view_of
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction
-from pqdb.values.filters import Filter, parse_naming, query_text
+from pqdb.values.filters import query_text
 
 _FLOAT32 = np.dtype(np.float32)
 _MOST_REMEMBERED, _MOST_HITS = 256, 1 << 31
@@ -38,57 +36,38 @@ class _About(NamedTuple):
     k: int
 
 
-def _trail(name: str, about: _About, query: bytes, where: Filter | None = None, rows: int = 0) -> Trail:
-    rows = about.rows if where is None else rows
-    request = Request(where=where, vectors={about.space: np.frombuffer(query, np.float32)[None]})
-    steps = [Step(f"nearest in {about.space!r}", 1, rows)]
-    return searching.trail_of(name, request, request.vectors, rows > about.k, steps)
+def _trail(name: str, about: _About, query: bytes) -> Trail:
+    request = Request(vectors={about.space: np.frombuffer(query, np.float32)[None]})
+    steps = [Step(f"nearest in {about.space!r}", 1, about.rows)]
+    return searching.trail_of(name, request, request.vectors, about.rows > about.k, steps)
 
 
 def look_up(
-    txn: Transaction,
-    environment: Environment,
-    name: str,
-    query: Any,
-    asked: tuple[Any, ...],
-    where: Any = None,
+    txn: Transaction, environment: Environment, name: str, query: Any, asked: tuple[Any, ...]
 ) -> Hits:
     """`asked` is the space, k, recall, nprobe, candidates and fields.
 
-    They are checked once for each view, and a float32 query by the kernel. Filters that keep about as many
-    rows share a prepared search.
+    They are checked once for each view, and a float32 query by the kernel.
     """
-    view, key, allowed, matches = view_of(environment, txn, name), asked, None, None
-    if where is not None:
-        where, fields = parse_naming(where)
-        context = scope.context_of(txn, view)
-        if not context.columns.has_all(fields):
-            warn_of_unknown(Local(txn, view, name), where)
-        allowed = scope.rows_of(view, scope.condition(context, where))
-        key = asked, (matches := roughly(allowed.count))
-    ready = view.lookups.get(key)
+    view = view_of(environment, txn, name)
+    ready = view.lookups.get(asked)
     if ready is None:
         local, given = Local(txn, view, name), dict(zip(_ASKED, asked[2:], strict=True))
         space, request = options.space_name(local.spaces, asked[0]), options.request(asked[1], given)
-        request.vectors, request.where = {space: inputs.query(query, local.spaces[space]).copy()}, where
+        request.vectors = {space: inputs.query(query, local.spaces[space]).copy()}
         local.check(request)
-        own, need = local.space(space), sides.need_of(request)._replace(matches=matches)
-        lookup = prepared(txn, own, need) if where is None or own.is_whole else None
+        lookup = prepared(txn, local.space(space), sides.need_of(request))
         if lookup is None:
             return searching.page(local, request, None, name, request.vectors)
         if len(view.lookups) > _MOST_REMEMBERED:
             view.lookups.clear()
-        ready = view.lookups[key] = (
-            lookup,
-            searching.layout_of(local, request),
-            _About(space, own.count, request.k),
-        )
+        about = _About(space, local.space(space).count, request.k)
+        ready = view.lookups[asked] = lookup, searching.layout_of(local, request), about
     lookup, layout, about = ready
     if type(query) is not np.ndarray or query.dtype is not _FLOAT32 or query.shape != lookup.shape:
         query = inputs.query(query, lookup.space)[0]
     try:
-        trail = _trail, name, about, query.tobytes(), where, allowed and allowed.count
-        return Hits(lookup(txn, view, query, allowed), layout, trail)
+        return Hits(lookup(txn, view, query), layout, (_trail, name, about, query.tobytes()))
     except InvalidInput:
         inputs.query(query, lookup.space)  # says what is wrong with it
         raise

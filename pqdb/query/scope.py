@@ -51,7 +51,7 @@ def matches(txn: Transaction, view: View, where: Filter, among: Selection | None
 def rows_of(view: View, met: Condition) -> Selection:
     if met.is_narrow:
         return Selection(view, slots=met.listed())
-    return Selection(view, mask=met.marked(), count=met.count)
+    return Selection(view, mask=met.marked(), count=met.size if met.size == met.fewest else None)
 
 
 def allowed_rows(

@@ -284,3 +284,21 @@ def test_a_filtered_search_is_the_same_by_the_short_way_and_the_long(db):
             assert shop.search(query) == shop.search(query, exclude=[])  # no filter stays behind
         shop.upsert([7, 14_000], rows[14_000:14_002], [{"n": 7}, {"n": 6}])
         shop.delete(6)
+
+
+def test_a_broad_filter_is_tried_on_spare_hits_first(db, monkeypatch):
+    monkeypatch.setattr("pqdb.operations.filtered._FEWEST_FOR_SPARES", 0)
+    rows, queries = np.split(oracle.clustered(14_100, 8), [14_000])
+    shop = filled(db, rows, [{"n": n % 10, "x": float(row[0])} for n, row in enumerate(rows)])
+    shop.delete(range(0, 14_000, 100))
+    edge = float(np.quantile(rows[:, 0], 0.3))  # this filter follows the vectors, so spares often fall short
+    for where in ({"n": {"$ne": 3}}, {"n": {"$gt": 0}, "x": {"$gt": edge}}):
+        found = [shop.search(query, where=where) for query in queries]
+        allowed = {record.id for record in shop.scan(where=where, fields=[], vectors=False)}
+        assert all(len(hits) == 10 and allowed.issuperset(hits.ids) for hits in found)
+        exact = shop.search_many(queries, where=where, exact=True)
+        assert pqdb.Evaluation.of(found, exact, 1, 10).recall >= 0.94
+        tried = [hits for hits in found if "filtered afterwards" in hits.explain()]
+        assert 40 < len(tried) <= (90 if "x" in where else 100)
+    number = next(n for n, hits in enumerate(found) if hits is tried[0])
+    assert not set(shop.search(queries[number], where=where, after=tried[0].cursor).ids) & set(tried[0].ids)

@@ -23,8 +23,8 @@ class Condition(ABC):
 
     cost = CHEAP
     columns: ColumnsView
-    size: int  # about how many rows meet it, at most
-    count: int | None = None  # exactly how many, if that is known
+    size: int  # no more rows meet it
+    fewest = 0  # and no fewer
 
     @property
     def is_narrow(self) -> bool:
@@ -58,7 +58,7 @@ class Given(Condition):
 
     def __init__(self, columns: ColumnsView, rows: Selection) -> None:
         self.columns, self._rows = columns, rows
-        self.size = self.count = rows.count
+        self.size = self.fewest = rows.count
 
     def holds(self, slots: np.ndarray) -> np.ndarray:
         return self._rows.mask[slots]
@@ -72,9 +72,8 @@ class Given(Condition):
 
 class Opposite(Condition):
     def __init__(self, part: Condition) -> None:
-        self.columns, self.cost, self.size, self._part = part.columns, part.cost, part.columns.count, part
-        if part.count is not None:
-            self.size = self.count = self.size - part.count
+        self.columns, self.cost, self._part, rows = part.columns, part.cost, part, part.columns.count
+        self.size, self.fewest = rows - part.fewest, max(rows - part.size, 0)
 
     def holds(self, slots: np.ndarray) -> np.ndarray:
         return ~self._part.holds(slots)
@@ -92,7 +91,8 @@ class Opposite(Condition):
 class Every(Condition):
     def __init__(self, columns: ColumnsView, parts: list[Condition]) -> None:
         self.columns, self._parts = columns, sorted(parts, key=attrgetter("cost", "size"))
-        self.size = min([columns.count, *(part.size for part in parts)])
+        self.size = min([columns.count, *[part.size for part in parts]])
+        self.fewest = max(columns.count - sum([columns.count - part.fewest for part in parts]), 0)
         self.cost = self._parts[-1].cost if parts else CHEAP
 
     def holds(self, slots: np.ndarray) -> np.ndarray:
@@ -119,6 +119,7 @@ class Some(Condition):
     def __init__(self, columns: ColumnsView, parts: list[Condition]) -> None:
         self.columns, self._parts = columns, sorted(parts, key=lambda part: (part.cost, -part.size))
         self.size = min(columns.count, sum(part.size for part in parts))
+        self.fewest = max((part.fewest for part in parts), default=0)
         self.cost = self._parts[-1].cost if parts else CHEAP
 
     def holds(self, slots: np.ndarray) -> np.ndarray:

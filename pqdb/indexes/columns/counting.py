@@ -39,7 +39,7 @@ def tally(context: Context, name: str, mask: np.ndarray | None) -> Tally:
     for number, keys, inverted in _columns(context, name):
         starts = inverted.starts[: len(keys) + 1]
         counts = np.diff(starts)
-        if mask is not None or columns.has_stale:
+        if mask is not None or columns.stale:
             counted = columns.current(number)
             if mask is not None:
                 counted &= mask[columns.runs[number].where]
@@ -58,7 +58,7 @@ def values_of(context: Context, name: str, wanted: np.ndarray) -> dict[bytes, An
         codes = np.minimum(keys.searchsorted(wanted.astype(keys.dtype)), len(keys) - 1)
         for place in np.flatnonzero((slots < 0) & (keys[codes] == wanted)).tolist():
             rows = inverted.rows[starts[codes[place]] : starts[codes[place] + 1]]
-            own = run.slots_at(rows if columns.has_stale else rows[:1])
+            own = run.slots_at(rows if columns.stale else rows[:1])
             slots[place] = next(iter(own[columns.run_of[own] == number]), -1)
     found = {}
     for value in reading.values_at(txn, view, name, np.unique(slots[slots >= 0])):

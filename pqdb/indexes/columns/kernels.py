@@ -10,7 +10,7 @@ import numpy as np
 
 from pqdb.indexes.columns.shapes import NO_RUN, Extent, FieldTable, Inverted
 from pqdb.kernels.compiler import helper, int64
-from pqdb.kernels.lanes import address_of, advance, bytes_at, int32s_at, int64s_at, uint16s_at
+from pqdb.kernels.lanes import address_of, advance, bytes_at, int32s_at, int64s_at, prefetch, uint16s_at
 from pqdb.kernels.shapes import Int32s, UInt8s
 from pqdb.kernels.structs import struct_at
 
@@ -48,6 +48,8 @@ def locate(table: FieldTable, edges: UInt8s, count: int, sides: int, bounds: Int
             size, high = int64(bytes_at(edge)[0]), column.key_count if sides >> (number & 1) & 1 else 0
             while low < high:
                 middle = (low + high) >> 1
+                prefetch(keys + ((low + middle) >> 1) * width)
+                prefetch(keys + ((middle + 1 + high) >> 1) * width)
                 if precedes(keys + middle * width, width, edge + 1, size):
                     low = middle + 1
                 else:

@@ -43,8 +43,8 @@ class Keys(Condition):
             table.address, joined, len(edges), sides, self._address
         )
         self._may_repeat = columns.contents(txn, test.field).has_lists and edges[1:] != [edges[0] + b"\0"]
-        if not (self._may_repeat or columns.has_stale):
-            self.count = self.size
+        if not self._may_repeat:
+            self.fewest = max(self.size - columns.stale, 0)
 
     def _run(self, kernel: str, *arguments: int) -> int:
         return loader.kernel(KERNELS[kernel]).raw(self._table.address, self._address, self._edges, *arguments)

@@ -34,9 +34,7 @@ def _in_ranges(context: Context, test: Test) -> Condition:
     return Every(columns, [between(context, test, [low, high]), settled])
 
 
-def _test(context: Context, test: Test) -> Condition:
-    if test.substring is None:
-        return _in_ranges(context, test)
+def _contains(context: Context, test: Test) -> Condition:
     contents = context.columns.contents(context.txn, test.field)
     if not contents.has_texts:
         return _in_ranges(context, test)
@@ -80,13 +78,13 @@ def condition(
 ) -> Condition:
     """`for_words` answers what the text index knows."""
     columns = context.columns
+    if among is None and type(node) is Test:
+        return _in_ranges(context, node) if node.substring is None else _contains(context, node)
     if among is not None or type(node) is All:
         parts = [condition(context, part, for_words) for part in _joined(context, [node])]
         if among is not None:
             parts.append(Given(columns, among))
         return parts[0] if len(parts) == 1 else Every(columns, parts)
-    if type(node) is Test:
-        return _test(context, node)
     if type(node) is Not:
         return Opposite(condition(context, node.part, for_words))
     if type(node) is AnyOf:

@@ -51,12 +51,12 @@ class ColumnsView:
             empty = np.append(np.flatnonzero(~view.live(txn)), empty)
         run_of[empty] = NO_ROW
         bare = np.flatnonzero(run_of == NO_RUN)
-        self.has_stale = sum(run.rows for run in self.runs) > view.count - len(bare)
+        self.stale = sum(run.rows for run in self.runs) - view.count + len(bare)  # rows that are not current
         self.coverage: dict[str, Any] = {
             "runs": len(self.runs),
             "extents": np.array([run.extent.address for run in self.runs], np.int64),
             "run_of": run_of,
-            "has_stale": self.has_stale,
+            "has_stale": self.stale > 0,
             "bare": bare.astype(np.int32),
             "bare_count": len(bare),
             "empty": empty.astype(np.int32),

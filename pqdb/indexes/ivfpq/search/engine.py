@@ -72,7 +72,7 @@ def _search_plainly(
     return found
 
 
-def forms(allowed: Selection | None, plan: Plan, rows: Rows) -> tuple[np.ndarray | None, ...]:
+def forms(allowed: Selection | None, plan: Plan, rows: Rows) -> tuple[np.ndarray | None, np.ndarray | None]:
     """The allowed rows as a mask and as a list, each only if the kernel will read it."""
     if allowed is None:
         return None, None

@@ -135,7 +135,7 @@ class Lookup:
             worker = idle.pop()
         except IndexError:
             worker = Worker(*structs)
-        if worker.plan is not chosen and worker.plan != chosen:
+        if worker.plan is not chosen:
             worker.prepare(chosen)
         worker.query[...] = query
         if allowed is None:

@@ -109,6 +109,9 @@ class Worker:
         self.output = self.job.output.data
 
     def prepare(self, plan: Plan) -> None:
+        if plan == self.plan:  # as filters of different sizes often have
+            self.plan = plan
+            return
         job = self.job
         if plan.k > self._hits:
             self._hits = plan.k
