@@ -104,8 +104,8 @@ def lance_settings(source: Path, variant: dict) -> list[list[int]]:
         return data.truth.recall(list(map(peer.searcher(K, probes, depth), data.test[:150])), K) >= TARGET
 
     fewest = (
-        next(([probes, depth] for probes in (6, 8, 10, 12, 16, 20, 26) if is_enough(probes, depth)), None)
-        for depth in {"IvfSq": (0,), "IvfPq": (20,)}[variant["index"]]
+        next(([probes, depth] for probes in (12, 16, 20, 26, 34, 44) if is_enough(probes, depth)), None)
+        for depth in {"IvfSq": (0,), "IvfPq": (50,)}[variant["index"]]
     )
     return list(filter(None, fewest))
 
@@ -142,8 +142,6 @@ def limited(args):
 def peak_of(task: str, folder: Path) -> float:
     """MB of private memory that a task adds at its height."""
     database, peak, is_done = folder / "db", 0, threading.Event()
-    with ours.loaded(np.load(folder / "rows.npy", mmap_mode="r")[:13_000], "l2") as rows:  # for the kernels
-        rows.database.verify()
 
     def watch() -> None:
         nonlocal peak
@@ -159,7 +157,7 @@ def peak_of(task: str, folder: Path) -> float:
     else:
         with pqdb.open(database) as db:
             tasks = {"train": db[ours.NAME].train, "backup": partial(db.backup, folder / "copy")}
-            assert not (tasks.get(task) or getattr(db, task))() or task == "train"
+            (tasks.get(task) or getattr(db, task))()
     is_done.set()
     shutil.rmtree(folder / "copy", ignore_errors=True)
     return peak / 1e6
@@ -168,6 +166,7 @@ def peak_of(task: str, folder: Path) -> float:
 def upkeep(args):
     """Peak private MB of each long task, on a quarter of the rows and on all."""
     for data, share in itertools.product(map(Dataset, args.sets or ["wallpapers"]), (4, 1)):
+        ours.warm(data)
         with ours.scratch() as folder:
             np.save(folder / "rows.npy", data.train[: data.count // share])
             tasks = "import", "train", "verify", "backup", "compact"

@@ -20,7 +20,7 @@ from pqdb.store.pages import PAGE_HEADER
 from pqdb.values.metadata import unpack_metadata
 
 _PURPOSES = {
-    "vectors": ("vectors", "present"),
+    "vectors": ("vectors", "present", "vector sums"),
     "ids and metadata": ("records", "patch", "id runs", "id chunk", "live"),
     "filter columns": ("column directory", "columns"),
     "codes": ("cell directory", "cells", "delta"),

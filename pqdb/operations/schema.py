@@ -18,7 +18,7 @@ from pqdb.rows import blocks, writer
 from pqdb.rows.access import read_head
 from pqdb.rows.head import DEFAULT_SPACE, Blocks, Head, SpaceKind, VectorBlocks, write_head
 from pqdb.rows.index import Index, Written
-from pqdb.rows.tables import vector_dtype
+from pqdb.rows.parts import vector_dtype
 from pqdb.store import catalog
 from pqdb.store.transaction import Transaction
 from pqdb.values.metadata import pack_metadata

@@ -10,8 +10,8 @@ from pqdb.kernels import loader
 from pqdb.kernels.threads import in_chunks
 from pqdb.rows import bits, patches, records
 from pqdb.rows.head import Blocks, Head, Kind, SpaceKind, VectorBlocks
-from pqdb.rows.shapes import BLOCK_PARTS
-from pqdb.rows.tables import BlockTable, VectorTable, part_edges, vector_dtype
+from pqdb.rows.parts import VectorParts, vector_dtype
+from pqdb.rows.tables import BlockTable, VectorTable
 from pqdb.store import keys
 from pqdb.store.pages import PAGE_HEADER
 from pqdb.store.transaction import BLOCK_HEADER, Transaction
@@ -27,9 +27,8 @@ ReadBlock = Callable[[int], np.ndarray]
 
 def vector_rows_for(row_bytes: int, page_size: int) -> int:
     """Rows a block: about 32 KiB, since a write rewrites whole blocks, and nearly filling its pages."""
-    overhead = _OVERHEAD + 4 * BLOCK_PARTS
-    rows = max(4, (32768 - overhead) // row_bytes)
-    while -(rows * row_bytes + overhead) % page_size > 0.025 * rows * row_bytes:
+    rows = max(4, (32768 - _OVERHEAD) // row_bytes)
+    while -(rows * row_bytes + _OVERHEAD) % page_size > 0.025 * rows * row_bytes:
         rows += 1
     return rows
 
@@ -131,7 +130,7 @@ def write_vectors(
     vectors: np.ndarray,
     on_rows: Callable[[int], None] = lambda _: None,
 ) -> None:
-    rows, dtype, edges, written = space.rows, vector_dtype(space.keep), part_edges(space), []
+    rows, dtype, parts, sums = space.rows, vector_dtype(space.keep), VectorParts(space), {}
     for block, positions, places in by_block(slots, rows):
         key = keys.key(space.owner, SpaceKind.VECTORS, block)
         if len(places) == rows:
@@ -142,10 +141,10 @@ def write_vectors(
                 _vectors_in(txn.block(key), space).copy() if exists else np.zeros((rows, space.dim), dtype)
             )
             stored[places] = vectors[positions]
-        txn.put_parts(key, stored, edges)
-        written.append(block)
+        sums[block] = txn.put_parts(key, stored, parts.edges)
         on_rows(len(places))
-    space.note_writes(written)
+    parts.save(txn, sums)
+    space.note_writes(list(sums))
 
 
 def write_records(

@@ -34,6 +34,7 @@ class Kind(IntEnum):
 class SpaceKind(IntEnum):
     VECTORS = 4
     PRESENT = 17
+    VECTOR_SUMS = 18
 
 
 @dataclass(kw_only=True)

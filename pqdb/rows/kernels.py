@@ -19,7 +19,7 @@ from pqdb.kernels.lanes import (
     uint16s_at,
 )
 from pqdb.kernels.shapes import Float32s, Float64s, Int32s, Int64s
-from pqdb.rows.shapes import BLOCK_PARTS, NEEDS_BLOCKS, NEEDS_ROOM, Records, Vectors
+from pqdb.rows.shapes import BLOCK_LEAD, MOST_PARTS, NEEDS_BLOCKS, NEEDS_ROOM, Records, Vectors
 
 
 @helper
@@ -37,10 +37,11 @@ def find_vector(space: Vectors, slot: int, size: int) -> int:
     block = int64(np.uint32(slot) // np.uint32(space.vector_rows))
     start, place = space.vector_blocks[block], slot - block * space.vector_rows
     if start <= 0:
-        part_rows = (space.vector_rows + BLOCK_PARTS - 1) // BLOCK_PARTS
-        if not -start >> int64(np.uint32(place) // np.uint32(part_rows)) & 1:
+        offset = BLOCK_LEAD + place * size
+        needed = (2 << (offset + size - 1 >> space.part_shift)) - (1 << (offset >> space.part_shift))
+        if -start & needed != needed:
             return 0
-        start = -start >> BLOCK_PARTS
+        start = (-start >> MOST_PARTS) * BLOCK_LEAD
     return start + place * size
 
 

@@ -5,7 +5,8 @@ from pqdb.kernels.shapes import Float32s, Int32s, Int64s, Struct, UInt8s
 L2, COSINE, DOT = range(3)
 METRICS = {"l2": L2, "cosine": COSINE, "dot": DOT}
 NEEDS_BLOCKS, NEEDS_ROOM = -1, -2  # why a kernel stopped early
-BLOCK_PARTS = 8  # at most, of a block of vectors; each can be checked alone
+MOST_PARTS = 16  # of a block of vectors; see `parts.py`
+BLOCK_LEAD = 64  # bytes of its first page that come before its rows
 
 
 class Records(Struct):
@@ -31,6 +32,7 @@ class Vectors(Records):
     halves: int  # whether stored vectors are float16
     slots: int  # that are stored
     vector_rows: int
+    part_shift: int
     vector_blocks: Int64s  # see `VectorTable`
     tail_count: int
     tail_slots: Int32s

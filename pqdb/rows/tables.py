@@ -1,30 +1,23 @@
 """Where a collection's blocks are in the map, noted as their checksums are checked. Kernels read these."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
 from pqdb.kernels.shapes import aligned_copy
+from pqdb.platform import paging
 from pqdb.rows import records
 from pqdb.rows.head import Blocks, SpaceKind, VectorBlocks
-from pqdb.rows.shapes import BLOCK_PARTS
+from pqdb.rows.parts import VectorParts
+from pqdb.rows.shapes import BLOCK_LEAD, MOST_PARTS
 from pqdb.store import keys
-from pqdb.store.transaction import Transaction
+from pqdb.store.transaction import Parts, Transaction
 
 
 def live_blocks(live: np.ndarray, rows: int) -> np.ndarray:
     """For each block, whether it exists."""
     return np.logical_or.reduceat(live, np.arange(0, len(live), rows)) if len(live) else live
-
-
-def vector_dtype(keep: str) -> np.dtype:
-    return np.dtype("<f2" if keep == "float16" else "<f4")
-
-
-def part_edges(space: VectorBlocks) -> list[int]:
-    """In bytes, where each part of a block of vectors starts, and where the last ends."""
-    row_bytes = space.dim * vector_dtype(space.keep).itemsize
-    return [row * row_bytes for row in (*range(0, space.rows, -(-space.rows // BLOCK_PARTS)), space.rows)]
 
 
 class BlockTable:
@@ -88,13 +81,58 @@ class BlockTable:
 class VectorTable(BlockTable):
     """While cold, only the parts that hold wanted rows are read and checked.
 
-    The table then has, negated, the block's address followed by a bit for each part that is checked.
+    The table then has, negated, the block's address over `BLOCK_LEAD` followed by a bit for each such part.
     """
 
     def __init__(self, space: VectorBlocks, slots: int, private: bool) -> None:
         super().__init__(space, SpaceKind.VECTORS, slots, private)
-        self._space, self.row_bytes = space, space.dim * vector_dtype(space.keep).itemsize
+        self.parts = VectorParts(space)
+        self.row_bytes = self.parts.row_bytes
+
+    def check_rows(self, txn: Transaction, slots: np.ndarray) -> None:
+        blocks, places = np.divmod(slots.astype(np.int64, copy=False), self.rows)
+        known = self.addresses[blocks]
+        if not txn.is_cold:
+            return self.resolve(txn, np.unique(blocks[known <= 0]).tolist())
+        lacking, wanted = self.parts.needed(places) & ~-known * (known <= 0), defaultdict[int, int](int)
+        for entry in np.unique((blocks << MOST_PARTS | lacking)[lacking != 0]).tolist():
+            wanted[entry >> MOST_PARTS] |= entry % (1 << MOST_PARTS)
+        count, every_part = self.parts.count, (1 << self.parts.count) - 1
+        few = [block for block, bits in wanted.items() if 2 * bits.bit_count() <= count]
+        parts = [
+            Parts(
+                self._key(block),
+                self.parts.edges,
+                sums,
+                [at for at in range(count) if wanted[block] >> at & 1],
+            )
+            for block, sums in zip(few, self.parts.sums(txn, few), strict=True)
+        ]
+        for block, address in zip(few, txn.check_parts(parts), strict=True):
+            if address:
+                entry = address // BLOCK_LEAD << MOST_PARTS | wanted.pop(block)
+                if (old := self.addresses[block]) <= 0:  # no call, so no other thread, until it is set
+                    entry |= -old
+                    self.addresses[block] = address if entry & every_part == every_part else -entry
+        self.resolve(txn, wanted)
 
     def row_addresses(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
-        starts, places = self.locate(txn, slots)
-        return starts + places * self.row_bytes
+        """Check the slots' vectors and, while cold, have the disk start on them."""
+        if not txn.is_cold:
+            starts, places = self.locate(txn, slots)
+            return starts + places * self.row_bytes
+        self.check_rows(txn, slots)
+        blocks, places = np.divmod(slots.astype(np.int64, copy=False), self.rows)
+        known = self.addresses[blocks]
+        addresses = np.where(known > 0, known, (-known >> MOST_PARTS) * BLOCK_LEAD) + places * self.row_bytes
+        _request_rows(np.sort(addresses), self.row_bytes)
+        return addresses
+
+
+def _request_rows(addresses: np.ndarray, row_bytes: int) -> None:
+    """For sorted addresses, with one request for each run of near ones."""
+    if len(addresses):
+        breaks = np.flatnonzero(np.diff(addresses) > row_bytes + paging.PAGE)
+        firsts, lasts = addresses[np.append(0, breaks + 1)], addresses[np.append(breaks, -1)]
+        for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
+            paging.request(first, last + row_bytes - first)

@@ -181,6 +181,7 @@ class SpaceView:
             "halves": self.keep == "float16",
             "slots": self.view.head.slots,
             "vector_rows": self.blocks.rows,
+            "part_shift": self.table.parts.shift,
             "vector_blocks": self.table.addresses,
             "tail_count": len(recent),
             "tail_slots": np.array(list(recent), np.int32),

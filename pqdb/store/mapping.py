@@ -93,6 +93,7 @@ class MappedFile:
                 self.announce()
                 self.writable = folder.is_writable(self.path)
                 self._data = data = Descriptor(self.path / folder.DATA)
+                pages.request_headers(data.number)
                 self._file, self._page_size = data.number, pages.read_headers(data.number)[0].free.page_size
                 if data.identity != self.identity and files.stamp(data.number) != self._rested:
                     self._trees = Trees()

@@ -65,6 +65,13 @@ def parse_header(raw: bytes) -> Meta:
     return meta
 
 
+def request_headers(file: int) -> None:
+    """A first plain read would look like the start of a scan, and set the system reading ahead."""
+    if size := min(files.size(file), 2 * paging.PAGE):
+        start = files.map_for_reading(file, size)
+        paging.request(address_of(start), size)
+
+
 def read_headers(file: int) -> tuple[Meta, Meta]:
     """Those of the last even and the last odd commit. LMDB would silently pass over a damaged one."""
     for _ in range(100):  # a writer may be replacing one just now

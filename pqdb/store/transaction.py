@@ -89,6 +89,7 @@ class Parts(NamedTuple):
 
     key: bytes
     edges: Sequence[int]  # where each of the block's parts starts, and where the last ends
+    sums: Sequence[int]  # as it returned them; empty if they were not kept
     wanted: Sequence[int]
 
 
@@ -129,7 +130,7 @@ class Transaction:
         return self._look_up(key) is not None
 
     def request(self, wanted: Sequence[bytes]) -> None:
-        """While cold, have the disk start on these values."""
+        """While cold, have the disk start on those of these values that exist."""
         if self.is_cold and self.tree is not None:
             for span in self.tree.locate(wanted, True):
                 paging.request(*span)
@@ -221,41 +222,31 @@ class Transaction:
             yield np.frombuffer(self._value(key, True), np.uint8, offset=BLOCK_HEADER - 4)
 
     def check_parts(self, wanted: Sequence[Parts]) -> list[int]:
-        """While cold: read and check only these parts. Returns each block's address, or 0 if it has none."""
+        """While cold: read only these parts. Returns each block's address, or 0 to have it checked whole."""
         assert self.tree is not None
-        addresses, read = [], self.tree.bytes_at
-        for each, (address, size) in zip(
-            wanted, self.tree.locate([each.key for each in wanted], True), strict=True
-        ):
-            edges, start = each.edges, address + BLOCK_HEADER
-            has_parts = edges[-1] > self.page_size and size == BLOCK_HEADER + edges[-1] + 4 * (len(edges) - 1)
-            addresses.append(start * has_parts)
-            if has_parts:
-                paging.request(start + edges[-1], 4 * (len(edges) - 1))
-                for part in each.wanted:
-                    paging.request(start + edges[part], edges[part + 1] - edges[part])
-        for (key, edges, parts), start in zip(wanted, addresses, strict=True):
-            if start:
-                stored = read(start + edges[-1], 4 * (len(edges) - 1)).view("<u4").tolist()
-                sums = [crc32(_BLOCK_START, crc32(key)), *stored]
-                for part in parts:
-                    if (
-                        crc32(read(start + edges[part], edges[part + 1] - edges[part]).data, sums[part])
-                        != sums[part + 1]
-                    ):
-                        raise errors.Corrupt(f"{keys.describe(key)} fails its checksum")
-        return addresses
+        read, spans = self.tree.bytes_at, self.tree.locate([each.key for each in wanted], True)
+        starts = [
+            address + BLOCK_HEADER if len(each.sums) and size >= BLOCK_HEADER + each.edges[-1] else 0
+            for each, (address, size) in zip(wanted, spans, strict=True)
+        ]
+        for (_, edges, _, parts), start in zip(wanted, starts, strict=True):
+            for part in parts if start else ():
+                paging.request(start + edges[part], edges[part + 1] - edges[part])
+        for number, (key, edges, sums, parts) in enumerate(wanted):
+            for part in parts if (start := starts[number]) else ():
+                before = sums[part - 1] if part else crc32(_BLOCK_START, crc32(key))
+                if crc32(read(start + edges[part], edges[part + 1] - edges[part]).data, before) != sums[part]:
+                    starts[number] = 0
+        return starts
 
-    def put_parts(self, key: bytes, data: np.ndarray, edges: Sequence[int]) -> None:
-        """A block, followed by its checksum as that stands after each part, so that one can be read alone."""
-        whole = data.reshape(-1).view(np.uint8).data
-        if len(whole) <= self.page_size:
-            return self.put_block(key, whole)
-        sums = [crc32(_BLOCK_START, crc32(key))]
+    def put_parts(self, key: bytes, data: np.ndarray, edges: Sequence[int]) -> list[int]:
+        """Store a block. Returns its checksum after each part, by which a part can be checked alone."""
+        whole, sums = data.reshape(-1).view(np.uint8).data, [crc32(_BLOCK_START, crc32(key))]
         for start, stop in itertools.pairwise(edges):
             sums.append(crc32(whole[start:stop], sums[-1]))
-        trailer = struct.pack(f"<{len(sums) - 1}I", *sums[1:])
-        self._store(key, crc32(trailer, sums[-1]), (_BLOCK_START, whole, trailer))
+        padding = bytes(max(0, self.page_size // 2 - len(whole)))
+        self._store(key, crc32(padding, sums[-1]), (_BLOCK_START, whole, padding))
+        return sums[1:]
 
     def put_block(self, key: bytes, *parts: Any) -> None:
         """Store a value that gets pages of its own: smaller ones move when their neighbours change."""

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb.errors import Corrupt
 from pqdb.platform import paging
-from pqdb.store import keys, pages
+from pqdb.store import pages
 from pqdb.store.keys import AFTER_LAST, FIRST, KEY_BYTES
 from pqdb.store.pages import NODE_HEADER, PAGE_HEADER
 
@@ -123,12 +122,13 @@ class Tree:
             leaf = self.check_path(leaf.high)
 
     def locate(self, wanted: Sequence[bytes], is_cold: bool) -> list[tuple[int, int]]:
-        """Each value's address and size."""
+        """Each value's address and size, or zeros if it is missing."""
         found = []
         for key, leaf in zip(wanted, self._descend(wanted, is_cold), strict=True):
             start, nodes, place = self._search(leaf, key)
             if self._key(node := start + nodes[place]) != key:
-                raise Corrupt(f"{keys.describe(key)} is missing")
+                found.append((0, 0))
+                continue
             offset, size = node + NODE_HEADER + KEY_BYTES, _NODE.unpack_from(self._memory, node)[0]
             if pages.is_large(size, self._page_size):
                 offset = _NUMBER.unpack_from(self._memory, offset)[0] * self._page_size + PAGE_HEADER

@@ -90,8 +90,7 @@ def test_the_tree_finds_what_lmdb_does(large):
             assert (address + 4, size - 4) == (pages.address_of(txn.get(each)), len(txn.get(each)))
         assert txn.find(key(12_345)) is None
         assert list(txn.keys_between(key(999), key(3001))) == list(map(key, range(1000, 3001, 2)))
-        with pytest.raises(pqdb.Corrupt, match="missing"):
-            txn.tree.locate([key(7)], True)
+        assert txn.tree.locate([key(7)], True) == [(0, 0)]
 
     with pqdb.open(large) as db:
         db._environment.read(compare)

@@ -1,7 +1,9 @@
 """Coded rows laid out for the scan: each cell a row of 64-row blocks, and stored cells in segments."""
 
+import bisect
 import itertools
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -9,9 +11,9 @@ import numpy as np
 
 from pqdb.indexes.ivfpq.kernels.shapes import BLOCK_EXTRA_LINES, BLOCK_ROWS
 from pqdb.indexes.ivfpq.state import Kind
-from pqdb.kernels.shapes import FAR, aligned, entry_dtype
+from pqdb.kernels.shapes import FAR, aligned, aligned_copy, entry_dtype
 from pqdb.store import keys
-from pqdb.store.transaction import Transaction
+from pqdb.store.transaction import Parts, Transaction
 
 _SEGMENT_BYTES = 128 * 1024
 _SEGMENTS_A_TRANSACTION = 32  # other writers wait for one
@@ -115,6 +117,7 @@ class Directory(NamedTuple):
     sizes: np.ndarray  # rows in each cell
     starts: list[int]  # each segment's first cell, then the number of cells
     uncoded: np.ndarray  # slots that have no code
+    sums: np.ndarray = np.empty(0, "<u4")  # by which each cell can be checked alone; format 1 has none
 
     @classmethod
     def load(cls, txn: Transaction, owner: int, generation: int) -> "Directory":
@@ -127,10 +130,23 @@ class Directory(NamedTuple):
     def segments(self) -> range:
         return range(len(self.starts) - 1)
 
-    def blocks(self, txn: Transaction, segment: int, check: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    def key(self, segment: int) -> bytes:
+        return keys.key(self.owner, Kind.CELLS, self.generation, self.starts[segment])
+
+    def cells(self, segment: int) -> slice:
+        return slice(self.starts[segment], self.starts[segment + 1])
+
+    def edges(self, segment: int) -> np.ndarray:
+        """In bytes, where each of a segment's cells starts, and where the last ends."""
+        return first_blocks(self.sizes[self.cells(segment)]) * block_bytes(self.code_bytes)
+
+    def parts(self, segment: int, places: list[int]) -> Parts:
+        sums = self.sums[self.cells(segment)].tolist()
+        return Parts(self.key(segment), self.edges(segment).tolist(), sums, places)
+
+    def blocks(self, txn: Transaction, segment: int) -> tuple[np.ndarray, np.ndarray]:
         """A segment's blocks in place, and its cells' sizes."""
-        sizes = self.sizes[self.starts[segment] : self.starts[segment + 1]]
-        stored = txn.block(keys.key(self.owner, Kind.CELLS, self.generation, self.starts[segment]), check)
+        sizes, stored = self.sizes[self.cells(segment)], txn.block(self.key(segment))
         return np.ndarray((first_blocks(sizes)[-1], block_bytes(self.code_bytes)), np.uint8, stored), sizes
 
     def entries(self, txn: Transaction, segment: int) -> np.ndarray:
@@ -142,12 +158,51 @@ class Directory(NamedTuple):
         return _parts(blocks, self.code_bytes)[1]["slot"].ravel()[_places(sizes)]
 
 
+class CellTable:
+    """Where the stored cells are in the map, noted as searches come to need them."""
+
+    def __init__(self, directory: Directory) -> None:
+        self._directory, self._copies, self._is_complete = directory, list[np.ndarray](), False
+        self.spans = np.zeros((len(directory.sizes), 2), np.int64)  # the address, 0 until checked, and rows
+        self.spans[:, 1] = directory.sizes
+
+    def resolve(self, txn: Transaction, cells: Iterable[int]) -> None:
+        """While cold these cells alone are read, and otherwise their segments."""
+        directory, wanted = self._directory, defaultdict(list)
+        for cell in cells:
+            if not self.spans[cell, 0]:
+                segment = bisect.bisect(directory.starts, cell) - 1
+                wanted[segment].append(cell - directory.starts[segment])
+        if txn.is_cold:
+            few = {segment: directory.parts(segment, places) for segment, places in wanted.items()}
+            for (segment, parts), address in zip(few.items(), txn.check_parts([*few.values()]), strict=True):
+                for place in wanted.pop(segment) if address else ():
+                    self.spans[directory.starts[segment] + place, 0] = address + parts.edges[place]
+        self._resolve_segments(txn, [*wanted])
+
+    def resolve_all(self, txn: Transaction) -> None:
+        if not self._is_complete:
+            segments = (
+                np.searchsorted(self._directory.starts, np.flatnonzero(self.spans[:, 0] == 0), "right") - 1
+            )
+            self._resolve_segments(txn, np.unique(segments).tolist())
+            self._is_complete = True
+
+    def _resolve_segments(self, txn: Transaction, segments: list[int]) -> None:
+        directory = self._directory
+        for segment, data in zip(segments, txn.blocks(list(map(directory.key, segments))), strict=True):
+            if txn.written:  # so it may move
+                self._copies.append(data := aligned_copy(data))
+            self.spans[directory.cells(segment), 0] = data.ctypes.data + directory.edges(segment)[:-1]
+
+
 class Builder:
     """Stores a generation's cells in order, in transactions that `write` runs."""
 
     def __init__(self, owner: int, generation: int, write: Callable[[Callable[[Transaction], None]], None]):
         self._owner, self._generation, self._write = owner, generation, write
         self._sizes: list[np.ndarray] = []
+        self._sums: list[np.ndarray] = []
         self._starts: list[int] = []
         self.cells = 0
 
@@ -155,21 +210,22 @@ class Builder:
         """Store the next cells, up to `stop`."""
         first = self.cells
         blocks, sizes = lay_out(entries, first, stop - first)
-        firsts = first_blocks(sizes)
+        firsts, sums = first_blocks(sizes), np.zeros(len(sizes), "<u4")
         starts = np.flatnonzero(np.diff(firsts[:-1] * blocks.shape[1] // _SEGMENT_BYTES, prepend=-1)).tolist()
 
         def write(txn: Transaction, bounds: list[int]) -> None:
             for start, end in itertools.pairwise(bounds):
                 key = keys.key(self._owner, Kind.CELLS, self._generation, first + start)
                 edges = (firsts[start : end + 1] - firsts[start]) * blocks.shape[1]
-                txn.put_parts(key, blocks[firsts[start] : firsts[end]], edges.tolist())
+                sums[start:end] = txn.put_parts(key, blocks[firsts[start] : firsts[end]], edges.tolist())
 
         for at in range(0, len(starts), _SEGMENTS_A_TRANSACTION):
             self._write(partial(write, bounds=[*starts, len(sizes)][at : at + _SEGMENTS_A_TRANSACTION + 1]))
         self._sizes.append(sizes)
+        self._sums.append(sums)
         self._starts += [first + start for start in starts]
         self.cells = stop
 
     def finish(self, code_bytes: int, uncoded: np.ndarray) -> None:
         layout = code_bytes, np.concatenate(self._sizes), [*self._starts, self.cells], uncoded.astype("<i4")
-        self._write(Directory(self._owner, self._generation, *layout).save)
+        self._write(Directory(self._owner, self._generation, *layout, np.concatenate(self._sums)).save)

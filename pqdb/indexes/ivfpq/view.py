@@ -10,7 +10,7 @@ from pqdb.indexes.ivfpq.deltas import Delta
 from pqdb.indexes.ivfpq.kernels.shapes import MERGED
 from pqdb.indexes.ivfpq.layers import FreshCells, Layers, padded_states
 from pqdb.indexes.ivfpq.state import Kind, Settings, State
-from pqdb.kernels.shapes import aligned_copy, entry_dtype
+from pqdb.kernels.shapes import entry_dtype
 from pqdb.quantize.model import Model
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
@@ -94,19 +94,11 @@ class IndexView:
             latest["layers"] = layers
         return layers
 
-    def merged_cells(self, txn: Transaction) -> np.ndarray:
-        """int64 (cells, 2): the address and rows of each stored cell."""
-
-        def resolve() -> tuple[np.ndarray, list[np.ndarray]]:
-            directory = self.directory(txn)
-            found = [directory.blocks(txn, segment) for segment in directory.segments]
-            found = [(aligned_copy(blocks), sizes) for blocks, sizes in found] if txn.written else found
-            return np.concatenate([cells.addresses(*each) for each in found]), [blocks for blocks, _ in found]
-
-        return self.remember("cells", "addresses", resolve)[0]
+    def merged_cells(self, txn: Transaction) -> cells.CellTable:
+        return self.remember("cells", "table", lambda: cells.CellTable(self.directory(txn)))
 
     def fresh_cells(self, txn: Transaction) -> np.ndarray:
-        """The same for the entries of the deltas, laid out in this process's memory."""
+        """int64 (cells, 2): each cell's address and rows among the deltas' entries, laid out in memory."""
 
         def lay_out() -> tuple[np.ndarray, FreshCells]:
             layers, directory, latest = self.layers(txn), self.directory(txn), self._latest()

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from pqdb.indexes.ivfpq.kernels.heap import offer, want
 from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, BATCH, UNCODED, Allowed, Job, Query, Rows
 from pqdb.kernels.compiler import helper, int64
@@ -23,9 +21,11 @@ from pqdb.kernels.lanes import (
     uint16s_at,
 )
 from pqdb.kernels.shapes import Float64s, Int32s
+from pqdb.rows.kernels import find_vector, request
 from pqdb.rows.shapes import COSINE, L2
 
 _PREFETCH_BYTES = 6144
+_SCAN_STEP = 65536  # rows that follow within so many bytes are left to the system's readahead
 
 
 @helper
@@ -83,15 +83,15 @@ def measure_batch(job: Job, rows: Rows, slots: Int32s, distances: Float64s, coun
     best, line = job.best, 32 if rows.halves else 64
     size, addresses = rows.dim * line >> 4, best.addresses
     for i in range(count):
-        slot = np.uint32(slots[i])
-        block = int64(slot // np.uint32(rows.vector_rows))
-        start = rows.vector_blocks[block]
-        if start == 0:
-            want(best, block)
-        addresses[i] = start + (int64(slot) - block * rows.vector_rows) * size
+        addresses[i] = find_vector(rows, int64(slots[i]), size)
+        if addresses[i] == 0:
+            want(best, int64(slots[i]))
         prefetch(addresses[i])  # starts the walk of the page table early
     if best.wanted_count:
         return
+    for i in range(count if rows.paging[0] else 0):
+        if not 0 < addresses[i] - addresses[max(i - 1, 0)] < _SCAN_STEP:
+            request(rows, addresses[i], size)
     lead = 1 + min(_PREFETCH_BYTES // size, 15)
     for i in range(min(lead, count)):
         for offset in range(64, min(size, _PREFETCH_BYTES), 64):

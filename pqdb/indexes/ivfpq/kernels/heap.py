@@ -6,10 +6,10 @@ from pqdb.rows.kernels import find_block, id_precedes
 
 
 @helper
-def want(best: Best, block: int) -> None:
+def want(best: Best, what: int) -> None:
     count = best.wanted_count
-    if count < MOST_WANTED and (count == 0 or best.wanted[count - 1] != block):
-        best.wanted[count] = block
+    if count < MOST_WANTED and (count == 0 or best.wanted[count - 1] != what):
+        best.wanted[count] = what
         best.wanted_count = count + 1
 
 

@@ -79,7 +79,7 @@ def probe_cells(job: Job, rows: Rows, index: Index) -> float:
     describe_cells(job, rows, index)
     while goal <= effort.most_rows:
         scan_more(job, rows, index, goal, index.cells)
-        if route.rows == index.code_count:
+        if route.rows == index.code_count or job.best.wanted_count:
             return 0.0
         if pool.count < depth_for(effort.own_hits) or pool.count < effort.k << index.spilled:
             goal = 2 * route.rows

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from pqdb.indexes.ivfpq.kernels.heap import want
 from pqdb.indexes.ivfpq.kernels.pool import admit
 from pqdb.indexes.ivfpq.kernels.prepare import best_group, dot, take_cell
-from pqdb.indexes.ivfpq.kernels.shapes import BLOCK_EXTRA_LINES, FRESH, MERGED, Index, Job, Route, Rows
+from pqdb.indexes.ivfpq.kernels.shapes import BLOCK_EXTRA_LINES, FRESH, MERGED, WANTED_CELL, Index, Job, Rows
 from pqdb.kernels.compiler import float32, helper
 from pqdb.kernels.isa import join, look_up_bytes, look_up_nibbles
 from pqdb.kernels.lanes import (
@@ -21,6 +22,7 @@ from pqdb.kernels.lanes import (
     words32,
 )
 from pqdb.kernels.shapes import UInt8s
+from pqdb.rows.kernels import request
 
 _BYTES_A_SUM = 256  # entries stay under 256, so this many fit in 16 bits
 _LEAD_LINES = 112  # cache lines between the block being fetched and the one being scanned
@@ -28,17 +30,23 @@ _GAINS, _SLOTS = 256, 384  # where these start, in bytes from a block's offsets
 
 
 @helper
-def extend_route(route: Route, index: Index, rows: int, cells: int) -> None:
+def extend_route(job: Job, rows: Rows, index: Index, goal: int, cells: int) -> None:
     """Add the blocks of the best cells left, until the route has so many rows or so many cells."""
+    route = job.route
     stride, length, blocks = 64 * (index.code_bytes + BLOCK_EXTRA_LINES), route.length, route.blocks
-    while route.rows < rows and route.cells_taken < cells:
+    while route.rows < goal and route.cells_taken < cells:
         group = best_group(route, index)
         score, cell = route.best_of_64[group], take_cell(route, group)
         for offset in range(0, index.width, 64):
             prefetch(address_of(index.centroids) + cell * index.width + offset)
         for state in range(MERGED, FRESH + 1):
             directory = index.merged if state == MERGED else index.fresh
-            slots, size = directory[2 * cell] + 64 * index.code_bytes + _SLOTS, directory[2 * cell + 1]
+            address, size = directory[2 * cell], directory[2 * cell + 1]
+            slots = address + 64 * index.code_bytes + _SLOTS
+            if size and not address:
+                want(job.best, WANTED_CELL + cell)
+            elif size and state == MERGED:
+                request(rows, address, (size + 63 >> 6) * stride)
             for start in range(0, size, 64):
                 route.stops[2 * length], route.stops[2 * length + 1] = slots, cell << 2 | state
                 blocks.scores[length], blocks.sizes[length] = score, min(size - start, 64)
@@ -102,6 +110,8 @@ def scan_route(job: Job, rows: Rows, index: Index, first: int) -> None:
 
 @helper
 def scan_more(job: Job, rows: Rows, index: Index, goal: int, cells: int) -> None:
+    """Nothing is scanned, and the route is of no use, if a cell is now wanted."""
     first = job.route.length
-    extend_route(job.route, index, goal, cells)
-    scan_route(job, rows, index, first)
+    extend_route(job, rows, index, goal, cells)
+    if not job.best.wanted_count:
+        scan_route(job, rows, index, first)

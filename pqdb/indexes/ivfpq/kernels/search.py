@@ -27,6 +27,8 @@ def scan_given_cells(job: Job, rows: Rows, index: Index) -> None:
     cells = job.effort.cells
     while job.route.cells_taken < index.cells and job.pool.count < job.effort.k << index.spilled:
         scan_more(job, rows, index, index.code_count + 1, min(cells, index.cells))
+        if job.best.wanted_count:
+            return
         cells *= 2
 
 
@@ -57,6 +59,8 @@ def search_index(job: Job, rows: Rows, index: Index) -> bool:
         missed = effort.missed_in_cells
     else:
         missed = probe_cells(job, rows, index)
+    if job.best.wanted_count:
+        return True
     job.scanned += route.rows
     if effort.estimates:
         offer_estimates(job, rows)

@@ -18,7 +18,7 @@ BLOCK_ROWS = 64
 BLOCK_EXTRA_LINES = 10
 
 BAD_QUERY = -3  # why `search` stopped, beside the reasons in `rows.shapes`
-MOST_WANTED = 2048
+MOST_WANTED, WANTED_CELL = 2048, 1 << 32
 BATCH = 256  # rows gathered for one call of `measure_batch`
 OPEN = 2.0**126  # a bound that admits every row, and no padding
 CODE_STEP = 8  # bytes of one entry's code that are looked up together
@@ -70,7 +70,7 @@ class Index(Struct):
     code_bytes: int
     spilled: int  # whether a row may sit in two cells
     blocks: int
-    merged: Int64s  # [cells][2]: address of the first block, and rows
+    merged: Int64s  # [cells][2]: address of the first block, 0 until Python has checked it, and rows
     fresh: Int64s
     entries: UInt8s  # for a `by_slot` job: an `entry_dtype` record for each slot, and one to spare
     entry_count: int
@@ -190,7 +190,7 @@ class Best(Struct):
     batch: Int32s  # [BATCH + 64] slots to measure
     batch_distances: Float64s
     addresses: Int64s
-    wanted: Int64s  # vector blocks, and ~record blocks, for Python to resolve
+    wanted: Int64s  # for Python to check: slots of vectors, ~record blocks and WANTED_CELL + cells
     wanted_count: int
 
 

@@ -1,5 +1,6 @@
 """Running the search kernel for some queries, on one thread or several."""
 
+import math
 import threading
 import time
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ _NO_INDEX = Index(width=0, cells=0, subspaces=0, codewords=0, code_bytes=0)
 # Plain NumPy serves small collections until it has cost as much time as compiling would have.
 _MOST_PLAIN_ROWS, _MOST_PLAIN_SECONDS = 12_800, 8.0
 _plain_seconds = 0.0
+_CELLS_A_QUERY = 64  # that could be checked in the time that one query spends stopping for its own
 
 
 @dataclass
@@ -31,8 +33,13 @@ class Work:
     measured: int = 0
 
 
-def structs_for(txn: Transaction, index: IndexView, plan: Plan) -> tuple[Rows, Index]:
+def structs_for(
+    txn: Transaction, index: IndexView, plan: Plan, queries: float = math.inf
+) -> tuple[Rows, Index]:
+    """For a few `queries` the cells are left unchecked, and the kernel stops for those that it wants."""
     cells = _NO_INDEX if plan.exact else layout.kernel_index(txn, index, plan.by_slot)
+    if cells.cells and queries > max(1, cells.cells // _CELLS_A_QUERY):
+        index.merged_cells(txn).resolve_all(txn)
     return layout.kernel_rows(txn, index, not plan.exact), cells
 
 
@@ -100,7 +107,7 @@ def search(
     if done == len(queries):
         return found
     structs, resolving, space, stored = (
-        structs_for(txn, index, plan),
+        structs_for(txn, index, plan, len(queries)),
         threading.Lock(),
         index.space,
         index.view.stored,

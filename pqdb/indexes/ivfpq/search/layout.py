@@ -90,7 +90,7 @@ def _model_fields(model: Model) -> dict[str, Any]:
 def kernel_index(txn: Transaction, index: IndexView, by_slot: bool) -> Index:
     def build() -> Index:
         fields = index.remember("model", "fields", lambda: _model_fields(index.model(txn)))
-        merged, fresh = index.merged_cells(txn), index.fresh_cells(txn)
+        merged, fresh = index.merged_cells(txn).spans, index.fresh_cells(txn)
         sizes = merged[:, 1] + fresh[:, 1]
         built = Index(**fields, merged=merged, fresh=fresh, sizes=padded(sizes.astype(np.float32), 16))
         rounding = _ROUNDING * float(np.mean(np.square(index.model(txn).spreads)))

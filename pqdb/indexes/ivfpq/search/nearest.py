@@ -16,6 +16,7 @@ from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 
 _UNRESTRICTED = Restriction()
+_COLD_SEARCHES_A_CHECK = 200  # at least, since a deeper search reads several times as much from the disk
 
 
 def nearest(
@@ -76,6 +77,8 @@ def _settle(
     if chosen.estimates:  # without the vectors there is nothing to check against
         audit_of(index).next_at = UNLIMITED
         return
+    if txn.is_cold and audit_of(index).searches < _COLD_SEARCHES_A_CHECK:
+        return
     allowed_miss = 1 - (index.state.recall if need.recall is None else need.recall)
     audit_of(index).settle(found, deeper, None if chosen.cells or chosen.candidates else allowed_miss)
 
@@ -90,7 +93,7 @@ class Lookup:
     def _follow(self, txn: Transaction, index: IndexView, need: Need) -> None:
         need = need._replace(caution=self._audit.caution)
         chosen = plan(txn, index, need)
-        structs = engine.structs_for(txn, index, chosen)
+        structs = engine.structs_for(txn, index, chosen, 1)
         # One value, which another thread sees whole.
         self._ready = (
             chosen,

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from collections import Counter
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,16 @@ import numpy as np
 
 from pqdb.errors import InvalidInput
 from pqdb.indexes.ivfpq.kernels import shapes
-from pqdb.indexes.ivfpq.kernels.shapes import BAD_QUERY, BATCH, CODE_STEP, MOST_WANTED, SIGNS, Index, Rows
+from pqdb.indexes.ivfpq.kernels.shapes import (
+    BAD_QUERY,
+    BATCH,
+    CODE_STEP,
+    MOST_WANTED,
+    SIGNS,
+    WANTED_CELL,
+    Index,
+    Rows,
+)
 from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import loader
@@ -164,9 +174,11 @@ class Worker:
         job, ends = self.job, np.zeros(len(queries) + 1, np.int64)
         job.queries, job.count, job.output_ends = queries, len(queries), ends
         self.restrict(restriction)
-        stops = stopped_at = 0
+        stops, stopped_at, lists = Counter[str](), 0, restriction.lists
+        scanned = restriction if job.effort.exact and not (lists and lists.chosen) else None
         while (status := self.run(self.address, structs[0].address, structs[1].address)) < 0:
-            stops, stopped_at = 1 + stops * (stopped_at == job.written("current")), job.written("current")
+            if stopped_at != job.written("current"):
+                stops, stopped_at = Counter(), job.written("current")
             if status == BAD_QUERY:
                 raise InvalidInput("a query is not finite, or is zero under cosine")
             if status == NEEDS_ROOM:
@@ -175,20 +187,39 @@ class Worker:
                 self.output[: len(done)] = done
                 continue
             with resolving:  # a transaction serves one thread at a time
-                _resolve(txn, index, job.best.wanted[: job.best.written("wanted_count")], stops)
+                _resolve(txn, index, job.best.wanted[: job.best.written("wanted_count")], scanned, stops)
         output, offsets = self.output[: ends[-1]].tobytes(), ends.tolist()
         job.queries, job.count, job.output_ends = self.query, 1, self._ends
         self.lift(restriction)
         return [output[start:stop] for start, stop in itertools.pairwise(offsets)]
 
 
-def _resolve(txn: Transaction, index: IndexView, wanted: np.ndarray, stops: int) -> None:
-    """A query that keeps stopping, as many ties make it, gets all blocks of the kind that it asks for."""
-    stored, vectors, records = index.view.stored, wanted[wanted >= 0], ~wanted[wanted < 0]
-    for table, blocks, in_use, most_stops in (
-        (index.space.table, vectors, index.space.stored_present(txn), 4 * _MOST_STOPS),
-        (stored.records, records, stored.live(txn), _MOST_STOPS),
-    ):
-        if len(blocks) == MOST_WANTED or (len(blocks) and stops > most_stops):
-            table.resolve_all(txn, in_use)
-        table.resolve(txn, blocks.tolist())
+def _resolve(
+    txn: Transaction, index: IndexView, wanted: np.ndarray, scanned: Restriction | None, stops: Counter[str]
+) -> None:
+    """Check what a query stopped for. One that keeps stopping, as many ties make it, gets all of that kind.
+
+    `scanned` is given if the query measures every row that it allows.
+    """
+    stored, table = index.view.stored, index.space.table
+    if len(cells := wanted[wanted >= WANTED_CELL]):
+        index.merged_cells(txn).resolve(txn, (cells - WANTED_CELL).tolist())
+    if len(blocks := ~wanted[wanted < 0]):
+        stops["records"] += 1
+        if len(blocks) == MOST_WANTED or stops["records"] > _MOST_STOPS:
+            stored.records.resolve_all(txn, stored.live(txn))
+        stored.records.resolve(txn, blocks.tolist())
+    if len(slots := wanted[(wanted >= 0) & (wanted < WANTED_CELL)]):
+        stops["vectors"] += 1
+        if stops["vectors"] > 4 * _MOST_STOPS:
+            table.resolve_all(txn, index.space.stored_present(txn))
+        elif len(wanted) == MOST_WANTED and scanned is not None:
+            present, mask, listed = index.space.stored_present(txn), scanned.mask, scanned.listed
+            if listed is None and mask is not None:
+                listed = np.flatnonzero(mask)
+            if listed is None:
+                table.resolve_all(txn, present)
+            else:
+                slots = listed[listed < len(present)]
+                slots = slots[present[slots]]
+        table.check_rows(txn, slots)

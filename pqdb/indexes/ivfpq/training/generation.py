@@ -240,6 +240,7 @@ class Generation:
                 head.space(self._space).keep = "codes"
                 state.rewritten, state.has_queries = 0, False
                 txn.delete_numbers(self._space, SpaceKind.VECTORS)
+                txn.delete_numbers(self._space, SpaceKind.VECTOR_SUMS)
                 txn.delete_numbers(state.owner, Kind.QUERIES)
             txn.delete_numbers(state.owner, Kind.DELTA, 0, state.merged + 1)
             _delete_other_generations(txn, state)
