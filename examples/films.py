@@ -1,8 +1,8 @@
 """A film recommender on a MovieLens folder (ratings.csv and movies.csv). See docs/recommender.md.
 
 python examples/films.py fit ml-latest-small
-python examples/films.py for 1 --genre Comedy --since 2000
-python examples/films.py like 260 1196 --unlike 1721
+python examples/films.py for 1 --genre Comedy --since 2000 --popularity 0.2
+python examples/films.py like 260 1196 --unlike 1721 --strategy best
 """
 
 import argparse
@@ -98,25 +98,36 @@ def fit(folder: Path, seed: int = 0) -> Model:
     films = np.searchsorted(film_ids, table["film"])
     user_vectors, film_vectors = factorise(users, films, table["stars"], len(film_ids), seed)
     histories = [{"seen": seen.tolist()} for seen in np.split(table["film"], starts[1:])]
+    counts = np.bincount(films, minlength=len(film_ids)).tolist()
+    about = [catalogue[film] | {"ratings": count} for film, count in zip(film_ids, counts, strict=True)]
     return Model(
-        (film_ids, film_vectors, [catalogue[film] for film in film_ids]),
+        (film_ids, film_vectors, about),
         (user_ids.tolist(), user_vectors, histories),
     )
 
 
 def publish(db: pqdb.Database, model: Model) -> None:
-    """Replace users and films in one commit: vectors of different fits mean nothing to each other."""
-    for name, (ids, vectors, metadata) in model._asdict().items():
-        if f"next {name}" in db:  # left by a run that was interrupted
-            db.drop_collection(f"next {name}")
-        is_searched = name == "films"
-        draft = db.create_collection(f"next {name}", vectors.shape[1], metric="dot", auto_train=is_searched)
-        draft.insert(ids, vectors, metadata)
-    if db["next films"].info().trained and len(model.users[0]) >= 20:
-        db["next films"].tune(model.users[1])  # the queries will be users, who are unlike the stored rows
+    """Swap users and films in one commit: vectors of different fits mean nothing to each other."""
+    dim = model.films[1].shape[1]
+    for name, (ids, vectors, _) in model._asdict().items():
+        rows = db[name] if name in db else db.create_collection(name, dim, metric="dot")
+        if "next" in rows.info().spaces:  # left by a run that was interrupted
+            rows.drop_space("next")
+        rows.add_space("next", pqdb.Space(dim, metric="dot", auto_train=name == "films"))
+        rows.upsert(ids, {"next": vectors})
+    films, users = db["films"], db["users"]
+    if films.info().spaces["next"].trained and len(model.users[0]) >= 20:
+        films.tune(model.users[1], space="next")  # the queries will be users, who are unlike the stored rows
     with db.transaction():
-        for name in model._fields:
-            db.rename_collection(f"next {name}", name, replace=True)
+        films.update_metadata(model.films[0], model.films[2])
+        # Users may have seen more since the ratings were saved.
+        stored = (user.metadata.get("seen", []) for user in users.get(model.users[0], vectors=False))
+        seen = [sorted({*old, *new["seen"]}) for old, new in zip(stored, model.users[2], strict=True)]
+        users.update_metadata(model.users[0], [{"seen": each} for each in seen])
+        for rows in (films, users):
+            late = list(rows.missing("next"))  # the fit knows nothing of these
+            rows.update_vectors(late, {"next": np.zeros((len(late), dim))})
+            rows.rename_space("next", "default", replace=True)
 
 
 def film_filter(genre: str | None, since: int | None) -> dict[str, Any] | None:
@@ -127,9 +138,9 @@ def film_filter(genre: str | None, since: int | None) -> dict[str, Any] | None:
 def for_user(db: pqdb.Database, user_id: int, k: int = 10, **options: Any) -> pqdb.Hits:
     with db.snapshot():  # the user and the films come from the same fit, even during a swap
         user = db["users"].get(user_id)
-        if user is None:
+        if user is None or "default" not in user.vectors:
             raise ValueError(f"there is no user {user_id}")
-        return db["films"].search(user.vector, k, exclude=user.metadata["seen"], **options)
+        return db["films"].search(user.vector, k, exclude=user.metadata.get("seen"), **options)
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -142,6 +153,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     like = commands.add_parser("like", help="films like some and unlike others")
     like.add_argument("films", type=int, nargs="+")
     like.add_argument("--unlike", type=int, nargs="+", default=[])
+    like.add_argument("--strategy", choices=["mean", "best", "spread"], default="mean")
     for command in (fitting, user, like):
         command.add_argument("--db", default="films.pqdb")
     for command in (user, like):
@@ -149,7 +161,24 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         command.add_argument("--genre")
         command.add_argument("--since", type=int, metavar="YEAR")
         command.add_argument("--per-genre", type=int, metavar="N", help="at most N films of any genre")
+        command.add_argument(
+            "--popularity", type=float, metavar="WEIGHT", help="of ln(1 + number of ratings)"
+        )
+        command.add_argument("--around", type=int, metavar="YEAR", help="add 1 at that year, halving every 5")
+        command.add_argument("--after", metavar="CURSOR", help="the next page, as the last one printed it")
     return parser.parse_args(arguments)
+
+
+def ranking(args: argparse.Namespace) -> dict[str, Any]:
+    """The whole ranking, as options of one search."""
+    boost: list[dict[str, Any]] = []
+    if args.popularity is not None:
+        boost.append({"field": "ratings", "log": True, "weight": args.popularity})
+    if args.around is not None:
+        boost.append({"field": "year", "near": args.around, "half": 5})
+    groups = {} if args.per_genre is None else {"group_by": "genres", "per_group": args.per_genre}
+    where = film_filter(args.genre, args.since)
+    return {"k": args.k, "where": where, "boost": boost, "after": args.after, **groups}
 
 
 def run(args: argparse.Namespace) -> None:
@@ -159,16 +188,15 @@ def run(args: argparse.Namespace) -> None:
             publish(db, model)
         print(f"{len(model.films[0]):,} films and {len(model.users[0]):,} users are in {args.db}")
         return
-    options: dict[str, Any] = {"k": args.k, "where": film_filter(args.genre, args.since)}
-    if args.per_genre is not None:
-        options |= {"group_by": "genres", "per_group": args.per_genre}
     with pqdb.open(args.db, readonly=True) as db:
         if args.command == "for":
-            hits = for_user(db, args.user, **options)
+            hits = for_user(db, args.user, **ranking(args))
         else:
-            hits = db["films"].recommend(args.films, args.unlike, **options)
+            hits = db["films"].recommend(args.films, args.unlike, strategy=args.strategy, **ranking(args))
     for hit in hits:
         print(f"{hit.id:>7} {hit.score:9.2f}  {hit.metadata['title']}  [{', '.join(hit.metadata['genres'])}]")
+    if hits.cursor:
+        print(f"more: --after={hits.cursor}", file=sys.stderr)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -30,6 +30,7 @@ from pqdb.operations import (
 )
 from pqdb.operations.filtered import look_up_where
 from pqdb.operations.lookup import look_up, look_up_again, look_up_both, look_up_text
+from pqdb.operations.weighted import look_up_weighted
 from pqdb.options import Space, index_settings
 from pqdb.query.local import Local
 from pqdb.results import Evaluation, Health, Info, Observation, Record
@@ -292,9 +293,7 @@ class Collection:
     ) -> Hits:
         """The best k rows by one score, of vectors, a text and boosts, among those that the options allow."""
         if (
-            among is exclude is group_by is text_weight is None
-            and (where is None or text is None)
-            and weights is boost is min_score is max_distance is after is None
+            among is exclude is group_by is text_weight is min_score is max_distance is after is None
             and exact is False
             and type(k) is type(per_group) is int
             and (recall is None or type(recall) is float)
@@ -307,15 +306,10 @@ class Collection:
             environment, space, vector = self._connection.environment, None, query
             if type(query) is dict and len(query) == 1:
                 ((space, vector),) = query.items()
-            if type(vector) is np.ndarray or not (vector is None or isinstance(vector, Mapping)):
-                asked = (
-                    space,
-                    k,
-                    recall,
-                    nprobe,
-                    candidates,
-                    None if fields is None else inputs.wanted_fields(fields),
-                )
+            kept = None if fields is None else inputs.wanted_fields(fields)
+            is_one = type(vector) is np.ndarray or not (vector is None or isinstance(vector, Mapping))
+            if is_one and weights is boost is None and (where is None or text is None):
+                asked = space, k, recall, nprobe, candidates, kept
                 if where is not None:
                     return environment.read(look_up_where, environment, self.name, vector, asked, where)
                 if text is not None:
@@ -325,8 +319,16 @@ class Collection:
                     if hits is not None:
                         return hits
                 return environment.read(look_up, environment, self.name, vector, asked)
-            if query is recall is nprobe is candidates is None and text is not None and k > 0:
-                return environment.read(look_up_text, environment, self.name, text, k, fields)
+            if text is None and (is_one or type(query) is dict):
+                score = query, weights, boost, where, (k, recall, nprobe, candidates, kept)
+                return environment.read(look_up_weighted, environment, self.name, *score)
+            if (
+                query is where is weights is boost is recall is nprobe is candidates is None
+                and text is not None
+                and k > 0
+            ):
+                return environment.read(look_up_text, environment, self.name, text, k, kept)
+            fields = kept
         options = {"where": where, "among": among, "exclude": exclude, "recall": recall, "exact": exact}
         options |= {"weights": weights, "boost": boost, "after": after, "fields": fields}
         options |= {"min_score": min_score, "max_distance": max_distance}

@@ -111,7 +111,7 @@ def thread_count(threads: Any) -> int | None:
     return None if threads is None else whole_number(threads, "threads", 1, 1024)
 
 
-def _weights(given: Any) -> dict[str, float]:
+def space_weights(given: Any) -> dict[str, float]:
     if not isinstance(given, dict | Mapping):
         raise InvalidInput(f"weights must be a dict of a number for each space, got {describe(given)}")
     return {
@@ -132,7 +132,7 @@ _SEARCH_OPTIONS: dict[str, Any] = {
     "nprobe": lambda value: whole_number(value, "nprobe"),
     "candidates": lambda value: whole_number(value, "candidates"),
     "text": lambda value: [filters.query_text(value, "text")],
-    "weights": _weights,
+    "weights": space_weights,
     "boost": boosts.parse,
     "min_score": lambda value: real_number(value, "min_score"),
     "max_distance": lambda value: real_number(value, "max_distance"),

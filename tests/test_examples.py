@@ -38,8 +38,13 @@ def test_the_model_reproduces_the_ratings_and_describes_the_films(tmp_path):
         expected[model.users[0].index(user), film - 1] = stars
     np.testing.assert_allclose(model.users[1] @ model.films[1].T, expected, atol=1e-9)
     assert [user["seen"] for user in model.users[2]] == [[1, 2], [3, 4], [3, 5], [1, 4]]
-    assert model.films[2][1] == {"title": "Été (1931) (2003)", "genres": ["Drama"], "year": 2003}
-    assert model.films[2][4] == {"title": "Untitled", "genres": []}
+    assert model.films[2][1] == {
+        "title": "Été (1931) (2003)",
+        "genres": ["Drama"],
+        "year": 2003,
+        "ratings": 1,
+    }
+    assert model.films[2][4] == {"title": "Untitled", "genres": [], "ratings": 1}
 
 
 def test_the_factors_are_nearly_as_good_as_a_full_svds():
@@ -64,6 +69,16 @@ def test_the_film_commands(tmp_path, monkeypatch, capsys):
     assert ids("for", "1", "--genre", "Drama", "--since", "2000") == [4]
     assert ids("like", "3", "-k", "2") == [4, 5]
     assert sorted(ids("like", "3", "--per-genre", "1")) == [4, 5]
+    assert (
+        ids("for", "1", "--popularity", "-100")[:2] == [6, 5]
+        and ids("like", "3", "--around", "1999", "--popularity", "-9")[0] == 6
+    )
+    assert sorted(ids("like", "3", "2", "--strategy", "spread", "-k", "2")) == [1, 4]
+    films.main(["for", "1", "-k", "3"])
+    first = capsys.readouterr()
+    assert sorted(
+        ids("for", "1", first.err.split()[-1]) + [int(line.split()[0]) for line in first.out.splitlines()]
+    ) == [3, 4, 5, 6]
     with pytest.raises(SystemExit, match="no user 4"):
         ids("for", "4")
 
@@ -87,21 +102,30 @@ def test_a_bad_folder_is_explained_and_creates_nothing(tmp_path, change, message
 
 def test_an_interrupted_swap_leaves_the_old_pair_serving(db, tmp_path, monkeypatch):
     films.publish(db, films.fit(write_folder(tmp_path / "data")))
-    before, rename = films.for_user(db, 3), pqdb.Database.rename_collection
+    before, rename = films.for_user(db, 3), pqdb.Collection.rename_space
     newer = films.fit(write_folder(tmp_path / "data", [*RATINGS, (3, 1, 5)]))
 
-    def fail_on_the_second(db, old, new, replace):
-        if new == "users":
+    def fail_on_the_second(rows, old, new, replace):
+        if rows.name == "users":
             raise KeyboardInterrupt
-        rename(db, old, new, replace=replace)
+        rename(rows, old, new, replace=replace)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(pqdb.Database, "rename_collection", fail_on_the_second)
+        patch.setattr(pqdb.Collection, "rename_space", fail_on_the_second)
         films.publish(db, newer)
     assert films.for_user(db, 3) == before
     films.publish(db, newer)
-    assert db.collections() == ["films", "users"]
+    assert list(db["films"].info().spaces) == list(db["users"].info().spaces) == ["default"]
     assert sorted(films.for_user(db, 3).ids) == [2, 4, 6]
+
+
+def test_a_swap_keeps_what_was_written_since_the_fit(db, tmp_path):
+    model = films.fit(write_folder(tmp_path / "data"))
+    films.publish(db, model)
+    db["films"].insert(7, model.films[1][0], {"title": "New", "genres": []})
+    db["users"].update_metadata(3, {"seen": [3, 5, 6], "plan": "paid"})
+    films.publish(db, model)
+    assert sorted(films.for_user(db, 3).ids) == [1, 2, 4, 7] and db["users"].get(3).metadata["plan"] == "paid"
 
 
 def bags_of_words(passages):

@@ -9,11 +9,11 @@ from pqdb import inputs, options
 from pqdb.errors import InvalidInput
 from pqdb.hits import Hits, Layout, Trail
 from pqdb.indexes.columns.conditions import Condition
+from pqdb.indexes.ivfpq.search.engine import Work
 from pqdb.indexes.ivfpq.search.nearest import Lookup, prepared
 from pqdb.indexes.ivfpq.search.plan import roughly
 from pqdb.operations import searching
 from pqdb.query import scope, sides
-from pqdb.query.found import Step
 from pqdb.query.local import Local
 from pqdb.query.request import Request
 from pqdb.query.source import warn_of_unknown
@@ -39,9 +39,20 @@ class _Ready(NamedTuple):
     space: str
 
 
-def _trail(name: str, space: str, query: bytes, where: Filter, way: str, rows: int, k: int) -> Trail:
+def _trail(
+    name: str,
+    space: str,
+    query: bytes,
+    where: Filter,
+    work: tuple[Any, ...],
+    is_filtered: bool,
+    rows: int,
+    k: int,
+) -> Trail:
     request = Request(where=where, vectors={space: np.frombuffer(query, np.float32)[None]})
-    return searching.trail_of(name, request, request.vectors, rows > k, [Step(way.format(space), 1, rows)])
+    step = sides.vector_step(space, 1, rows, Work(*work))
+    step = step if is_filtered else step._replace(way=f"{step.way}, filtered afterwards")
+    return searching.trail_of(name, request, request.vectors, rows > k, [step])
 
 
 def _request(local: Local, query: Any, asked: tuple[Any, ...], where: Filter) -> Request:
@@ -106,12 +117,11 @@ def look_up_where(
         if type(query) is not np.ndarray or query.dtype is not _FLOAT32 or query.shape != lookup.shape:
             query = inputs.query(query, lookup.space)[0]
         try:
-            found = lookup(txn, view, query, allowed)
+            found, work = lookup(txn, view, query, allowed)
         except InvalidInput:
             inputs.query(query, lookup.space)  # says what is wrong with it
             raise
         if not is_filtered and (passing := _passing(txn, view, found, met, k)):
             found = passing
             break
-    way = "nearest in {!r}" if is_filtered else "nearest in {!r}, filtered afterwards"
-    return Hits(found, layout, (_trail, name, space, query.tobytes(), where, way, rows, k))
+    return Hits(found, layout, (_trail, name, space, query.tobytes(), where, work, is_filtered, rows, k))

@@ -9,6 +9,7 @@ from pqdb import inputs, options
 from pqdb.arrays import whole_number
 from pqdb.errors import InvalidInput
 from pqdb.hits import BM25, Hits, Layout, Lazy, Trail
+from pqdb.indexes.ivfpq.search.engine import Work
 from pqdb.indexes.ivfpq.search.nearest import prepared
 from pqdb.indexes.text.view import corpus_of
 from pqdb.operations import searching
@@ -36,9 +37,9 @@ class _About(NamedTuple):
     k: int
 
 
-def _trail(name: str, about: _About, query: bytes) -> Trail:
+def _trail(name: str, about: _About, query: bytes, work: tuple[Any, ...]) -> Trail:
     request = Request(vectors={about.space: np.frombuffer(query, np.float32)[None]})
-    steps = [Step(f"nearest in {about.space!r}", 1, about.rows)]
+    steps = [sides.vector_step(about.space, 1, about.rows, Work(*work))]
     return searching.trail_of(name, request, request.vectors, about.rows > about.k, steps)
 
 
@@ -67,7 +68,8 @@ def look_up(
     if type(query) is not np.ndarray or query.dtype is not _FLOAT32 or query.shape != lookup.shape:
         query = inputs.query(query, lookup.space)[0]
     try:
-        return Hits(lookup(txn, view, query), layout, (_trail, name, about, query.tobytes()))
+        found, work = lookup(txn, view, query)
+        return Hits(found, layout, (_trail, name, about, query.tobytes(), work))
     except InvalidInput:
         inputs.query(query, lookup.space)  # says what is wrong with it
         raise
@@ -78,7 +80,7 @@ def look_up_again(view: View, name: str, query: np.ndarray, asked: tuple[Any, ..
     ready = view.lookups.get(asked)
     if ready is None or (found := ready[0].again(query)) is None:
         return None
-    return Hits(found, ready[1], (_trail, name, ready[2], query.tobytes(), None, None))
+    return Hits(found[0], ready[1], (_trail, name, ready[2], query.tobytes(), found[1]))
 
 
 def _text_trail(
@@ -94,12 +96,12 @@ def _text_trail(
 
 
 def look_up_text(
-    txn: Transaction, environment: Environment, name: str, text: Any, k: int, fields: Any
+    txn: Transaction, environment: Environment, name: str, text: Any, k: int, fields: frozenset[str] | None
 ) -> Hits:
     view, k, text = view_of(environment, txn, name), min(k, _MOST_HITS), query_text(text, "text")
     query = corpus_of(txn, view).query(txn, text)
     slots, scores = query.best(k + 1)
-    layout = _KEYWORDS if fields is None else _KEYWORDS._replace(fields=inputs.wanted_fields(fields))
+    layout = _KEYWORDS if fields is None else _KEYWORDS._replace(fields=fields)
     trail: Lazy = _text_trail, name, text, {}, len(slots) > k, (view.count, query.entries)
     return Hits(scored.best_hits(txn, view, slots, scores, k), layout, trail)
 
@@ -120,7 +122,7 @@ def look_up_both(
     near = look_up(txn, environment, name, vector, (asked[0], depth, *asked[2:]))
     by_text, vectors = scored.best_hits(txn, view, *query.best(depth), depth), {part: vector[None].copy()}
     hits, scale = fusion.fused(txn, space, vector, query, near._packed, by_text, k)
-    if hits is None:
+    if fusion.is_in_doubt(space, hits, near._packed, by_text, depth, scale, None, asked[2]):
         request = options.request(k, dict(zip(_ASKED, asked[2:], strict=True)))
         request = request.but(vectors=vectors, texts=[text], scales=[scale])
         return searching.page(Local(txn, view, name), request, None, name, vectors)

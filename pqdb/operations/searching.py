@@ -19,12 +19,16 @@ from pqdb.values import filters
 from pqdb.values.metadata import Id
 
 
+def warn_of_fields(source: Source, request: Request) -> None:
+    warn_of_unknown(
+        source, request.where, request.group_by, *[name for term in request.boost for name in term.columns]
+    )
+
+
 def checked(source: Source, k: Any, given: Mapping[str, Any]) -> Request:
     """A request without its queries."""
     request = options.request(k, given)
-    warn_of_unknown(
-        source, request.where, request.group_by, *(name for t in request.boost for name in t.columns)
-    )
+    warn_of_fields(source, request)
     return request
 
 
@@ -43,7 +47,14 @@ def query_vectors(source: Source, given: Any, is_one: bool = False) -> dict[str,
     return found
 
 
-def _with_weights(source: Source, request: Request) -> Request:
+def with_query(source: Source, request: Request, query: Any) -> Request:
+    """With copies, which the hits keep for their cursor."""
+    return request.but(
+        vectors={space: rows.copy() for space, rows in query_vectors(source, query, True).items()}
+    )
+
+
+def with_weights(source: Source, request: Request) -> Request:
     """Once the queries are known."""
     if request.text_weight is not None and not request.is_hybrid:
         raise InvalidInput("text_weight weighs a text against a vector, so the search needs both")
@@ -71,7 +82,7 @@ def layout_of(source: Source, request: Request) -> Layout:
 
 def answer(source: Source, request: Request) -> BatchHits:
     """Hits without a cursor."""
-    request = _with_weights(source, request)
+    request = with_weights(source, request)
     found = pipeline.search(source, request)
     return BatchHits(found, layout_of(source, request), (_steps_only, found.steps))
 
@@ -95,7 +106,7 @@ def page(
     source: Source, request: Request, after: Any, subject: Any, vectors: Mapping[str, np.ndarray]
 ) -> Hits:
     """One list of hits. `subject` and `vectors`, which nobody may change, say what was searched for."""
-    request = _with_weights(source, request)
+    request = with_weights(source, request)
     if after is not None:
         request.seen = cursor.read(after, _mark(subject, request, vectors))
     found = pipeline.search(source, request)
@@ -110,7 +121,7 @@ def search(source: Source, query: Any, k: Any, given: Mapping[str, Any]) -> Hits
     given = dict(given)
     after, request = given.pop("after", None), checked(source, k, given)
     if query is not None:
-        request.vectors = {space: rows.copy() for space, rows in query_vectors(source, query, True).items()}
+        request = with_query(source, request, query)
     elif request.texts is None:
         raise InvalidInput("search needs a query vector, a text, or both, got NoneType for each")
     return page(source, request, after, source.name, request.vectors)
@@ -177,7 +188,7 @@ def search_many(source: Source, queries: Any, k: Any, given: Mapping[str, Any]) 
         request.exclude_each = _one_each(
             excluded, "exclude_each", "list of ids", request.queries, inputs.id_list
         )
-    request = _with_weights(source, request)
+    request = with_weights(source, request)
     found = pipeline.search(source, request)
     # The hits keep a sketch of each query, since the caller may change or drop the queries themselves.
     sketches = cursor.sketches([request.vectors[space] for space in sorted(request.vectors)])

@@ -25,6 +25,9 @@ from pqdb.store.transaction import Transaction
 # Over a half, so that the one row with an error code beats every row without it, whatever its vector.
 TEXT_WEIGHT = 0.55
 _ANCHORS = 20  # however many hits are asked for, so that a row's score does not depend on k
+_DEEPER = 4
+# Few rows are just past both ends. On real text a lead of about 4 x missed x the lesser weight is the limit.
+_LEAD = 3.6
 
 
 def depth_for(k: int) -> int:
@@ -93,8 +96,8 @@ def fused(
     k: int,
     weight: float | None = None,
     scale: Scale | None = None,
-) -> tuple[bytes | None, Scale]:
-    """The best k of both sides' hits, each with both true scores; None if other rows are likely better."""
+) -> tuple[bytes, Scale]:
+    """The best k of both sides' hits, each with both of its true scores."""
     is_plain, factors = space.is_whole and space.keep != "codes", array("d", scale or Scale())
     measured = None if is_plain else scored.distances(txn, space, vector, packed.slots(by_text)).tobytes()
     rows = scored.kernel_vectors(txn, space).address  # which begins with the fields of its records
@@ -112,6 +115,31 @@ def fused(
     return scored.written_hits("query.fusion_kernels.fuse", arguments, count, read_blocks), Scale(*factors)
 
 
+def is_in_doubt(
+    space: SpaceView,
+    hits: bytes,
+    by_vector: bytes,
+    by_text: bytes,
+    depth: int,
+    scale: Scale,
+    weight: float | None,
+    recall: float | None,
+) -> bool:
+    """Whether a row just past both sides' hits would beat the last hit by more than the target allows."""
+    has_near, has_worded = packed.count(by_vector) == depth, packed.count(by_text) == depth
+    if not (has_near or (has_worded and not space.is_whole)):
+        return False
+    (offset, per_vector, per_bm25), most = scale, 0.0
+    if has_near:
+        most = offset + per_vector * ((space.metric == "cosine") - packed.last_distance(by_vector))
+    if has_worded:
+        most = (most if space.is_whole else max(most, 0)) - per_bm25 * packed.last_distance(by_text)
+    if (lead := most + packed.last_distance(hits)) <= 0:
+        return False
+    weight, recall = weight or TEXT_WEIGHT, recall or space.view.head.vector_index(space.blocks.owner).recall
+    return lead > _LEAD * (1 - recall) * min(weight, 1 - weight)
+
+
 def has_more(by_vector: bytes, by_text: bytes, k: int) -> bool:
     if max(packed.count(by_vector), packed.count(by_text)) > k:
         return True
@@ -119,23 +147,21 @@ def has_more(by_vector: bytes, by_text: bytes, k: int) -> bool:
 
 
 def rank(txn: Transaction, view: View, request: Request, scope: Scope) -> Found:
-    """By the shortcut, and by the whole score for the queries that it leaves in doubt."""
-    space, k, depth = SpaceView(view, view.head.spaces[request.space]), request.k, depth_for(request.k)
+    """By the shortcut. It looks deeper once the scale is known, and then leaves doubts to the kernel."""
+    space, k = SpaceView(view, view.head.spaces[request.space]), request.k
+    depth = depth_for(k) * (_DEEPER if request.scales else 1)
     near = sides.by_vector(txn, space, request.but(k=depth), scope)
     found, doubts = Found(steps=near.steps), dict[int, Scale]()
     rows = view.count if scope.allowed is None else scope.allowed.count
     for number, (query, by_text) in enumerate(keywords.each_best(txn, view, request, scope, depth)):
-        vector, scale = (
-            request.vectors[request.space][number],
-            request.scales[number] if request.scales else None,
-        )
-        hits, scale = fused(txn, space, vector, query, near[number], by_text, k, request.text_weight, scale)
-        found.add(hits or b"", has_more(near[number], by_text, k), [sides.keyword_step(rows, query.entries)])
-        if hits is None:
+        both, given = (near[number], by_text), request.scales[number] if request.scales else None
+        vector, weight = request.vectors[request.space][number], request.text_weight
+        hits, scale = fused(txn, space, vector, query, *both, k, weight, given)
+        found.add(hits, has_more(*both, k), [sides.keyword_step(rows, query.entries)])
+        if is_in_doubt(space, hits, *both, depth, scale, weight, request.recall):
             doubts[number] = scale
     if numbers := list(doubts):
         own = scope._replace(excluded=scope.excluded and scope.excluded.part(np.array(numbers)))
-        found.put(
-            numbers, engine.rank(txn, view, request.only(numbers).but(scales=list(doubts.values())), own)
-        )
+        again = request.only(numbers).but(scales=list(doubts.values()))
+        found.put(numbers, (engine.rank if request.scales else rank)(txn, view, again, own))
     return found

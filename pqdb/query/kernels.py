@@ -97,6 +97,17 @@ def stored_at(space: Vectors, slot: int) -> int:
     return find_vector(space, slot, space.dim * (2 if space.halves else 4)) if slot < space.slots else 0
 
 
+@helper
+def place_in_tail(space: Vectors, slot: int) -> int:
+    """-1 if the tail has no vector for the slot. Its slots are sorted."""
+    low, size = int64(0), space.tail_count
+    while size > 1:
+        half = size >> 1
+        low += half * (space.tail_slots[low + half] <= slot)
+        size -= half
+    return low if size and space.tail_slots[low] == slot else -1
+
+
 def measure(space: Vectors, query: Float32s, slots: Int64s, count: int, out: Float64s) -> int:
     """The distance of each slot, all of which have a kept vector."""
     metric, dim, query_square = space.metric, space.dim, -distance_between(DOT, space.dim, query, 0.0, query)
@@ -107,9 +118,9 @@ def measure(space: Vectors, query: Float32s, slots: Int64s, count: int, out: Flo
                 for offset in range(0, min(dim * (2 if space.halves else 4), _PREFETCH_BYTES), 64):
                     prefetch(ahead + offset)
         row, is_half = stored_at(space, slots[i]), space.halves != 0
-        for place in range(space.tail_count):
-            if space.tail_slots[place] == slots[i]:
-                row, is_half = address_of(advance(space.tail_vectors, place * dim)), False
+        place = place_in_tail(space, slots[i])
+        if place >= 0:
+            row, is_half = address_of(advance(space.tail_vectors, place * dim)), False
         if not row:
             return NEEDS_BLOCKS
         if is_half:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pqdb.indexes.ivfpq.search.engine import Work
 from pqdb.indexes.ivfpq.search.nearest import nearest
 from pqdb.indexes.ivfpq.search.plan import Need
 from pqdb.indexes.text.view import corpus_of
@@ -39,11 +40,18 @@ def _have_more(txn: Transaction, space: SpaceView, scope: Scope, k: int, queries
     ]
 
 
+def vector_step(space: str, queries: int, rows: int, work: Work) -> Step:
+    if work.plan is None or work.plan.exact:
+        return Step(f"every matching vector of {space!r}", queries, rows * queries, measured=rows * queries)
+    way = f"the matching rows' codes in {space!r}" if work.plan.by_slot else f"the nearest cells of {space!r}"
+    return Step(way, queries, rows * queries, work.scanned, work.measured)
+
+
 def by_vector(txn: Transaction, space: SpaceView, request: Request, scope: Scope) -> Found:
-    queries = request.vectors[request.space]
-    hits = nearest(txn, space, queries, scope, need_of(request), request.exact, request.threads)
-    rows = space.count if scope.allowed is None else scope.allowed.count
-    step = Step(f"nearest in {request.space!r}", len(queries), rows * len(queries))
+    queries, work = request.vectors[request.space], Work()
+    hits = nearest(txn, space, queries, scope, need_of(request), request.exact, request.threads, work)
+    rows = space.count if scope.allowed is None else min(scope.allowed.count, space.count)
+    step = vector_step(request.space, len(queries), rows, work)
     return Found(hits, _have_more(txn, space, scope, request.k, len(queries)), [step])
 
 

@@ -78,6 +78,12 @@ def distances(packed: bytes) -> np.ndarray:
     return _column(packed, 1, np.float64)
 
 
+def last_distance(packed: bytes) -> float:
+    """Of hits that are not empty."""
+    words = memoryview(packed)
+    return words.cast("d")[2 * words.cast("q")[0]]
+
+
 def slots(packed: bytes) -> np.ndarray:
     return _column(packed, 2, np.int64)
 

@@ -174,7 +174,7 @@ class SpaceView:
 
     def kernel_fields(self, txn: Transaction) -> dict[str, Any]:
         """The fields of `shapes.Vectors`."""
-        recent = {slot: vector for slot, vector in self.changed().items() if vector is not None}
+        recent = {slot: vector for slot, vector in sorted(self.changed().items()) if vector is not None}
         return self.view.record_fields(txn) | {
             "dim": self.dim,
             "metric": METRICS[self.metric],

@@ -16,4 +16,4 @@ def shop(tmp_path_factory):
 
 @pytest.fixture(params=["numpy", "kernel"])
 def scorer(request, monkeypatch):
-    monkeypatch.setattr(engine, "stays_plain", lambda formula: request.param == "numpy", raising=False)
+    monkeypatch.setattr(engine, "stays_plain", lambda formula: request.param == "numpy")

@@ -84,7 +84,7 @@ class Shop:
     """Rows by position. A missing vector is all NaN, and a deleted row's metadata is None."""
 
     def __init__(self, db, count, seed=0):
-        self.rng = rng = np.random.default_rng(seed)
+        self.database, self.rng = db, (rng := np.random.default_rng(seed))
         self.ids = [f"id{n}" if n % 3 == 0 else n - 50 for n in range(count)]
         self.rows = [metadata(rng) for _ in range(count)]
         self.vectors = {name: oracle.clustered(count, dim, seed + dim) / 8 for name, dim in DIMS.items()}

@@ -141,7 +141,7 @@ def test_a_trained_collection_and_one_without_its_vectors(db):
     rows = filled(db, "rows")
     rows.train()
     truth = rows.search_many(QUERIES, text_each=TEXTS, exact=True).ids
-    for least in (0.75, 0.5):
+    for least in (0.93, 0.5):
         found = rows.search_many(QUERIES, text_each=TEXTS).ids
         assert np.mean([len(set(a) & set(b)) for a, b in zip(found, truth, strict=True)]) >= 10 * least
         rows.drop_vectors()

@@ -4,11 +4,14 @@ Rows are also sorted into 256 buckets of near points. A search bounds its boost 
 then reads one byte a row to find the rows that the boost could lift.
 """
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from pqdb.indexes.columns.runs import Run, runs_of, stored_runs
+from pqdb.kernels.shapes import address_of
 from pqdb.rows.selection import mask_size
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
@@ -21,8 +24,9 @@ _STRIPS, _END_BUCKETS = 16, 16
 _LARGE_RUN = 16  # a run is large if it covers one slot in so many
 
 
-class Points(NamedTuple):
-    values: np.ndarray  # float64 (slots, 1 or 3); anything where the bucket is 0
+@dataclass(eq=False)
+class Points:
+    values: np.ndarray  # float64 (slots, 1 or 3); 0 where the bucket is 0
     buckets: np.ndarray  # uint8 a slot, padded to 64
     boxes: (
         np.ndarray
@@ -30,6 +34,10 @@ class Points(NamedTuple):
     sizes: np.ndarray  # int64 a bucket: about how many rows it has
     strips: np.ndarray  # of latitude, within which places are ordered by longitude
     edges: np.ndarray  # between the buckets, in that order
+
+    @cached_property
+    def addresses(self) -> list[int]:
+        return list(map(address_of, (self.values, self.buckets, self.boxes, self.sizes)))
 
 
 def on_sphere(lat: Any, lon: Any) -> np.ndarray:

@@ -172,8 +172,8 @@ class Query:
         score(*self.arguments, *self.norm, slots.astype(np.int64).tobytes(), len(slots), address_of(out))
         return out
 
-    def all_scores(self) -> np.ndarray:
-        """The same for every slot."""
-        out = np.zeros(self.corpus.slot_limit)
+    def all_scores(self, size: int = 0) -> np.ndarray:
+        """The same for every slot, padded to `size`."""
+        out = np.zeros(max(self.corpus.slot_limit, size))
         kernel(_SCORING + "score_all")(*self.arguments, *self.norm, np.empty(SEGMENT_ROWS, np.int32), out)
         return out

@@ -16,9 +16,11 @@ from pqdb.rows.selection import Scope
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 from pqdb.values.boosts import PLACE, Term
+from pqdb.values.filters import Filter
 from pqdb.values.places import RADIUS
 
 _VALUES_AT_ONCE = 1 << 18
+_MOST_MASKS, _MOST_MASK_BYTES = 64, 8 << 20
 _UNSCALED = Scale()
 
 
@@ -58,6 +60,16 @@ def _values(term: Term, column: Points | np.ndarray, slots: np.ndarray) -> np.nd
         return (np.exp2(-gaps / term.half) if term.origin else gaps) * (column.buckets[slots] > 0)
 
 
+def mask_of(txn: Transaction, view: View, where: Filter) -> np.ndarray:
+    """Not to be changed. The same few filters tend to boost many searches, so the latest are remembered."""
+    known: dict[str, np.ndarray] = view.remember("boosted rows", dict)
+    if (mask := known.get(key := repr(where))) is None:
+        if len(known) * (view.slot_limit + len(key)) > _MOST_MASK_BYTES or len(known) >= _MOST_MASKS:
+            known.clear()
+        mask = known[key] = scope.matches(txn, view, where).mask
+    return mask
+
+
 class Formula:
     def __init__(self, txn: Transaction, view: View, request: Request) -> None:
         self.txn, self.view, self.request = txn, view, request
@@ -66,7 +78,7 @@ class Formula:
         self.columns = [  # for each term, its field's points or its filter's mask
             points_of(txn, view, term.field, term.reading)
             if term.where is None
-            else scope.matches(txn, view, term.where).mask
+            else mask_of(txn, view, term.where)
             for term in request.boost
         ]
         # With one space and a text, or a text alone, a row must have a vector or a word to be a hit.

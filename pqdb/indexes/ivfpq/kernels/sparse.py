@@ -34,12 +34,24 @@ def join_tables(query: Query, index: Index) -> None:
 
 
 @helper
+def entry_estimate(query: Query, index: Index, entry: int) -> float:
+    """The score of the entry at an address, without its cell's term."""
+    found, place, tables, code_bytes = int64(0), 0, query.byte_tables, index.code_bytes
+    while place < code_bytes:  # bytes past the code's end meet tables of zeros
+        code, table = bytes_at(entry + ENTRY_CODE + place), advance(tables, 256 * place)
+        for byte in range(CODE_STEP):
+            found += int64(advance(table, 256 * byte)[code[byte]])
+        place += CODE_STEP
+    gain = float32(query.table_step) * load_bfloat1(uint16s_at(entry + ENTRY_GAIN))
+    return floats_at(entry + ENTRY_OFFSET)[0] + float32(found - 128 * code_bytes) * gain
+
+
+@helper
 def scan_listed(job: Job, rows: Rows, index: Index) -> None:
     """Make a route of the listed rows, 64 a block, and estimate those that are coded."""
     query, route, slots, count = job.query, job.route, job.allowed.listed, job.allowed.listed_count
     join_tables(query, index)
-    tables, code_bytes, estimates = query.byte_tables, index.code_bytes, route.estimates
-    first, size, step = address_of(index.entries), ENTRY_CODE + code_bytes, float32(query.table_step)
+    first, size, estimates = address_of(index.entries), ENTRY_CODE + index.code_bytes, route.estimates
     cell_scores, biases = route.cells.scores, index.centroid_biases
     route.rows, route.length = count, (count + 63) >> 6
     for block in range(route.length):
@@ -51,13 +63,7 @@ def scan_listed(job: Job, rows: Rows, index: Index) -> None:
         prefetch(ahead)
         if slot >= index.entry_count or int32s_at(entry)[0] < 0 or not ABSENT < rows.states[slot] < UNCODED:
             continue
-        found, place = int64(0), 0
-        while place < code_bytes:  # bytes past the code's end meet tables of zeros
-            code, table = bytes_at(entry + ENTRY_CODE + place), advance(tables, 256 * place)
-            for byte in range(CODE_STEP):
-                found += int64(advance(table, 256 * byte)[code[byte]])
-            place += CODE_STEP
-            prefetch(ahead + ENTRY_CODE + place)
-        cell, gain = int32s_at(entry)[0], load_bfloat1(uint16s_at(entry + ENTRY_GAIN))
-        estimate = floats_at(entry + ENTRY_OFFSET)[0] + (cell_scores[cell] - biases[cell])
-        estimates[i] = estimate + float32(found - 128 * code_bytes) * step * gain
+        cell = int32s_at(entry)[0]
+        for offset in range(ENTRY_CODE + CODE_STEP, size + CODE_STEP, 32):
+            prefetch(ahead + offset)
+        estimates[i] = cell_scores[cell] - biases[cell] + entry_estimate(query, index, entry)

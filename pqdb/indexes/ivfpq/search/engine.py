@@ -31,6 +31,7 @@ class Work:
 
     scanned: int = 0
     measured: int = 0
+    plan: Plan | None = None
 
 
 def structs_for(
@@ -124,12 +125,12 @@ def search(
         part, worker = slice(done + start, done + stop), _take_worker(index, plan, structs)
         restriction = Restriction(mask, listed, lists and lists.part(part))
         if work is not None:
-            worker.job.scanned = worker.job.measured = 0
+            worker.tally[0] = worker.tally[1] = 0
         answers = worker.answer(txn, index, structs, queries[part], restriction, resolving)
         if work is not None:
             with resolving:
-                work.scanned += worker.job.written("scanned")
-                work.measured += worker.job.written("measured")
+                work.scanned += worker.tally[0]
+                work.measured += worker.tally[1]
         if worker.is_small:
             idle_workers(index, plan).append(worker)
         return answers

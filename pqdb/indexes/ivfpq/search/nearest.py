@@ -17,6 +17,7 @@ from pqdb.store.transaction import Transaction
 
 _UNRESTRICTED = Restriction()
 _COLD_SEARCHES_A_CHECK = 200  # at least, since a deeper search reads several times as much from the disk
+Answer = tuple[bytes, tuple[int, int, Plan]]  # packed hits, and the fields of their `Work`
 
 
 def nearest(
@@ -27,6 +28,7 @@ def nearest(
     need: Need,
     exact: bool = False,
     threads: int | None = None,
+    work: engine.Work | None = None,
 ) -> list[bytes]:
     """`need` has what the caller asked for. Its `matches` and `caution` are worked out here."""
     started, index, allowed, lists = perf_counter(), IndexView(space), scope.allowed, scope.excluded
@@ -43,7 +45,9 @@ def nearest(
         chosen = Plan(chosen.k, exact=True)
         found = products.search(txn, index, queries, chosen.k, allowed, lists, threads)
     else:
-        found = engine.search(txn, index, queries, chosen, allowed, lists, threads)
+        found = engine.search(txn, index, queries, chosen, allowed, lists, threads, work)
+    if work is not None:
+        work.plan = chosen
     if not exact:
         audit.seconds, audit.searches = audit.seconds + perf_counter() - started, audit.searches + len(found)
         if audit.searches >= audit.next_at:
@@ -104,7 +108,7 @@ class Lookup:
         )
         self._need, self._caution = need, need.caution
 
-    def again(self, query: np.ndarray) -> bytes | None:
+    def again(self, query: np.ndarray) -> Answer | None:
         """For an unchecked array, without a transaction. None if more than the kernel is needed."""
         started, audit = perf_counter(), self._audit
         if audit.searches + 1 >= audit.next_at or audit.caution != self._caution:
@@ -114,13 +118,15 @@ class Lookup:
             worker = idle.pop()
         except IndexError:
             return None
+        tally = worker.tally
+        tally[0] = tally[1] = 0
         try:
             worker.query_buffer[:] = query
         except (ValueError, TypeError, BufferError):
             size = -1
         else:
             size = worker.run(worker.address, rows, cells) if worker.plan is chosen else -1
-        found = worker.output[:size].tobytes() if size >= 0 else None
+        found = (worker.output[:size].tobytes(), (tally[0], tally[1], chosen)) if size >= 0 else None
         idle.append(worker)
         audit.seconds += perf_counter() - started
         audit.searches += size >= 0
@@ -128,7 +134,7 @@ class Lookup:
 
     def __call__(
         self, txn: Transaction, view: View, query: np.ndarray, allowed: Selection | None = None
-    ) -> bytes:
+    ) -> Answer:
         """`allowed` has about as many rows as the need's `matches`, and all have the space."""
         started, audit = perf_counter(), self._audit
         if audit.caution != self._caution:
@@ -140,7 +146,8 @@ class Lookup:
             worker = Worker(*structs)
         if worker.plan is not chosen:
             worker.prepare(chosen)
-        worker.query[...] = query
+        worker.query[...], tally = query, worker.tally
+        tally[0] = tally[1] = 0
         if allowed is None:
             restriction, size = _UNRESTRICTED, worker.run(worker.address, rows, cells)
         else:
@@ -149,18 +156,19 @@ class Lookup:
             size = worker.run(worker.address, rows, cells)
             worker.lift(restriction)
         if size >= 0:
-            found = worker.output[:size].tobytes()
+            found, work = worker.output[:size].tobytes(), (tally[0], tally[1], chosen)
             idle.append(worker)
         else:
             index = IndexView.of(view, self.space.owner)
             (found,) = worker.answer(txn, index, structs, worker.query[None], restriction, threading.Lock())
+            work = tally[0], tally[1], chosen
             idle += [worker] * worker.is_small
         audit.seconds += perf_counter() - started
         audit.searches += 1
         if audit.searches >= audit.next_at:
             index, queries = IndexView.of(view, self.space.owner), np.ascontiguousarray(query)[None]
             _settle(txn, index, queries, allowed, None, self._need, chosen, [found])
-        return found
+        return found, work
 
 
 def prepared(txn: Transaction, space: SpaceView, need: Need) -> Lookup | None:

@@ -112,6 +112,7 @@ class Worker:
             signs = _floats("cell_signs", "candidate_signs", count=SIGNS)
             job.rule = shapes.Rule(cell_weights=cell_weights, candidate_weights=candidate_weights, **signs)
         self.address = self.job.address
+        self.tally = self.job._words[list(shapes.Job.annotations).index("scanned") :]  # and then `measured`
         self._make_room(4096)
 
     def _make_room(self, size: int) -> None:

@@ -1,0 +1,89 @@
+"""Going on from a finished search, for a ranking in which this space is one part of the score.
+
+The job's route has an estimate for every scanned row, and its tables can estimate any other.
+"""
+
+from pqdb.indexes.ivfpq.kernels.scan import scan_more
+from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, MERGED, UNCODED, Index, Job, Rows
+from pqdb.indexes.ivfpq.kernels.sparse import entry_estimate, join_tables
+from pqdb.kernels.compiler import helper, int64
+from pqdb.kernels.lanes import address_of, count_bits, int32s_at, load_floats64, prefetch, square_root
+from pqdb.kernels.shapes import ENTRY_CODE, FAR, Float32s, Float64s, Int64s
+from pqdb.rows.shapes import DOT, L2
+
+_LEAD_ROWS = 16  # between the entry being fetched and the one being summed
+
+
+@helper
+def distance_of(job: Job, rows: Rows, estimate: float) -> float:
+    """In the caller's units."""
+    distance = estimate * job.query.stretch + job.query.shift
+    distance = distance if rows.metric == DOT else max(distance, 0.0)
+    return square_root(distance) if rows.metric == L2 else distance
+
+
+@helper
+def estimate_of(job: Job, rows: Rows, distance: float) -> float:
+    distance = distance * abs(distance) if rows.metric == L2 else distance
+    return max(min((distance - job.query.shift) / max(job.query.stretch, 1e-300), FAR), -FAR)
+
+
+@helper
+def scan_further(job: Job, rows: Rows, index: Index, goal: int) -> None:
+    job.pool.bound = -FAR  # which admits nothing
+    scan_more(job, rows, index, goal, index.cells)
+
+
+@helper
+def count_up_to(job: Job, first: int, last: int, cut: float) -> int:
+    """Among the estimates of some blocks of the route."""
+    count, estimates = 0, job.route.estimates
+    for block in range(first, last):
+        count += count_bits(load_floats64(estimates, 64 * block) <= cut)
+    return count
+
+
+@helper
+def rows_between(job: Job, block: int, low: float, high: float) -> int:
+    """A bit for each row of a block whose estimate is over the one and up to the other."""
+    estimates = load_floats64(job.route.estimates, 64 * block)
+    return (estimates > low) & (estimates <= high)
+
+
+@helper
+def slot_at(job: Job, rows: Rows, block: int, lane: int) -> int:
+    """-1 if that code is out of date."""
+    slot, state = int64(int32s_at(job.route.stops[2 * block])[lane]), job.route.stops[2 * block + 1] & 3
+    return slot if (state == MERGED and rows.all_merged_current) or rows.states[slot] == state else -1
+
+
+@helper
+def is_coded(rows: Rows, slot: int) -> bool:
+    return slot < rows.slots and ABSENT < rows.states[slot] < UNCODED
+
+
+@helper
+def prepare_slots(job: Job, index: Index, cell_terms: Float32s) -> None:
+    """Once before `estimate_slots`. A cell that was taken has left its score with its blocks."""
+    route, scores, biases = job.route, job.route.cells.scores, index.centroid_biases
+    join_tables(job.query, index)
+    for cell in range(index.cells):
+        cell_terms[cell] = scores[cell] - biases[cell]
+    for block in range(route.length):
+        cell = route.stops[2 * block + 1] >> 2
+        cell_terms[cell] = route.blocks.scores[block] - biases[cell]
+
+
+@helper
+def estimate_slots(
+    job: Job, rows: Rows, index: Index, cell_terms: Float32s, slots: Int64s, count: int, out: Float64s
+) -> None:
+    """For those that are coded."""
+    first, size, last = address_of(index.entries), ENTRY_CODE + index.code_bytes, index.entry_count
+    for i in range(-min(_LEAD_ROWS, count), count):
+        ahead = first + min(slots[min(i + min(_LEAD_ROWS, count), count - 1)], last) * size
+        for offset in range(0, size + 63, 64):
+            prefetch(ahead + min(offset, size - 1))
+        if i >= 0 and is_coded(rows, slots[i]):
+            entry = first + slots[i] * size
+            out[i] = cell_terms[int32s_at(entry)[0]] + entry_estimate(job.query, index, entry)

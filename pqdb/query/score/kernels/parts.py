@@ -1,0 +1,228 @@
+"""The parts of a score: meeting rows in the order of one space's index, and scoring any row in each space."""
+
+import math
+
+from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, OPEN, UNCODED
+from pqdb.indexes.ivfpq.kernels.stream import (
+    count_up_to,
+    distance_of,
+    estimate_of,
+    estimate_slots,
+    is_coded,
+    prepare_slots,
+    rows_between,
+    scan_further,
+    slot_at,
+)
+from pqdb.kernels.compiler import float32, helper, int64
+from pqdb.kernels.lanes import (
+    advance,
+    floats64,
+    larger,
+    least,
+    load_floats64,
+    lowest_bit,
+    most,
+    smaller,
+    where,
+)
+from pqdb.query.kernels import measure_into, place_in_tail
+from pqdb.query.score.kernels.met import keep_best, meet
+from pqdb.query.score.kernels.shapes import TOP, Part, Ranking, Term
+from pqdb.query.score.kernels.terms import add_terms
+from pqdb.rows.shapes import COSINE, NEEDS_BLOCKS
+
+_LEFT_OUT = -1e305  # for rows in cells that the caller chose not to scan: lower than any score, but finite
+
+
+@helper
+def turned(part: Part, distance: float) -> float:
+    """Between the distance to the query and that to what the index was asked for."""
+    return distance if part.gain >= 0 else 2.0 * (part.rows.metric == COSINE) - distance
+
+
+@helper
+def share_at(part: Part, estimate: float) -> float:
+    return part.base - part.gain * turned(part, distance_of(part.job, part.rows, estimate))
+
+
+@helper
+def cut_for(part: Part, share: float) -> float:
+    return estimate_of(part.job, part.rows, turned(part, (part.base - share) / part.gain))
+
+
+@helper
+def find_distances(ranking: Ranking, part: Part, first: int, last: int) -> None:
+    """Of some met rows; infinite without a vector. Estimates will do for those past the measured ones."""
+    slots, distances, rows, count = ranking.slots, ranking.distances, part.rows, int64(0)
+    by_code = (first >= ranking.measured or part.is_coded) and part.index.entry_count > 0
+    if by_code:
+        if not part.has_terms:
+            prepare_slots(part.job, part.index, part.cell_terms)
+        part.has_terms, ranking.scanned = 1, ranking.scanned + last - first
+        estimate_slots(
+            part.job,
+            rows,
+            part.index,
+            part.cell_terms,
+            advance(slots, first),
+            last - first,
+            advance(distances, first),
+        )
+    # What is left to measure is listed after all the rows.
+    listed = advance(slots, ranking.count)
+    for i in range(first, last):
+        slot = slots[i]
+        if by_code and is_coded(rows, slot):
+            distances[i] = turned(part, distance_of(part.job, rows, distances[i]))
+        elif (slot < rows.slots and rows.states[slot] != ABSENT) or place_in_tail(rows, slot) >= 0:
+            listed[count], distances[i], count = slot, -math.inf, count + 1
+        else:
+            distances[i] = math.inf
+    found = advance(distances, ranking.count)
+    if count and not ranking.failure and measure_into(rows, part.query, listed, count, found):
+        ranking.failure, ranking.first_wanted, ranking.last_wanted = (
+            NEEDS_BLOCKS,
+            ranking.count,
+            ranking.count + count,
+        )
+    ranking.vectors += count
+    for i in range(first, last if count else first):
+        if distances[i] == -math.inf:
+            distances[i], found = found[0], advance(found, 1)
+
+
+@helper
+def add_parts(ranking: Ranking, parts: Part, terms: Term, first: int, last: int, known: int) -> None:
+    """To the scores of some met rows, but for the part whose share they have."""
+    scores, distances = ranking.scores, ranking.distances
+    for number in range(ranking.part_count):
+        part = advance(parts, number)
+        if number == known or ranking.failure:
+            continue
+        find_distances(ranking, part, first, last)
+        limit = ranking.max_distance if number == 0 else math.inf
+        if first >= ranking.measured and limit < math.inf:
+            limit = limit + 2 * ranking.margin / abs(part.gain) if ranking.margin and part.gain else 1e308
+        for i in range(first, last):
+            share = part.base - part.gain * distances[i]
+            if distances[i] == math.inf:
+                share = (
+                    -math.inf if ranking.needs_either and not terms.buckets[ranking.slots[i]] else part.absent
+                )
+            scores[i] += share if distances[i] <= limit else -math.inf
+
+
+@helper
+def meet_uncoded(ranking: Ranking, parts: Part, terms: Term, part: Part) -> None:
+    """The rows that have a vector which no scan would show."""
+    rows, first = part.rows, ranking.count
+    for i in range(rows.tail_count):
+        meet(ranking, int64(rows.tail_slots[i]), 0.0, int64(0))
+    for i in range(rows.uncoded_count if part.index.cells else rows.slots):
+        slot = int64(rows.uncoded[i]) if part.index.cells else i
+        if rows.states[slot] == UNCODED or (rows.states[slot] != ABSENT and not part.index.cells):
+            meet(ranking, slot, 0.0, int64(0))
+    add_terms(ranking, terms, first, ranking.count)
+    add_parts(ranking, parts, terms, first, ranking.count, int64(-1))
+    keep_best(ranking, first)
+
+
+@helper
+def sweep(ranking: Ranking, parts: Part, terms: Term, number: int, cut: float) -> None:
+    """Meet the scanned rows whose estimates are up to `cut`, unless their levels leave them no chance."""
+    part, first, lack = advance(parts, number), ranking.count, ranking.bar - ranking.floor
+    for other in range(ranking.part_count):
+        lack -= most_unmet(ranking, advance(parts, other), other) if other != number else 0.0
+    job, rows, estimates = part.job, part.rows, part.job.route.estimates
+    for block in range(job.route.length):
+        lanes = rows_between(job, block, part.cut if block < part.swept else -math.inf, cut)
+        while lanes:
+            lane, lanes = lowest_bit(lanes), lanes & lanes - 1
+            slot, part.depth = slot_at(job, rows, block, lane), part.depth + 1
+            share, level = share_at(part, estimates[64 * block + lane]), ranking.levels[max(slot, 0)]
+            if slot >= 0 and not (share + ranking.step * level < lack and level < TOP):
+                meet(ranking, slot, share, block << 16 | number << 8)
+    part.cut, part.swept = cut, job.route.length
+    add_terms(ranking, terms, first, ranking.count)
+    add_parts(ranking, parts, terms, first, ranking.count, number)
+    keep_best(ranking, first)
+
+
+@helper
+def can_scan(ranking: Ranking, part: Part) -> bool:
+    return part.job.route.rows < part.index.code_count and not ranking.keeps_cells
+
+
+@helper
+def scan_on(ranking: Ranking, parts: Part, terms: Term, number: int) -> None:
+    part = advance(parts, number)
+    before = part.job.route.rows
+    scan_further(part.job, part.rows, part.index, before + before // 2 + 1)
+    ranking.scanned += part.job.route.rows - before
+    sweep(ranking, parts, terms, number, part.cut)
+
+
+@helper
+def cut_at(part: Part, depth: int, highest: float) -> tuple[float, int]:
+    """A cut with about so many scanned rows up to it, or `highest` if that has no more; and how many."""
+    job, length, low, high = part.job, part.job.route.length, part.cut, highest
+    most_rows = count_up_to(job, int64(0), length, high)
+    if most_rows > 2 * depth and (low == -math.inf or high >= OPEN):
+        lows, highs = floats64(OPEN), floats64(-OPEN)
+        for block in range(length):
+            some = load_floats64(job.route.estimates, 64 * block)
+            lows, highs = smaller(lows, some), larger(highs, where(some < OPEN, some, highs))
+        low, high = max(low, least(lows)), min(high, most(highs))
+    while most_rows > 2 * depth:
+        middle = float32(0.5 * (low + high))
+        if not low < middle < high:
+            break
+        count = count_up_to(job, int64(0), length, middle)
+        if count < depth - depth // 4:
+            low = middle
+        else:
+            high, most_rows = middle, count
+    return high, most_rows
+
+
+@helper
+def deepen(
+    ranking: Ranking, parts: Part, terms: Term, number: int, depth: int, needed: float, most_late: float
+) -> None:
+    """Go down to so many rows or to the needed cut, or first add cells if the later half holds many."""
+    part = advance(parts, number)
+    (cut, count), length = cut_at(part, depth, float32(min(needed, OPEN))), part.job.route.length
+    if can_scan(ranking, part) and (
+        cut >= OPEN or count_up_to(part.job, length // 2, length, cut) > most_late * count
+    ):
+        scan_on(ranking, parts, terms, number)
+    else:
+        sweep(ranking, parts, terms, number, cut)
+        part.depth += 1 + part.depth // 16  # so that a source that gets nowhere gives way to the others
+
+
+@helper
+def last_cut(ranking: Ranking, part: Part, number: int) -> float:
+    """Rows beyond it are too far to be hits, or get less than a row without a vector."""
+    cut = cut_for(part, part.least - ranking.margin) if part.least > -math.inf else OPEN
+    if number == 0 and part.gain > 0 and ranking.max_distance < math.inf:
+        cut = min(cut, cut_for(part, part.base - part.gain * ranking.max_distance - ranking.margin))
+    return float32(min(cut, OPEN))
+
+
+@helper
+def is_spent(ranking: Ranking, part: Part, number: int) -> bool:
+    return not (part.index.cells and part.gain) or part.cut >= last_cut(ranking, part, number)
+
+
+@helper
+def most_unmet(ranking: Ranking, part: Part, number: int) -> float:
+    """The highest share that a row which has not been met is likely to get."""
+    if not part.index.cells:
+        return part.least
+    if not part.gain:
+        return max(part.base, part.least)
+    if is_spent(ranking, part, number):
+        return max(part.least, _LEFT_OUT if ranking.keeps_cells else -math.inf)
+    return max(share_at(part, part.cut), part.least) if part.cut > -math.inf else math.inf

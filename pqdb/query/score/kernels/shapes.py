@@ -1,0 +1,94 @@
+"""What Python and the ranking kernel agree on.
+
+A *part* is one space's share of the score, and a *term* one that needs no vector: a boost, or the text.
+"""
+
+from pqdb.indexes.ivfpq.kernels.shapes import Index, Job, Rows
+from pqdb.kernels.shapes import Float32s, Float64s, Int64s, Struct, UInt8s
+
+PLAIN, NEAR, PLACE, MATCH, WORDS = range(5)  # kinds of term
+TOP = 255  # the level of rows whose terms have no bound
+
+
+class Term(Struct):
+    kind: int
+    weight: float
+    values: Float64s  # as in `Points`; for WORDS, each slot's BM25
+    buckets: UInt8s  # a filter's mask for MATCH; filled by the kernel for WORDS
+    boxes: Float64s
+    sizes: Int64s
+    half: float
+    x: float  # of the origin
+    y: float
+    z: float
+
+
+class Part(Struct):
+    query: Float32s
+    base: float  # as in `Share`
+    gain: float
+    absent: float
+    least: float  # what a row that the index does not hold may still get
+    job: Job  # that has just searched the index for the query, or for its opposite if `gain` is negative
+    rows: Rows
+    index: Index  # it has no cells if every row is to be measured
+    is_coded: int  # whether estimates stand for the vectors, which were dropped
+    scan_cost: float  # rough nanoseconds a code, and a row that another source has met
+    row_cost: float
+    cell_terms: Float32s  # room for one a cell
+    # The kernel's own:
+    cut: float  # every scanned row with an estimate up to this has been met
+    depth: int  # how many those are
+    swept: int  # blocks
+    has_terms: int
+
+
+class Ranking(Struct):
+    """One query, and one thread's working memory."""
+
+    k: int  # one more than are returned
+    part_count: int
+    term_count: int
+    size: int  # slots, padded to 64
+    allowed: UInt8s
+    excluded: Int64s
+    excluded_count: int
+    needs_either: int  # a vector or a word, the text being the first term
+    min_score: float
+    max_distance: float
+    exhaustive: int
+    missed: float  # the share of the best k that may be
+    keeps_cells: int  # whether the caller has said how many cells to scan
+    candidates: int  # to measure, if the caller has said
+    # Memory:
+    levels: UInt8s  # a slot: 0 if it is not allowed or has been met, and else a bound on its terms
+    tables: UInt8s  # [terms][256]: what each bucket adds to the level
+    bounds: Float64s  # [terms][256]
+    counts: Int64s  # about how many rows have each level
+    room: int  # for rows that have been met; each array has 64 more, and `slots` and `distances` twice that
+    slots: Int64s
+    scores: Float64s  # exact for the first `measured`, and then estimates; minus infinity for no hit
+    origins: Int64s  # how each was met: block << 16 | part << 8 | level
+    distances: Float64s
+    spare: Float64s
+    output: UInt8s
+    output_room: int
+    # The kernel's own:
+    failure: int
+    first_wanted: int  # `slots` from here to `last_wanted` may lie in blocks that are yet to be checked
+    last_wanted: int
+    count: int
+    measured: int
+    level: int  # every row above it has been met
+    floor: float  # the terms of a row at some level add up to at most floor + step * level
+    step: float
+    drawn: float  # nanoseconds spent on rows by their level
+    kth: float  # the k-th best score so far
+    bar: float  # a row under it is let go
+    errors: float  # of the latest estimates: how many, their sum and the sum of their squares
+    error_sum: float
+    error_squares: float
+    margin: float  # by which an estimate may be too low
+    scanned: int
+    vectors: int  # measured
+    has_more: int

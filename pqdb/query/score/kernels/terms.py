@@ -1,0 +1,201 @@
+"""The terms of a score: each row's value, and a bound on their sum as one byte a row."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pqdb.kernels.compiler import helper, int64
+from pqdb.kernels.isa import look_up_bytes
+from pqdb.kernels.lanes import (
+    address_of,
+    advance,
+    bytes64,
+    doubles16,
+    larger,
+    load_bytes64,
+    load_doubles16,
+    most,
+    smaller,
+    square_root,
+    store,
+    uint16s_at,
+    where,
+    words32,
+)
+from pqdb.kernels.shapes import Float64s, Int64s
+from pqdb.query.score.kernels.shapes import MATCH, NEAR, PLACE, TOP, WORDS, Ranking, Term
+from pqdb.values.places import RADIUS
+
+# Taylor series, as pairs of an odd and an even power's coefficient, highest first.
+_HALVING, _ARCSINE = (
+    tuple(zip(coefficients[::-2], coefficients[-2::-2], strict=True))
+    for coefficients in (
+        [(-math.log(2)) ** n / math.factorial(n) for n in range(14)],
+        [math.comb(2 * n, n) / 4**n / (2 * n + 1) for n in range(22)],
+    )
+)
+_FEWEST_TYPICAL = 32  # rows in a bucket that helps to set the scale of the levels
+_SAMPLES = 1024
+
+
+@helper
+def series(coefficients: Any, value: float) -> float:
+    odds = evens = 0.0
+    for odd, even in coefficients:
+        odds, evens = odds * (value * value) + odd, evens * (value * value) + even
+    return odds * value + evens
+
+
+@helper
+def halved(times: float) -> float:
+    """0.5 ** times. Kernels have no mathematical library."""
+    whole = int64(min(times, 1023.0) + 0.5)
+    return series(_HALVING, min(times, 1023.0) - whole) * np.int64(1023 - whole << 52).view(np.float64)
+
+
+@helper
+def metres(chord_square: float) -> float:
+    """Along the Earth, for a chord of the unit sphere. An infinite one stays so."""
+    sine = min(0.5 * square_root(chord_square), 1.0)
+    square = sine * sine if sine <= 0.5 else 0.5 * (1 - sine)
+    angle = 2 * square_root(square) * series(_ARCSINE, square)
+    return RADIUS * (angle if sine <= 0.5 else math.pi - 2 * angle) + max(chord_square - 8, 0.0)
+
+
+@helper
+def to_shares(term: Term, found: Float64s, count: int) -> None:
+    """From values, gaps or squared chords. These loops have no branches, so they take many rows a step."""
+    weight, per_unit = term.weight, 1 / term.half if term.half else 0.0
+    for i in range(count if term.kind == PLACE else 0):
+        found[i] = metres(found[i])
+    for i in range(count if term.kind == PLACE or term.kind == NEAR else 0):
+        found[i] = halved(found[i] * per_unit)
+    for i in range(count):
+        found[i] *= weight
+
+
+@helper
+def find_shares(term: Term, slots: Int64s, count: int, out: Float64s) -> None:
+    values, buckets, x, y, z = term.values, term.buckets, term.x, term.y, term.z
+    if term.kind == MATCH:
+        for i in range(count):
+            out[i] = buckets[slots[i]]
+    elif term.kind == NEAR:
+        for i in range(count):
+            out[i] = abs(values[slots[i]] - x) if buckets[slots[i]] else math.inf
+    elif term.kind == PLACE:
+        for i in range(count):
+            point = advance(values, 3 * slots[i])
+            square = (point[0] - x) ** 2 + (point[1] - y) ** 2 + (point[2] - z) ** 2
+            out[i] = square if buckets[slots[i]] else math.inf
+    else:
+        for i in range(count):
+            out[i] = values[slots[i]]
+    to_shares(term, out, count)
+
+
+@helper
+def add_terms(ranking: Ranking, terms: Term, first: int, last: int) -> None:
+    scores, shares = advance(ranking.scores, first), ranking.distances
+    for number in range(ranking.term_count):
+        find_shares(advance(terms, number), advance(ranking.slots, first), last - first, shares)
+        for i in range(last - first):
+            scores[i] += shares[i]
+
+
+@helper
+def gap_to(term: Term, origin: float, place: int, dims: int) -> float:
+    """Along one axis, from the origin to the point of a box that gets the highest share."""
+    low, high = term.boxes[place], term.boxes[256 * dims + place]
+    return max(low - origin, origin - high, 0.0) if term.weight > 0 else max(origin - low, high - origin)
+
+
+@helper
+def best_in(term: Term, bucket: int) -> float:
+    """What `to_shares` takes."""
+    if term.kind == NEAR:
+        return gap_to(term, term.x, bucket, 1)
+    if term.kind == PLACE:
+        x, y = gap_to(term, term.x, 3 * bucket, 3), gap_to(term, term.y, 3 * bucket + 1, 3)
+        return x**2 + y**2 + gap_to(term, term.z, 3 * bucket + 2, 3) ** 2
+    return term.boxes[bucket + 256 * (term.weight > 0)]
+
+
+@helper
+def sort_words(term: Term, size: int) -> float:
+    """Put the rows into buckets of even steps of BM25, and return the highest."""
+    values, highs = term.values, doubles16(1e-300)
+    for i in range(0, size, 16):
+        highs = larger(highs, load_doubles16(values, i))
+    for i in range(0, size, 16):
+        some = load_doubles16(values, i)
+        store(term.buckets, i, where(some > 0.0, some * (254 / most(highs)) + 1.0, some))
+    return most(highs)
+
+
+@helper
+def bound_buckets(ranking: Ranking, term: Term, bounds: Float64s) -> tuple[float, float]:
+    """Note the highest share in each bucket. Returns their range, without the buckets of a few outliers."""
+    if term.kind == MATCH or term.kind == WORDS:
+        highest = term.weight * (sort_words(term, ranking.size) if term.kind == WORDS else 1.0)
+        for bucket in range(256):
+            bounds[bucket] = highest * min(bucket / 254 if term.kind == WORDS else bucket, 1.0)
+        return min(highest, 0.0), max(highest, 0.0)
+    low, high, fewest = math.inf, -math.inf, min(_FEWEST_TYPICAL, 1 + ranking.size // 1024)
+    for bucket in range(256):
+        bounds[bucket] = best_in(term, bucket) if term.sizes[bucket] else 0.0
+    to_shares(term, bounds, int64(256))
+    bounds[0] = 0.0
+    for bucket in range(256):
+        if term.sizes[bucket] >= fewest:
+            low, high = min(low, bounds[bucket]), max(high, bounds[bucket])
+    return (low, high) if low <= high else (0.0, 0.0)
+
+
+@helper
+def build_tables(ranking: Ranking, terms: Term) -> None:
+    floor = extent = size = 0.0
+    for number in range(ranking.term_count):
+        bounds = advance(ranking.bounds, 256 * number)
+        low, high = bound_buckets(ranking, advance(terms, number), bounds)
+        floor, extent, size = floor + low, extent + high - low, size + abs(low) + abs(high)
+        for bucket in range(256):
+            bounds[bucket] -= low
+    # Each term rounds up, and what is left over covers the rounding of sums.
+    step = max(extent / max(TOP - 2 - ranking.term_count, 64), 1e-12 * size, 1e-290)
+    ranking.floor, ranking.step = floor - step + 1e-13 * size, step
+    bounds, tables = ranking.bounds, ranking.tables
+    for i in range(256 * ranking.term_count):
+        steps = min(max(bounds[i] / step, 0.0), TOP - 1)
+        tables[i] = int64(steps) + (int64(steps) < steps)
+
+
+@helper
+def level_of(ranking: Ranking, terms_sum: float) -> int:
+    return int64(min(max((terms_sum - ranking.floor) / ranking.step + 1, 1.0), TOP))
+
+
+@helper
+def set_levels(ranking: Ranking, terms: Term) -> None:
+    build_tables(ranking, terms)
+    levels, allowed, tables, count = ranking.levels, ranking.allowed, ranking.tables, ranking.term_count
+    for start in range(0, ranking.size, 64):
+        lows, highs = words32(1), words32(1)  # the even rows and the odd ones
+        for number in range(count):
+            found = look_up_bytes(
+                advance(tables, 256 * number), advance(advance(terms, number).buckets, start)
+            )
+            lows, highs = lows + (found & 255), highs + (found >> 8)
+        store(uint16s_at(address_of(levels) + start), 0, smaller(lows, TOP) + (smaller(highs, TOP) << 8))
+        kept = load_bytes64(allowed, start) > 0
+        if not ranking.part_count:
+            kept &= load_bytes64(terms.buckets, start) > 0
+        store(levels, start, where(kept, load_bytes64(levels, start), bytes64(0)))
+    for i in range(ranking.excluded_count):
+        levels[ranking.excluded[i]] = 0
+    counts, stride = ranking.counts, ranking.size // _SAMPLES | 1
+    for level in range(256):
+        counts[level] = 0
+    for slot in range(stride >> 1, ranking.size, stride):
+        counts[levels[slot]] += stride
