@@ -28,7 +28,7 @@ from pqdb.store.transaction import Transaction
 Result = TypeVar("Result")
 _PAUSE = 0.25  # seconds without a write, after which a load counts as over
 _BRAKE = 8  # times its own computing that a write sleeps, for each unit of lag above 1
-_PINNED_SHARE, _FEWEST_PINNED = 1 / 8, 1 << 20  # of the file, and in bytes
+_PINNED_SHARE, _FEWEST_PINNED = 1 / 8, 4 << 20  # of the file, and in bytes
 _LONGEST_SLEEP = 0.04  # seconds, unless the write computed for more than a quarter of that
 _untold: dict[Path, list[str]] = {}  # by database, failures that no caller has been warned of
 _log = logging.getLogger("pqdb")
@@ -205,7 +205,7 @@ def _after_commit(
                     _work(place, lane, progress, wait=False, only_brief=not now)
             due = _due(written := _current(place))
         tell(environment.path, 6)
-    is_load, lag = rows > MOST_ROWS and not environment.demand.is_recent, 0.0
+    is_load, lag, started = rows > MOST_ROWS and not environment.demand.is_recent, 0.0, time.monotonic()
     for lane, chores in due.items():
         can_wait = is_load and all(chore.awaits_load(written) for chore in chores)
         delay = _PAUSE + 2 * cost.elapsed if can_wait else 0
@@ -219,7 +219,7 @@ def _after_commit(
     if lag > 1:
         sleep = min(_BRAKE * (lag - 1) * cost.computing, max(_LONGEST_SLEEP, 4 * cost.computing))
         _log.debug("slowing a write to %r by %.1f ms, as its upkeep lags", place.name, 1000 * sleep)
-        time.sleep(sleep)
+        time.sleep(max(0, started + sleep - time.monotonic()))
 
 
 def _spare_the_file(job: Job) -> None:

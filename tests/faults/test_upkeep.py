@@ -181,19 +181,15 @@ def test_a_failure_is_logged_and_then_warned_of(rows, monkeypatch, caplog):
     assert rows.info().trainings == 2
 
 
-def test_a_writer_that_outruns_it_is_slowed_more_and_more(rows, gate, monkeypatch):
-    sleeps, sleep = [], time.sleep
+def test_a_writer_that_outruns_it_is_slowed_more_and_more(rows, gate, monkeypatch, caplog):
     monkeypatch.setattr(upkeep.Cost, "since", classmethod(lambda cls, *_: cls(0.001, 0.001)))
     monkeypatch.setattr(policy, "_FEWEST_UNMERGED", 256)
-    monkeypatch.setattr(
-        time,
-        "sleep",
-        lambda seconds: sleeps.append(seconds) if threading.get_ident() == me else sleep(seconds),
-    )
-    me = threading.get_ident()
-    grow(rows, 9000)
-    monkeypatch.setattr(time, "sleep", sleep)
-    assert sleeps == sorted(sleeps) and sleeps[0] < 0.01 and sleeps[-1] == upkeep._LONGEST_SLEEP
+    started = time.monotonic()
+    with caplog.at_level(logging.DEBUG, "pqdb"):
+        grow(rows, 9000)
+    sleeps = [record.args[1] for record in caplog.records if record.msg.startswith("slowing")]
+    assert sleeps == sorted(sleeps) and sleeps[0] < 10 and sleeps[-1] == 40
+    assert time.monotonic() - started > sum(sleeps) / 1000
 
 
 def test_a_load_that_nobody_searches_trains_once_at_its_end(db, rows, monkeypatch):
