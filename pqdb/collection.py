@@ -77,13 +77,13 @@ class Collection:
         A write of a few `ids` may share its commit with those of other threads.
         """
         connection, environment, name = self._connection, self._connection.environment, self.name
-        start = upkeep.Cost.since()
+        start = upkeep.Cost.since(environment)
         written, rows, warning = connection.write(
             lambda txn: work(Local(txn, view_of(environment, txn, name), name)),
             shared=progress is None and writing.are_few(ids),
         )
         place = Place(environment, written.head.number, connection.sync, name)
-        upkeep.after_write(place, written, rows, upkeep.Cost.since(start), progress, now)
+        upkeep.after_write(place, written, rows, upkeep.Cost.since(environment, start), progress, now)
         if warning:
             warnings.warn(warning, TrainingWarning, stacklevel=3)
         return rows

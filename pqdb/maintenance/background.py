@@ -37,7 +37,7 @@ class Job:
         self.start_at = self.retry_at = 0.0
         self.thread: int | None = None
         self.is_parked = False
-        self.size_at_read = 0  # of the file when its open read began, if it has one
+        self.reads_since: int | None = None  # `Environment.replaced` when its open read began
 
     @property
     def holds(self) -> list[bool]:

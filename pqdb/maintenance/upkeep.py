@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import logging
+import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -20,7 +21,6 @@ from pqdb.rows.chores import ROW_CHORES
 from pqdb.rows.index import Chore, Progress, Written, is_bulk
 from pqdb.rows.tail import MOST_ROWS
 from pqdb.rows.view import View
-from pqdb.store import folder
 from pqdb.store.environment import Environment
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.transaction import Transaction
@@ -28,7 +28,7 @@ from pqdb.store.transaction import Transaction
 Result = TypeVar("Result")
 _PAUSE = 0.25  # seconds without a write, after which a load counts as over
 _BRAKE = 8  # times its own computing that a write sleeps, for each unit of lag above 1
-_PINNED_SHARE, _FEWEST_PINNED = 1 / 8, 4 << 20  # of the file, and in bytes
+_PINNED_SHARE, _FEWEST_PINNED = 1 / 2, 16 << 20  # of the bytes in use, and in bytes
 _LONGEST_SLEEP = 0.04  # seconds, unless the write computed for more than a quarter of that
 _untold: dict[Path, list[str]] = {}  # by database, failures that no caller has been warned of
 _log = logging.getLogger("pqdb")
@@ -46,15 +46,18 @@ class Lane(Enum):
 
 
 class Cost(NamedTuple):
-    """Of a write, in seconds."""
+    """Of a write."""
 
-    elapsed: float
+    elapsed: float  # seconds
     computing: float
+    replaced: int  # bytes
 
     @classmethod
-    def since(cls, start: "Cost | None" = None) -> "Cost":
-        elapsed, computing = start or (0.0, 0.0)
-        return cls(time.monotonic() - elapsed, time.thread_time() - computing)
+    def since(cls, environment: Environment, start: "Cost | None" = None) -> "Cost":
+        elapsed, computing, replaced = start or (0.0, 0.0, 0)
+        return cls(
+            time.monotonic() - elapsed, time.thread_time() - computing, environment.replaced - replaced
+        )
 
 
 def _due(written: Written) -> dict[Lane, list[Chore]]:
@@ -144,10 +147,10 @@ class _Paced(Place):
         self.job.pace()
         try:
             with Place.reading(self) as opened:
-                self.job.size_at_read = self.environment.file_size()
+                self.job.reads_since = self.environment.replaced
                 yield opened
         finally:
-            self.job.size_at_read = 0
+            self.job.reads_since = None
 
     def write(self, work: Callable[[Transaction, View], Result]) -> Result:
         while True:
@@ -182,8 +185,12 @@ def after_write(
         flushes, rests_until = environment.failed_upkeep.get(place.number, (None, 0.0))
         if flushes != written.head.flushes and time.monotonic() >= rests_until:
             now = now or is_bulk(rows, written.head.count)
+            if rows > MOST_ROWS and 2 * cost.replaced > _FEWEST_PINNED:
+                now = now or cost.replaced > _PINNED_SHARE * _in_use(environment)
             task = partial(_after_commit, place, written, rows, cost, progress, now)
             environment.after_commit((place.number, now), task)
+    if background.jobs_of((environment,)):
+        environment.after_commit(_spare_the_file, partial(_spare_the_file, environment))
     if _untold:
         tell(environment.path, 4)
 
@@ -205,32 +212,34 @@ def _after_commit(
                     _work(place, lane, progress, wait=False, only_brief=not now)
             due = _due(written := _current(place))
         tell(environment.path, 6)
-    is_load, lag, started = rows > MOST_ROWS and not environment.demand.is_recent, 0.0, time.monotonic()
+    is_load, lag = rows > MOST_ROWS and not environment.demand.is_recent, 0.0
     for lane, chores in due.items():
         can_wait = is_load and all(chore.awaits_load(written) for chore in chores)
         delay = _PAUSE + 2 * cost.elapsed if can_wait else 0
         job = background.ask(place, lane, _run, delay)
         if not delay or job.thread is not None:
             lag = max(lag, *(chore.lag(written) for chore in chores))
-        with contextlib.suppress(
-            Error
-        ):  # the write is stored, even if another thread has closed the database
-            _spare_the_file(job)
     if lag > 1:
         sleep = min(_BRAKE * (lag - 1) * cost.computing, max(_LONGEST_SLEEP, 4 * cost.computing))
         _log.debug("slowing a write to %r by %.1f ms, as its upkeep lags", place.name, 1000 * sleep)
-        time.sleep(max(0, started + sleep - time.monotonic()))
+        time.sleep(sleep)
 
 
-def _spare_the_file(job: Job) -> None:
-    """No page is reused while the job reads. So give it time, the more the file has grown meanwhile."""
-    if before := job.size_at_read:
-        grown = (job.place.environment.read(lambda txn: folder.data_bytes(txn.file)) - before) / max(
-            _FEWEST_PINNED, _PINNED_SHARE * before
-        )
-        deadline = time.monotonic() + _LONGEST_SLEEP * (grown - 1)
-        while job.size_at_read == before and time.monotonic() < deadline:
-            time.sleep(0.002)
+def _in_use(environment: Environment) -> float:
+    try:
+        return environment.bytes_in_use()
+    except Error:  # the write is stored, even if another thread has closed the database
+        return math.inf
+
+
+def _spare_the_file(environment: Environment) -> None:
+    """No page is reused while a job reads. So give it time: more as such pages near their limit, then all."""
+    for job in background.jobs_of((environment,)):
+        if (since := job.reads_since) is not None and 4 * (environment.replaced - since) > _FEWEST_PINNED:
+            share = (environment.replaced - since) / max(_FEWEST_PINNED, _PINNED_SHARE * _in_use(environment))
+            deadline = time.monotonic() + _LONGEST_SLEEP * (share - 1 / 4) / max(1 - share, 0.001)
+            while job.reads_since == since and time.monotonic() < deadline:
+                time.sleep(0.002)
 
 
 def _finish_here(place: Place, progress: Progress | None, *, wait: bool) -> None:

@@ -32,6 +32,7 @@ class Environment(MappedFile):
     def __init__(self, path: Path, durable: bool) -> None:
         super().__init__(path, durable)
         self.failed_upkeep: dict[int, tuple[Any, float]] = {}  # by collection: at which flush, until when
+        self.replaced = 0  # about how many bytes of pages the commits of this process have freed
         self.demand = Demand(path / folder.WRITER)
         self.handles: weakref.WeakSet[Any] = weakref.WeakSet()
         self.blocks: dict[Owner, Block] = {}  # those open, oldest first
@@ -216,6 +217,7 @@ class Environment(MappedFile):
     def _finish(self, txn: Write, durable: bool) -> None:
         txn.raw.commit()
         try:
+            self.replaced += txn.written and txn.written // 2 + 4 * txn.page_size
             if txn.written > 1 << 20 and 16 * txn.written > self.file_size():
                 self._release_freed_pages(txn)
             if not self.durable and (durable or any(guest.is_durable for guest in txn.guests)):
@@ -365,6 +367,13 @@ class Environment(MappedFile):
         if parent.written > _LARGE:
             _spill(parent)
         block.begin(self._nested(parent))
+
+    def bytes_in_use(self) -> int:
+        def measure(_: Transaction) -> int:
+            counts = self.store.stat()
+            return counts["psize"] * (counts["leaf_pages"] + counts["overflow_pages"])
+
+        return self.read(measure)
 
     def after_commit(self, name: Any, task: Callable[[], None]) -> None:
         """Run `task` now or, inside a transaction, once for each name when that has committed."""

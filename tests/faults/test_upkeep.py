@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.indexes.ivfpq.training import design, generation, policy
+from pqdb.indexes.ivfpq.training import calibration, design, generation, policy
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.maintenance import upkeep
 from pqdb.store import writers
-from tests.faults.support import DIM, PATIENCE, elsewhere, in_thread
+from tests.faults.support import DIM, PATIENCE, elsewhere, file_size, in_thread
 from tests.oracle import clustered
 from tools.faults.processes import Child
 
@@ -182,7 +182,7 @@ def test_a_failure_is_logged_and_then_warned_of(rows, monkeypatch, caplog):
 
 
 def test_a_writer_that_outruns_it_is_slowed_more_and_more(rows, gate, monkeypatch, caplog):
-    monkeypatch.setattr(upkeep.Cost, "since", classmethod(lambda cls, *_: cls(0.001, 0.001)))
+    monkeypatch.setattr(upkeep.Cost, "since", classmethod(lambda cls, *_: cls(0.001, 0.001, 0)))
     monkeypatch.setattr(policy, "_FEWEST_UNMERGED", 256)
     started = time.monotonic()
     with caplog.at_level(logging.DEBUG, "pqdb"):
@@ -190,6 +190,26 @@ def test_a_writer_that_outruns_it_is_slowed_more_and_more(rows, gate, monkeypatc
     sleeps = [record.args[1] for record in caplog.records if record.msg.startswith("slowing")]
     assert sleeps == sorted(sleeps) and sleeps[0] < 10 and sleeps[-1] == 40
     assert time.monotonic() - started > sum(sleeps) / 1000
+
+
+def test_writers_wait_for_its_read_before_the_file_grows_much(db, rows, monkeypatch):
+    calibrate, is_reading, writes = calibration.on_stored_rows, threading.Event(), []
+
+    def slow(*arguments):
+        is_reading.set()
+        time.sleep(1)
+        is_reading.clear()
+        return calibrate(*arguments)
+
+    monkeypatch.setattr(calibration, "on_stored_rows", slow)
+    monkeypatch.setattr(upkeep, "_FEWEST_PINNED", 1 << 20)
+    other = db.create_collection("other", DIM)
+    grow(rows, 2 * FIRST)
+    assert is_reading.wait(PATIENCE)
+    size = file_size(db.path)
+    while is_reading.is_set():
+        writes.append(other.upsert(range(1000), ROWS[len(writes) :][:1000]))
+    assert writes and file_size(db.path) < size + (2 << 20)
 
 
 def test_a_load_that_nobody_searches_trains_once_at_its_end(db, rows, monkeypatch):
@@ -278,7 +298,7 @@ def test_wait_waits_for_another_process(db, rows, gate):
 
 SCRIPT = """
 import atexit, sys, time, numpy, pqdb
-from pqdb.indexes.ivfpq.training import design, generation, policy
+from pqdb.indexes.ivfpq.training import calibration, design, generation, policy
 from pqdb.indexes.ivfpq.view import IndexView
 policy.FEWEST_AUTOMATIC_ROWS = 1000
 rows = pqdb.open(sys.argv[1]).create_collection("rows", 16)
