@@ -3,16 +3,18 @@
 import numpy as np
 
 from pqdb.indexes.ivfpq.search.engine import Work
-from pqdb.indexes.ivfpq.search.nearest import nearest
-from pqdb.indexes.ivfpq.search.plan import Need
+from pqdb.indexes.ivfpq.search.nearest import Lookup, nearest, prepared
+from pqdb.indexes.ivfpq.search.plan import Need, roughly
 from pqdb.indexes.text.view import corpus_of
 from pqdb.query import keywords
 from pqdb.query.found import Found, Step
 from pqdb.query.request import Request, widened
+from pqdb.query.scope import matches as rows_matching
 from pqdb.rows import packed
 from pqdb.rows.selection import Scope
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
+from pqdb.values.filters import Filter
 
 
 def need_of(request: Request) -> Need:
@@ -53,6 +55,39 @@ def by_vector(txn: Transaction, space: SpaceView, request: Request, scope: Scope
     rows = space.count if scope.allowed is None else min(scope.allowed.count, space.count)
     step = vector_step(request.space, len(queries), rows, work)
     return Found(hits, _have_more(txn, space, scope, request.k, len(queries)), [step])
+
+
+class Filtered:
+    """A request's queries under many filters. Those that keep about as many rows share a prepared search."""
+
+    def __init__(self, txn: Transaction, view: View, request: Request) -> None:
+        self._txn, self._request, self._space = txn, request, SpaceView(view, view.head.spaces[request.space])
+        self._lookups: dict[int, Lookup | None] = {}
+
+    @staticmethod
+    def serves(view: View, request: Request) -> bool:
+        names_rows = (
+            request.among is not None or request.among_each or request.exclude or request.exclude_each
+        )
+        if names_rows or request.texts or request.is_weighted or request.is_bounded or request.exact:
+            return False
+        return SpaceView(view, view.head.spaces[request.space]).is_whole
+
+    def rank(self, numbers: list[int], where: Filter) -> Found | None:
+        """None while NumPy serves the collection."""
+        txn, request, view = self._txn, self._request, self._space.view
+        allowed = rows_matching(txn, view, where)
+        if (matches := roughly(allowed.count)) not in self._lookups:
+            self._lookups[matches] = prepared(txn, self._space, need_of(request)._replace(matches=matches))
+        if (lookup := self._lookups[matches]) is None:
+            return None
+        found, queries = Found(), request.vectors[request.space]
+        for number in numbers:
+            hits, work = lookup(txn, view, queries[number], allowed)
+            found.add(
+                hits, allowed.count > request.k, [vector_step(request.space, 1, allowed.count, Work(*work))]
+            )
+        return found
 
 
 def keyword_step(rows: int, entries: int) -> Step:

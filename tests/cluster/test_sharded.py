@@ -53,6 +53,24 @@ def test_placement_is_even_and_never_changes():
         assert np.bincount(homes(ids, 6)) == pytest.approx([1000] * 6, rel=0.1)
 
 
+def test_whole_rankings_and_their_pages_are_those_of_one_collection(pair):
+    boost = [{"field": "n", "near": 300, "half": 100}, {"where": {"tags": 2}, "weight": -0.2}]
+    for call in [
+        lambda rows, **page: rows.search(QUERIES[0], 250, boost=boost, fields=["kind"], **page),
+        lambda rows, **page: rows.search(QUERIES[1], 6, boost=boost, group_by="kind", per_group=2, **page),
+        lambda rows, **page: rows.recommend({1: 2, 2: 1}, [4], strategy="best", boost=boost, **page),
+        lambda rows, **page: rows.recommend({1: 2, 2: 1}, [4], strategy="spread", diversity=0.2, **page),
+    ]:
+        cursors = [None, None]
+        for _ in range(3):
+            pages = [call(rows, after=after) for rows, after in zip(pair, cursors, strict=True)]
+            assert_same(*pages)
+            cursors = [hits.cursor for hits in pages]
+            assert (cursors[0] is None) == (cursors[1] is None)
+    batches = [rows.search_many(QUERIES, where_each=[{"kind": n} for n in range(5)]) for rows in pair]
+    assert batches[0].ids == batches[1].ids
+
+
 @pytest.mark.filterwarnings("error::pqdb.UnknownFieldWarning")
 def test_searches_give_what_one_collection_gives(pair):
     sharded, single = pair

@@ -246,3 +246,15 @@ def test_many_long_hits_are_shown_briefly(db):
         and "20 of 100 hits" in hits._repr_html_()
         and "<i>" not in hits._repr_html_()
     )
+
+
+def test_a_filter_for_each_query_finds_what_single_searches_find(db):
+    rows, (vectors, queries) = db.create_collection("rows", 16), np.split(oracle.clustered(3060, 16), [3000])
+    rows.insert(range(3000), vectors, [{"n": n} for n in range(3000)])
+    rows.train()
+    wheres = [None, {"n": -1}, {"n": {"$lt": 10}}, *({"n": {"$lt": 80 * n}} for n in range(1, 38))]
+    wheres += [{"n": {"$gt": 2950}} for _ in range(20)]
+    batch = rows.search_many(queries, where_each=wheres, where={"n": {"$ne": 100}})
+    for query, where, hits in zip(queries, wheres, batch, strict=True):
+        alone = rows.search(query, where={"$and": [{"n": {"$ne": 100}}, where or {}]})
+        assert hits.ids == alone.ids and (hits.cursor is None) == (alone.cursor is None)
