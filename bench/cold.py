@@ -53,6 +53,7 @@ def first_searches(path: Path, queries: np.ndarray) -> dict:
         "ms": 1e3 * taken[:2].sum(),
         "next 100: mean MB": read[2:].mean() / 1e6,
         "most MB": read[2:].max() / 1e6,
+        "over 2 MB": int((read[2:] > 2e6).sum()),
         "mean ms": 1e3 * taken[2:].mean(),
     }
 

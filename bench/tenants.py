@@ -53,7 +53,7 @@ def collections(_):
         for tenant in tenants:
             tenant.search(ROWS[0])
         private, taken = (memory()["private"] - before) / COLLECTIONS, defaultdict(list)
-        for _, db in itertools.product(range(200), (few, many)):
+        for _, db in itertools.product(range(500), (few, many)):
             for name, call in a_tenants_life(db).items():
                 taken[name, db is many].append(1e6 * seconds(call))
         for name in a_tenants_life(few):

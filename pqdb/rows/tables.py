@@ -14,6 +14,8 @@ from pqdb.rows.shapes import BLOCK_LEAD, MOST_PARTS
 from pqdb.store import keys
 from pqdb.store.transaction import Parts, Transaction
 
+_SCAN_BYTES = 1 << 18  # the system's readahead is quicker for a run of so many
+
 
 def live_blocks(live: np.ndarray, rows: int) -> np.ndarray:
     """For each block, whether it exists."""
@@ -59,7 +61,7 @@ class BlockTable:
 
     def resolve(self, txn: Transaction, blocks: Iterable[int]) -> None:
         missing = [block for block in dict.fromkeys(blocks) if self.addresses[block] <= 0]
-        for block, data in zip(missing, txn.blocks(list(map(self._key, missing))), strict=True):
+        for block, data in zip(missing, txn.blocks(missing, self._key), strict=True):
             if self.addresses[block] <= 0:  # another thread's kernel may be reading a copy
                 self._note(block, data)
 
@@ -135,4 +137,5 @@ def _request_rows(addresses: np.ndarray, row_bytes: int) -> None:
         breaks = np.flatnonzero(np.diff(addresses) > row_bytes + paging.PAGE)
         firsts, lasts = addresses[np.append(0, breaks + 1)], addresses[np.append(breaks, -1)]
         for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
-            paging.request(first, last + row_bytes - first)
+            if last - first < _SCAN_BYTES:
+                paging.request(first, last + row_bytes - first)

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import itertools
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -21,7 +21,7 @@ BLOCK_HEADER = 48  # after LMDB's own 16 bytes, this puts a block's contents on 
 _PIECE = 256 * 1024 - pages.PAGE_HEADER - 4  # long values are cut up, as LMDB needs adjoining pages
 _SUM, _LENGTH = struct.Struct("<I"), struct.Struct("<Q")
 _BLOCK_START = bytes(BLOCK_HEADER - 4)
-_BLOCKS_AHEAD = 64
+_BLOCKS_AHEAD, _FEWEST_SCANNED = 64, 12
 _ARRAY = 1  # msgpack extension code
 
 
@@ -131,7 +131,7 @@ class Transaction:
 
     def request(self, wanted: Sequence[bytes]) -> None:
         """While cold, have the disk start on those of these values that exist."""
-        if self.is_cold and self.tree is not None:
+        if self.is_cold and self.tree is not None and wanted:
             for span in self.tree.locate(wanted, True):
                 paging.request(*span)
 
@@ -213,11 +213,13 @@ class Transaction:
         """A block's bytes in place, with any padding. They stay there until the key is written again."""
         return np.frombuffer(self.get(key, check), np.uint8, offset=BLOCK_HEADER - 4)
 
-    def blocks(self, wanted: Sequence[bytes]) -> Iterator[np.ndarray]:
-        """`block` for each key, with the disk kept ahead."""
-        self.request(wanted[:_BLOCKS_AHEAD])
+    def blocks(self, numbers: Sequence[int], key_of: Callable[[int], bytes]) -> Iterator[np.ndarray]:
+        """`block` for each. Scattered ones are requested, and a scan is left to the system's readahead."""
+        wanted = list(map(key_of, numbers))
+        is_scan = len(numbers) >= _FEWEST_SCANNED and 2 * len(numbers) > max(numbers) - min(numbers)
+        self.request([] if is_scan else wanted[:_BLOCKS_AHEAD])
         for number, key in enumerate(wanted):
-            if not number % _BLOCKS_AHEAD:
+            if not (is_scan or number % _BLOCKS_AHEAD):
                 self.request(wanted[number + _BLOCKS_AHEAD : number + 2 * _BLOCKS_AHEAD])
             yield np.frombuffer(self._value(key, True), np.uint8, offset=BLOCK_HEADER - 4)
 

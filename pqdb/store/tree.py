@@ -36,7 +36,7 @@ class Tree:
         self.commit, self._headers, self._memory, self._file = commit, headers, memory, file
         self.is_sound = is_sound
         self.checked: set[Page] = set()
-        self._leaves: list[Page] = []  # those checked, in order
+        self._leaves: list[Page] = []  # those reached, in order
 
     def in_memory(self, memory: Any) -> "Tree":
         return Tree(self.commit, self._headers, memory, self._file, self.is_sound)
@@ -76,8 +76,6 @@ class Tree:
         if new:
             self._checker.check(new, is_leaf)
             self.checked.update(new)
-            for page in new if is_leaf else ():
-                bisect.insort(self._leaves, page)
 
     def _key(self, node: int) -> bytes:
         return self._memory[node + NODE_HEADER : node + NODE_HEADER + KEY_BYTES]
@@ -97,21 +95,28 @@ class Tree:
         lower, upper, _ = _NODE.unpack_from(self._memory, start + nodes[place])
         return Page(low, high, lower | upper << 32)
 
+    def _known_leaf(self, key: bytes) -> Page | None:
+        place = bisect.bisect(self._leaves, (key, AFTER_LAST + b"\0"))
+        return leaf if place and (leaf := self._leaves[place - 1]).low <= key < leaf.high else None
+
     def _descend(self, wanted: Sequence[bytes], is_cold: bool) -> list[Page]:
-        """The leaf of each key. They go down side by side, so that each level is read at once."""
-        level = [Page(FIRST, AFTER_LAST, self.shape.root)] * len(wanted)
-        for height in reversed(range(self.shape.depth)):
-            self._prepare(level, not height, is_cold)
-            if height:
-                level = list(map(self._child, level, wanted))
-        return level
+        """The leaf of each key. New ones are sought side by side, so that each level is read at once."""
+        known = list(map(self._known_leaf, wanted))
+        new = [key for key, leaf in zip(wanted, known, strict=True) if leaf is None]
+        level = [Page(FIRST, AFTER_LAST, self.shape.root)] * len(new)
+        for _ in range(self.shape.depth - 1):
+            self._prepare(level, False, is_cold)
+            level = list(map(self._child, level, new))
+        found = iter(level)
+        leaves = [leaf or next(found) for leaf in known]
+        self._prepare(leaves, True, is_cold)
+        for leaf in set(level):
+            bisect.insort(self._leaves, leaf)
+        return leaves
 
     def check_path(self, key: bytes) -> Page:
         """Raise Corrupt unless LMDB can look the key up."""
-        place = bisect.bisect(self._leaves, (key, AFTER_LAST + b"\0"))
-        if place and (leaf := self._leaves[place - 1]).low <= key < leaf.high:
-            return leaf
-        return self._descend([key], False)[0]
+        return self._known_leaf(key) or self._descend([key], False)[0]
 
     def check_range(self, start: bytes, stop: bytes) -> None:
         """The same for a cursor that goes over these keys, and one further each way."""

@@ -190,7 +190,7 @@ class CellTable:
 
     def _resolve_segments(self, txn: Transaction, segments: list[int]) -> None:
         directory = self._directory
-        for segment, data in zip(segments, txn.blocks(list(map(directory.key, segments))), strict=True):
+        for segment, data in zip(segments, txn.blocks(segments, directory.key), strict=True):
             if txn.written:  # so it may move
                 self._copies.append(data := aligned_copy(data))
             self.spans[directory.cells(segment), 0] = data.ctypes.data + directory.edges(segment)[:-1]
