@@ -25,7 +25,7 @@ _PURPOSES = {
     "filter columns": ("column directory", "columns"),
     "codes": ("cell directory", "cells", "delta"),
     "codebooks and calibration": ("model", "calibration", "queries", "training"),
-    "recent writes": ("tip", "tail", "head"),
+    "recent writes": ("tip", "tail", "head", "part"),
 }
 
 

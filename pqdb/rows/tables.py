@@ -14,7 +14,7 @@ from pqdb.rows.shapes import BLOCK_LEAD, MOST_PARTS
 from pqdb.store import keys
 from pqdb.store.transaction import Parts, Transaction
 
-_SCAN_BYTES = 1 << 18  # the system's readahead is quicker for a run of so many
+_SCAN_BYTES = 1 << 18  # so many bytes of near rows are left to the system's readahead, which is quicker
 
 
 def live_blocks(live: np.ndarray, rows: int) -> np.ndarray:
@@ -120,7 +120,8 @@ class VectorTable(BlockTable):
 
     def row_addresses(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
         """Check the slots' vectors and, while cold, have the disk start on them."""
-        if not txn.is_cold:
+        is_scan = len(slots) * self.row_bytes >= _SCAN_BYTES and 2 * len(slots) > np.ptp(slots)
+        if is_scan or not txn.is_cold:
             starts, places = self.locate(txn, slots)
             return starts + places * self.row_bytes
         self.check_rows(txn, slots)
@@ -137,5 +138,4 @@ def _request_rows(addresses: np.ndarray, row_bytes: int) -> None:
         breaks = np.flatnonzero(np.diff(addresses) > row_bytes + paging.PAGE)
         firsts, lasts = addresses[np.append(0, breaks + 1)], addresses[np.append(breaks, -1)]
         for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
-            if last - first < _SCAN_BYTES:
-                paging.request(first, last + row_bytes - first)
+            paging.request(first, last + row_bytes - first)

@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import struct
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import Any
 
 from pqdb.errors import AlreadyExists, Corrupt, NotFound, UnsupportedFormat
@@ -14,8 +15,13 @@ from pqdb.store import keys
 from pqdb.store.transaction import Transaction, pack, unpack
 
 FORMAT_VERSION = 2
-_NAMES, _PARTS = 3, 4  # kinds of value under owner 0
+_NAMES = 3  # a kind of value under owner 0
 _MOST_NAMED = 20  # in a message
+
+
+@keys.named
+class Kind(IntEnum):
+    PART = 19  # under the collection, whose pages creating and dropping write anyway
 
 
 def read_root(txn: Transaction) -> dict[str, Any]:
@@ -99,11 +105,10 @@ def add(txn: Transaction, name: str) -> int:
 
 
 def drop(txn: Transaction, name: str) -> None:
-    """It reads nothing of the collection itself, which may be damaged."""
+    """It reads only keys of the collection itself, which may be damaged."""
     number = number_of(txn, name)
     for owner in (*parts(txn, number), number):
         txn.delete_between(keys.key(owner, 0), keys.key(owner + 1, 0))
-    txn.delete_numbers(0, _PARTS, number, number + 1)
     enter(txn, name, None)
     _change_root(txn, 0, -1)
 
@@ -123,17 +128,17 @@ def rename(txn: Transaction, old: str, new: str, replace: bool) -> None:
 
 def parts(txn: Transaction, collection: int) -> list[int]:
     """The owner numbers of a collection's spaces and indexes. Those from format 1 share the collection's."""
-    found = txn.keys_between(keys.key(0, _PARTS, collection), keys.key(0, _PARTS, collection + 1))
-    return [keys.split(key)[3] for key in found]
+    found = txn.keys_between(keys.key(collection, Kind.PART), keys.key(collection, Kind.PART + 1))
+    return [keys.split(key)[2] for key in found]
 
 
 def add_part(txn: Transaction, collection: int, owner: int | None = None) -> int:
     owner = owner or _change_root(txn, 1, 0)
-    txn.put(keys.key(0, _PARTS, collection, owner))
+    txn.put(keys.key(collection, Kind.PART, owner))
     return owner
 
 
 def drop_part(txn: Transaction, collection: int, owner: int, kinds: Any) -> None:
     for kind in kinds:
         txn.delete_numbers(owner, kind)
-    txn.delete(keys.key(0, _PARTS, collection, owner))
+    txn.delete(keys.key(collection, Kind.PART, owner))
