@@ -114,7 +114,7 @@ def set_bars(ranking: Ranking) -> None:
     ranking.kth = ranking.bar = max(kth_best(scores, count, ranking.k), ranking.min_score)
     if not ranking.exhaustive:
         # The margin may grow several times over, once rows far from the query are measured.
-        kept = max(4 * watched_rows(ranking), ranking.candidates)
+        kept = max(3 * watched_rows(ranking), ranking.candidates)
         ranking.bar = min(kth_best(scores, count, kept), ranking.kth - 3 * ranking.margin)
         ranking.bar = ranking.bar if ranking.max_distance == math.inf else -math.inf
 

@@ -46,7 +46,7 @@ _BATCH = 512  # rows that are drawn and scored at once
 _FEWEST_DRAWN, _FEWEST_ERRORS = 128, 8
 # Of the best rows, so many times the share that may be missed can come from the later half of the cells.
 _LATE_HITS = 2.5
-_MARGIN_SHARE = 0.7  # a row that is yet to be met seldom has the most in every source, and the worst estimate
+_MARGIN_SHARE = 0.6  # a row that is yet to be met seldom has the most in every source, and the worst estimate
 _FADING = 0.96  # of earlier errors at each new one, as the next rows will be like the latest
 _TERM_COST, _LEVEL_COST = 4.0, 0.02  # rough nanoseconds a row
 
@@ -190,8 +190,7 @@ def rerank(ranking: Ranking, parts: Part, terms: Term) -> bool:
         )
         # The more estimates crowd near the k-th score, the more of them could be too low.
         widths = square_root(2.0 * logarithm(float32(2 + last / (k * ranking.missed)))) - 0.7
-        # The best estimates tend to be too high, which says little of those further down.
-        ranking.margin = max(mean + widths * spread, 0.8 * widths * square_root(mean**2 + spread**2))
+        ranking.margin = max(mean + widths * spread, 0.5 * widths * spread)
     set_bars(ranking)
     return last > first
 
