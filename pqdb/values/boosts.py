@@ -16,9 +16,10 @@ from pqdb.values.places import checked_place, plain_number
 MOST_TERMS = 256
 MOST_WEIGHT, MOST_VALUE = 1e100, 1e200  # so that no score overflows
 NUMBER, LOG, MOMENT, PLACE = "number", "log", "moment", "place"  # how a term reads its field
-_EPOCH = datetime.datetime(1970, 1, 1)
+_EPOCH, _UTC_EPOCH = (datetime.datetime(1970, 1, 1, tzinfo=zone) for zone in (None, datetime.UTC))
 _FORMS = {"field"}, {"field", "log"}, {"field", "near", "half"}, {"where"}
-_KEYS = [frozenset(form | weight) for form in _FORMS for weight in (set[str](), {"weight"})]
+_KEYS = {frozenset(form | weight) for form in _FORMS for weight in (set[str](), {"weight"})}
+_BUILT_IN = {datetime.datetime, datetime.timedelta}
 
 
 class Term(NamedTuple):
@@ -38,8 +39,8 @@ class Term(NamedTuple):
 
 
 def _number(value: Any, path: str, most: float = MOST_VALUE) -> float:
-    if type(value) is float and -most <= value <= most:
-        return value
+    if type(value) in (float, int) and -most <= value <= most:
+        return float(value)
     return real_number(plain_number(value), path, -most, most)
 
 
@@ -51,11 +52,11 @@ def _microseconds(moment: datetime.date) -> float:
     """A date stands for its midnight, and a time without a zone for UTC."""
     if not isinstance(moment, datetime.datetime):
         moment = datetime.datetime.combine(moment, datetime.time())
-    return (moment.replace(tzinfo=None) - _EPOCH - (moment.utcoffset() or datetime.timedelta())) / MICROSECOND
+    return (moment - (_EPOCH if moment.utcoffset() is None else _UTC_EPOCH)) / MICROSECOND
 
 
 def _nearness(near: Any, half: Any, path: str) -> tuple[str, tuple[float, ...], float]:
-    near, gap = plain_scalar(near), plain_scalar(half)
+    near, gap = (near, half) if {type(near), type(half)} == _BUILT_IN else map(plain_scalar, (near, half))
     if isinstance(near, datetime.date):
         if type(gap) is not datetime.timedelta:
             raise InvalidInput(f"{path}['half'] must be a timedelta beside a date, got {describe(half)}")
@@ -74,7 +75,7 @@ def _nearness(near: Any, half: Any, path: str) -> tuple[str, tuple[float, ...], 
 
 
 def _term(given: Any, path: str) -> Term:
-    if not isinstance(given, dict | Mapping) or given.keys() not in _KEYS:
+    if not isinstance(given, dict | Mapping) or frozenset(given) not in _KEYS:
         expected = "'where'; or 'field', alone, with 'log', or with 'near' and 'half'; and perhaps 'weight'"
         got = f"the keys {list(given)[:8]!r:.200}" if isinstance(given, Mapping) else describe(given)
         raise InvalidInput(f"{path} must be a dict with {expected}; got {got}")
