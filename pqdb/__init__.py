@@ -22,7 +22,7 @@ from pqdb.quantize.lloyd import LloydResult, lloyd
 from pqdb.quantize.product import ProductQuantizer
 from pqdb.results import Evaluation, Health, Info, Observation, Recalls, Record
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AlreadyExists",
     "BatchHits",
