@@ -17,11 +17,14 @@ from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction
 
 Result = TypeVar("Result")
+_LONGEST_NAME = 255
 
 
 def absolute(path: Any) -> Path:
     if not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path) or "\0" in os.fsdecode(path):
         raise InvalidInput(f"expected a path, got {describe(path)}")
+    if max(map(len, Path(os.fsdecode(path)).parts), default=0) > _LONGEST_NAME:
+        raise InvalidInput(f"the path cannot be used: a name in it has over {_LONGEST_NAME} characters")
     return system.spelled_in_full(Path(os.path.realpath(os.path.expanduser(os.fsdecode(path)))))
 
 

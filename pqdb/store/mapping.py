@@ -13,6 +13,7 @@ import ctypes
 import os
 import threading
 import time
+import traceback
 import weakref
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -140,8 +141,12 @@ class MappedFile:
                 pages.read_headers(data.number)  # even beginning would fault if they were cut off
             for _ in range(_MOST_TRIES):
                 with self._mapped() as txn:
-                    if self._trees.check_all(txn.commit, thorough):
-                        return
+                    try:
+                        if self._trees.check_all(txn.commit, thorough):
+                            return
+                    except Corrupt as error:
+                        traceback.clear_frames(error.__traceback__)  # which keep the file mapped
+                        raise
             raise Busy("the database is written too fast for its pages to be checked")
 
     def unmap(self) -> None:

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import threading
 import time
+import traceback
 import weakref
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,9 @@ def acquire(path: Path, handle: Any, readonly: bool, durable: bool) -> Environme
         environment.read(catalog.read_root)
         if not (readonly or environment.writable):
             raise ReadOnly(f"there is no permission to write to {path}", advice="open it with readonly=True")
-    except BaseException:
+    except BaseException as error:
+        # They hold the file, and Windows would not let a caller who still holds the error restore over it.
+        traceback.clear_frames(error.__traceback__)
         release(environment, handle)
         raise
     return environment

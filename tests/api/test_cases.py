@@ -6,6 +6,7 @@ import pytest
 import pqdb
 from tests import oracle
 from tests.api.support import METRICS, assert_exact, filled, routes
+from tools.faults.layout import file_size
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -138,7 +139,7 @@ def test_space_levels_off_under_upserts_and_comes_back(db):
     assert sizes[-1] <= 1.25 * sizes[20] and sizes[-1] < 12 * rows.nbytes
     assert collection.delete(where={"turn": 99}) == 1000
     db.compact()
-    assert (db.path / "data.mdb").stat().st_size < rows.nbytes / 2
+    assert file_size(db.path) < rows.nbytes / 2
 
 
 def test_rows_survive_overwrites_deletes_compaction_and_retraining(tmp_path, stage):

@@ -14,6 +14,7 @@ import pytest
 import pqdb
 from pqdb.cli.loading import Load
 from tests.oracle import clustered
+from tools.faults.layout import file_size
 
 pytestmark = pytest.mark.usefixtures("tiny_batches")
 # An import that stops after its first batch, until it is told to go on.
@@ -87,7 +88,7 @@ def test_memory_follows_the_batch_and_training_happens_once(exists, sh, monkeypa
 
     def watch(load, batch):
         peaks.append(tracemalloc.get_traced_memory()[1])
-        committed.append(os.path.getsize("db/data.mdb"))
+        committed.append(file_size(Path("db")))
         note_fields(load, batch)
         if load.rows == 26_000:
             tracemalloc.stop()

@@ -149,6 +149,11 @@ def files_up_to(size):
     return limited("FSIZE", size)
 
 
+def file_bytes(path):
+    with open(path / "data.mdb", "rb") as file:
+        return file.read(file_size(path))
+
+
 def flip(path, offset, bit=0):
     with open(path / "data.mdb", "r+b") as file:
         file.seek(offset)

@@ -9,7 +9,17 @@ import pytest
 import pqdb
 from pqdb.store import keys, pages
 from pqdb.store.transaction import pack
-from tests.faults.support import VECTORS, Kind, answers, contents, damage, file_size, flip, layout_of
+from tests.faults.support import (
+    VECTORS,
+    Kind,
+    answers,
+    contents,
+    damage,
+    file_bytes,
+    file_size,
+    flip,
+    layout_of,
+)
 from tools.faults.processes import Child
 
 READS = {
@@ -52,7 +62,7 @@ def test_one_flipped_bit_in_any_kind_of_value_is_noticed(path, right, kind):
         for copy in (db.compact, lambda: db.backup(path.with_name("copy"))):
             with pytest.raises(pqdb.Corrupt):
                 copy()
-        assert (path / "data.mdb").read_bytes() == before and os.listdir(path.parent) == [path.name]
+        assert file_bytes(path) == before and os.listdir(path.parent) == [path.name]
         db.drop_collection("rows")
         assert db.verify() == []
 
