@@ -1,6 +1,7 @@
 """Damage of each kind, placed on purpose."""
 
 import os
+import sys
 import struct
 
 import lmdb
@@ -83,11 +84,15 @@ def test_verify_does_not_trust_what_an_open_handle_has_checked(path):
 @pytest.mark.parametrize("share", [0, 0.0005, 0.02, 0.5])
 def test_a_cut_file_is_refused_and_fails_verify_on_an_open_handle(path, share):
     def work():
-        with pqdb.open(path) as db:
-            os.truncate(path / "data.mdb", int(share * file_size(path)))
-            assert "cut short" in db.verify()[0]
+        size = int(share * file_size(path))
+        if sys.platform != "win32":  # where a mapped file cannot be cut
+            with pqdb.open(path) as db:
+                os.truncate(path / "data.mdb", size)
+                assert "cut short" in db.verify()[0]
+        os.truncate(path / "data.mdb", size)
         with pytest.raises(pqdb.Corrupt, match="cut short"):
             pqdb.open(path)
+        assert (path / "data.mdb").stat().st_size == size
 
     Child(work).result()
 
