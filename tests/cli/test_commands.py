@@ -32,7 +32,7 @@ def test_every_command_has_examples_that_parse(name, sh):
 
 
 def test_the_reference_is_current():
-    assert cli_reference.PAGE.read_text() == cli_reference.page(), "run python -m tools.cli_reference"
+    assert cli_reference.PAGE.read_text("utf-8") == cli_reference.page(), "run python -m tools.cli_reference"
 
 
 @pytest.mark.parametrize(
@@ -184,7 +184,7 @@ def test_delete_and_its_dry_run(sh, small):
 def test_neighbors_and_duplicates(sh, small):
     sh("delete db c -- -3")
     assert sh.json("neighbors db c near.jsonl -k 2") == {"path": "near.jsonl", "pairs": 8}
-    lines = list(map(json.loads, Path("near.jsonl").read_text().splitlines()))
+    lines = list(map(json.loads, Path("near.jsonl").read_text("utf-8").splitlines()))
     assert [list(each.values()) for each in lines if each["id"] == 7] == [
         [7, 1, "7", 5, -5],
         [7, 2, "007", 10, -10],

@@ -98,10 +98,10 @@ def test_other_programs_read_the_exports(sh):
         assert arrays["vectors"].tolist() == file["train"][:].tolist() == [[3, 4.5]]
         assert file.attrs["distance"] == "angular"
     assert pq.read_table("a.parquet").to_pylist() == [{"id": 6, "year": 2001, "vector": [3, 4.5]}]
-    assert json.loads(Path("a.json").read_text()) == [
+    assert json.loads(Path("a.json").read_text("utf-8")) == [
         {"id": 6, "vector": [3, 4.5], "metadata": {"year": 2001}}
     ]
-    assert Path("a.vec").read_text() == "1 2\n6 3.0 4.5\n"
+    assert Path("a.vec").read_text("utf-8") == "1 2\n6 3.0 4.5\n"
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv"])
@@ -126,11 +126,11 @@ def test_text_stays_text_in_a_spreadsheet(suffix, sh):
     texts = risky + harmless
     store(texts, [[1]] * len(texts), [{"=name": text, "n": -1} for text in texts])
     sh(f"export source c a.{suffix}")
-    with open(f"a.{suffix}", newline="") as file:
+    with open(f"a.{suffix}", encoding="utf-8", newline="") as file:
         header, *lines = csv.reader(file, delimiter="," if suffix == "csv" else "\t")
     assert header == ["id", "'=name", "n", "vector"]
     assert lines == [[cell, cell, "-1", "[1.0]"] for cell in ["'" + text for text in risky] + harmless]
-    assert '"a;=1"' in Path(f"a.{suffix}").read_text()
+    assert '"a;=1"' in Path(f"a.{suffix}").read_text("utf-8")
     assert sh.load(f"a.{suffix}", None) == sh.rows(path="source")
 
 
@@ -182,7 +182,7 @@ def test_what_a_format_cannot_hold_is_refused_and_no_file_is_harmed(sh):
         Path(name).write_text("precious")
         assert "pass --force to overwrite" in sh.error(f"export source c {name}")
         assert cause in sh.error(f"export source c {name} --force")
-        assert Path(name).read_text() == "precious"
+        assert Path(name).read_text("utf-8") == "precious"
     assert sorted(os.listdir()) == ["a.bvecs", "a.npz", "a.txt", "source"]
     assert "leaves out ids and metadata" in sh("export source c a.npy").stderr
     assert sh.error("export source c no/a.csv") == "no/a.csv: No such file or directory"

@@ -16,7 +16,7 @@ class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.tags, self.attributes, self.texts = [], [], []
-        self.feed(Path(path).read_text())
+        self.feed(Path(path).read_text("utf-8"))
         self.text = " ".join(text for _, text in self.texts)
         self.sections = [text for tag, text in self.texts if tag == "h2"]
         assert not {"script", "link", "img", "a", "iframe"} & set(self.tags)
@@ -89,7 +89,7 @@ def test_only_a_page_is_overwritten(sh, small):
     Path("r.html").write_text("old")
     Path("data.csv").write_text("precious")
     assert "no sampled row has a field" in sh.error("report db c r.html --color-by nope")
-    assert Path("r.html").read_text() == "old"
+    assert Path("r.html").read_text("utf-8") == "old"
     sh("report db c r.html")
     assert "exists already" in sh.error("report db c data.csv")
 
