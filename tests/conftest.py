@@ -39,6 +39,7 @@ FEATURES = {
     "/proc": sys.platform == "linux",
     "semaphores as LMDB's locks": semaphores.ARE_LMDB_LOCKS,
     "robust mutexes as LMDB's locks": _POSIX and not semaphores.ARE_LMDB_LOCKS,
+    "maps that grow, which LMDB 1.0 asks of Windows": "WINEPREFIX" not in os.environ or _POSIX,
     "access lists": not _POSIX,
 }
 
@@ -51,4 +52,4 @@ def pytest_collection_modifyitems(items):
     for item in items:
         needed = (name for mark in item.iter_markers("needs") for name in mark.args)
         if lacking := [name for name in needed if not FEATURES[name]]:
-            item.add_marker(pytest.mark.skip(reason=f"{sys.platform} lacks {lacking[0]}"))
+            item.add_marker(pytest.mark.skip(reason=f"this system lacks {lacking[0]}"))

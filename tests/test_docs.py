@@ -42,7 +42,7 @@ def run_command(command):
         result = CliRunner().invoke(main, shlex.split(command.replace("\\\n", ""), comments=True)[1:])
         return result.exit_code, result.output
     if sys.platform == "win32":
-        pytest.skip("win32 lacks a POSIX shell, which the rest of the page needs")
+        pytest.skip("this system lacks a POSIX shell, which the rest of the page needs")
     script = f'set -eo pipefail; pqdb() {{ {shlex.quote(sys.executable)} -m pqdb "$@"; }}\n{command}'
     done = subprocess.run(["bash", "-c", script], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     return done.returncode, done.stdout

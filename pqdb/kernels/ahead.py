@@ -5,23 +5,27 @@ import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+from typing import IO
 
 from pqdb.platform import processes
 
-# Collecting garbage, SciPy, and colouring Numba's many caught errors would take a fifth of the time.
+# It leaves out what would take a third of its time: the rest of pqdb, collecting garbage, SciPy, and colours
+# for the errors that Numba raises and catches.
 _PROGRAM = """
-import gc, os, sys
+import gc, os, sys, types
 gc.disable()
-sys.path[:] = sys.argv[2:]
-sys.modules["scipy"] = sys.modules["colorama"] = None
+name, package, *sys.path[:] = sys.argv[1:]
+sys.modules.update(pqdb=types.ModuleType("pqdb"), scipy=None, colorama=None)
+sys.modules["pqdb"].__path__ = [package]
 result, sys.stdout = sys.stdout.buffer, sys.stderr
 from pqdb.kernels import loader
-result.write(loader.image_of(sys.argv[1]))
+result.write(loader.image_of(name))
 result.flush()
 os._exit(0)
 """
-_children: dict[str, "subprocess.Popen[bytes]"] = {}
+_children: dict[str, tuple["subprocess.Popen[bytes]", IO[bytes]]] = {}
 _inherited: list[object] = []
 
 
@@ -30,45 +34,38 @@ def start(name: str) -> None:
     is_python = Path(sys.executable or "").name.startswith("python") and not hasattr(sys, "frozen")
     if name not in _children and is_python and processes.usable_cores() > 1:
         with contextlib.suppress(OSError):
-            _children[name] = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-c",
-                    _PROGRAM,
-                    name,
-                    str(Path(__file__).parents[2]),
-                    *map(str, sys.path),
-                ],
+            output = tempfile.TemporaryFile()  # noqa: SIM115
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-c", _PROGRAM, name, Path(__file__).parents[1], *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
+                stdout=output,
                 stderr=subprocess.DEVNULL,
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
+            _children[name] = child, output
 
 
 def is_running(name: str) -> bool:
-    return name in _children and _children[name].poll() is None
+    return name in _children and _children[name][0].poll() is None
 
 
 def result(name: str) -> bytes | None:
     """Wait for it. None if it was not started, or failed."""
-    if (child := _children.pop(name, None)) is None:
+    if name not in _children:
         return None
-    with child:
-        try:
-            image = child.communicate()[0]
-        finally:
-            child.kill()
-    return image if child.returncode == 0 and image.startswith(b"[") else None
+    has_failed = _children[name][0].wait()
+    with _children.pop(name)[1] as output:
+        output.seek(0)
+        image = output.read()
+    return image if image.startswith(b"[") and not has_failed else None
 
 
 @atexit.register
 def _stop() -> None:
-    while _children:
-        with _children.popitem()[1] as child:
-            child.kill()
+    for name, (child, _) in list(_children.items()):
+        child.kill()
+        result(name)
 
 
 def _disown() -> None:

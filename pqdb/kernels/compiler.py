@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import inspect
 import json
+import re
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, TypeVar, cast
@@ -26,7 +27,9 @@ from pqdb.kernels.shapes import Struct, kind_of
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "debug": False}
 _OPTIONS["no_cpython_wrapper"] = True
 _C_LIBRARY = {"memcpy", "memmove", "memset", "memset_pattern16"}  # the last is macOS's
-_NEEDLESS_PASSES = {"inline_closure_likes", "inline_overloads", "nopython_rewrites", "ir_legalization"}
+_NEEDLESS_PASSES = re.compile(
+    "(?i)inline_|nopython_(rewrites|supported)|legalization|lifting|raises|make_function|literal|parfor"
+)
 _SYMBOL = "kernel"
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -90,11 +93,11 @@ class _Library(codegen.JITCodeLibrary):
 
 
 class _Pipeline(compiler.CompilerBase):
-    """Numba's own, less the passes for arrays, closures, exceptions and reference counts."""
+    """Numba's own, less the passes for what kernels lack, such as arrays, closures and exceptions."""
 
     def define_pipelines(self) -> list[Any]:
         usual = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        usual.passes = [each for each in usual.passes if each[0].name() not in _NEEDLESS_PASSES]
+        usual.passes = [each for each in usual.passes if not _NEEDLESS_PASSES.search(each[0].name())]
         return [usual]
 
 
@@ -126,6 +129,12 @@ def _as_usual(function: Any, kinds: tuple[Any, ...]) -> Any:
 _translate: Callable[..., Any] = _as_text
 
 
+def _remembering(resolve: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba tries every meaning of `+` again at each `+`, several times over."""
+    known = cache(lambda function, kinds, named: resolve(function, kinds, dict(named)))
+    return lambda function, kinds, named: known(function, tuple(kinds), tuple(dict(named).items()))
+
+
 @contextlib.contextmanager
 def _compiling(translate: Callable[..., Any]) -> Iterator[None]:
     """Kernels cannot run as Python, so NUMBA_DISABLE_JIT is lifted while no other thread can compile."""
@@ -134,15 +143,20 @@ def _compiling(translate: Callable[..., Any]) -> Iterator[None]:
         settings: Any = config
         settings.reload_config()
         _translate, was_disabled = translate, settings.DISABLE_JIT
+        typing: Any = cpu_target.typing_context
         try:
-            settings.DISABLE_JIT = 0
+            settings.DISABLE_JIT, typing.resolve_function_type = 0, _remembering(typing.resolve_function_type)
             yield
         finally:
             settings.DISABLE_JIT = was_disabled
+            vars(typing).pop("resolve_function_type", None)
 
 
 class _StructType(types.Record):
     """A record whose fields may be pointers, which NumPy has no type for."""
+
+    def __repr__(self) -> str:
+        return self.name
 
     @property
     def dtype(self) -> np.dtype:

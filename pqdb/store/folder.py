@@ -107,11 +107,11 @@ def data_bytes(file: int) -> int:
     return _pages_end(file) if memory.MAP_SETS_LENGTH else files.size(file)
 
 
-def trim(folder: Path, lock: Descriptor) -> None:
+def trim(folder: Path, lock: Descriptor, least: int) -> None:
     """If no other process is present, cut off what the maps have added. This gives up the shared lock."""
     if memory.MAP_SETS_LENGTH and lock.lock(wait=False):
         with contextlib.suppress(OSError, Error), open(folder / DATA, "r+b") as data:
-            data.truncate(min(_pages_end(data.fileno()), files.size(data.fileno())))
+            data.truncate(min(least or _pages_end(data.fileno()), files.size(data.fileno())))
 
 
 def _map_size(file_size: int, wanted: int, reserve: int) -> int:

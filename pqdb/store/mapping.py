@@ -65,6 +65,7 @@ class MappedFile:
         self._rested: Any = None  # the file's stamp when it was last unmapped for lack of use
         self._portion, self._may_be_narrow = resting.Share(), True
         self._file = self._page_size = self._wanted_size = 0
+        self._found_length = 0  # of a file that did not open, which may be another program's
         self._next_sweep = self._next_growth = 0.0
         self._reset_locks()
 
@@ -96,6 +97,7 @@ class MappedFile:
                 self._data = data = Descriptor(self.path / folder.DATA)
                 pages.request_headers(data.number)
                 self._file, self._page_size = data.number, pages.read_headers(data.number)[0].free.page_size
+                self._found_length = files.size(data.number)
                 if data.identity != self.identity and files.stamp(data.number) != self._rested:
                     self._trees = Trees()
                 size, is_written, store = self.file_size(), bool(self.writers.writes), None
@@ -111,7 +113,7 @@ class MappedFile:
                     mapped = (ctypes.c_char * self.map_size).from_address(address)
                     self._trees.attach(mapped, self._file, self._page_size)
                     self.warmth.sample(address, size)
-                    self.identity, self.store = data.identity, store
+                    self.identity, self.store, self._found_length = data.identity, store, 0
                     resting.note_mapped(self, share)
                 finally:
                     if store is not self.store:
@@ -165,7 +167,7 @@ class MappedFile:
         self.unmap()
         presence, self.presence, self._writer_file = self.presence, None, None
         if presence is not None:
-            folder.trim(self.path, presence)
+            folder.trim(self.path, presence, self._found_length)
             presence.close()
 
     def rest(self) -> bool:

@@ -40,6 +40,7 @@ NEEDED_BY = {
     Kind.TRAINING: "history",
     Kind.QUERIES: None,
 }
+_GROWING_MAPS = "maps that grow, which LMDB 1.0 asks of Windows"
 
 
 @pytest.fixture(scope="module")
@@ -178,7 +179,7 @@ def test_a_newer_format_is_refused_by_name_and_left_alone(path):
     assert (path / "data.mdb").read_bytes() == before
 
 
-@pytest.mark.parametrize("engine", [0, 1])
+@pytest.mark.parametrize("engine", [0, pytest.param(1, marks=pytest.mark.needs(_GROWING_MAPS))])
 def test_another_programs_lmdb_file_is_refused_and_left_alone(tmp_path, engine):
     with lmdb.open(str(tmp_path), lib_version=engine) as store, store.begin(write=True) as txn:
         txn.put(struct.pack("<Q", 1), b"value")

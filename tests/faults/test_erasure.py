@@ -29,7 +29,8 @@ def forms_of(mark):
 
 
 def traces(path, marks):
-    data = b"".join(file.read_bytes() for file in path.rglob("*") if file.is_file())
+    files = (file.read_bytes() for file in path.rglob("*") if file.is_file())
+    data = b"".join(each.rstrip(b"\0") + bytes(64) for each in files)  # on Windows, maps add many zeros
     windows = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
     forms = {form: mark for mark in marks for form in forms_of(mark)}
     starts = np.frombuffer(b"".join(form[:8] for form in forms), "<u8")
