@@ -26,6 +26,7 @@ def warm_up_knows_every_kernel_that_ran():
 
 # What a test may need and a system lack: `@pytest.mark.needs("fork")`.
 _POSIX = sys.platform != "win32"
+_WINE = not _POSIX and "WINEPREFIX" in os.environ
 FEATURES = {
     "fork": _POSIX,
     "fcntl": _POSIX,
@@ -39,7 +40,8 @@ FEATURES = {
     "/proc": sys.platform == "linux",
     "semaphores as LMDB's locks": semaphores.ARE_LMDB_LOCKS,
     "robust mutexes as LMDB's locks": _POSIX and not semaphores.ARE_LMDB_LOCKS,
-    "maps that grow, which LMDB 1.0 asks of Windows": "WINEPREFIX" not in os.environ or _POSIX,
+    "maps that grow, which LMDB 1.0 asks of Windows": not _WINE,
+    "a GetFinalPathNameByHandle for over 260 characters": not _WINE,
     "access lists": not _POSIX,
 }
 

@@ -15,7 +15,7 @@ case $1 in
 esac
 environment=${PQDB_VERSIONS_HOME:-build/versions}/$1
 uv venv -q --clear --python "${UV_PYTHON:-$python}" "$environment"
-unset UV_PYTHON
+unset UV_PYTHON PYTHONDONTWRITEBYTECODE
 
 # Each bound becomes a pin, so one that cannot be installed beside the others fails here.
 "$environment/bin/python" - "$1" > "$environment/pins.txt" << 'END'

@@ -6,6 +6,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 home=${PQDB_WINE_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/pqdb-wine}
+unset PYTHONDONTWRITEBYTECODE # or each of the many children would compile NumPy's source again
 export WINEPREFIX=$home/prefix WINEDEBUG=-all
 # No installers or dialogues, and Microsoft's C library, which comes with this Python, instead of Wine's.
 export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe=;ucrtbase=n,b'

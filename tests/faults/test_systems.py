@@ -14,6 +14,8 @@ from pqdb.platform import files, system
 from tests.faults.support import PATIENCE, contents, file_size, fill, in_thread, wait_until
 from tools.faults.processes import Child, shared_numbers, stay
 
+_LONG_NAMES = "a GetFinalPathNameByHandle for over 260 characters"
+
 
 def test_locks_are_shared_or_not_and_leave_the_file_readable(tmp_path):
     (path := tmp_path / "file").write_bytes(b"one\r\n\x1atwo")
@@ -76,8 +78,11 @@ def test_the_length_that_a_killed_process_left_goes_with_the_next_close(path, ex
     assert length(path) == file_size(path) < 8 << 20
 
 
-def test_paths_of_several_hundred_characters(tmp_path):
-    place = tmp_path.joinpath(*["dossier très long 測試" * 4] * 5)
+@pytest.mark.parametrize("length", [180, pytest.param(450, marks=pytest.mark.needs(_LONG_NAMES))])
+def test_long_paths(tmp_path, length):
+    place = tmp_path
+    while len(str(place)) < length:
+        place /= "très long 測試"
     with pqdb.open(place / "db") as db:
         fill(rows := db.create_collection("rows", 16), range(1000))
         rows.train()
