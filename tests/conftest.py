@@ -35,7 +35,6 @@ FEATURES = {
     "permission bits": _POSIX,
     "pseudo-terminals": _POSIX,
     "renaming or replacing open files": _POSIX,
-    "symbolic links without privilege": _POSIX,
     "root, to change users": _POSIX and os.geteuid() == 0,
     "/proc": sys.platform == "linux",
     "semaphores as LMDB's locks": semaphores.ARE_LMDB_LOCKS,

@@ -1,8 +1,8 @@
 """Damage of each kind, placed on purpose."""
 
 import os
-import sys
 import struct
+import sys
 
 import lmdb
 import pytest

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 
 import pytest
 
@@ -25,7 +26,10 @@ from tools.faults.processes import Child
 
 
 def test_handles_on_one_path_share_writes_and_close_separately(rich, path):
-    (link := path.with_name("link")).symlink_to(path)
+    if sys.platform == "win32":  # where links need a privilege, and names have no case
+        link = path.with_name(path.name.upper())
+    else:
+        (link := path.with_name("link")).symlink_to(path)
     with pqdb.open(link) as second, pqdb.open(f"{path}/../{path.name}", readonly=True) as third:
         second["rows"].delete(1)
         assert len(rich["rows"]) == len(third["rows"]) == 999
@@ -61,6 +65,7 @@ def test_processes_create_one_database_at_once(tmp_path):
         assert len(db["rows"]) == 4 and db.verify() == []
 
 
+@pytest.mark.needs("renaming or replacing open files")
 def test_a_folder_made_anew_or_renamed_is_told_from_the_old(path, original):
     with pqdb.open(path) as old:
         moved = path.rename(path.with_name("moved"))

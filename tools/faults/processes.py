@@ -82,6 +82,8 @@ class Child:
     def kill(self) -> None:
         self.process.kill()
         self.process.join()
+        if sys.platform == "win32":  # where LMDB takes a process for alive while it is referred to
+            self.process._popen.close()  # type: ignore[attr-defined]
 
     @property
     def has_ended(self) -> bool:
