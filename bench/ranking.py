@@ -189,12 +189,16 @@ def measure(shop: Shop, case: Case, rounds: int) -> dict:
     row = {"score": case.name, "recall": recall_of(case, numbers)}
     plain = ready(each(lambda number: shop.rows.search(shop.queries[number], K)), range(len(shop.queries)))
     speeds = rates({"plain": plain, "own": ready(each(case.search), numbers)}, rounds)
-    row |= {
-        "µs": 1e6 / speeds["own"],
-        "plain µs": 1e6 / speeds["plain"],
-        "cost": speeds["plain"] / speeds["own"],
-    }
-    return row | {"met": row["recall"] >= LEAST_RECALL and row["cost"] <= (case.most_cost or np.inf)}
+    return row | {"µs": 1e6 / speeds["own"], "plain µs": 1e6 / speeds["plain"], "limit": case.most_cost}
+
+
+def with_costs(rows: list[dict]) -> list[dict]:
+    """Against the median of the plain search's times, so that one slow round of it flatters no case."""
+    plain = float(np.median([row["plain µs"] for row in rows]))
+    for row in rows:
+        cost, limit = row["µs"] / plain, row.pop("limit") or np.inf
+        row |= {"plain µs": plain, "cost": cost, "met": row["recall"] >= LEAST_RECALL and cost <= limit}
+    return rows
 
 
 def filters_each(shop: Shop, rounds: int) -> Iterator[dict]:
@@ -251,7 +255,7 @@ def main() -> None:
         for data in map(Dataset, args.sets):
             shop = Shop(db, data, args.queries, not args.one_space)
             scores, filters = (
-                [measure(shop, case, args.rounds) for case in shop.cases()],
+                with_costs([measure(shop, case, args.rounds) for case in shop.cases()]),
                 list(filters_each(shop, args.rounds)),
             )
             table(f"{data.name}: {data.count:,} x {data.dim}, {data.metric}", scores)

@@ -152,7 +152,7 @@ class Hits(Sequence[Hit]):
         groups = Counter(
             group for each in packed.metadata(self._packed) for group in groups_of(each, group_by)
         )
-        return cursor.written(mark, Seen([*seen.ids, *self.ids], seen.groups + groups))
+        return cursor.written(mark, Seen([*seen.ids, *self.ids], Counter(seen.groups) + groups))
 
     def explain(self) -> str:
         """Which way the search went, and what it scanned and measured."""

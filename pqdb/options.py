@@ -111,6 +111,10 @@ def thread_count(threads: Any) -> int | None:
     return None if threads is None else whole_number(threads, "threads", 1, 1024)
 
 
+def _count(value: Any, name: str) -> int:
+    return value if type(value) is int and value > 0 else whole_number(value, name)
+
+
 def space_weights(given: Any) -> dict[str, float]:
     if not isinstance(given, dict | Mapping):
         raise InvalidInput(f"weights must be a dict of a number for each space, got {describe(given)}")
@@ -125,10 +129,12 @@ _SEARCH_OPTIONS: dict[str, Any] = {
     "among": lambda ids: id_list(ids, "among").copy(),  # an iterator outlives the call
     "exclude": lambda ids: id_list(ids, "exclude").copy(),
     "recall": recall_target,
-    "exact": lambda value: flag(value, "exact"),
-    "diversity": lambda value: real_number(value, "diversity", 0, 1),
+    "exact": lambda value: value is not False and flag(value, "exact"),
+    "diversity": lambda value: (
+        value if type(value) is float and not value else real_number(value, "diversity", 0, 1)
+    ),
     "group_by": lambda value: field_name(value, "group_by"),
-    "per_group": lambda value: whole_number(value, "per_group"),
+    "per_group": lambda value: _count(value, "per_group"),
     "nprobe": lambda value: whole_number(value, "nprobe"),
     "candidates": lambda value: whole_number(value, "candidates"),
     "text": lambda value: [filters.query_text(value, "text")],
@@ -150,7 +156,7 @@ def request(k: Any, options: Mapping[str, Any]) -> Request:
     checked = {name: _SEARCH_OPTIONS[name](value) for name, value in options.items() if value is not None}
     if checked.get("per_group", 1) != 1 and "group_by" not in checked:
         raise InvalidInput("per_group needs group_by, the field whose values are the groups")
-    return Request(min(whole_number(k, "k"), 1 << 31), texts=checked.pop("text", None), **checked)
+    return Request(min(_count(k, "k"), 1 << 31), texts=checked.pop("text", None), **checked)
 
 
 def distance_limit(metric: str, max_distance: Any, min_score: Any) -> float:

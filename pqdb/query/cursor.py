@@ -7,7 +7,6 @@ import base64
 import hashlib
 import math
 import zlib
-from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -97,7 +96,7 @@ def _fields(text: str) -> tuple[Mark, Seen]:
             and all((type(id) is int and id < 2**63) or (type(id) is str and id) for id in ids)
             and all(type(group) is bytes and group and type(size) is int for group, size in groups.items())
         ):
-            return Mark(digest, sketch), Seen(ids, Counter(groups))
+            return Mark(digest, sketch), Seen(ids, groups)
     raise ValueError
 
 

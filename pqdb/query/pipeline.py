@@ -15,8 +15,6 @@ from pqdb.rows.selection import Scope
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
-_FEWEST_FOR_BATCH = 16
-
 
 def search(source: Source, request: Request) -> Found:
     """Fix the score, then rank the rows that no earlier page gave, and vary them."""
@@ -47,20 +45,20 @@ def _retrieve(txn: Transaction, view: View, request: Request, selected: Scope) -
 
 
 def _rank_by_filter(txn: Transaction, view: View, request: Request) -> Found:
-    """The queries that share a filter go together: as a batch if they are many, and else one by one."""
+    """The queries that share a filter go together."""
     sharing: dict[int, list[int]] = {}
     for number, each in enumerate(request.among_each or request.where_each or ()):
         sharing.setdefault(number if request.among_each else id(each), []).append(number)
     found = Found([packed.EMPTY] * request.queries, [False] * request.queries)
-    singly = sides.Filtered(txn, view, request) if sides.Filtered.serves(view, request) else None
     for numbers in sharing.values():
-        where, own = request.filter_of(numbers[0]), None
-        if singly and where and len(numbers) < _FEWEST_FOR_BATCH:
-            own = singly.rank(numbers, where)
-        if own is None:
-            among = request.among_each[numbers[0]] if request.among_each else request.among
-            some = request.only(numbers).but(where=where, where_each=None, among=among, among_each=None)
-            own = rank(txn, view, some)
+        among = request.among_each[numbers[0]] if request.among_each else request.among
+        shared = {
+            "where": request.filter_of(numbers[0]),
+            "where_each": None,
+            "among": among,
+            "among_each": None,
+        }
+        own = rank(txn, view, request.only(numbers).but(**shared))
         found.put(numbers, own)
     return found
 

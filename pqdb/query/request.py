@@ -1,7 +1,6 @@
 """A search as checked input. It holds no slots, so it means the same on any shard."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -35,7 +34,7 @@ class Seen(NamedTuple):
     """What earlier pages gave."""
 
     ids: Sequence[Id] = ()
-    groups: Counter[bytes] = Counter()  # noqa: RUF012, as it is never changed in place
+    groups: Mapping[bytes, int] = {}  # how many rows each has had
 
 
 @dataclass

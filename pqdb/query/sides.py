@@ -9,17 +9,17 @@ from pqdb.indexes.text.view import corpus_of
 from pqdb.query import keywords
 from pqdb.query.found import Found, Step
 from pqdb.query.request import Request, widened
-from pqdb.query.scope import matches as rows_matching
 from pqdb.rows import packed
-from pqdb.rows.selection import Scope
+from pqdb.rows.selection import Scope, Selection
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
-from pqdb.values.filters import Filter
+
+_MOST_ONE_BY_ONE, _MOST_REMEMBERED = 3, 256
 
 
-def need_of(request: Request) -> Need:
+def need_of(request: Request, matches: int | None = None) -> Need:
     habits = request.nprobe, request.candidates, request.like_rows, request.parts
-    return Need(request.k, request.recall, None, *habits)
+    return Need(request.k, request.recall, matches, *habits)
 
 
 def _have_more(txn: Transaction, space: SpaceView, scope: Scope, k: int, queries: int) -> list[bool]:
@@ -49,45 +49,36 @@ def vector_step(space: str, queries: int, rows: int, work: Work) -> Step:
     return Step(way, queries, rows * queries, work.scanned, work.measured)
 
 
+def _lookup(txn: Transaction, space: SpaceView, request: Request, allowed: Selection | None) -> Lookup | None:
+    """A prepared search, if one suits. Filters that keep about as many rows share one."""
+    if request.exact or not (allowed is None or space.is_whole):
+        return None
+    need = need_of(request, None if allowed is None else roughly(allowed.count))
+    known, key = space.view.lookups, (space.blocks.owner, need)
+    if (lookup := known.get(key)) is None:
+        if len(known) > _MOST_REMEMBERED:
+            known.clear()
+        lookup = known[key] = prepared(txn, space, need)
+    return lookup
+
+
 def by_vector(txn: Transaction, space: SpaceView, request: Request, scope: Scope) -> Found:
-    queries, work = request.vectors[request.space], Work()
-    hits = nearest(txn, space, queries, scope, need_of(request), request.exact, request.threads, work)
-    rows = space.count if scope.allowed is None else min(scope.allowed.count, space.count)
+    """A few queries go one by one, which takes less Python than a batch."""
+    queries, allowed, lists = request.vectors[request.space], scope.allowed, scope.excluded
+    if len(queries) <= _MOST_ONE_BY_ONE and (lookup := _lookup(txn, space, request, allowed)):
+        hits, work = [], Work()
+        for number, query in enumerate(queries):
+            own = lists.part(slice(number, number + 1)) if lists and len(queries) > 1 else lists
+            found, (scanned, measured, work.plan) = lookup(txn, space.view, query, allowed, own)
+            hits.append(found)
+            work.scanned, work.measured = work.scanned + scanned, work.measured + measured
+    else:
+        hits = nearest(
+            txn, space, queries, scope, need_of(request), request.exact, request.threads, work := Work()
+        )
+    rows = space.count if allowed is None else min(allowed.count, space.count)
     step = vector_step(request.space, len(queries), rows, work)
     return Found(hits, _have_more(txn, space, scope, request.k, len(queries)), [step])
-
-
-class Filtered:
-    """A request's queries under many filters. Those that keep about as many rows share a prepared search."""
-
-    def __init__(self, txn: Transaction, view: View, request: Request) -> None:
-        self._txn, self._request, self._space = txn, request, SpaceView(view, view.head.spaces[request.space])
-        self._lookups: dict[int, Lookup | None] = {}
-
-    @staticmethod
-    def serves(view: View, request: Request) -> bool:
-        names_rows = (
-            request.among is not None or request.among_each or request.exclude or request.exclude_each
-        )
-        if names_rows or request.texts or request.is_weighted or request.is_bounded or request.exact:
-            return False
-        return SpaceView(view, view.head.spaces[request.space]).is_whole
-
-    def rank(self, numbers: list[int], where: Filter) -> Found | None:
-        """None while NumPy serves the collection."""
-        txn, request, view = self._txn, self._request, self._space.view
-        allowed = rows_matching(txn, view, where)
-        if (matches := roughly(allowed.count)) not in self._lookups:
-            self._lookups[matches] = prepared(txn, self._space, need_of(request)._replace(matches=matches))
-        if (lookup := self._lookups[matches]) is None:
-            return None
-        found, queries = Found(), request.vectors[request.space]
-        for number in numbers:
-            hits, work = lookup(txn, view, queries[number], allowed)
-            found.add(
-                hits, allowed.count > request.k, [vector_step(request.space, 1, allowed.count, Work(*work))]
-            )
-        return found
 
 
 def keyword_step(rows: int, entries: int) -> Step:

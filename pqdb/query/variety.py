@@ -1,7 +1,6 @@
 """Varied hits: at most so many for each value of a field, unlike each other, or shared among queries."""
 
 import heapq
-import itertools
 from collections import Counter, deque
 from collections.abc import Iterator
 
@@ -16,21 +15,25 @@ from pqdb.values.metadata import Id, unpack_metadata
 
 _SPARE_HITS, _MOST_SPARE_HITS = 16, 256
 _MOST_PLANNED = 1 << 16  # turns, as k may be far above the number of rows
-Offer = tuple[int, Id, bytes]  # a hit's place among all that a page was offered, its id and its metadata
+_NO_GROUP = {NULL, OTHER}
+Offer = tuple[
+    int, tuple[Id, bytes]
+]  # a hit's place among all that a page was offered, its id and its metadata
 
 
 def groups_of(metadata: bytes, field: str | None) -> set[bytes]:
     if field is None:
         return set()
-    value = flatten(unpack_metadata(metadata)).get(field)
-    return set(map(value_key, value if type(value) is list else [value])) - {NULL, OTHER}
+    fields = unpack_metadata(metadata)
+    value = fields[field] if field in fields else flatten(fields).get(field)
+    return (set(map(value_key, value)) if type(value) is list else {value_key(value)}) - _NO_GROUP
 
 
 class _Page:
     """One list of hits, as it is filled from several searches."""
 
     def __init__(self, request: Request) -> None:
-        self._request, self._sizes = request, request.seen.groups.copy()
+        self._request, self._sizes = request, dict(request.seen.groups)
         self._offered: list[bytes] = []
         self._count = 0
         self.taken: dict[Id, int] = {}
@@ -38,15 +41,15 @@ class _Page:
     def offered(self, hits: bytes) -> Iterator[Offer]:
         first, self._count = self._count, self._count + packed.count(hits)
         self._offered.append(hits)
-        return zip(itertools.count(first), packed.ids(hits), packed.metadata(hits))
+        return enumerate(packed.rows(hits), first)
 
-    def take(self, place: int, id: Id, metadata: bytes) -> bool:
+    def take(self, place: int, row: tuple[Id, bytes]) -> bool:
         """Unless the page has it already, or one of its groups is full."""
-        groups = groups_of(metadata, self._request.group_by)
-        if id in self.taken or any(self._sizes[group] >= self._request.per_group for group in groups):
+        sizes = {group: self._sizes.get(group, 0) + 1 for group in groups_of(row[1], self._request.group_by)}
+        if row[0] in self.taken or (sizes and max(sizes.values()) > self._request.per_group):
             return False
-        self.taken[id] = place
-        self._sizes.update(groups)
+        self.taken[row[0]] = place
+        self._sizes |= sizes
         return True
 
     def rest(self, request: Request) -> Request:
@@ -59,14 +62,15 @@ class _Page:
             where=where, exclude=[*request.exclude, *self.taken], seen=Seen((), self._sizes.copy())
         )
 
-    def hits(self) -> bytes:
-        return packed.gather(self._offered, list(self.taken.values()))
+    def hits(self, k: int) -> bytes:
+        return packed.gather(self._offered, list(self.taken.values())[:k])
 
 
 def _grouped(source: Source, request: Request) -> Found:
     """Take a query's hits best first while their groups have room, and search again without full groups."""
     k = request.k + 1
-    first = source.rank(_Page(request).rest(request).but(k=2 * k + _SPARE_HITS))
+    rest = _Page(request).rest(request) if request.seen.groups else request
+    first = source.rank(rest.but(k=2 * request.k + _SPARE_HITS))
     found = Found(steps=first.steps)
     for number, (hits, more) in enumerate(zip(first, first.more, strict=True)):
         page, spare, rounds = _Page(request), _SPARE_HITS, 1
@@ -78,8 +82,9 @@ def _grouped(source: Source, request: Request) -> Found:
             hits, more, rounds = narrower[0], narrower.more[0] and packed.count(narrower[0]) > 0, rounds + 1
             found.steps += narrower.steps
         # A later round may find a better row that an earlier one missed.
-        found.append(page.hits() if rounds == 1 else packed.merge([page.hits()], k))
-    return found.cut(request.k)
+        hits = page.hits(request.k) if rounds == 1 else packed.merge([page.hits(k)], request.k)
+        found.add(hits, len(page.taken) == k)
+    return found
 
 
 def varied(source: Source, request: Request) -> Found:
@@ -120,5 +125,5 @@ def spread(source: Source, request: Request) -> Found:
             for each, hits, more in zip(numbers, lists, lists.more, strict=True):
                 waiting[each] += page.offered(hits)
                 has_more[each] = more and bool(waiting[each])
-    found.append(page.hits())
-    return found.cut(request.k)
+    found.add(page.hits(request.k), len(page.taken) == k)
+    return found

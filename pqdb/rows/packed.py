@@ -9,7 +9,7 @@ float64, its vector's own distance and then each part's share of the score.
 
 import itertools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -154,16 +154,19 @@ def gather(parts: Sequence[bytes], places: Sequence[int]) -> bytes:
     """The hits at some places, counted through all the parts."""
     if not places:
         return EMPTY
-    parts, chosen = [part for part in parts if count(part)], np.array(places, np.int64)
-    all_ids = [id for part in parts for id in ids(part)]
-    all_metadata = [each for part in parts for each in metadata(part)]
-    own_slots, found, more = (
-        np.concatenate(list(map(read, parts)))[chosen] for read in (slots, distances, details)
-    )
-    return (
-        pack(own_slots, found, [all_ids[i] for i in places], [all_metadata[i] for i in places])
-        + more.tobytes()
-    )
+    parts = [part for part in parts if count(part)]
+    all_records = [record for part in parts for record in _records(part)]
+    tables = [np.frombuffer(part, np.int64, 4 * count(part), 8).reshape(4, -1) for part in parts]
+    table, stored = np.concatenate(tables, axis=1).take(places, 1), [all_records[i] for i in places]
+    table[3], body = list(itertools.accumulate(map(len, stored))), b"".join(stored)
+    more = np.concatenate(list(map(details, parts))).take(places, 0).tobytes()
+    return b"".join([len(places).to_bytes(8, "little"), table.tobytes(), body, bytes(-len(body) % 8), more])
+
+
+def rows(packed: bytes) -> Iterator[tuple[Id, bytes]]:
+    """Ids and metadata, read only as far as they are asked for."""
+    for number, record in zip(memoryview(packed).cast("q")[1:], _records(packed), strict=False):
+        yield records.id_of(number, record), records.metadata_of(record)
 
 
 def take(packed: bytes, places: Sequence[int]) -> bytes:

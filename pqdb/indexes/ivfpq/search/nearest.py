@@ -133,7 +133,12 @@ class Lookup:
         return found
 
     def __call__(
-        self, txn: Transaction, view: View, query: np.ndarray, allowed: Selection | None = None
+        self,
+        txn: Transaction,
+        view: View,
+        query: np.ndarray,
+        allowed: Selection | None = None,
+        lists: Lists | None = None,
     ) -> Answer:
         """`allowed` has about as many rows as the need's `matches`, and all have the space."""
         started, audit = perf_counter(), self._audit
@@ -148,10 +153,10 @@ class Lookup:
             worker.prepare(chosen)
         worker.query[...], tally = query, worker.tally
         tally[0] = tally[1] = 0
-        if allowed is None:
+        if allowed is lists is None:
             restriction, size = _UNRESTRICTED, worker.run(worker.address, rows, cells)
         else:
-            restriction = Restriction(*engine.forms(allowed, chosen, structs[0]))
+            restriction = Restriction(*engine.forms(allowed, chosen, structs[0]), lists)
             worker.restrict(restriction)
             size = worker.run(worker.address, rows, cells)
             worker.lift(restriction)
@@ -167,7 +172,7 @@ class Lookup:
         audit.searches += 1
         if audit.searches >= audit.next_at:
             index, queries = IndexView.of(view, self.space.owner), np.ascontiguousarray(query)[None]
-            _settle(txn, index, queries, allowed, None, self._need, chosen, [found])
+            _settle(txn, index, queries, allowed, lists, self._need, chosen, [found])
         return found, work
 
 
