@@ -50,19 +50,6 @@ def workloads(names: list[str] | None) -> Iterator[tuple[str, Workload]]:
         yield name, makers[name](np.random.default_rng(0))
 
 
-def hard(args):
-    """Recall@10 on the first pass of each hard workload, and the default's 5th percentile."""
-    for name, work in workloads(args.sets):
-        truth = work.truth()
-        with work.loaded() as collection:
-            found = {
-                each: recalls(work.search(collection, recall=each), truth) for each in (TARGET, 0.8, 0.99)
-            }
-            row = {f"target {each}": float(found[each].mean()) for each in sorted(found)}
-            tail = float(np.quantile(found[TARGET], 0.05))
-            yield {"workload": name, **row, "5th percentile": tail, "info()": collection.info().recall}
-
-
 def hand_picked(collection, work: Workload, truth: list[set[int]]) -> list[dict]:
     """For each number of candidates, the fewest cells that reach the target on these very queries."""
     nlist = collection.info().nlist
@@ -74,7 +61,7 @@ def hand_picked(collection, work: Workload, truth: list[set[int]]) -> list[dict]
         return recalls(found, truth).mean() >= TARGET
 
     settings, step = [], len(ladder) // 3
-    for candidates in (3000, 1200, 600, 350, 200, 120, 80, 55, 38, 27, 20, 15, 11):
+    for candidates in (1500, 600, 350, 200, 120, 80, 55, 38, 27, 20, 15, 11):
         if not reaches(candidates, min(step + 8, len(ladder) - 1)) and settings:
             break
         step = min(first_reaching(partial(reaches, candidates), step, len(ladder)), len(ladder) - 1)
@@ -83,11 +70,14 @@ def hand_picked(collection, work: Workload, truth: list[set[int]]) -> list[dict]
     return settings
 
 
-def cost(args):
-    """Processor time of a default search, over that of the best hand-picked setting that reaches 0.95."""
+def hard(args):
+    """Recall@10 on each workload's first pass, and processor time over the best fixed setting's at 0.95."""
     for name, work in workloads(args.sets):
         truth = work.truth()
         with work.loaded() as collection:
+            found = {
+                each: recalls(work.search(collection, recall=each), truth) for each in (TARGET, 0.8, 0.99)
+            }
             settings = [{}, *hand_picked(collection, work, truth)]
             took = [math.inf] * len(settings)
             for turn, (number, setting) in product(range(5), enumerate(settings)):
@@ -95,14 +85,14 @@ def cost(args):
                     started = time.thread_time()
                     work.search(collection, **setting)
                     took[number] = min(took[number], (time.thread_time() - started) / len(work.queries))
-            best = min(range(1, len(settings)), key=took.__getitem__, default=0)
+            best = min(range(1, len(settings)), key=took.__getitem__, default=None)
             yield {
                 "workload": name,
-                "recall": float(recalls(work.search(collection), truth).mean()),
+                **{f"target {each}": float(found[each].mean()) for each in sorted(found)},
+                "5th percentile": float(np.quantile(found[TARGET], 0.05)),
                 "µs": 1e6 * took[0],
-                "hand-picked": " ".join(f"{key}={value}" for key, value in settings[best].items()),
-                "its µs": 1e6 * took[best],
-                "ratio": took[0] / took[best],
+                "best fixed": best and " ".join(f"{key}={value}" for key, value in settings[best].items()),
+                "ratio": best and took[0] / took[best],
             }
 
 
@@ -221,4 +211,4 @@ def tradeoff(args):
 
 
 if __name__ == "__main__":
-    report.run_parts(__doc__, targets, hard, cost, audit, arrival, rotation, deletion, shift, size, tradeoff)
+    report.run_parts(__doc__, targets, hard, audit, arrival, rotation, deletion, shift, size, tradeoff)

@@ -64,7 +64,7 @@ def test_targets_are_met(trained, target, k):
 
 def test_a_low_target_is_not_overshot_and_recall_one_is_exact(trained):
     collection, metric, rows, queries = trained
-    most = 0.95 if metric == "dot" else 0.92  # under dot, the least possible search finds more than asked
+    most = 0.99 if metric == "dot" else 0.92  # under dot, the least possible search finds more than asked
     assert true_recall(metric, rows, queries, collection.search_many(queries, recall=0.8).ids, 10) < most
     assert true_recall(metric, rows, queries, collection.search_many(queries, recall=1.0).ids, 10) == 1
 
@@ -94,7 +94,7 @@ def test_excluding_the_nearest_rows_keeps_the_target(trained, nearest):
     seen, allowed = collection.search_many(queries[:150], nearest, exact=True).ids, np.ones((150, ROWS), bool)
     np.put_along_axis(allowed, np.array(seen), False, axis=1)
     found = collection.search_many(queries[:150], exclude_each=seen).ids
-    assert true_recall(metric, rows, queries[:150], found, 10, allowed) >= 0.93
+    assert true_recall(metric, rows, queries[:150], found, 10, allowed) >= 0.94
 
 
 def strangers(rows, count, seed):

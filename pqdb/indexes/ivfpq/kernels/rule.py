@@ -46,7 +46,8 @@ from pqdb.kernels.shapes import Float32s
 
 # For each stage: the power of its work by which misses fall, the largest step between two pauses, and a
 # step so small that it is taken without asking again.
-_CELL_POWER, _LARGEST_CELL_STEP, _SURE_CELL_STEP = 1.6, 3.0, 1.4
+_CELL_POWER, _LARGEST_CELL_STEP, _SURE_CELL_STEP = 1.6, 3.0, 1.25
+_FEW_ROWS = 1500  # cost about what asking does, so that up to a doubling by so many is also taken as sure
 _CANDIDATE_POWER, _LARGEST_CANDIDATE_STEP, _SURE_CANDIDATE_STEP = 3.0, 1.8, 1.2
 # Rows that lie closer together than the codes can tell err alike, which looks like no error at all.
 _LEAST_MARGIN = 0.6
@@ -94,7 +95,7 @@ def probe_cells(job: Job, rows: Rows, index: Index) -> float:
             return effort.missed_in_cells * exponential(excess)
         step = min(exponential(excess / _CELL_POWER), _LARGEST_CELL_STEP)
         goal = int64(route.rows * step) + 1
-        if step <= _SURE_CELL_STEP:
+        if step <= _SURE_CELL_STEP or (step <= 2 and goal - route.rows <= _FEW_ROWS):
             scan_more(job, rows, index, goal, index.cells)
             return effort.missed_in_cells
     return -1.0
@@ -125,6 +126,9 @@ def rerank(job: Job, rows: Rows, index: Index, missed: float) -> bool:
     """Measure candidates until they likely miss no more than `missed`. False if exact search is cheaper."""
     effort, shortlist, best, rule = job.effort, job.shortlist, job.best, job.rule
     most_odds, goal = logarithm(missed / (1 - missed)), effort.first_candidates
+    # Estimates say nothing of what the rotation left out of a query, so much of that calls for more care.
+    blind = job.query.lost_square / (job.query.cell_gap + job.query.lost_square)
+    most_odds -= 2 * blind * blind
     shortlist.count, is_last, is_done = 0, effort.candidates > 0, False
     while goal <= effort.most_candidates and not is_done:
         measure_best(job, rows, goal)

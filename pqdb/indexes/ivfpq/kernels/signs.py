@@ -233,4 +233,5 @@ def read_candidate_signs(job: Job, rows: Rows, index: Index) -> float:
     signs[27], signs[28] = 3 * (products - rises * margin) / (count * spread * noise), 10 * spread / noise
     signs[29] = 30 * square_root(query.lost_square / (query.point_square + 1e-12))
     signs[30] = 3 * query.table_energy * rows.dim / (query.point_square + query.lost_square + 1e-12)
+    signs[31] = job.allowed.end - job.allowed.start > 8  # those left out are often the nearest
     return margin / usual_noise

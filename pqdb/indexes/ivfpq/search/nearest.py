@@ -30,14 +30,16 @@ def nearest(
     threads: int | None = None,
     work: engine.Work | None = None,
 ) -> list[bytes]:
-    """`need` has what the caller asked for. Its `matches` and `caution` are worked out here."""
+    """`need` has what the caller asked for. Its `matches`, `excludes` and `caution` are worked out here."""
     started, index, allowed, lists = perf_counter(), IndexView(space), scope.allowed, scope.excluded
     if allowed is not None and not space.is_whole:
         allowed = Selection(space.view, slots=allowed.slots[space.has(txn, allowed.slots)])
     audit, chosen = audit_of(index), Plan(max(1, min(need.k, space.count)), exact=True)
     if not exact:
         need = need._replace(
-            matches=None if allowed is None else roughly(allowed.count), caution=audit.caution
+            matches=None if allowed is None else roughly(allowed.count),
+            excludes=lists is not None and not need.like_rows,
+            caution=audit.caution,
         )
         chosen = plan(txn, index, need)
     # Many queries share the reading of a few rows, which makes exact search the quickest.

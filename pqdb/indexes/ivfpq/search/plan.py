@@ -13,6 +13,7 @@ UNLIMITED = 1 << 40
 USUAL_K, USUAL_MISSED = 10, 0.05  # what a calibration's amounts of work are for
 LEAST_MISSED = 0.00099  # a higher target is met by exact search
 _FEWEST_CANDIDATES = 8  # to judge the estimates' errors by
+_LOWEST_RESTRICTED = -0.3  # bias: calibration tries few ways of leaving rows out, so cannot vouch for less
 _REFUSAL = 3.0  # in the units of `Costs`
 _PREPARING = 15_000.0  # a query's tables and cell scores, in the same units
 _UNCERTAINTY = 2.0  # a scan of cells costs more than planned where the filter follows the vectors
@@ -30,6 +31,7 @@ class Need(NamedTuple):
     candidates: int | None = None
     like_rows: bool = False  # the queries are stored rows, whatever the collection was tuned for
     parts: int = 1  # collections, split at random, whose hits will be merged
+    excludes: bool = False  # whether the queries leave out listed rows, other than their own
     caution: float = 0.0  # added to the stop rule's log odds of a miss, after a shortfall
 
 
@@ -69,8 +71,8 @@ class Calibration(NamedTuple):
 
     @classmethod
     def guessed(cls, codes: int) -> "Calibration":
-        """For an index that has not been measured: wary, and typical for its size."""
-        return cls(0.3, 0.3, 1.3 * codes**0.65, 40.0, codes)
+        """For an index that has not been measured: the rule as it is, and work typical for its size."""
+        return cls(0.0, 0.0, 1.3 * codes**0.65, 40.0, codes)
 
     def work(self, codes: int, k: float, missed: float) -> tuple[float, float]:
         """Codes scanned and candidates measured. These steer costs only: the stop rule decides recall."""
@@ -158,11 +160,11 @@ def plan_with(
     scanning, measuring = rows * costs.scanned_row, candidates * costs.candidate
     estimates = candidates * (1.5 if index.model(txn).spills else 1)  # a row may be met twice
     first_candidates = need.candidates or round(max(0.7 * estimates, k + 3, _FEWEST_CANDIDATES))
-    lowest = -math.inf if matches == count else 0.0  # calibration tries no filter, so cannot vouch for one
+    lowest = -math.inf if matches == count and not need.excludes else _LOWEST_RESTRICTED
     found = Plan(
         k,
         cells=min(need.nprobe or 0, state.figures["nlist"]),
-        candidates=need.candidates or 0,
+        candidates=min(need.candidates or 0, codes + k),
         own_hits=own_hits,
         matching=share,
         missed=missed,
@@ -170,7 +172,7 @@ def plan_with(
         missed_in_cells=missed * min(max(scanning / (scanning + measuring / 2), 0.3), 0.8),
         cell_bias=max(calibration.cell_bias, lowest) + need.caution,
         candidate_bias=max(calibration.candidate_bias, lowest) + need.caution,
-        first_rows=max(64, round(0.4 * rows * share**0.25)),
+        first_rows=max(64, round(0.25 * rows * share**0.25)),
         first_candidates=min(max(first_candidates, k), codes + k),
     )
     wanted = found.first_candidates + 1 if need.candidates else 1.5 * estimates

@@ -29,14 +29,24 @@ STORED_QUERIES = 512
 _MOST_COMPARISONS = 1 << 27  # of a query with a row, to measure outside a training
 _GAP = 24  # nearest rows that are left out, for queries that fall where no row is
 _BLEND = 4
-_USED, _USED_TUNED = (
-    0.8,
-    0.87,
-)  # of the share that may be missed; the rest is for sampling error and for other queries
-_LOWEST, _LOWEST_TUNED = -0.3, -3.0  # biases
-_MOST_TURNS, _NEAR = 6, 0.15  # how close to the goal the misses must come, as a logarithm
+# Of the share that may be missed, what a kind of query may use. The rest is for sampling error.
+_USED_BY_ROWS, _USED_BY_KNOWN, _USED_BY_HARDER = 0.78, 0.87, 0.84
+_MOST_TURNS, _NEAR = 6, 0.08  # how close to the goal the misses must come, as a logarithm
+_PILOT, _CHEAP_ROWS = 32, 15_000  # queries that show whether searches scan much, and codes that are not much
 _THOROUGH = 3.0  # added to the candidates' bias, to see what the cells alone miss
 _PRIOR_MISSES = 8.0  # added to both those seen and those allowed, so that a few move nothing far
+
+
+class Leeway(NamedTuple):
+    """How far a calibration may lower the biases, and how many turns it spends on that."""
+
+    cells: float
+    candidates: float
+    turns: int
+
+
+# Fewer candidates save little time, and it is there that queries of other kinds would lose.
+_USUAL, _TUNED, _NONE = Leeway(-0.5, 0.0, 2), Leeway(-3.0, -3.0, 4), Leeway(0.0, 0.0, 0)
 
 
 class Trial(NamedTuple):
@@ -45,6 +55,11 @@ class Trial(NamedTuple):
     queries: np.ndarray
     excluded: Lists | None
     exact: list[bytes]
+    used: float = _USED_BY_HARDER
+
+    def first(self, count: int) -> "Trial":
+        excluded = self.excluded and self.excluded.part(slice(count))
+        return Trial(self.queries[:count], excluded, self.exact[:count], self.used)
 
 
 def _exact(txn: Transaction, index: IndexView, queries: np.ndarray, k: int, own: Lists | None) -> list[bytes]:
@@ -63,7 +78,7 @@ def stored_trials(txn: Transaction, index: IndexView, slots: np.ndarray) -> list
     rows, slots = rows[distinct], slots[distinct]
     found = _exact(txn, index, rows, _GAP + USUAL_K, Lists.one_each(slots))
     nearest = [packed.take(hits, range(min(USUAL_K, packed.count(hits)))) for hits in found]
-    trials, half = [Trial(rows, Lists.one_each(slots), nearest)], len(rows) // 2
+    trials, half = [Trial(rows, Lists.one_each(slots), nearest, _USED_BY_ROWS)], len(rows) // 2
     if index.count < 4 * (_GAP + USUAL_K) or half < _BLEND:
         return trials
     gaps = [np.sort(np.append(packed.slots(found[i])[:_GAP], slots[i])) for i in range(half)]
@@ -84,7 +99,7 @@ def stored_trials(txn: Transaction, index: IndexView, slots: np.ndarray) -> list
 
 
 def _known_trials(txn: Transaction, index: IndexView, queries: np.ndarray) -> list[Trial]:
-    return [Trial(queries, None, _exact(txn, index, queries, USUAL_K, None))]
+    return [Trial(queries, None, _exact(txn, index, queries, USUAL_K, None), _USED_BY_KNOWN)]
 
 
 def _missed(txn: Transaction, index: IndexView, trial: Trial, plan: Plan, work: engine.Work | None) -> float:
@@ -101,41 +116,55 @@ def _missed(txn: Transaction, index: IndexView, trial: Trial, plan: Plan, work: 
     return 1 - (right + 1e-9) / (sum(map(packed.count, trial.exact)) + 1e-9)
 
 
-def _excess(trials: Sequence[Trial], missed: Sequence[float], allowed: float) -> float:
+def _excess(trials: Sequence[Trial], missed: np.ndarray, allowed: float | np.ndarray) -> float:
     """The logarithm of how many times too much the worst kind of query misses."""
-    priors = [_PRIOR_MISSES / (USUAL_K * len(trial.queries)) for trial in trials]
-    pairs = zip(missed, priors, strict=True)
-    return max(math.log((max(each, 0) + prior) / (allowed + prior)) for each, prior in pairs)
+    prior = _PRIOR_MISSES / (USUAL_K * np.array([len(trial.queries) for trial in trials]))
+    return float(np.log((np.maximum(missed, 0) + prior) / (allowed + prior)).max())
+
+
+def _through_cells(txn: Transaction, index: IndexView, fitted: Calibration, target: float) -> Plan:
+    """`nprobe` keeps a plan to the cells, where exact search might be cheaper."""
+    return plan_with(txn, index, Need(USUAL_K, target, nprobe=1), fitted, "float32")._replace(cells=0)
 
 
 def _fit(
-    txn: Transaction, index: IndexView, trials: Sequence[Trial], target: float, used: float, lowest: float
+    txn: Transaction, index: IndexView, trials: Sequence[Trial], target: float, leeway: Leeway
 ) -> Calibration:
-    """Misses follow a bias nearly in proportion, so as a rule one correction settles it."""
-    fitted = Calibration.guessed(index.entry_count(txn))._replace(cell_bias=0.0, candidate_bias=0.0)
+    """Misses follow a bias nearly in proportion, so as a rule one or two corrections settle it."""
+    fitted = Calibration.guessed(index.entry_count(txn))._replace(cell_bias=max(leeway.cells, -0.5))
+    goals, queries = (1 - target) * np.array([trial.used for trial in trials]), len(trials[0].queries)
     for turn in range(_MOST_TURNS):
-        # `nprobe` keeps the plan to the cells, where exact search might be cheaper.
-        plan = plan_with(txn, index, Need(USUAL_K, target, nprobe=1), fitted, "float32")._replace(cells=0)
-        work, queries = engine.Work(), len(trials[0].queries)
-        in_all = [_missed(txn, index, each, plan, None if i else work) for i, each in enumerate(trials)]
+        plan, work = _through_cells(txn, index, fitted, target), engine.Work()
+        in_all = np.array(
+            [_missed(txn, index, each, plan, None if i else work) for i, each in enumerate(trials)]
+        )
         tried, fitted = fitted, fitted.with_work(work.scanned / queries, work.measured / queries, plan.missed)
-        goal = used * (1 - target)
-        excess = _excess(trials, in_all, goal)
-        if turn and excess < _NEAR and (excess > -_NEAR or turn > 1 or lowest in fitted[:2]):
+        for_cells = for_candidates = excess = _excess(trials, in_all, goals)
+        is_lowest = turn >= leeway.turns or fitted[:2] == leeway[:2]
+        if turn and excess < _NEAR and (excess > -_NEAR or is_lowest):
             # Planning needs the work roughly; where searches start is best left as it was tried.
             is_alike = fitted.rows < 2 * tried.rows and fitted.candidates < 2 * tried.candidates
-            return tried if is_alike else fitted
-        in_cells = [0.0] * len(trials)
-        if 2 * work.scanned < queries * fitted.codes or not turn:
+            return tried._replace(target=target, recall=1 - float(in_all.max())) if is_alike else fitted
+        if turn and 2 * work.scanned > queries * fitted.codes:
+            for_cells = min(for_cells, 0.2)  # few cells are left to add
+        elif (not turn and excess > -1) or excess > 0.5:
             thorough = plan._replace(candidate_bias=plan.candidate_bias + _THOROUGH)
-            in_cells = [_missed(txn, index, each, thorough, None) for each in trials]
-        for_cells = _excess(trials, in_cells, goal * plan.missed_in_cells / plan.missed) * any(in_cells)
-        cell_bias = max(fitted.cell_bias + for_cells * max(turn, 1), lowest)
-        left = goal - max(in_cells) * math.exp(fitted.cell_bias - cell_bias)
-        for_candidates = _excess(trials, np.subtract(in_all, in_cells).tolist(), max(left, goal / 8))
-        candidate_bias = max(fitted.candidate_bias + for_candidates * max(turn, 1), lowest)
-        fitted = fitted._replace(cell_bias=cell_bias, candidate_bias=candidate_bias)
-    return fitted._replace(candidates=fitted.codes)  # no bias was enough, so searches will be exact
+            in_cells = np.array([_missed(txn, index, each, thorough, None) for each in trials])
+            for_cells = _excess(trials, in_cells, goals * plan.missed_in_cells / plan.missed)
+            left = goals - in_cells * math.exp(min(-for_cells, fitted.cell_bias - leeway.cells))
+            for_candidates = _excess(trials, in_all - in_cells, np.maximum(left, goals / 8))
+        stride = 1 + turn / 2 * (excess > 0)  # misses that the rule cannot see yield slowly
+        cells, candidates = (
+            fitted.cell_bias + stride * for_cells,
+            fitted.candidate_bias + stride * for_candidates,
+        )
+        candidates = max(candidates, leeway.candidates)
+        # Rows that one network misjudges are no ground for trusting the other more.
+        cells = max(cells, min(leeway.cells + max(candidates, 0), 0))
+        fitted = fitted._replace(cell_bias=cells, candidate_bias=candidates)
+    return (
+        fitted if excess < 3 * _NEAR else fitted._replace(candidates=fitted.codes)
+    )  # which plans exact search
 
 
 def _measured(
@@ -143,21 +172,27 @@ def _measured(
 ) -> Calibration:
     keep = "codes" if index.model(txn).faithful else None
     plan = plan_with(txn, index, Need(USUAL_K, target), fitted, keep)
+    if fitted.target == target and not (plan.exact or plan.estimates):
+        return fitted
     trials = trials[:1] if plan.estimates else trials  # the codes' own limit, as for any quantizer
     missed = 0.0 if plan.exact else max(_missed(txn, index, trial, plan, None) for trial in trials)
     return fitted._replace(target=target, recall=1 - missed)
 
 
 def on_stored_rows(txn: Transaction, index: IndexView, slots: np.ndarray) -> Calibration:
-    trials = stored_trials(txn, index, slots[:STORED_QUERIES])
+    trials, leeway = stored_trials(txn, index, slots[:STORED_QUERIES]), _USUAL
+    guess, pilot, work = Calibration.guessed(index.entry_count(txn)), trials[0].first(_PILOT), engine.Work()
+    _missed(txn, index, pilot, _through_cells(txn, index, guess, 1 - USUAL_MISSED), work)
+    if work.scanned > _PILOT * max(guess.codes / 8, _CHEAP_ROWS):  # many cost much, and could save little
+        trials, leeway = [trial.first(len(trial.queries) // 4 + 1) for trial in trials], _NONE
     return _measured(
-        txn, index, trials, _fit(txn, index, trials, 1 - USUAL_MISSED, _USED, _LOWEST), index.state.recall
+        txn, index, trials, _fit(txn, index, trials, 1 - USUAL_MISSED, leeway), index.state.recall
     )
 
 
 def on_known_queries(txn: Transaction, index: IndexView, queries: np.ndarray, target: float) -> Calibration:
     trials = _known_trials(txn, index, queries)
-    fitted = _fit(txn, index, trials, min(max(target, 0.7), 0.99), _USED_TUNED, _LOWEST_TUNED)
+    fitted = _fit(txn, index, trials, min(max(target, 0.7), 0.99), _TUNED)
     return _measured(txn, index, trials, fitted, target)
 
 
