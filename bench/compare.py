@@ -12,7 +12,7 @@ from bench.peers import PEERS
 from bench.process import isolated
 from bench.race import HEATS, Heat, Race, held_to_avx2
 
-MODES = (*HEATS, "avx2", "threads", "build")
+MODES = (*HEATS, "avx2", "threads", "neighbors", "build")
 
 
 def rebuild_faiss(source: Path, variant: dict) -> dict:
@@ -49,7 +49,7 @@ def costs(race: Race, build: dict) -> list[dict]:
 
 def measure(source: Path, args: argparse.Namespace, build: dict) -> dict:
     data = Dataset(source)
-    results = {"speed": [], "threads": [], "costs": []}
+    results = {"speed": [], "threads": [], "neighbors": [], "costs": []}
     with pqdb.open(ours.store(data), readonly=True) as db:
         race = Race(data, db[ours.NAME], args.peers, args.rounds, args.retime)
         for heat in (heat for mode in args.modes for heat in HEATS.get(mode, ())):
@@ -57,6 +57,8 @@ def measure(source: Path, args: argparse.Namespace, build: dict) -> dict:
             results["speed"] += race.run(heat)
         if "threads" in args.modes:
             results["threads"] = [race.threads()]
+        if "neighbors" in args.modes and "faiss" in race.sweeps:
+            results["neighbors"] = [race.neighbors()]
         if "build" in args.modes:
             results["costs"] = costs(race, build)
     return results
@@ -80,13 +82,14 @@ def publish(results: dict[str, dict], args: argparse.Namespace) -> None:
     def stacked(key: str) -> list[dict]:
         return [{"set": name, **row} for name, result in results.items() for row in result[key]]
 
-    packages = ["pqdb", *(PEERS[name].package for name in args.peers)]
+    packages = dict.fromkeys(["pqdb", *(PEERS[name].package for name in args.peers)])
     context = f"{report.hardware()}. {', '.join(f'{name} {report.version(name)}' for name in packages)}."
     print(f"{context}\n")
     tables = [
         report.table("Every setting (ratio: pqdb's speed over the system's)", stacked("speed")),
         report.table("Queries a second on one thread (pqdb's speed over the peer's)", summary(results)),
         report.table("Queries a second in batches on two threads", stacked("threads")),
+        report.table("Rows a second of `neighbors` on two threads", stacked("neighbors")),
         report.table("Building on two threads, disk, and memory added by searching", stacked("costs")),
     ]
     args.out.mkdir(parents=True, exist_ok=True)

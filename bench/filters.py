@@ -1,4 +1,4 @@
-"""Filtered search, exclusion and the item-to-item table."""
+"""Filtered search and exclusion."""
 
 import itertools
 import shutil
@@ -225,31 +225,5 @@ def exclusion(args):
                 }
 
 
-def neighbors(args):
-    """`neighbors(10)` against `search_many` over the same rows, in rows a second on all cores."""
-    for data in map(Dataset, args.sets or ["wordnet"]):
-        with ours.loaded(data.train, data.metric) as collection:
-
-            def table(rows):
-                return [hits.ids for _, hits in itertools.islice(collection.neighbors(K), len(rows))]
-
-            def without_own(rows):
-                return collection.search_many(rows, K, exclude_each=[[i] for i in range(len(rows))]).ids
-
-            jobs = {
-                "neighbors": table,
-                "search_many": ours.in_batch(collection, K, None),
-                "search_many, each row excluded": without_own,
-            }
-            qps = rates({name: ready(run, data.train) for name, run in jobs.items()}, 3)
-            for name, rate in qps.items():
-                yield {
-                    "set": data.name,
-                    "call": name,
-                    "rows a second": rate,
-                    "ratio": qps["neighbors"] / rate,
-                }
-
-
 if __name__ == "__main__":
-    report.run_parts(__doc__, kinds, kinds_beside, selectivity, peers, exclusion, neighbors)
+    report.run_parts(__doc__, kinds, kinds_beside, selectivity, peers, exclusion)

@@ -11,10 +11,8 @@ import time
 from pathlib import Path
 
 from bench.datasets import Dataset
-from bench.peers import PEERS, Peer
+from bench.peers import CACHE, PEERS, Peer
 from bench.process import disk, growth, isolated, memory
-
-CACHE = Path(__file__).parent / "cache"
 
 
 def log(message: str) -> None:

@@ -12,8 +12,7 @@ import numpy as np
 
 import pqdb
 from bench.datasets import Dataset
-from bench.indexes import CACHE
-from bench.peers import BUILD_THREADS
+from bench.peers import BUILD_THREADS, CACHE
 from bench.process import disk, growth, memory
 
 NAME = "rows"
@@ -54,6 +53,9 @@ def warm(data: Dataset) -> None:
 
 
 def one_by_one(collection, k: int, **options) -> Callable:
+    if options.keys() == {"recall"}:  # as a program would write it, which is a little quicker than **
+        recall = options["recall"]
+        return lambda queries: [collection.search(query, k, recall=recall).ids for query in queries]
     return lambda queries: [collection.search(query, k, **options).ids for query in queries]
 
 

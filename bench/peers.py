@@ -6,6 +6,8 @@ A *variant* is a set of build options. A search has two knobs: `effort` (cells p
 
 import importlib.util
 import math
+import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
@@ -15,7 +17,9 @@ import numpy as np
 
 from bench.datasets import Dataset
 from bench.truth import unit
+from tools.released import RELEASED, unpack
 
+CACHE = Path(__file__).parent / "cache"
 BUILD_THREADS = 2
 LARGE = 500_000  # above this many rows, the systems that build slowly get fewer variants
 
@@ -375,4 +379,45 @@ class Zvec(Peer):
         ]
 
 
-PEERS = {peer.__name__.lower(): peer for peer in (Faiss, Scann, Hnswlib, SymphonyQG, LanceDB, Chroma, Zvec)}
+@cache
+def released_pqdb():
+    """The released package under another name, so that one process can time both."""
+    folder = CACHE / RELEASED
+    if not (folder / "pqdb_released").exists():
+        package = unpack(RELEASED, folder) / "pqdb"
+        for path in package.rglob("*.py"):
+            path.write_text(re.sub(r"\bpqdb\b", "pqdb_released", path.read_text()))
+        package.rename(folder / "pqdb_released")
+    sys.path.append(str(folder))
+    return importlib.import_module("pqdb_released")
+
+
+class Released(Peer):
+    """Its effort is the odds of finding a neighbour, which it is given as `recall=`."""
+
+    label, module, package = "pqdb 0.1", "pqdb", "pqdb"
+    graph = False
+
+    @staticmethod
+    def variants(data):
+        return [{"commit": RELEASED}]
+
+    def build(self):
+        with released_pqdb().open(self.file) as db:
+            rows = db.create_collection("rows", self.data.dim, metric=self.data.metric)
+            rows.insert(np.arange(self.data.count), self.data.train)
+
+    def load(self):
+        self.rows = released_pqdb().open(self.file, readonly=True)["rows"]
+
+    def searcher(self, k, effort, depth, batch=False, threads=1):
+        rows, recall = self.rows, effort / (effort + 1)
+        if batch:
+            return lambda queries: rows.search_many(queries, k, recall=recall, threads=threads).ids
+        return lambda q: rows.search(q, k, recall=recall).ids
+
+
+PEERS = {
+    peer.__name__.lower(): peer
+    for peer in (Released, Faiss, Scann, Hnswlib, SymphonyQG, LanceDB, Chroma, Zvec)
+}

@@ -1,17 +1,20 @@
 """Time pqdb and the peers on one set, interleaved, at the recall that pqdb is measured to reach."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 import pqdb
 from bench import ours
 from bench.datasets import Dataset
-from bench.sweep import Setting, Sweep
-from bench.timing import rates, ready
+from bench.sweep import LADDER, Setting, Sweep, first_reaching
+from bench.timing import rates, ready, seconds
+from bench.truth import Truth
 
-LIBRARIES = ("faiss", "scann", "hnswlib", "symphonyqg")
+LIBRARIES = ("released", "faiss", "scann", "hnswlib", "symphonyqg")
 SLOW_QUERIES = 200  # timed for the databases; their recall is still measured on every query
 
 
@@ -102,6 +105,34 @@ class Race:
         if "faiss" in self.sweeps:
             row["FAISS, two threads"] = self.speed(faiss, qps, 2)
         return row
+
+    def neighbors(self) -> dict:
+        """Every row's 10 nearest others on two threads, beside FAISS searching all rows in one batch.
+
+        FAISS has its best index for batches, and the most effort that keeps its recall under pqdb's.
+        """
+        data, heat, step = self.data, Heat(batch=True), self.data.count // 1000
+        truth = Truth(data.train, data.train[::step], data.metric)
+        truth.neighbors = [[i for i in row if i != n * step] for n, row in enumerate(truth.neighbors)]
+        truth.neighbors = np.array([row[: heat.k] for row in truth.neighbors])
+
+        def ours(_):
+            return {id: hits.ids for id, hits in self.collection.neighbors(heat.k, threads=2)}
+
+        table = ours(None)
+        recall = truth.recall([table[id] for id in range(0, data.count, step)], heat.k)
+        best = self.sweeps["faiss"].shortlist(heat.k, heat.recall, self.recall(heat), True)[0]
+        runner = partial(best.index.runner, heat.k + 1, depth=best.depth, batch=True, threads=2)
+
+        @cache
+        def theirs(rung: int) -> float:
+            found = runner(LADDER[rung])(truth.queries)
+            return truth.recall([row[row != n * step] for n, row in enumerate(found)], heat.k)
+
+        rung = max(first_reaching(lambda rung: theirs(rung) > recall, 10, len(LADDER) - 8) - 1, 0)
+        rate = [data.count / seconds(run, data.train) for run in (ours, runner(LADDER[rung]))]
+        row = {"pqdb": rate[0], "recall": recall, "FAISS": rate[1], "its recall": theirs(rung)}
+        return row | {"ratio": rate[0] / rate[1]}
 
 
 def held_to_avx2(source: Path, peers: list[str], rounds: int, retime: bool) -> list[dict]:

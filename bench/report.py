@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from bench import CPU_INFO
-from bench.indexes import CACHE
+from bench.peers import CACHE
 
 
 def names(known: Iterable[str]):

@@ -145,7 +145,7 @@ class Setting:
         return min(self.recall, self.goal), qps or self.estimate
 
     def __str__(self) -> str:
-        knob = "ef" if self.index.unloaded.graph else "nprobe"
+        knob = "ef" if self.index.unloaded.graph else "odds" if self.index.name == "released" else "nprobe"
         depth = f" refine={self.depth}k" if self.depth else ""
         return f"{describe(self.index.variant)} {knob}={'-'.join(map(str, self.recalls))}{depth}"
 

@@ -49,7 +49,8 @@ def _directions(dim: int) -> np.ndarray:
 
 def sketches(spaces: Iterable[np.ndarray]) -> np.ndarray:
     """A few projections of each query's vectors."""
-    found = [np.einsum("qi,di->qd", rows, _directions(rows.shape[1])) for rows in spaces]
+    with np.errstate(under="ignore"):  # a product for each query is too small for BLAS to start threads
+        found = [(rows[:, None] @ _directions(rows.shape[1]).T)[:, 0] for rows in spaces]
     return np.concatenate(found, axis=1) if found else np.empty(0)
 
 

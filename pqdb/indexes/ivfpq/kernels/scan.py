@@ -5,8 +5,8 @@ from typing import Any
 from pqdb.indexes.ivfpq.kernels.heap import want
 from pqdb.indexes.ivfpq.kernels.pool import admit
 from pqdb.indexes.ivfpq.kernels.prepare import best_group, dot, take_cell
-from pqdb.indexes.ivfpq.kernels.shapes import BLOCK_EXTRA_LINES, FRESH, MERGED, WANTED_CELL, Index, Job, Rows
-from pqdb.kernels.compiler import float32, helper
+from pqdb.indexes.ivfpq.kernels.shapes import BLOCK_EXTRA_LINES, FRESH, MERGED, WANTED_CELL, Index, Job, Route, Rows
+from pqdb.kernels.compiler import float32, float64, helper, int64
 from pqdb.kernels.isa import join, look_up_bytes, look_up_nibbles
 from pqdb.kernels.lanes import (
     address_of,
@@ -30,13 +30,28 @@ _GAINS, _SLOTS = 256, 384  # where these start, in bytes from a block's offsets
 
 
 @helper
-def extend_route(job: Job, rows: Rows, index: Index, goal: int, cells: int) -> None:
-    """Add the blocks of the best cells left, until the route has so many rows or so many cells."""
-    route = job.route
-    stride, length, blocks = 64 * (index.code_bytes + BLOCK_EXTRA_LINES), route.length, route.blocks
-    while route.rows < goal and route.cells_taken < cells:
+def take_cells(route: Route, index: Index, goal: int, cells: int) -> None:
+    """The best that are left, until the route would have so many rows or so many cells."""
+    taken, lacking = route.cells_taken, float64(goal - route.rows)
+    while lacking > 0 and taken < cells:
         group = best_group(route, index)
-        score, cell = route.best_of_64[group], take_cell(route, group)
+        route.order_scores[taken] = route.best_of_64[group]
+        cell = route.order[taken] = take_cell(route, group)
+        taken, lacking = taken + 1, lacking - route.cells.sizes[cell]
+        prefetch(address_of(index.merged) + 16 * cell)
+        prefetch(address_of(index.fresh) + 16 * cell)
+    route.cells_taken = taken
+
+
+@helper
+def extend_route(job: Job, rows: Rows, index: Index, goal: int, cells: int) -> None:
+    """Add the blocks of more cells. Taking all of those first lets their directory entries arrive."""
+    route, first = job.route, job.route.cells_taken
+    stride, length, blocks = 64 * (index.code_bytes + BLOCK_EXTRA_LINES), route.length, route.blocks
+    take_cells(route, index, goal, cells)
+    for place in range(first, route.cells_taken):
+        score, cell = route.order_scores[place], int64(route.order[place])
+        prefetch(index.merged[2 * cell])  # starts the walk of the page table early
         for offset in range(0, index.width, 64):
             prefetch(address_of(index.centroids) + cell * index.width + offset)
         for state in range(MERGED, FRESH + 1):
@@ -52,7 +67,6 @@ def extend_route(job: Job, rows: Rows, index: Index, goal: int, cells: int) -> N
                 blocks.scores[length], blocks.sizes[length] = score, min(size - start, 64)
                 slots, length = slots + stride, length + 1
             route.rows += size
-        route.cells_taken += 1
     route.length = length
 
 

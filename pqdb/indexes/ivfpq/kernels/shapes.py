@@ -150,6 +150,8 @@ class Route(Struct):
     cells: Groups
     best_of_64: Float32s  # among the cells' scores
     cells_taken: int
+    order: Int32s  # those cells
+    order_scores: Float32s
     rows: int  # codes in those cells
     blocks: Groups
     length: int  # in blocks

@@ -76,6 +76,8 @@ def _route(cells: Index) -> shapes.Route:
     return shapes.Route(
         cells=shapes.Groups(**_floats("scores", "means", "sharpness", count=cells.cells), sizes=cells.sizes),
         best_of_64=aligned(cells.cells // 64 + 128, np.float32),
+        order=np.empty(cells.cells, np.int32),
+        order_scores=np.empty(cells.cells, np.float32),
         blocks=shapes.Groups(**_floats("scores", "means", "sharpness", "sizes", count=cells.blocks)),
         stops=np.empty(2 * cells.blocks, np.int64),
         estimates=aligned(64 * cells.blocks, np.float32),
