@@ -125,9 +125,7 @@ def main() -> None:
         results[data.name] = isolated(measure, data.path, args, build)
         if "avx2" in args.modes and " avx2" in CPU_INFO:
             log(f"{data.name}: held to AVX2")
-            rows = isolated(
-                held_to_avx2, data.path, args.peers, args.rounds, args.retime, env={"BENCH_AVX2": "1"}
-            )
+            rows = isolated(held_to_avx2, data.path, args.peers, args.rounds, env={"BENCH_AVX2": "1"})
             results[data.name]["speed"] += rows
     publish(results, args)
 

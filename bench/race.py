@@ -135,12 +135,12 @@ class Race:
         return row | {"ratio": rate[0] / rate[1]}
 
 
-def held_to_avx2(source: Path, peers: list[str], rounds: int, retime: bool) -> list[dict]:
+def held_to_avx2(source: Path, peers: list[str], rounds: int) -> list[dict]:
     """Run this in a process started with BENCH_AVX2 set. SymphonyQG has no switch, so it is not held."""
     data = Dataset(source)
     with pqdb.open(ours.store(data), readonly=True) as db:
         peers = [name for name in peers if name in ("faiss", "symphonyqg")]
-        race = Race(data, db[ours.NAME], peers, rounds, retime)
+        race = Race(data, db[ours.NAME], peers, rounds, retime=False)
         levels = {"pqdb": str(race.collection.info().simd)}
         if "faiss" in race.sweeps:
             import faiss

@@ -48,7 +48,7 @@ class Index:
         self.data, self.facts = data, built(name, data, variant)
         self.name, self.variant = name, variant
         self.unloaded = locate(name, data, variant)
-        self.file = self.unloaded.folder.with_suffix(".avx2" if os.environ.get("BENCH_AVX2") else ".sweep")
+        self.file = self.unloaded.folder.with_suffix(".sweep")
         self.points = json.loads(self.file.read_text()) if self.file.exists() else {}
 
     @cached_property
@@ -75,7 +75,8 @@ class Index:
             self.points[key] = {"qps": qps} | (
                 {} if brief else {"recall": self.data.truth.recall(results, k)}
             )
-            write(self.file, self.points)
+            if not os.environ.get("BENCH_AVX2"):  # which chooses among the settings by the usual sweep
+                write(self.file, self.points)
         return self.points[key]
 
     def retime(self, setting: "Setting", batch: bool) -> None:

@@ -5,7 +5,16 @@ from typing import Any
 from pqdb.indexes.ivfpq.kernels.heap import want
 from pqdb.indexes.ivfpq.kernels.pool import admit
 from pqdb.indexes.ivfpq.kernels.prepare import best_group, dot, take_cell
-from pqdb.indexes.ivfpq.kernels.shapes import BLOCK_EXTRA_LINES, FRESH, MERGED, WANTED_CELL, Index, Job, Route, Rows
+from pqdb.indexes.ivfpq.kernels.shapes import (
+    BLOCK_EXTRA_LINES,
+    FRESH,
+    MERGED,
+    WANTED_CELL,
+    Index,
+    Job,
+    Route,
+    Rows,
+)
 from pqdb.kernels.compiler import float32, float64, helper, int64
 from pqdb.kernels.isa import join, look_up_bytes, look_up_nibbles
 from pqdb.kernels.lanes import (
