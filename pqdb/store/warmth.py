@@ -17,7 +17,8 @@ from pqdb.store.transaction import Transaction
 Result = TypeVar("Result")
 SMALL_FILE = 4 << 20  # up to here, reading all of it is as quick
 _LOOK_EVERY = 0.002  # seconds between the calls that are watched while warm
-_QUIET = 0.1  # seconds of calls without a read, after which it is warm
+# Seconds of calls without a read, after which it is warm: for each call that read, and at most.
+_A_READ, _QUIET = 0.005, 0.1
 _SAMPLES = 8
 
 
@@ -32,7 +33,7 @@ class Warmth:
         before = paging.disk_reads()
         for part in range(_SAMPLES if size > SMALL_FILE else 0):
             paging.request(address + (2 * part + 1) * size // (2 * _SAMPLES), 1)
-        self._note(paging.disk_reads() > before, 0.0)
+        self._note(_QUIET if paging.disk_reads() > before else 0.0)
 
     def watch(self, txn: Transaction, work: Callable[..., Result], *arguments: Any) -> Result:
         started, before = monotonic(), paging.disk_reads()
@@ -42,10 +43,11 @@ class Warmth:
         finally:
             txn.is_cold = False
             has_read = paging.disk_reads() > before and txn.tree is not None and txn.tree.size > SMALL_FILE
-            self._note(has_read, monotonic() - started)
+            self._note(_A_READ if has_read else started - monotonic())
 
-    def _note(self, has_read: bool, seconds: float) -> None:
-        was_cold, self._cold_for = self._cold_for > 0, _QUIET if has_read else self._cold_for - seconds
+    def _note(self, seconds: float) -> None:
+        """Stay cold for so much longer, or shorter. A stray read must not slow thousands of warm calls."""
+        was_cold, self._cold_for = self._cold_for > 0, min(max(self._cold_for + seconds, 0.0), _QUIET)
         if self._cold_for > 0:
             self.next_look = 0.0
             self.for_kernels[1:] = paging.FOR_KERNELS[1:]
