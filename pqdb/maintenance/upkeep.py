@@ -1,4 +1,4 @@
-"""Who does the work that a write has made due, and when. See "Upkeep" in docs/guarantees.md."""
+"""Who does the work that a write has made due, and when. See docs/upkeep.md."""
 
 import atexit
 import contextlib
