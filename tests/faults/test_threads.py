@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import pqdb
+from pqdb.platform import memory
 from pqdb.store import folder, mapping
 from tests.faults.support import (
     PATIENCE,
@@ -166,6 +167,7 @@ def test_a_read_that_two_commits_overtake_begins_again(rich):
 @pytest.fixture
 def cramped(path, monkeypatch):
     monkeypatch.setattr(folder, "RESERVE", 1 << 16)
+    monkeypatch.setattr(memory, "BLOCK_RESERVE", 0)
     with pqdb.open(path, sync=False) as db:
         db.create_collection("bulk", 256, auto_train=False)
         yield db

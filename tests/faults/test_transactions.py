@@ -111,7 +111,7 @@ def test_a_transaction_may_change_more_pages_than_lmdb_holds(tmp_path):
         with pytest.raises(Stop), db.transaction():
             for start in range(0, 140_000, 1000):  # noqa: B007
                 db._environment.write(put)
-            assert db._environment.read(misplaced) == [] and file_size(db.path) > 1 << 20
+            assert db._environment.read(misplaced) == [] and (db.path / "data.mdb").stat().st_size > 1 << 20
             raise Stop
         assert file_size(db.path) < 1 << 20 and db.verify() == []
 
