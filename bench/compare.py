@@ -27,7 +27,7 @@ def costs(race: Race, build: dict) -> list[dict]:
     systems = {"pqdb": (build | isolated(ours.footprint, ours.store(data), data.test), timed, "defaults")}
     recall = race.recall(heat)
     for name, sweep in race.sweeps.items():
-        index = sweep.shortlist(heat.k, heat.recall, recall, heat.batch)[0].index
+        index = sweep.shortlist(heat.k, recall, heat.batch)[0].index
         fresh = isolated(rebuild_faiss, data.path, index.variant) if build and name == "faiss" else {}
         timed = "this run" if fresh else "when cached"
         systems[sweep.kind.label] = index.facts | fresh, timed, describe(index.variant)

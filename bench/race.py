@@ -33,7 +33,7 @@ HEATS = {
     "batch": [Heat(batch=True, peers=LIBRARIES)],
     "recall99": [Heat(10, 0.99, False, LIBRARIES), Heat(10, 0.99, True, ("faiss",))],
     "k100": [Heat(100, 0.95, batch, ("faiss",)) for batch in (False, True)],
-    "curve": [Heat(10, recall, False, LIBRARIES) for recall in (0.8, 0.9)],
+    "curve": [Heat(10, recall, False, LIBRARIES) for recall in (0.8, 0.9)] + [Heat(10, 0.9, True, LIBRARIES)],
 }
 
 
@@ -65,7 +65,7 @@ class Race:
         """A row for pqdb, then one for each peer at its best setting."""
         recall = self.recall(heat)
         shortlists = {
-            name: sweep.shortlist(heat.k, max(heat.recall, 0.95), recall, heat.batch)
+            name: sweep.shortlist(heat.k, recall, heat.batch)
             for name, sweep in self.sweeps.items()
             if heat.peers is None or name in heat.peers
         }
@@ -97,7 +97,7 @@ class Race:
             callers = ready(lambda queries: list(pool.map(one, (queries, others[-len(queries) :]))), queries)
             jobs = {"one": ready(one, queries), "two": ready(two, queries), "callers": callers}
             if "faiss" in self.sweeps:
-                faiss = self.sweeps["faiss"].shortlist(heat.k, heat.recall, self.recall(heat), True)[0]
+                faiss = self.sweeps["faiss"].shortlist(heat.k, self.recall(heat), True)[0]
                 jobs |= self.jobs(heat, faiss, 2)
             qps = rates(jobs, 2 * self.rounds)
         row = {"one thread": qps["one"], "threads=2": qps["two"], "gain": qps["two"] / qps["one"]}
@@ -121,7 +121,7 @@ class Race:
 
         table = ours(None)
         recall = truth.recall([table[id] for id in range(0, data.count, step)], heat.k)
-        best = self.sweeps["faiss"].shortlist(heat.k, heat.recall, self.recall(heat), True)[0]
+        best = self.sweeps["faiss"].shortlist(heat.k, self.recall(heat), True)[0]
         runner = partial(best.index.runner, heat.k + 1, depth=best.depth, batch=True, threads=2)
 
         @cache

@@ -156,14 +156,15 @@ class Sweep:
 
     def __init__(self, name: str, data: Dataset, retime: bool = False):
         self.kind, self.retime = PEERS[name], retime
+        self._retimed: set[tuple[int, float, bool]] = set()
         self.indexes = [Index(name, data, variant) for variant in self.kind.variants(data)]
 
-    def shortlist(self, k: int, target: float, recall: float, batch: bool) -> list[Setting]:
-        """The settings worth timing at `recall`, among the variants that do best at `target`, near it."""
-        leaders = []
+    def shortlist(self, k: int, recall: float, batch: bool) -> list[Setting]:
+        """The settings worth timing at `recall`, among the variants that do best near it, or at 0.95."""
+        leaders, target = [], max(round(recall, 2), 0.95)
         for index in self.indexes:
             loaded, known = "peer" in vars(index), len(index.points)
-            if self.retime:
+            if self.retime and (k, target, batch) not in self._retimed:
                 for setting in index.settings(k, target, batch):
                     index.retime(setting, batch)
             leaders.append(max(index.settings(k, target, batch), key=Setting.rank))
@@ -171,6 +172,7 @@ class Sweep:
                 log(f"{index.data.name}: swept {index.name} at k={k}, recall {target}: {leaders[-1]}")
             if not loaded:
                 index.unload()
+        self._retimed.add((k, target, batch))
         leaders = sorted(leaders, key=Setting.rank, reverse=True)[: 3 if self.kind.library else 1]
         settings = [s for leader in leaders for s in leader.index.settings(k, recall, batch)]
         best = sorted(settings, key=Setting.rank, reverse=True)[: 4 if self.kind.library else 1]
