@@ -67,11 +67,7 @@ def _exact(txn: Transaction, index: IndexView, queries: np.ndarray, k: int, own:
 
 
 def stored_trials(txn: Transaction, index: IndexView, slots: np.ndarray) -> list[Trial]:
-    """Stored rows, and three harder kinds of query made of them.
-
-    A row without its nearest is like a query under a filter or on a new topic, a mean of rows is like a
-    user's profile, and what sets a row apart from its neighbour is like a query of a few rare words.
-    """
+    """Stored rows; the same without their nearest, as on a new topic; and means of several."""
     rows = index.space.read(txn, slots)
     # Copies of one vector find each other whatever the settings, so only one of them counts.
     distinct = list({row.tobytes(): number for number, row in enumerate(rows)}.values())
@@ -85,17 +81,26 @@ def stored_trials(txn: Transaction, index: IndexView, slots: np.ndarray) -> list
     beyond = [packed.take(hits, range(_GAP, _GAP + USUAL_K)) for hits in found[:half]]
     trials.append(Trial(rows[:half], Lists.of(gaps), beyond))
     members = half + (np.arange(half)[:, None] + np.arange(_BLEND) ** 2) % half
-    neighbours = index.space.read(txn, np.array([packed.slots(hits)[-1] for hits in nearest[-half:]]))
-    centre = rows.mean(axis=0, dtype=np.float64)
-    for made, own in (
-        (rows[members].mean(axis=1, dtype=np.float64), np.sort(slots[members])),
-        (centre + rows[-half:] - neighbours, slots[-half:, None]),
-    ):
-        queries = made.clip(-FAR, FAR).astype(np.float32)
-        if (usable := queries.any(axis=1)).any():
-            queries, excluded = queries[usable], Lists.of(list(own[usable]))
-            trials.append(Trial(queries, excluded, _exact(txn, index, queries, USUAL_K, excluded)))
-    return trials
+    return trials + _made(txn, index, rows[members].mean(axis=1, dtype=np.float64), np.sort(slots[members]))
+
+
+def _made(txn: Transaction, index: IndexView, vectors: np.ndarray, sources: np.ndarray) -> list[Trial]:
+    """A trial of queries made from rows, which they leave out; none if all are zero."""
+    queries = vectors.clip(-FAR, FAR).astype(np.float32)
+    if not (usable := queries.any(axis=1)).any():
+        return []
+    queries, excluded = queries[usable], Lists.of(list(sources[usable]))
+    return [Trial(queries, excluded, _exact(txn, index, queries, USUAL_K, excluded))]
+
+
+def _details(txn: Transaction, index: IndexView, own: Trial) -> list[Trial]:
+    """What sets stored rows apart from a neighbour, which is like a query of a few rare words."""
+    assert own.excluded is not None
+    if not all(map(packed.count, own.exact)):
+        return []
+    neighbours = index.space.read(txn, np.array([packed.slots(hits)[-1] for hits in own.exact]))
+    vectors = own.queries.mean(axis=0, dtype=np.float64) + own.queries - neighbours
+    return _made(txn, index, vectors, own.excluded.slots[own.excluded.spans[:, :1]])
 
 
 def _known_trials(txn: Transaction, index: IndexView, queries: np.ndarray) -> list[Trial]:
@@ -181,10 +186,16 @@ def _measured(
 
 def on_stored_rows(txn: Transaction, index: IndexView, slots: np.ndarray) -> Calibration:
     trials, leeway = stored_trials(txn, index, slots[:STORED_QUERIES]), _USUAL
-    guess, pilot, work = Calibration.guessed(index.entry_count(txn)), trials[0].first(_PILOT), engine.Work()
-    _missed(txn, index, pilot, _through_cells(txn, index, guess, 1 - USUAL_MISSED), work)
+    guess = Calibration.guessed(index.entry_count(txn))._replace(cell_bias=leeway.cells)
+    plan, work = _through_cells(txn, index, guess, 1 - USUAL_MISSED), engine.Work()
+    _missed(txn, index, trials[0].first(_PILOT), plan, work)
     if work.scanned > _PILOT * max(guess.codes / 8, _CHEAP_ROWS):  # many cost much, and could save little
         trials, leeway = [trial.first(len(trial.queries) // 4 + 1) for trial in trials], _NONE
+    elif details := _details(txn, index, trials[0].first(STORED_QUERIES // 2)):
+        # On noisy rows these are mere noise, so they only keep the cells' bias from being lowered.
+        missed = np.array([_missed(txn, index, details[0], plan, None)])
+        excess = _excess(details, missed, _USED_BY_HARDER * USUAL_MISSED)
+        leeway = leeway._replace(cells=min(leeway.cells + 2 * max(excess, 0), 0))
     return _measured(
         txn, index, trials, _fit(txn, index, trials, 1 - USUAL_MISSED, leeway), index.state.recall
     )
