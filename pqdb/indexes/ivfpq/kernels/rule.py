@@ -48,7 +48,7 @@ from pqdb.kernels.shapes import Float32s
 # step so small that it is taken without asking again.
 _CELL_POWER, _LARGEST_CELL_STEP, _SURE_CELL_STEP = 1.6, 3.0, 1.25
 _FEW_ROWS = 1500  # cost about what asking does, so that up to a doubling by so many is also taken as sure
-_CANDIDATE_POWER, _LARGEST_CANDIDATE_STEP, _SURE_CANDIDATE_STEP = 3.0, 1.8, 1.2
+_CANDIDATE_POWER, _LARGEST_CANDIDATE_STEP, _SURE_CANDIDATE_STEP = 3.0, 3.0, 1.2
 # Rows that lie closer together than the codes can tell err alike, which looks like no error at all.
 _LEAST_MARGIN = 0.6
 

@@ -30,6 +30,7 @@ from pqdb.rows.shapes import DOT
 
 _RATIO = 1e5
 _TINY = 1e-30
+_MOST_SAMPLED = 200  # measured rows, from which the estimates' errors are judged
 
 
 @helper
@@ -193,6 +194,13 @@ def read_candidate_signs(job: Job, rows: Rows, index: Index) -> float:
     rises = rise_squares = products = 0.0
     least_error = least_gap = nearest = 1e300
     for i in range(count):
+        gap = shortlist.distances[i] - kth
+        if gap < 0:
+            nearest, score = min(nearest, gap), shortlist.scores[i]
+            late_hits, last_hits = late_hits + (score >= median), last_hits + (2 * score >= median + edge)
+            least_gap = min(least_gap, gap if score >= median else 1e300)
+    stride = 1 + count // _MOST_SAMPLED
+    for i in range(0, count, stride):
         score, gap = float64(shortlist.scores[i]), shortlist.distances[i] - kth
         rise, is_late = (score - edge) * query.stretch, float64(score >= median)
         error = gap - rise
@@ -202,11 +210,10 @@ def read_candidate_signs(job: Job, rows: Rows, index: Index) -> float:
         late, late_errors = late + is_late, late_errors + is_late * error
         gaps, gap_squares = gaps + is_late * gap, gap_squares + is_late * gap * gap
         least_gap = min(least_gap, gap + (1 - is_late) * 1e300)
-        late_hits += is_late * (gap < 0)
-        last_hits += (2 * score >= median + edge) & (gap < 0)
+    sampled = (count + stride - 1) // stride
     # How far past the k-th a row estimated at the edge should lie, and how much that varies.
-    margin, gap = errors / count, gaps / late
-    noise = square_root(max(error_squares / count - margin * margin, 1e-300))
+    margin, gap = errors / sampled, gaps / late
+    noise = square_root(max(error_squares / sampled - margin * margin, 1e-300))
     late_noise = square_root(max(gap_squares / late - gap * gap, 1e-300))
     usual_noise = square_root((query.cell_gap + query.lost_square) * index.code_error) * query.stretch
     span = (edge - median) * query.stretch
@@ -229,8 +236,8 @@ def read_candidate_signs(job: Job, rows: Rows, index: Index) -> float:
     signs[23] = 30 * (edge * query.stretch + query.shift - kth) / worst_noise
     signs[24], signs[25] = index.worst_error / (index.code_error * rows.dim), count
     signs[26] = query.cell_gap / (index.code_error * rows.dim)
-    spread = square_root(max(rise_squares / count - (rises / count) ** 2, 1e-300))
-    signs[27], signs[28] = 3 * (products - rises * margin) / (count * spread * noise), 10 * spread / noise
+    spread = square_root(max(rise_squares / sampled - (rises / sampled) ** 2, 1e-300))
+    signs[27], signs[28] = 3 * (products - rises * margin) / (sampled * spread * noise), 10 * spread / noise
     signs[29] = 30 * square_root(query.lost_square / (query.point_square + 1e-12))
     signs[30] = 3 * query.table_energy * rows.dim / (query.point_square + query.lost_square + 1e-12)
     signs[31] = job.allowed.end - job.allowed.start > 8  # those left out are often the nearest

@@ -46,7 +46,7 @@ class Leeway(NamedTuple):
 
 
 # Fewer candidates save little time, and it is there that queries of other kinds would lose.
-_USUAL, _TUNED, _NONE = Leeway(-0.5, 0.0, 2), Leeway(-3.0, -3.0, 4), Leeway(0.0, 0.0, 0)
+_USUAL, _TUNED, _NONE = Leeway(-0.85, 0.0, 2), Leeway(-3.0, -3.0, 4), Leeway(0.0, 0.0, 0)
 
 
 class Trial(NamedTuple):
@@ -136,7 +136,7 @@ def _fit(
     txn: Transaction, index: IndexView, trials: Sequence[Trial], target: float, leeway: Leeway
 ) -> Calibration:
     """Misses follow a bias nearly in proportion, so as a rule one or two corrections settle it."""
-    fitted = Calibration.guessed(index.entry_count(txn))._replace(cell_bias=max(leeway.cells, -0.5))
+    fitted = Calibration.guessed(index.entry_count(txn))._replace(cell_bias=max(leeway.cells, _USUAL.cells))
     goals, queries = (1 - target) * np.array([trial.used for trial in trials]), len(trials[0].queries)
     for turn in range(_MOST_TURNS):
         plan, work = _through_cells(txn, index, fitted, target), engine.Work()
@@ -195,7 +195,7 @@ def on_stored_rows(txn: Transaction, index: IndexView, slots: np.ndarray) -> Cal
         # On noisy rows these are mere noise, so they only keep the cells' bias from being lowered.
         missed = np.array([_missed(txn, index, details[0], plan, None)])
         excess = _excess(details, missed, _USED_BY_HARDER * USUAL_MISSED)
-        leeway = leeway._replace(cells=min(leeway.cells + 2 * max(excess, 0), 0))
+        leeway = leeway._replace(cells=min(leeway.cells + 1.2 * max(excess, 0), 0))
     return _measured(
         txn, index, trials, _fit(txn, index, trials, 1 - USUAL_MISSED, leeway), index.state.recall
     )
