@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.rows import packed
 
-DEEP_MISSED = 0.002  # the most that a deeper search may itself miss
+DEEP_MISSED = 0.005  # the most that a deeper search may itself miss
 _TIME_SHARE = 0.016  # of the time spent searching
 _LONGEST_SKIP = 15  # searches, so that a repeating pattern of queries cannot line up with the audits
 _LONGEST_SAVING = 256  # searches between two looks at whether there is time for an audit

@@ -7,7 +7,7 @@ import numpy as np
 
 from pqdb.indexes.ivfpq.search import engine, products
 from pqdb.indexes.ivfpq.search.audit import DEEP_MISSED, audit_of
-from pqdb.indexes.ivfpq.search.plan import UNLIMITED, Need, Plan, plan, roughly
+from pqdb.indexes.ivfpq.search.plan import LEAST_MISSED, UNLIMITED, Need, Plan, plan, roughly
 from pqdb.indexes.ivfpq.search.worker import Restriction, Worker
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.rows import packed
@@ -72,7 +72,7 @@ def _settle(
     def deeper(number: int) -> bytes:
         if chosen.exact:
             return found[number]
-        missed = 0.0 if chosen.missed < 5 * DEEP_MISSED else DEEP_MISSED
+        missed = min(max(chosen.missed / 10, 1.01 * LEAST_MISSED), DEEP_MISSED)
         deep = plan(txn, index, need._replace(recall=1 - missed, nprobe=None, candidates=None))
         # It starts far beyond where the rule would, so that it does not share the rule's mistakes.
         deep = deep._replace(bare=True, first_rows=3 * deep.first_rows, first_candidates=deep.pool_size - 1)
