@@ -1,6 +1,7 @@
 """The `pqdb` command: a thin layer on the public API."""
 
 import contextlib
+import errno
 import io
 import os
 import signal
@@ -86,9 +87,11 @@ class _Commands(click.Group):
             try:
                 super().invoke(context)
                 sys.stdout.flush()  # here, a closed pipe or a full disk is still ours to report
-            except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            except (click.ClickException, click.Abort, click.exceptions.Exit):
                 raise
             except Exception as error:
+                if system.is_closed_pipe(error):
+                    raise BrokenPipeError(errno.EPIPE, "stdout is closed") from None  # click ends quietly
                 if os.environ.get("PQDB_TRACEBACK"):
                     raise
                 command = self.commands.get(context.invoked_subcommand or "")

@@ -96,6 +96,11 @@ def output_encoding() -> str | None:
     return None
 
 
+def is_closed_pipe(error: Exception) -> bool:
+    """Whether it came from writing to a stdout that nobody reads any more."""
+    return isinstance(error, BrokenPipeError)
+
+
 def page_requests() -> tuple[int, int]:
     """A C function of (page address, size, advice) that starts reading mapped pages, and that advice."""
     return ctypes.cast(ctypes.CDLL(None).madvise, ctypes.c_void_p).value or 0, mmap.MADV_WILLNEED

@@ -6,6 +6,7 @@ import errno
 import msvcrt
 import os
 import re
+import stat
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -186,6 +187,12 @@ def path_of(file: int) -> str:
 def output_encoding() -> str | None:
     """A console takes any text, but a pipe or a file would get the old code page."""
     return None if os.environ.get("PYTHONIOENCODING") else "utf-8"
+
+
+def is_closed_pipe(error: Exception) -> bool:
+    """The C library calls that an invalid argument."""
+    is_unexplained = isinstance(error, OSError) and (error.errno, error.filename) == (errno.EINVAL, None)
+    return isinstance(error, BrokenPipeError) or (is_unexplained and stat.S_ISFIFO(os.fstat(1).st_mode))
 
 
 def page_requests() -> tuple[int, int]:
