@@ -118,7 +118,7 @@ def test_a_collection_that_appears_meanwhile_is_added_to(sh, monkeypatch):
 def paused_import(name):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     process = subprocess.Popen([sys.executable, "-c", PAUSING, name], **pipes)
-    assert process.stdout.readline() == b"\n"
+    assert process.stdout.readline().isspace()
     return process
 
 
