@@ -293,7 +293,7 @@ def test_an_index_is_searched_with_no_place_for_the_kernel_cache(path):
     search += "; print(rows.search(rows.get(7).vector, 1, nprobe=4).ids)"
     names = ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR")
     environment = os.environ | dict.fromkeys(names, nowhere) | {"NUMBA_OPT": "0"}  # compiles sooner
-    assert subprocess.check_output([sys.executable, "-c", search, path], env=environment) == b"[7]\n"
+    assert subprocess.check_output([sys.executable, "-c", search, path], env=environment).split() == [b"[7]"]
 
 
 @pytest.mark.parametrize("umask", [0o002, 0o022, 0o077], ids=oct)
