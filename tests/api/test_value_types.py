@@ -32,7 +32,7 @@ Author = pydantic.create_model("Author", name=(str, ...), fee=(Decimal, ...))
 
 SCALARS = [
     (KEY, str(KEY)),
-    (pa.scalar(uuid.UUID(int=5), pa.uuid()), str(uuid.UUID(int=5))),
+    (pa.scalar(uuid.UUID(int=5).bytes, pa.uuid()), str(uuid.UUID(int=5))),
     (pathlib.Path("a/b.pdf"), "a/b.pdf"),
     (pathlib.PureWindowsPath("c:/a.pdf"), "c:\\a.pdf"),
     (ipaddress.ip_address("192.0.2.1"), "192.0.2.1"),

@@ -7,8 +7,7 @@ from llama_index.core.embeddings import MockEmbedding
 from llama_index.core.llms import MockLLM
 from llama_index.core.node_parser import SentenceSplitter
 from llama_index.core.schema import TextNode
-from llama_index.core.vector_stores import MetadataFilter, MetadataFilters, VectorStoreQuery
-from llama_index.core.vector_stores.utils import build_metadata_filter_fn
+from llama_index.core.vector_stores import MetadataFilter, MetadataFilters, VectorStoreQuery, simple
 
 import pqdb
 from pqdb.integrations.llama_index import PqdbVectorStore
@@ -27,6 +26,7 @@ class WordCounts(MockEmbedding):
 
 
 # Splitting on words keeps LlamaIndex from looking for tokenizer files.
+their_filter = getattr(simple, "build_metadata_filter_fn", None) or simple._build_metadata_filter_fn
 PARTS = {
     "embed_model": WordCounts(embed_dim=4),
     "transformations": [SentenceSplitter(tokenizer=str.split, chunking_tokenizer_fn=str.splitlines)],
@@ -141,7 +141,7 @@ def test_filters_agree_with_llamaindexs_own_evaluator(store):
         for condition in ("and", "or", "not") * 15
     ]
     for filters in cases:
-        expected = list(filter(build_metadata_filter_fn(lambda id: METADATA[int(id)], filters), "01234"))
+        expected = list(filter(their_filter(lambda id: METADATA[int(id)], filters), "01234"))
         assert store.query(VectorStoreQuery([1, 0], 9, filters=filters)).ids == expected, filters
         assert ids_of(store.get_nodes(filters=filters)) == expected
         assert ids_of(store.get_nodes(["0", "3", "9"], filters)) == [id for id in expected if id in "03"]

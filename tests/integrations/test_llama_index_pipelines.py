@@ -10,9 +10,15 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
-from llama_index.core import Document, Settings, StorageContext, VectorStoreIndex, load_index_from_storage
+from llama_index.core import (
+    Document,
+    Settings,
+    StorageContext,
+    VectorStoreIndex,
+    embeddings,
+    load_index_from_storage,
+)
 from llama_index.core.callbacks import CallbackManager, LlamaDebugHandler
-from llama_index.core.embeddings import MockMultiModalEmbedding
 from llama_index.core.indices import MultiModalVectorStoreIndex
 from llama_index.core.ingestion import IngestionPipeline
 from llama_index.core.llms import ChatMessage, MockLLM
@@ -117,12 +123,12 @@ def test_recursive_and_fusion_retrievers(store, db):
     assert found_by(fusion) == ["cat", "puppy"]
 
 
+@pytest.mark.skipif(not hasattr(embeddings, "MockMultiModalEmbedding"), reason="this LlamaIndex has no mock")
 def test_a_multi_modal_index(store, db):
     context = StorageContext.from_defaults(vector_store=store, image_store=PqdbVectorStore(db.path, "images"))
     nodes = [*text_nodes(), ImageNode(id_="image", text="fish", image="aGk=")]
-    index = MultiModalVectorStoreIndex(
-        nodes, storage_context=context, image_embed_model=MockMultiModalEmbedding(embed_dim=3), **PARTS
-    )
+    model = embeddings.MockMultiModalEmbedding(embed_dim=3)
+    index = MultiModalVectorStoreIndex(nodes, storage_context=context, image_embed_model=model, **PARTS)
     assert found_by(index.as_retriever()) == ["bird", "cat", "image"]
 
 
