@@ -162,12 +162,11 @@ def opened(path: str, *, write: bool = False) -> Iterator[pqdb.Database]:
 def confirm(question: str, yes: bool) -> None:
     if yes:
         return
-    try:
-        agreed = click.confirm(question, err=True)
-    except click.Abort:
+    click.echo(f"{question} [y/N]: ", err=True, nl=False)  # before click 8.4, `confirm` also wrote to stdout
+    answer = sys.stdin.readline()
+    if not (answer and sys.stdin.isatty()):
         click.echo(err=True)
-        agreed = False
-    if not agreed:
+    if answer.strip().lower() not in ("y", "yes"):
         raise click.ClickException("not confirmed, so nothing was changed; --yes confirms")
 
 

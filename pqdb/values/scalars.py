@@ -36,8 +36,11 @@ def _numpy_moment(value: np.datetime64) -> Any:
 
 def _numpy_duration(value: np.timedelta64) -> Any:
     """None for NaT, or the value itself if it has no fixed length, as a month has not, or is too long."""
-    is_fine = np.datetime_data(value.dtype)[0] in ("ns", "ps", "fs", "as")
-    duration = (value.astype("m8[us]") if is_fine else value).item()
+    unit, count = np.datetime_data(value.dtype)
+    duration = (value.astype("m8[us]") if unit in ("ns", "ps", "fs", "as") else value).item()
+    days = {"W": 7, "D": 1, "h": 1 / 24, "m": 1 / 1440, "s": 1 / 86_400, "ms": 1 / 86_400_000}.get(unit, 0)
+    if duration is not None and abs(int(value.astype("i8")) * count * days) >= 1e9:
+        return value  # NumPy 2.0 wraps the days round
     return value if isinstance(duration, int) else duration
 
 
