@@ -178,6 +178,7 @@ def load_copies(path: Path, source: Path, copies: int) -> dict:
             block = data.train[start : start + 100_000]
             block = block + noise * rng.standard_normal(block.shape, np.float32) if copy else block
             elapsed += seconds(collection.insert, copy * data.count + start + np.arange(len(block)), block)
+        elapsed += seconds(collection.wait)
     done.set()
     return {"build s": elapsed, "peak private MB": peak[0] / 1e6, "disk MB": disk(path) / 1e6}
 
