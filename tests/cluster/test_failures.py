@@ -17,17 +17,16 @@ from tests.cluster.local import cluster_of, worker_process
 VECTORS = oracle.clustered(1200, 4)
 
 
-class Fatal(dict):
-    """Metadata that kills the worker that reads it, once: the marker file records that it did."""
+class Fatal:
+    """Kills the worker that calls it, once: the marker file records that it did."""
 
     def __init__(self, marker):
         self.marker, self.sender = marker, os.getpid()
 
-    def __bool__(self):
+    def __call__(self, *_):
         if os.getpid() != self.sender and not self.marker.exists():
             self.marker.touch()
             psutil.Process().kill()
-        return False
 
 
 def test_no_acknowledged_write_is_lost(tmp_path, monkeypatch):
@@ -38,7 +37,7 @@ def test_no_acknowledged_write_is_lost(tmp_path, monkeypatch):
 
         def die_once(block, block_id=None):
             if block_id == (5, 0):
-                bool(death)
+                death()
             return block
 
         death = Fatal(tmp_path / "died loading")
@@ -47,8 +46,11 @@ def test_no_acknowledged_write_is_lost(tmp_path, monkeypatch):
         assert death.marker.exists()
 
         # An insert may have committed before its worker died, so it is not run twice.
-        with pytest.raises(Unreachable, match="whole or not at all"):
-            sharded.insert(5000, VECTORS[0], [Fatal(tmp_path / "died inserting")])
+        with monkeypatch.context() as patch, pytest.raises(Unreachable, match="whole or not at all"):
+            patch.setattr(
+                "pqdb.cluster.collection.methodcaller", lambda *_: Fatal(tmp_path / "died inserting")
+            )
+            sharded.insert(5000, VECTORS[0])
         assert len(sharded) == 1300
 
         def kill_after_the_first_wave(stage, done, total):
