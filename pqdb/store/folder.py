@@ -56,7 +56,12 @@ def presence(folder: Path) -> Descriptor:
 
 
 def holds_database(folder: Path) -> bool:
-    return (folder / DATA).exists() or (folder / READERS).exists()
+    for name in (DATA, READERS):
+        # From Python 3.14, `exists` would take a lack of permission for absence.
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            (folder / name).stat()
+            return True
+    return False
 
 
 def create(folder: Path) -> None:

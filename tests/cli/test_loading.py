@@ -19,11 +19,12 @@ from tools.faults.layout import file_size
 pytestmark = pytest.mark.usefixtures("tiny_batches")
 # An import that stops after its first batch, until it is told to go on.
 PAUSING = """
-import sys
+import sys, time
 from pqdb.cli import loading, main
 def pause(self, batch):
     print(flush=True)
-    sys.stdin.readline()
+    for _ in range(6000):  # one long wait would miss a signal that came just before it, or to another thread
+        time.sleep(0.01)
 loading.Load._note_fields = pause
 main(["import", "db", sys.argv[1], "a.jsonl"])
 """
@@ -116,8 +117,7 @@ def test_a_collection_that_appears_meanwhile_is_added_to(sh, monkeypatch):
 
 
 def paused_import(name):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    process = subprocess.Popen([sys.executable, "-c", PAUSING, name], **pipes)
+    process = subprocess.Popen([sys.executable, "-c", PAUSING, name], stdout=subprocess.PIPE)
     assert process.stdout.readline().isspace()
     return process
 
