@@ -31,6 +31,7 @@ FEATURES = {
     "fork": _POSIX,
     "fcntl": _POSIX,
     "signals between processes": _POSIX,
+    "interval timers": _POSIX,
     "resource limits": _POSIX,
     "permission bits": _POSIX,
     "pseudo-terminals": _POSIX,

@@ -131,24 +131,27 @@ class Dispatcher:
         loop = self._client.loop.asyncio_loop  # type: ignore[union-attr]
         running = asyncio.run_coroutine_threadsafe(Attempt(self._client, addresses).run(job), loop)
         try:
-            while True:
-                failure = None
-                if concurrent.futures.wait([running], _POLL_SECONDS).done:
-                    try:
-                        return running.result()
-                    except Error:
-                        raise
-                    except Exception as error:  # a loss shows as an error before the scheduler lists it
-                        failure = error
-                        time.sleep(_POLL_SECONDS)
-                look()
-                has_moved = not addresses.items() <= self._addresses.items()
-                if has_moved or isinstance(failure, concurrent.futures.CancelledError):
-                    return None
-                if failure is not None:
-                    raise failure
+            return self._outcome(running, addresses, look)
         finally:
             running.cancel()
+
+    def _outcome(self, running: Any, addresses: dict[str, str], look: Callable[[], None]) -> list[Any] | None:
+        while True:
+            failure = None
+            if concurrent.futures.wait([running], _POLL_SECONDS).done:
+                try:
+                    return running.result()
+                except Error:
+                    raise
+                except Exception as error:  # a loss shows as an error before the scheduler lists it
+                    failure = error
+                    time.sleep(_POLL_SECONDS)
+            look()
+            has_moved = not addresses.items() <= self._addresses.items()
+            if has_moved or isinstance(failure, concurrent.futures.CancelledError):
+                return None
+            if failure is not None:
+                raise failure
 
     def each(self, works: Mapping[Shard, Any], payload_bytes: int = 0, repeatable: bool = True) -> list[Any]:
         """`work(collection)` on each of the shards, at the same time."""

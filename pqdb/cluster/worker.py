@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 import pqdb
 from pqdb.cluster.layout import VERSION, Batch, Layout, Shard
 from pqdb.operations import reading, schema, writing
+from pqdb.platform import locks
 from pqdb.query.found import Found
 from pqdb.query.local import Local
 from pqdb.query.request import Request
@@ -24,7 +24,7 @@ ROWS, LAYOUT = "rows", "layout"
 PAGE_ROWS, _PAGE_BYTES = 8192, 16 << 20
 _MOST_CURSORS = 1024
 
-_lock = threading.Lock()
+_lock = locks.Lock()
 _databases: dict[Shard, pqdb.Database] = {}
 _cursors: dict[tuple[str, Id], Iterator[pqdb.Record]] = {}
 

@@ -11,6 +11,7 @@ from pqdb.formats.columns import ID_NAMES, INDEX, VECTOR_NAMES, Columns, folded,
 from pqdb.formats.streams import Source
 from pqdb.formats.values import bare_id
 from pqdb.formats.vectors import is_vector
+from pqdb.platform import files
 
 Row = dict[str, Any]
 _CHROMA = {"documents": "text", "metadatas": "metadata", "uris": "uri"}
@@ -120,7 +121,7 @@ def _grid(dump: dict[str, Row], layout: Layout) -> list[Row]:
 def _llama_index(store: Row, source: Source) -> list[Row]:
     """LlamaIndex keeps the nodes' texts in another file of the same folder."""
     path, nodes = Path(source.path).with_name("docstore.json"), {}
-    if source.path != "-" and path.is_file():
+    if source.path != "-" and files.exists(path):
         source.note(f"the texts are from {path}")
         nodes = json.loads(path.read_bytes()).get("docstore/data", {})
     else:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from pqdb.platform import locks
 from pqdb.platform.processes import usable_cores
 
 Result = TypeVar("Result")
@@ -64,15 +65,15 @@ def _run(work: Callable[[int, int], Result], starts: range, count: int, threads:
         finally:
             _state.working = False
 
-    def assist(busy: threading.Lock) -> None:
+    def assist(busy: locks.Lock) -> None:
         with busy:  # one that starts late finds no work left, or a failure, and reads nothing
             drain()
 
     # Only C-level locks and threads: Ctrl-C inside threading's Python code can leave a lock held.
-    started: list[threading.Lock] = []
+    started: list[locks.Lock] = []
     try:
         for _ in range(helpers):
-            started.append(threading.Lock())
+            started.append(locks.Lock())
             with contextlib.suppress(RuntimeError):  # at exit, no thread can be started
                 _thread.start_new_thread(assist, (started[-1],))
         drain()

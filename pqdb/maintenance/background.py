@@ -6,15 +6,17 @@ They are not daemons, so a program that ends without closing its databases lets 
 import _thread
 import atexit
 import contextlib
+import math
 import queue
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from pqdb.kernels import threads
-from pqdb.platform import processes
+from pqdb.platform import locks, processes
 from pqdb.rows.access import Place
 from pqdb.store import mapping, registry
 from pqdb.store.interrupts import contextmanager
@@ -26,6 +28,10 @@ _TRY_AGAIN = 0.5  # seconds
 
 class Stopped(BaseException):
     """Ends a job that must give way. It starts again later."""
+
+
+class _Mark:
+    """Kept by a worker's thread alone, so it goes only when that has ended."""
 
 
 class Job:
@@ -71,10 +77,11 @@ class Job:
         return self.thread is not None and not self.is_parked and self.thread not in writing
 
 
-_lock, _forking = threading.RLock(), threading.Lock()
+_lock, _forking = locks.RLock(), locks.Lock()
 _jobs: dict[Key, Job] = {}
 _holds: dict[object, tuple[Key, bool]] = {}
 _workers: set[threading.Thread] = set()  # those that will look for a job again
+_own, _marks = threading.local(), weakref.WeakSet[_Mark]()
 _wake: queue.SimpleQueue[None] = queue.SimpleQueue()
 
 
@@ -109,6 +116,12 @@ def forget(job: Job, asks: int) -> None:
             del _jobs[job.key]
 
 
+def _await_rest(scope: Key, patience: float = math.inf) -> None:
+    deadline = time.monotonic() + patience
+    while any(job.thread is not None for job in jobs_of(scope)) and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
 @contextmanager
 def held(scope: Key, *, stop: bool) -> Iterator[None]:
     """None of these jobs runs meanwhile. Those under way are stopped, or else finish on all cores."""
@@ -116,14 +129,13 @@ def held(scope: Key, *, stop: bool) -> Iterator[None]:
     try:
         with _lock:
             _holds[hold] = scope, stop
-        while any(job.thread is not None for job in jobs_of(scope)):
-            time.sleep(0.001)
+        _await_rest(scope)
         yield
         del _holds[hold]
     finally:
         _holds.pop(hold, None)
         _dispatch()
-    while not _jobs and any(each.name == __name__ for each in threading.enumerate()):
+    while not _jobs and (_workers or _marks):  # Ctrl-C in `threading.enumerate` could leave its lock held
         time.sleep(0.0002)
 
 
@@ -132,15 +144,19 @@ def _dispatch() -> None:
         for _ in _workers:
             _wake.put(None)
         wanted = min(_MOST_THREADS, sum(not job.holds for job in _jobs.values()))
-        has_enough = all(_start_worker() for _ in range(wanted - len(_workers)))
+        has_enough = _start_workers(wanted - len(_workers))
     if not has_enough and not _workers:
         _serve()
+
+
+def _start_workers(count: int) -> bool:
+    return all(_start_worker() for _ in range(count))
 
 
 def _start_worker() -> bool:
     if is_exiting() and threading.current_thread() is threading.main_thread():
         return False  # in an exit handler, after which nothing would wait for it
-    worker, outcome = threading.Thread(target=_serve, name=__name__, daemon=False), queue.SimpleQueue[bool]()
+    worker, outcome = threading.Thread(target=_work, name=__name__, daemon=False), queue.SimpleQueue[bool]()
 
     def start() -> None:  # aside, since Ctrl-C inside threading's Python code can leave a lock held
         _workers.add(worker)
@@ -157,10 +173,23 @@ def _start_worker() -> bool:
     return outcome.get()
 
 
+def _work() -> None:
+    _own.mark = _Mark()
+    _marks.add(_own.mark)
+    try:
+        _serve()
+    finally:
+        _workers.discard(threading.current_thread())
+
+
+def _waiting() -> list[Job]:
+    return [job for job in _jobs.values() if job.thread is None and not job.holds]
+
+
 def _serve() -> None:
     while True:
         with _lock:
-            waiting = [job for job in _jobs.values() if job.thread is None and not job.holds]
+            waiting = _waiting()
             if not waiting or _was_interrupted():
                 _workers.discard(threading.current_thread())
                 return
@@ -193,8 +222,8 @@ def _before_fork() -> None:
 
 def _after_fork_in_child() -> None:
     global _lock, _forking, _wake
-    _lock, _forking, _wake = threading.RLock(), threading.Lock(), queue.SimpleQueue()
-    for inherited in (_jobs, _holds, _workers):
+    _lock, _forking, _wake = locks.RLock(), locks.Lock(), queue.SimpleQueue()
+    for inherited in (_jobs, _holds, _workers, _marks):
         inherited.clear()
 
 
@@ -202,9 +231,7 @@ def _after_fork_in_child() -> None:
 def _stop_all() -> None:
     """Jobs are left only if Ctrl-C ended the wait for them. No kernel may run while Python shuts down."""
     _holds[_stop_all] = (), True
-    deadline = time.monotonic() + 2
-    while any(job.thread is not None for job in jobs_of(())) and time.monotonic() < deadline:
-        time.sleep(0.001)
+    _await_rest((), 2)
     del _holds[_stop_all]
 
 

@@ -48,9 +48,9 @@ def _copy_rows(source: Transaction, path: Path) -> None:
 
 def _copy_to_new_folder(environment: Environment, source: Transaction, path: Path) -> None:
     refusal = AlreadyExists(f"{path} exists already; a copy never overwrites")
-    if path.exists():
+    if files.exists(path):
         raise refusal
-    if any(parent.exists() and not parent.is_dir() for parent in path.parents):
+    if files.is_blocked(path.parent):
         raise InvalidInput(f"{path} lies under a file")
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", f"{path.name[:50]}.", path.parent) as scratch:
@@ -81,7 +81,7 @@ def restore(environment: Environment, path: Path, replace: bool) -> None:
     if found := verify.problems(environment):
         raise Corrupt(f"the backup is damaged, so nothing was restored: {found[0]}")
     with translating(), environment.reading(committed=True) as txn:
-        if not path.exists():
+        if not files.exists(path):
             return _copy_to_new_folder(environment, txn, path)
         if not path.is_dir() or not (folder.holds_database(path) or set(os.listdir(path)) <= _LEFTOVERS):
             raise AlreadyExists(f"{path} exists already, and is not a database")
@@ -111,7 +111,7 @@ def _draft_in(path: Path) -> Iterator[Path]:
 def _swap_in(draft: Path, source: Path) -> None:
     """Replace the database around the draft, which nobody has mapped. It stays open to the same users."""
     path = draft.parent
-    original = path / folder.DATA if (path / folder.DATA).exists() else source
+    original = path / folder.DATA if files.exists(path / folder.DATA) else source
     system.copy_access(original, draft / folder.DATA, 0o200)
     files.replace(draft / folder.DATA, path / folder.DATA)
 

@@ -78,19 +78,20 @@ def _work(
 ) -> bool:
     """One round of what is due. Returns False, with nothing done, if somebody else is at it."""
     with lane.lock(place, wait) as is_ours:
-        written = _current(place)
-        for chore in _due(written).get(lane, ()) if is_ours else ():
-            if not only_brief or chore.is_brief(written):
-                started = time.monotonic()
-                with contextlib.suppress(NotFound):  # its space was dropped
-                    chore.maintain(place, progress)
-                _log.debug(
-                    "upkeep of %r: %s took %.3f s",
-                    place.name,
-                    type(chore).__name__,
-                    time.monotonic() - started,
-                )
+        if is_ours:
+            _do_chores(place, lane, progress, only_brief)
         return is_ours
+
+
+def _do_chores(place: Place, lane: Lane, progress: Progress | None, only_brief: bool) -> None:
+    written = _current(place)
+    for chore in _due(written).get(lane, ()):
+        if not only_brief or chore.is_brief(written):
+            started = time.monotonic()
+            with contextlib.suppress(NotFound):  # its space was dropped
+                chore.maintain(place, progress)
+            seconds = time.monotonic() - started
+            _log.debug("upkeep of %r: %s took %.3f s", place.name, type(chore).__name__, seconds)
 
 
 def _finish(place: Place, lanes: list[Lane], progress: Progress | None, *, wait: bool) -> bool:
@@ -195,6 +196,10 @@ def after_write(
         tell(environment.path, 4)
 
 
+def _has_first(chores: list[Chore], written: Written) -> bool:
+    return any(chore.is_first(written) for chore in chores)
+
+
 def _after_commit(
     place: Place, written: Written, rows: int, cost: Cost, progress: Progress | None, now: bool
 ) -> None:
@@ -206,7 +211,7 @@ def _after_commit(
         due = {}
         with contextlib.suppress(Exception), _noting_failure(place):
             for lane, chores in own.items():
-                insists = now or any(chore.is_first(written) for chore in chores)
+                insists = now or _has_first(chores, written)
                 key = environment, place.number, lane
                 with background.held(key, stop=True) if insists else contextlib.nullcontext():
                     _work(place, lane, progress, wait=False, only_brief=not now)

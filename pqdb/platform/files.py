@@ -3,7 +3,9 @@
 import contextlib
 import mmap
 import os
+import sys
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 
 from pqdb.platform import system
@@ -11,6 +13,19 @@ from pqdb.platform import system
 NEW_FILE_MODE = 0o666  # less the umask
 _descriptors: "weakref.WeakSet[Descriptor]" = weakref.WeakSet()
 read_at, sync, most_descriptors = system.read_at, system.sync, system.most_descriptors
+
+
+def exists(path: Path) -> bool:
+    """From Python 3.14, `Path.exists` takes any error for absence, also a lack of permission."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        path.stat()
+        return True
+    return False
+
+
+def is_blocked(folder: Path) -> bool:
+    """Whether a file stands where that folder, or one above it, would be."""
+    return any(exists(place) and not place.is_dir() for place in (folder, *folder.parents))
 
 
 def identity(file: Path | int) -> tuple[int, int]:
@@ -45,7 +60,9 @@ class Descriptor:
         if number >= 0:
             os.close(number)
 
-    __del__ = close
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():  # modules may be gone by then, and the process's end closes it
+            self.close()
 
     def lock(self, *, shared: bool = False, wait: bool = True) -> bool:
         """Take the lock, or change its kind. A change that is refused gives up the lock held before."""

@@ -1,18 +1,19 @@
 """Forking, and the cores that this process may use."""
 
 import os
-import threading
 from collections.abc import Callable
 
+from pqdb.platform import locks
+
 Hook = Callable[[], object]
-_locks: list[threading.Lock] = []
-_held: list[threading.Lock] = []
-_forking = threading.Lock()
+_locks: list[locks.Lock] = []
+_held: list[locks.Lock] = []
+_forking = locks.Lock()
 
 
-def fork_safe_lock() -> threading.Lock:
+def fork_safe_lock() -> locks.Lock:
     """A lock for the life of the process. A fork waits for it, so that no child inherits it locked."""
-    _locks.append(lock := threading.Lock())
+    _locks.append(lock := locks.Lock())
     return lock
 
 

@@ -1,10 +1,10 @@
 """Open `transaction()` and `snapshot()` blocks, and the LMDB transactions that they share."""
 
-import threading
 from collections.abc import Callable, Generator
 from typing import Any
 
 from pqdb.errors import Busy, Error
+from pqdb.platform import locks
 from pqdb.store.owners import Owner
 from pqdb.store.transaction import Transaction
 
@@ -13,7 +13,7 @@ class Session:
     """What an outermost block and the blocks inside it have in common."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()  # held for a call, since a cancelled task may end the block during one
+        self.lock = locks.RLock()  # held for a call, since a cancelled task may end the block during one
         self.txns: list[Transaction] = []  # the outermost, then those nested in it; only the last can be used
         self.snapshots: set[Block] = set()  # generators end theirs in any order, and the last ends the read
         self.reader: Generator[Transaction, None, None] | None = None

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import lmdb
 
 from pqdb.errors import Busy, Corrupt, DiskFull, InvalidInput, ReadOnly
-from pqdb.platform import system
+from pqdb.platform import locks, system
 from pqdb.store import folder, keys, owners
 from pqdb.store.blocks import Block, Session
 from pqdb.store.demand import Demand
@@ -41,7 +41,7 @@ class Environment(MappedFile):
 
     def adopt_after_fork(self, was_idle: bool) -> None:
         for block in self.blocks.values():
-            block.session.lock, block.session.refusal = threading.RLock(), InvalidInput(FORKED)
+            block.session.lock, block.session.refusal = locks.RLock(), InvalidInput(FORKED)
             block.owner.is_open = False
         self._trainers = {}
         super().adopt_after_fork(was_idle)
@@ -220,7 +220,7 @@ class Environment(MappedFile):
             self.replaced += txn.written and txn.written // 2 + 4 * txn.page_size
             if txn.written > 1 << 20 and 16 * txn.written > self.file_size():
                 self._release_freed_pages(txn)
-            if not self.durable and (durable or any(guest.is_durable for guest in txn.guests)):
+            if not self.durable and (durable or txn.has_durable_guest):
                 self.store.sync(True)
         except BaseException as error:
             txn.guests = dict.fromkeys(txn.guests, (None, error))  # committed, so not to be run again

@@ -56,23 +56,18 @@ def presence(folder: Path) -> Descriptor:
 
 
 def holds_database(folder: Path) -> bool:
-    for name in (DATA, READERS):
-        # From Python 3.14, `exists` would take a lack of permission for absence.
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            (folder / name).stat()
-            return True
-    return False
+    return files.exists(folder / DATA) or files.exists(folder / READERS)
 
 
 def create(folder: Path) -> None:
     """Make an empty database unless there is one. data.mdb appears whole or not at all."""
-    if (folder / DATA).exists():
+    if files.exists(folder / DATA):
         return
     lock = Descriptor(folder / WRITER, os.O_CREAT)
     with _locked(lock):
-        if (folder / DATA).exists():
+        if files.exists(folder / DATA):
             return
-        if (folder / READERS).exists():
+        if files.exists(folder / READERS):
             raise Corrupt(f"{folder / DATA} is missing from a folder that held a database")
         draft, txn = folder / f"{DATA}.new", Transaction(writable=True)
         draft.unlink(missing_ok=True)
@@ -99,8 +94,12 @@ def _fill_reader_table(path: Path) -> None:
     """LMDB would leave this mapped file sparse, and a full disk would then give SIGBUS."""
     if not path.exists() or path.stat().st_size < _READERS_BYTES:
         with contextlib.closing(side_file(path, os.O_WRONLY | os.O_APPEND)) as table:
-            while (missing := _READERS_BYTES - os.fstat(table.number).st_size) > 0:
-                os.write(table.number, bytes(missing))
+            _pad(table.number, _READERS_BYTES)
+
+
+def _pad(file: int, size: int) -> None:
+    while (missing := size - os.fstat(file).st_size) > 0:
+        os.write(file, bytes(missing))
 
 
 def _pages_end(file: int) -> int:

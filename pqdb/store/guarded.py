@@ -7,12 +7,11 @@ readers' under data.mdb's. So whoever has the file lock may set the semaphore fr
 import contextlib
 import os
 import struct
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pqdb.platform import files, semaphores
+from pqdb.platform import files, locks, semaphores
 from pqdb.platform.files import Descriptor
 from pqdb.platform.semaphores import Semaphore
 from pqdb.store import pages
@@ -29,7 +28,7 @@ class Guarded:
         # Closing lock.mdb drops the process's locks on it, so that must never come after a later opening.
         self._table = Descriptor(table, os.O_RDWR)
         try:
-            self._data, self._threads = Descriptor(data), threading.RLock()
+            self._data, self._threads = Descriptor(data), locks.RLock()
             # With nobody else there, LMDB makes new semaphores. The names may be those of a copy's original.
             if semaphores.is_locked_elsewhere(self._table.number):
                 with contextlib.suppress(FileNotFoundError):

@@ -11,11 +11,11 @@ again.
 import contextlib
 import ctypes
 import os
-import threading
+import sys
 import time
 import traceback
 import weakref
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from threading import get_ident
 from typing import Any
@@ -23,7 +23,7 @@ from typing import Any
 import lmdb
 
 from pqdb.errors import Busy, Corrupt, InvalidInput, NotFound, ReadOnly
-from pqdb.platform import files, memory
+from pqdb.platform import files, locks, memory
 from pqdb.platform.files import Descriptor
 from pqdb.store import folder, keys, pages, resting
 from pqdb.store.interrupts import contextmanager
@@ -73,7 +73,7 @@ class MappedFile:
         self.reads, self.sessions = SharedLock(), SharedLock()
         self.snapshots: set[Transaction] = set()  # the holders that are open `snapshot()` blocks
         self.writers = WriterQueue()
-        self._opening = threading.Lock()
+        self._opening = locks.Lock()
         self._writer_file: Descriptor | None = None
 
     def announce(self) -> Descriptor:
@@ -183,8 +183,9 @@ class MappedFile:
 
     if memory.MAP_SETS_LENGTH:
 
-        def __del__(self) -> None:
-            self.rest()
+        def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+            if not is_finalizing():  # by then an exit handler has done it
+                self.rest()
 
     # Being alone
 

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import threading
 import time
 import traceback
 import weakref
@@ -10,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from pqdb.errors import Busy, InvalidInput, NotFound, ReadOnly
-from pqdb.platform import files, memory, processes
+from pqdb.platform import files, locks, memory, processes
 from pqdb.store import catalog, folder, mapping, writers
 from pqdb.store.environment import Environment
 from pqdb.store.shared_lock import SharedLock
 from pqdb.store.transaction import translating
 
-_lock = threading.RLock()  # never held while waiting to be alone
+_lock = locks.RLock()  # never held while waiting to be alone
 _open: weakref.WeakSet[Environment] = weakref.WeakSet()
-_forking = threading.RLock()
+_forking = locks.RLock()
 _held_for_fork = contextlib.ExitStack()
 _idle_at_fork: set[Environment] = set()
 
@@ -38,7 +37,7 @@ def _find(path: Path) -> Environment | None:
 
 def acquire(path: Path, handle: Any, readonly: bool, durable: bool) -> Environment:
     with _lock, translating():
-        if any(place.exists() and not place.is_dir() for place in (path, *path.parents)):
+        if files.is_blocked(path):
             raise InvalidInput(f"a database is a folder, but {path} is a file or lies under one")
         if readonly and not folder.holds_database(path):
             raise NotFound(f"there is no database at {path}")
@@ -87,7 +86,8 @@ def _hold_still(stack: contextlib.ExitStack, patience: float) -> bool:
         waited_for = [each for each in waited_for if not each.writers.is_stalled]
     quiet = [each for each in waited_for if holds(each.sessions, each)]
     idle = [each for each in quiet if holds(each.reads, each)]
-    stack.enter_context(_lock)
+    _lock.acquire()
+    stack.callback(_lock.release)
     _idle_at_fork.update(idle)
     stack.callback(_idle_at_fork.clear)
     return len(idle) == len(waited_for) and known >= set(_open)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Container, Iterator
 from typing import Any
 
+from pqdb.platform import locks
 from pqdb.store.interrupts import contextmanager
 
 ANY_THREAD = 0  # in place of a holder's thread, for one that is suspended and resumed, such as a task
@@ -18,7 +19,7 @@ class SharedLock:
     def __init__(self) -> None:
         self.holders: dict[Any, int] = {}  # each one's thread
         self.is_wanted = False
-        self._lock = threading.RLock()
+        self._lock = locks.RLock()
 
     def share(self, key: object) -> None:
         self.holders[key] = threading.get_ident()
@@ -41,14 +42,18 @@ class SharedLock:
         def threads() -> set[int]:
             return {thread for key, thread in self.holders.copy().items() if key not in beside}
 
+        def await_threads() -> set[int]:
+            while (left := threads()) and ANY_THREAD not in left and time.monotonic() < deadline:
+                time.sleep(0.0002)
+            return left
+
         deadline = time.monotonic() + patience
         while True:
             with self._lock:
                 was_wanted = self.is_wanted
                 try:
                     self.is_wanted = True
-                    while (left := threads()) and ANY_THREAD not in left and time.monotonic() < deadline:
-                        time.sleep(0.0002)
+                    left = await_threads()
                     if not left or time.monotonic() >= deadline:
                         yield not left
                         return

@@ -46,6 +46,10 @@ class Write(Transaction):
         self._steps: queue.SimpleQueue[Callable[[], None] | None] | None = None
         self._thread = 0
 
+    @property
+    def has_durable_guest(self) -> bool:
+        return any(guest.is_durable for guest in self.guests)
+
     def idle_after(self) -> int | None:
         """How many calls its block has made, if that now does nothing but wait."""
         if (holder := self.holder) is None or not (session := holder.session).txns or session.running:

@@ -9,14 +9,16 @@ import threading
 import pytest
 
 import pqdb
+from pqdb.platform import locks
 from pqdb.platform.files import Descriptor
+from pqdb.store import folder
 from tests.faults.support import DIM, VECTORS, contents, elsewhere, fill, wait_until
 from tools.faults.processes import Child, shared_numbers, stay
 
 # Python ignores an error in a finalizer, and so that one interrupt.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 CORE = ("environment.py", "mapping.py", "shared_lock.py", "interrupts.py", "folder.py", "registry.py")
-CORE += ("store/blocks.py", "owners.py", "writers.py", "copying.py")
+CORE += ("store/blocks.py", "owners.py", "writers.py", "copying.py", "locks.py")
 
 
 def interrupt(call, point, files):
@@ -59,7 +61,7 @@ def assert_released(db):
     assert not environment.blocks and not environment.writers.writes
     for lock in db.path.glob("*.lock"):
         assert Descriptor(lock).lock(wait=False)
-    assert Descriptor(db.path).lock(shared=True, wait=False)
+    assert folder.presence(db.path).lock(shared=True, wait=False)
 
 
 def test_a_search_or_snapshot_at_every_point(rich):
@@ -189,6 +191,27 @@ def test_a_long_call_leaves_the_rows_and_the_handle_as_they_were(rich, expected,
     for copy in tmp_path.glob("copy-*[0-9]"):
         with pqdb.open(copy) as db:
             assert len(db["rows"]) == 1000
+
+
+@pytest.mark.parametrize("kind", [locks.Lock, locks.RLock])
+@pytest.mark.needs("interval timers")
+def test_a_real_signal_leaves_no_lock_held(kind):
+    def spin(lock):
+        signal.setitimer(signal.ITIMER_REAL, 0.0001)
+        while True:
+            with lock:
+                pass
+
+    def interrupt_often():
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(2000):
+            with pytest.raises(KeyboardInterrupt):
+                spin(lock := kind())
+            with pytest.raises(RuntimeError):
+                lock.release()
+        return True
+
+    assert Child(interrupt_often).result()
 
 
 @pytest.mark.parametrize("call", ["write", "train"])

@@ -236,6 +236,21 @@ def test_a_folder_that_cannot_be_entered_is_refused(public_path):
     Child(work).result()
 
 
+@pytest.mark.needs("permission bits")
+def test_a_link_to_data_that_is_out_of_reach_is_not_replaced(public_path):
+    def work():
+        become_nobody()
+        with pytest.raises(pqdb.ReadOnly, match="permission"):
+            pqdb.open(linked)
+
+    (linked := public_path.with_name("linked")).mkdir()
+    (linked / "data.mdb").symlink_to(public_path / "data.mdb")
+    linked.chmod(0o777)
+    public_path.chmod(0)
+    Child(work).result()
+    assert (linked / "data.mdb").is_symlink()
+
+
 @pytest.mark.needs("root, to change users")
 def test_a_reader_without_write_permission_keeps_its_snapshot_and_sees_later_commits(public_path, expected):
     status = shared_numbers(1)

@@ -4,7 +4,6 @@ The result depends on the deltas alone, not on how many of them were followed at
 """
 
 import copy
-import threading
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -14,6 +13,7 @@ from pqdb.indexes.ivfpq import cells
 from pqdb.indexes.ivfpq.deltas import Delta
 from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, BLOCK_ROWS, FRESH, MERGED, UNCODED
 from pqdb.kernels.shapes import aligned, entry_dtype
+from pqdb.platform import locks
 
 _ROOM = 3  # times the blocks in use, after which they are moved together again
 
@@ -92,7 +92,7 @@ class _Arena:
     def __init__(self, blocks: int, code_bytes: int) -> None:
         width = cells.block_bytes(code_bytes)
         self.blocks = aligned(blocks * width, np.uint8).reshape(blocks, width)
-        self._used, self._lock = 0, threading.Lock()
+        self._used, self._lock = 0, locks.Lock()
 
     def take(self, count: int) -> int | None:
         with self._lock:

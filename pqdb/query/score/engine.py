@@ -1,6 +1,5 @@
 """Finding the rows with the best whole score: in the kernel, or in NumPy while a collection is small."""
 
-import threading
 import time
 from functools import partial
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from pqdb.kernels import loader
 from pqdb.kernels.threads import in_chunks
+from pqdb.platform import locks
 from pqdb.query.found import Found, Step
 from pqdb.query.request import Request
 from pqdb.query.score.formula import Formula
@@ -40,7 +40,7 @@ def _answer_plainly(formula: Formula, scope: Scope, number: int) -> Answer:
 
 
 def _answer(
-    formula: Formula, scope: Scope, ranker: Ranker, terms: bytes, lock: threading.Lock, number: int
+    formula: Formula, scope: Scope, ranker: Ranker, terms: bytes, lock: locks.Lock, number: int
 ) -> Answer:
     with lock:
         words = formula.words(number)
@@ -61,7 +61,7 @@ def rank(txn: Transaction, view: View, request: Request, scope: Scope) -> Found:
     if (done := len(answers)) < count:
         ranker = Ranker(formula, view.count if scope.allowed is None else scope.allowed.count)
         terms = b"".join(map(packed_term, request.boost, formula.columns))
-        answer = partial(_answer, formula, scope, ranker, terms, threading.Lock())
+        answer = partial(_answer, formula, scope, ranker, terms, locks.Lock())
         threads = 1 if txn.writable else request.threads  # a write transaction stays on its thread
         answers += in_chunks(lambda start, _: answer(done + start), count - done, 1, threads)
     return Found(*zip(*answers, strict=True))

@@ -1,7 +1,6 @@
 """Running the search kernel for some queries, on one thread or several."""
 
 import math
-import threading
 import time
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from pqdb.indexes.ivfpq.search.worker import KERNEL, Restriction, Worker
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import loader
 from pqdb.kernels.threads import in_chunks
+from pqdb.platform import locks
 from pqdb.platform.processes import usable_cores
 from pqdb.rows.selection import Lists, Selection
 from pqdb.store.transaction import Transaction
@@ -109,7 +109,7 @@ def search(
         return found
     structs, resolving, space, stored = (
         structs_for(txn, index, plan, len(queries)),
-        threading.Lock(),
+        locks.Lock(),
         index.space,
         index.view.stored,
     )
