@@ -3,9 +3,11 @@
 import functools
 import os
 import posixpath
+import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from operator import methodcaller
+from pathlib import Path, PureWindowsPath
 from typing import Any, Self
 
 import distributed
@@ -28,8 +30,11 @@ TIMEOUT = 60.0
 
 
 def _worker_path(path: Any) -> str:
-    text = os.fspath(path) if isinstance(path, os.PathLike) else path
-    if not isinstance(text, str) or not text.startswith(("/", "~")) or "\0" in text:
+    """With forward slashes, since the workers' system may not be the client's."""
+    text = Path(path).as_posix() if isinstance(path, os.PathLike) else path
+    if isinstance(text, str) and PureWindowsPath(text).is_absolute():
+        text = PureWindowsPath(text).as_posix()
+    if not isinstance(text, str) or not re.match(r"[/~]|[A-Za-z]:/", text) or "\0" in text:
         raise InvalidInput(f"path is a folder on each worker, so it must be absolute; got {describe(path)}")
     return posixpath.normpath(text)
 

@@ -47,7 +47,9 @@ def _record(folder: str | Path) -> dict[str, Any]:
 
 
 def folders_in(path: str) -> list[str]:
-    return sorted(map(str, Path(path).expanduser().glob("shard-*")))
+    if not (folder := Path(path).expanduser()).root:
+        raise pqdb.InvalidInput(f"{path} is not an absolute path on worker {_name()!r}")
+    return sorted(map(str, folder.glob("shard-*")))
 
 
 def find_layout(path: str) -> Layout | None:

@@ -79,10 +79,11 @@ def test_parquet_loads_as_it_imports(empty, tmp_path, filesystem, vector_type):
         "pairs": pa.array([[("k", 1)], None], pa.map_(pa.string(), pa.int64())),
         "kind": pa.array(["x", None]).dictionary_encode(),
     }
-    file, local = str(tmp_path / "rows.parquet"), str(tmp_path / "local")
+    file, local = str(tmp_path / "table" / "rows.parquet"), str(tmp_path / "local")
+    (folder := tmp_path / "table").mkdir()  # under Wine, Dask's "arrow" fails on a file's own path
     pq.write_table(pa.table(columns), file)
     assert CliRunner().invoke(main, ["import", local, "c", file]).exit_code == 0
-    assert empty.load(dd.read_parquet(file, filesystem=filesystem)) == 2
+    assert empty.load(dd.read_parquet(str(folder), filesystem=filesystem)) == 2
     with pqdb.open(local) as db:
         assert repr(empty.get(ids)) == repr(db["c"].get(ids))
     assert empty.count({"big": 2**53 + 1, "pairs.k": 1}) == 1

@@ -1,5 +1,6 @@
 """A sharded collection against a single one with the same rows."""
 
+import os
 import shutil
 
 import dask.array
@@ -41,6 +42,7 @@ def pair(request, client, tmp_path_factory):
         yield both
 
 
+@pytest.mark.needs("a list of each process's sockets")
 def test_the_cluster_listens_on_loopback_only(client):
     processes = [psutil.Process(), *(psutil.Process(each.pid) for each in client.cluster.workers.values())]
     sockets = [each for process in processes for each in process.net_connections() if each.status == "LISTEN"]
@@ -288,6 +290,7 @@ def test_create_refuses_what_it_cannot_honour(client, empty, tmp_path):
         (pqdb.AlreadyExists, empty.path, {"exist_ok": True, "metric": "dot"}),
         (pqdb.AlreadyExists, empty.path, {"exist_ok": True, "shards": 2}),
         (pqdb.InvalidInput, "relative", {}),
+        (pqdb.InvalidInput, "C:relative" if os.name == "nt" else "C:\\data", {}),
         (pqdb.InvalidInput, tmp_path / "new", {"bits": 5}),
         (pqdb.InvalidInput, tmp_path / "new", {"shards": 0}),
         (pqdb.NotFound, tmp_path / "new", {"workers": ["0", "nobody"]}),
