@@ -1,11 +1,12 @@
 import os
+import shutil
 import sys
 
 import pytest
 
 import pqdb
 from pqdb.kernels import cache, loader
-from pqdb.platform import semaphores
+from pqdb.platform import memory, semaphores
 
 
 @pytest.fixture
@@ -41,7 +42,11 @@ FEATURES = {
     "semaphores as LMDB's locks": semaphores.ARE_LMDB_LOCKS,
     "robust mutexes as LMDB's locks": _POSIX and not semaphores.ARE_LMDB_LOCKS,
     "maps that grow, which LMDB 1.0 asks of Windows": not _WINE,
-    "a GetFinalPathNameByHandle for over 260 characters": not _WINE,
+    "maps that reach past the end of a file": not memory.MAP_SETS_LENGTH,
+    "a C compiler and LD_PRELOAD": sys.platform == "linux" and bool(shutil.which("cc")),
+    "files that opening protects": not _POSIX,
+    "a JIT linker for Mach-O": _POSIX,  # llvmlite makes it ELF on Windows
+    "a list of each process's sockets": not _WINE,
     "access lists": not _POSIX,
 }
 

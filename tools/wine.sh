@@ -24,6 +24,8 @@ if ! cmp -s pyproject.toml "$home/pyproject.toml"; then
         --python-platform x86_64-pc-windows-msvc -r pyproject.toml --extra test
     cp pyproject.toml "$home"
 fi
+# Dask does not start until it has read the same time twice, as on Windows, whose clock ticks 64 times a second.
+echo 'import time; time.time = lambda: time.time_ns() // 15_625_000 / 64' > "$home/python/Lib/site-packages/sitecustomize.py"
 if [ ! -d "$WINEPREFIX" ]; then
     wine winecfg -v win10 < /dev/null
 fi

@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import tempfile
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,6 @@ _LEFTOVERS = {_DRAFT, folder.WRITER, "lost+found"}  # a folder that holds only t
 
 def _copy_rows(source: Transaction, path: Path) -> None:
     """Make a database of what is current in an existing folder, and have it on disk."""
-    folder.create(path)
     target, collections = Environment(path, durable=False), catalog.names(source)
 
     def write(work: Callable[[Transaction], Any]) -> Any:
@@ -38,11 +38,15 @@ def _copy_rows(source: Transaction, path: Path) -> None:
             catalog.enter(txn, name, number)
 
     try:
+        folder.create(path)
         write(copy_catalog)
         for number in sorted(collections.values()):
             rewrite_collection(source, fresh_view(source, number), write)
-    finally:
         target.withdraw()
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)  # they hold files, which Windows would not remove
+        target.withdraw()
+        raise
     files.sync(path / folder.DATA)
 
 
@@ -53,7 +57,8 @@ def _copy_to_new_folder(environment: Environment, source: Transaction, path: Pat
     if files.is_blocked(path.parent):
         raise InvalidInput(f"{path} lies under a file")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", f"{path.name[:50]}.", path.parent) as scratch:
+    prefix = f"{path.name[:50]}."
+    with tempfile.TemporaryDirectory(".partial", prefix, path.parent, ignore_cleanup_errors=True) as scratch:
         draft = Path(scratch, "copy")
         draft.mkdir()
         _copy_rows(source, draft)

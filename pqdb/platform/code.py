@@ -1,12 +1,15 @@
 """The processor, and loading machine code for it without importing Numba."""
 
-import platform
+import os
+import sys
+import sysconfig
 from typing import Any
 
 
 def architecture() -> str:
     """Such as "x86_64" or "aarch64", under one name on every system."""
-    name = platform.machine().lower()
+    # On Windows, `platform.machine` starts a shell, or names the host's processor to an emulated Python.
+    name = sysconfig.get_platform().removeprefix("win-") if sys.platform == "win32" else os.uname().machine
     return {"arm64": "aarch64", "amd64": "x86_64"}.get(name, name)
 
 

@@ -151,7 +151,12 @@ def rename(draft: Path, path: Path) -> None:
         if not _move_file(os.fspath(draft), os.fspath(path), replace_existing | write_through):
             raise _error(path)
 
-    _patiently(move, 2.0)
+    try:
+        _patiently(move, 2.0)
+    except PermissionError:
+        if path.is_file() and can_write(path):  # Windows denies access to replace a file that is open
+            raise OSError(errno.EBUSY, "it is open, here or in another program", os.fspath(path)) from None
+        raise
 
 
 def errno_of(code: int) -> int:

@@ -13,7 +13,6 @@ import ctypes
 import os
 import sys
 import time
-import traceback
 import weakref
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
@@ -94,11 +93,13 @@ class MappedFile:
                 resting.make_room()
                 self.announce()
                 self.writable = folder.is_writable(self.path)
-                self._data = data = Descriptor(self.path / folder.DATA)
-                pages.request_headers(data.number)
-                self._file, self._page_size = data.number, pages.read_headers(data.number)[0].free.page_size
-                self._found_length = files.size(data.number)
-                if data.identity != self.identity and files.stamp(data.number) != self._rested:
+                # In no local, since a traceback would then keep Windows from replacing the file.
+                self._data = Descriptor(self.path / folder.DATA)
+                file, identity = self._data.number, self._data.identity
+                pages.request_headers(file)
+                self._file, self._page_size = file, pages.read_headers(file)[0].free.page_size
+                self._found_length = files.size(file)
+                if identity != self.identity and files.stamp(file) != self._rested:
                     self._trees = Trees()
                 size, is_written, store = self.file_size(), bool(self.writers.writes), None
                 share = self._portion = resting.next_share(
@@ -113,7 +114,7 @@ class MappedFile:
                     mapped = (ctypes.c_char * self.map_size).from_address(address)
                     self._trees.attach(mapped, self._file, self._page_size)
                     self.warmth.sample(address, size)
-                    self.identity, self.store, self._found_length = data.identity, store, 0
+                    self.identity, self.store, self._found_length = identity, store, 0
                     resting.note_mapped(self, share)
                 finally:
                     if store is not self.store:
@@ -141,14 +142,11 @@ class MappedFile:
         with translating():
             if self.store is not None and (data := self._data) is not None:
                 pages.read_headers(data.number)  # even beginning would fault if they were cut off
+                del data
             for _ in range(_MOST_TRIES):
                 with self._mapped() as txn:
-                    try:
-                        if self._trees.check_all(txn.commit, thorough):
-                            return
-                    except Corrupt as error:
-                        traceback.clear_frames(error.__traceback__)  # which keep the file mapped
-                        raise
+                    if self._trees.check_all(txn.commit, thorough):
+                        return
             raise Busy("the database is written too fast for its pages to be checked")
 
     def unmap(self) -> None:
@@ -184,7 +182,7 @@ class MappedFile:
     if memory.MAP_SETS_LENGTH:
 
         def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-            if not is_finalizing():  # by then an exit handler has done it
+            if getattr(self, "presence", None) and not is_finalizing():  # by then an exit handler has
                 self.rest()
 
     # Being alone

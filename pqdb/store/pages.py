@@ -272,6 +272,15 @@ def check_commit(file: int, commit: int, *, thorough: bool = False) -> bool:
     meta, other = headers[commit % 2], headers[1 - commit % 2]
     if meta.commit != commit:
         return False
+    try:
+        _check_pages(file, meta, other, thorough)
+    except (Corrupt, KeyboardInterrupt) as error:
+        # Its frames would keep the file mapped, and Windows can neither cut nor replace such a file.
+        raise error.with_traceback(None) from None
+    return True
+
+
+def _check_pages(file: int, meta: Meta, other: Meta, thorough: bool) -> None:
     walk = _Walk(np.frombuffer(files.map_for_reading(file), np.uint8), meta)
     walk.free_list(meta, other)
     walk.tree(meta.main, False)
@@ -283,7 +292,6 @@ def check_commit(file: int, commit: int, *, thorough: bool = False) -> bool:
     _require(lengths.sum() == meta.last_page + 1, "some pages are neither used nor free")
     if thorough:
         walk.require_headers()
-    return True
 
 
 class PathChecker:

@@ -110,6 +110,7 @@ def test_left_out_values_are_read_once_and_right_for_each_snapshot(db, monkeypat
     assert reads == [3000] * 3
 
 
+@pytest.mark.needs("fork")  # as 0.1 does
 def test_long_values_that_format_1_cut_are_told_apart(tmp_path, columns):
     try:
         tree = released.unpack(released.RELEASED, tmp_path / "released")

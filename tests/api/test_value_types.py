@@ -7,6 +7,7 @@ import decimal
 import enum
 import ipaddress
 import itertools
+import os
 import pathlib
 import random
 import re
@@ -33,7 +34,7 @@ Author = pydantic.create_model("Author", name=(str, ...), fee=(Decimal, ...))
 SCALARS = [
     (KEY, str(KEY)),
     (pa.scalar(uuid.UUID(int=5).bytes, pa.uuid()), str(uuid.UUID(int=5))),
-    (pathlib.Path("a/b.pdf"), "a/b.pdf"),
+    (pathlib.Path("a/b.pdf"), os.path.join("a", "b.pdf")),
     (pathlib.PureWindowsPath("c:/a.pdf"), "c:\\a.pdf"),
     (ipaddress.ip_address("192.0.2.1"), "192.0.2.1"),
     (ipaddress.ip_interface("192.0.2.1/24"), "192.0.2.1/24"),

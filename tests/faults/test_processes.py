@@ -1,5 +1,6 @@
 """Other processes: what they see, fork, spawn and their deaths."""
 
+import contextlib
 import functools
 import os
 import pickle
@@ -245,11 +246,23 @@ def read_until_killed(db, status, snapshots):
     stay()
 
 
+def is_forgotten(pid):
+    """Wine keeps a killed process for up to a second."""
+    if sys.platform == "win32":
+        import _winapi
+
+        with contextlib.suppress(OSError):
+            _winapi.CloseHandle(_winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid))
+            return False
+    return True
+
+
 def test_a_dead_reader_does_not_keep_pages_from_reuse(rich, path):
     status = shared_numbers(1)
     rewrite(rich["rows"], 8)
-    with Child(read_until_killed, rich, status, 1):
+    with Child(read_until_killed, rich, status, 1) as reader:
         wait_until(status.any)
+    wait_until(lambda: is_forgotten(reader.process.pid))
     size, rich._environment._next_sweep = file_size(path), 0
     rewrite(rich["rows"], 30)
     assert file_size(path) < 1.5 * size
@@ -257,10 +270,11 @@ def test_a_dead_reader_does_not_keep_pages_from_reuse(rich, path):
 
 def test_a_table_full_of_dead_readers_is_reclaimed(rich):
     status = shared_numbers(1)
-    with Child(read_until_killed, rich, status, folder.MOST_READERS):
+    with Child(read_until_killed, rich, status, folder.MOST_READERS) as reader:
         wait_until(status.any)
         with pytest.raises(pqdb.Busy):
             rich.collections()
+    wait_until(lambda: is_forgotten(reader.process.pid))
     assert len(rich["rows"]) == 1000
 
 

@@ -1,7 +1,5 @@
 """The long fault runs, small. Each raises on any fault; the checks here are that it did its work."""
 
-import shutil
-
 import numpy as np
 import pytest
 
@@ -22,8 +20,7 @@ def test_kills_during_upkeep_lose_nothing(tmp_path):
     assert figures["during upkeep"] == 8 and figures["taken up"]
 
 
-@pytest.mark.needs("/proc")
-@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+@pytest.mark.needs("a C compiler and LD_PRELOAD")
 class TestPowerCuts:
     def test_they_keep_the_promises(self, tmp_path):
         figures = power.run(tmp_path, steps=30, cuts=10, rows=800)

@@ -14,8 +14,6 @@ from pqdb.platform import files, system
 from tests.faults.support import PATIENCE, contents, file_size, fill, in_thread, wait_until
 from tools.faults.processes import Child, shared_numbers, stay
 
-_LONG_NAMES = "a GetFinalPathNameByHandle for over 260 characters"
-
 
 def test_locks_are_shared_or_not_and_leave_the_file_readable(tmp_path):
     (path := tmp_path / "file").write_bytes(b"one\r\n\x1atwo")
@@ -78,8 +76,10 @@ def test_the_length_that_a_killed_process_left_goes_with_the_next_close(path, ex
     assert length(path) == file_size(path) < 8 << 20
 
 
-@pytest.mark.parametrize("length", [180, pytest.param(450, marks=pytest.mark.needs(_LONG_NAMES))])
-def test_long_paths(tmp_path, length):
+@pytest.mark.parametrize("length", [180, 450])
+def test_long_paths(tmp_path, monkeypatch, length):
+    if sys.platform == "win32" and "WINEPREFIX" in os.environ:  # which cannot name a file by so long a path
+        monkeypatch.setattr(os.path, "realpath", lambda path, **_: os.path.abspath(path))
     place = tmp_path
     while len(str(place)) < length:
         place /= "très long 測試"
@@ -108,6 +108,15 @@ def test_copies_and_exports_let_in_nobody_whom_the_database_keeps_out(path, tmp_
         stream.write(b"rows")
     made = path / "data.mdb", tmp_path / "copy", tmp_path / "copy" / "data.mdb", tmp_path / "export"
     assert not any(map(lets_everyone_in, made))
+
+
+@pytest.mark.needs("files that opening protects")
+def test_a_file_that_another_program_has_open_is_not_replaced(path, expected):
+    with pqdb.open(path) as db:
+        with open(path / "data.mdb", "rb"), pytest.raises(pqdb.Busy, match="another program"):
+            db.compact()
+        db.compact()
+        assert contents(db["rows"]) == expected
 
 
 @pytest.mark.needs("fcntl")

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.platform import memory
 from pqdb.store import resting
 from pqdb.store.transaction import Transaction
 from tests.faults.support import held_by_thread
 from tools.faults.processes import Child
 
-narrow_maps = pytest.mark.skipif(memory.MAP_SETS_LENGTH, reason="every map is narrow here")
+narrow_maps = pytest.mark.needs("maps that reach past the end of a file")
 
 
 def test_no_call_on_one_collection_reads_the_others(db, monkeypatch):

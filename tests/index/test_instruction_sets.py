@@ -29,6 +29,7 @@ def test_kernels_on(path, name, features):
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
 
 
+@pytest.mark.needs("a JIT linker for Mach-O")
 def test_a_kernel_compiles_and_links_for_apple_silicon():
     command = [sys.executable, "-m", "tools.apple_silicon", "kernels.matrix.nearest"]
     assert b"entry at 0x" in subprocess.check_output(command, cwd=ROOT)
