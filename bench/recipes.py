@@ -114,10 +114,13 @@ def sentences() -> Recipe:
 
 def mpnet() -> Recipe:
     """all-mpnet-base-v2 embeddings of the same definitions: 116,000 x 768."""
+    import torch
     from sentence_transformers import SentenceTransformer
 
     model = SentenceTransformer("sentence-transformers/all-mpnet-base-v2")
-    return "angular", hold_out(model.encode(definitions(), batch_size=64), 116_000)
+    model.max_seq_length = 32
+    with torch.autocast("cpu", torch.bfloat16):  # for the matrix products only
+        return "angular", hold_out(model.encode(definitions(), batch_size=128, show_progress_bar=True), 116_000)
 
 
 def factors() -> Recipe:

@@ -119,9 +119,7 @@ def join(builder: Any, kinds: Any, first: Any, second: Any) -> Any:
     return shuffle(builder, first, second, range(64))
 
 
-@operation(lambda sums, *_: sums)
-def add_quad_products(builder: Any, kinds: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
-    """Add to each sum the dot product of four unsigned bytes with its own four signed bytes."""
+def _add_quads(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     ints, words = Vector(I32, REGISTER // 4), Vector(I16, REGISTER // 2)
     quad = splat(builder, read(builder, unsigned, I64(0), I32), ints.count)
     quad = builder.bitcast(quad, Vector(I8, REGISTER))
@@ -145,4 +143,17 @@ def add_quad_products(builder: Any, kinds: Any, sums: Any, unsigned: Any, signed
             total = builder.add(total, builder.sext(column, ints))
         return total
 
-    return _by_register(builder, step, sums, read(builder, signed, I64(0), Vector(I8, 4 * sums.type.count)))
+    return _by_register(builder, step, sums, builder.bitcast(signed, Vector(I8, 4 * sums.type.count)))
+
+
+@operation(lambda sums, *_: sums)
+def add_quad_products(builder: Any, kinds: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """Add to each sum the dot product of four unsigned bytes with its own four signed bytes."""
+    return _add_quads(builder, sums, unsigned, read(builder, signed, I64(0), Vector(I8, 4 * sums.type.count)))
+
+
+@operation(lambda sums, *_: sums)
+def add_shifted_products(builder: Any, kinds: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """The same, with each pair of signed bytes first shifted left by four bits, as one word."""
+    words = read(builder, signed, I64(0), Vector(I16, 2 * sums.type.count))
+    return _add_quads(builder, sums, unsigned, builder.shl(words, splat(builder, I16(4), words.type.count)))

@@ -119,6 +119,11 @@ words32, _ = _family(types.uint16, 32)
 bytes64, load_bytes64 = _family(types.uint8, 64)
 
 
+@operation(Lanes(types.int32, 16))
+def lane_numbers16(builder: Any, kinds: Any) -> Any:
+    return ir.Constant(Vector(I32, 16), list(range(16)))
+
+
 @operation(Lanes(types.float32, 64))
 def load_bfloats64(builder: Any, kinds: Any, pointer: Any, index: Any) -> Any:
     bits = builder.zext(read(builder, pointer, index, Vector(I16, 64)), Vector(I32, 64))

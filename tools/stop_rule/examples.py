@@ -16,7 +16,6 @@ from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.indexes.ivfpq.search.worker import Restriction, Worker
 from pqdb.indexes.ivfpq.training import calibration
 from pqdb.indexes.ivfpq.view import IndexView
-from pqdb.kernels.shapes import FAR
 from pqdb.rows import packed
 from pqdb.rows.selection import Lists, Selection
 from tools.stop_rule.sets import Set, kinds_of_query
@@ -63,7 +62,8 @@ class _Searcher:
             self.txn, self.index, self.structs, query[None], restriction, threading.Lock()
         )
         homes = self.homes[packed.slots(true)]
-        is_met = (self.worker.job.route.cells.scores[homes] == np.float32(FAR)) | (homes < 0)
+        cells = self.worker.job.cells
+        is_met = np.isin(homes, cells.order[: cells.written("taken")]) | (homes < 0)
         found = packed.distances(hits).searchsorted(packed.distances(true)[-1], "right")
         return signs[:SIGNS].copy(), 1 - is_met.any(axis=1).mean(), 1 - found / len(homes)
 

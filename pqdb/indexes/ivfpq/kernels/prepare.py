@@ -1,8 +1,8 @@
-"""What a query needs before the scan: its place in the index's space, cell scores and look-up tables."""
+"""What a query needs before the scan: its place in the index's space, and look-up tables."""
 
 from typing import Any
 
-from pqdb.indexes.ivfpq.kernels.shapes import Index, Query, Route, Rows
+from pqdb.indexes.ivfpq.kernels.shapes import Index, Query, Rows
 from pqdb.kernels.compiler import float32, helper
 from pqdb.kernels.isa import BYTE_MIDDLE, add_quad_products
 from pqdb.kernels.lanes import (
@@ -17,16 +17,14 @@ from pqdb.kernels.lanes import (
     load_doubles16,
     load_floats16,
     load_floats64,
-    lowest_bit,
     most,
     smaller,
     square_root,
     store,
     total,
-    where,
 )
 from pqdb.kernels.matrix import round_to_bytes
-from pqdb.kernels.shapes import CLIP, FAR, Float32s, Int8s, UInt8s
+from pqdb.kernels.shapes import CLIP, Float32s, Int8s, UInt8s
 from pqdb.rows.shapes import DOT, L2
 
 
@@ -87,49 +85,12 @@ def place_query(query: Query, rows: Rows, index: Index) -> None:
     query.point_square = dot(query.point, query.point, index.width)
     whole = dot(centred, centred, (rows.dim + 63) & -64)
     query.lost_square = max(whole - query.point_square, 0.0)
+    query.pull, query.reach = pull, 1.0 if rows.metric == DOT else query.point_square
     if rows.metric == DOT:
         query.stretch, query.shift = square_root(query.square) / (2 * index.scale), -total(products)
     else:
         query.stretch = (1.0 if rows.metric == L2 else 0.5) / (index.scale * index.scale)
         query.shift = whole * query.stretch
-
-
-@helper
-def score_cells(query: Query, route: Route, index: Index, metric: int) -> None:
-    """Score every cell from int8 centroids, and note the best score in each group of 64."""
-    step = round_to_bytes(query.point, index.width, query.point_bytes)
-    for start in range(0, index.cells, 64):
-        columns = advance(index.small_centroids, 4 * index.quads * start)
-        dots = byte_products(query.point_bytes, columns, index.quads, advance(index.centroid_sums, start))
-        scores = dots * load_floats64(index.centroid_steps, start) * step
-        scores += load_floats64(index.centroid_biases, start)
-        store(route.cells.scores, start, scores)
-        route.best_of_64[start >> 6] = least(scores)
-    store(route.best_of_64, (index.cells + 63) >> 6, floats64(FAR))
-    nearest = route.best_of_64[best_group(route, index)]
-    query.cell_gap = 1.0 if metric == DOT else max(nearest + query.point_square, 1e-12)
-
-
-@helper
-def best_group(route: Route, index: Index) -> int:
-    """The group of 64 with the best cell not taken yet. The caller takes no more cells than there are."""
-    group, best = 0, float32(FAR)
-    for start in range(0, (index.cells + 63) >> 6, 64):
-        scores = load_floats64(route.best_of_64, start)
-        lowest = least(scores)
-        if lowest < best:
-            group, best = start + lowest_bit(scores == lowest), lowest
-    return group
-
-
-@helper
-def take_cell(route: Route, group: int) -> int:
-    scores = load_floats64(route.cells.scores, 64 * group)
-    matches = scores == route.best_of_64[group]
-    scores = where(matches & -matches, FAR, scores)
-    store(route.cells.scores, 64 * group, scores)
-    route.best_of_64[group] = least(scores)
-    return 64 * group + lowest_bit(matches)
 
 
 @helper

@@ -4,9 +4,9 @@ At each pause a small network turns the query's own signs into the odds that a t
 missing. Cells may miss `missed_in_cells`, and candidates what is then left of `missed`.
 """
 
+from pqdb.indexes.ivfpq.kernels.cells import FEWEST_AHEAD, list_cells
 from pqdb.indexes.ivfpq.kernels.exact import measure_batch
-from pqdb.indexes.ivfpq.kernels.pool import edge_of_best, mark, shrink_pool
-from pqdb.indexes.ivfpq.kernels.prepare import best_group
+from pqdb.indexes.ivfpq.kernels.pool import copy_between, edge_of_best, forget_slots, is_repeat, shrink_pool, slot_address
 from pqdb.indexes.ivfpq.kernels.rough import exponential, logarithm, logarithms
 from pqdb.indexes.ivfpq.kernels.scan import scan_more
 from pqdb.indexes.ivfpq.kernels.shapes import (
@@ -24,25 +24,23 @@ from pqdb.indexes.ivfpq.kernels.shapes import (
 )
 from pqdb.indexes.ivfpq.kernels.signs import (
     depth_for,
-    describe_blocks,
-    describe_cells,
     read_candidate_signs,
     read_cell_signs,
 )
-from pqdb.kernels.compiler import helper, int64
+from pqdb.kernels.compiler import float64, helper, int64
 from pqdb.kernels.lanes import (
     advance,
     floats16,
     floats64,
+    int32s_at,
     larger,
     load_floats16,
     load_floats64,
-    lowest_bit,
     smaller,
     store,
     total,
 )
-from pqdb.kernels.shapes import Float32s
+from pqdb.kernels.shapes import FAR, Float32s
 
 # For each stage: the power of its work by which misses fall, the largest step between two pauses, and a
 # step so small that it is taken without asking again.
@@ -74,10 +72,9 @@ def log_odds(weights: Float32s, signs: Float32s) -> float:
 @helper
 def probe_cells(job: Job, rows: Rows, index: Index) -> float:
     """Returns the share of the neighbours that is likely missed, or -1 if exact search is now cheaper."""
-    effort, route, pool, rule = job.effort, job.route, job.pool, job.rule
+    effort, cells, route, pool, rule = job.effort, job.cells, job.route, job.pool, job.rule
     most_odds = logarithm(effort.missed_in_cells / (1 - effort.missed_in_cells))
-    goal, described = effort.first_rows, int64(0)
-    describe_cells(job, rows, index)
+    goal = effort.first_rows
     while goal <= effort.most_rows:
         scan_more(job, rows, index, goal, index.cells)
         if route.rows == index.code_count or job.best.wanted_count:
@@ -86,10 +83,9 @@ def probe_cells(job: Job, rows: Rows, index: Index) -> float:
             goal = 2 * route.rows
             continue
         shrink_pool(pool)
-        describe_blocks(route, described)
-        described, group = route.length, best_group(route, index)
-        place = lowest_bit(load_floats64(route.cells.scores, 64 * group) == route.best_of_64[group])
-        read_cell_signs(job, rows, index, 64 * group + place)
+        if cells.listed < min(cells.taken + FEWEST_AHEAD // 2, index.cells):
+            list_cells(job.query, cells, index, float64(cells.taken + FEWEST_AHEAD))
+        read_cell_signs(job, rows, index)
         excess = log_odds(rule.cell_weights, rule.cell_signs) + effort.cell_bias - most_odds
         if excess <= 0:
             return effort.missed_in_cells * exponential(excess)
@@ -105,20 +101,20 @@ def probe_cells(job: Job, rows: Rows, index: Index) -> float:
 def measure_best(job: Job, rows: Rows, goal: int) -> None:
     """Bring the shortlist up to the rows of the best `goal` estimates, and any that tie with them."""
     pool, shortlist = job.pool, job.shortlist
-    edge = edge_of_best(job, rows, goal)
+    edge, slots, scores = edge_of_best(job, rows, goal), shortlist.slots, shortlist.scores
     first = count = shortlist.count
-    taken = 0
-    for i in range(0, pool.count, 16):
-        chosen = (load_floats16(pool.scores, i) <= edge) & ~(-1 << min(pool.count - i, 16))
-        while chosen:
-            place, taken = i + lowest_bit(chosen), taken + 1
-            shortlist.slots[count], shortlist.scores[count] = pool.slots[place], pool.scores[place]
-            count += 1 - mark(pool, int64(pool.slots[place]))
-            chosen &= chosen - 1
-    shortlist.count, shortlist.taken, shortlist.edge = count, taken, edge
+    end = copy_between(job, shortlist.edge, edge, scores, slots, first)
+    forget_slots(pool, end)
+    for i in range(first):
+        is_repeat(pool, int64(slots[i]))
+    for i in range(first, end):
+        slot = int64(int32s_at(slot_address(job.route, int64(slots[i])))[0])
+        slots[count], scores[count] = slot, scores[i]
+        count += not is_repeat(pool, slot)
+    shortlist.count, shortlist.taken, shortlist.edge = count, shortlist.taken + end - first, edge
     for start in range(first, count, BATCH):
-        slots, distances = advance(shortlist.slots, start), advance(shortlist.distances, start)
-        measure_batch(job, rows, slots, distances, min(BATCH, count - start))
+        distances = advance(shortlist.distances, start)
+        measure_batch(job, rows, advance(slots, start), distances, min(BATCH, count - start))
 
 
 @helper
@@ -129,7 +125,8 @@ def rerank(job: Job, rows: Rows, index: Index, missed: float) -> bool:
     # Estimates say nothing of what the rotation left out of a query, so much of that calls for more care.
     blind = job.query.lost_square / (job.query.cell_gap + job.query.lost_square)
     most_odds -= 2 * blind * blind
-    shortlist.count, is_last, is_done = 0, effort.candidates > 0, False
+    shortlist.count, shortlist.taken, shortlist.edge = 0, 0, -FAR
+    is_last, is_done = effort.candidates > 0, False
     while goal <= effort.most_candidates and not is_done:
         measure_best(job, rows, goal)
         step = _SURE_CANDIDATE_STEP
@@ -146,7 +143,5 @@ def rerank(job: Job, rows: Rows, index: Index, missed: float) -> bool:
                 step = min(exponential(excess / _CANDIDATE_POWER), _LARGEST_CANDIDATE_STEP)
                 is_done, is_last = excess <= 0, step <= _SURE_CANDIDATE_STEP
         goal = int64(shortlist.taken * step) + 1
-    for i in range(shortlist.count):
-        job.pool.marks[shortlist.slots[i] >> 3] = 0
     job.measured += shortlist.count
     return is_done

@@ -2,17 +2,19 @@
 
 from typing import Any
 
+from pqdb.indexes.ivfpq.kernels.cells import FEWEST_AHEAD, list_cells
 from pqdb.indexes.ivfpq.kernels.heap import want
 from pqdb.indexes.ivfpq.kernels.pool import admit
-from pqdb.indexes.ivfpq.kernels.prepare import best_group, dot, take_cell
+from pqdb.indexes.ivfpq.kernels.prepare import dot
 from pqdb.indexes.ivfpq.kernels.shapes import (
     BLOCK_EXTRA_LINES,
-    FRESH,
     MERGED,
+    OPEN,
+    STEP,
+    TRAITS,
     WANTED_CELL,
     Index,
     Job,
-    Route,
     Rows,
 )
 from pqdb.kernels.compiler import float32, float64, helper, int64
@@ -21,13 +23,18 @@ from pqdb.kernels.lanes import (
     address_of,
     advance,
     bytes_at,
+    floats16,
     floats64,
     floats_at,
+    lane_numbers16,
     load_bfloats64,
     load_floats64,
     prefetch,
+    smaller,
     store,
+    total,
     uint16s_at,
+    where,
     words32,
 )
 from pqdb.kernels.shapes import UInt8s
@@ -36,44 +43,50 @@ from pqdb.rows.kernels import request
 _BYTES_A_SUM = 256  # entries stay under 256, so this many fit in 16 bits
 _LEAD_LINES = 112  # cache lines between the block being fetched and the one being scanned
 _GAINS, _SLOTS = 256, 384  # where these start, in bytes from a block's offsets
+_SLOT_LINES = 4
+_GROWTH = 4.0  # about how many times as far as its first step a scan goes
 
 
 @helper
-def take_cells(route: Route, index: Index, goal: int, cells: int) -> None:
+def take_cells(job: Job, index: Index, goal: int, most: int) -> None:
     """The best that are left, until the route would have so many rows or so many cells."""
-    taken, lacking = route.cells_taken, float64(goal - route.rows)
-    while lacking > 0 and taken < cells:
-        group = best_group(route, index)
-        route.order_scores[taken] = route.best_of_64[group]
-        cell = route.order[taken] = take_cell(route, group)
-        taken, lacking = taken + 1, lacking - route.cells.sizes[cell]
-        prefetch(address_of(index.merged) + 16 * cell)
-        prefetch(address_of(index.fresh) + 16 * cell)
-    route.cells_taken = taken
+    cells = job.cells
+    taken, lacking = cells.taken, float64(goal - job.route.rows)
+    while lacking > 0 and taken < most:
+        if taken == cells.listed:
+            likely = min(_GROWTH * lacking * index.cells / (index.code_count + 1), most - taken)
+            list_cells(job.query, cells, index, likely + FEWEST_AHEAD)
+        prefetch(address_of(index.merged) + 16 * cells.order[taken])
+        taken, lacking = taken + 1, lacking - cells.groups.sizes[taken]
+    cells.taken = taken
 
 
 @helper
-def extend_route(job: Job, rows: Rows, index: Index, goal: int, cells: int) -> None:
+def extend_route(job: Job, rows: Rows, index: Index, goal: int, most: int) -> None:
     """Add the blocks of more cells. Taking all of those first lets their directory entries arrive."""
-    route, first = job.route, job.route.cells_taken
+    route, first, groups = job.route, job.cells.taken, job.cells.groups
     stride, length, blocks = 64 * (index.code_bytes + BLOCK_EXTRA_LINES), route.length, route.blocks
-    take_cells(route, index, goal, cells)
-    for place in range(first, route.cells_taken):
-        score, cell = route.order_scores[place], int64(route.order[place])
+    take_cells(job, index, goal, most)
+    for place in range(first, job.cells.taken):
+        cell = int64(job.cells.order[place])
         prefetch(index.merged[2 * cell])  # starts the walk of the page table early
         for offset in range(0, index.width, 64):
             prefetch(address_of(index.centroids) + cell * index.width + offset)
-        for state in range(MERGED, FRESH + 1):
+        for state in range(MERGED, index.last_state + 1):
             directory = index.merged if state == MERGED else index.fresh
             address, size = directory[2 * cell], directory[2 * cell + 1]
-            slots = address + 64 * index.code_bytes + _SLOTS
+            slots, end = address + 64 * index.code_bytes + _SLOTS, length + (size + 63 >> 6)
             if size and not address:
                 want(job.best, WANTED_CELL + cell)
             elif size and state == MERGED:
-                request(rows, address, (size + 63 >> 6) * stride)
-            for start in range(0, size, 64):
+                request(rows, address, (end - length) * stride)
+            for block in range(length, end, 16):
+                store(blocks.scores, block, floats16(groups.scores[place]))
+                store(blocks.means, block, floats16(groups.means[place]))
+                store(blocks.sharpness, block, floats16(groups.sharpness[place]))
+                store(blocks.sizes, block, smaller(floats16(lane_numbers16() + (block - length)) * -64 + size, 64))
+            while length < end:
                 route.stops[2 * length], route.stops[2 * length + 1] = slots, cell << 2 | state
-                blocks.scores[length], blocks.sizes[length] = score, min(size - start, 64)
                 slots, length = slots + stride, length + 1
             route.rows += size
     route.length = length
@@ -104,12 +117,12 @@ def sum_entries(tables: UInt8s, codewords: int, block: int, code_bytes: int, ahe
 @helper
 def scan_route(job: Job, rows: Rows, index: Index, first: int) -> None:
     """Estimate the rows of the route's blocks from `first` on."""
-    query, pool, stops, length = job.query, job.pool, job.route.stops, job.route.length
-    code_bytes, step = index.code_bytes, float32(query.table_step)
+    query, pool, route = job.query, job.pool, job.route
+    stops, length, code_bytes, step = route.stops, route.length, index.code_bytes, float32(query.table_step)
     zero = float32(128 * code_bytes)  # the sum of entries that stands for 0, at either code width
-    cell, cell_term = -1, float32(0)
-    lines, to_slots = code_bytes + BLOCK_EXTRA_LINES, 64 * code_bytes + _SLOTS
-    lead = max(2, min(_LEAD_LINES // lines, 5))
+    cell, cell_term, gap_sums, gap_squares = -1, float32(0), floats64(0), floats64(0)
+    lines, to_slots = code_bytes + (_SLOTS >> 6) + _SLOT_LINES * route.is_selective, 64 * code_bytes + _SLOTS
+    lead = max(2, min(_LEAD_LINES // lines, 6))
     for block in range(first, min(first + lead, length)):
         for line in range(min(lines, _LEAD_LINES)):
             prefetch(stops[2 * block] - to_slots + 64 * line)
@@ -118,23 +131,27 @@ def scan_route(job: Job, rows: Rows, index: Index, first: int) -> None:
         if cell != stops[2 * block + 1] >> 2:
             cell = stops[2 * block + 1] >> 2
             centroid = advance(index.centroids, cell * index.width)
-            cell_term = index.centroid_steps[cell] * dot(query.point, centroid, index.width)
+            cell_term = index.traits[TRAITS * cell + STEP] * dot(query.point, centroid, index.width)
         sums = sum_entries(query.tables, index.codewords, codes, code_bytes, ahead)
-        for line in range(BLOCK_EXTRA_LINES):
+        for line in range(_SLOTS >> 6):
             prefetch(ahead + 64 * (code_bytes + line))
+        for line in range(_SLOT_LINES if route.is_selective else 0):
+            prefetch(ahead + to_slots + 64 * line)
         offsets = codes + 64 * code_bytes
         estimates = (sums - zero) * step * load_bfloats64(uint16s_at(offsets + _GAINS), 0)
         estimates += load_floats64(floats_at(offsets), 0) + cell_term
-        store(job.route.estimates, 64 * block, estimates)
-        promising = estimates < pool.bound
-        if promising:
-            admit(job, rows, block, promising)
+        store(route.estimates, 64 * block, estimates)
+        gaps = (estimates - route.blocks.means[block]) * route.blocks.sharpness[block]
+        gaps = where(estimates > OPEN, 0.0, gaps)
+        gap_sums, gap_squares = gap_sums + gaps, gap_squares + gaps * gaps
+        admit(job, rows, block, estimates < pool.bound)
+    route.gaps, route.gap_squares = route.gaps + total(gap_sums), route.gap_squares + total(gap_squares)
 
 
 @helper
-def scan_more(job: Job, rows: Rows, index: Index, goal: int, cells: int) -> None:
+def scan_more(job: Job, rows: Rows, index: Index, goal: int, most: int) -> None:
     """Nothing is scanned, and the route is of no use, if a cell is now wanted."""
     first = job.route.length
-    extend_route(job, rows, index, goal, cells)
+    extend_route(job, rows, index, goal, most)
     if not job.best.wanted_count:
         scan_route(job, rows, index, first)

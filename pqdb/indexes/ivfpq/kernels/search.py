@@ -1,5 +1,6 @@
 """The search kernel: from queries to packed hits."""
 
+from pqdb.indexes.ivfpq.kernels.cells import score_cells
 from pqdb.indexes.ivfpq.kernels.exact import (
     measure_all,
     measure_chosen,
@@ -9,14 +10,14 @@ from pqdb.indexes.ivfpq.kernels.exact import (
     products,
 )
 from pqdb.indexes.ivfpq.kernels.heap import has_record, offer, sort_best
-from pqdb.indexes.ivfpq.kernels.pool import edge_of_best, fill_pool
-from pqdb.indexes.ivfpq.kernels.prepare import build_tables, place_query, score_cells
+from pqdb.indexes.ivfpq.kernels.pool import edge_of_best, fill_pool, slot_address
+from pqdb.indexes.ivfpq.kernels.prepare import build_tables, place_query
 from pqdb.indexes.ivfpq.kernels.rule import probe_cells, rerank
 from pqdb.indexes.ivfpq.kernels.scan import scan_more
 from pqdb.indexes.ivfpq.kernels.shapes import BAD_QUERY, OPEN, Index, Job, Rows
 from pqdb.indexes.ivfpq.kernels.sparse import scan_listed
 from pqdb.kernels.compiler import helper, int64
-from pqdb.kernels.lanes import address_of, advance, square_root
+from pqdb.kernels.lanes import address_of, advance, int32s_at, square_root
 from pqdb.rows.kernels import fill_hits, start_hits
 from pqdb.rows.shapes import COSINE, DOT, L2, NEEDS_BLOCKS, NEEDS_ROOM
 
@@ -25,7 +26,7 @@ from pqdb.rows.shapes import COSINE, DOT, L2, NEEDS_BLOCKS, NEEDS_ROOM
 def scan_given_cells(job: Job, rows: Rows, index: Index) -> None:
     """The number of cells that the caller named, and more only while they hold too few rows."""
     cells = job.effort.cells
-    while job.route.cells_taken < index.cells and job.pool.count < job.effort.k << index.spilled:
+    while job.cells.taken < index.cells and job.pool.count < job.effort.k << index.spilled:
         scan_more(job, rows, index, index.code_count + 1, min(cells, index.cells))
         if job.best.wanted_count:
             return
@@ -39,7 +40,8 @@ def offer_estimates(job: Job, rows: Rows) -> None:
     edge_of_best(job, rows, job.effort.k)
     for i in range(pool.count):
         distance = pool.scores[i] * job.query.stretch + job.query.shift
-        offer(job.best, rows, distance if rows.metric == DOT else max(distance, 0.0), int64(pool.slots[i]))
+        slot = int64(int32s_at(slot_address(job.route, int64(pool.places[i])))[0])
+        offer(job.best, rows, distance if rows.metric == DOT else max(distance, 0.0), slot)
 
 
 @helper
@@ -48,8 +50,11 @@ def search_index(job: Job, rows: Rows, index: Index) -> bool:
     effort, route, pool, missed = job.effort, job.route, job.pool, 0.0
     place_query(job.query, rows, index)
     build_tables(job.query, index)
-    score_cells(job.query, route, index, rows.metric)
-    route.cells_taken = route.rows = route.length = 0
+    nearest = score_cells(job.query, job.cells, index, effort.by_slot | effort.estimates != 0)
+    job.query.cell_gap = max(nearest * job.query.pull + job.query.reach, 1e-12)
+    route.rows, route.length, route.gaps, route.gap_squares = 0, 0, 0.0, 0.0
+    allowed = job.allowed
+    route.is_selective = allowed.masked or allowed.end > allowed.start or not rows.all_merged_current
     pool.count, pool.size, pool.bound = 0, effort.pool_size, OPEN
     if effort.by_slot:
         scan_listed(job, rows, index)

@@ -23,6 +23,11 @@ BATCH = 256  # rows gathered for one call of `measure_batch`
 OPEN = 2.0**126  # a bound that admits every row, and no padding
 CODE_STEP = 8  # bytes of one entry's code that are looked up together
 
+# What is noted of each cell: its mean squared residual, how far its rows' mean score lies from its own, its
+# codes, and -2 times what 1 stands for in its centroid.
+ENERGY, MEAN_SHIFT, SIZE, STEP, TRAITS = range(5)
+SAMPLE = 256  # the first cells, which are as good as random, and stand for all that a search has not listed
+
 # The stop rule's networks, as rows of UNITS weights: one for each sign, and then these.
 SIGNS, UNITS = 32, 64
 BIASES, OUTPUTS, DIRECT, LIMITS = range(SIGNS, SIGNS + 4)
@@ -35,6 +40,17 @@ class Rows(Vectors):
     all_merged_current: int  # spares the scan a look at `states`
     uncoded_count: int
     uncoded: Int32s
+
+
+class Centroids(Struct):
+    """For scoring every cell: -2 query . centroid + bias."""
+
+    has_nibbles: int
+    columns: Int8s  # [cells / 64][quads][64][4], or with two quads in each where it has nibbles
+    units: Float32s  # of each dimension
+    steps: Float32s  # of each cell, times -2
+    sums: Float32s
+    biases: Float32s
 
 
 class Index(Struct):
@@ -52,13 +68,10 @@ class Index(Struct):
     cells: int
     centroids: Int8s  # [cells][width]
     quads: int  # groups of four dimensions in use
-    small_centroids: Int8s  # [cells / 64][quads][64][4]
-    centroid_steps: Float32s
-    centroid_sums: Float32s
-    centroid_biases: Float32s
-    energies: Float32s  # each cell's mean squared residual
-    mean_shifts: Float32s  # from a cell's score to the mean score of its rows
-    sizes: Float32s  # codes in each cell
+    fine_centroids: Centroids
+    ranking_centroids: Centroids  # the same, or of half the size where that ranks as well
+    traits: Float32s  # [cells][TRAITS]
+    sample: Float32s  # [TRAITS][SAMPLE], with sizes scaled up to all the cells
     code_count: int
     code_error: float  # a code's mean squared error along one dimension
     worst_error: float  # the whole squared error that one row in a thousand reaches
@@ -72,6 +85,7 @@ class Index(Struct):
     blocks: int
     merged: Int64s  # [cells][2]: address of the first block, 0 until Python has checked it, and rows
     fresh: Int64s
+    last_state: int  # FRESH if some cell has such rows, or else MERGED
     entries: UInt8s  # for a `by_slot` job: an `entry_dtype` record for each slot, and one to spare
     entry_count: int
 
@@ -125,6 +139,8 @@ class Query(Struct):
     point_square: float
     lost_square: float  # of what the rotation left out
     point_bytes: UInt8s
+    pull: float  # squared distance = score * pull + reach; under dot, 0 and 1
+    reach: float
     cell_gap: float  # about the squared distance to the best cell; 1 under dot
     stretch: float  # distance = score * stretch + shift
     shift: float
@@ -138,37 +154,51 @@ class Query(Struct):
 class Groups(Struct):
     """Cells or blocks, as the stop rule sees them for the current query."""
 
-    scores: Float32s  # by which cells are taken; FAR once a cell is
+    scores: Float32s  # by which cells are taken
     means: Float32s  # of their rows' scores
     sharpness: Float32s  # 1 over the width of those scores, but for a factor that the scan measures
     sizes: Float32s
 
 
-class Route(Struct):
-    """The cells that are left, and the blocks of those taken, with every estimate so far."""
+class Cells(Struct):
+    """The cells in the order of their scores, as far as that is known."""
 
-    cells: Groups
-    best_of_64: Float32s  # among the cells' scores
-    cells_taken: int
-    order: Int32s  # those cells
-    order_scores: Float32s
+    scores: Float32s  # of every cell
+    minima: Float32s  # of those that are not listed, in each of 64 lanes
+    reach: float  # the cells with a score up to this are listed
+    order: Int32s  # those
+    groups: Groups  # the same, and then the sample, in which a listed cell has no size
+    taken: int
+    listed: int
+    unsorted: Int32s
+    unsorted_scores: Float32s
+    ranks: Int32s
+
+
+class Route(Struct):
+    """The blocks of the cells that were taken, with every estimate so far. A *place* is among those."""
+
     rows: int  # codes in those cells
     blocks: Groups
     length: int  # in blocks
     stops: Int64s  # [length][2]: the address of a block's slots, and cell << 2 | the state of its rows
     estimates: Float32s  # [length][64]
+    gaps: float  # the sum of the estimates' distances from their cells' means, in those cells' widths
+    gap_squares: float
+    is_selective: int  # whether stored rows may be turned away, which takes reading their slots
 
 
 class Pool(Struct):
     """The best estimates among the allowed rows, in no order. A row in two cells may be here twice."""
 
     scores: Float32s
-    slots: Int32s
-    blocks: Int32s  # where on the route each was met
+    places: Int32s
     count: int
     size: int  # at least so many are kept
     bound: float  # only estimates under this are admitted
-    marks: UInt8s  # one bit a slot, to tell repeats; all 0 between uses
+    seen: Int32s  # a hash table of slots, to tell repeats
+    seen_room: int  # a power of two
+    seen_mask: int
 
 
 class Shortlist(Struct):
@@ -219,6 +249,7 @@ class Job(Struct):
     effort: Effort
     allowed: Allowed
     query: Query
+    cells: Cells
     route: Route
     pool: Pool
     shortlist: Shortlist

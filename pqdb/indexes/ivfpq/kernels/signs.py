@@ -5,23 +5,24 @@ ratio is first multiplied by _RATIO, which makes that its logarithm. After any c
 weights again: python -m tools.stop_rule.
 """
 
-from pqdb.indexes.ivfpq.kernels.pool import cutoff, mark
-from pqdb.indexes.ivfpq.kernels.rough import exponentials, inverse_roots
-from pqdb.indexes.ivfpq.kernels.shapes import OPEN, Groups, Index, Job, Pool, Route, Rows
+from pqdb.indexes.ivfpq.kernels.pool import copy_between, forget_slots, is_repeat, slot_address
+from pqdb.indexes.ivfpq.kernels.rough import exponentials
+from pqdb.indexes.ivfpq.kernels.selecting import count_up_to, cutoff
+from pqdb.indexes.ivfpq.kernels.shapes import OPEN, SAMPLE, Groups, Index, Job, Pool, Route, Rows
 from pqdb.kernels.compiler import float32, float64, helper, int64
 from pqdb.kernels.lanes import (
+    advance,
     count_bits,
     floats16,
     floats64,
+    int32s_at,
     larger,
     least,
     load_floats16,
     load_floats64,
     load_ints16,
-    lowest_bit,
     smaller,
     square_root,
-    store,
     total,
     where,
 )
@@ -37,29 +38,6 @@ _MOST_SAMPLED = 200  # measured rows, from which the estimates' errors are judge
 def depth_for(hits: int) -> int:
     """How many of the best estimates are looked at. The hits alone may be too few to tell much."""
     return 2 * hits + 16
-
-
-@helper
-def describe_cells(job: Job, rows: Rows, index: Index) -> None:
-    """Rows' scores vary about a cell's mean as its residuals' length times the query's distance from it."""
-    cells, pull = job.route.cells, float32(rows.metric != DOT)
-    reach = float32(1.0 if rows.metric == DOT else job.query.point_square)
-    for i in range(0, index.cells, 16):
-        scores, energies = smaller(load_floats16(cells.scores, i), 1e18), load_floats16(index.energies, i)
-        store(cells.means, i, scores + load_floats16(index.mean_shifts, i))
-        gaps = larger(scores * pull + reach, energies * (float32(0.25) * pull))
-        store(cells.sharpness, i, inverse_roots(gaps * energies))
-
-
-@helper
-def describe_blocks(route: Route, first: int) -> None:
-    """Move the means and widths of newly taken cells to their blocks."""
-    cells, blocks = route.cells, route.blocks
-    for block in range(first, route.length):
-        cell = route.stops[2 * block + 1] >> 2
-        blocks.means[block], blocks.sharpness[block] = cells.means[cell], cells.sharpness[cell]
-    for block in range(first, route.length):
-        cells.means[route.stops[2 * block + 1] >> 2] = 1e18
 
 
 @helper
@@ -88,27 +66,16 @@ def chances(
 
 
 @helper
-def survey_blocks(route: Route, edge: float) -> tuple[float, float, int, int, float, float, float]:
-    """Of all estimates, allowed or not: their mean and deviation about their cells' means, in cell widths;
-    how many are under `edge`, in all and in the later half; and the mean, deviation and least of the
-    later half's 64 minima by lane, which describe its tail where it has no hits."""
-    sums, squares, minima, under, early = floats64(0), floats64(0), floats64(FAR), 0, 0
-    for block in range(route.length):
-        if block == route.length >> 1:
-            minima, early = floats64(FAR), under
-        estimates = load_floats64(route.estimates, 64 * block)
-        gaps = where(
-            estimates > OPEN, 0.0, (estimates - route.blocks.means[block]) * route.blocks.sharpness[block]
-        )
-        sums, squares, minima = sums + gaps, squares + gaps * gaps, smaller(minima, estimates)
-        under += count_bits(estimates <= edge)
-    mean = total(sums) / route.rows
-    deviation = square_root(max(total(squares) / route.rows - mean * mean, 1e-12))
+def tail_of(route: Route) -> tuple[float, float, float]:
+    """The mean, deviation and least of the later half's 64 minima by lane, allowed or not. They describe its
+    tail where it has no hits."""
+    minima = floats64(FAR)
+    for block in range(route.length >> 1, route.length):
+        minima = smaller(minima, load_floats64(route.estimates, 64 * block))
     lowest, unused = least(minima), minima > OPEN
     lanes, rises = 64 - count_bits(unused), where(unused, 0.0, minima - lowest)
     rise = total(rises) / lanes
-    step = square_root(max(total(rises * rises) / lanes - rise * rise, 1e-16))
-    return mean, deviation, under, under - early, lowest + rise, step, lowest
+    return lowest + rise, square_root(max(total(rises * rises) / lanes - rise * rise, 1e-16)), lowest
 
 
 @helper
@@ -117,7 +84,7 @@ def count_best(pool: Pool, edge: float, length: int) -> tuple[int, int, int, int
     count = late = later = latest = 0
     for i in range(0, pool.count, 16):
         chosen = (load_floats16(pool.scores, i) <= edge) & ~(-1 << min(pool.count - i, 16))
-        blocks = load_ints16(pool.blocks, i)
+        blocks = load_ints16(pool.places, i) >> 6
         count += count_bits(chosen)
         late += count_bits(chosen & ~(blocks < length >> 2))
         later += count_bits(chosen & ~(blocks < length >> 1))
@@ -126,40 +93,44 @@ def count_best(pool: Pool, edge: float, length: int) -> tuple[int, int, int, int
 
 
 @helper
-def mark_best(pool: Pool, low: float, high: float) -> int:
-    """Mark the rows whose estimates are above `low` and up to `high`. Returns how many were repeats."""
-    repeats = 0
-    for i in range(0, pool.count, 16):
-        scores = load_floats16(pool.scores, i)
-        chosen = (scores > low) & (scores <= high) & ~(-1 << min(pool.count - i, 16))
-        while chosen:
-            repeats += mark(pool, int64(pool.slots[i + lowest_bit(chosen)]))
-            chosen &= chosen - 1
-    return repeats
+def count_repeats(job: Job, hits: int, count: int) -> tuple[int, int]:
+    """Among the first so many places on the shortlist, and among so many more."""
+    places, repeats, repeated_hits = job.shortlist.slots, 0, 0
+    forget_slots(job.pool, count)
+    for i in range(count):
+        repeats += is_repeat(job.pool, int64(int32s_at(slot_address(job.route, int64(places[i])))[0]))
+        repeated_hits = repeats if i < hits else repeated_hits
+    return repeated_hits, repeats
 
 
 @helper
-def read_cell_signs(job: Job, rows: Rows, index: Index, next_cell: int) -> None:
+def read_cell_signs(job: Job, rows: Rows, index: Index) -> None:
     """The pool holds at least `depth_for` the hits, and the heap the rows that were measured beforehand."""
     route, pool, best, query, signs = job.route, job.pool, job.best, job.query, job.rule.cell_signs
-    k, length, cells = job.effort.own_hits, route.length, route.cells
-    deep, _ = cutoff(pool.scores, pool.count, depth_for(k), k >> 2)
+    k, length, cells, next_cell = job.effort.own_hits, route.length, job.cells.groups, job.cells.taken
+    deep = cutoff(pool.scores, pool.count, depth_for(k), k >> 2)
     for i in range(best.count):
         pool.scores[pool.count + i] = min(max((best.distances[i] - query.shift) / query.stretch, -1e18), 1e18)
-    edge, _ = cutoff(pool.scores, pool.count + best.count, k, k >> 4)
+    edge = cutoff(pool.scores, pool.count + best.count, k, k >> 4)
+    if index.spilled:  # their slots arrive while the other signs are read
+        scores, places = job.shortlist.scores, job.shortlist.slots
+        copy_between(job, edge, deep, scores, places, copy_between(job, -FAR, edge, scores, places, int64(0)))
     hits, late_hits, later_hits, _ = count_best(pool, edge, length)
     good, late, later, latest = count_best(pool, deep, length)
-    repeated_hits = repeated = 0
-    if index.spilled:  # a row met in both of its cells tells, as a recapture does, that few are unmet
-        repeated_hits = mark_best(pool, -float32(FAR), edge)
-        repeated = repeated_hits + mark_best(pool, edge, deep)
-        for i in range(pool.count):
-            pool.marks[pool.slots[i] >> 3] = 0
-    shift, width, anywhere, later_anywhere, tail, step, lowest = survey_blocks(route, deep)
+    anywhere, later_anywhere = good, later  # the same among all rows, allowed or not
+    if route.is_selective:
+        half = 64 * (length >> 1)
+        later_anywhere = count_up_to(advance(route.estimates, half), 64 * length - half, deep)
+        anywhere = later_anywhere + count_up_to(route.estimates, half, deep)
+    shift = route.gaps / route.rows
+    width = square_root(max(route.gap_squares / route.rows - shift * shift, 1e-12))
+    tail, step, lowest = tail_of(route)
     pivot, between = cells.scores[next_cell], (edge + deep) / 2
     early = chances(route.blocks, int64(0), length >> 1, between, shift, width, pivot, step)
     recent = chances(route.blocks, length >> 1, length, between, shift, width, pivot, step)
-    unseen = chances(cells, int64(0), index.cells, between, shift, width, pivot, step)
+    unseen = chances(cells, next_cell, job.cells.listed + SAMPLE, between, shift, width, pivot, step)
+    # A row met in both of its cells tells, as a recapture does, that few are unmet.
+    repeated_hits, repeated = count_repeats(job, hits, good * index.spilled)
     for i in range(4):
         signs[i] = _RATIO * unseen[i] / (early[i] + recent[i])
     signs[4], signs[5] = _RATIO * unseen[1] / recent[1], _RATIO * unseen[3] / recent[3]
@@ -170,7 +141,7 @@ def read_cell_signs(job: Job, rows: Rows, index: Index, next_cell: int) -> None:
     signs[13] = index.spilled * 10 * (1 - 2 * repeated / good)
     signs[14] = index.spilled * 10 * (1 - 2 * repeated_hits / max(hits, 2))
     signs[15], signs[16], signs[17] = k, anywhere / good - 1, 1 / job.effort.matching - 1
-    signs[18], signs[19] = route.cells_taken, _RATIO * route.rows / (index.code_count - route.rows + 1)
+    signs[18], signs[19] = next_cell, _RATIO * route.rows / (index.code_count - route.rows + 1)
     sharpness = cells.sharpness[next_cell] / width
     signs[20] = (cells.means[next_cell] - edge) * sharpness + shift / width
     signs[21] = ((route.blocks.means[0] - edge) * route.blocks.sharpness[0] + shift) / width
@@ -189,7 +160,7 @@ def read_candidate_signs(job: Job, rows: Rows, index: Index) -> float:
     """
     shortlist, query, signs, k = job.shortlist, job.query, job.rule.candidate_signs, job.effort.k
     count, kth, edge = shortlist.count, job.best.distances[0], shortlist.edge
-    median, _ = cutoff(shortlist.scores, count, (count >> 1) + 1, count >> 3)
+    median = cutoff(shortlist.scores, count, (count >> 1) + 1, count >> 3)
     errors = error_squares = late = late_hits = last_hits = gaps = gap_squares = late_errors = 0.0
     rises = rise_squares = products = 0.0
     least_error = least_gap = nearest = 1e300

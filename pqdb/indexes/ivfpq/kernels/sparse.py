@@ -52,7 +52,7 @@ def scan_listed(job: Job, rows: Rows, index: Index) -> None:
     query, route, slots, count = job.query, job.route, job.allowed.listed, job.allowed.listed_count
     join_tables(query, index)
     first, size, estimates = address_of(index.entries), ENTRY_CODE + index.code_bytes, route.estimates
-    cell_scores, biases = route.cells.scores, index.centroid_biases
+    cell_scores, biases = job.cells.scores, index.fine_centroids.biases
     route.rows, route.length = count, (count + 63) >> 6
     for block in range(route.length):
         route.stops[2 * block], route.stops[2 * block + 1] = address_of(slots) + 256 * block, ABSENT

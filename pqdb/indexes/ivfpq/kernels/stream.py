@@ -64,14 +64,11 @@ def is_coded(rows: Rows, slot: int) -> bool:
 
 @helper
 def prepare_slots(job: Job, index: Index, cell_terms: Float32s) -> None:
-    """Once before `estimate_slots`. A cell that was taken has left its score with its blocks."""
-    route, scores, biases = job.route, job.route.cells.scores, index.centroid_biases
+    """Once before `estimate_slots`."""
+    scores, biases = job.cells.scores, index.fine_centroids.biases
     join_tables(job.query, index)
     for cell in range(index.cells):
         cell_terms[cell] = scores[cell] - biases[cell]
-    for block in range(route.length):
-        cell = route.stops[2 * block + 1] >> 2
-        cell_terms[cell] = route.blocks.scores[block] - biases[cell]
 
 
 @helper

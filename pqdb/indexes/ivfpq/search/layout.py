@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, Index, Rows
+from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, FRESH, MERGED, SAMPLE, SIZE, TRAITS, Centroids, Index, Rows
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import cpu
 from pqdb.kernels.shapes import FAR, aligned_copy, from_bfloat16
 from pqdb.quantize.linear import padded, rounded_to_bytes, squared_norms
-from pqdb.quantize.model import Model
+from pqdb.quantize.model import TINY, Model
 from pqdb.store.transaction import Transaction
 
 # Under dot, a cell is ranked by its centroid's score plus this many deviations of its rows' scores.
@@ -17,17 +17,60 @@ _DEVIATIONS = 5.0
 _ROUNDING = 3e-3  # of a residual's energy: what gains and tables lose, however good the codes
 _SPREAD_SHARE = 0.25  # of two cells equally near, the tighter holds more neighbours for each row scanned
 _MOST_MOVED = 0.07  # by rounding a query before its rotation, as a share of a tight cell's spread
+_MOST_ROUNDED = 0.05  # of a cell's squared spread, that nibbles may move its centroid by, for nine in ten
 
 
 def _widened(matrix: np.ndarray, multiple: int) -> np.ndarray:
     return padded(matrix.T, multiple).T
 
 
-def _in_quads(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """int8 vectors as the kernel's `byte_products` reads them, and the sum of each."""
-    columns = padded(_widened(columns, 8), 64)
-    quads = columns.view(np.int32).reshape(len(columns) // 64, 64, -1).transpose(0, 2, 1)
-    return np.ascontiguousarray(quads).view(np.int8), columns.sum(axis=1, dtype=np.float32)
+def in_nibbles(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of numbers within 120 of 0, eight to four bytes; and what the kernel will read for each.
+
+    It takes the last four from the bytes as they are, and the first four after shifting each pair of bytes left
+    by a nibble. So each is read with the nibble below it as its own low bits, which rounding allows for.
+    """
+    wanted = values.reshape(len(values), -1, 2, 2, 2)  # which quad, which word, which byte
+    read, words = np.empty(wanted.shape, np.int8), np.zeros(wanted[:, :, 0, :, 0].shape, np.uint16)
+    below = np.zeros(words.shape, np.int8)
+    for place in range(4):
+        own = np.s_[:, :, place & 1, :, place >> 1]
+        nibbles = np.rint((wanted[own] - below) / np.float32(16)).clip(-8, 7).astype(np.int8)
+        read[own], below = 16 * nibbles + below, nibbles & 15
+        words |= below.astype(np.uint16) << 4 * place
+    return words.view(np.int8).reshape(len(values), -1), read.reshape(values.shape)
+
+
+def _interleaved(rows: np.ndarray) -> np.ndarray:
+    """int8 rows as [rows / 64][quads][64][4]."""
+    rows = padded(rows, 64)
+    return aligned_copy(rows.view(np.int32).reshape(len(rows) // 64, 64, -1).transpose(0, 2, 1)).view(np.int8)
+
+
+def _table(stored: np.ndarray, read: np.ndarray, units: np.ndarray, steps: np.ndarray, biases: np.ndarray) -> Centroids:
+    return Centroids(
+        has_nibbles=stored is not read,
+        columns=_interleaved(stored),
+        units=aligned_copy(padded(units, 64)),
+        steps=aligned_copy(padded(-2 * steps, 64)),
+        sums=aligned_copy(padded(read.sum(axis=1, dtype=np.float32), 64)),
+        biases=aligned_copy(padded(biases, 64, FAR)),
+    )
+
+
+def _tables(model: Model, energies: np.ndarray, leanings: np.ndarray) -> tuple[Centroids, Centroids]:
+    """Exact centroids, and those to rank by. A cell's score is its squared distance plus its leaning."""
+    small, centroids, pull = _widened(model.cell_codes, 8), _widened(model.centroids, 8), model.metric != "dot"
+    ones = np.ones(small.shape[1], np.float32)
+    fine = _table(small, small, ones, model.cell_steps, pull * squared_norms(centroids) + leanings)
+    units = np.sqrt(np.square(centroids).mean(axis=0)) + TINY
+    steps = np.abs(scaled := centroids / units).max(axis=1) / np.float32(120) + TINY
+    stored, read = in_nibbles(scaled / steps[:, None])
+    rounded = read * steps[:, None] * units
+    errors = squared_norms(rounded - centroids)
+    if np.count_nonzero(errors > _MOST_ROUNDED * energies) > len(errors) / 10:
+        return fine, fine
+    return fine, _table(stored, read, units, steps, pull * (squared_norms(rounded) - errors) + leanings)
 
 
 def _coarsest_step(model: Model) -> float:
@@ -42,26 +85,18 @@ def _coarsest_step(model: Model) -> float:
 
 
 def _model_fields(model: Model) -> dict[str, Any]:
-    cells, width = model.centroids.shape
-    small, steps = model.cell_codes, model.cell_steps
+    (cells, width), pairs = model.centroids.shape, 8 // model.bits
     energies = np.maximum(model.spreads**2, np.float32(1e-12))
     if model.metric == "dot":
-        biases = -2 * _DEVIATIONS / width**0.5 * model.spreads
-        mean_shifts = -biases
+        leanings = -2 * _DEVIATIONS / width**0.5 * model.spreads
     else:
-        biases = squared_norms(model.centroids) + _SPREAD_SHARE * energies
-        mean_shifts = (1 - _SPREAD_SHARE) * energies
-    quads, sums = _in_quads(small)
-    pairs = 8 // model.bits
+        leanings = _SPREAD_SHARE * energies
+    mean_shifts = (model.metric != "dot") * energies - leanings
+    fine, ranking = _tables(model, energies, leanings)
     fields = {
         "centre": padded(model.centre, 16),
-        "centroids": _widened(small, 64),
-        "small_centroids": quads,
-        "centroid_steps": padded(-2 * steps, 64),
-        "centroid_sums": sums,
-        "centroid_biases": padded(biases, 64, FAR),
-        "energies": padded(energies, 16, 1),
-        "mean_shifts": padded(mean_shifts, 16),
+        "centroids": _widened(model.cell_codes, 64),
+        "traits": np.stack([energies, mean_shifts, 0 * energies, -2 * model.cell_steps], axis=1),
         "columns": padded(np.maximum(model.columns, 0), pairs),
         "codebooks": padded(-2 * model.codebooks, pairs).transpose(0, 2, 1),
     }
@@ -69,14 +104,17 @@ def _model_fields(model: Model) -> dict[str, Any]:
         rotation = padded(_widened(model.rotation, 64), 2)
         fields["rotation"] = rotation.reshape(len(rotation), -1, 64).transpose(1, 0, 2)
         axes, axis_steps = rounded_to_bytes(from_bfloat16(model.rotation).T)
-        fields["small_rotation"], fields["rotation_sums"] = _in_quads(axes)
+        fields["small_rotation"] = _interleaved(_widened(axes, 8))
+        fields["rotation_sums"] = padded(axes.sum(axis=1, dtype=np.float32), 64)
         fields["rotation_steps"] = padded(axis_steps, 64)
     return {name: aligned_copy(array) for name, array in fields.items()} | {
         "scale": model.scale,
         "rotated": model.rotation is not None,
         "width": fields["centroids"].shape[1],
         "cells": cells,
-        "quads": quads.shape[1],
+        "quads": (width + -width % 8) // 4,
+        "fine_centroids": fine,
+        "ranking_centroids": ranking,
         "coarsest_step": _coarsest_step(model),
         "subspaces": len(fields["codebooks"]),
         "subspace_dim": model.codebooks.shape[2],
@@ -92,7 +130,12 @@ def kernel_index(txn: Transaction, index: IndexView, by_slot: bool) -> Index:
         fields = index.remember("model", "fields", lambda: _model_fields(index.model(txn)))
         merged, fresh = index.merged_cells(txn).spans, index.fresh_cells(txn)
         sizes = merged[:, 1] + fresh[:, 1]
-        built = Index(**fields, merged=merged, fresh=fresh, sizes=padded(sizes.astype(np.float32), 16))
+        built = Index(**fields, merged=merged, fresh=fresh, last_state=FRESH if fresh[:, 1].any() else MERGED)
+        built.traits = aligned_copy(built.traits)
+        built.traits[:, SIZE], sample = sizes, np.ones((SAMPLE, TRAITS), np.float32)
+        sample[:, SIZE], sample[: len(sizes)] = 0, built.traits[:SAMPLE]
+        sample[:, SIZE] *= max(len(sizes) / SAMPLE, 1)
+        built.sample = aligned_copy(sample.T)
         rounding = _ROUNDING * float(np.mean(np.square(index.model(txn).spreads)))
         built.code_error = (index.state.figures["error"] + rounding) / index.space.dim
         built.code_count = int(sizes.sum())

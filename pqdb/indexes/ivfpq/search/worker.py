@@ -16,6 +16,7 @@ from pqdb.indexes.ivfpq.kernels.shapes import (
     BATCH,
     CODE_STEP,
     MOST_WANTED,
+    SAMPLE,
     SIGNS,
     WANTED_CELL,
     Index,
@@ -71,17 +72,21 @@ def _query(dim: int, cells: Index) -> shapes.Query:
     )
 
 
-def _route(cells: Index) -> shapes.Route:
+def _groups(count: int) -> shapes.Groups:
+    return shapes.Groups(**_floats("scores", "means", "sharpness", "sizes", count=count))
+
+
+def _cells(index: Index) -> shapes.Cells:
+    room = max(index.cells, index.width) + SAMPLE + 64
+    numbers = {name: aligned(room, np.int32) for name in ("order", "unsorted", "ranks")}
+    scores = _floats("scores", "unsorted_scores", count=room) | _floats("minima", count=128)
+    return shapes.Cells(groups=_groups(room), **numbers, **scores)
+
+
+def _route(index: Index) -> shapes.Route:
     """Of the room for estimates, only what a query reaches is ever touched."""
-    return shapes.Route(
-        cells=shapes.Groups(**_floats("scores", "means", "sharpness", count=cells.cells), sizes=cells.sizes),
-        best_of_64=aligned(cells.cells // 64 + 128, np.float32),
-        order=np.empty(cells.cells, np.int32),
-        order_scores=np.empty(cells.cells, np.float32),
-        blocks=shapes.Groups(**_floats("scores", "means", "sharpness", "sizes", count=cells.blocks)),
-        stops=np.empty(2 * cells.blocks, np.int64),
-        estimates=aligned(64 * cells.blocks, np.float32),
-    )
+    stops, estimates = np.empty(2 * index.blocks, np.int64), aligned(64 * index.blocks, np.float32)
+    return shapes.Route(blocks=_groups(index.blocks), stops=stops, estimates=estimates)
 
 
 class Worker:
@@ -109,8 +114,8 @@ class Worker:
         )
         if cells.cells:
             job, (cell_weights, candidate_weights) = self.job, _weights()
-            job.route, job.shortlist = _route(cells), shapes.Shortlist()
-            job.pool = shapes.Pool(marks=np.zeros(rows.slots // 8 + 1, np.uint8))
+            job.cells, job.route = _cells(cells), _route(cells)
+            job.pool, job.shortlist = shapes.Pool(), shapes.Shortlist()
             signs = _floats("cell_signs", "candidate_signs", count=SIGNS)
             job.rule = shapes.Rule(cell_weights=cell_weights, candidate_weights=candidate_weights, **signs)
         self.address = self.job.address
@@ -130,12 +135,13 @@ class Worker:
             self._hits = plan.k
             job.best.distances, job.best.slots = np.empty(plan.k), np.empty(plan.k, np.int32)
         # A pool is refilled to twice the candidates, is cut down at twice that, and takes the heap's rows.
-        room = 2 * max(2 * plan.most_candidates, plan.pool_size) + plan.k + 128
+        room = 2 * max(2 * plan.most_candidates, plan.pool_size) + plan.k + 192
         if not plan.exact and room > self._candidates:
             self._candidates, pool, shortlist = room, job.pool, job.shortlist
             pool.scores, shortlist.scores = aligned(room, np.float32), aligned(room, np.float32)
-            pool.slots, pool.blocks, shortlist.slots = (aligned(room, np.int32) for _ in range(3))
-            shortlist.distances = np.empty(room)
+            pool.places, shortlist.slots = aligned(room, np.int32), aligned(room, np.int32)
+            shortlist.distances, pool.seen_room = np.empty(room), 2 << room.bit_length()
+            pool.seen = aligned(pool.seen_room, np.int32)
         for name, value, old in zip(plan._fields, plan, self.plan or [None] * len(plan), strict=True):
             if value != old:
                 setattr(job.effort, name, value)
