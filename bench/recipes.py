@@ -120,7 +120,9 @@ def mpnet() -> Recipe:
     model = SentenceTransformer("sentence-transformers/all-mpnet-base-v2")
     model.max_seq_length = 32
     with torch.autocast("cpu", torch.bfloat16):  # for the matrix products only
-        return "angular", hold_out(model.encode(definitions(), batch_size=128, show_progress_bar=True), 116_000)
+        return "angular", hold_out(
+            model.encode(definitions(), batch_size=128, show_progress_bar=True), 116_000
+        )
 
 
 def factors() -> Recipe:

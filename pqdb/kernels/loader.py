@@ -26,13 +26,18 @@ _log = logging.getLogger("pqdb")
 
 
 class Kernel:
-    """A loaded kernel. Calls release the GIL. `raw` takes addresses and checks nothing."""
+    """A loaded kernel. Calls release the GIL.
+
+    `raw` takes addresses and checks nothing. `bare` is quicker still, and takes only ctypes' values.
+    """
 
     def __init__(self, parameters: Sequence[str], address: int, owner: object) -> None:
         self._parameters = parameters
         kinds: list[Any] = [_SCALARS.get(kind, ctypes.c_void_p) for kind in parameters]
         function: Any = ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(address)
         self.raw, function.owner = function, owner  # of the machine code
+        self.bare: Any = ctypes.CFUNCTYPE(ctypes.c_int64)(address)
+        self.bare.argtypes, self.bare.owner = None, owner
 
     def __call__(self, *arguments: Any) -> int:
         return self.raw(*map(_word, self._parameters, arguments))

@@ -9,8 +9,7 @@ from pqdb import inputs, options
 from pqdb.errors import InvalidInput
 from pqdb.hits import Hits, Layout, Trail
 from pqdb.indexes.columns.conditions import Condition
-from pqdb.indexes.ivfpq.search.engine import Work
-from pqdb.indexes.ivfpq.search.nearest import Lookup, prepared
+from pqdb.indexes.ivfpq.search.nearest import Answer, Lookup, prepared, read_answer
 from pqdb.indexes.ivfpq.search.plan import roughly
 from pqdb.operations import searching
 from pqdb.query import scope, sides
@@ -40,17 +39,13 @@ class _Ready(NamedTuple):
 
 
 def _trail(
-    name: str,
-    space: str,
-    query: bytes,
-    where: Filter,
-    work: tuple[Any, ...],
-    is_filtered: bool,
-    rows: int,
-    k: int,
+    name: str, space: str, answer: Answer, where: Filter, is_filtered: bool, rows: int, k: int
 ) -> Trail:
-    request = Request(where=where, vectors={space: np.frombuffer(query, np.float32)[None]})
-    step = sides.vector_step(space, 1, rows, Work(*work))
+    query, work = read_answer(answer)
+    request, step = (
+        Request(where=where, vectors={space: query[None]}),
+        sides.vector_step(space, 1, rows, work),
+    )
     step = step if is_filtered else step._replace(way=f"{step.way}, filtered afterwards")
     return searching.trail_of(name, request, request.vectors, rows > k, [step])
 
@@ -117,11 +112,11 @@ def look_up_where(
         if type(query) is not np.ndarray or query.dtype is not _FLOAT32 or query.shape != lookup.shape:
             query = inputs.query(query, lookup.space)[0]
         try:
-            found, work = lookup(txn, view, query, allowed)
+            found = (answer := lookup(txn, view, query, allowed))[0]
         except InvalidInput:
             inputs.query(query, lookup.space)  # says what is wrong with it
             raise
         if not is_filtered and (passing := _passing(txn, view, found, met, k)):
             found = passing
             break
-    return Hits(found, layout, (_trail, name, space, query.tobytes(), where, work, is_filtered, rows, k))
+    return Hits(found, layout, (_trail, name, space, answer, where, is_filtered, rows, k))

@@ -9,8 +9,7 @@ from pqdb import inputs, options
 from pqdb.arrays import whole_number
 from pqdb.errors import InvalidInput
 from pqdb.hits import BM25, Hits, Layout, Lazy, Trail
-from pqdb.indexes.ivfpq.search.engine import Work
-from pqdb.indexes.ivfpq.search.nearest import prepared
+from pqdb.indexes.ivfpq.search.nearest import Answer, prepared, read_answer
 from pqdb.indexes.text.view import corpus_of
 from pqdb.operations import searching
 from pqdb.query import fusion, scored, sides
@@ -37,9 +36,12 @@ class _About(NamedTuple):
     k: int
 
 
-def _trail(name: str, about: _About, query: bytes, work: tuple[Any, ...]) -> Trail:
-    request = Request(vectors={about.space: np.frombuffer(query, np.float32)[None]})
-    steps = [sides.vector_step(about.space, 1, about.rows, Work(*work))]
+def _trail(name: str, about: _About, answer: Answer) -> Trail:
+    query, work = read_answer(answer)
+    request, steps = (
+        Request(vectors={about.space: query[None]}),
+        [sides.vector_step(about.space, 1, about.rows, work)],
+    )
     return searching.trail_of(name, request, request.vectors, about.rows > about.k, steps)
 
 
@@ -68,8 +70,8 @@ def look_up(
     if type(query) is not np.ndarray or query.dtype is not _FLOAT32 or query.shape != lookup.shape:
         query = inputs.query(query, lookup.space)[0]
     try:
-        found, work = lookup(txn, view, query)
-        return Hits(found, layout, (_trail, name, about, query.tobytes(), work))
+        answer = lookup(txn, view, query)
+        return Hits(answer[0], layout, (_trail, name, about, answer))
     except InvalidInput:
         inputs.query(query, lookup.space)  # says what is wrong with it
         raise
@@ -78,9 +80,9 @@ def look_up(
 def look_up_again(view: View, name: str, query: np.ndarray, asked: tuple[Any, ...]) -> Hits | None:
     """The same, if it has been prepared and needs no transaction."""
     ready = view.lookups.get(asked)
-    if ready is None or (found := ready[0].again(query)) is None:
+    if ready is None or (answer := ready[0].again(query)) is None:
         return None
-    return Hits(found[0], ready[1], (_trail, name, ready[2], query.tobytes(), found[1]))
+    return Hits(answer[0], ready[1], (_trail, name, ready[2], answer))
 
 
 def _text_trail(

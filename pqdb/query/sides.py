@@ -5,6 +5,7 @@ import numpy as np
 from pqdb.indexes.ivfpq.search.engine import Work
 from pqdb.indexes.ivfpq.search.nearest import Lookup, nearest, prepared
 from pqdb.indexes.ivfpq.search.plan import Need, roughly
+from pqdb.indexes.ivfpq.search.worker import TALLY
 from pqdb.indexes.text.view import corpus_of
 from pqdb.query import keywords
 from pqdb.query.found import Found, Step
@@ -69,8 +70,9 @@ def by_vector(txn: Transaction, space: SpaceView, request: Request, scope: Scope
         hits, work = [], Work()
         for number, query in enumerate(queries):
             own = lists.part(slice(number, number + 1)) if lists and len(queries) > 1 else lists
-            found, (scanned, measured, work.plan) = lookup(txn, space.view, query, allowed, own)
+            found, memo, work.plan = lookup(txn, space.view, query, allowed, own)
             hits.append(found)
+            scanned, measured = TALLY.unpack_from(memo)
             work.scanned, work.measured = work.scanned + scanned, work.measured + measured
     else:
         hits = nearest(

@@ -16,7 +16,7 @@ from pqdb.store.transaction import Transaction
 
 Result = TypeVar("Result")
 SMALL_FILE = 4 << 20  # up to here, reading all of it is as quick
-_LOOK_EVERY = 0.002  # seconds between the calls that are watched while warm
+_LOOK_EVERY = 0.008  # seconds between the calls that are watched while warm
 # Seconds of calls without a read, after which it is warm: for each call that read, and at most.
 _A_READ, _QUIET = 0.005, 0.1
 _SAMPLES = 8

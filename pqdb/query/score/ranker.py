@@ -184,7 +184,7 @@ class Ranker:
             job = 0
             if probe.cells:
                 worker = probe.search(txn, view, vector if share.gain >= 0 else -vector, lock)
-                job = worker.address
+                job = worker.job.address
                 workers.append((probe, worker))
             least = -math.inf if is_whole else share.absent
             _PART.pack_into(

@@ -5,7 +5,17 @@ from typing import Any
 from pqdb.indexes.ivfpq.kernels.prepare import byte_products
 from pqdb.indexes.ivfpq.kernels.rough import exponential, inverse_roots
 from pqdb.indexes.ivfpq.kernels.selecting import append_chosen, cutoff, order_by
-from pqdb.indexes.ivfpq.kernels.shapes import ENERGY, MEAN_SHIFT, SAMPLE, SIZE, TRAITS, Cells, Groups, Index, Query
+from pqdb.indexes.ivfpq.kernels.shapes import (
+    ENERGY,
+    MEAN_SHIFT,
+    SAMPLE,
+    SIZE,
+    TRAITS,
+    Cells,
+    Groups,
+    Index,
+    Query,
+)
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.isa import BYTE_MIDDLE, add_quad_products, add_shifted_products
 from pqdb.kernels.lanes import (
@@ -102,11 +112,16 @@ def list_cells(query: Query, cells: Cells, index: Index, wanted: float) -> None:
         traits, scores[place] = advance(index.traits, TRAITS * order[place]), cells.scores[order[place]]
         shifts[place], energies[place], sizes[place] = traits[MEAN_SHIFT], traits[ENERGY], traits[SIZE]
     for i in range(first, last, 16):
-        describe(query, groups, i, load_floats16(scores, i), load_floats16(shifts, i), load_floats16(energies, i))
+        describe(
+            query, groups, i, load_floats16(scores, i), load_floats16(shifts, i), load_floats16(energies, i)
+        )
     cells.listed, sample = last, index.sample
     for i in range(0, SAMPLE, 16):
         some = load_floats16(cells.scores, i)
         store(scores, last + i, some)
         store(sizes, last + i, where(some <= cells.reach, 0.0, load_floats16(sample, SIZE * SAMPLE + i)))
-        own_shifts, own_energies = load_floats16(sample, MEAN_SHIFT * SAMPLE + i), load_floats16(sample, ENERGY * SAMPLE + i)
+        own_shifts, own_energies = (
+            load_floats16(sample, MEAN_SHIFT * SAMPLE + i),
+            load_floats16(sample, ENERGY * SAMPLE + i),
+        )
         describe(query, groups, last + i, some, own_shifts, own_energies)

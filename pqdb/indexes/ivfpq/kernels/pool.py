@@ -58,7 +58,11 @@ def allowed_lanes(job: Job, rows: Rows, block: int, lanes: int) -> int:
 
     A block whose state is ABSENT comes from a list of current rows that pass the filter.
     """
-    allowed, slots, state = job.allowed, int32s_at(job.route.stops[2 * block]), job.route.stops[2 * block + 1] & 3
+    allowed, slots, state = (
+        job.allowed,
+        int32s_at(job.route.stops[2 * block]),
+        job.route.stops[2 * block + 1] & 3,
+    )
     untested = lanes if allowed.masked and state != ABSENT else 0
     while untested:  # with no branch on the mask, its cache misses overlap
         lane = lowest_bit(untested)
@@ -125,7 +129,9 @@ def copy_between(job: Job, low: float, high: float, scores: Float32s, places: In
     store(pool.scores, pool.count, floats64(FAR))
     for i in range(0, pool.count, 64):
         some = load_floats64(pool.scores, i)
-        count = append_chosen(scores, places, count, advance(pool.scores, i), i, (some > low) & (some <= high))
+        count = append_chosen(
+            scores, places, count, advance(pool.scores, i), i, (some > low) & (some <= high)
+        )
     for i in range(first, count):
         places[i] = pool.places[places[i]]
         prefetch(slot_address(job.route, int64(places[i])))

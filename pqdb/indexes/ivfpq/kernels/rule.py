@@ -6,7 +6,14 @@ missing. Cells may miss `missed_in_cells`, and candidates what is then left of `
 
 from pqdb.indexes.ivfpq.kernels.cells import FEWEST_AHEAD, list_cells
 from pqdb.indexes.ivfpq.kernels.exact import measure_batch
-from pqdb.indexes.ivfpq.kernels.pool import copy_between, edge_of_best, forget_slots, is_repeat, shrink_pool, slot_address
+from pqdb.indexes.ivfpq.kernels.pool import (
+    copy_between,
+    edge_of_best,
+    forget_slots,
+    is_repeat,
+    shrink_pool,
+    slot_address,
+)
 from pqdb.indexes.ivfpq.kernels.rough import exponential, logarithm, logarithms
 from pqdb.indexes.ivfpq.kernels.scan import scan_more
 from pqdb.indexes.ivfpq.kernels.shapes import (
@@ -143,5 +150,5 @@ def rerank(job: Job, rows: Rows, index: Index, missed: float) -> bool:
                 step = min(exponential(excess / _CANDIDATE_POWER), _LARGEST_CANDIDATE_STEP)
                 is_done, is_last = excess <= 0, step <= _SURE_CANDIDATE_STEP
         goal = int64(shortlist.taken * step) + 1
-    job.measured += shortlist.count
+    job.tally[1] += shortlist.count
     return is_done

@@ -66,7 +66,7 @@ def search_index(job: Job, rows: Rows, index: Index) -> bool:
         missed = probe_cells(job, rows, index)
     if job.best.wanted_count:
         return True
-    job.scanned += route.rows
+    job.tally[0] += route.rows
     if effort.estimates:
         offer_estimates(job, rows)
         return True
@@ -114,6 +114,8 @@ def search(job: Job, rows: Rows, index: Index) -> int:
     """Answer the queries from `job.current` on. Returns the output's size, or why that query failed."""
     query, allowed = job.query, job.allowed
     job.best.wanted_count = allowed.start = allowed.end = 0
+    if job.current == 0:
+        job.tally[0] = job.tally[1] = 0
     for number in range(job.current, job.count):
         job.current = number
         given, vector = advance(job.queries, number * rows.dim), query.vector

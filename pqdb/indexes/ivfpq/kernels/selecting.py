@@ -49,7 +49,9 @@ def cutoff(scores: Float32s, count: int, keep: int, slack: int) -> float:
 
 
 @helper
-def append_chosen(scores: Float32s, numbers: Int32s, count: int, source: Float32s, first: int, chosen: int) -> int:
+def append_chosen(
+    scores: Float32s, numbers: Int32s, count: int, source: Float32s, first: int, chosen: int
+) -> int:
     """Add those of 64 scores whose bit is set, numbered from `first`. Returns the new count."""
     if HAS_COMPRESS:
         for lane in range(0, 64, 16):

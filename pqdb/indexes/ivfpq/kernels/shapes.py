@@ -244,8 +244,7 @@ class Job(Struct):
     output: UInt8s
     output_room: int
     output_ends: Int64s  # [count + 1]
-    scanned: int  # codes, over all queries since Python reset it
-    measured: int  # candidates, likewise
+    tally: Int64s  # the codes scanned and the candidates measured, since the first query was last started
     effort: Effort
     allowed: Allowed
     query: Query

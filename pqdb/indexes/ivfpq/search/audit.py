@@ -15,7 +15,7 @@ from pqdb.rows import packed
 DEEP_MISSED = 0.005  # the most that a deeper search may itself miss
 _TIME_SHARE = 0.016  # of the time spent searching
 _LONGEST_SKIP = 15  # searches, so that a repeating pattern of queries cannot line up with the audits
-_LONGEST_SAVING = 256  # searches between two looks at whether there is time for an audit
+_LONGEST_SAVING = 2048  # searches between two looks at whether there is time for an audit
 _MOST_CHECKS = 2000  # the latest
 _MOST_A_CALL = 0.02  # seconds
 _TOLERANCE, _SHORTFALL = 1.2, 7.0  # misses over this multiple of those allowed add up, to that sum
@@ -48,32 +48,33 @@ class Audit:
         self.caution = 0.0  # see `Need`; it never falls
         self.seconds, self.searches = 0.0, 0  # of searching since the last check, which callers add to
         self.next_at = 0  # call `settle` once `searches` reaches this
+        self._settled = 0  # `searches` at the last such call
         self._credit, self._excess, self._is_armed = 0.0, 0.0, False
         self._last_cost, self._random = 2e-4, random.Random(0)
 
     def settle(self, found: Sequence[bytes], deeper: Callable[[int], bytes], allowed: float | None) -> None:
         """Check what time allows among the last call's hits. `deeper` answers its n-th query again."""
         if _is_paused.get():
-            self.seconds, self.searches, self.next_at = 0.0, 0, 0
+            self.seconds, self.searches, self._settled, self.next_at = 0.0, 0, 0, 0
             return
-        self._credit, self.seconds = self._credit + _TIME_SHARE * self.seconds, 0.0
+        earned, self.seconds = _TIME_SHARE * self.seconds, 0.0
+        a_search = earned / max(self.searches - self._settled, 1)
+        self._credit = min(self._credit + earned, _MOST_A_CALL)
         # A search is picked before it runs, since a slow one would otherwise be likelier to be checked.
-        if not self._is_armed and len(found) <= _LONGEST_SKIP:
-            self._is_armed = self._credit >= self._last_cost
-            saving = 0 if self._is_armed else min(self.searches // 2, _LONGEST_SAVING)
-            self.next_at = self.searches + 1 + saving + self._random.randint(0, _LONGEST_SKIP)
-            return
-        self._is_armed, self._credit = False, min(self._credit, _MOST_A_CALL)
-        recalls, unchecked = [], iter(self._random.sample(range(len(found)), min(len(found), 256)))
-        while self._credit >= self._last_cost and (number := next(unchecked, None)) is not None:
-            started = perf_counter()
+        is_batch, recalls = len(found) > _LONGEST_SKIP, list[float]()
+        most = len(found) if is_batch or self._is_armed else 0
+        while len(recalls) < most and (self._credit >= self._last_cost or not (is_batch or recalls)):
+            number, started = self._random.randrange(len(found)), perf_counter()
             recalls.append(self._judge(found[number], deeper(number), allowed))
             self._last_cost = min(max(perf_counter() - started, 2e-5), _MOST_A_CALL)
             self._credit -= max(perf_counter() - started, self._last_cost)
         if recalls:
             self.checks.extend(Check(each, -(-self.searches // len(recalls)), allowed) for each in recalls)
             self.audited, self.searches = self.audited + len(recalls), 0
-        self.next_at = self.searches + 1
+        saving = max(self._last_cost - self._credit, 0) / (a_search + 1e-12)  # searches that pay for one more
+        self._is_armed, self._settled = saving <= _LONGEST_SAVING, self.searches
+        skip = self._random.randint(0, _LONGEST_SKIP)
+        self.next_at = self.searches + 1 + int(min(saving, _LONGEST_SAVING)) + skip
 
     def _judge(self, found: bytes, deep: bytes, allowed: float | None) -> float:
         """The share of the deeper hits that were found, or matched in distance."""

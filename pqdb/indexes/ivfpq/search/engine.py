@@ -27,7 +27,7 @@ _CELLS_A_QUERY = 64  # that could be checked in the time that one query spends s
 
 @dataclass
 class Work:
-    """What some searches did in all. A query that stops for a block counts each time that it starts."""
+    """What some searches did in all."""
 
     scanned: int = 0
     measured: int = 0
@@ -124,8 +124,6 @@ def search(
     def answer(start: int, stop: int) -> list[bytes]:
         part, worker = slice(done + start, done + stop), _take_worker(index, plan, structs)
         restriction = Restriction(mask, listed, lists and lists.part(part))
-        if work is not None:
-            worker.tally[0] = worker.tally[1] = 0
         answers = worker.answer(txn, index, structs, queries[part], restriction, resolving)
         if work is not None:
             with resolving:

@@ -4,7 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, FRESH, MERGED, SAMPLE, SIZE, TRAITS, Centroids, Index, Rows
+from pqdb.indexes.ivfpq.kernels.shapes import (
+    ABSENT,
+    FRESH,
+    MERGED,
+    SAMPLE,
+    SIZE,
+    TRAITS,
+    Centroids,
+    Index,
+    Rows,
+)
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import cpu
 from pqdb.kernels.shapes import FAR, aligned_copy, from_bfloat16
@@ -27,8 +37,8 @@ def _widened(matrix: np.ndarray, multiple: int) -> np.ndarray:
 def in_nibbles(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rows of numbers within 120 of 0, eight to four bytes; and what the kernel will read for each.
 
-    It takes the last four from the bytes as they are, and the first four after shifting each pair of bytes left
-    by a nibble. So each is read with the nibble below it as its own low bits, which rounding allows for.
+    It takes the last four from the bytes as they are, and the first four after shifting each pair of bytes
+    left by a nibble. So each is read with the nibble below it as its low bits, which rounding allows for.
     """
     wanted = values.reshape(len(values), -1, 2, 2, 2)  # which quad, which word, which byte
     read, words = np.empty(wanted.shape, np.int8), np.zeros(wanted[:, :, 0, :, 0].shape, np.uint16)
@@ -47,7 +57,9 @@ def _interleaved(rows: np.ndarray) -> np.ndarray:
     return aligned_copy(rows.view(np.int32).reshape(len(rows) // 64, 64, -1).transpose(0, 2, 1)).view(np.int8)
 
 
-def _table(stored: np.ndarray, read: np.ndarray, units: np.ndarray, steps: np.ndarray, biases: np.ndarray) -> Centroids:
+def _table(
+    stored: np.ndarray, read: np.ndarray, units: np.ndarray, steps: np.ndarray, biases: np.ndarray
+) -> Centroids:
     return Centroids(
         has_nibbles=stored is not read,
         columns=_interleaved(stored),
@@ -60,7 +72,11 @@ def _table(stored: np.ndarray, read: np.ndarray, units: np.ndarray, steps: np.nd
 
 def _tables(model: Model, energies: np.ndarray, leanings: np.ndarray) -> tuple[Centroids, Centroids]:
     """Exact centroids, and those to rank by. A cell's score is its squared distance plus its leaning."""
-    small, centroids, pull = _widened(model.cell_codes, 8), _widened(model.centroids, 8), model.metric != "dot"
+    small, centroids, pull = (
+        _widened(model.cell_codes, 8),
+        _widened(model.centroids, 8),
+        model.metric != "dot",
+    )
     ones = np.ones(small.shape[1], np.float32)
     fine = _table(small, small, ones, model.cell_steps, pull * squared_norms(centroids) + leanings)
     units = np.sqrt(np.square(centroids).mean(axis=0)) + TINY

@@ -8,7 +8,7 @@ import numpy as np
 from pqdb.indexes.ivfpq.search import engine, products
 from pqdb.indexes.ivfpq.search.audit import DEEP_MISSED, audit_of
 from pqdb.indexes.ivfpq.search.plan import LEAST_MISSED, UNLIMITED, Need, Plan, plan, roughly
-from pqdb.indexes.ivfpq.search.worker import Restriction, Worker
+from pqdb.indexes.ivfpq.search.worker import TALLY, Restriction, Worker, pointers
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.rows import packed
 from pqdb.rows.selection import Lists, Scope, Selection
@@ -17,7 +17,7 @@ from pqdb.store.transaction import Transaction
 
 _UNRESTRICTED = Restriction()
 _COLD_SEARCHES_A_CHECK = 200  # at least, since a deeper search reads several times as much from the disk
-Answer = tuple[bytes, tuple[int, int, Plan]]  # packed hits, and the fields of their `Work`
+Answer = tuple[bytes, bytes, Plan]  # packed hits, the worker's memo, and the plan
 
 
 def nearest(
@@ -89,6 +89,13 @@ def _settle(
     audit_of(index).settle(found, deeper, None if chosen.cells or chosen.candidates else allowed_miss)
 
 
+def read_answer(answer: Answer) -> tuple[np.ndarray, engine.Work]:
+    """The query, and what its search did."""
+    _, memo, chosen = answer
+    scanned, measured = TALLY.unpack_from(memo)
+    return np.frombuffer(memo, np.float32, offset=TALLY.size), engine.Work(scanned, measured, chosen)
+
+
 class Lookup:
     """A search that is ready to repeat on one view, with the least Python for each call."""
 
@@ -101,18 +108,13 @@ class Lookup:
         chosen = plan(txn, index, need)
         structs = engine.structs_for(txn, index, chosen, 1)
         # One value, which another thread sees whole.
-        self._ready = (
-            chosen,
-            engine.idle_workers(index, chosen),
-            structs,
-            structs[0].address,
-            structs[1].address,
-        )
+        self._ready = chosen, engine.idle_workers(index, chosen), structs, *pointers(structs)
         self._need, self._caution = need, need.caution
+        self._seconds = 0.0  # of the last search that was timed, which stands for those that are not
 
     def again(self, query: np.ndarray) -> Answer | None:
         """For an unchecked array, without a transaction. None if more than the kernel is needed."""
-        started, audit = perf_counter(), self._audit
+        audit = self._audit
         if audit.searches + 1 >= audit.next_at or audit.caution != self._caution:
             return None
         chosen, idle, _, rows, cells = self._ready
@@ -120,18 +122,19 @@ class Lookup:
             worker = idle.pop()
         except IndexError:
             return None
-        tally = worker.tally
-        tally[0] = tally[1] = 0
         try:
             worker.query_buffer[:] = query
         except (ValueError, TypeError, BufferError):
             size = -1
         else:
             size = worker.run(worker.address, rows, cells) if worker.plan is chosen else -1
-        found = (worker.output[:size].tobytes(), (tally[0], tally[1], chosen)) if size >= 0 else None
+        if size < 0:
+            idle.append(worker)
+            return None
+        found = worker.output[:size].tobytes(), worker.memo.tobytes(), chosen
         idle.append(worker)
-        audit.seconds += perf_counter() - started
-        audit.searches += size >= 0
+        audit.seconds += self._seconds
+        audit.searches += 1
         return found
 
     def __call__(
@@ -153,8 +156,7 @@ class Lookup:
             worker = Worker(*structs)
         if worker.plan is not chosen:
             worker.prepare(chosen)
-        worker.query[...], tally = query, worker.tally
-        tally[0] = tally[1] = 0
+        worker.query[...] = query
         if allowed is lists is None:
             restriction, size = _UNRESTRICTED, worker.run(worker.address, rows, cells)
         else:
@@ -163,19 +165,21 @@ class Lookup:
             size = worker.run(worker.address, rows, cells)
             worker.lift(restriction)
         if size >= 0:
-            found, work = worker.output[:size].tobytes(), (tally[0], tally[1], chosen)
+            found, memo = worker.output[:size].tobytes(), worker.memo.tobytes()
             idle.append(worker)
+            self._seconds = perf_counter() - started
+            audit.seconds += self._seconds
         else:
             index = IndexView.of(view, self.space.owner)
             (found,) = worker.answer(txn, index, structs, worker.query[None], restriction, threading.Lock())
-            work = tally[0], tally[1], chosen
+            memo = worker.memo.tobytes()
             idle += [worker] * worker.is_small
-        audit.seconds += perf_counter() - started
+            audit.seconds += perf_counter() - started
         audit.searches += 1
         if audit.searches >= audit.next_at:
             index, queries = IndexView.of(view, self.space.owner), np.ascontiguousarray(query)[None]
             _settle(txn, index, queries, allowed, lists, self._need, chosen, [found])
-        return found, work
+        return found, memo, chosen
 
 
 def prepared(txn: Transaction, space: SpaceView, need: Need) -> Lookup | None:

@@ -172,7 +172,7 @@ def plan_with(
         missed_in_cells=missed * min(max(scanning / (scanning + measuring / 2), 0.3), 0.8),
         cell_bias=max(calibration.cell_bias, lowest) + need.caution,
         candidate_bias=max(calibration.candidate_bias, lowest) + need.caution,
-        first_rows=max(64, round(0.25 * rows * share**0.25)),
+        first_rows=max(64, round(0.45 * rows * share**0.25)),
         first_candidates=min(max(first_candidates, k), codes + k),
     )
     wanted = found.first_candidates + 1 if need.candidates else 1.5 * estimates

@@ -11,7 +11,7 @@ import numpy as np
 from pqdb.indexes.ivfpq.search import engine, layout
 from pqdb.indexes.ivfpq.search.audit import audit_of
 from pqdb.indexes.ivfpq.search.plan import UNLIMITED, Costs, Need, Plan, plan
-from pqdb.indexes.ivfpq.search.worker import Restriction, Worker
+from pqdb.indexes.ivfpq.search.worker import Restriction, Worker, pointers
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels.shapes import ENTRY_CODE
 from pqdb.rows.view import SpaceView, View
@@ -36,10 +36,10 @@ class Probe:
         if has_entries := has_entries and not chosen.exact:
             self._structs = self._structs[0], layout.kernel_index(txn, index, by_slot=True)
         self.cells, self.missed = self._structs[1].cells, chosen.missed
-        self._addresses = [each.address for each in self._structs]
+        self._addresses = pointers(self._structs)
         row_cost = costs.listed_row if has_entries else costs.candidate
         self.fields = (
-            *self._addresses,
+            *(each.address for each in self._structs),
             chosen.estimates,
             costs.scanned_row,
             row_cost,

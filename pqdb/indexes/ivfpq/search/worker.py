@@ -1,8 +1,10 @@
 """One thread's working memory for the search kernel, and the calls that feed it the blocks it asks for."""
 
 import itertools
+import struct
 import threading
 from collections import Counter
+from ctypes import c_void_p as pointer
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +34,7 @@ from pqdb.store.transaction import Transaction
 
 KERNEL = "indexes.ivfpq.kernels.search.search"
 WEIGHTS = Path(__file__).with_name("stop_rule.npy")  # written by tools/stop_rule
+TALLY = struct.Struct("2q")  # the codes scanned and the candidates measured
 _MOST_KEPT_BYTES = 1 << 22  # a worker that grew past this is not kept for the next search
 _MOST_STOPS = 6
 
@@ -42,6 +45,10 @@ class Restriction(NamedTuple):
     mask: np.ndarray | None = None
     listed: np.ndarray | None = None
     lists: Lists | None = None
+
+
+def pointers(structs: tuple[Rows, Index]) -> tuple[Any, Any]:
+    return pointer(structs[0].address), pointer(structs[1].address)
 
 
 @cache
@@ -93,15 +100,17 @@ class Worker:
     """Between uses it is set up for one unrestricted query in `query`."""
 
     def __init__(self, rows: Rows, cells: Index) -> None:
-        self.run = loader.kernel(KERNEL).raw
+        self.run = loader.kernel(KERNEL).bare
         self.plan: Plan | None = None
-        self.query, self._ends = np.empty(rows.dim, np.float32), np.zeros(2, np.int64)
+        memo, self._ends = np.zeros(TALLY.size + 4 * rows.dim, np.uint8), np.zeros(2, np.int64)
+        self.memo, self.query = memo.data, memo[TALLY.size :].view(np.float32)  # one copy keeps both
         self.query_buffer: Any = self.query.data  # which takes only float32 of the right shape
         self._hits = self._candidates = 0
         self.job = shapes.Job(
             queries=self.query,
             count=1,
             output_ends=self._ends,
+            tally=memo[: TALLY.size].view(np.int64),
             effort=shapes.Effort(),
             allowed=shapes.Allowed(),
             query=_query(rows.dim, cells),
@@ -118,8 +127,7 @@ class Worker:
             job.pool, job.shortlist = shapes.Pool(), shapes.Shortlist()
             signs = _floats("cell_signs", "candidate_signs", count=SIGNS)
             job.rule = shapes.Rule(cell_weights=cell_weights, candidate_weights=candidate_weights, **signs)
-        self.address = self.job.address
-        self.tally = self.job._words[list(shapes.Job.annotations).index("scanned") :]  # and then `measured`
+        self.address, self.tally = pointer(self.job.address), self.job.tally.data
         self._make_room(4096)
 
     def _make_room(self, size: int) -> None:
@@ -183,9 +191,9 @@ class Worker:
         job, ends = self.job, np.zeros(len(queries) + 1, np.int64)
         job.queries, job.count, job.output_ends = queries, len(queries), ends
         self.restrict(restriction)
-        stops, stopped_at, lists = Counter[str](), 0, restriction.lists
+        stops, stopped_at, lists, addresses = Counter[str](), 0, restriction.lists, pointers(structs)
         scanned = restriction if job.effort.exact and not (lists and lists.chosen) else None
-        while (status := self.run(self.address, structs[0].address, structs[1].address)) < 0:
+        while (status := self.run(self.address, *addresses)) < 0:
             if stopped_at != job.written("current"):
                 stops, stopped_at = Counter(), job.written("current")
             if status == BAD_QUERY:
