@@ -32,12 +32,12 @@ class Kernel:
     """
 
     def __init__(self, parameters: Sequence[str], address: int, owner: object) -> None:
-        self._parameters = parameters
+        self._parameters, self.address = parameters, address
         kinds: list[Any] = [_SCALARS.get(kind, ctypes.c_void_p) for kind in parameters]
         function: Any = ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(address)
         self.raw, function.owner = function, owner  # of the machine code
-        self.bare: Any = ctypes.CFUNCTYPE(ctypes.c_int64)(address)
-        self.bare.argtypes, self.bare.owner = None, owner
+        bare: Any = ctypes.CFUNCTYPE(ctypes.c_int64)(address)
+        self.bare, bare.argtypes, bare.owner = bare, None, owner
 
     def __call__(self, *arguments: Any) -> int:
         return self.raw(*map(_word, self._parameters, arguments))

@@ -78,7 +78,7 @@ class Struct:
     """Eight-byte fields that a kernel reads by name. It keeps the arrays that it points to alive."""
 
     address: int
-    _words: Any
+    words: Any
     _reals: Any
     _fields: ClassVar[dict[str, tuple[int, str]]]
     annotations: ClassVar[dict[str, Any]] = {}
@@ -90,25 +90,25 @@ class Struct:
 
     def __init__(self, **values: Any) -> None:
         words = np.zeros(len(self._fields), np.int64)
-        self.__dict__.update(_words=words.data, _reals=words.view(np.float64).data, address=address_of(words))
+        self.__dict__.update(words=words.data, _reals=words.view(np.float64).data, address=address_of(words))
         for name, value in values.items():
             setattr(self, name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
         position, kind = self._fields[name]
         if kind == "int":
-            self._words[position] = int(value)
+            self.words[position] = int(value)
         elif kind == "float":
             self._reals[position] = value
         elif kind == "struct":
-            self._words[position] = value.address
+            self.words[position] = value.address
         else:
-            self._words[position] = checked_address(value, kind)
+            self.words[position] = checked_address(value, kind)
         self.__dict__[name] = value
 
     def written(self, name: str) -> int:
         """An integer field as a kernel left it."""
-        return int(self._words[self._fields[name][0]])
+        return int(self.words[self._fields[name][0]])
 
 
 class Matrix(Struct):

@@ -6,7 +6,7 @@ import numpy as np
 
 from pqdb.indexes.columns import matching
 from pqdb.indexes.columns.column import distinct
-from pqdb.indexes.columns.conditions import Condition
+from pqdb.indexes.columns.conditions import Condition, Untested
 from pqdb.indexes.columns.leaves import Context
 from pqdb.indexes.columns.view import columns_of
 from pqdb.indexes.text.matching import rows_with
@@ -19,6 +19,9 @@ from pqdb.values.filters import All, Filter, Words
 from pqdb.values.metadata import Id
 
 _NO_SLOTS = np.empty(0, np.int64)
+# In the time that marking one row takes: making a mask at all, and testing the rows that a search meets for
+# each hit where all pass.
+_MARKING, _TESTING = 300_000, 20_000
 
 
 def known_slots(txn: Transaction, view: View, ids: Sequence[Id]) -> np.ndarray:
@@ -48,9 +51,13 @@ def matches(txn: Transaction, view: View, where: Filter, among: Selection | None
     return rows_of(view, condition(context_of(txn, view), where, among))
 
 
-def rows_of(view: View, met: Condition) -> Selection:
+def rows_of(view: View, met: Condition, hits: int = 0) -> Selection:
+    """`hits` is given for one search of the vector index, which finds so many."""
     if met.is_narrow:
         return Selection(view, slots=met.listed())
+    is_known = 0 < hits < met.fewest and met.size <= 2 * met.fewest  # well enough to plan by
+    if met.is_linkable and is_known and _TESTING * hits * view.count < (_MARKING + view.count) * met.fewest:
+        return Untested(met)
     return Selection(view, mask=met.marked(), count=met.size if met.size == met.fewest else None)
 
 

@@ -17,8 +17,8 @@ from pqdb.rows import records
 from pqdb.values.metadata import Id
 
 EMPTY = bytes(8)
-# By their size, for few hits that have int ids and no metadata.
-_ID_READERS = {8 + 32 * hits: struct.Struct(f"8x{hits}q").unpack_from for hits in range(129)}
+# By their first byte, the size and the reader of few hits that have int ids and no metadata.
+_ID_READERS = [(8 + 32 * hits, struct.Struct(f"8x{hits}q").unpack_from) for hits in range(256)]
 
 
 def pack(slots: np.ndarray, distances: np.ndarray, ids: Sequence[Id], metadata: Sequence[bytes]) -> bytes:
@@ -108,7 +108,8 @@ def _records(packed: bytes) -> list[bytes]:
 
 
 def ids(packed: bytes) -> list[Id]:
-    if (read := _ID_READERS.get(len(packed))) is not None and 32 * packed[0] + 8 == len(packed):
+    size, read = _ID_READERS[packed[0]]
+    if len(packed) == size:
         return [*read(packed)]
     words = memoryview(packed).cast("q")
     hits = words[0]

@@ -36,6 +36,13 @@ class Selection:
         if count is not None:
             self.count = count
 
+    def sieve(self) -> tuple[int, int] | None:
+        """For rows that are best tested as a search meets them: a kernel's address, and its first argument.
+
+        It also takes int32 slots, their number, and room for a byte on each. `count` is then a lower bound.
+        """
+        return None
+
     @cached_property
     def mask(self) -> np.ndarray:
         """A bool for each slot, padded to 64."""

@@ -16,7 +16,7 @@ NULL, BOOL, NUMBER, TEXT, BYTES, INSTANT, LOCAL_TIME, DATE, OTHER = (bytes([tag]
 ZONED_CLOCK, CLOCK, DURATION = (bytes([tag]) for tag in range(10, 13))
 CUT_AT = 64  # see `stored_key`
 _DOUBLE, _BITS = struct.Struct(">d"), struct.Struct(">Q")
-_PLAIN_NUMBER = struct.Struct(">cQB")  # with no steps
+_USUAL_NUMBER = struct.Struct(">cdB")  # with no steps
 _WITHOUT_ZEROS = bytes(range(1, 256)) + b"\xff"  # adds one to each byte; UTF-8 never holds 255
 _WITH_ZEROS = b"\0" + bytes(range(255))
 _EPOCH, MICROSECOND = datetime.datetime(1, 1, 1), datetime.timedelta(microseconds=1)
@@ -34,8 +34,6 @@ def _number_key(value: int | float | Decimal) -> bytes:
     """The nearest double, the whole steps from it to the value, and the digits if those two leave doubt."""
     nearest = float(value) + 0.0  # -0.0 becomes 0.0
     bits = int.from_bytes(_DOUBLE.pack(nearest)) ^ (2**64 - 1 if nearest < 0 else 2**63)
-    if abs(nearest) < 2.0**53 and type(value) is not Decimal:
-        return _PLAIN_NUMBER.pack(NUMBER, bits, 0x80)
     rest, is_exact = 0, True
     if 2**53 <= abs(nearest) < math.inf:
         rest = max(-_MOST_REST, min(math.floor(value) - int(nearest), _MOST_REST))
@@ -56,6 +54,8 @@ def value_key(value: Any) -> bytes:
     kind = type(value)
     if kind is str:
         return TEXT + value.encode().translate(_WITHOUT_ZEROS)
+    if (kind is int or kind is float) and 0 <= value < 2**53:  # whose sign bit alone is flipped
+        return _USUAL_NUMBER.pack(NUMBER, -(value + 0.0), 0x80)
     if kind is int or (kind is float and value == value) or (kind is Decimal and not value.is_nan()):
         return _number_key(value)
     if kind is bool:

@@ -286,19 +286,18 @@ def test_a_filtered_search_is_the_same_by_the_short_way_and_the_long(db):
         shop.delete(6)
 
 
-def test_a_broad_filter_is_tried_on_spare_hits_first(db, monkeypatch):
-    monkeypatch.setattr("pqdb.operations.filtered._FEWEST_FOR_SPARES", 0)
+def test_a_broad_filter_is_tested_only_on_the_rows_that_a_search_meets(db, monkeypatch):
     rows, queries = np.split(oracle.clustered(14_100, 8), [14_000])
     shop = filled(db, rows, [{"n": n % 10, "x": float(row[0])} for n, row in enumerate(rows)])
     shop.delete(range(0, 14_000, 100))
-    edge = float(np.quantile(rows[:, 0], 0.3))  # this filter follows the vectors, so spares often fall short
+    edge = float(np.quantile(rows[:, 0], 0.1))  # this follows the vectors, so some queries lose all near rows
     for where in ({"n": {"$ne": 3}}, {"n": {"$gt": 0}, "x": {"$gt": edge}}):
-        found = [shop.search(query, where=where) for query in queries]
+        with monkeypatch.context() as patched:
+            patched.delattr("pqdb.indexes.columns.leaves.Keys._run")  # which makes masks and lists
+            found = [shop.search(query, where=where, nprobe=20) for query in queries]
         allowed = {record.id for record in shop.scan(where=where, fields=[], vectors=False)}
-        assert all(len(hits) == 10 and allowed.issuperset(hits.ids) for hits in found)
         exact = shop.search_many(queries, where=where, exact=True)
-        assert pqdb.Evaluation.of(found, exact, 1, 10).recall >= 0.94
-        tried = [hits for hits in found if "filtered afterwards" in hits.explain()]
-        assert 40 < len(tried) <= (90 if "x" in where else 100)
-    number = next(n for n, hits in enumerate(found) if hits is tried[0])
-    assert not set(shop.search(queries[number], where=where, after=tried[0].cursor).ids) & set(tried[0].ids)
+        for each in found, [shop.search(query, where=where) for query in queries]:
+            assert all(len(hits) == 10 and allowed.issuperset(hits.ids) for hits in each)
+            assert pqdb.Evaluation.of(each, exact, 1, 10).recall >= 0.94
+    assert not set(shop.search(queries[0], where=where, after=found[0].cursor).ids) & set(found[0].ids)

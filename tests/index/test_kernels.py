@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from pqdb.indexes.ivfpq.search import engine
+from pqdb.indexes.ivfpq.search import engine, layout
 from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.kernels import cpu, loader
 from pqdb.kernels.shapes import from_bfloat16
@@ -87,6 +87,31 @@ def test_cells_are_ranked_and_the_pool_keeps_the_best(db, metric):
     collection.train()
     found = collection.search_many(rows[6000:], nprobe=8, candidates=60).ids
     assert oracle.recall(metric, rows[:6000], rows[6000:], found, 10) > 0.93
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
+@pytest.mark.parametrize(("spread", "has_nibbles"), [(3.0, True), (0.01, False)])
+def test_cells_are_taken_in_the_order_of_their_centroids_scores(db, monkeypatch, metric, spread, has_nibbles):
+    monkeypatch.setattr(layout, "_FEWEST_FOR_NIBBLES", 0)
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(8, 44))[rng.integers(8, size=8005)] + spread * rng.normal(size=(8005, 44))
+    collection = db.create_collection("c", 44, metric=metric, nlist=333, subspaces=22)
+    collection.insert(range(8000), rows[:8000])
+    collection.train()
+
+    def compare(txn, index):
+        effort = Plan(1, cells=300, candidates=1, most_candidates=9)  # more than one listing reaches
+        centroids, tables = index.model(txn).centroids, engine.structs_for(txn, index, effort)[1]
+        assert tables.ranking_centroids.has_nibbles == has_nibbles
+        for query in rows[8000:].astype(np.float32):
+            engine.search(txn, index, query[None], effort)
+            job = engine.idle_workers(index, effort)[-1].job
+            point, scores, order = job.query.point[:44], job.cells.scores[:333], job.cells.order[:300]
+            expected = tables.fine_centroids.biases[:333] - 2 * centroids @ point
+            assert np.std(scores - expected) < (0.15 if has_nibbles else 0.02) * np.std(expected)
+            assert len(set(order)) == 300 and np.array_equal(scores[order], np.sort(scores)[:300])
+
+    on_index(collection, compare)
 
 
 @pytest.mark.parametrize(("spread", "is_rounded"), [(1.0, True), (0.01, False)])

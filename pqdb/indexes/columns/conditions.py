@@ -1,12 +1,15 @@
 """A filter's parts on one view, and how they combine: the cheap and the selective go first."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from operator import attrgetter
 
 import numpy as np
 
 from pqdb.indexes.columns.column import distinct
-from pqdb.indexes.columns.view import ColumnsView
+from pqdb.indexes.columns.shapes import FAILS, HOLDS
+from pqdb.indexes.columns.view import KERNELS, ColumnsView
+from pqdb.kernels import loader
 from pqdb.rows.selection import Selection
 
 # What it takes to test a row. A condition that is not CHEAP meets only the rows that the others leave.
@@ -25,6 +28,7 @@ class Condition(ABC):
     columns: ColumnsView
     size: int  # no more rows meet it
     fewest = 0  # and no fewer
+    is_linkable = False  # whether it consists of tests that `kernels.check_slots` can follow
 
     @property
     def is_narrow(self) -> bool:
@@ -33,6 +37,10 @@ class Condition(ABC):
     @abstractmethod
     def holds(self, slots: np.ndarray) -> np.ndarray:
         """Whether each of some slots meets it."""
+
+    def linked(self, if_met: int, if_not: int) -> int:
+        """Chain its tests, so that a row goes on to one of these. Returns the first; see `Ranges`."""
+        raise NotImplementedError
 
     def listed(self) -> np.ndarray:
         """The slots that meet it, in any order."""
@@ -74,6 +82,10 @@ class Opposite(Condition):
     def __init__(self, part: Condition) -> None:
         self.columns, self.cost, self._part, rows = part.columns, part.cost, part, part.columns.count
         self.size, self.fewest = rows - part.fewest, max(rows - part.size, 0)
+        self.is_linkable = part.is_linkable
+
+    def linked(self, if_met: int, if_not: int) -> int:
+        return self._part.linked(if_not, if_met)
 
     def holds(self, slots: np.ndarray) -> np.ndarray:
         return ~self._part.holds(slots)
@@ -94,6 +106,12 @@ class Every(Condition):
         self.size = min([columns.count, *[part.size for part in parts]])
         self.fewest = max(columns.count - sum([columns.count - part.fewest for part in parts]), 0)
         self.cost = self._parts[-1].cost if parts else CHEAP
+        self.is_linkable = all(part.is_linkable for part in parts)
+
+    def linked(self, if_met: int, if_not: int) -> int:
+        for part in reversed(self._parts):
+            if_met = part.linked(if_met, if_not)
+        return if_met
 
     def holds(self, slots: np.ndarray) -> np.ndarray:
         return _until(False, self._parts, slots)
@@ -121,6 +139,12 @@ class Some(Condition):
         self.size = min(columns.count, sum(part.size for part in parts))
         self.fewest = max((part.fewest for part in parts), default=0)
         self.cost = self._parts[-1].cost if parts else CHEAP
+        self.is_linkable = all(part.is_linkable for part in parts)
+
+    def linked(self, if_met: int, if_not: int) -> int:
+        for part in reversed(self._parts):
+            if_not = part.linked(if_met, if_not)
+        return if_not
 
     def holds(self, slots: np.ndarray) -> np.ndarray:
         return _until(True, self._parts, slots)
@@ -136,6 +160,27 @@ class Some(Condition):
             else:
                 mask |= part.marked()
         return mask
+
+
+class Untested(Selection):
+    """The rows that meet a linkable condition, for a search that meets too few of them to mark them all."""
+
+    is_listed = False
+
+    def __init__(self, met: Condition) -> None:
+        self._met, self.count = met, met.fewest
+
+    def sieve(self) -> tuple[int, int]:
+        """Good until the condition is next used."""
+        return loader.kernel(KERNELS["check_slots"]).address, self._met.linked(HOLDS, FAILS)
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        return self._met.marked()
+
+    @cached_property
+    def slots(self) -> np.ndarray:
+        return slots_in(self.mask)
 
 
 def _until(verdict: bool, parts: list[Condition], slots: np.ndarray) -> np.ndarray:

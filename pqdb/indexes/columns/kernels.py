@@ -1,20 +1,17 @@
-"""Testing one field against ranges of keys, in all runs at once.
-
-`locate` turns the ranges into `bounds`, which the others read: for each run, for its values and then its
-elements, the low and high code of each range.
-"""
+"""Testing one field against ranges of keys, in all runs at once."""
 
 from typing import Any
 
 import numpy as np
 
-from pqdb.indexes.columns.shapes import NO_RUN, Extent, FieldTable, Inverted
+from pqdb.indexes.columns.shapes import HOLDS, NO_RUN, Extent, FieldTable, Inverted, Ranges
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import address_of, advance, bytes_at, int32s_at, int64s_at, prefetch, uint16s_at
 from pqdb.kernels.shapes import Int32s, UInt8s
 from pqdb.kernels.structs import struct_at
 
-_inverted_at, _extent_at = struct_at(Inverted), struct_at(Extent)
+_inverted_at, _extent_at, _ranges_at = struct_at(Inverted), struct_at(Extent), struct_at(Ranges)
+_AHEAD = 256  # rows whose codes are sent for together
 _WORTH_A_PASS = 16  # a range with over one row in so many is quicker to find by going through all rows
 
 
@@ -33,29 +30,40 @@ def precedes(key: int, width: int, edge: int, size: int) -> bool:
     return is_shorter
 
 
-def locate(table: FieldTable, edges: UInt8s, count: int, sides: int, bounds: Int32s) -> int:
-    """`edges` has `count` lows and highs in turn, each after a byte of its size.
+@helper
+def bisect(column: Inverted, edges: UInt8s, count: int, step: int, lows: Int32s) -> bool:
+    """Take one step towards the first key at or after each edge. Returns whether more are needed."""
+    keys, width, edge = address_of(column.keys), column.key_bytes, address_of(edges)
+    places = (column.key_count >> step) + 1  # that are left for each
+    half, next_half = places >> 1, (places + 1) >> 2
+    for i in range(count if half else 0):
+        size = int64(bytes_at(edge)[0])
+        lows[i] += half * precedes(keys + (lows[i] + half - 1) * width, width, edge + 1, size)
+        prefetch(keys + (lows[i] + next_half - 1) * width)
+        edge += 1 + size
+    return next_half > 0
+
+
+def locate(test: Ranges, edges: UInt8s, sides: int) -> int:
+    """Fill in a test's bounds, from 0. `edges` has its lows and highs in turn, each after a byte of its size.
 
     `sides` is 1 for the values, plus 2 for the elements. Returns how many rows match at most.
     """
-    matches = 0
+    table, bounds, count, matches = test.table, test.bounds, test.edges, 0
+    step, has_more = int64(0), True
+    while has_more:  # all bisections take each step together, so that their cache misses overlap
+        has_more = False
+        for number in range(2 * table.runs):
+            if table.columns[number] and sides >> (number & 1) & 1:
+                has_more |= bisect(
+                    _inverted_at(table.columns[number]), edges, count, step, advance(bounds, number * count)
+                )
+        step += 1
     for number in range(2 * table.runs):
-        if not table.columns[number]:
-            continue
-        column, own = _inverted_at(table.columns[number]), advance(bounds, number * count)
-        keys, width, edge, low = address_of(column.keys), column.key_bytes, address_of(edges), int64(0)
-        for i in range(count):
-            size, high = int64(bytes_at(edge)[0]), column.key_count if sides >> (number & 1) & 1 else 0
-            while low < high:
-                middle = (low + high) >> 1
-                prefetch(keys + ((low + middle) >> 1) * width)
-                prefetch(keys + ((middle + 1 + high) >> 1) * width)
-                if precedes(keys + middle * width, width, edge + 1, size):
-                    low = middle + 1
-                else:
-                    high = middle
-            own[i], edge = low, edge + 1 + size
-            matches += column.starts[low] if i & 1 else -column.starts[low]
+        low = 0
+        for at in range(number * count, (number + 1) * count if table.columns[number] else 0):
+            low = bounds[at] = max(bounds[at], low)
+            matches += _inverted_at(table.columns[number]).starts[low] * (1 if at & 1 else -1)
     return matches
 
 
@@ -64,16 +72,22 @@ def slot_of(extent: Extent, row: int) -> int:
     return extent.first + row if extent.first >= 0 else int64(extent.slots[row])
 
 
-def list_matches(table: FieldTable, bounds: Int32s, count: int, out: Int32s) -> int:
+def list_matches(test: Ranges, out: Int32s) -> int:
     """A row comes once for each of its keys that matches."""
-    found = 0
+    table, bounds, count, found = test.table, test.bounds, test.edges, 0
     for number in range(2 * table.runs):
         if not table.columns[number]:
             continue
         column, extent = _inverted_at(table.columns[number]), _extent_at(table.extents[number >> 1])
+        rows, first = column.rows, extent.first
         for at in range(number * count, (number + 1) * count, 2):
-            for i in range(column.starts[bounds[at]], column.starts[bounds[at + 1]]):
-                slot = out[found] = slot_of(extent, int64(column.rows[i]))
+            start, stop = int64(column.starts[bounds[at]]), int64(column.starts[bounds[at + 1]])
+            if first >= 0 and not table.has_stale:  # a loop that LLVM can widen
+                for i in range(stop - start):
+                    out[found + i] = first + rows[start + i]
+                found, start = found + stop - start, stop
+            for i in range(start, stop):
+                slot = out[found] = slot_of(extent, int64(rows[i]))
                 found += not table.has_stale or table.run_of[slot] == number >> 1
     return found
 
@@ -90,32 +104,63 @@ def count_up_to(values: Int32s, count: int, value: int) -> int:
 
 
 @helper
-def code_at(column: Inverted, place: int) -> int:
-    if column.code_bytes == 1:
-        return int64(column.codes[place])
-    if column.code_bytes == 2:
-        return int64(uint16s_at(address_of(column.codes))[place])
-    return int64(int32s_at(address_of(column.codes))[place])
+def code_at(codes: int, width: int, place: int) -> int:
+    if width == 1:
+        return int64(bytes_at(codes)[place])
+    return int64(uint16s_at(codes)[place]) if width == 2 else int64(int32s_at(codes)[place])
 
 
-def check_slots(table: FieldTable, bounds: Int32s, count: int, slots: Int32s, size: int, out: UInt8s) -> int:
-    """Whether each of some live slots matches."""
+@helper
+def row_of(extent: Extent, slot: int) -> int:
+    return slot - extent.first if extent.first >= 0 else count_up_to(extent.slots, extent.rows, slot) - 1
+
+
+@helper
+def meets_in_run(test: Ranges, run: int, slot: int) -> int:
+    table, bounds, count, matches = test.table, test.bounds, test.edges, 0
+    for number in range(2 * run, 2 * run + 2):
+        if not table.columns[number]:
+            continue
+        column, row = _inverted_at(table.columns[number]), row_of(_extent_at(table.extents[run]), slot)
+        start, stop = row, row + 1
+        if not column.is_dense:
+            start, stop = int64(column.firsts[row]), int64(column.firsts[row + 1])
+        for place in range(start, stop):
+            code = code_at(address_of(column.codes), column.code_bytes, place)
+            matches |= count_up_to(advance(bounds, number * count), count, code) & 1
+    return matches
+
+
+@helper
+def meets(test: Ranges, slot: int) -> int:
+    run, by_slot = int64(test.table.run_of[slot]), test.table.by_slot
+    if run >= NO_RUN:
+        return 0
+    if test.edges > 2 or not by_slot[2 * run + 1]:
+        return meets_in_run(test, run, slot)
+    code = code_at(by_slot[2 * run], by_slot[2 * run + 1], slot)
+    return (test.bounds[4 * run] <= code) & (code < test.bounds[4 * run + 1])
+
+
+@helper
+def send_for_codes(table: FieldTable, slots: Int32s, size: int) -> None:
+    run_of, by_slot = table.run_of, table.by_slot
     for i in range(size):
-        slot, matches = int64(slots[i]), 0
-        run = int64(table.run_of[slot])
-        for number in range(2 * run, 2 * run + 2 if run != NO_RUN else 0):
-            if not table.columns[number]:
-                continue
-            column, extent = _inverted_at(table.columns[number]), _extent_at(table.extents[run])
-            row = (
-                slot - extent.first if extent.first >= 0 else count_up_to(extent.slots, extent.rows, slot) - 1
-            )
-            start, stop = row, row + 1
-            if not column.is_dense:
-                start, stop = int64(column.firsts[row]), int64(column.firsts[row + 1])
-            for place in range(start, stop):
-                matches |= count_up_to(advance(bounds, number * count), count, code_at(column, place)) & 1
-        out[i] = matches
+        run = min(int64(run_of[slots[i]]), table.runs)
+        prefetch(by_slot[2 * run] + by_slot[2 * run + 1] * slots[i])
+
+
+def check_slots(first: int, slots: Int32s, size: int, out: UInt8s) -> int:
+    """For each slot, follow the tests from the `first` to a verdict."""
+    for start in range(0, size, _AHEAD):
+        if first > HOLDS:
+            send_for_codes(_ranges_at(first).table, advance(slots, start), min(_AHEAD, size - start))
+        for i in range(start, min(start + _AHEAD, size)):
+            address = first
+            while address > HOLDS:
+                test = _ranges_at(address)
+                address = test.if_not + meets(test, int64(slots[i])) * (test.if_met - test.if_not)
+            out[i] = address
     return 0
 
 
@@ -165,8 +210,9 @@ def mark_range(
     mark_rows(column, extent, low, high, value, out)
 
 
-def mark_matches(table: FieldTable, bounds: Int32s, count: int, value: int, out: UInt8s) -> int:
+def mark_matches(test: Ranges, value: int, out: UInt8s) -> int:
     """`value` for the rows that match and its opposite for the others. A newer run writes over an older."""
+    table, bounds, count = test.table, test.bounds, test.edges
     for run in range(table.runs):
         extent, is_filled = _extent_at(table.extents[run]), False
         for number in range(2 * run, 2 * run + 2):

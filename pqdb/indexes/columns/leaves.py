@@ -1,6 +1,7 @@
 """The conditions that look at one field."""
 
 import bisect
+from ctypes import addressof, c_int64
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from pqdb.indexes.columns import reading
 from pqdb.indexes.columns.column import distinct
 from pqdb.indexes.columns.conditions import ARITHMETIC, READING, Condition
-from pqdb.indexes.columns.shapes import IN_DOUBT
+from pqdb.indexes.columns.shapes import FAILS, HOLDS, IN_DOUBT, Ranges
 from pqdb.indexes.columns.view import ELEMENTS, KERNELS, VALUES, ColumnsView, uses_kernels
 from pqdb.kernels import loader
 from pqdb.kernels.shapes import address_of
@@ -18,6 +19,7 @@ from pqdb.values.filters import Test, Within
 from pqdb.values.keys import BYTES, CUT_AT, TEXT, text_of, value_key
 from pqdb.values.places import metres_between
 
+_WORDS = len(Ranges.annotations)
 _SIZES = [bytes([size]) for size in range(256)]
 _ROWS_A_KEY = 16  # that can be tested in the time that listing one key takes
 _MOST_READ_DIRECTLY = 4096  # rows whose texts are quicker to read than to look up
@@ -32,27 +34,34 @@ class Context(NamedTuple):
 class Keys(Condition):
     """A test whose edges are those of stored keys, and at least two."""
 
+    is_linkable = True
+
     def __init__(self, context: Context, test: Test, edges: list[bytes]) -> None:
         txn, _, columns = context
-        self.columns, self._edges = columns, len(edges)
-        self._table = table = columns.table(txn, test.field)
-        self._bounds = np.empty(2 * len(columns.runs) * len(edges) + 1, np.int32)
-        self._address, sides = address_of(self._bounds), test.on_values + 2 * test.on_elements
+        self.columns, self._table = columns, columns.table(txn, test.field)
+        # A `Ranges` followed by its bounds, which is several times quicker to make than a `Struct`.
+        self._ranges = ranges = (c_int64 * (_WORDS + len(columns.runs) * len(edges)))()
+        self._address = address = addressof(ranges)
+        ranges[0], ranges[1], ranges[2] = self._table.address, len(edges), address + 8 * _WORDS
         joined = b"".join([_SIZES[len(edge)] + edge for edge in edges])
         self.size = loader.kernel(KERNELS["locate"]).raw(
-            table.address, joined, len(edges), sides, self._address
+            address, joined, test.on_values + 2 * test.on_elements
         )
         self._may_repeat = columns.contents(txn, test.field).has_lists and edges[1:] != [edges[0] + b"\0"]
         if not self._may_repeat:
             self.fewest = max(self.size - columns.stale, 0)
 
-    def _run(self, kernel: str, *arguments: int) -> int:
-        return loader.kernel(KERNELS[kernel]).raw(self._table.address, self._address, self._edges, *arguments)
+    def linked(self, if_met: int, if_not: int) -> int:
+        self._ranges[3], self._ranges[4] = if_met, if_not
+        return self._address
 
     def holds(self, slots: np.ndarray) -> np.ndarray:
-        found = np.empty(len(slots), bool)
-        self._run("check_slots", address_of(slots), len(slots), address_of(found))
+        found, check = np.empty(len(slots), bool), loader.kernel(KERNELS["check_slots"]).raw
+        check(self.linked(HOLDS, FAILS), address_of(slots), len(slots), address_of(found))
         return found
+
+    def _run(self, kernel: str, *arguments: int) -> int:
+        return loader.kernel(KERNELS[kernel]).raw(self._address, *arguments)
 
     def listed(self) -> np.ndarray:
         slots = np.empty(self.size + 1, np.int32)

@@ -15,6 +15,8 @@ _PAST_DIGESTS = b"\xff" * 17
 
 def _in_ranges(context: Context, test: Test) -> Condition:
     lows, highs, columns = test.lows, test.highs, context.columns
+    if test.is_two_sided and columns.contents(context.txn, test.field).has_lists:
+        return Every(columns, [_in_ranges(context, side) for side in test.sides()])
     if not lows:
         return Some(columns, [])
     if len(lows) == 1 and len(lows[0]) < CUT_AT > len(highs[0]):
@@ -50,14 +52,14 @@ def _within(context: Context, circle: Within) -> Condition:
     return Every(context.columns, parts)
 
 
-def _joined(context: Context, parts: list[Filter]) -> list[Filter]:
+def _joined(context: Context, node: Filter) -> list[Filter]:
     """The parts of a conjunction, with those of its own conjunctions, and a field's ranges as one.
 
     Each range looks at a list's elements by itself, so a field with lists keeps them apart.
     """
     ranges: dict[str, Test] = {}
     others: list[Filter] = []
-    waiting = parts.copy()
+    waiting = [node]
     while waiting:
         part = waiting.pop()
         if type(part) is All:
@@ -81,7 +83,7 @@ def condition(
     if among is None and type(node) is Test:
         return _in_ranges(context, node) if node.substring is None else _contains(context, node)
     if among is not None or type(node) is All:
-        parts = [condition(context, part, for_words) for part in _joined(context, [node])]
+        parts = [condition(context, part, for_words) for part in _joined(context, node)]
         if among is not None:
             parts.append(Given(columns, among))
         return parts[0] if len(parts) == 1 else Every(columns, parts)

@@ -36,9 +36,20 @@ class FieldTable(Struct):
     runs: int
     extents: Int64s  # addresses, oldest first
     columns: Int64s  # [runs][2]: the addresses of the values and the elements, or 0
+    by_slot: Int64s  # [runs + 1][2]: where slot 0's code would be, and its bytes; 0 if that is not so simple
     run_of: UInt16s  # for each slot, the run that is current there
     has_stale: int  # whether some run has a row that is not current
     bare: Int32s  # slots of NO_RUN
     bare_count: int
     empty: Int32s  # slots of NO_ROW, up to the end of a mask
     empty_count: int
+
+
+class Ranges(Struct):
+    """A test of one field, and where it leads."""
+
+    table: FieldTable
+    edges: int  # twice the ranges
+    bounds: Int32s  # for each run, for its values and then its elements, the low and high code of each range
+    if_met: int  # the address of the next test for a row that meets it, or else FAILS or HOLDS
+    if_not: int

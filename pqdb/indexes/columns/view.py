@@ -86,8 +86,18 @@ class ColumnsView:
     def table(self, txn: Transaction, name: str) -> FieldTable:
         table = self._tables.get(name)
         if table is None:
-            addresses = [each.address if each else 0 for run in self.runs for each in run.inverted(txn, name)]
-            table = FieldTable(**self.coverage, columns=np.array(addresses, np.int64))
+            pairs, by_slot = (
+                [run.inverted(txn, name) for run in self.runs],
+                np.zeros((len(self.runs) + 1, 2), np.int64),
+            )
+            for place, run, (values, elements) in zip(by_slot, self.runs, pairs, strict=False):
+                if values and values.is_dense and not elements and run.extent.first >= 0:
+                    place[:] = (
+                        values.written("codes") - values.code_bytes * run.extent.first,
+                        values.code_bytes,
+                    )
+            addresses = [each.address if each else 0 for pair in pairs for each in pair]
+            table = FieldTable(**self.coverage, columns=np.array(addresses, np.int64), by_slot=by_slot)
             if any(addresses):
                 self._tables[name] = table
         return table

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from pqdb.indexes.ivfpq.kernels.allowed import judge
 from pqdb.indexes.ivfpq.kernels.heap import offer, want
-from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, BATCH, UNCODED, Allowed, Job, Query, Rows
+from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, BATCH, UNCODED, Job, Query, Rows
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import (
     address_of,
@@ -66,18 +67,6 @@ def distance_to(query: Query, rows: Rows, row: Any, ahead: int, line: int) -> fl
 
 
 @helper
-def is_excluded(allowed: Allowed, slot: int) -> bool:
-    low, size = allowed.start, allowed.end - allowed.start
-    if not size:
-        return False
-    while size > 1:
-        half = size >> 1
-        low += half * (allowed.lists[low + half] <= slot)
-        size -= half
-    return allowed.lists[low] == slot
-
-
-@helper
 def measure_batch(job: Job, rows: Rows, slots: Int32s, distances: Float64s, count: int) -> None:
     """Note the distances of up to BATCH + 64 stored rows, and offer them to the heap."""
     best, line = job.best, 32 if rows.halves else 64
@@ -108,25 +97,40 @@ def measure_batch(job: Job, rows: Rows, slots: Int32s, distances: Float64s, coun
 
 
 @helper
+def measure_allowed(job: Job, rows: Rows, count: int, have_passed: bool) -> None:
+    """Among so many slots in the heap's batch."""
+    slots, verdicts, kept = job.best.batch, job.best.verdicts, int64(0)
+    judge(job.allowed, slots, count, have_passed, verdicts)
+    for i in range(count):
+        slots[kept] = slots[i]
+        kept += verdicts[i]
+    measure_batch(job, rows, slots, job.best.batch_distances, kept)
+
+
+@helper
 def measure_tail(job: Job, rows: Rows) -> None:
-    allowed = job.allowed
-    for position in range(rows.tail_count):
-        slot = int64(rows.tail_slots[position])
-        if (not allowed.masked or allowed.mask[slot]) and not is_excluded(allowed, slot):
-            row = advance(rows.tail_vectors, position * rows.dim)
-            offer(job.best, rows, distance_to(job.query, rows, row, address_of(row), int64(0)), slot)
+    for start in range(0, rows.tail_count, BATCH):
+        slots, count = advance(rows.tail_slots, start), min(BATCH, rows.tail_count - start)
+        judge(job.allowed, slots, count, False, job.best.verdicts)
+        for i in range(count):
+            if job.best.verdicts[i]:
+                row = advance(rows.tail_vectors, (start + i) * rows.dim)
+                offer(
+                    job.best,
+                    rows,
+                    distance_to(job.query, rows, row, address_of(row), int64(0)),
+                    int64(slots[i]),
+                )
 
 
 @helper
 def measure_uncoded(job: Job, rows: Rows) -> None:
-    allowed, best, count = job.allowed, job.best, int64(0)
+    count = int64(0)
     for i in range(rows.uncoded_count):
-        slot = int64(rows.uncoded[i])
-        if rows.states[slot] == UNCODED and (not allowed.masked or allowed.mask[slot]):
-            best.batch[count] = slot
-            count += not is_excluded(allowed, slot)
+        slot = job.best.batch[count] = rows.uncoded[i]
+        count += rows.states[slot] == UNCODED
         if count == BATCH or i == rows.uncoded_count - 1:
-            measure_batch(job, rows, best.batch, best.batch_distances, count)
+            measure_allowed(job, rows, count, False)
             count = 0
 
 
@@ -140,27 +144,25 @@ def measure_chosen(job: Job, rows: Rows) -> None:
 
 @helper
 def measure_listed(job: Job, rows: Rows) -> None:
-    allowed, best, count = job.allowed, job.best, int64(0)
+    allowed, count = job.allowed, int64(0)
     for i in range(allowed.listed_count):
-        slot = best.batch[count] = int64(allowed.listed[i])
-        count += slot < rows.slots and rows.states[slot] != ABSENT and not is_excluded(allowed, slot)
+        slot = job.best.batch[count] = allowed.listed[i]
+        count += slot < rows.slots and rows.states[slot] != ABSENT
         if count == BATCH or i == allowed.listed_count - 1:
-            measure_batch(job, rows, best.batch, best.batch_distances, count)
+            measure_allowed(job, rows, count, True)
             count = 0
 
 
 @helper
 def measure_all(job: Job, rows: Rows) -> None:
-    allowed, best, count = job.allowed, job.best, int64(0)
+    mask, count = job.allowed.mask, int64(0)
     for start in range(0, rows.slots, 64):
-        chosen = load_bytes64(allowed.mask, start) > 0 if allowed.masked else -1
+        chosen = load_bytes64(mask, start) > 0 if address_of(mask) else -1
         if chosen:
             chosen &= load_bytes64(rows.states, start) > ABSENT
         while chosen:
-            slot = start + lowest_bit(chosen)
-            best.batch[count] = slot
-            count += not is_excluded(allowed, slot)
-            chosen &= chosen - 1
+            job.best.batch[count] = start + lowest_bit(chosen)
+            count, chosen = count + 1, chosen & (chosen - 1)
         if count >= BATCH or start + 64 >= rows.slots:
-            measure_batch(job, rows, best.batch, best.batch_distances, count)
+            measure_allowed(job, rows, count, address_of(mask) != 0)
             count = 0

@@ -1,8 +1,8 @@
-"""Keeping the best estimates of the allowed rows, in a pool that is cut down in bulk."""
+"""Keeping the best estimates of the allowed rows, in a pool that is sifted and cut down in bulk."""
 
-from pqdb.indexes.ivfpq.kernels.exact import is_excluded
+from pqdb.indexes.ivfpq.kernels.allowed import judge
 from pqdb.indexes.ivfpq.kernels.selecting import append_chosen, cutoff
-from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, FRESH, MERGED, OPEN, Job, Pool, Route, Rows
+from pqdb.indexes.ivfpq.kernels.shapes import BATCH, OPEN, POOL_SPARE, Job, Pool, Route, Rows
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.isa import HAS_COMPRESS, store_chosen
 from pqdb.kernels.lanes import (
@@ -14,8 +14,6 @@ from pqdb.kernels.lanes import (
     load_floats16,
     load_floats64,
     load_ints16,
-    load_ints64,
-    lowest_bit,
     prefetch,
     store,
 )
@@ -25,10 +23,9 @@ _SCATTERING = 0x9E3779B1  # of slots over the hash table
 
 
 @helper
-def shrink_pool(pool: Pool) -> None:
-    """Drop all but the best `pool.size` estimates, or up to a quarter more."""
-    keep, slack = pool.size, pool.size >> 2
-    scores, places, count = pool.scores, pool.places, pool.count
+def shrink_pool(pool: Pool, keep: int) -> None:
+    """Drop all but so many of the best estimates, or up to a quarter more. They stay in the route's order."""
+    scores, places, count, slack = pool.scores, pool.places, pool.count, keep >> 2
     if count <= keep + slack:
         return
     bound = cutoff(scores, count, keep, slack)
@@ -53,55 +50,69 @@ def shrink_pool(pool: Pool) -> None:
 
 
 @helper
-def allowed_lanes(job: Job, rows: Rows, block: int, lanes: int) -> int:
-    """Those of some rows of a block that may be found.
+def slot_address(route: Route, place: int) -> int:
+    return route.stops[2 * (place >> 6)] + 4 * (place & 63)
 
-    A block whose state is ABSENT comes from a list of current rows that pass the filter.
-    """
-    allowed, slots, state = (
-        job.allowed,
-        int32s_at(job.route.stops[2 * block]),
-        job.route.stops[2 * block + 1] & 3,
-    )
-    untested = lanes if allowed.masked and state != ABSENT else 0
-    while untested:  # with no branch on the mask, its cache misses overlap
-        lane = lowest_bit(untested)
-        lanes ^= (1 - int64(allowed.mask[slots[lane]])) << lane
-        untested &= untested - 1
-    untested = lanes if state == FRESH or (state == MERGED and not rows.all_merged_current) else 0
-    while untested:
-        lane = lowest_bit(untested)
-        lanes ^= int64(rows.states[slots[lane]] != state) << lane
-        untested &= untested - 1
-    if allowed.end - allowed.start == 1 and state != ABSENT:  # as a rule the query's own row
-        return lanes & ~(load_ints64(slots, 0) == allowed.lists[allowed.start])
-    untested = lanes if allowed.end > allowed.start else 0
-    while untested:
-        lane = lowest_bit(untested)
-        lanes ^= int64(is_excluded(allowed, int64(slots[lane]))) << lane
-        untested &= untested - 1
-    return lanes
+
+@helper
+def sift_pool(job: Job, rows: Rows, blocks: int) -> None:
+    """After so many blocks, drop the entries whose rows may not be found or whose codes are out of date."""
+    pool, route, slots, verdicts = job.pool, job.route, job.best.batch, job.best.verdicts
+    scores, places, kept = pool.scores, pool.places, pool.count
+    while kept and places[kept - 1] >= pool.sifted:
+        kept -= 1
+    for start in range(kept, pool.count, BATCH):
+        count = min(BATCH, pool.count - start)
+        for i in range(count):
+            slots[i] = int32s_at(slot_address(route, int64(places[start + i])))[0]
+        judge(job.allowed, slots, count, job.effort.by_slot != 0, verdicts)
+        for i in range(count if route.may_be_stale else 0):
+            verdicts[i] &= rows.states[slots[i]] == route.stops[2 * (places[start + i] >> 6) + 1] & 3
+        for i in range(count):
+            scores[kept], places[kept] = scores[start + i], places[start + i]
+            kept += verdicts[i]
+    pool.count, pool.sifted = kept, 64 * blocks
+
+
+@helper
+def cut_pool(job: Job, rows: Rows, blocks: int) -> None:
+    """Where few rows are turned away, it is quicker to keep a few more and to test only those that stay."""
+    pool, keep = job.pool, job.pool.size
+    if job.route.is_selective and pool.is_wary:
+        sift_pool(job, rows, blocks)
+    elif job.route.is_selective:
+        keep = int64(keep / job.effort.matching) + 8
+    shrink_pool(pool, keep)
 
 
 @helper
 def admit(job: Job, rows: Rows, block: int, promising: int) -> None:
-    """Pool the allowed rows of a block on the route, among those whose bit is set."""
-    pool, route = job.pool, job.route
-    if route.is_selective or route.stops[2 * block + 1] & 3 == FRESH:
-        promising = allowed_lanes(job, rows, block, promising)
-    estimates = advance(route.estimates, 64 * block)
+    """Pool the rows of a block on the route whose bit is set."""
+    pool, estimates = job.pool, advance(job.route.estimates, 64 * block)
     pool.count = append_chosen(pool.scores, pool.places, pool.count, estimates, 64 * block, promising)
-    if pool.count >= 2 * pool.size + 16:
-        shrink_pool(pool)
+    if pool.count >= 2 * pool.size + POOL_SPARE:
+        cut_pool(job, rows, block + 1)
 
 
 @helper
 def fill_pool(job: Job, rows: Rows, size: int) -> None:
     """Start the pool afresh, from the estimates on the route."""
-    pool = job.pool
-    pool.count, pool.size, pool.bound = 0, size, OPEN
-    for block in range(job.route.length):
+    pool, length = job.pool, job.route.length
+    pool.count, pool.sifted, pool.is_wary, pool.size, pool.bound = 0, 0, 1, size, OPEN
+    for block in range(length):
         admit(job, rows, block, load_floats64(job.route.estimates, 64 * block) < pool.bound)
+    cut_pool(job, rows, length)
+
+
+@helper
+def settle_pool(job: Job, rows: Rows) -> None:
+    """After the last `admit`. Leaves only allowed rows, and at least 2 k + 16 if the route has so many."""
+    pool = job.pool
+    cut_pool(job, rows, job.route.length)
+    if job.route.is_selective and not pool.is_wary:
+        sift_pool(job, rows, job.route.length)
+        if pool.count < 2 * job.effort.k + 16 and pool.bound < OPEN:
+            fill_pool(job, rows, pool.size)
 
 
 @helper
@@ -115,11 +126,6 @@ def edge_of_best(job: Job, rows: Rows, goal: int) -> float:
         if edge < pool.bound or pool.bound == OPEN or max(pool.size, goal) > job.effort.most_candidates:
             return edge
         fill_pool(job, rows, 2 * max(pool.size, goal))
-
-
-@helper
-def slot_address(route: Route, place: int) -> int:
-    return route.stops[2 * (place >> 6)] + 4 * (place & 63)
 
 
 @helper

@@ -11,7 +11,6 @@ from pqdb.indexes.ivfpq.kernels.pool import (
     edge_of_best,
     forget_slots,
     is_repeat,
-    shrink_pool,
     slot_address,
 )
 from pqdb.indexes.ivfpq.kernels.rough import exponential, logarithm, logarithms
@@ -89,7 +88,6 @@ def probe_cells(job: Job, rows: Rows, index: Index) -> float:
         if pool.count < depth_for(effort.own_hits) or pool.count < effort.k << index.spilled:
             goal = 2 * route.rows
             continue
-        shrink_pool(pool)
         if cells.listed < min(cells.taken + FEWEST_AHEAD // 2, index.cells):
             list_cells(job.query, cells, index, float64(cells.taken + FEWEST_AHEAD))
         read_cell_signs(job, rows, index)

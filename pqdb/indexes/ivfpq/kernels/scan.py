@@ -4,7 +4,7 @@ from typing import Any
 
 from pqdb.indexes.ivfpq.kernels.cells import FEWEST_AHEAD, list_cells
 from pqdb.indexes.ivfpq.kernels.heap import want
-from pqdb.indexes.ivfpq.kernels.pool import admit
+from pqdb.indexes.ivfpq.kernels.pool import admit, settle_pool
 from pqdb.indexes.ivfpq.kernels.prepare import dot
 from pqdb.indexes.ivfpq.kernels.shapes import (
     BLOCK_EXTRA_LINES,
@@ -43,7 +43,7 @@ from pqdb.rows.kernels import request
 _BYTES_A_SUM = 256  # entries stay under 256, so this many fit in 16 bits
 _LEAD_LINES = 112  # cache lines between the block being fetched and the one being scanned
 _GAINS, _SLOTS = 256, 384  # where these start, in bytes from a block's offsets
-_SLOT_LINES = 4
+_SLOT_LINES = 4  # which are fetched with a block only where many of its slots will be read
 _GROWTH = 4.0  # about how many times as far as its first step a scan goes
 
 
@@ -125,7 +125,8 @@ def scan_route(job: Job, rows: Rows, index: Index, first: int) -> None:
     stops, length, code_bytes, step = route.stops, route.length, index.code_bytes, float32(query.table_step)
     zero = float32(128 * code_bytes)  # the sum of entries that stands for 0, at either code width
     cell, cell_term, gap_sums, gap_squares = -1, float32(0), floats64(0), floats64(0)
-    lines, to_slots = code_bytes + (_SLOTS >> 6) + _SLOT_LINES * route.is_selective, 64 * code_bytes + _SLOTS
+    slot_lines = _SLOT_LINES * (pool.is_wary & route.is_selective)
+    lines, to_slots = code_bytes + (_SLOTS >> 6) + slot_lines, 64 * code_bytes + _SLOTS
     lead = max(2, min(_LEAD_LINES // lines, 6))
     for block in range(first, min(first + lead, length)):
         for line in range(min(lines, _LEAD_LINES)):
@@ -139,7 +140,7 @@ def scan_route(job: Job, rows: Rows, index: Index, first: int) -> None:
         sums = sum_entries(query.tables, index.codewords, codes, code_bytes, ahead)
         for line in range(_SLOTS >> 6):
             prefetch(ahead + 64 * (code_bytes + line))
-        for line in range(_SLOT_LINES if route.is_selective else 0):
+        for line in range(_SLOT_LINES if slot_lines else 0):
             prefetch(ahead + to_slots + 64 * line)
         offsets = codes + 64 * code_bytes
         estimates = (sums - zero) * step * load_bfloats64(uint16s_at(offsets + _GAINS), 0)
@@ -149,6 +150,7 @@ def scan_route(job: Job, rows: Rows, index: Index, first: int) -> None:
         gaps = where(estimates > OPEN, 0.0, gaps)
         gap_sums, gap_squares = gap_sums + gaps, gap_squares + gaps * gaps
         admit(job, rows, block, estimates < pool.bound)
+    settle_pool(job, rows)
     route.gaps, route.gap_squares = route.gaps + total(gap_sums), route.gap_squares + total(gap_squares)
 
 

@@ -1,5 +1,6 @@
 """The search kernel: from queries to packed hits."""
 
+from pqdb.indexes.ivfpq.kernels.allowed import is_filtered, lift
 from pqdb.indexes.ivfpq.kernels.cells import score_cells
 from pqdb.indexes.ivfpq.kernels.exact import (
     measure_all,
@@ -14,7 +15,7 @@ from pqdb.indexes.ivfpq.kernels.pool import edge_of_best, fill_pool, slot_addres
 from pqdb.indexes.ivfpq.kernels.prepare import build_tables, place_query
 from pqdb.indexes.ivfpq.kernels.rule import probe_cells, rerank
 from pqdb.indexes.ivfpq.kernels.scan import scan_more
-from pqdb.indexes.ivfpq.kernels.shapes import BAD_QUERY, OPEN, Index, Job, Rows
+from pqdb.indexes.ivfpq.kernels.shapes import BAD_QUERY, BROAD, FRESH, OPEN, Index, Job, Rows
 from pqdb.indexes.ivfpq.kernels.sparse import scan_listed
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import address_of, advance, int32s_at, square_root
@@ -53,9 +54,10 @@ def search_index(job: Job, rows: Rows, index: Index) -> bool:
     nearest = score_cells(job.query, job.cells, index, effort.by_slot | effort.estimates != 0)
     job.query.cell_gap = max(nearest * job.query.pull + job.query.reach, 1e-12)
     route.rows, route.length, route.gaps, route.gap_squares = 0, 0, 0.0, 0.0
-    allowed = job.allowed
-    route.is_selective = allowed.masked or allowed.end > allowed.start or not rows.all_merged_current
-    pool.count, pool.size, pool.bound = 0, effort.pool_size, OPEN
+    route.may_be_stale = not effort.by_slot and (index.last_state == FRESH or not rows.all_merged_current)
+    route.is_selective = route.may_be_stale or is_filtered(job.allowed) or job.allowed.end > job.allowed.start
+    pool.count, pool.sifted, pool.size, pool.bound = 0, 0, effort.pool_size, OPEN
+    pool.is_wary = effort.matching < BROAD
     if effort.by_slot:
         scan_listed(job, rows, index)
         fill_pool(job, rows, effort.pool_size)
@@ -85,7 +87,7 @@ def find_best(job: Job, rows: Rows, index: Index) -> None:
         best.count = 0
     if job.allowed.choosing:
         measure_chosen(job, rows)
-    elif job.allowed.listing:
+    elif job.allowed.listed_count >= 0:
         measure_listed(job, rows)
     else:
         measure_all(job, rows)
@@ -111,7 +113,10 @@ def write_hits(job: Job, rows: Rows, start: int) -> int:
 
 
 def search(job: Job, rows: Rows, index: Index) -> int:
-    """Answer the queries from `job.current` on. Returns the output's size, or why that query failed."""
+    """Answer the queries from `job.current` on. Returns the output's size, or why that query failed.
+
+    After the last of them, all rows are allowed again.
+    """
     query, allowed = job.query, job.allowed
     job.best.wanted_count = allowed.start = allowed.end = 0
     if job.current == 0:
@@ -135,4 +140,5 @@ def search(job: Job, rows: Rows, index: Index) -> int:
             return end
         job.output_ends[number + 1] = end
     job.current = 0
+    lift(allowed)
     return job.output_ends[job.count]

@@ -20,6 +20,8 @@ BLOCK_EXTRA_LINES = 10
 BAD_QUERY = -3  # why `search` stopped, beside the reasons in `rows.shapes`
 MOST_WANTED, WANTED_CELL = 2048, 1 << 32
 BATCH = 256  # rows gathered for one call of `measure_batch`
+POOL_SPARE = 64  # entries past twice its size, from which a pool is cut down
+BROAD = 0.7  # the least share of the rows that a filter keeps, for a pool not to be wary of it
 OPEN = 2.0**126  # a bound that admits every row, and no padding
 CODE_STEP = 8  # bytes of one entry's code that are looked up together
 
@@ -116,11 +118,11 @@ class Effort(Struct):
 class Allowed(Struct):
     """The rows that the queries may find."""
 
-    masked: int
-    mask: UInt8s  # one a slot, padded to 64
-    listing: int  # whether `listed` stands for the mask, which then serves only the tail and uncoded rows
+    mask: UInt8s  # one a slot, padded to 64; or null
     listed: Int32s  # slots, in any order
-    listed_count: int
+    listed_count: int  # unless -1, they stand for the mask, which then serves only the tail and uncoded rows
+    sieve: int  # in place of a mask: see `Selection.sieve`
+    sieve_argument: int
     excluding: int  # whether each query's list is of rows to leave out
     choosing: int  # or of the only stored rows to measure
     spans: Int64s  # [queries][2]: each query's start and end in `lists`
@@ -185,15 +187,18 @@ class Route(Struct):
     estimates: Float32s  # [length][64]
     gaps: float  # the sum of the estimates' distances from their cells' means, in those cells' widths
     gap_squares: float
-    is_selective: int  # whether stored rows may be turned away, which takes reading their slots
+    may_be_stale: int  # whether a code may be that of a row which has changed since
+    is_selective: int  # whether some rows may have to be turned away
 
 
 class Pool(Struct):
-    """The best estimates among the allowed rows, in no order. A row in two cells may be here twice."""
+    """The best estimates, in the route's order. A row in two cells may be here twice."""
 
     scores: Float32s
     places: Int32s
     count: int
+    sifted: int  # the entries from the places before this are known to be allowed
+    is_wary: int  # whether it is sifted before each cut, since many entries may be turned away
     size: int  # at least so many are kept
     bound: float  # only estimates under this are admitted
     seen: Int32s  # a hash table of slots, to tell repeats
@@ -221,6 +226,7 @@ class Best(Struct):
     room: int
     batch: Int32s  # [BATCH + 64] slots to measure
     batch_distances: Float64s
+    verdicts: UInt8s  # whether each is allowed
     addresses: Int64s
     wanted: Int64s  # for Python to check: slots of vectors, ~record blocks and WANTED_CELL + cells
     wanted_count: int

@@ -55,15 +55,16 @@ def scan_listed(job: Job, rows: Rows, index: Index) -> None:
     cell_scores, biases = job.cells.scores, index.fine_centroids.biases
     route.rows, route.length = count, (count + 63) >> 6
     for block in range(route.length):
-        route.stops[2 * block], route.stops[2 * block + 1] = address_of(slots) + 256 * block, ABSENT
+        route.stops[2 * block] = address_of(slots) + 256 * block
         store(estimates, 64 * block, floats64(FAR))
     for i in range(count):
         slot = int64(slots[i])
         entry, ahead = first + slot * size, first + slots[min(i + _LEAD_ROWS, count - 1)] * size
         prefetch(ahead)
+        prefetch(ahead + size + CODE_STEP - 2)  # the last byte that may be read
         if slot >= index.entry_count or int32s_at(entry)[0] < 0 or not ABSENT < rows.states[slot] < UNCODED:
             continue
         cell = int32s_at(entry)[0]
-        for offset in range(ENTRY_CODE + CODE_STEP, size + CODE_STEP, 32):
+        for offset in range(64, size + CODE_STEP - 2, 64):
             prefetch(ahead + offset)
         estimates[i] = cell_scores[cell] - biases[cell] + entry_estimate(query, index, entry)

@@ -30,7 +30,7 @@ def estimate_of(job: Job, rows: Rows, distance: float) -> float:
 
 @helper
 def scan_further(job: Job, rows: Rows, index: Index, goal: int) -> None:
-    job.pool.bound = -FAR  # which admits nothing
+    job.pool.count, job.pool.bound, job.route.is_selective = 0, -FAR, 0  # which admits nothing
     scan_more(job, rows, index, goal, index.cells)
 
 

@@ -80,13 +80,17 @@ def _search_plainly(
     return found
 
 
-def forms(allowed: Selection | None, plan: Plan, rows: Rows) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """The allowed rows as a mask and as a list, each only if the kernel will read it."""
+def restriction_of(allowed: Selection | None, lists: Lists | None, plan: Plan, rows: Rows) -> Restriction:
+    """With the allowed rows in only those forms that the kernel will read."""
     if allowed is None:
-        return None, None
-    if not (plan.by_slot or (plan.exact and allowed.is_listed)):
-        return allowed.mask, None
-    return allowed.mask if rows.tail_count or rows.uncoded_count else None, allowed.slots
+        return Restriction(None, None, lists)
+    if plan.by_slot or (plan.exact and allowed.is_listed):
+        return Restriction(
+            allowed.mask if rows.tail_count or rows.uncoded_count else None, allowed.slots, lists
+        )
+    if plan.exact or (sieve := allowed.sieve()) is None:
+        return Restriction(allowed.mask, None, lists)
+    return Restriction(None, None, lists, sieve)
 
 
 def search(
@@ -119,11 +123,11 @@ def search(
             space.table.resolve_all(txn, space.stored_present(txn))
         if not plan.bare:
             stored.records.resolve_all(txn, stored.live(txn))
-    mask, listed = forms(allowed, plan, structs[0])
+    shared = restriction_of(allowed, None, plan, structs[0])
 
     def answer(start: int, stop: int) -> list[bytes]:
         part, worker = slice(done + start, done + stop), _take_worker(index, plan, structs)
-        restriction = Restriction(mask, listed, lists and lists.part(part))
+        restriction = shared._replace(lists=lists and lists.part(part))
         answers = worker.answer(txn, index, structs, queries[part], restriction, resolving)
         if work is not None:
             with resolving:

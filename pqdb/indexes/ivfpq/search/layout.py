@@ -27,6 +27,7 @@ _DEVIATIONS = 5.0
 _ROUNDING = 3e-3  # of a residual's energy: what gains and tables lose, however good the codes
 _SPREAD_SHARE = 0.25  # of two cells equally near, the tighter holds more neighbours for each row scanned
 _MOST_MOVED = 0.07  # by rounding a query before its rotation, as a share of a tight cell's spread
+_FEWEST_FOR_NIBBLES = 100_000  # bytes of centroids; fewer take a search under half a microsecond
 _MOST_ROUNDED = 0.05  # of a cell's squared spread, that nibbles may move its centroid by, for nine in ten
 
 
@@ -79,6 +80,8 @@ def _tables(model: Model, energies: np.ndarray, leanings: np.ndarray) -> tuple[C
     )
     ones = np.ones(small.shape[1], np.float32)
     fine = _table(small, small, ones, model.cell_steps, pull * squared_norms(centroids) + leanings)
+    if small.nbytes < _FEWEST_FOR_NIBBLES:
+        return fine, fine
     units = np.sqrt(np.square(centroids).mean(axis=0)) + TINY
     steps = np.abs(scaled := centroids / units).max(axis=1) / np.float32(120) + TINY
     stored, read = in_nibbles(scaled / steps[:, None])

@@ -8,14 +8,13 @@ import numpy as np
 from pqdb.indexes.ivfpq.search import engine, products
 from pqdb.indexes.ivfpq.search.audit import DEEP_MISSED, audit_of
 from pqdb.indexes.ivfpq.search.plan import LEAST_MISSED, UNLIMITED, Need, Plan, plan, roughly
-from pqdb.indexes.ivfpq.search.worker import TALLY, Restriction, Worker, pointers
+from pqdb.indexes.ivfpq.search.worker import TALLY, UNRESTRICTED, Worker, pointers
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.rows import packed
 from pqdb.rows.selection import Lists, Scope, Selection
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 
-_UNRESTRICTED = Restriction()
 _COLD_SEARCHES_A_CHECK = 200  # at least, since a deeper search reads several times as much from the disk
 Answer = tuple[bytes, bytes, Plan]  # packed hits, the worker's memo, and the plan
 
@@ -158,12 +157,11 @@ class Lookup:
             worker.prepare(chosen)
         worker.query[...] = query
         if allowed is lists is None:
-            restriction, size = _UNRESTRICTED, worker.run(worker.address, rows, cells)
+            restriction, size = UNRESTRICTED, worker.run(worker.address, rows, cells)
         else:
-            restriction = Restriction(*engine.forms(allowed, chosen, structs[0]), lists)
+            restriction = engine.restriction_of(allowed, lists, chosen, structs[0])
             worker.restrict(restriction)
             size = worker.run(worker.address, rows, cells)
-            worker.lift(restriction)
         if size >= 0:
             found, memo = worker.output[:size].tobytes(), worker.memo.tobytes()
             idle.append(worker)

@@ -11,7 +11,7 @@ import numpy as np
 from pqdb.indexes.ivfpq.search import engine, layout
 from pqdb.indexes.ivfpq.search.audit import audit_of
 from pqdb.indexes.ivfpq.search.plan import UNLIMITED, Costs, Need, Plan, plan
-from pqdb.indexes.ivfpq.search.worker import Restriction, Worker, pointers
+from pqdb.indexes.ivfpq.search.worker import UNRESTRICTED, Worker, pointers
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels.shapes import ENTRY_CODE
 from pqdb.rows.view import SpaceView, View
@@ -67,7 +67,7 @@ class Probe:
         worker.query[...] = query
         if worker.run(worker.address, *self._addresses) < 0:
             index = IndexView.of(view, self._owner)
-            worker.answer(txn, index, self._structs, worker.query[None], Restriction(), resolving)
+            worker.answer(txn, index, self._structs, worker.query[None], UNRESTRICTED, resolving)
         return worker
 
     def release(self, worker: Worker) -> None:

@@ -18,6 +18,7 @@ from pqdb.indexes.ivfpq.kernels.shapes import (
     BATCH,
     CODE_STEP,
     MOST_WANTED,
+    POOL_SPARE,
     SAMPLE,
     SIGNS,
     WANTED_CELL,
@@ -27,7 +28,7 @@ from pqdb.indexes.ivfpq.kernels.shapes import (
 from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import loader
-from pqdb.kernels.shapes import aligned, aligned_copy
+from pqdb.kernels.shapes import address_of, aligned, aligned_copy
 from pqdb.rows.selection import Lists
 from pqdb.rows.shapes import NEEDS_ROOM
 from pqdb.store.transaction import Transaction
@@ -35,6 +36,7 @@ from pqdb.store.transaction import Transaction
 KERNEL = "indexes.ivfpq.kernels.search.search"
 WEIGHTS = Path(__file__).with_name("stop_rule.npy")  # written by tools/stop_rule
 TALLY = struct.Struct("2q")  # the codes scanned and the candidates measured
+_FILTER = struct.Struct("7q")  # the first fields of `Allowed`
 _MOST_KEPT_BYTES = 1 << 22  # a worker that grew past this is not kept for the next search
 _MOST_STOPS = 6
 
@@ -45,6 +47,10 @@ class Restriction(NamedTuple):
     mask: np.ndarray | None = None
     listed: np.ndarray | None = None
     lists: Lists | None = None
+    sieve: tuple[int, int] = (0, 0)
+
+
+UNRESTRICTED = Restriction()
 
 
 def pointers(structs: tuple[Rows, Index]) -> tuple[Any, Any]:
@@ -112,11 +118,12 @@ class Worker:
             output_ends=self._ends,
             tally=memo[: TALLY.size].view(np.int64),
             effort=shapes.Effort(),
-            allowed=shapes.Allowed(),
+            allowed=shapes.Allowed(listed_count=-1),
             query=_query(rows.dim, cells),
             best=shapes.Best(
                 batch=np.empty(BATCH + 64, np.int32),
                 batch_distances=np.empty(BATCH + 64),
+                verdicts=np.empty(BATCH + 64, np.uint8),
                 addresses=np.empty(BATCH + 64, np.int64),
                 wanted=np.empty(MOST_WANTED, np.int64),
             ),
@@ -143,7 +150,7 @@ class Worker:
             self._hits = plan.k
             job.best.distances, job.best.slots = np.empty(plan.k), np.empty(plan.k, np.int32)
         # A pool is refilled to twice the candidates, is cut down at twice that, and takes the heap's rows.
-        room = 2 * max(2 * plan.most_candidates, plan.pool_size) + plan.k + 192
+        room = 2 * max(2 * plan.most_candidates, plan.pool_size) + plan.k + POOL_SPARE + 192
         if not plan.exact and room > self._candidates:
             self._candidates, pool, shortlist = room, job.pool, job.shortlist
             pool.scores, shortlist.scores = aligned(room, np.float32), aligned(room, np.float32)
@@ -160,24 +167,21 @@ class Worker:
         return len(self.output) + 16 * self._hits <= _MOST_KEPT_BYTES
 
     def restrict(self, restriction: Restriction) -> None:
-        allowed = self.job.allowed
-        mask, listed, lists = restriction
-        if mask is not None:
-            allowed.masked, allowed.mask = True, mask.view(np.uint8)
-        if listed is not None:
-            allowed.listing, allowed.listed, allowed.listed_count = True, listed, len(listed)
+        """Until the kernel has answered. The caller keeps its arrays alive."""
+        allowed, (mask, listed, lists, (sieve, argument)) = self.job.allowed, restriction
+        _FILTER.pack_into(
+            allowed.words,
+            0,
+            0 if mask is None else address_of(mask),
+            0 if listed is None else address_of(listed),
+            -1 if listed is None else len(listed),
+            sieve,
+            argument,
+            lists is not None and not lists.chosen,
+            lists is not None and lists.chosen,
+        )
         if lists is not None:
-            allowed.lists, allowed.spans, allowed.choosing = lists
-            allowed.excluding = not lists.chosen
-
-    def lift(self, restriction: Restriction) -> None:
-        allowed, (mask, listed, lists) = self.job.allowed, restriction
-        if mask is not None:
-            allowed.masked = False
-        if listed is not None:
-            allowed.listing = False
-        if lists is not None:
-            allowed.excluding = allowed.choosing = False
+            allowed.lists, allowed.spans, _ = lists
 
     def answer(
         self,
@@ -207,7 +211,6 @@ class Worker:
                 _resolve(txn, index, job.best.wanted[: job.best.written("wanted_count")], scanned, stops)
         output, offsets = self.output[: ends[-1]].tobytes(), ends.tolist()
         job.queries, job.count, job.output_ends = self.query, 1, self._ends
-        self.lift(restriction)
         return [output[start:stop] for start, stop in itertools.pairwise(offsets)]
 
 
