@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,50 +58,72 @@ class Trial(NamedTuple):
     exact: list[bytes]
     used: float = _USED_BY_HARDER
 
-    def first(self, count: int) -> "Trial":
-        excluded = self.excluded and self.excluded.part(slice(count))
-        return Trial(self.queries[:count], excluded, self.exact[:count], self.used)
+
+class Made(NamedTuple):
+    """Queries that come of stored rows, and for each the sorted slots of those rows, which it leaves out."""
+
+    queries: np.ndarray
+    sources: np.ndarray
+
+    @classmethod
+    def of(cls, vectors: np.ndarray, sources: np.ndarray) -> "Made":
+        queries = vectors.clip(-FAR, FAR).astype(np.float32)
+        usable = queries.any(axis=1)
+        return cls(queries[usable], sources[usable])
+
+    def first(self, count: int) -> "Made":
+        return Made(self.queries[:count], self.sources[:count])
+
+    @property
+    def excluded(self) -> Lists:
+        return Lists.of(list(self.sources))
 
 
-def _exact(txn: Transaction, index: IndexView, queries: np.ndarray, k: int, own: Lists | None) -> list[bytes]:
+def _exact(txn: Transaction, index: IndexView, queries: np.ndarray, k: Any, own: Lists | None) -> list[bytes]:
     return products.search(txn, index, queries, k, None, own, bare=True, rough=True)
 
 
-def stored_trials(txn: Transaction, index: IndexView, slots: np.ndarray) -> list[Trial]:
-    """Stored rows; the same without their nearest, as on a new topic; and means of several."""
+def _own_rows(txn: Transaction, index: IndexView, slots: np.ndarray) -> Made:
+    """Copies of one vector find each other whatever the settings, so only one of them counts."""
     rows = index.space.read(txn, slots)
-    # Copies of one vector find each other whatever the settings, so only one of them counts.
     distinct = list({row.tobytes(): number for number, row in enumerate(rows)}.values())
-    rows, slots = rows[distinct], slots[distinct]
-    found = _exact(txn, index, rows, _GAP + USUAL_K, Lists.one_each(slots))
-    nearest = [packed.take(hits, range(min(USUAL_K, packed.count(hits)))) for hits in found]
-    trials, half = [Trial(rows, Lists.one_each(slots), nearest, _USED_BY_ROWS)], len(rows) // 2
-    if index.count < 4 * (_GAP + USUAL_K) or half < _BLEND:
-        return trials
-    gaps = [np.sort(np.append(packed.slots(found[i])[:_GAP], slots[i])) for i in range(half)]
-    beyond = [packed.take(hits, range(_GAP, _GAP + USUAL_K)) for hits in found[:half]]
-    trials.append(Trial(rows[:half], Lists.of(gaps), beyond))
+    return Made(rows[distinct], slots[distinct, None])
+
+
+def _blends(own: Made) -> Made:
+    half = len(own.queries) // 2
     members = half + (np.arange(half)[:, None] + np.arange(_BLEND) ** 2) % half
-    return trials + _made(txn, index, rows[members].mean(axis=1, dtype=np.float64), np.sort(slots[members]))
+    return Made.of(own.queries[members].mean(axis=1, dtype=np.float64), np.sort(own.sources[members, 0]))
 
 
-def _made(txn: Transaction, index: IndexView, vectors: np.ndarray, sources: np.ndarray) -> list[Trial]:
-    """A trial of queries made from rows, which they leave out; none if all are zero."""
-    queries = vectors.clip(-FAR, FAR).astype(np.float32)
-    if not (usable := queries.any(axis=1)).any():
-        return []
-    queries, excluded = queries[usable], Lists.of(list(sources[usable]))
-    return [Trial(queries, excluded, _exact(txn, index, queries, USUAL_K, excluded))]
-
-
-def _details(txn: Transaction, index: IndexView, own: Trial) -> list[Trial]:
+def _details(txn: Transaction, index: IndexView, own: Made, plan: Plan) -> Made:
     """What sets stored rows apart from a neighbour, which is like a query of a few rare words."""
-    assert own.excluded is not None
-    if not all(map(packed.count, own.exact)):
-        return []
-    neighbours = index.space.read(txn, np.array([packed.slots(hits)[-1] for hits in own.exact]))
-    vectors = own.queries.mean(axis=0, dtype=np.float64) + own.queries - neighbours
-    return _made(txn, index, vectors, own.excluded.slots[own.excluded.spans[:, :1]])
+    found = engine.search(txn, index, own.queries, plan._replace(bare=True), None, own.excluded)
+    if not all(map(packed.count, found)):
+        return own.first(0)
+    neighbours = index.space.read(txn, np.array([packed.slots(hits)[-1] for hits in found]))
+    return Made.of(own.queries.mean(axis=0, dtype=np.float64) + own.queries - neighbours, own.sources)
+
+
+def _stored_trials(txn: Transaction, index: IndexView, own: Made, extra: Made) -> tuple[list[Trial], Trial]:
+    """Stored rows; the same without their nearest, as on a new topic; and means of several. Also a trial of
+    the `extra` queries, so that all share one reading of the rows."""
+    half = len(own.queries) // 2
+    has_harder = index.count >= 4 * (_GAP + USUAL_K) and half >= _BLEND
+    kinds = own, _blends(own) if has_harder else own.first(0), extra
+    queries = np.concatenate([kind.queries for kind in kinds])
+    depths = USUAL_K + _GAP * (np.arange(len(queries)) < half)
+    found = _exact(txn, index, queries, depths, Lists.of([each for kind in kinds for each in kind.sources]))
+    nearest = (packed.first(hits, USUAL_K) for hits in found)
+    rows, blends, last = (
+        Trial(kind.queries, kind.excluded, [*islice(nearest, len(kind.queries))]) for kind in kinds
+    )
+    trials = [rows._replace(used=_USED_BY_ROWS)]
+    if has_harder:
+        gaps = [np.sort(np.append(packed.slots(found[i])[:_GAP], own.sources[i])) for i in range(half)]
+        beyond = [packed.take(hits, range(_GAP, _GAP + USUAL_K)) for hits in found[:half]]
+        trials += [Trial(own.queries[:half], Lists.of(gaps), beyond), blends]
+    return [trial for trial in trials if trial.exact], last
 
 
 def _known_trials(txn: Transaction, index: IndexView, queries: np.ndarray) -> list[Trial]:
@@ -185,16 +208,20 @@ def _measured(
 
 
 def on_stored_rows(txn: Transaction, index: IndexView, slots: np.ndarray) -> Calibration:
-    trials, leeway = stored_trials(txn, index, slots[:STORED_QUERIES]), _USUAL
+    own, leeway = _own_rows(txn, index, slots[:STORED_QUERIES]), _USUAL
     guess = Calibration.guessed(index.entry_count(txn))._replace(cell_bias=leeway.cells)
-    plan, work = _through_cells(txn, index, guess, 1 - USUAL_MISSED), engine.Work()
-    _missed(txn, index, trials[0].first(_PILOT), plan, work)
+    plan, work, pilot = _through_cells(txn, index, guess, 1 - USUAL_MISSED), engine.Work(), own.first(_PILOT)
+    engine.search(txn, index, pilot.queries, plan._replace(bare=True), None, pilot.excluded, work=work)
     if work.scanned > _PILOT * max(guess.codes / 8, _CHEAP_ROWS):  # many cost much, and could save little
-        trials, leeway = [trial.first(len(trial.queries) // 4 + 1) for trial in trials], _NONE
-    elif details := _details(txn, index, trials[0].first(STORED_QUERIES // 2)):
-        # On noisy rows these are mere noise, so they only keep the cells' bias from being lowered.
-        missed = np.array([_missed(txn, index, details[0], plan, None)])
-        excess = _excess(details, missed, _USED_BY_HARDER * USUAL_MISSED)
+        own, extra, leeway = own.first(len(own.queries) // 4 + 1), own.first(0), _NONE
+    else:
+        extra = _details(txn, index, own.first(STORED_QUERIES // 2), plan)
+    trials, details = _stored_trials(txn, index, own, extra)
+    if (
+        details.exact
+    ):  # on noisy rows these are mere noise, so they only keep the cells' bias from being lowered
+        missed = np.array([_missed(txn, index, details, plan, None)])
+        excess = _excess([details], missed, _USED_BY_HARDER * USUAL_MISSED)
         leeway = leeway._replace(cells=min(leeway.cells + 1.2 * max(excess, 0), 0))
     return _measured(
         txn, index, trials, _fit(txn, index, trials, 1 - USUAL_MISSED, leeway), index.state.recall
@@ -226,7 +253,8 @@ def measured_recall(txn: Transaction, index: IndexView) -> float:
         else:
             slots = np.flatnonzero(index.space.present(txn))
             size = min(len(slots), max(64, min(STORED_QUERIES, _MOST_COMPARISONS // len(slots))))
-            trials = stored_trials(txn, index, np.random.default_rng(0).choice(slots, size, replace=False))
+            own = _own_rows(txn, index, np.random.default_rng(0).choice(slots, size, replace=False))
+            trials, _ = _stored_trials(txn, index, own, own.first(0))
         return _measured(txn, index, trials, fitted, state.recall).recall
 
     recall = fitted.recall
