@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -135,7 +136,7 @@ def rough_scores(data: Dataset) -> np.ndarray:
     return scores
 
 
-class Rival:
+class Rival(ABC):
     """A peer with the fields. `searches` go from the least effort to the most, in one series or more."""
 
     name: str
@@ -155,11 +156,13 @@ class Rival:
         cached(self.peer.folder.with_suffix(".json"), build)
         self.peer.load()
 
+    @abstractmethod
     def build(self, folder: Path, fields: Fields) -> None:
-        raise NotImplementedError
+        """Store the rows with their fields."""
 
+    @abstractmethod
     def searches(self, filters: list[Filter]) -> list[Iterator[Callable]]:
-        raise NotImplementedError
+        """Each takes a query and a filter's number."""
 
 
 class Faiss(Rival):

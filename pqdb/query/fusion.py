@@ -109,7 +109,7 @@ def fused(
         scored.read_records(txn, space.view, np.append(packed.slots(by_vector), packed.slots(by_text)))
 
     arguments, count = (
-        (*sides, *query.arguments, *query.norm, *scaling, k),
+        (*sides, query.address, *scaling, k),
         packed.count(by_vector) + packed.count(by_text),
     )
     return scored.written_hits("query.fusion_kernels.fuse", arguments, count, read_blocks), Scale(*factors)

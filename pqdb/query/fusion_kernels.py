@@ -3,6 +3,7 @@
 import math
 
 from pqdb.indexes.text.kernels.scoring import score_into
+from pqdb.indexes.text.shapes import Terms
 from pqdb.kernels.compiler import helper
 from pqdb.kernels.lanes import address_of, advance, doubles_at, int64s_at
 from pqdb.kernels.shapes import Float32s, Float64s, Int64s, UInt8s
@@ -51,12 +52,7 @@ def fuse(
     by_vector: UInt8s,
     by_text: UInt8s,
     measured: Float64s,
-    query: Int64s,
-    terms: int,
-    table: Int64s,
-    segments: int,
-    flat: float,
-    slope: float,
+    query: Terms,
     scale: Float64s,
     anchors: int,
     weight: float,
@@ -77,7 +73,7 @@ def fuse(
     distances = measured if address_of(measured) else advance(bm25s, near_count)
     if not address_of(measured) and measure_into(space, vector, text_slots, text_count, distances):
         return NEEDS_BLOCKS
-    score_into(query, terms, table, segments, flat, slope, near_slots, near_count, bm25s)
+    score_into(query, near_slots, near_count, bm25s)
     top, count = 1.0 if space.metric == COSINE else 0.0, 0
     if anchors:
         extent = widened((math.inf, -math.inf), near_distances, min(near_count, anchors))

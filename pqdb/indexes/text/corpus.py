@@ -1,5 +1,6 @@
 """Searching one view's text: a `Corpus` is its segments, and a `Query` is some words looked up in them."""
 
+import struct
 import threading
 from array import array
 from collections.abc import Sequence
@@ -10,12 +11,13 @@ import numpy as np
 from pqdb.indexes.text import shapes, tokens
 from pqdb.indexes.text.scheme import Scheme
 from pqdb.indexes.text.segment import Segment
-from pqdb.indexes.text.shapes import FREQUENCIES, K1, LISTS, SEGMENT_ROWS, WINDOW, B, Ranking
+from pqdb.indexes.text.shapes import FREQUENCIES, K1, LISTS, SEGMENT_ROWS, WINDOW, B, Ranking, Terms
 from pqdb.kernels.loader import kernel
 from pqdb.kernels.shapes import address_of, checked_address
 from pqdb.store.transaction import Transaction
 
 _SCORING = "indexes.text.kernels.scoring."
+_HEADER, _NORM = len(Terms.annotations), struct.Struct("2d")  # its words, and the last two of them
 _LOOK_UP_STEPS = 8  # rows of a list that can be scored in the time of finding one
 
 
@@ -113,15 +115,16 @@ _workspace = _Workspace()
 class Query:
     """Good for as long as the transaction that it was made under."""
 
-    __slots__ = ("_words", "arguments", "corpus", "entries", "norm", "size")
+    __slots__ = ("_words", "address", "corpus", "entries", "size")
 
     def __init__(self, txn: Transaction, corpus: Corpus, repeats: dict[int, int]) -> None:
         self.corpus, self.size = corpus, len(repeats)
-        self._words = array("q", [*repeats, *repeats.values()])
-        self._words.frombytes(bytes(8 * self.size * (LISTS - FREQUENCIES + len(corpus.parts))))
-        self.arguments = self._words.buffer_info()[0], self.size, *corpus.table
-        locate = kernel(_SCORING + "locate").raw
-        while (entries := locate(*self.arguments, corpus.rows)) == shapes.NEEDS_PIECES:
+        # `Terms` followed by its sections, which is several times quicker to make than a `Struct`.
+        self._words = words = array("q", [0, self.size, *corpus.table, 0, 0, *repeats, *repeats.values()])
+        words.frombytes(bytes(8 * self.size * (LISTS - FREQUENCIES + len(corpus.parts))))
+        self.address = words.buffer_info()[0]
+        words[0], locate = self.address + 8 * _HEADER, kernel(_SCORING + "locate").raw
+        while (entries := locate(self.address, corpus.rows)) == shapes.NEEDS_PIECES:
             for part in corpus.parts:
                 part.segment.read_pieces(txn, np.array(list(repeats), np.int64))
         self.entries = entries  # in all its lists
@@ -129,11 +132,13 @@ class Query:
 
     def _normalise(self, rows: int, length: float) -> None:
         saturation = K1 * self.corpus.scheme.scale
-        self.norm = saturation * (1 - B), saturation * B * rows / (length or 1)
+        _NORM.pack_into(
+            self._words, 8 * _HEADER - _NORM.size, saturation * (1 - B), saturation * B * rows / (length or 1)
+        )
 
     @property
     def _frequencies(self) -> slice:
-        return slice(FREQUENCIES * self.size, (FREQUENCIES + 1) * self.size)
+        return slice(_HEADER + FREQUENCIES * self.size, _HEADER + (FREQUENCIES + 1) * self.size)
 
     def statistics(self) -> Statistics:
         """This corpus's own, unless others were adopted."""
@@ -141,7 +146,7 @@ class Query:
 
     def adopt(self, statistics: Statistics) -> None:
         memoryview(self._words)[self._frequencies] = array("q", statistics.frequencies)
-        kernel(_SCORING + "weigh").raw(*self.arguments[:2], statistics.rows)
+        kernel(_SCORING + "weigh").raw(self.address, statistics.rows)
         self._normalise(statistics.rows, statistics.length)
 
     def best(self, k: int, allowed: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -155,7 +160,7 @@ class Query:
         rank, room = kernel("indexes.text.kernels.ranking.rank").raw, 2 * (k + WINDOW)
         while True:
             job = _workspace.with_room(self.size, room)
-            count = rank(*self.arguments, *self.norm, job.address, k, mask)
+            count = rank(self.address, job.address, k, mask)
             if count != shapes.NEEDS_ROOM:
                 return job.found[:count].copy(), job.scores[:count].copy()
             room = 8 * job.room
@@ -169,11 +174,11 @@ class Query:
         if 64 * len(slots) > self.corpus.slot_limit and not self.is_quicker_to_score(len(slots)):
             return self.all_scores()[slots]
         out, score = np.empty(len(slots)), kernel(_SCORING + "score_slots").raw
-        score(*self.arguments, *self.norm, slots.astype(np.int64).tobytes(), len(slots), address_of(out))
+        score(self.address, slots.astype(np.int64).tobytes(), len(slots), address_of(out))
         return out
 
     def all_scores(self, size: int = 0) -> np.ndarray:
         """The same for every slot, padded to `size`."""
         out = np.zeros(max(self.corpus.slot_limit, size))
-        kernel(_SCORING + "score_all")(*self.arguments, *self.norm, np.empty(SEGMENT_ROWS, np.int32), out)
+        kernel(_SCORING + "score_all")(self.address, np.empty(SEGMENT_ROWS, np.int32), out)
         return out

@@ -58,7 +58,7 @@ def _mark(txn: Transaction, corpus: Corpus, field: int, phrases: list[Phrase], o
         starts=starts,
         spots=spots,
     )
-    kernel("indexes.text.kernels.phrases.mark_phrases")(*query.arguments, job, out)
+    kernel("indexes.text.kernels.phrases.mark_phrases")(query.address, job, out)
 
 
 def rows_with(txn: Transaction, corpus: Corpus, words: Words, size: int) -> np.ndarray:

@@ -21,13 +21,24 @@ FOR_ROW, FOR_SEARCH, FOR_MATCH, FOR_PHRASE = range(4)
 # The columns of a table of segments. All but the counts are addresses; DEAD is 0 if no row is.
 ROWS, SLOTS, LENGTHS, DEAD, PIECE_COUNT, FIRST_TERMS, PIECES, COLUMNS = range(8)
 
-# A query is int64 sections of one entry a term. LISTS comes last, and is repeated for each segment.
+# A query has int64 sections of one entry a term. LISTS comes last, and is repeated for each segment.
 TERMS, REPEATS, FREQUENCIES, WEIGHTS, ORDER, LISTS = range(6)
 ONCE = 512  # the repeats of a term that the query has once
 
 WINDOW = 32768  # rows that are scored together, so that their sums stay in the processor's cache
 CURSOR_WORDS = 3
 NEEDS_PIECES = NEEDS_ROOM = -1
+
+
+class Terms(Struct):
+    """A query, and the segments that it is looked up in."""
+
+    sections: Int64s
+    size: int
+    table: Int64s
+    segments: int
+    flat: float  # a term adds weight * count / (count + flat + slope * length)
+    slope: float
 
 
 class Cutting(Struct):

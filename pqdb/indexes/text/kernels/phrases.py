@@ -1,7 +1,8 @@
 """The rows that have all of some phrases in one field."""
 
 from pqdb.indexes.text.kernels.lists import is_dead, list_rows, list_spots, open_list, place_of
-from pqdb.indexes.text.shapes import COLUMNS, LISTS, POSITION_MASK, ROW_SHIFT, ROWS, SLOTS, Phrases
+from pqdb.indexes.text.kernels.scoring import section
+from pqdb.indexes.text.shapes import COLUMNS, LISTS, POSITION_MASK, ROW_SHIFT, ROWS, SLOTS, Phrases, Terms
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import advance, int32s_at
 from pqdb.kernels.shapes import Int32s, Int64s, UInt8s
@@ -52,11 +53,15 @@ def keep_followed(starts: Int64s, count: int, spots: Int64s, spot_count: int, of
     return kept
 
 
-def mark_phrases(query: Int64s, terms: int, table: Int64s, segments: int, job: Phrases, out: UInt8s) -> int:
+def mark_phrases(query: Terms, job: Phrases, out: UInt8s) -> int:
     """Set `out` at each slot that has all the query's terms, and passes all the steps."""
-    for number in range(segments):
-        segment, lists = advance(table, number * COLUMNS), advance(query, (LISTS + number) * terms)
-        count, ends, starts = rows_with_all(lists, terms, segment, job.rows), int32s_at(job.ends[number]), 0
+    for number in range(query.segments):
+        segment, lists = advance(query.table, number * COLUMNS), section(query, LISTS + number)
+        count, ends, starts = (
+            rows_with_all(lists, query.size, segment, job.rows),
+            int32s_at(job.ends[number]),
+            0,
+        )
         for step in range(job.step_count):
             if not count:
                 break

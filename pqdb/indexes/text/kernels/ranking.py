@@ -15,7 +15,7 @@ from pqdb.indexes.text.kernels.lists import (
     place_of,
     prefetch_list,
 )
-from pqdb.indexes.text.kernels.scoring import score_row, weights_of
+from pqdb.indexes.text.kernels.scoring import score_row, section, weights_of
 from pqdb.indexes.text.shapes import (
     COLUMNS,
     CURSOR_WORDS,
@@ -28,10 +28,11 @@ from pqdb.indexes.text.shapes import (
     SLOTS,
     WINDOW,
     Ranking,
+    Terms,
 )
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.lanes import address_of, advance, floats_at, int32s_at, int64s_at, lowest_bit, uint16s_at
-from pqdb.kernels.shapes import Float32s, Int64s, UInt8s
+from pqdb.kernels.shapes import Float32s, UInt8s
 
 _FIRST_WINDOW = 512  # small, since nothing can be skipped until there is a floor
 _ROUNDING = 2.0**-22  # of each float32 step, with room to spare
@@ -40,14 +41,14 @@ _LIST, _PLACE, _TERM = range(CURSOR_WORDS)
 
 
 @helper
-def order_terms(query: Int64s, terms: int) -> None:
+def order_terms(query: Terms) -> None:
     """Shell sort, by falling weight."""
-    order, weights, gap = advance(query, ORDER * terms), weights_of(query, terms), terms
-    for term in range(terms):
+    order, weights, gap = section(query, ORDER), weights_of(query), query.size
+    for term in range(query.size):
         order[term] = term
     while gap > 1:
         gap = gap // 3 + 1
-        for i in range(gap, terms):
+        for i in range(gap, query.size):
             term = order[i]
             while i >= gap and weights[order[i - gap]] < weights[term]:
                 order[i], i = order[i - gap], i - gap
@@ -159,19 +160,17 @@ def offer(job: Ranking, k: int, score: float, item: int, margin: float) -> None:
 
 
 @helper
-def open_cursors(
-    job: Ranking, query: Int64s, terms: int, number: int, rows: int, flat: float, slope: float
-) -> int:
+def open_cursors(job: Ranking, query: Terms, number: int, rows: int) -> int:
     """Set a cursor and a bound for each term that a segment has, and count them."""
     present = 0
-    for i in range(terms):
-        term = query[ORDER * terms + i]
-        cursor, address = advance(job.cursors, present * CURSOR_WORDS), query[(LISTS + number) * terms + term]
+    for i in range(query.size):
+        term = section(query, ORDER)[i]
+        cursor, address = advance(job.cursors, present * CURSOR_WORDS), section(query, LISTS + number)[term]
         if address:
             prefetch_list(open_list(address, rows))
             cursor[_LIST], cursor[_PLACE], cursor[_TERM] = address, 0, term
-            job.bounds[present] = weights_of(query, terms)[term] * most_share(
-                open_list(address, rows), flat, slope
+            job.bounds[present] = weights_of(query)[term] * most_share(
+                open_list(address, rows), query.flat, query.slope
             )
             present += 1
     job.bounds[present] = 0
@@ -180,29 +179,19 @@ def open_cursors(
     return present
 
 
-def rank(
-    query: Int64s,
-    terms: int,
-    table: Int64s,
-    segments: int,
-    flat: float,
-    slope: float,
-    job: Ranking,
-    k: int,
-    allowed: UInt8s,
-) -> int:
+def rank(query: Terms, job: Ranking, k: int, allowed: UInt8s) -> int:
     """Leave in `job` the best k rows, with all that tie with them and maybe a few more, and count them.
 
     `allowed` has a byte for each slot, or is null. `job.room` is at least 2 * (k + WINDOW).
     """
-    order_terms(query, terms)
+    order_terms(query)
     for i in range(k):
         job.heap[i] = 0
-    job.count, job.floor, window, margin = 0, 1e-37, _FIRST_WINDOW, 1 - (terms + 8) * _ROUNDING
-    for number in range(segments):
-        segment = advance(table, number * COLUMNS)
+    job.count, job.floor, window, margin = 0, 1e-37, _FIRST_WINDOW, 1 - (query.size + 8) * _ROUNDING
+    for number in range(query.segments):
+        segment = advance(query.table, number * COLUMNS)
         rows, slots, lengths = segment[ROWS], int32s_at(segment[SLOTS]), floats_at(segment[LENGTHS])
-        present, start = open_cursors(job, query, terms, number, rows, flat, slope), 0
+        present, start = open_cursors(job, query, number, rows), 0
         while start < rows and job.bounds[0] >= job.floor:
             stop, count = min(start + window, rows), 0
             for i in range(present):
@@ -212,7 +201,7 @@ def rank(
                     if not count:
                         break
                 found, place = open_list(cursor[_LIST], rows), cursor[_PLACE]
-                scale = float32(weights_of(query, terms)[cursor[_TERM]]), float32(flat), float32(slope)
+                scale = float32(weights_of(query)[cursor[_TERM]]), float32(query.flat), float32(query.slope)
                 if least > 0:
                     place = add_to_candidates(job, count, found, place, start, stop, lengths, scale)
                 else:
@@ -232,7 +221,7 @@ def rank(
     drop_beaten(job)
     for i in range(job.count):
         number, row = job.found[i] // SEGMENT_ROWS, job.found[i] % SEGMENT_ROWS
-        segment = advance(table, number * COLUMNS)
+        segment = advance(query.table, number * COLUMNS)
         job.found[i] = int32s_at(segment[SLOTS])[row]
-        job.scores[i] = score_row(query, terms, segment, number, row, flat, slope)
+        job.scores[i] = score_row(query, segment, number, row)
     return job.count

@@ -1,7 +1,7 @@
 """Find a query's lists, weigh its terms, and give rows their exact BM25.
 
-A term adds weight * count / (count + flat + slope * length). Every exact score is summed in float64, in the
-order of the query's terms, so it is the same to the last bit however the rows lie in segments or shards.
+Every exact score is summed in float64, in the order of the query's terms, so it is the same to the last bit
+however the rows lie in segments or shards.
 """
 
 from pqdb.indexes.text.kernels.lists import (
@@ -30,6 +30,7 @@ from pqdb.indexes.text.shapes import (
     SLOTS,
     TERMS,
     WEIGHTS,
+    Terms,
 )
 from pqdb.kernels.compiler import float64, helper, int64
 from pqdb.kernels.lanes import address_of, advance, doubles_at, floats_at, int32s_at, int64s_at, prefetch
@@ -49,33 +50,38 @@ def logarithm(value: float) -> float:
 
 
 @helper
-def weights_of(query: Int64s, terms: int) -> Float64s:
-    return doubles_at(address_of(advance(query, WEIGHTS * terms)))
+def section(query: Terms, number: int) -> Int64s:
+    return advance(query.sections, number * query.size)
 
 
-def weigh(query: Int64s, terms: int, rows: int) -> int:
+@helper
+def weights_of(query: Terms) -> Float64s:
+    return doubles_at(address_of(section(query, WEIGHTS)))
+
+
+def weigh(query: Terms, rows: int) -> int:
     """Set each term's weight from its frequency among so many rows."""
-    for term in range(terms):
-        rarity = logarithm((rows + 1) / (query[FREQUENCIES * terms + term] + 0.5))
-        weights_of(query, terms)[term] = query[REPEATS * terms + term] * rarity * ((K1 + 1) / ONCE)
+    for term in range(query.size):
+        rarity = logarithm((rows + 1) / (section(query, FREQUENCIES)[term] + 0.5))
+        weights_of(query)[term] = section(query, REPEATS)[term] * rarity * ((K1 + 1) / ONCE)
     return 0
 
 
 weigh_here = helper(weigh)
 
 
-def locate(query: Int64s, terms: int, table: Int64s, segments: int, rows: int) -> int:
+def locate(query: Terms, rows: int) -> int:
     """Fill in the query's lists, frequencies and weights. Returns the sum of the frequencies.
 
     Each step misses the cache, so it is taken for all lists before the next, and the misses overlap.
     """
-    frequencies, total = advance(query, FREQUENCIES * terms), 0
+    frequencies, total = section(query, FREQUENCIES), 0
     for step in range(4):
-        for number in range(segments):
-            segment, lists = advance(table, number * COLUMNS), advance(query, (LISTS + number) * terms)
+        for number in range(query.segments):
+            segment, lists = advance(query.table, number * COLUMNS), section(query, LISTS + number)
             pieces = int64s_at(segment[PIECES])
-            for i in range(terms):
-                term = query[TERMS * terms + i]
+            for i in range(query.size):
+                term = section(query, TERMS)[i]
                 if step == 0:
                     lists[i] = piece_for(segment, term)
                     if not pieces[lists[i]]:
@@ -85,31 +91,29 @@ def locate(query: Int64s, terms: int, table: Int64s, segments: int, rows: int) -
                     lists[i] |= guess_place(segment, lists[i], term) << 32
                 elif step == 2:
                     lists[i] = find_list(pieces[lists[i] & 0xFFFFFFFF], lists[i] >> 32, term)
-                    prefetch(lists[i] or address_of(query))
+                    prefetch(lists[i] or address_of(lists))
                 elif lists[i]:
                     size = live_size(open_list(lists[i], segment[ROWS]), segment)
                     frequencies[i], total = frequencies[i] + size, total + size
-    weigh_here(query, terms, rows)
+    weigh_here(query, rows)
     return total
 
 
 @helper
-def share(weight: float, count: float, length: float, flat: float, slope: float) -> float:
-    return weight * (float64(count) / (float64(count) + (flat + slope * float64(length))))
+def share(query: Terms, weight: float, count: float, length: float) -> float:
+    return weight * (float64(count) / (float64(count) + (query.flat + query.slope * float64(length))))
 
 
 @helper
-def score_row(
-    query: Int64s, terms: int, segment: Int64s, number: int, row: int, flat: float, slope: float
-) -> float:
+def score_row(query: Terms, segment: Int64s, number: int, row: int) -> float:
     total, length = 0.0, floats_at(segment[LENGTHS])[row]
-    for term in range(terms):
-        address = query[(LISTS + number) * terms + term]
+    for term in range(query.size):
+        address = section(query, LISTS + number)[term]
         if address:
             found = open_list(address, segment[ROWS])
             place = place_of(found, row)
             if place >= 0:
-                total += share(weights_of(query, terms)[term], count_at(found, place), length, flat, slope)
+                total += share(query, weights_of(query)[term], count_at(found, place), length)
     return total
 
 
@@ -124,51 +128,32 @@ def row_of(segment: Int64s, slot: int) -> int:
     return row if slots[row] == slot and not is_dead(segment, row) else -1
 
 
-def score_slots(
-    query: Int64s,
-    terms: int,
-    table: Int64s,
-    segments: int,
-    flat: float,
-    slope: float,
-    slots: Int64s,
-    count: int,
-    out: Float64s,
-) -> int:
+def score_slots(query: Terms, slots: Int64s, count: int, out: Float64s) -> int:
     for i in range(count):
         out[i] = 0.0
-        for number in range(segments):
-            segment = advance(table, number * COLUMNS)
+        for number in range(query.segments):
+            segment = advance(query.table, number * COLUMNS)
             row = row_of(segment, slots[i])
             if row >= 0:
-                out[i] = score_row(query, terms, segment, number, row, flat, slope)
+                out[i] = score_row(query, segment, number, row)
                 break
     return 0
 
 
-def score_all(
-    query: Int64s,
-    terms: int,
-    table: Int64s,
-    segments: int,
-    flat: float,
-    slope: float,
-    rows: Int32s,
-    out: Float64s,
-) -> int:
+def score_all(query: Terms, rows: Int32s, out: Float64s) -> int:
     """Add every row's score to `out`, by slot. `rows` is working memory."""
-    for number in range(segments):
-        segment = advance(table, number * COLUMNS)
+    for number in range(query.segments):
+        segment = advance(query.table, number * COLUMNS)
         slots, lengths = int32s_at(segment[SLOTS]), floats_at(segment[LENGTHS])
-        for term in range(terms):
-            address, weight = query[(LISTS + number) * terms + term], weights_of(query, terms)[term]
+        for term in range(query.size):
+            address, weight = section(query, LISTS + number)[term], weights_of(query)[term]
             if address:
                 found = open_list(address, segment[ROWS])
                 list_rows(found, rows)
                 for place in range(found.size):
                     row = int64(rows[place])
                     if not is_dead(segment, row):
-                        out[slots[row]] += share(weight, count_at(found, place), lengths[row], flat, slope)
+                        out[slots[row]] += share(query, weight, count_at(found, place), lengths[row])
     return 0
 
 
