@@ -92,6 +92,7 @@ class Faiss(Peer):
         width = widths[0 if is_l2 else -1]
         return [
             *(factory(each, f"{cells * more}") for each in widths for more in (1, 2)),
+            *(factory(each, f"{2 * cells}") for each in (256, 384) if data.dim > 512 and not is_l2),
             factory(width, f"{2 * cells}", other),
             factory(width, f"{2 * cells}", refine="SQfp16"),
             factory(width, f"{4 * cells}_HNSW32"),
