@@ -1,5 +1,6 @@
 """LangChain's own retrievers, indexers and selectors, with its in-memory store as the reference."""
 
+import asyncio
 import datetime as dt
 import itertools
 import pathlib
@@ -173,6 +174,7 @@ async def test_the_indexing_api(store, cleanup, left, is_async):
         documents = [Document(text, metadata={"source": source}) for text, source in sources.items()]
         if is_async:
             await aindex(documents, manager, store, **options)
+            await asyncio.sleep(0.05)  # the manager tells runs apart by the clock, which is coarse on Windows
         else:
             index(documents, manager, store, **options)
             age(manager)
