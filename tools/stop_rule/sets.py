@@ -104,7 +104,7 @@ SETS: dict[str, Callable[[], Set]] = {
     "wordnet narrow": partial(real, "wordnet", 30_000, "dot", slice(96)),
     "wordnet 8 bits": partial(real, "wordnet", 40_000, subspaces=24, bits=8),
     "wordnet few cells": partial(real, "wordnet", 60_000, None, slice(192), nlist=48),
-    "wallpapers": partial(real, "sift", 1_000_000),
+    "wallpapers": partial(real, "wallpapers", 1_000_000),
     "wallpapers small": partial(real, "wallpapers", 100_000),
     "wallpapers large cells": partial(real, "wallpapers", 300_000, "cosine", nlist=256),
     "wallpapers tiny": partial(real, "wallpapers", 4000, nlist=32),

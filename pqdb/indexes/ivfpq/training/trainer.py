@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from pqdb.store.transaction import Transaction
 
 _COORDINATES_AT_ONCE = 1 << 22
 _CALIBRATION_QUERIES = 2000
+_FEWEST_OVERTAKING = 500_000  # rows; catching up takes about 300 bytes for each
 _log = logging.getLogger("pqdb")
 
 
@@ -51,8 +53,8 @@ class Trainer:
         task = policy.due(index.state, index.settings, index.count)
         if task is Task.TRAIN:
             try:
-                self.train()
-            except InvalidInput as error:  # rows were deleted meanwhile, so something else is due
+                Trainer(self._place, self._space, partial(self._give_way_to_load, index)).train()
+            except InvalidInput as error:  # rows came or went meanwhile, so something else is due
                 _log.info("gave up training %r: %s", self._place.name, error)
         elif task is not None:
             generation = self._begin()
@@ -60,6 +62,14 @@ class Trainer:
                 generation.merge_cells()
             generation.switch()
             _log.info("merged the recent rows of %r in %.2f s", self._place.name, time.monotonic() - started)
+
+    def _give_way_to_load(self, start: IndexView, stage: str, done: int, total: int) -> None:
+        """Catching up with a load that nobody searches would hold all of its codes in memory, for nothing."""
+        self._progress(stage, done, total)
+        now = self._current()
+        demand, left_uncoded = now.view.stored.demand, now.state.deferred - start.state.deferred
+        if left_uncoded > max(start.count // 8, _FEWEST_OVERTAKING) and not (demand and demand.is_recent):
+            raise InvalidInput("a load has overtaken it")
 
     def train(self) -> None:
         loader.expect("indexes.ivfpq.kernels.search.search")  # for the calibration
