@@ -76,12 +76,17 @@ def _lists_of(txn: Transaction, view: View, id_lists: Sequence[Sequence[Id]]) ->
 
 
 def select(txn: Transaction, view: View, request: Request) -> Scope:
-    allowed = allowed_rows(txn, view, request.where, request.among)
+    is_by_vector = request.texts is None and not (request.is_weighted or request.scales)
+    if is_by_vector and request.queries == 1 and request.where is not None and request.among is None:
+        met = condition(context_of(txn, view), request.where)
+        allowed: Selection | None = rows_of(view, met, request.k)
+    else:
+        allowed = allowed_rows(txn, view, request.where, request.among)
     each = None if request.exclude_each is None else _lists_of(txn, view, request.exclude_each)
     shared = known_slots(txn, view, request.exclude)
     if not len(shared):
         return Scope(allowed, each)
-    if each is None and (allowed is None or allowed.is_listed):
+    if each is None and (allowed is None or allowed.is_listed or allowed.sieve()):
         return Scope(allowed, Lists.shared(shared, request.queries))
     mask = (allowed or matches(txn, view, All([]))).mask
     mask[shared] = False

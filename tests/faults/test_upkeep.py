@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.indexes.ivfpq.training import calibration, design, generation, policy
+from pqdb.indexes.ivfpq.training import calibration, design, generation, policy, trainer
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.maintenance import upkeep
 from pqdb.store import writers
@@ -218,6 +218,15 @@ def test_a_load_that_nobody_searches_trains_once_at_its_end(db, rows, monkeypatc
     assert rows.info().trainings == 1
     rows.wait()
     assert [each["rows"] for each in rows.health().trainings] == [FIRST, 12_000]
+
+
+def test_a_training_that_such_a_load_overtakes_starts_over(db, rows, gate, monkeypatch):
+    monkeypatch.setattr(trainer, "_FEWEST_OVERTAKING", 1000)
+    monkeypatch.setattr(generation.Generation, "_recode", None)  # which catches up
+    grow(rows, 3600, batch=400)
+    gate.is_open = True
+    rows.wait()
+    assert [each["rows"] for each in rows.health().trainings] == [FIRST, 3600]
 
 
 def test_its_rows_are_coded_even_if_training_is_then_switched_off(db, rows, monkeypatch):

@@ -34,6 +34,16 @@ def join_tables(query: Query, index: Index) -> None:
 
 
 @helper
+def send_for_entry(entry: int, size: int) -> None:
+    """With the bytes past its end that `entry_estimate` reads."""
+    last = entry + ENTRY_CODE + ((size - ENTRY_CODE + CODE_STEP - 1) & -CODE_STEP) - 1
+    prefetch(last)
+    while entry < last:
+        prefetch(entry)
+        entry += 64
+
+
+@helper
 def entry_estimate(query: Query, index: Index, entry: int) -> float:
     """The score of the entry at an address, without its cell's term."""
     found, place, tables, code_bytes = int64(0), 0, query.byte_tables, index.code_bytes
@@ -59,12 +69,9 @@ def scan_listed(job: Job, rows: Rows, index: Index) -> None:
         store(estimates, 64 * block, floats64(FAR))
     for i in range(count):
         slot = int64(slots[i])
-        entry, ahead = first + slot * size, first + slots[min(i + _LEAD_ROWS, count - 1)] * size
-        prefetch(ahead)
-        prefetch(ahead + size + CODE_STEP - 2)  # the last byte that may be read
+        entry = first + slot * size
+        send_for_entry(first + slots[min(i + _LEAD_ROWS, count - 1)] * size, size)
         if slot >= index.entry_count or int32s_at(entry)[0] < 0 or not ABSENT < rows.states[slot] < UNCODED:
             continue
         cell = int32s_at(entry)[0]
-        for offset in range(64, size + CODE_STEP - 2, 64):
-            prefetch(ahead + offset)
         estimates[i] = cell_scores[cell] - biases[cell] + entry_estimate(query, index, entry)

@@ -5,9 +5,9 @@ The job's route has an estimate for every scanned row, and its tables can estima
 
 from pqdb.indexes.ivfpq.kernels.scan import scan_more
 from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, MERGED, UNCODED, Index, Job, Rows
-from pqdb.indexes.ivfpq.kernels.sparse import entry_estimate, join_tables
+from pqdb.indexes.ivfpq.kernels.sparse import entry_estimate, join_tables, send_for_entry
 from pqdb.kernels.compiler import helper, int64
-from pqdb.kernels.lanes import address_of, count_bits, int32s_at, load_floats64, prefetch, square_root
+from pqdb.kernels.lanes import address_of, count_bits, int32s_at, load_floats64, square_root
 from pqdb.kernels.shapes import ENTRY_CODE, FAR, Float32s, Float64s, Int64s
 from pqdb.rows.shapes import DOT, L2
 
@@ -78,9 +78,7 @@ def estimate_slots(
     """For those that are coded."""
     first, size, last = address_of(index.entries), ENTRY_CODE + index.code_bytes, index.entry_count
     for i in range(-min(_LEAD_ROWS, count), count):
-        ahead = first + min(slots[min(i + min(_LEAD_ROWS, count), count - 1)], last) * size
-        for offset in range(0, size + 63, 64):
-            prefetch(ahead + min(offset, size - 1))
+        send_for_entry(first + min(slots[min(i + min(_LEAD_ROWS, count), count - 1)], last) * size, size)
         if i >= 0 and is_coded(rows, slots[i]):
             entry = first + slots[i] * size
             out[i] = cell_terms[int32s_at(entry)[0]] + entry_estimate(job.query, index, entry)
