@@ -13,7 +13,7 @@ UNLIMITED = 1 << 40
 USUAL_K, USUAL_MISSED = 10, 0.05  # what a calibration's amounts of work are for
 LEAST_MISSED = 0.00099  # a higher target is met by exact search
 _FEWEST_CANDIDATES = 8  # to judge the estimates' errors by
-_LOWEST_RESTRICTED = -0.3  # bias: calibration tries few ways of leaving rows out, so cannot vouch for less
+_LOWEST_UNTRIED = -0.3  # bias: calibration tries only one k, and few ways of leaving rows out
 _REFUSAL = 3.0  # in the units of `Costs`
 _PREPARING = 15_000.0  # a query's tables and cell scores, in the same units
 _UNCERTAINTY = 2.0  # a scan of cells costs more than planned where the filter follows the vectors
@@ -160,7 +160,8 @@ def plan_with(
     scanning, measuring = rows * costs.scanned_row, candidates * costs.candidate
     estimates = candidates * (1.5 if index.model(txn).spills else 1)  # a row may be met twice
     first_candidates = need.candidates or round(max(0.7 * estimates, k + 3, _FEWEST_CANDIDATES))
-    lowest = -math.inf if matches == count and not need.excludes else _LOWEST_RESTRICTED
+    is_as_tried = matches == count and not need.excludes and 2 * k >= USUAL_K
+    lowest = -math.inf if is_as_tried else _LOWEST_UNTRIED
     found = Plan(
         k,
         cells=min(need.nprobe or 0, state.figures["nlist"]),
