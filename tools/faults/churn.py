@@ -1,6 +1,7 @@
 """Upsert every row many times over, and watch the file and the process's private memory."""
 
 import itertools
+import tracemalloc
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from tools.faults.processes import Child
 from tools.faults.script import require
 
 MOST_GROWTH = 2.5
+# Python's and NumPy's own count is exact. Private memory swings, as the allocator keeps what training freed.
+_MOST_RISE = {"allocated": 1.1, "private": 1.3}
 
 
 def private_megabytes() -> float:
@@ -21,7 +24,8 @@ def private_megabytes() -> float:
 
 
 def _churn(path: Path, rows: int, dim: int, rounds: int, batch: int, shuffled: bool, seed: int) -> Any:
-    rng, sizes, memory = np.random.default_rng(seed), [], []
+    rng, sizes, memory, allocated = np.random.default_rng(seed), [], [], []
+    tracemalloc.start()
     with pqdb.open(path) as db:
         collection = db.create_collection("rows", dim)
         for number in range(1 + rounds):
@@ -33,13 +37,14 @@ def _churn(path: Path, rows: int, dim: int, rounds: int, batch: int, shuffled: b
             require(collection.search(vectors[0], 1).ids == [some[0]], "a row does not find itself")
             sizes.append(file_size(path))
             memory.append(private_megabytes())
+            allocated.append(tracemalloc.get_traced_memory()[1] / 2**20)
         require(collection.count({"round": rounds}) == rows and not db.verify(), "rows were lost")
     half = rounds // 2
     return {
         "first MB": round(sizes[0] / 1e6, 1),
         "growth": round(max(sizes) / sizes[0], 2),
-        "private MiB, first half": [round(pick(memory[1 : half + 1])) for pick in (min, max)],
-        "private MiB, second half": [round(pick(memory[half + 1 :])) for pick in (min, max)],
+        "peak allocated MiB, halfway and at the end": [round(allocated[half]), round(allocated[-1])],
+        "peak private MiB, halfway and at the end": [round(max(memory[: half + 1])), round(max(memory))],
     }
 
 
@@ -51,8 +56,8 @@ def run(
         name = f"{size} a call, {'shuffled' if shuffled else 'in order'}"
         figures[name] = Child(_churn, folder / name, rows, dim, rounds, size, shuffled, seed).result(3600)
     for each in figures.values():
-        # The allocator keeps freed memory for a round or two, but only a leak raises the least.
-        earlier, later = each["private MiB, first half"][0], each["private MiB, second half"][0]
         require(each["growth"] < MOST_GROWTH, f"the file grew too much: {figures}")
-        require(later <= 1.1 * earlier + 4, f"private memory is still growing: {figures}")
+        for kind, most in _MOST_RISE.items():
+            earlier, later = each[f"peak {kind} MiB, halfway and at the end"]
+            require(later <= most * earlier + 4, f"{kind} memory is still growing: {figures}")
     return figures
