@@ -93,12 +93,15 @@ def gather_next(cells: Cells, index: Index, wanted: float) -> int:
 
 
 @helper
-def describe(query: Query, groups: Groups, place: int, scores: Any, shifts: Any, energies: Any) -> None:
-    """Rows' scores vary about a cell's mean as its residuals' length times the query's distance from it."""
-    scores, pull = smaller(scores, 1e18), float32(query.pull)
-    store(groups.means, place, scores + shifts)
-    gaps = larger(scores * pull + query.reach, energies * (float32(0.25) * pull))
-    store(groups.sharpness, place, inverse_roots(gaps * energies))
+def describe(query: Query, groups: Groups, place: int, shifts: Float32s, energies: Float32s) -> None:
+    """Set the means and sharpness of 16 cells that have their scores.
+
+    Rows' scores vary about a cell's mean as its residuals' length times the query's distance from it.
+    """
+    scores, pull = smaller(load_floats16(groups.scores, place), 1e18), float32(query.pull)
+    store(groups.means, place, scores + load_floats16(shifts, 0))
+    gaps = larger(scores * pull + query.reach, load_floats16(energies, 0) * (float32(0.25) * pull))
+    store(groups.sharpness, place, inverse_roots(gaps * load_floats16(energies, 0)))
 
 
 @helper
@@ -112,16 +115,10 @@ def list_cells(query: Query, cells: Cells, index: Index, wanted: float) -> None:
         traits, scores[place] = advance(index.traits, TRAITS * order[place]), cells.scores[order[place]]
         shifts[place], energies[place], sizes[place] = traits[MEAN_SHIFT], traits[ENERGY], traits[SIZE]
     for i in range(first, last, 16):
-        describe(
-            query, groups, i, load_floats16(scores, i), load_floats16(shifts, i), load_floats16(energies, i)
-        )
+        describe(query, groups, i, advance(shifts, i), advance(energies, i))
     cells.listed, sample = last, index.sample
     for i in range(0, SAMPLE, 16):
-        some = load_floats16(cells.scores, i)
+        some, own = load_floats16(cells.scores, i), advance(sample, i)
         store(scores, last + i, some)
-        store(sizes, last + i, where(some <= cells.reach, 0.0, load_floats16(sample, SIZE * SAMPLE + i)))
-        own_shifts, own_energies = (
-            load_floats16(sample, MEAN_SHIFT * SAMPLE + i),
-            load_floats16(sample, ENERGY * SAMPLE + i),
-        )
-        describe(query, groups, last + i, some, own_shifts, own_energies)
+        store(sizes, last + i, where(some <= cells.reach, 0.0, load_floats16(own, SIZE * SAMPLE)))
+        describe(query, groups, last + i, advance(own, MEAN_SHIFT * SAMPLE), advance(own, ENERGY * SAMPLE))

@@ -84,11 +84,8 @@ def extend_route(job: Job, rows: Rows, index: Index, goal: int, most: int) -> No
                 store(blocks.scores, block, floats16(groups.scores[place]))
                 store(blocks.means, block, floats16(groups.means[place]))
                 store(blocks.sharpness, block, floats16(groups.sharpness[place]))
-                store(
-                    blocks.sizes,
-                    block,
-                    smaller(floats16(lane_numbers16() + (block - length)) * -64 + size, 64),
-                )
+                rows_before = floats16(lane_numbers16() + (block - length)) * 64
+                store(blocks.sizes, block, smaller(floats16(size) - rows_before, 64))
             while length < end:
                 route.stops[2 * length], route.stops[2 * length + 1] = slots, cell << 2 | state
                 slots, length = slots + stride, length + 1

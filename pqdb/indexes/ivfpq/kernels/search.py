@@ -126,7 +126,8 @@ def search(job: Job, rows: Rows, index: Index) -> int:
         given, vector = advance(job.queries, number * rows.dim), query.vector
         for i in range(rows.dim):
             vector[i] = given[i]
-        _, query.square = products(vector, given, rows.dim, address_of(given), int64(0))
+        following, line = address_of(given) + 4 * rows.dim, 64 * (number + 1 < job.count)
+        _, query.square = products(vector, given, rows.dim, following, line)
         if not query.square < 1e300 or (rows.metric == COSINE and query.square == 0):
             return BAD_QUERY
         if allowed.excluding:

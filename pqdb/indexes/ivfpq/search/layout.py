@@ -73,12 +73,8 @@ def _table(
 
 def _tables(model: Model, energies: np.ndarray, leanings: np.ndarray) -> tuple[Centroids, Centroids]:
     """Exact centroids, and those to rank by. A cell's score is its squared distance plus its leaning."""
-    small, centroids, pull = (
-        _widened(model.cell_codes, 8),
-        _widened(model.centroids, 8),
-        model.metric != "dot",
-    )
-    ones = np.ones(small.shape[1], np.float32)
+    small, centroids = _widened(model.cell_codes, 8), _widened(model.centroids, 8)
+    pull, ones = model.metric != "dot", np.ones(small.shape[1], np.float32)
     fine = _table(small, small, ones, model.cell_steps, pull * squared_norms(centroids) + leanings)
     if small.nbytes < _FEWEST_FOR_NIBBLES:
         return fine, fine
