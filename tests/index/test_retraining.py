@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import pqdb
+from pqdb.indexes.ivfpq.search import plan
 from pqdb.indexes.ivfpq.training import design, policy
+from tests.index.support import on_index
 from tests.index.test_recall import DIM, embeddings, true_recall
 
 
@@ -56,6 +58,21 @@ def test_rows_that_arrive_sorted(collection):
     rows = points[:15_000][points[:15_000, 0].argsort()]
     load(collection, range(15_000), rows)
     assert recall_of(collection, rows, points[15_000:]) >= 0.935
+
+
+def test_searches_look_further_while_a_training_is_due(collection):
+    def biases():
+        chosen = on_index(collection, lambda txn, index: plan.plan(txn, index, plan.Need(10)))
+        return np.array([chosen.cell_bias, chosen.candidate_bias])
+
+    rows = embeddings(8000)
+    collection.insert(range(4000), rows[:4000])
+    collection.configure(auto_train=False)
+    calibrated = biases()
+    collection.insert(range(4000, 7000), rows[4000:7000])
+    assert np.array_equal(biases(), calibrated)
+    collection.insert(range(7000, 8000), rows[7000:])
+    np.testing.assert_allclose(np.exp(biases() - calibrated), 2)
 
 
 def test_every_vector_replaced_by_a_rotated_one(collection):

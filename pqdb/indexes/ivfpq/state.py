@@ -11,6 +11,10 @@ from pqdb.quantize.model import Model
 from pqdb.rows.head import IndexRecord, Shape
 from pqdb.store import keys
 
+_DRIFT = 0.1  # how much larger new rows' mean error may be than the sample's, however many they are
+_EXCESS = 0.04  # and how much they may add to the whole collection's error
+_FEWEST_DRIFTED = 500
+
 
 @keys.named
 class Kind(IntEnum):
@@ -81,6 +85,21 @@ class State(IndexRecord):
     @property
     def unmerged_deltas(self) -> list[int]:
         return [*self.recoded, *range(self.merged + 1, self.deltas + 1)]
+
+    def is_outgrown(self, count: int) -> bool:
+        trained = self.figures["rows"]
+        return count >= 2 * trained or 2 * self.rewritten >= max(trained, count) or 2 * count <= trained
+
+    def has_drifted(self) -> bool:
+        """The worse the new rows fit, the fewer of them it takes."""
+        rows, expected = self.figures["rows"], self.figures["error"]
+        excess = self.coded_error / expected - self.coded  # in rows' worth of error
+        is_worse = self.coded >= _FEWEST_DRIFTED and excess >= max(_DRIFT * self.coded, _EXCESS * rows)
+        return is_worse or self.misfits >= max(_FEWEST_DRIFTED, rows // 16)
+
+    def is_stale(self, count: int) -> bool:
+        """Whether the model, and its calibration, were made for other rows than these."""
+        return self.is_outgrown(count) or self.has_drifted()
 
     def note_errors(self, model: Model, errors: np.ndarray) -> None:
         fitting = errors[errors <= model.misfit_error]

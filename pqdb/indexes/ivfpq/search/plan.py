@@ -14,6 +14,7 @@ USUAL_K, USUAL_MISSED = 10, 0.05  # what a calibration's amounts of work are for
 LEAST_MISSED = 0.00099  # a higher target is met by exact search
 _FEWEST_CANDIDATES = 8  # to judge the estimates' errors by
 _LOWEST_UNTRIED = -0.3  # bias: calibration tries only one k, and few ways of leaving rows out
+_STALE_CAUTION = math.log(2)  # added to both biases while a training is due
 _REFUSAL = 3.0  # in the units of `Costs`
 _PREPARING = 15_000.0  # a query's tables and cell scores, in the same units
 _UNCERTAINTY = 2.0  # a scan of cells costs more than planned where the filter follows the vectors
@@ -137,7 +138,9 @@ def plan(txn: Transaction, index: IndexView, need: Need) -> Plan:
         k = max(1, min(need.k, index.state.slots + 512))  # the tail is smaller than that
         found = Plan(k, exact=True)
         if index.state.model:
-            found = plan_with(txn, index, need._replace(k=k), calibration_for(txn, index, need.like_rows))
+            caution = need.caution + _STALE_CAUTION * index.state.is_stale(index.space.blocks.count)
+            calibration = calibration_for(txn, index, need.like_rows)
+            found = plan_with(txn, index, need._replace(k=k, caution=caution), calibration)
         plans[need] = found
     return found
 

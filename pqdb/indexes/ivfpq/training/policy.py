@@ -6,9 +6,6 @@ from pqdb.indexes.ivfpq.state import Settings, State
 
 SAMPLES_A_CODEWORD = 50
 FEWEST_AUTOMATIC_ROWS = SAMPLES_A_CODEWORD * 256
-_DRIFT = 0.1  # how much larger new rows' mean error may be than the sample's, however many they are
-_EXCESS = 0.04  # and how much they may add to the whole collection's error
-_FEWEST_DRIFTED = 500
 _FEWEST_UNMERGED = 2048
 
 
@@ -27,19 +24,6 @@ def fewest_rows(settings: Settings) -> int:
     return max(16 if settings.bits == 4 else 256, settings.nlist or 0)
 
 
-def is_outgrown(state: State, count: int) -> bool:
-    trained = state.figures["rows"]
-    return count >= 2 * trained or 2 * state.rewritten >= max(trained, count) or 2 * count <= trained
-
-
-def has_drifted(state: State) -> bool:
-    """The worse the new rows fit, the fewer of them it takes."""
-    rows, expected = state.figures["rows"], state.figures["error"]
-    excess = state.coded_error / expected - state.coded  # in rows' worth of error
-    is_worse = state.coded >= _FEWEST_DRIFTED and excess >= max(_DRIFT * state.coded, _EXCESS * rows)
-    return is_worse or state.misfits >= max(_FEWEST_DRIFTED, rows // 16)
-
-
 def retrains_itself(settings: Settings) -> bool:
     return settings.auto_train and settings.keep != "codes"
 
@@ -52,7 +36,7 @@ def due(state: State, settings: Settings, count: int) -> Task | None:
     if retrains_itself(settings):
         if not state.model and count >= threshold(settings):
             return Task.TRAIN
-        if state.model and (is_outgrown(state, count) or has_drifted(state)):
+        if state.model and state.is_stale(count):
             has_shrunk = count < threshold(settings) <= state.figures["rows"]
             return Task.CLEAR if has_shrunk or count < fewest_rows(settings) else Task.TRAIN
     if state.deferred or state.unmerged > _most_unmerged(state, count):

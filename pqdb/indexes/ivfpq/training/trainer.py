@@ -175,7 +175,7 @@ class Trainer:
         index = self._current()
         if index.space.keep == "codes":
             return
-        if not index.state.model or policy.is_outgrown(index.state, index.count):
+        if not index.state.model or index.state.is_outgrown(index.count):
             self.train()
         generation = self._begin()
         with generation.reading() as (txn, index):
