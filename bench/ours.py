@@ -47,7 +47,8 @@ def loaded(rows: np.ndarray, metric: str, metadata=None, **options) -> Iterator[
 
 
 def warm(data: Dataset) -> None:
-    """Compile or load the kernels for inserting, training and searching."""
+    """Compile every kernel, and load those for inserting, training and searching."""
+    pqdb.warm_up()
     with loaded(data.train[:13_000], data.metric) as collection:
         collection.search(data.test[0])
 

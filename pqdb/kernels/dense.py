@@ -17,7 +17,7 @@ from pqdb.kernels.lanes import (
     total,
     where,
 )
-from pqdb.kernels.shapes import CLIP, FAR, Float32s, Float64s, Int32s, Int64s, UInt8s
+from pqdb.kernels.shapes import CLIP, FAR, Float32s, Float64s, Int8s, Int32s, Int64s, UInt8s
 
 
 def nearest_in_subspaces(
@@ -119,12 +119,12 @@ def decode(
     dim: int,
     out: Float32s,
 ) -> int:
+    """A subspace's columns are consecutive. `codebooks` and `out` have room for 16 values more."""
     for row in range(count):
         for subspace in range(subspaces):
             codeword = advance(codebooks, (subspace * size + codes[row * subspaces + subspace]) * depth)
-            for i in range(depth):
-                if columns[subspace * depth + i] >= 0:
-                    out[row * dim + columns[subspace * depth + i]] = codeword[i]
+            for i in range(0, depth, 16):  # what goes past its columns, the next one overwrites
+                store(out, row * dim + columns[subspace * depth] + i, load_floats16(codeword, i))
     return 0
 
 
@@ -132,7 +132,8 @@ def second_cells(
     rows: Float32s,
     count: int,
     dim: int,
-    centroids: Float32s,
+    centroids: Int8s,
+    steps: Float32s,
     nearest: Int32s,
     choices: int,
     weight: float,
@@ -142,19 +143,20 @@ def second_cells(
     angles to the first's."""
     for row in range(count):
         values, own = advance(rows, row * dim), advance(centroids, nearest[row * choices] * dim)
+        own_step = steps[nearest[row * choices]]
         own_square, lowest, second[row] = 1e-30, FAR, nearest[row * choices]
         for choice in range(choices):
             cell = nearest[row * choices + choice]
-            other = advance(centroids, cell * dim)
+            other, step = advance(centroids, cell * dim), steps[cell]
             squares, dots = floats16(0), floats16(0)
             for i in range(0, dim - 15, 16):
                 some = load_floats16(values, i)
-                gaps = some - load_floats16(other, i)
-                squares, dots = gaps * gaps + squares, gaps * (some - load_floats16(own, i)) + dots
+                gaps = some - load_floats16(other, i) * step
+                squares, dots = gaps * gaps + squares, gaps * (some - load_floats16(own, i) * own_step) + dots
             square, along = total(squares), total(dots)
             for i in range(dim & -16, dim):
-                gap = values[i] - other[i]
-                square, along = square + gap * gap, along + gap * (values[i] - own[i])
+                gap = values[i] - other[i] * step
+                square, along = square + gap * gap, along + gap * (values[i] - own[i] * own_step)
             if choice == 0:
                 own_square += square
                 continue

@@ -62,6 +62,10 @@ class Model:
         return self.cell_codes * self.cell_steps[:, None]
 
     @cached_property
+    def _centroid_squares(self) -> np.ndarray:
+        return squared_norms(self.centroids)
+
+    @cached_property
     def columns(self) -> np.ndarray:
         return split_columns(self.centroids.shape[1], self.subspaces)
 
@@ -138,7 +142,14 @@ class Model:
             return self._nearest(points), None
         nearest, second = self._nearest.several(points, _CHOICES), np.empty(len(points), np.int32)
         kernel("kernels.dense.second_cells")(
-            points, *points.shape, self.centroids, nearest, _CHOICES, _RIGHT_ANGLE_WEIGHT, second
+            points,
+            *points.shape,
+            self.cell_codes,
+            self.cell_steps,
+            nearest,
+            _CHOICES,
+            _RIGHT_ANGLE_WEIGHT,
+            second,
         )
         return nearest[:, 0], second
 
@@ -172,7 +183,7 @@ class Model:
         if self.metric != "dot":
             across = 2 * from_bfloat16(entries["gain"]) * row_dots(centroids, shapes)
             entries["offset"] = (
-                squared_norms(centroids) + across + squares + (not self.faithful) * _LOST_WEIGHT * lost
+                self._centroid_squares[cells] + across + squares + (not self.faithful) * _LOST_WEIGHT * lost
             )
         if self.bits == 4:
             pairs = codes[:, ::2].copy()

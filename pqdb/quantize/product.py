@@ -65,10 +65,13 @@ def random_start(samples: np.ndarray, subspaces: int, codewords: int) -> np.ndar
 
 
 def decode_codes(codes: np.ndarray, columns: np.ndarray, codebooks: np.ndarray) -> np.ndarray:
-    _, size, depth = codebooks.shape
-    out = np.empty((len(codes), columns.max() + 1), np.float32)
-    kernel("kernels.dense.decode")(codes, *codes.shape, columns, depth, codebooks, size, out.shape[1], out)
-    return out
+    (_, size, depth), dim = codebooks.shape, columns.max() + 1
+    spacious, out = (
+        np.append(codebooks, np.zeros(16, np.float32)),
+        np.empty(len(codes) * dim + 16, np.float32),
+    )
+    kernel("kernels.dense.decode")(codes, *codes.shape, columns, depth, spacious, size, dim, out)
+    return out[:-16].reshape(-1, dim)
 
 
 def encode_rows(rows: np.ndarray, columns: np.ndarray, codebooks: np.ndarray) -> np.ndarray:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from pqdb.errors import Error
-from pqdb.indexes.ivfpq.state import Settings
 from pqdb.indexes.ivfpq.training import shape
 from pqdb.indexes.ivfpq.training.policy import SAMPLES_A_CODEWORD
+from pqdb.indexes.ivfpq.training.sample import Sample
 from pqdb.kernels.shapes import to_bfloat16
-from pqdb.kernels.threads import in_chunks
 from pqdb.quantize import rotation
 from pqdb.quantize.linear import (
     centred,
@@ -27,31 +26,20 @@ from pqdb.quantize.model import MISFIT_FACTOR, TINY, Model
 from pqdb.quantize.product import decode_codes, encode_rows, fit_codebooks, random_start, split_columns
 from pqdb.rows.index import Progress
 
-_SHARES = (0.25, 0.25, 0.5, 0.5, 1.0, 1.0)  # of the sample, in each iteration for the cells
+_SHARES = (0.25, 0.25, 0.5, 0.5, 1.0)  # of the sample, in each iteration for the cells
 _ALONG_WEIGHTS = (1.0, 3.0, 9.0)  # tried under dot
 _PILOT, _HELD_OUT = 4096, 1024
 _WORTH_ROTATING = 0.97  # the most that a rotation's error may be, against none
 _WORTH_REFINING = 200_000  # rows, from which refining the rotation is a small part of training
 
 
-def sample_size(settings: Settings, rows: int) -> int:
-    cells = shape.most_cells(settings, rows)
-    wanted = SAMPLES_A_CODEWORD * max(cells, 512)
-    return min(rows, wanted, max(shape.MOST_SAMPLE_BYTES // (4 * settings.dim), 4 * max(cells, 256)))
-
-
 def _placed(
-    sample: np.ndarray, place: Callable[[np.ndarray], np.ndarray], axes: np.ndarray | None
+    sample: Sample, count: int, centre: Callable[[np.ndarray], np.ndarray], axes: np.ndarray | None
 ) -> np.ndarray:
-    matrix = None if axes is None else tiled(axes.T)
-    points = sample if axes is None else np.empty((len(sample), axes.shape[1]), np.float32)
-
-    def work(start: int, stop: int) -> None:
-        some = place(sample[start:stop])
-        points[start:stop] = some if matrix is None else multiply(some, matrix, points.shape[1])
-
-    in_chunks(work, len(sample), 1 + (1 << 18) // sample.shape[1])
-    return points
+    if axes is None:
+        return sample.points(slice(count), centre, sample.settings.dim)
+    matrix, width = tiled(axes.T), axes.shape[1]
+    return sample.points(slice(count), lambda vectors: multiply(centre(vectors), matrix, width), width)
 
 
 def _fit_shapes(shapes: np.ndarray, subspaces: int, bits: int) -> tuple[np.ndarray, list[float], float]:
@@ -97,20 +85,19 @@ def _score_error(model: Model, held: np.ndarray) -> float:
     return float(np.square(row_dots(queries, errors[scores.argmax(axis=1)])).mean())
 
 
-def fit(
-    sample: np.ndarray, settings: Settings, rows: int, progress: Progress
-) -> tuple[Model, dict[str, Any]]:
-    """A model for `rows` rows like the sample, and the training's figures.
-
-    The sample is in random order, and is overwritten.
-    """
+def fit(sample: Sample, rows: int, progress: Progress) -> tuple[Model, dict[str, Any]]:
+    """A model for `rows` rows like the sample, and the training's figures."""
+    settings, pilot, held = (
+        sample.settings,
+        sample.rows(slice(_PILOT)),
+        sample.rows(slice(-2 * _HELD_OUT, None)),
+    )
     rng, is_cosine = np.random.default_rng(rows), settings.metric == "cosine"
-    centre, scale = robust_frame(sample[:1024], is_cosine)
-    pilot = centred(sample[:_PILOT], centre, scale, is_cosine)
+    centre, scale = robust_frame(pilot[:1024], is_cosine)
+    pilot = centred(pilot, centre, scale, is_cosine)
     chosen = shape.choose(pilot[squared_norms(pilot) < 1e4], settings, rows)
-    held = sample[-2 * _HELD_OUT :].copy()
-    sample = sample[: SAMPLES_A_CODEWORD * max(chosen.cells, 1 << chosen.bits, 128)]
-    points = _placed(sample, lambda some: centred(some, centre, scale, is_cosine), chosen.axes)
+    count = SAMPLES_A_CODEWORD * max(chosen.cells, 1 << chosen.bits, 128)
+    points = _placed(sample, count, lambda some: centred(some, centre, scale, is_cosine), chosen.axes)
     cells = min(chosen.cells, len(points))
     coarse, labels, squares = coarse_cells(
         points, cells, _SHARES, rng, lambda done: progress("cells", done, len(_SHARES))

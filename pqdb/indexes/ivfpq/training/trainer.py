@@ -14,6 +14,7 @@ from pqdb.indexes.ivfpq.state import Kind
 from pqdb.indexes.ivfpq.training import calibration, design, policy
 from pqdb.indexes.ivfpq.training.generation import CellSorter, Generation, save_calibration
 from pqdb.indexes.ivfpq.training.policy import Task
+from pqdb.indexes.ivfpq.training.sample import Sample, sample_size
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import loader
 from pqdb.quantize.model import Model
@@ -75,19 +76,18 @@ class Trainer:
         loader.expect("indexes.ivfpq.kernels.search.search")  # for the calibration
         started, generation = time.time(), self._begin()
         settings, slots = generation.settings, np.flatnonzero(generation.present)
+        if len(slots) < policy.fewest_rows(settings):
+            raise InvalidInput(
+                f"training needs at least {policy.fewest_rows(settings):,} rows, one for each codeword and "
+                f"cell, and the collection has {len(slots):,}; search is exact until then"
+            )
         # The first rows of a random order calibrate, and are left out of the sample where rows allow.
-        size, held = design.sample_size(settings, len(slots)), _query_count(len(slots))
+        size, held = sample_size(settings, len(slots)), _query_count(len(slots))
         drawn = np.random.default_rng(len(slots)).choice(slots, min(len(slots), size + held), replace=False)
         fewest = min(size, max(policy.fewest_rows(settings), len(drawn) - held, len(drawn) // 2))
         self._progress("sampling", 0, 1)
-        _, sample = generation.stored_rows(drawn[len(drawn) - fewest :])
-        if len(sample) < policy.fewest_rows(settings):
-            raise InvalidInput(
-                f"training needs at least {policy.fewest_rows(settings):,} rows, one for each codeword and "
-                f"cell, and the collection has {len(sample):,}; search is exact until then"
-            )
-        model, figures = design.fit(sample, settings, len(slots), self._progress)
-        del sample
+        sample = Sample(settings, drawn[len(drawn) - fewest :], generation.stored_rows)
+        model, figures = design.fit(sample, len(slots), self._progress)
         held = min(held, len(drawn) - fewest) or held
         figures |= self._fill(generation, model, slots, drawn[:held])
         fitted = self._calibrate(generation, drawn[:held], figures)
