@@ -100,6 +100,19 @@ def look_up_bytes(builder: Any, kinds: Any, table: Any, codes: Any) -> Any:
     return builder.bitcast(method(builder, table, read(builder, codes, I64(0), _BYTES)), _WORDS.llvm)
 
 
+@operation(types.none)
+def transpose_bytes(builder: Any, kinds: Any, pointer: Any) -> None:
+    """In place, each of the four 16 x 16 squares that lie side by side in 16 lines of 64 bytes."""
+    places = [builder.bitcast(builder.gep(pointer, [I64(64 * i)]), _BYTES.as_pointer()) for i in range(16)]
+    lines = [builder.load(place, align=1) for place in places]
+    # Interleaving the halves of 16 bytes is one instruction on every processor.
+    halves = [[64 * (i & 1) + (i & 48) + (i >> 1 & 7) + half for i in range(64)] for half in (0, 8)]
+    for _ in range(4):
+        lines = [shuffle(builder, lines[i], lines[i + 8], half) for i in range(8) for half in halves]
+    for line, place in zip(lines, places, strict=True):
+        builder.store(line, place, align=1)
+
+
 HAS_COMPRESS = SIMD == "avx512"
 
 

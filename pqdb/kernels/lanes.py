@@ -130,11 +130,6 @@ def load_bfloats64(builder: Any, kinds: Any, pointer: Any, index: Any) -> Any:
     return builder.bitcast(builder.shl(bits, splat(builder, I32(16), 64)), Vector(F32, 64))
 
 
-@operation(types.float32)
-def load_bfloat1(builder: Any, kinds: Any, pointer: Any) -> Any:
-    return builder.bitcast(builder.shl(builder.zext(builder.load(pointer, align=1), I32), I32(16)), F32)
-
-
 @operation(lambda lanes: Lanes(types.int32 if lanes.is_float else types.float32, lanes.count))
 def same_bits(builder: Any, kinds: Any, values: Any) -> Any:
     """float32 lanes read as int32, or the other way."""

@@ -56,8 +56,8 @@ def rows_of(view: View, met: Condition, hits: int = 0) -> Selection:
     if met.is_narrow:
         return Selection(view, slots=met.listed())
     is_known = 0 < hits < met.fewest and met.size <= 2 * met.fewest  # well enough to plan by
-    if met.is_linkable and is_known and _TESTING * hits * view.count < (_MARKING + view.count) * met.fewest:
-        return Untested(met)
+    if met.is_linkable and is_known:
+        return Untested(met, _TESTING * hits * view.count < (_MARKING + view.count) * met.fewest)
     return Selection(view, mask=met.marked(), count=met.size if met.size == met.fewest else None)
 
 

@@ -135,7 +135,7 @@ def test_a_query_is_rotated_as_bytes_only_where_cells_are_wide(db, spread, is_ro
     on_index(collection, compare)
 
 
-@pytest.mark.parametrize(("subspaces", "bits"), [(21, 4), (32, 4), (11, 8)])
+@pytest.mark.parametrize(("subspaces", "bits"), [(1, 4), (21, 4), (32, 4), (11, 8), (17, 8), (32, 8)])
 def test_listed_rows_are_ranked_as_by_a_plain_product_quantizer(db, subspaces, bits):
     rows = np.random.default_rng(0).normal(size=(910, 32)).astype(np.float32)
     collection = db.create_collection("c", 32, metric="l2", subspaces=subspaces, bits=bits, nlist=3)

@@ -51,11 +51,14 @@ def test_linked_tests_admit_exactly_the_rows_that_meet_a_filter(db):
 
     def compare(txn, index):
         everything, linked = Plan(900, cells=999, candidates=900, pool_size=1900, most_candidates=1900), 0
+        listed = everything._replace(by_slot=True, cells=0)
         context = Context(txn, index.view, ColumnsView(txn, index.view))
         for where in (random_filter(rng) for _ in range(300)):
             if (met := scope.condition(context, filters.parse(where))).is_linkable:
-                (hits,) = engine.search(txn, index, rows[900:], everything, Untested(met))
-                assert sorted(packed.ids(hits)) == [id for id in sorted(model) if matches(model[id], where)]
+                expected = [id for id in sorted(model) if matches(model[id], where)]
+                for plan, is_sieved in (everything, True), (everything, False), (listed, True):
+                    (hits,) = engine.search(txn, index, rows[900:], plan, Untested(met, is_sieved))
+                    assert sorted(packed.ids(hits)) == expected
                 linked += 1
         assert linked > 150
 

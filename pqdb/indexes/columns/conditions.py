@@ -150,6 +150,8 @@ class Some(Condition):
         return _until(True, self._parts, slots)
 
     def listed(self) -> np.ndarray:
+        if not self.is_narrow:
+            return super().listed()
         return distinct(np.concatenate([np.empty(0, np.int32), *(part.listed() for part in self._parts)]))
 
     def marked(self) -> np.ndarray:
@@ -163,15 +165,18 @@ class Some(Condition):
 
 
 class Untested(Selection):
-    """The rows that meet a linkable condition, for a search that meets too few of them to mark them all."""
+    """The rows that meet a linkable condition, found only in the form that one search's plan asks for."""
 
     is_listed = False
 
-    def __init__(self, met: Condition) -> None:
-        self._met, self.count = met, met.fewest
+    def __init__(self, met: Condition, is_sieved: bool) -> None:
+        """`is_sieved` if a scan of cells would meet too few rows for marking them all to pay."""
+        self._met, self._is_sieved, self.count = met, is_sieved, met.fewest
 
-    def sieve(self) -> tuple[int, int]:
+    def sieve(self) -> tuple[int, int] | None:
         """Good until the condition is next used."""
+        if not self._is_sieved:
+            return None
         return loader.kernel(KERNELS["check_slots"]).address, self._met.linked(HOLDS, FAILS)
 
     @cached_property
@@ -180,7 +185,7 @@ class Untested(Selection):
 
     @cached_property
     def slots(self) -> np.ndarray:
-        return slots_in(self.mask)
+        return self._met.listed()
 
 
 def _until(verdict: bool, parts: list[Condition], slots: np.ndarray) -> np.ndarray:

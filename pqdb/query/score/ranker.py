@@ -46,7 +46,7 @@ class _Workspace:
     """One thread's memory for the kernel. Of the room for rows, only what a query reaches is ever touched."""
 
     def __init__(self, *sizes: int) -> None:
-        self.sizes = slots, terms, parts, cells, room, output = sizes
+        self.sizes = slots, terms, parts, room, output = sizes
         self.slots, hits = np.empty(2 * room + 128, np.int64), np.empty(output, np.uint8)
         by_level: tuple[np.ndarray, ...] = (
             np.empty(slots, np.uint8),
@@ -67,10 +67,10 @@ class _Workspace:
             np.empty(_RANKING.size // 8, np.int64),
             np.empty(_PART.size * parts + 1, np.uint8),
         )
-        rest: tuple[np.ndarray, ...] = np.empty(cells, np.float32), np.empty(slots, np.uint8)
-        self._arrays = by_level, by_row, own, rest
+        buckets = np.empty(slots, np.uint8)
+        self._arrays = by_level, by_row, own, buckets
         (self.ranking, self.parts), self.addresses = (each.data for each in own), list(map(address_of, own))
-        self.cell_terms, self.buckets = map(address_of, rest)
+        self.buckets = address_of(buckets)
 
 
 class _Kept(threading.local):
@@ -154,7 +154,6 @@ class Ranker:
             space.count for probe, space in zip(self._probes, spaces.values(), strict=True) if not probe.cells
         ]
         self._exhaustive, self.checks = is_exact or 4 * sum(unindexed) > rows, not unindexed
-        self._cells = sum(probe.cells for probe in self._probes)
         missed = min([probe.missed for probe in self._probes], default=USUAL_MISSED)
         effort = (
             self._exhaustive,
@@ -179,7 +178,7 @@ class Ranker:
         vectors, shares, terms, allowed, excluded, bm25, per_bm25 = question
         if bm25 is not None:
             terms = _TERM.pack(WORDS, per_bm25, address_of(bm25), work.buckets, 0, 0, 0, 0, 0, 0) + terms
-        cell_terms, place, workers = work.cell_terms, 0, []
+        place, workers = 0, []
         for probe, vector, share, is_whole in zip(self._probes, vectors, shares, self._wholes, strict=True):
             job = 0
             if probe.cells:
@@ -187,10 +186,8 @@ class Ranker:
                 job = worker.job.address
                 workers.append((probe, worker))
             least = -math.inf if is_whole else share.absent
-            _PART.pack_into(
-                work.parts, place, address_of(vector), *share, least, job, *probe.fields, cell_terms
-            )
-            cell_terms, place = cell_terms + 4 * probe.cells, place + _PART.size
+            _PART.pack_into(work.parts, place, address_of(vector), *share, least, job, *probe.fields)
+            place += _PART.size
         mask = self._live_address if allowed is None else address_of(allowed.mask)
         left_out = (0, 0) if excluded is None else (address_of(excluded), len(excluded))
         counts = self._k, len(vectors), len(terms) // _TERM.size, self._size
@@ -218,7 +215,7 @@ class Ranker:
         self, txn: Transaction, view: View, question: Question, lock: threading.Lock
     ) -> tuple[bytes, bool, Step]:
         """The hits, whether there are more, and the work. `lock` guards the transaction."""
-        sizes = self._size, len(question.terms) // _TERM.size + 1, len(self._probes), self._cells
+        sizes = self._size, len(question.terms) // _TERM.size + 1, len(self._probes)
         room, output, stops = _FIRST_ROOM + 8 * self._k, 1 << 16, 0
         while (
             size := self._try(txn, view, question, work := _kept.at_least(*sizes, room, output), lock)

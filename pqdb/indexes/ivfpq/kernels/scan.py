@@ -15,6 +15,7 @@ from pqdb.indexes.ivfpq.kernels.shapes import (
     WANTED_CELL,
     Index,
     Job,
+    Query,
     Rows,
 )
 from pqdb.kernels.compiler import float32, float64, helper, int64
@@ -37,7 +38,6 @@ from pqdb.kernels.lanes import (
     where,
     words32,
 )
-from pqdb.kernels.shapes import UInt8s
 from pqdb.rows.kernels import request
 
 _BYTES_A_SUM = 256  # entries stay under 256, so this many fit in 16 bits
@@ -94,14 +94,14 @@ def extend_route(job: Job, rows: Rows, index: Index, goal: int, most: int) -> No
 
 
 @helper
-def sum_entries(tables: UInt8s, codewords: int, block: int, code_bytes: int, ahead: int) -> Any:
-    """For each row of a block, the sum of its codes' table entries."""
-    sums = floats64(0)
+def table_sums(query: Query, index: Index, block: int, ahead: int) -> Any:
+    """For each row of a block, what its code adds to a score for each unit of gain."""
+    tables, code_bytes, sums = query.tables, index.code_bytes, floats64(0)
     for start in range(0, code_bytes, _BYTES_A_SUM):
         # Whole words are added as they come; taking the high bytes' sum out leaves the low bytes'.
         words, highs = words32(0), words32(0)
         stop = min(start + _BYTES_A_SUM, code_bytes)
-        if codewords == 16:
+        if index.codewords == 16:
             for i in range(start, stop):
                 prefetch(ahead + 64 * i)
                 found = look_up_nibbles(advance(tables, 32 * i), bytes_at(block + 64 * i))
@@ -112,15 +112,15 @@ def sum_entries(tables: UInt8s, codewords: int, block: int, code_bytes: int, ahe
                 found = look_up_bytes(advance(tables, 256 * i), bytes_at(block + 64 * i))
                 words, highs = words + found, highs + (found >> 8)
         sums += floats64(join(words - (highs << 8), highs))
-    return sums
+    zero = float32(128 * code_bytes)  # the sum of entries that stands for 0, at either code width
+    return (sums - zero) * float32(query.table_step)
 
 
 @helper
 def scan_route(job: Job, rows: Rows, index: Index, first: int) -> None:
     """Estimate the rows of the route's blocks from `first` on."""
     query, pool, route = job.query, job.pool, job.route
-    stops, length, code_bytes, step = route.stops, route.length, index.code_bytes, float32(query.table_step)
-    zero = float32(128 * code_bytes)  # the sum of entries that stands for 0, at either code width
+    stops, length, code_bytes = route.stops, route.length, index.code_bytes
     cell, cell_term, gap_sums, gap_squares = -1, float32(0), floats64(0), floats64(0)
     slot_lines = _SLOT_LINES * (pool.is_wary & route.is_selective)
     lines, to_slots = code_bytes + (_SLOTS >> 6) + slot_lines, 64 * code_bytes + _SLOTS
@@ -134,13 +134,13 @@ def scan_route(job: Job, rows: Rows, index: Index, first: int) -> None:
             cell = stops[2 * block + 1] >> 2
             centroid = advance(index.centroids, cell * index.width)
             cell_term = index.traits[TRAITS * cell + STEP] * dot(query.point, centroid, index.width)
-        sums = sum_entries(query.tables, index.codewords, codes, code_bytes, ahead)
+        sums = table_sums(query, index, codes, ahead)
         for line in range(_SLOTS >> 6):
             prefetch(ahead + 64 * (code_bytes + line))
         for line in range(_SLOT_LINES if slot_lines else 0):
             prefetch(ahead + to_slots + 64 * line)
         offsets = codes + 64 * code_bytes
-        estimates = (sums - zero) * step * load_bfloats64(uint16s_at(offsets + _GAINS), 0)
+        estimates = sums * load_bfloats64(uint16s_at(offsets + _GAINS), 0)
         estimates += load_floats64(floats_at(offsets), 0) + cell_term
         store(route.estimates, 64 * block, estimates)
         gaps = (estimates - route.blocks.means[block]) * route.blocks.sharpness[block]

@@ -23,7 +23,7 @@ BATCH = 256  # rows gathered for one call of `measure_batch`
 POOL_SPARE = 64  # entries past twice its size, from which a pool is cut down
 BROAD = 0.7  # the least share of the rows that a filter keeps, for a pool not to be wary of it
 OPEN = 2.0**126  # a bound that admits every row, and no padding
-CODE_STEP = 8  # bytes of one entry's code that are looked up together
+CODE_STEP = 16  # bytes of one entry's code that are gathered together
 
 # What is noted of each cell: its mean squared residual, how far its rows' mean score lies from its own, its
 # codes, and -2 times what 1 stands for in its centroid.
@@ -148,7 +148,6 @@ class Query(Struct):
     shift: float
     raw_tables: Float32s
     tables: UInt8s
-    byte_tables: UInt8s  # [code_bytes + CODE_STEP][256]: what each value of a code's byte adds
     table_step: float
     table_energy: float  # the mean square of what a code adds; low where codewords ignore the query
 
@@ -189,6 +188,14 @@ class Route(Struct):
     gap_squares: float
     may_be_stale: int  # whether a code may be that of a row which has changed since
     is_selective: int  # whether some rows may have to be turned away
+
+
+class Gathered(Struct):
+    """A block that is made for the query, from the entries of listed rows."""
+
+    codes: UInt8s  # [code_bytes padded to CODE_STEP][64]
+    offsets: Float32s  # with their cells' terms
+    gains: UInt16s
 
 
 class Pool(Struct):
@@ -256,6 +263,7 @@ class Job(Struct):
     query: Query
     cells: Cells
     route: Route
+    gathered: Gathered
     pool: Pool
     shortlist: Shortlist
     best: Best

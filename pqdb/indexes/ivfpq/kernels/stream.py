@@ -5,13 +5,10 @@ The job's route has an estimate for every scanned row, and its tables can estima
 
 from pqdb.indexes.ivfpq.kernels.scan import scan_more
 from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, MERGED, UNCODED, Index, Job, Rows
-from pqdb.indexes.ivfpq.kernels.sparse import entry_estimate, join_tables, send_for_entry
 from pqdb.kernels.compiler import helper, int64
-from pqdb.kernels.lanes import address_of, count_bits, int32s_at, load_floats64, square_root
-from pqdb.kernels.shapes import ENTRY_CODE, FAR, Float32s, Float64s, Int64s
+from pqdb.kernels.lanes import count_bits, int32s_at, load_floats64, square_root
+from pqdb.kernels.shapes import FAR
 from pqdb.rows.shapes import DOT, L2
-
-_LEAD_ROWS = 16  # between the entry being fetched and the one being summed
 
 
 @helper
@@ -60,25 +57,3 @@ def slot_at(job: Job, rows: Rows, block: int, lane: int) -> int:
 @helper
 def is_coded(rows: Rows, slot: int) -> bool:
     return slot < rows.slots and ABSENT < rows.states[slot] < UNCODED
-
-
-@helper
-def prepare_slots(job: Job, index: Index, cell_terms: Float32s) -> None:
-    """Once before `estimate_slots`."""
-    scores, biases = job.cells.scores, index.fine_centroids.biases
-    join_tables(job.query, index)
-    for cell in range(index.cells):
-        cell_terms[cell] = scores[cell] - biases[cell]
-
-
-@helper
-def estimate_slots(
-    job: Job, rows: Rows, index: Index, cell_terms: Float32s, slots: Int64s, count: int, out: Float64s
-) -> None:
-    """For those that are coded."""
-    first, size, last = address_of(index.entries), ENTRY_CODE + index.code_bytes, index.entry_count
-    for i in range(-min(_LEAD_ROWS, count), count):
-        send_for_entry(first + min(slots[min(i + min(_LEAD_ROWS, count), count - 1)], last) * size, size)
-        if i >= 0 and is_coded(rows, slots[i]):
-            entry = first + slots[i] * size
-            out[i] = cell_terms[int32s_at(entry)[0]] + entry_estimate(job.query, index, entry)

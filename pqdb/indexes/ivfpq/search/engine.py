@@ -140,7 +140,7 @@ def search(
     if len(queries) == 1:
         return answer(0, 1)
     threads = 1 if txn.writable else threads or usable_cores()  # a write transaction stays on its thread
-    chunk = _queries_a_chunk(index, plan, lists, len(queries) // (8 * threads))
+    chunk = _queries_a_chunk(index, plan, lists, len(queries) // (8 * threads if threads > 1 else 1))
     return found + [hits for part in in_chunks(answer, len(queries) - done, chunk, threads) for hits in part]
 
 
@@ -153,4 +153,4 @@ def _queries_a_chunk(index: IndexView, plan: Plan, lists: Lists | None, most: in
         work = index.count * dim
     else:
         work = min(4 * plan.first_rows + 256 * plan.cells, index.count) * 16 + plan.pool_size * dim
-    return max(1, min(most, 128, (1 << 25) // max(work, 1)))
+    return max(1, min(most, 512, (1 << 25) // max(work, 1)))

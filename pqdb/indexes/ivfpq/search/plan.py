@@ -99,7 +99,7 @@ class Costs(NamedTuple):
     @classmethod
     def of(cls, dim: int, keep: str, code_bytes: int) -> "Costs":
         row_bytes = dim * (2 if keep == "float16" else 4)
-        scanned_row, listed_row = (code_bytes + BLOCK_EXTRA_LINES) * 0.035, 4 + code_bytes * 0.25
+        scanned_row, listed_row = (code_bytes + BLOCK_EXTRA_LINES) * 0.035, 4.5 + code_bytes * 0.05
         return cls(scanned_row, 60 + row_bytes * 0.035, 4 + row_bytes * 0.025, listed_row)
 
     def exact(self, matches: int, count: int) -> float:

@@ -81,7 +81,6 @@ def _query(dim: int, cells: Index) -> shapes.Query:
         point_bytes=_zeros(max(dim, cells.width), np.uint8),
         raw_tables=aligned(entries, np.float32),
         tables=aligned(entries, np.uint8),
-        byte_tables=_zeros(256 * (cells.code_bytes + CODE_STEP), np.uint8),
     )
 
 
@@ -100,6 +99,11 @@ def _route(index: Index) -> shapes.Route:
     """Of the room for estimates, only what a query reaches is ever touched."""
     stops, estimates = np.empty(2 * index.blocks, np.int64), aligned(64 * index.blocks, np.float32)
     return shapes.Route(blocks=_groups(index.blocks), stops=stops, estimates=estimates)
+
+
+def _gathered(index: Index) -> shapes.Gathered:
+    codes = _zeros(64 * (index.code_bytes + CODE_STEP), np.uint8)
+    return shapes.Gathered(codes=codes, offsets=_zeros(64, np.float32), gains=_zeros(64, np.uint16))
 
 
 class Worker:
@@ -130,7 +134,7 @@ class Worker:
         )
         if cells.cells:
             job, (cell_weights, candidate_weights) = self.job, _weights()
-            job.cells, job.route = _cells(cells), _route(cells)
+            job.cells, job.route, job.gathered = _cells(cells), _route(cells), _gathered(cells)
             job.pool, job.shortlist = shapes.Pool(), shapes.Shortlist()
             signs = _floats("cell_signs", "candidate_signs", count=SIGNS)
             job.rule = shapes.Rule(cell_weights=cell_weights, candidate_weights=candidate_weights, **signs)

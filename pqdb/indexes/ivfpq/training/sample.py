@@ -1,4 +1,4 @@
-"""The rows that a model is fitted to. They are read piece by piece, and kept only in the form that is needed."""
+"""The rows that a model is fitted to. They are read piece by piece, and kept only in the form needed."""
 
 from collections.abc import Callable
 from functools import partial

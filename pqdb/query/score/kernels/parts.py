@@ -3,13 +3,12 @@
 import math
 
 from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, OPEN, UNCODED
+from pqdb.indexes.ivfpq.kernels.sparse import estimate_slots
 from pqdb.indexes.ivfpq.kernels.stream import (
     count_up_to,
     distance_of,
     estimate_of,
-    estimate_slots,
     is_coded,
-    prepare_slots,
     rows_between,
     scan_further,
     slot_at,
@@ -57,17 +56,9 @@ def find_distances(ranking: Ranking, part: Part, first: int, last: int) -> None:
     slots, distances, rows, count = ranking.slots, ranking.distances, part.rows, int64(0)
     by_code = (first >= ranking.measured or part.is_coded) and part.index.entry_count > 0
     if by_code:
-        if not part.has_terms:
-            prepare_slots(part.job, part.index, part.cell_terms)
-        part.has_terms, ranking.scanned = 1, ranking.scanned + last - first
+        ranking.scanned += last - first
         estimate_slots(
-            part.job,
-            rows,
-            part.index,
-            part.cell_terms,
-            advance(slots, first),
-            last - first,
-            advance(distances, first),
+            part.job, rows, part.index, advance(slots, first), last - first, advance(distances, first)
         )
     # What is left to measure is listed after all the rows.
     listed = advance(slots, ranking.count)

@@ -35,12 +35,10 @@ class Part(Struct):
     is_coded: int  # whether estimates stand for the vectors, which were dropped
     scan_cost: float  # rough nanoseconds a code, and a row that another source has met
     row_cost: float
-    cell_terms: Float32s  # room for one a cell
     # The kernel's own:
     cut: float  # every scanned row with an estimate up to this has been met
     depth: int  # how many those are
     swept: int  # blocks
-    has_terms: int
 
 
 class Ranking(Struct):
