@@ -129,15 +129,21 @@ class _ColumnBuilder:
         return Column.of(keys, ranks[self.seen], np.array(self.rows), run_rows)
 
 
+def flat_row(packed: bytes) -> dict[str, Any]:
+    return flatten(unpack_metadata(packed)) if packed else {}
+
+
+def build_field(flat_rows: Iterable[dict[str, Any]], rows: int, name: str) -> Field | None:
+    return build_fields(({name: row[name]} if name in row else {} for row in flat_rows), rows).get(name)
+
+
 def build_fields(
-    metadata: Iterable[bytes], rows: int, prose: Container[str] = (), only: str | None = None
+    flat_rows: Iterable[dict[str, Any]], rows: int, prose: Container[str] = ()
 ) -> dict[str, Field]:
-    """From so many rows' packed metadata. The long texts of the fields in `prose` are left out."""
+    """From so many rows. The long texts of the fields in `prose` are left out."""
     builders: dict[str, tuple[_ColumnBuilder, _ColumnBuilder]] = {}
-    for row, packed in enumerate(metadata):
-        for name, value in flatten(unpack_metadata(packed)).items() if packed else ():
-            if only is not None and name != only:
-                continue
+    for row, values in enumerate(flat_rows):
+        for name, value in values.items():
             if name not in builders:
                 builders[name] = _ColumnBuilder(name in prose), _ColumnBuilder(name in prose)
             builders[name][0].add(row, value)

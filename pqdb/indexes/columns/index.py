@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from pqdb.indexes.columns import names
-from pqdb.indexes.columns.column import Column, Field, build_fields, merged_fields
+from pqdb.indexes.columns.column import Column, Field, build_fields, flat_row, merged_fields
 from pqdb.indexes.columns.merging import covered, merged, parts_of, runs_to_absorb
 from pqdb.indexes.columns.runs import Kind, Run, save_run, stored_runs
 from pqdb.rows.access import Place
@@ -58,7 +58,9 @@ class Columns(Index):
         self.deleted += len(flush.deleted) if self.runs else 0
         if len(slots) and (self.runs or any(flush.metadata)):
             for rows in parts_of(slots.argsort(kind="stable")):
-                fields = build_fields([flush.metadata[row] for row in rows.tolist()], len(rows), prose)
+                fields = build_fields(
+                    (flat_row(flush.metadata[row]) for row in rows.tolist()), len(rows), prose
+                )
                 self.runs.append(self._saved(txn, head, slots[rows], fields))
         first = self._after_last(max(_SMALL, 2 * (len(slots) + len(flush.deleted))))
         if group := self._next_merge(head, first, len(self.runs)):
@@ -167,9 +169,9 @@ class Columns(Index):
             slots = run.slot_array()
             current = slots[is_current]
             metadata = (each for page in pages_of(current) for each in view.records(txn, page)[1])
-            rebuilt, every = Run.of_rows(current, metadata), np.ones(len(current), bool)
-            for name in run.names | rebuilt.names:
-                both = (each.field(txn, name) or (None, None) for each in (run, rebuilt))
+            rebuilt, every = build_fields(map(flat_row, metadata), len(current)), np.ones(len(current), bool)
+            for name in run.names | rebuilt:
+                both = (field or (None, None) for field in (run.field(txn, name), rebuilt.get(name)))
                 for stored, fresh in zip(*both, strict=True):
                     pairs = _pairs(stored, slots, is_current), _pairs(fresh, current, every)
                     if not all(map(np.array_equal, *pairs)):

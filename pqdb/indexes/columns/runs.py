@@ -4,13 +4,14 @@ A run covers some slots, and overrides older runs there. It has columns for each
 """
 
 import copy
-from collections.abc import Container, Iterable
+import itertools
+from collections.abc import Container
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
-from pqdb.indexes.columns.column import LEFT_OUT, Column, Field, build_fields, merged_fields
+from pqdb.indexes.columns.column import LEFT_OUT, Column, Field, build_field, flat_row, merged_fields
 from pqdb.indexes.columns.shapes import Extent, Inverted
 from pqdb.rows import blocks
 from pqdb.rows.head import Head
@@ -55,7 +56,7 @@ class _Held:
 
 
 class Run:
-    """A stored run at one head, whose fields are read when first asked for, or one built in memory."""
+    """A stored run at one head, whose fields are read when first asked for."""
 
     def __init__(self, slots: range | np.ndarray, names: dict[str, Any]) -> None:
         """`slots` are sorted. `names` map to [start, stop] in the stored columns, or in format 1 to None."""
@@ -69,13 +70,6 @@ class Run:
         self._stored: dict[str, _Held] = {}
         self._completed: dict[str, _Held] = {}  # shared with the same run at other heads, as `_stored` is
         self._whole: dict[str, _Held] = {}
-
-    @classmethod
-    def of_rows(cls, slots: np.ndarray, metadata: Iterable[bytes]) -> "Run":
-        fields = build_fields(metadata, len(slots))
-        run = cls(slots, dict.fromkeys(fields))
-        run._stored = {name: _Held(field, len(slots)) for name, field in fields.items()}
-        return run
 
     @classmethod
     def load(cls, txn: Transaction, owner: int, number: int, head: Head) -> "Run":
@@ -103,8 +97,10 @@ class Run:
                 entries = np.flatnonzero(column.codes == len(column.keys) - 1)
                 is_lacking[entries if column.rows is None else column.rows[entries]] = True
         rows = np.flatnonzero(is_lacking & blocks.read_live(txn, self._head)[self.where])
-        read = build_fields(stored_metadata(txn, self._head, self.slots_at(rows)), len(rows), only=name)
-        pieces = ({name: field}, np.where(is_lacking, -1, np.arange(self.rows))), (read, rows)
+        metadata = stored_metadata(txn, self._head, self.slots_at(rows))
+        read = build_field(map(flat_row, metadata), len(rows), name)
+        pieces = [({name: field}, np.where(is_lacking, -1, np.arange(self.rows)))]
+        pieces += [({name: read}, rows)] if read else []
         return merged_fields(pieces, self.rows).get(name)
 
     def _held(self, txn: Transaction, name: str) -> _Held:
@@ -150,6 +146,19 @@ class Run:
 _NO_FIELD = _Held(None, 0)
 
 
+class _TailRun(Run):
+    """Each commit makes another, so it builds only the fields that are asked for."""
+
+    def __init__(self, slots: np.ndarray, flat_rows: list[dict[str, Any]]) -> None:
+        super().__init__(slots, dict.fromkeys(itertools.chain.from_iterable(flat_rows)))
+        self._flat_rows = flat_rows
+
+    def stored_field(self, txn: Transaction, name: str) -> Field | None:
+        if name not in self._stored and name in self.names:
+            self._stored.setdefault(name, _Held(build_field(self._flat_rows, self.rows, name), self.rows))
+        return super().stored_field(txn, name)
+
+
 def save_run(txn: Transaction, owner: int, number: int, slots: np.ndarray, fields: dict[str, Field]) -> None:
     """`slots` are sorted, and not empty."""
     names, body = {}, bytearray()
@@ -178,7 +187,10 @@ def runs_of(txn: Transaction, view: View) -> list[Run]:
 
     def of_tail() -> list[Run]:
         rows = dict(sorted(view.tail.live_rows().items()))
-        metadata = (row.metadata for row in rows.values())
-        return [Run.of_rows(np.array(list(rows), np.int64), metadata)] if rows else []
+        latest = view.stored.remember(("flat tail",), lambda: [dict[bytes, dict[str, Any]]()])
+        known, metadata = latest[0], [row.metadata for row in rows.values()]
+        flat_rows = [known.get(packed) or flat_row(packed) for packed in metadata]
+        latest[0] = dict(zip(metadata, flat_rows, strict=True))  # the next commit's tail has most of them
+        return [_TailRun(np.array(list(rows), np.int64), flat_rows)] if rows else []
 
     return view.remember("runs", lambda: stored_runs(txn, view) + of_tail())
