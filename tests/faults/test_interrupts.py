@@ -17,7 +17,8 @@ from tools.faults.processes import Child, shared_numbers, stay
 
 # Python ignores an error in a finalizer, and so that one interrupt.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-CORE = ("environment.py", "mapping.py", "shared_lock.py", "interrupts.py", "folder.py", "registry.py")
+CALLS = ("environment.py", "store/reading.py", "store/writing.py")
+CORE = (*CALLS, "mapping.py", "shared_lock.py", "interrupts.py", "folder.py", "registry.py")
 CORE += ("store/blocks.py", "owners.py", "writers.py", "copying.py", "locks.py")
 
 
@@ -139,7 +140,7 @@ def test_a_signal_handler_that_writes_never_waits_for_its_own_thread(rich):
     rows, outcomes = rich.create_collection("small", DIM), set()
 
     def handler(frame, event, _):
-        if event == "c_return" and frame.f_code.co_filename.endswith("environment.py"):
+        if event == "c_return" and frame.f_code.co_filename.endswith(CALLS):
             try:
                 outcomes.add(rows.upsert(2, VECTORS[0]))
             except pqdb.Busy:
