@@ -8,12 +8,16 @@ import pytest
 import pqdb
 from pqdb.indexes.columns import index as columns
 from pqdb.indexes.columns import merging
+from pqdb.indexes.ivfpq.search import engine
+from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.indexes.text import index as text
 from pqdb.maintenance import upkeep
-from pqdb.rows import bits, chores, idmap, writer
+from pqdb.rows import bits, chores, idmap, packed, writer
 from pqdb.rows.access import Place
+from pqdb.rows.selection import Selection
 from pqdb.store.transaction import Transaction
+from tests.index.support import on_index
 
 VECTORS = np.random.default_rng(0).normal(size=(40_000, 8)).astype(np.float32)
 
@@ -144,10 +148,26 @@ def test_a_reader_that_follows_each_flush_scans_what_a_new_one_does(db, monkeypa
     rows.insert(range(3000), VECTORS[:3000])
     rows.train()
 
+    def listed_estimates(txn, index):
+        """Of every row, found by its slot; a scan of all cells must give the same."""
+        slots = np.flatnonzero(index.space.present(txn))
+        everything = Plan(
+            len(slots), estimates=True, pool_size=2 * len(slots), most_candidates=4 * len(slots)
+        )
+        (listed,), (scanned,) = (
+            engine.search(txn, index, VECTORS[-1:], plan, Selection(index.view, slots=slots))
+            for plan in (everything._replace(by_slot=True), everything._replace(cells=999))
+        )
+        assert packed.count(listed) == len(slots)
+        np.testing.assert_allclose(
+            *(packed.distances(each)[packed.slots(each).argsort()] for each in (listed, scanned)), atol=0.1
+        )
+        return listed
+
     def answers():
         found = [rows.search_many(VECTORS[-30:], 20, **options) for options in ({}, {"nprobe": 2})]
         cells = rows._read(lambda local: IndexView(local.space("default")).fresh_cells(local.txn))
-        return [hits.ids for hits in found], cells[:, 1].tolist()
+        return [hits.ids for hits in found], cells[:, 1].tolist(), on_index(rows, listed_estimates)
 
     for step in range(30):
         ids = rng.choice(4000, 300, replace=False)

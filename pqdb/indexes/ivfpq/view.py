@@ -1,21 +1,23 @@
 """The vector index at one view, with what this process has learnt of it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from pqdb.indexes.ivfpq import cells
+from pqdb.indexes.ivfpq.by_slot import FreshEntries, merged_table
 from pqdb.indexes.ivfpq.deltas import Delta
 from pqdb.indexes.ivfpq.kernels.shapes import MERGED
 from pqdb.indexes.ivfpq.layers import FreshCells, Layers, padded_states
 from pqdb.indexes.ivfpq.state import Kind, Settings, State
-from pqdb.kernels.shapes import entry_dtype
 from pqdb.quantize.model import Model
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 
 Value = TypeVar("Value")
+Follower = TypeVar("Follower", FreshCells, FreshEntries)
 
 
 class IndexView:
@@ -97,43 +99,34 @@ class IndexView:
     def merged_cells(self, txn: Transaction) -> cells.CellTable:
         return self.remember("cells", "table", lambda: cells.CellTable(self.directory(txn)))
 
+    def _followed(self, txn: Transaction, name: str, none: Callable[[], Follower]) -> Follower:
+        """Something made of the deltas, going on from what an earlier view made of fewer."""
+
+        def follow() -> Follower:
+            layers, latest = self.layers(txn), self._latest()
+            older = latest.get(name)
+            if older is None or older.deltas > len(layers.deltas):
+                older = none()
+            newer = older.following(layers)
+            if newer.deltas >= latest.get(name, newer).deltas:
+                latest[name] = newer
+            return newer
+
+        return self.remember("layers", name, follow)
+
     def fresh_cells(self, txn: Transaction) -> np.ndarray:
         """int64 (cells, 2): each cell's address and rows among the deltas' entries, laid out in memory."""
+        directory = self.directory(txn)
+        none = partial(FreshCells, len(directory.sizes), directory.code_bytes)
+        return self._followed(txn, "fresh cells", none).addresses
 
-        def lay_out() -> tuple[np.ndarray, FreshCells]:
-            layers, directory, latest = self.layers(txn), self.directory(txn), self._latest()
-            older = latest.get("cells")
-            if older is None or older.deltas > len(layers.deltas):
-                older = FreshCells(len(directory.sizes), directory.code_bytes)
-            fresh = older.following(layers)
-            if fresh.deltas >= latest.get("cells", fresh).deltas:
-                latest["cells"] = fresh
-            return fresh.addresses, fresh
-
-        return self.remember("layers", "fresh", lay_out)[0]
-
-    def entries_by_slot(self, txn: Transaction) -> np.ndarray:
-        """A copy of each coded slot's entry, the finer if it has two. Others have a stale one, or cell -1."""
-
-        def of_merged() -> np.ndarray:
-            directory = self.directory(txn)
-            table = _no_entries(self.state.slots, directory.code_bytes)
-            for segment in directory.segments:
-                _keep_finer(table, directory.entries(txn, segment))
-            return table
-
-        def of_all() -> np.ndarray:
-            fresh = self.layers(txn).fresh
-            merged = self.remember("cells", "by slot", of_merged)
-            if not len(fresh):
-                return merged
-            table = _no_entries(self.state.slots, self.directory(txn).code_bytes)
-            table.view(np.uint8)[: merged.nbytes] = merged.view(np.uint8)
-            table["gain"][fresh["slot"]] = _NO_GAIN
-            _keep_finer(table, fresh)
-            return table
-
-        return self.remember("layers", "by slot", of_all)
+    def entries_by_slot(self, txn: Transaction) -> tuple[np.ndarray, FreshEntries]:
+        """Of the slots whose state is merged, and of the fresh ones."""
+        directory = self.directory(txn)
+        parts = (directory.entries(txn, segment) for segment in directory.segments)
+        merged = partial(merged_table, parts, self.state.slots, directory.code_bytes)
+        fresh = self._followed(txn, "fresh entries", partial(FreshEntries.none, directory.code_bytes))
+        return self.remember("cells", "by slot", merged), fresh
 
     def slots_by_cell(self, txn: Transaction) -> np.ndarray:
         """Every slot, ordered so that rows near each other come together."""
@@ -164,19 +157,3 @@ class IndexView:
         entries = np.concatenate(found)
         order = entries["slot"].argsort()
         return entries.take(order[entries["slot"].searchsorted(slots, sorter=order)])
-
-
-_NO_GAIN = 0xFFFF  # as an integer, above every gain
-
-
-def _no_entries(slots: int, code_bytes: int) -> np.ndarray:
-    """With one to spare, since the kernel reads a little past an entry's end."""
-    dtype = entry_dtype(code_bytes)
-    return np.full((slots + 1) * dtype.itemsize, 255, np.uint8).view(dtype)
-
-
-def _keep_finer(table: np.ndarray, entries: np.ndarray) -> None:
-    """A smaller gain means a shorter residual, and so a smaller error."""
-    whole = np.dtype((np.void, table.itemsize))  # copied many times faster than field by field
-    while len(entries := entries.compress(entries["gain"] < table["gain"][entries["slot"]])):
-        table.view(whole)[entries["slot"]] = entries.view(whole)

@@ -88,8 +88,10 @@ class Index(Struct):
     merged: Int64s  # [cells][2]: address of the first block, 0 until Python has checked it, and rows
     fresh: Int64s
     last_state: int  # FRESH if some cell has such rows, or else MERGED
-    entries: UInt8s  # for a `by_slot` job: an `entry_dtype` record for each slot, and one to spare
+    entries: UInt8s  # for a `by_slot` job: an `entry_dtype` record at each merged slot; see `by_slot.py`
     entry_count: int
+    fresh_entries: UInt8s
+    fresh_places: Int32s
 
 
 class Effort(Struct):
@@ -196,6 +198,7 @@ class Gathered(Struct):
     codes: UInt8s  # [code_bytes padded to CODE_STEP][64]
     offsets: Float32s  # with their cells' terms
     gains: UInt16s
+    coming: Int64s  # [64]: the addresses of the next block's entries, which have been sent for; 0 for none
 
 
 class Pool(Struct):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pqdb.indexes.ivfpq.kernels.scan import table_sums
-from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, CODE_STEP, UNCODED, Index, Job, Rows
+from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, CODE_STEP, FRESH, MERGED, Index, Job, Rows
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.isa import transpose_bytes
 from pqdb.kernels.lanes import (
@@ -22,34 +22,40 @@ from pqdb.kernels.lanes import (
 )
 from pqdb.kernels.shapes import ENTRY_CODE, ENTRY_GAIN, ENTRY_OFFSET, FAR
 
-_LEAD_ROWS = 48  # between the entry being fetched and the one being copied
-
 
 @helper
-def send_for_entry(entry: int, size: int) -> None:
-    last = entry + size - 1
+def send_for_entry(rows: Rows, index: Index, slot: int) -> int:
+    """Returns its address. For a row that is not coded, that is 0 or the entry's cell is -1."""
+    state, size = MERGED, ENTRY_CODE + index.code_bytes
+    if index.last_state == FRESH or not rows.all_merged_current:
+        state = rows.states[slot] if slot < rows.slots else ABSENT
+    if state == MERGED and slot < index.entry_count:
+        entry = address_of(index.entries) + slot * size
+    elif state == FRESH:
+        entry = address_of(index.fresh_entries) + index.fresh_places[slot] * size
+    else:
+        return 0
+    line, last = entry, entry + ENTRY_CODE + ((index.code_bytes + CODE_STEP - 1) & -CODE_STEP) - 1
     prefetch(last)
-    while entry < last:
-        prefetch(entry)
-        entry += 64
+    while line < last:
+        prefetch(line)
+        line += 64
+    return entry
 
 
 @helper
 def gather_block(job: Job, rows: Rows, index: Index, slots: Any, first: int, count: int) -> None:
     """From the slots at `first`, with each piece of a code where `transpose_bytes` expects it."""
     codes, offsets, gains = address_of(job.gathered.codes), job.gathered.offsets, job.gathered.gains
-    entries, code_bytes, states = address_of(index.entries), index.code_bytes, rows.states
-    size, copied = ENTRY_CODE + code_bytes, ENTRY_CODE + ((code_bytes + CODE_STEP - 1) & -CODE_STEP)
-    scores, biases, limit = job.cells.scores, index.fine_centroids.biases, min(rows.slots, index.entry_count)
+    coming, code_bytes = job.gathered.coming, index.code_bytes
+    scores, biases = job.cells.scores, index.fine_centroids.biases
     store(offsets, 0, floats64(FAR))
     store(gains, 0, ints64(0))
-    for i in range(0 if first else min(_LEAD_ROWS, count)):
-        send_for_entry(entries + slots[i] * size, copied)
     for row in range(min(64, count - first)):
-        slot, ahead = int64(slots[first + row]), slots[min(first + row + _LEAD_ROWS, count - 1)]
-        send_for_entry(entries + ahead * size, copied)
-        entry = entries + slot * size
-        if slot >= limit or not ABSENT < states[slot] < UNCODED or int32s_at(entry)[0] < 0:
+        entry = coming[row]
+        if first + 64 + row < count:
+            coming[row] = send_for_entry(rows, index, int64(slots[first + 64 + row]))
+        if not entry or int32s_at(entry)[0] < 0:
             continue
         cell, gains[row] = int32s_at(entry)[0], uint16s_at(entry + ENTRY_GAIN)[0]
         offsets[row] = floats_at(entry + ENTRY_OFFSET)[0] + (scores[cell] - biases[cell])
@@ -64,6 +70,8 @@ def gather_block(job: Job, rows: Rows, index: Index, slots: Any, first: int, cou
 def estimate_slots(job: Job, rows: Rows, index: Index, slots: Any, count: int, out: Any) -> None:
     """`out` is filled to a multiple of 64, with FAR for the rows that are not coded."""
     block = job.gathered
+    for row in range(min(64, count)):
+        block.coming[row] = send_for_entry(rows, index, int64(slots[row]))
     for first in range(0, count, 64):
         gather_block(job, rows, index, slots, first, count)
         for start in range(0, index.code_bytes, CODE_STEP):

@@ -157,8 +157,9 @@ def kernel_index(txn: Transaction, index: IndexView, by_slot: bool) -> Index:
         # A route has room for every cell, or for a list of every slot.
         built.blocks = max(built.code_count, index.state.slots + 512) // 64 + 2 * len(sizes)
         if by_slot:
-            entries = index.entries_by_slot(txn)
-            built.entries, built.entry_count = entries.view(np.uint8), len(entries) - 1
+            entries, (_, fresh_entries, built.fresh_places) = index.entries_by_slot(txn)
+            built.entries, built.fresh_entries = entries.view(np.uint8), fresh_entries.view(np.uint8)
+            built.entry_count = len(entries) - 1
         return built
 
     return index.remember("layers", ("index", by_slot), build)

@@ -102,8 +102,12 @@ def _route(index: Index) -> shapes.Route:
 
 
 def _gathered(index: Index) -> shapes.Gathered:
-    codes = _zeros(64 * (index.code_bytes + CODE_STEP), np.uint8)
-    return shapes.Gathered(codes=codes, offsets=_zeros(64, np.float32), gains=_zeros(64, np.uint16))
+    return shapes.Gathered(
+        codes=_zeros(64 * (index.code_bytes + CODE_STEP), np.uint8),
+        offsets=_zeros(64, np.float32),
+        gains=_zeros(64, np.uint16),
+        coming=_zeros(64, np.int64),
+    )
 
 
 class Worker:
