@@ -17,9 +17,9 @@ from tools.faults.processes import Child, shared_numbers, stay
 
 # Python ignores an error in a finalizer, and so that one interrupt.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-CALLS = ("environment.py", "store/reading.py", "store/writing.py")
+CALLS = tuple(os.path.join("store", name) for name in ("environment.py", "reading.py", "writing.py"))
 CORE = (*CALLS, "mapping.py", "shared_lock.py", "interrupts.py", "folder.py", "registry.py")
-CORE += ("store/blocks.py", "owners.py", "writers.py", "copying.py", "locks.py")
+CORE += (os.path.join("store", "blocks.py"), "owners.py", "writers.py", "copying.py", "locks.py")
 
 
 def interrupt(call, point, files):

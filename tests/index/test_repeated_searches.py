@@ -25,7 +25,7 @@ def collection(db, monkeypatch):
     on_index(collection, lambda _, index: audit_of(index)).next_at = math.inf
     collection._connection.environment.warmth.next_look = math.inf
     with monkeypatch.context() as patched:
-        patched.delattr(Environment, "read")
+        patched.setattr(Environment, "read", None)
         assert collection.search(QUERY) == expected
     return collection
 
