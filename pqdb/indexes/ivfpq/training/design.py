@@ -26,7 +26,7 @@ from pqdb.quantize.model import MISFIT_FACTOR, TINY, Model
 from pqdb.quantize.product import decode_codes, encode_rows, fit_codebooks, random_start, split_columns
 from pqdb.rows.index import Progress
 
-_SHARES = (0.25, 0.25, 0.5, 0.5, 1.0)  # of the sample, in each iteration for the cells
+_SHARES = (0.25, 0.25, 0.5, 0.5, 1.0, 1.0)  # of the sample, in each iteration for the cells
 _ALONG_WEIGHTS = (1.0, 3.0, 9.0)  # tried under dot
 _PILOT, _HELD_OUT = 4096, 1024
 _WORTH_ROTATING = 0.97  # the most that a rotation's error may be, against none
