@@ -15,12 +15,12 @@ from pqdb.errors import (
     UnknownFieldWarning,
     UnsupportedFormat,
 )
-from pqdb.hits import BatchHits, Hit, Hits
+from pqdb.inputs.options import Space
 from pqdb.kernels.loader import warm_up
-from pqdb.options import Space
 from pqdb.quantize.lloyd import LloydResult, lloyd
 from pqdb.quantize.product import ProductQuantizer
-from pqdb.results import Evaluation, Health, Info, Observation, Recalls, Record
+from pqdb.results.hits import BatchHits, Hit, Hits
+from pqdb.results.records import Evaluation, Health, Info, Observation, Recalls, Record
 
 __version__ = "0.2.0"
 __all__ = [

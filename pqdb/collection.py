@@ -8,12 +8,12 @@ from typing import Any, TypeVar, overload
 
 from numpy import ndarray
 
-from pqdb import inputs, summaries
+from pqdb import inputs
 from pqdb.connection import Connection
 from pqdb.errors import Error, TrainingWarning
-from pqdb.hits import BatchHits, Hits
 from pqdb.indexes.ivfpq.training.trainer import Trainer
 from pqdb.indexes.text import settings as text_settings
+from pqdb.inputs.options import Space, index_settings
 from pqdb.maintenance import upkeep
 from pqdb.operations import (
     browsing,
@@ -31,9 +31,10 @@ from pqdb.operations import (
 from pqdb.operations.filtered import look_up_where
 from pqdb.operations.lookup import look_up, look_up_again, look_up_both, look_up_text
 from pqdb.operations.weighted import look_up_weighted
-from pqdb.options import Space, index_settings
 from pqdb.query.local import Local
-from pqdb.results import Evaluation, Health, Info, Observation, Record
+from pqdb.results import summaries
+from pqdb.results.hits import BatchHits, Hits
+from pqdb.results.records import Evaluation, Health, Info, Observation, Record
 from pqdb.rows.access import Place, view_of
 from pqdb.rows.index import Progress
 from pqdb.values.metadata import Id, unpack_metadata

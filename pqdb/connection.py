@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pqdb import inputs
-from pqdb.arrays import describe
 from pqdb.errors import InvalidInput, ReadOnly
 from pqdb.maintenance import upkeep
 from pqdb.platform import system
@@ -15,6 +14,7 @@ from pqdb.rows import access
 from pqdb.store import registry
 from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction
+from pqdb.values.arrays import describe
 
 Result = TypeVar("Result")
 _LONGEST_NAME = 255

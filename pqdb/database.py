@@ -9,9 +9,9 @@ from typing import Any, Self
 from pqdb import inputs
 from pqdb.collection import Collection
 from pqdb.connection import Connection, absolute
+from pqdb.inputs.options import Space
 from pqdb.maintenance import copying, upkeep, verify
 from pqdb.operations import schema
-from pqdb.options import Space
 from pqdb.store import catalog
 from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction

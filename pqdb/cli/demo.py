@@ -14,7 +14,7 @@ import numpy as np
 
 import pqdb
 from pqdb.cli import output, params
-from pqdb.summaries import compression
+from pqdb.results.summaries import compression
 
 DIM, _HITS, _TIMED_QUERIES = 256, 3, 200
 _EXAMPLES = (("snowmn", None), ("gren hart", None), ("infinty", {"category": "Sm"}))

@@ -18,8 +18,8 @@ from typing import Any
 import pqdb
 from pqdb.cli.output import Progress
 from pqdb.formats import Batch
+from pqdb.inputs.options import main_space
 from pqdb.operations.describing import automatic_training
-from pqdb.options import main_space
 from pqdb.platform.files import Descriptor
 
 _DRAFT = re.compile(r"\.import-[0-9a-f]{32}")

@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from pqdb.formats.values import id_text, tagged, to_json
-from pqdb.results import Info
+from pqdb.results.records import Info
+from pqdb.results.summaries import counted
 from pqdb.rows.head import DEFAULT_SPACE
-from pqdb.summaries import counted
 
 Progress = Callable[[str, int, int], None]
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")

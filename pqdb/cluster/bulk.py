@@ -10,15 +10,15 @@ import dask
 import numpy as np
 
 from pqdb import inputs
-from pqdb.arrays import describe
 from pqdb.cluster import frames, worker
 from pqdb.cluster.dispatch import Attempt, Dispatcher
 from pqdb.cluster.layout import Batch, Shard
 from pqdb.errors import InvalidInput
+from pqdb.inputs.options import space_name
 from pqdb.operations import writing
-from pqdb.options import space_name
 from pqdb.rows.head import Shape
 from pqdb.rows.index import Progress
+from pqdb.values.arrays import describe
 from pqdb.values.metadata import Id, unpack_metadata
 
 _PARTITIONS_A_WORKER = 2  # in one wave

@@ -13,16 +13,16 @@ from typing import Any, Self
 import distributed
 
 from pqdb import inputs
-from pqdb.arrays import describe, whole_number
 from pqdb.cluster import bulk, table, worker
 from pqdb.cluster.dispatch import Dispatcher
 from pqdb.cluster.layout import MOST_SHARDS, Layout, Shard, ids_by_shard, rows_by_shard
 from pqdb.cluster.reading import ShardReader
 from pqdb.errors import AlreadyExists, InvalidInput, NotFound
+from pqdb.inputs.options import Space, space_name
 from pqdb.operations import describing, schema, searching, updating, writing
-from pqdb.options import Space, space_name
 from pqdb.rows.head import Shape
 from pqdb.rows.index import Progress
+from pqdb.values.arrays import describe, whole_number
 from pqdb.values.metadata import Id
 
 StrPath = str | os.PathLike[str]

@@ -12,10 +12,10 @@ from typing import Any
 
 import distributed
 
-from pqdb.arrays import describe, real_number
 from pqdb.cluster import worker
 from pqdb.cluster.layout import Shard
 from pqdb.errors import Busy, Error, InvalidInput
+from pqdb.values.arrays import describe, real_number
 
 _POLL_SECONDS = 0.25
 _MOST_ATTEMPTS = 3  # a job that kills its worker must not do so for ever

@@ -15,11 +15,11 @@ from pqdb.cluster import worker
 from pqdb.cluster.dispatch import Dispatcher
 from pqdb.cluster.layout import Batch, Layout
 from pqdb.cluster.shards import Shards
-from pqdb.hits import BatchHits, Hits
+from pqdb.inputs.options import space_name, thread_count
 from pqdb.operations import browsing, describing, duplicates, evaluating, reading, recommending, searching
-from pqdb.options import space_name, thread_count
 from pqdb.query.source import warn_of_unknown
-from pqdb.results import Evaluation, Info, Observation, Record
+from pqdb.results.hits import BatchHits, Hits
+from pqdb.results.records import Evaluation, Info, Observation, Record
 from pqdb.values.metadata import Id
 
 _TIMED_QUERIES, _ORDERED_PAGE_ROWS = 20, 1024

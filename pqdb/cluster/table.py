@@ -16,10 +16,10 @@ import pqdb
 from pqdb.cluster import bulk, worker
 from pqdb.cluster.dispatch import Attempt, Dispatcher
 from pqdb.cluster.layout import Batch, Shard
-from pqdb.hits import Layout
 from pqdb.operations import searching
 from pqdb.platform import system
 from pqdb.query.request import Request
+from pqdb.results.hits import Layout
 from pqdb.rows import packed
 from pqdb.rows.head import Shape
 from pqdb.values.metadata import Id

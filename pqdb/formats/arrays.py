@@ -13,12 +13,12 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from pqdb.arrays import MOST_DIMENSIONS
 from pqdb.errors import InvalidInput
 from pqdb.formats.batches import Batch, Layout, Selection, ids_of, matrix, rows_a_batch
 from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, listing
 from pqdb.formats.streams import Source, optional
 from pqdb.platform import system
+from pqdb.values.arrays import MOST_DIMENSIONS
 from pqdb.values.scalars import plain_scalar
 
 _METRICS = {"euclidean": "l2", "angular": "cosine", "dot": "dot"}  # ann-benchmarks' names, and ours

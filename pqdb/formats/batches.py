@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pqdb.formats.streams import Source
-from pqdb.options import Space
+from pqdb.inputs.options import Space
 from pqdb.values.metadata import Id
 
 BATCH_BYTES, BATCH_ROWS = 32 << 20, 65_536

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pqdb.errors import InvalidInput
-from pqdb.options import Space
+from pqdb.inputs.options import Space
 
 KEY = "pqdb"  # in the first row of JSON
 _OPTIONS = "spaces", "text", "language", "metadata"  # of `create_collection`

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.arrays import MOST_DIMENSIONS
+from pqdb.values.arrays import MOST_DIMENSIONS
 
 SPARK_VECTOR = {"type", "size", "indices", "values"}  # the struct in which Spark ML saves one
 _WRAPPER = re.compile(r"(?:array|tensor)\((.*\])(?:,[^\[\]]*)?\)", re.DOTALL)

@@ -6,13 +6,13 @@ from typing import IO
 
 import numpy as np
 
-from pqdb.arrays import MOST_DIMENSIONS
 from pqdb.errors import InvalidInput
 from pqdb.formats.batches import Batch, Layout, Line, Selection, gathered
 from pqdb.formats.cells import decimal_marks
 from pqdb.formats.streams import Source
 from pqdb.formats.values import bare_id, number_texts
 from pqdb.formats.vectors import parse_numbers
+from pqdb.values.arrays import MOST_DIMENSIONS
 
 _COUNTS = re.compile(r"([0-9]{1,18})[ \t]+([1-9][0-9]{0,8})")
 _FRACTION = re.compile(r"-?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?")

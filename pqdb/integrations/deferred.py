@@ -7,10 +7,10 @@ from typing import Any
 
 import pqdb
 from pqdb import inputs
-from pqdb.arrays import MOST_DIMENSIONS, python_list, whole_number
+from pqdb.inputs.options import space_name
 from pqdb.operations import reading, schema
-from pqdb.options import space_name
 from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.values.arrays import MOST_DIMENSIONS, python_list, whole_number
 from pqdb.values.metadata import Id
 from pqdb.values.scalars import plain_scalar
 

@@ -18,10 +18,10 @@ except ModuleNotFoundError as error:
 
 import pqdb
 from pqdb import inputs
-from pqdb.arrays import python_list, real_number, whole_number
 from pqdb.integrations.deferred import DeferredCollection, id_text
 from pqdb.integrations.options import SEARCH, understood
 from pqdb.integrations.relevance import of_score, relevance
+from pqdb.values.arrays import python_list, real_number, whole_number
 
 Filter = dict[str, Any] | Callable[[Document], bool] | None
 Metadatas = list[dict[str, Any]] | None

@@ -27,11 +27,11 @@ except ModuleNotFoundError as error:
     ) from error
 
 import pqdb
-from pqdb.arrays import is_column, python_list, real_number, whole_number
 from pqdb.integrations.deferred import DeferredCollection, id_texts
 from pqdb.integrations.llama_filters import EMPTY, as_where
 from pqdb.integrations.llama_retrievers import meant_node_ids
 from pqdb.integrations.options import SEARCH, understood
+from pqdb.values.arrays import is_column, python_list, real_number, whole_number
 from pqdb.values.scalars import plain_scalar
 
 _DOCUMENT, _NO_DOCUMENT = "ref_doc_id", "None"  # as node_to_metadata_dict writes a node's document

@@ -21,7 +21,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
 from pqdb.kernels import cpu
-from pqdb.kernels.shapes import Struct, kind_of
+from pqdb.kernels.abi import Struct, kind_of
 
 # Kernels never allocate or raise, so their code needs nothing of Numba at run time.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "debug": False}

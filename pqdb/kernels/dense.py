@@ -1,5 +1,6 @@
 """Kernels for training and encoding, over float32 rows that lie side by side."""
 
+from pqdb.kernels.abi import CLIP, FAR, Float32s, Float64s, Int8s, Int32s, Int64s, UInt8s
 from pqdb.kernels.compiler import float64
 from pqdb.kernels.lanes import (
     advance,
@@ -17,7 +18,6 @@ from pqdb.kernels.lanes import (
     total,
     where,
 )
-from pqdb.kernels.shapes import CLIP, FAR, Float32s, Float64s, Int8s, Int32s, Int64s, UInt8s
 
 
 def nearest_in_subspaces(

@@ -15,7 +15,7 @@ import numpy as np
 
 from pqdb.errors import ReadOnly
 from pqdb.kernels import ahead, cache, cpu
-from pqdb.kernels.shapes import Struct, checked_address
+from pqdb.kernels.abi import Struct, checked_address
 from pqdb.platform import code, processes, system
 
 _SCALARS = {"int": ctypes.c_int64, "float": ctypes.c_double}

@@ -1,7 +1,7 @@
 """Passes over a mask of one byte a slot."""
 
+from pqdb.kernels.abi import Int32s, UInt8s
 from pqdb.kernels.lanes import count_bits, load_bytes64, lowest_bit
-from pqdb.kernels.shapes import Int32s, UInt8s
 
 
 def count_marked(mask: UInt8s, size: int) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pqdb.kernels.abi import CHUNK_ROWS, FAR, Float32s, Int32s, Matrix, UInt8s
 from pqdb.kernels.compiler import float32, helper
 from pqdb.kernels.isa import BYTE_MIDDLE, add_quad_products
 from pqdb.kernels.lanes import (
@@ -27,7 +28,6 @@ from pqdb.kernels.lanes import (
     tile,
     where,
 )
-from pqdb.kernels.shapes import CHUNK_ROWS, FAR, Float32s, Int32s, Matrix, UInt8s
 
 
 @helper

@@ -17,9 +17,9 @@ from pqdb.maintenance import background
 from pqdb.maintenance.background import Job
 from pqdb.platform import processes
 from pqdb.rows.access import Place
-from pqdb.rows.chores import ROW_CHORES
 from pqdb.rows.index import Chore, Progress, Written, is_bulk
 from pqdb.rows.tail import MOST_ROWS
+from pqdb.rows.upkeep import ROW_CHORES
 from pqdb.rows.view import View
 from pqdb.store.environment import Environment
 from pqdb.store.interrupts import contextmanager

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb import inputs
-from pqdb.arrays import whole_number
 from pqdb.errors import InvalidInput
 from pqdb.indexes.columns import counting, ordering
 from pqdb.indexes.columns.counting import Tally
@@ -24,10 +23,11 @@ from pqdb.query import scope
 from pqdb.query.local import Local
 from pqdb.query.paging import page_rows
 from pqdb.query.source import Source, warn_of_unknown
-from pqdb.results import Record
+from pqdb.results.records import Record
 from pqdb.rows.check import pages_of
 from pqdb.rows.packed import id_order
 from pqdb.rows.writer import MOST_ROWS
+from pqdb.values.arrays import whole_number
 from pqdb.values.filters import Filter
 from pqdb.values.keys import value_key
 from pqdb.values.metadata import Id

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from pqdb import options, summaries
 from pqdb.indexes.ivfpq import health as index_health
 from pqdb.indexes.ivfpq.search import audit
 from pqdb.indexes.ivfpq.training import calibration
 from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.inputs import options
 from pqdb.kernels import cpu
 from pqdb.query.local import Local
-from pqdb.results import Health, Info, Observation
+from pqdb.results import summaries
+from pqdb.results.records import Health, Info, Observation
 from pqdb.store import catalog, folder, keys
 from pqdb.store.pages import PAGE_HEADER
 from pqdb.values.metadata import unpack_metadata

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pqdb import options
 from pqdb.indexes.ivfpq.search import engine, products
 from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.inputs import options
 from pqdb.operations import searching
 from pqdb.operations.reading import Read, pages, rows_with
 from pqdb.query.local import Local

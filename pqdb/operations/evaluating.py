@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from pqdb import options
 from pqdb.errors import InvalidInput
-from pqdb.hits import Hits
 from pqdb.indexes.ivfpq.search import audit
+from pqdb.inputs import options
 from pqdb.operations.searching import answer, around_rows, query_vectors
 from pqdb.query.request import Request
 from pqdb.query.source import Source, require_vectors
-from pqdb.results import Evaluation, Recalls
+from pqdb.results.hits import Hits
+from pqdb.results.records import Evaluation, Recalls
 from pqdb.values.metadata import Id
 
 QUERIES = 1000  # stored rows that stand in for them

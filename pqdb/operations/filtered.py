@@ -4,16 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb import inputs, options
+from pqdb import inputs
 from pqdb.errors import InvalidInput
-from pqdb.hits import Hits, Layout, Trail
 from pqdb.indexes.ivfpq.search.nearest import Answer, Lookup, prepared, read_answer
 from pqdb.indexes.ivfpq.search.plan import roughly
+from pqdb.inputs import options
 from pqdb.operations import searching
 from pqdb.query import scope, sides
 from pqdb.query.local import Local
 from pqdb.query.request import Request
 from pqdb.query.source import warn_of_unknown
+from pqdb.results.hits import Hits, Layout, Trail
 from pqdb.rows.access import view_of
 from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction

@@ -5,21 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb import inputs, options
-from pqdb.arrays import whole_number
+from pqdb import inputs
 from pqdb.errors import InvalidInput
-from pqdb.hits import BM25, Hits, Layout, Lazy, Trail
 from pqdb.indexes.ivfpq.search.nearest import Answer, prepared, read_answer
 from pqdb.indexes.text.view import corpus_of
+from pqdb.inputs import options
 from pqdb.operations import searching
 from pqdb.query import fusion, scored, sides
 from pqdb.query.found import Step
 from pqdb.query.local import Local
 from pqdb.query.request import Request
+from pqdb.results.hits import BM25, Hits, Layout, Lazy, Trail
 from pqdb.rows.access import view_of
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction
+from pqdb.values.arrays import whole_number
 from pqdb.values.filters import query_text
 
 _FLOAT32 = np.dtype(np.float32)

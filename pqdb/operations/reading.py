@@ -7,15 +7,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pqdb import inputs, options
-from pqdb.hits import Hits
+from pqdb import inputs
 from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.inputs import options
 from pqdb.operations import searching
 from pqdb.query import scope
 from pqdb.query.local import Local
 from pqdb.query.paging import Pager
 from pqdb.query.source import warn_of_unknown
-from pqdb.results import Record
+from pqdb.results.hits import Hits
+from pqdb.results.records import Record
 from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.rows.writer import MOST_ROWS
 from pqdb.values.fields import trimmed

@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb import inputs, options
-from pqdb.arrays import describe, real_number
+from pqdb import inputs
 from pqdb.errors import InvalidInput, NotFound
-from pqdb.hits import Hits
+from pqdb.inputs import options
 from pqdb.operations import searching
 from pqdb.query.request import Examples, Request
 from pqdb.query.source import Source
+from pqdb.results.hits import Hits
 from pqdb.rows.packed import id_order
+from pqdb.values.arrays import describe, real_number
 from pqdb.values.boosts import MOST_WEIGHT
 from pqdb.values.metadata import Id, plain_scalar
 

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb import inputs, options
+from pqdb import inputs
 from pqdb.errors import AlreadyExists, InvalidInput
 from pqdb.indexes.columns.index import Columns
 from pqdb.indexes.ivfpq.index import IvfPq
 from pqdb.indexes.text import settings as text_settings
 from pqdb.indexes.text.index import TextIndex
 from pqdb.indexes.text.settings import DEFAULT_LANGUAGE
+from pqdb.inputs import options
 from pqdb.operations.writing import Outcome
 from pqdb.query.local import Local
 from pqdb.rows import blocks, writer

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from pqdb import inputs, options
-from pqdb.arrays import describe, python_list, whole_number
+from pqdb import inputs
 from pqdb.errors import InvalidInput
-from pqdb.hits import BM25, BatchHits, Hits, Layout, Trail
+from pqdb.inputs import options
 from pqdb.query import cursor, pipeline
 from pqdb.query.found import Step
 from pqdb.query.request import Request
 from pqdb.query.source import Source, require_vectors, warn_of_unknown
+from pqdb.results.hits import BM25, BatchHits, Hits, Layout, Trail
 from pqdb.values import filters
+from pqdb.values.arrays import describe, python_list, whole_number
 from pqdb.values.metadata import Id
 
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from pqdb import inputs, options
+from pqdb import inputs
 from pqdb.errors import InvalidInput
 from pqdb.indexes.ivfpq.training import policy
 from pqdb.indexes.ivfpq.training.trainer import Trainer
 from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.inputs import options
 from pqdb.query.local import Local
 from pqdb.query.source import require_vectors
 

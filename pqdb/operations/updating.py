@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb import inputs
-from pqdb.arrays import describe
 from pqdb.errors import InvalidInput
 from pqdb.operations import writing
 from pqdb.query.local import Local
 from pqdb.rows import writer
 from pqdb.rows.index import Written
+from pqdb.values.arrays import describe
 from pqdb.values.filters import Filter
 from pqdb.values.keys import holder_of
 from pqdb.values.metadata import Id, plain_scalar, unpack_metadata

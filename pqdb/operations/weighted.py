@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb import inputs, options
+from pqdb import inputs
 from pqdb.errors import InvalidInput
-from pqdb.hits import Hits, Layout, Trail
 from pqdb.indexes.columns.points import Points
+from pqdb.inputs import options
 from pqdb.operations import searching
 from pqdb.query import scope
 from pqdb.query.found import Step
@@ -22,6 +22,7 @@ from pqdb.query.score import engine
 from pqdb.query.score.formula import Formula, Share, mask_of
 from pqdb.query.score.ranker import Question, Ranker, packed_term
 from pqdb.query.source import warn_of_unknown
+from pqdb.results.hits import Hits, Layout, Trail
 from pqdb.rows.access import view_of
 from pqdb.rows.head import Shape
 from pqdb.store.environment import Environment

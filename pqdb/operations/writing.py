@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb import inputs, options
-from pqdb.arrays import python_list
+from pqdb import inputs
 from pqdb.errors import AlreadyExists, InvalidInput
 from pqdb.indexes.ivfpq.health import poor_fit
 from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.inputs import options
 from pqdb.query import scope
 from pqdb.query.local import Local
 from pqdb.query.source import Source
@@ -17,6 +17,7 @@ from pqdb.rows import changes, tail, writer
 from pqdb.rows.head import Shape
 from pqdb.rows.index import Progress, Written
 from pqdb.values import filters
+from pqdb.values.arrays import python_list
 from pqdb.values.filters import Filter
 from pqdb.values.metadata import Id
 

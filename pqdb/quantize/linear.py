@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from pqdb.kernels import cpu
+from pqdb.kernels.abi import CHUNK_ROWS, FAR, Matrix, aligned, aligned_copy
 from pqdb.kernels.loader import kernel
-from pqdb.kernels.shapes import CHUNK_ROWS, FAR, Matrix, aligned, aligned_copy
 from pqdb.kernels.threads import in_chunks
 
 _WORK_A_CHUNK = 1 << 27  # multiplications: a few milliseconds, so that Ctrl-C is prompt

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.arrays import float_rows, numeric_array, real_number, whole_number
 from pqdb.errors import InvalidInput
 from pqdb.kernels.loader import kernel
 from pqdb.quantize.linear import Nearest, centred
+from pqdb.values.arrays import float_rows, numeric_array, real_number, whole_number
 
 _MOST_HELD_OUT = 1024
 _REACH_BITS = 48  # sums of squares stay finite, and values 2**110 times smaller still have squares

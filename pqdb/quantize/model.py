@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from pqdb.kernels.abi import Matrix, entry_dtype, from_bfloat16, to_bfloat16
 from pqdb.kernels.loader import kernel
-from pqdb.kernels.shapes import Matrix, entry_dtype, from_bfloat16, to_bfloat16
 from pqdb.kernels.threads import in_chunks
 from pqdb.quantize.linear import Nearest, centred, multiply, row_dots, squared_norms, tiled
 from pqdb.quantize.product import decode_codes, encode_rows, split_columns

@@ -4,12 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from pqdb.arrays import describe, float_rows, numeric_array, whole_number
 from pqdb.errors import InvalidInput
 from pqdb.kernels.loader import kernel
 from pqdb.kernels.threads import in_chunks
 from pqdb.quantize.linear import nearest_in_subspaces
 from pqdb.quantize.lloyd import refine, scaled, spread_start, standardise
+from pqdb.values.arrays import describe, float_rows, numeric_array, whole_number
 
 _MOST_SAMPLES = 65536  # 256 for each of 256 codewords; more no longer lower the distortion
 

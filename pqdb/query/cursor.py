@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import msgpack
 import numpy as np
 
-from pqdb.arrays import describe
 from pqdb.errors import InvalidInput
 from pqdb.query.request import Request, Seen
 from pqdb.rows.packed import id_order
+from pqdb.values.arrays import describe
 from pqdb.values.boosts import MOMENT
 
 MOST_CHARACTERS, _MOST_BYTES = 1_000_000, 4_000_000  # as text, and inflated

@@ -3,12 +3,12 @@
 import math
 
 from pqdb.indexes.text.kernels.scoring import score_into
-from pqdb.indexes.text.shapes import Terms
+from pqdb.indexes.text.structs import Terms
+from pqdb.kernels.abi import Float32s, Float64s, Int64s, UInt8s
 from pqdb.kernels.compiler import helper
 from pqdb.kernels.lanes import address_of, advance, doubles_at, int64s_at
-from pqdb.kernels.shapes import Float32s, Float64s, Int64s, UInt8s
 from pqdb.query.kernels import measure_into, write_best
-from pqdb.rows.shapes import COSINE, NEEDS_BLOCKS, NEEDS_ROOM, Records, Vectors
+from pqdb.rows.structs import COSINE, NEEDS_BLOCKS, NEEDS_ROOM, Records, Vectors
 
 
 @helper

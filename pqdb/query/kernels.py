@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pqdb.kernels.abi import Float32s, Float64s, Int64s
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import (
     address_of,
@@ -16,9 +17,8 @@ from pqdb.kernels.lanes import (
     total,
     uint16s_at,
 )
-from pqdb.kernels.shapes import Float32s, Float64s, Int64s
 from pqdb.rows.kernels import fill_hits, find_block, find_vector, id_precedes, start_hits
-from pqdb.rows.shapes import COSINE, DOT, L2, NEEDS_BLOCKS, Records, Vectors
+from pqdb.rows.structs import COSINE, DOT, L2, NEEDS_BLOCKS, Records, Vectors
 
 _PREFETCH_BYTES, _PREFETCH_ROWS = 2048, 4
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from pqdb.indexes.ivfpq.search import plain
+from pqdb.kernels.abi import address_of
 from pqdb.kernels.loader import kernel
-from pqdb.kernels.shapes import address_of
-from pqdb.rows.shapes import NEEDS_BLOCKS, Vectors
+from pqdb.rows.structs import NEEDS_BLOCKS, Vectors
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 

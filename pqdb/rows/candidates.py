@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pqdb.kernels import loader
-from pqdb.kernels.shapes import address_of
+from pqdb.kernels.abi import address_of
 from pqdb.rows import blocks, packed
-from pqdb.rows.shapes import NEEDS_BLOCKS
+from pqdb.rows.structs import NEEDS_BLOCKS
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 

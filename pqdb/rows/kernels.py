@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pqdb.kernels.abi import Float32s, Float64s, Int32s, Int64s
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import (
     address_of,
@@ -18,8 +19,7 @@ from pqdb.kernels.lanes import (
     store,
     uint16s_at,
 )
-from pqdb.kernels.shapes import Float32s, Float64s, Int32s, Int64s
-from pqdb.rows.shapes import BLOCK_LEAD, MOST_PARTS, NEEDS_BLOCKS, NEEDS_ROOM, Records, Vectors
+from pqdb.rows.structs import BLOCK_LEAD, MOST_PARTS, NEEDS_BLOCKS, NEEDS_ROOM, Records, Vectors
 
 
 @helper

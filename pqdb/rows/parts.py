@@ -11,7 +11,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from pqdb.rows.head import SpaceKind, VectorBlocks
-from pqdb.rows.shapes import BLOCK_LEAD, MOST_PARTS
+from pqdb.rows.structs import BLOCK_LEAD, MOST_PARTS
 from pqdb.store import keys
 from pqdb.store.transaction import Transaction
 

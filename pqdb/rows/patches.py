@@ -78,7 +78,7 @@ def of(txn: Transaction, head: Head) -> Patches | None:
 
 
 def kernel_fields(txn: Transaction, head: Head) -> dict[str, Any]:
-    """Those of `shapes.Records`."""
+    """Those of `structs.Records`."""
     if (known := of(txn, head)) is None:
         return {}
     arrays = {"patched_slots": known.slots, "patched_places": known.places, "patch_spans": known.spans}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pqdb.kernels import loader
-from pqdb.kernels.shapes import address_of
+from pqdb.kernels.abi import address_of
 from pqdb.rows.view import View
 
 _FEWEST_FOR_KERNEL = 100_000  # slots

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pqdb.kernels.shapes import aligned_copy
+from pqdb.kernels.abi import aligned_copy
 from pqdb.platform import paging
 from pqdb.rows import records
 from pqdb.rows.head import Blocks, SpaceKind, VectorBlocks
 from pqdb.rows.parts import VectorParts
-from pqdb.rows.shapes import BLOCK_LEAD, MOST_PARTS
+from pqdb.rows.structs import BLOCK_LEAD, MOST_PARTS
 from pqdb.store import keys
 from pqdb.store.transaction import Parts, Transaction
 

@@ -8,8 +8,8 @@ import numpy as np
 from pqdb.errors import NotFound
 from pqdb.rows import blocks, patches, records
 from pqdb.rows.head import VectorBlocks
-from pqdb.rows.shapes import METRICS, Records
 from pqdb.rows.stored import Stored
+from pqdb.rows.structs import METRICS, Records
 from pqdb.rows.tail import Tail
 from pqdb.store.transaction import Transaction
 from pqdb.values.metadata import Id
@@ -91,7 +91,7 @@ class View:
         return ids, metadata
 
     def record_fields(self, txn: Transaction) -> dict[str, Any]:
-        """The fields of `shapes.Records`."""
+        """The fields of `structs.Records`."""
 
         def describe() -> dict[str, Any]:
             recent = dict(sorted(self.tail.live_rows().items()))
@@ -173,7 +173,7 @@ class SpaceView:
         return vectors
 
     def kernel_fields(self, txn: Transaction) -> dict[str, Any]:
-        """The fields of `shapes.Vectors`."""
+        """The fields of `structs.Vectors`."""
         recent = {slot: vector for slot, vector in sorted(self.changed().items()) if vector is not None}
         return self.view.record_fields(txn) | {
             "dim": self.dim,

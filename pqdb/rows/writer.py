@@ -8,10 +8,10 @@ import numpy as np
 
 from pqdb.rows import bits, blocks, idmap, patches, records
 from pqdb.rows.changes import Given
-from pqdb.rows.chores import PATCHED_SHARE
 from pqdb.rows.head import Head, Kind, SpaceKind, write_head
 from pqdb.rows.index import Flush, NewVectors, Written
 from pqdb.rows.tail import ChangedVectors, Step
+from pqdb.rows.upkeep import PATCHED_SHARE
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 from pqdb.values.metadata import Id

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from pqdb.arrays import describe, real_number
 from pqdb.errors import InvalidInput
 from pqdb.values import filters
+from pqdb.values.arrays import describe, real_number
 from pqdb.values.keys import MICROSECOND
 from pqdb.values.metadata import plain_scalar
 from pqdb.values.places import checked_place, plain_number

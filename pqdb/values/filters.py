@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
-from pqdb.arrays import describe, is_column, python_list, real_number
 from pqdb.errors import InvalidInput
 from pqdb.values import keys as value_keys
+from pqdb.values.arrays import describe, is_column, python_list, real_number
 from pqdb.values.places import checked_place, plain_number
 from pqdb.values.scalars import SIMPLE, plain_scalar
 

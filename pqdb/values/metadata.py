@@ -9,8 +9,8 @@ from typing import Any
 
 import msgpack
 
-from pqdb.arrays import describe, is_column, python_list
 from pqdb.errors import InvalidInput
+from pqdb.values.arrays import describe, is_column, python_list
 from pqdb.values.keys import MICROSECOND, value_key
 from pqdb.values.scalars import SIMPLE, plain_scalar
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.arrays import real_number
+from pqdb.values.arrays import real_number
 from pqdb.values.scalars import plain_scalar
 
 RADIUS = 6_371_008.8  # the mean, in metres

@@ -8,7 +8,7 @@ import pytest
 from pqdb.indexes.ivfpq.search import engine, layout
 from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.kernels import cpu, loader
-from pqdb.kernels.shapes import from_bfloat16
+from pqdb.kernels.abi import from_bfloat16
 from pqdb.quantize import linear
 from pqdb.rows import packed
 from pqdb.rows.selection import Selection

@@ -13,7 +13,8 @@ from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.indexes.text import index as text
 from pqdb.maintenance import upkeep
-from pqdb.rows import bits, chores, idmap, packed, writer
+from pqdb.rows import bits, idmap, packed, writer
+from pqdb.rows import upkeep as row_upkeep
 from pqdb.rows.access import Place
 from pqdb.rows.selection import Selection
 from pqdb.store.transaction import Transaction
@@ -85,7 +86,7 @@ def test_merges_between_and_during_writes_change_no_answer(monkeypatch, db, seed
     """With every limit made small, and with writes between the transactions of each chore."""
     for module, name, value in [
         *((idmap, "_CHUNK_ENTRIES", 64), (idmap, "_CHUNKS_A_STEP", 2), (writer, "_FEWEST_PATCHED", 2)),
-        *((chores, "_FEWEST_FOLDED", 50), (chores, "_BLOCKS_A_STEP", 8), (merging, "RUN_ROWS", 1024)),
+        *((row_upkeep, "_FEWEST_FOLDED", 50), (row_upkeep, "_BLOCKS_A_STEP", 8), (merging, "RUN_ROWS", 1024)),
         (bits, "PAGE_SLOTS", 200),
         *((columns, "_SMALL", 40), (text, "_SMALL", 30), (upkeep, "after_write", lambda *_: None)),
     ]:
@@ -186,7 +187,7 @@ def test_a_reader_that_follows_each_flush_scans_what_a_new_one_does(db, monkeypa
 
 @pytest.mark.parametrize("is_stopped", [False, True])
 def test_records_that_outgrow_their_blocks_are_cut_anew_beside_the_writes(monkeypatch, db, put, is_stopped):
-    monkeypatch.setattr(chores, "_BLOCKS_A_STEP", 100)
+    monkeypatch.setattr(row_upkeep, "_BLOCKS_A_STEP", 100)
     rows, rng = db.create_collection("rows", 8, metric="l2", auto_train=False), np.random.default_rng(0)
     rows.insert(range(8000), VECTORS[:8000])
     model, first, steps = {id: {} for id in range(8000)}, head_of(rows).records, []
@@ -217,7 +218,7 @@ def test_records_that_outgrow_their_blocks_are_cut_anew_beside_the_writes(monkey
         assert sum(put) < 2_000_000
     assert head_of(rows).records.rows == first.rows
     with contextlib.suppress(KeyboardInterrupt):
-        chores.Recutting().maintain(Interrupted(db._environment, head_of(rows).number, False), None)
+        row_upkeep.Recutting().maintain(Interrupted(db._environment, head_of(rows).number, False), None)
     assert (head_of(rows).records.rows == first.rows) == is_stopped and db.verify() == []
     assert {record.id: record.metadata for record in rows.scan(vectors=False)} == model
     rows.wait()

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.hits import Layout
 from pqdb.indexes.text.corpus import Statistics
 from pqdb.indexes.text.view import corpus_of
 from pqdb.query import pipeline
 from pqdb.query.request import Request
+from pqdb.results.hits import Layout
 from tests.text.reference import Plain, assert_best, words
 
 COUNT, DIM = 3000, 20

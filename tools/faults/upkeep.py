@@ -15,7 +15,8 @@ from pqdb.indexes.columns import index as columns
 from pqdb.indexes.ivfpq.training import generation, policy, trainer
 from pqdb.indexes.text import index as text
 from pqdb.maintenance import upkeep
-from pqdb.rows import chores, idmap, index, tail, writer
+from pqdb.rows import idmap, index, tail, writer
+from pqdb.rows import upkeep as row_upkeep
 from tools.faults.kills import check
 from tools.faults.processes import Child, shared_numbers
 from tools.faults.script import Script, require, set_up
@@ -24,10 +25,10 @@ TARGETS = {
     "training": (trainer.Trainer, "train"),
     "switching": (generation.Generation, "switch"),
     "merging cells": (generation.Generation, "merge_cells"),
-    "merging ids": (chores.IdMerges, "maintain"),
+    "merging ids": (row_upkeep.IdMerges, "maintain"),
     "merging columns": (columns.Columns, "maintain"),
     "merging text": (text.TextIndex, "maintain"),
-    "folding patches": (chores.PatchFolding, "maintain"),
+    "folding patches": (row_upkeep.PatchFolding, "maintain"),
 }
 _ACKNOWLEDGED = len(TARGETS)  # after a flag for each of those
 
@@ -36,7 +37,7 @@ def shrink_limits() -> None:
     """For the rest of this process, a few thousand rows need every kind of upkeep, and none is brief."""
     policy._FEWEST_UNMERGED, policy.FEWEST_AUTOMATIC_ROWS, tail.MOST_ROWS = 64, 256, 32
     idmap._CHUNK_ENTRIES, columns._SMALL, text._SMALL, index._FEW_ROWS = 32, 16, 64, 0
-    writer._FEWEST_PATCHED, chores._FEWEST_FOLDED, chores._BLOCKS_A_STEP = 2, 32, 4
+    writer._FEWEST_PATCHED, row_upkeep._FEWEST_FOLDED, row_upkeep._BLOCKS_A_STEP = 2, 32, 4
     upkeep._PAUSE = 0
 
 

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import pqdb
-from pqdb.indexes.ivfpq.kernels.shapes import LIMITS, SIGNS, UNITS
+from pqdb.indexes.ivfpq.kernels.structs import LIMITS, SIGNS, UNITS
 from pqdb.indexes.ivfpq.search import engine, products
 from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.indexes.ivfpq.search.worker import Restriction, Worker

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pqdb.indexes.ivfpq.kernels.shapes import BIASES, DIRECT, LIMITS, OUTPUTS, SIGNS, UNITS
+from pqdb.indexes.ivfpq.kernels.structs import BIASES, DIRECT, LIMITS, OUTPUTS, SIGNS, UNITS
 from tools.stop_rule.examples import Examples
 
 _MEMBERS = 2  # small networks, whose mean errs less on a new set than one large network does

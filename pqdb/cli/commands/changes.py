@@ -11,7 +11,7 @@ import click
 import pqdb
 from pqdb.cli import output, params
 from pqdb.formats.values import from_json
-from pqdb.summaries import counted
+from pqdb.results.summaries import counted
 from pqdb.values.metadata import Id
 
 _IDS = click.argument("ids", nargs=-1, metavar="[ID...]", callback=params.id_list)

@@ -9,8 +9,8 @@ import click
 import pqdb
 from pqdb.cli import loading, output, params
 from pqdb.formats.values import to_json
+from pqdb.results.summaries import counted, facts, size_text
 from pqdb.rows.head import DEFAULT_SPACE
-from pqdb.summaries import counted, facts, size_text
 
 
 def _spaces(given: Sequence[str]) -> dict[str, pqdb.Space] | None:

@@ -12,9 +12,9 @@ import pqdb
 from pqdb import formats
 from pqdb.cli import output, params
 from pqdb.formats import jsonl, table
-from pqdb.options import space_name
+from pqdb.inputs.options import space_name
+from pqdb.results.summaries import counted
 from pqdb.rows.head import DEFAULT_SPACE
-from pqdb.summaries import counted
 
 _LISTS = ("csv", "tsv", "jsonl")
 

@@ -14,7 +14,7 @@ import pqdb
 from pqdb import formats
 from pqdb.cli import loading, output, params
 from pqdb.formats import cells
-from pqdb.summaries import counted
+from pqdb.results.summaries import counted
 
 _MOST_NAMED_FIELDS = 20
 

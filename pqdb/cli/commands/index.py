@@ -11,7 +11,7 @@ import pqdb
 from pqdb import formats
 from pqdb.cli import output, params
 from pqdb.cli.report import gather, page
-from pqdb.summaries import KIND_COLUMNS, counted, facts, kind_rows
+from pqdb.results.summaries import KIND_COLUMNS, counted, facts, kind_rows
 
 _QUERY_OPTIONS = params.together(
     params.file_format(),

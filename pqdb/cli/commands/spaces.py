@@ -7,8 +7,8 @@ import click
 
 import pqdb
 from pqdb.cli import output, params
-from pqdb.options import space_name
-from pqdb.summaries import counted
+from pqdb.inputs.options import space_name
+from pqdb.results.summaries import counted
 
 
 def _show(rows: pqdb.Collection, as_json: bool) -> None:

@@ -6,8 +6,8 @@ import click
 
 import pqdb
 from pqdb.cli import loading, output, params
+from pqdb.results.summaries import counted, size_text
 from pqdb.store.folder import DATA, data_bytes
-from pqdb.summaries import counted, size_text
 
 
 def _folder_bytes(folder: Path) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 import pqdb
 from pqdb.cli.output import Progress
 from pqdb.formats.values import id_text, to_json
-from pqdb.options import space_name
+from pqdb.inputs.options import space_name
 
 _MOST_POINTS, _MOST_SAMPLE_VALUES, _QUERY_TARGETS = 2000, 1 << 23, (0.8, 0.9, 0.95, 0.99)
 _MOST_GROUPS, _LONGEST_TEXT = 8, 60

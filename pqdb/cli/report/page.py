@@ -11,8 +11,8 @@ import pqdb
 from pqdb.cli.report import charts
 from pqdb.cli.report.charts import escape
 from pqdb.cli.report.gather import Findings, Map, Report
+from pqdb.results.summaries import KIND_COLUMNS, compression, counted, facts, kind_rows, size_text
 from pqdb.rows.head import DEFAULT_SPACE
-from pqdb.summaries import KIND_COLUMNS, compression, counted, facts, kind_rows, size_text
 
 _COLOURS = ("#2f74c9", "#e0731d", "#1f9e78", "#c9508f", "#8265d0", "#c2a010", "#3bb3d1", "#9a5b3c")
 _STYLE = """

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb.indexes.columns.shapes import Inverted
+from pqdb.indexes.columns.structs import Inverted
 from pqdb.values.keys import CUT_AT, OTHER, flatten, stored_key, value_key
 from pqdb.values.metadata import unpack_metadata
 

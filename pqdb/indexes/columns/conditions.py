@@ -7,7 +7,7 @@ from operator import attrgetter
 import numpy as np
 
 from pqdb.indexes.columns.column import distinct
-from pqdb.indexes.columns.shapes import FAILS, HOLDS
+from pqdb.indexes.columns.structs import FAILS, HOLDS
 from pqdb.indexes.columns.view import KERNELS, ColumnsView
 from pqdb.kernels import loader
 from pqdb.rows.selection import Selection

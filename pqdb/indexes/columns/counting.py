@@ -8,7 +8,7 @@ import numpy as np
 from pqdb.indexes.columns import reading
 from pqdb.indexes.columns.column import merged_keys
 from pqdb.indexes.columns.leaves import Context, first_at_or_after
-from pqdb.indexes.columns.shapes import Inverted
+from pqdb.indexes.columns.structs import Inverted
 from pqdb.values.keys import OTHER, stored_key, value_key
 
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.indexes.columns.shapes import HOLDS, NO_RUN, Extent, FieldTable, Inverted, Ranges
+from pqdb.indexes.columns.structs import HOLDS, NO_RUN, Extent, FieldTable, Inverted, Ranges
+from pqdb.kernels.abi import Int32s, UInt8s
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import address_of, advance, bytes_at, int32s_at, int64s_at, prefetch, uint16s_at
-from pqdb.kernels.shapes import Int32s, UInt8s
 from pqdb.kernels.structs import struct_at
 
 _inverted_at, _extent_at, _ranges_at = struct_at(Inverted), struct_at(Extent), struct_at(Ranges)

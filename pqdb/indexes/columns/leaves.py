@@ -9,10 +9,10 @@ import numpy as np
 from pqdb.indexes.columns import reading
 from pqdb.indexes.columns.column import distinct
 from pqdb.indexes.columns.conditions import ARITHMETIC, READING, Condition
-from pqdb.indexes.columns.shapes import FAILS, HOLDS, IN_DOUBT, Ranges
+from pqdb.indexes.columns.structs import FAILS, HOLDS, IN_DOUBT, Ranges
 from pqdb.indexes.columns.view import ELEMENTS, KERNELS, VALUES, ColumnsView, uses_kernels
 from pqdb.kernels import loader
-from pqdb.kernels.shapes import address_of
+from pqdb.kernels.abi import address_of
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 from pqdb.values.filters import Test, Within

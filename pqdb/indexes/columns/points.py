@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pqdb.indexes.columns.runs import Run, runs_of, stored_runs
-from pqdb.kernels.shapes import address_of
+from pqdb.kernels.abi import address_of
 from pqdb.rows.selection import mask_size
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction

@@ -7,9 +7,9 @@ import numpy as np
 
 from pqdb.indexes.columns.view import KERNELS
 from pqdb.kernels import loader
-from pqdb.kernels.shapes import address_of
+from pqdb.kernels.abi import address_of
 from pqdb.rows.check import pages_of
-from pqdb.rows.shapes import NEEDS_BLOCKS
+from pqdb.rows.structs import NEEDS_BLOCKS
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 from pqdb.values.keys import flatten

@@ -1,11 +1,11 @@
 """Deciding from the rows' own records what a column cannot: long texts, and the order of ids."""
 
-from pqdb.indexes.columns.shapes import FAILS, HOLDS, IN_DOUBT
+from pqdb.indexes.columns.structs import FAILS, HOLDS, IN_DOUBT
+from pqdb.kernels.abi import Int32s, UInt8s
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import address_of, bytes_at, load_bytes64, lowest_bit, prefetch
-from pqdb.kernels.shapes import Int32s, UInt8s
 from pqdb.rows.kernels import find_block, id_precedes, read_record
-from pqdb.rows.shapes import NEEDS_BLOCKS, Records
+from pqdb.rows.structs import NEEDS_BLOCKS, Records
 
 _OTHER, _TEXT, _MAP = range(3)
 _MISSING, _AMBIGUOUS = 0, -1

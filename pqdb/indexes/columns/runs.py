@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pqdb.indexes.columns.column import LEFT_OUT, Column, Field, build_field, flat_row, merged_fields
-from pqdb.indexes.columns.shapes import Extent, Inverted
+from pqdb.indexes.columns.structs import Extent, Inverted
 from pqdb.rows import blocks
 from pqdb.rows.head import Head
 from pqdb.rows.index import stored_metadata

@@ -7,7 +7,7 @@ import numpy as np
 
 from pqdb.indexes.columns.column import Column
 from pqdb.indexes.columns.runs import Run, runs_of
-from pqdb.indexes.columns.shapes import NO_ROW, NO_RUN, FieldTable
+from pqdb.indexes.columns.structs import NO_ROW, NO_RUN, FieldTable
 from pqdb.kernels import loader
 from pqdb.rows.blocks import by_block
 from pqdb.rows.selection import mask_size

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pqdb.indexes.ivfpq.layers import Layers
-from pqdb.kernels.shapes import entry_dtype
+from pqdb.kernels.abi import entry_dtype
 
 
 def _no_entries(count: int, code_bytes: int) -> np.ndarray:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pqdb.indexes.ivfpq.kernels.shapes import BLOCK_EXTRA_LINES, BLOCK_ROWS
+from pqdb.indexes.ivfpq.kernels.structs import BLOCK_EXTRA_LINES, BLOCK_ROWS
 from pqdb.indexes.ivfpq.state import Kind
-from pqdb.kernels.shapes import FAR, aligned, aligned_copy, entry_dtype
+from pqdb.kernels.abi import FAR, aligned, aligned_copy, entry_dtype
 from pqdb.store import keys
 from pqdb.store.transaction import Parts, Transaction
 

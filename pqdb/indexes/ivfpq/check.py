@@ -7,10 +7,10 @@ import numpy as np
 
 from pqdb.errors import Corrupt
 from pqdb.indexes.ivfpq import health
-from pqdb.indexes.ivfpq.kernels.shapes import FRESH, MERGED
+from pqdb.indexes.ivfpq.kernels.structs import FRESH, MERGED
 from pqdb.indexes.ivfpq.state import Kind
 from pqdb.indexes.ivfpq.view import IndexView
-from pqdb.kernels.shapes import entry_dtype
+from pqdb.kernels.abi import entry_dtype
 from pqdb.store.transaction import Transaction
 
 _COORDINATES_AT_ONCE = 1 << 21

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pqdb.indexes.ivfpq.state import Kind
-from pqdb.kernels.shapes import entry_dtype
+from pqdb.kernels.abi import entry_dtype
 from pqdb.store.transaction import Transaction
 
 

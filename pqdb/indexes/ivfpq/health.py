@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pqdb.errors import Corrupt
-from pqdb.indexes.ivfpq.kernels.shapes import MERGED
+from pqdb.indexes.ivfpq.kernels.structs import MERGED
 from pqdb.indexes.ivfpq.state import Kind, State
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.store.transaction import Transaction

@@ -11,8 +11,8 @@ import numpy as np
 
 from pqdb.indexes.ivfpq import cells
 from pqdb.indexes.ivfpq.deltas import Delta
-from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, BLOCK_ROWS, FRESH, MERGED, UNCODED
-from pqdb.kernels.shapes import aligned, entry_dtype
+from pqdb.indexes.ivfpq.kernels.structs import ABSENT, BLOCK_ROWS, FRESH, MERGED, UNCODED
+from pqdb.kernels.abi import aligned, entry_dtype
 from pqdb.platform import locks
 
 _ROOM = 3  # times the blocks in use, after which they are moved together again

@@ -9,7 +9,7 @@ import numpy as np
 from pqdb.indexes.ivfpq import cells
 from pqdb.indexes.ivfpq.by_slot import FreshEntries, merged_table
 from pqdb.indexes.ivfpq.deltas import Delta
-from pqdb.indexes.ivfpq.kernels.shapes import MERGED
+from pqdb.indexes.ivfpq.kernels.structs import MERGED
 from pqdb.indexes.ivfpq.layers import FreshCells, Layers, padded_states
 from pqdb.indexes.ivfpq.state import Kind, Settings, State
 from pqdb.quantize.model import Model

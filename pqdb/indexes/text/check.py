@@ -7,7 +7,7 @@ import numpy as np
 from pqdb.indexes.text.drafts import Draft, stored_drafts
 from pqdb.indexes.text.scheme import Scheme
 from pqdb.indexes.text.segment import Segment, merge
-from pqdb.indexes.text.shapes import POSITION_MASK, ROW_SHIFT, SPOT_MASK, TERM_SHIFT
+from pqdb.indexes.text.structs import POSITION_MASK, ROW_SHIFT, SPOT_MASK, TERM_SHIFT
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 

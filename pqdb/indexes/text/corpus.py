@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pqdb.indexes.text import shapes, tokens
+from pqdb.indexes.text import structs, tokens
 from pqdb.indexes.text.scheme import Scheme
 from pqdb.indexes.text.segment import Segment
-from pqdb.indexes.text.shapes import FREQUENCIES, K1, LISTS, SEGMENT_ROWS, WINDOW, B, Ranking, Terms
+from pqdb.indexes.text.structs import FREQUENCIES, K1, LISTS, SEGMENT_ROWS, WINDOW, B, Ranking, Terms
+from pqdb.kernels.abi import address_of, checked_address
 from pqdb.kernels.loader import kernel
-from pqdb.kernels.shapes import address_of, checked_address
 from pqdb.store.transaction import Transaction
 
 _SCORING = "indexes.text.kernels.scoring."
@@ -72,9 +72,9 @@ class Corpus:
         self.parts = [part for part in parts if part.rows]
         self.rows, self.length = sum(part.rows for part in parts), sum(part.length for part in parts)
         self._table = np.array([part.segment.columns for part in self.parts], np.int64).reshape(
-            -1, shapes.COLUMNS
+            -1, structs.COLUMNS
         )
-        self._table[:, shapes.DEAD] = [
+        self._table[:, structs.DEAD] = [
             0 if part.dead is None else address_of(part.dead) for part in self.parts
         ]
         self.table = address_of(self._table), len(self.parts)
@@ -97,7 +97,7 @@ class _Workspace(threading.local):
             job = Ranking(
                 sums=np.zeros(WINDOW, np.float32),
                 candidates=np.empty(WINDOW + 1, np.int32),
-                cursors=np.empty(shapes.CURSOR_WORDS * terms, np.int64),
+                cursors=np.empty(structs.CURSOR_WORDS * terms, np.int64),
                 bounds=np.empty(terms + 1, np.float32),
                 heap=np.empty(room // 2, np.float32),
                 room=room,
@@ -124,7 +124,7 @@ class Query:
         words.frombytes(bytes(8 * self.size * (LISTS - FREQUENCIES + len(corpus.parts))))
         self.address = words.buffer_info()[0]
         words[0], locate = self.address + 8 * _HEADER, kernel(_SCORING + "locate").raw
-        while (entries := locate(self.address, corpus.rows)) == shapes.NEEDS_PIECES:
+        while (entries := locate(self.address, corpus.rows)) == structs.NEEDS_PIECES:
             for part in corpus.parts:
                 part.segment.read_pieces(txn, np.array(list(repeats), np.int64))
         self.entries = entries  # in all its lists
@@ -161,7 +161,7 @@ class Query:
         while True:
             job = _workspace.with_room(self.size, room)
             count = rank(self.address, job.address, k, mask)
-            if count != shapes.NEEDS_ROOM:
+            if count != structs.NEEDS_ROOM:
                 return job.found[:count].copy(), job.scores[:count].copy()
             room = 8 * job.room
 

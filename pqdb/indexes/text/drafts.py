@@ -8,7 +8,7 @@ import numpy as np
 
 from pqdb.indexes.text import tokens
 from pqdb.indexes.text.scheme import Scheme
-from pqdb.indexes.text.shapes import FOR_ROW, SEGMENT_ROWS, TERM_SHIFT
+from pqdb.indexes.text.structs import FOR_ROW, SEGMENT_ROWS, TERM_SHIFT
 from pqdb.kernels.threads import in_chunks
 from pqdb.rows.head import Head
 from pqdb.rows.index import stored_metadata

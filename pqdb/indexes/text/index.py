@@ -11,7 +11,7 @@ from pqdb.indexes.text import check, tokens
 from pqdb.indexes.text.drafts import Draft, drafts_of, stored_drafts
 from pqdb.indexes.text.scheme import Scheme
 from pqdb.indexes.text.segment import Kind, Segment, merge
-from pqdb.indexes.text.shapes import SEGMENT_ROWS
+from pqdb.indexes.text.structs import SEGMENT_ROWS
 from pqdb.rows import blocks, writer
 from pqdb.rows.access import Place
 from pqdb.rows.head import Head, write_head

@@ -5,9 +5,9 @@ import numpy as np
 from pqdb.errors import InvalidInput
 from pqdb.indexes.text import tokens
 from pqdb.indexes.text.corpus import Corpus, Query
-from pqdb.indexes.text.shapes import FOR_MATCH, FOR_PHRASE, POSITION_MASK, SEGMENT_ROWS, TERM_SHIFT, Phrases
+from pqdb.indexes.text.structs import FOR_MATCH, FOR_PHRASE, POSITION_MASK, SEGMENT_ROWS, TERM_SHIFT, Phrases
+from pqdb.kernels.abi import address_of
 from pqdb.kernels.loader import kernel
-from pqdb.kernels.shapes import address_of
 from pqdb.store.transaction import Transaction
 from pqdb.values.filters import Words
 

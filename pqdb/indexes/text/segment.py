@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.indexes.text import shapes
+from pqdb.indexes.text import structs
 from pqdb.indexes.text.drafts import Draft
 from pqdb.indexes.text.scheme import Scheme
-from pqdb.indexes.text.shapes import SEGMENT_ROWS
+from pqdb.indexes.text.structs import SEGMENT_ROWS
+from pqdb.kernels.abi import address_of
 from pqdb.kernels.loader import kernel
-from pqdb.kernels.shapes import address_of
 from pqdb.store import keys
 from pqdb.store.pages import PAGE_HEADER
 from pqdb.store.transaction import BLOCK_HEADER, Transaction
@@ -56,10 +56,10 @@ class Segment:
         self.slots, self.lengths, self.size = slots, lengths, size  # the last counts occurrences
         self.first_terms = first_terms  # of each piece, and then the very last term
         self.addresses = np.zeros(len(first_terms) - 1, np.int64)
-        self.columns = np.zeros(shapes.COLUMNS, np.int64)  # its line in a table of segments
-        self.columns[[shapes.ROWS, shapes.PIECE_COUNT]] = len(slots), len(self.addresses)
+        self.columns = np.zeros(structs.COLUMNS, np.int64)  # its line in a table of segments
+        self.columns[[structs.ROWS, structs.PIECE_COUNT]] = len(slots), len(self.addresses)
         arrays = slots, lengths, first_terms, self.addresses
-        self.columns[[shapes.SLOTS, shapes.LENGTHS, shapes.FIRST_TERMS, shapes.PIECES]] = list(
+        self.columns[[structs.SLOTS, structs.LENGTHS, structs.FIRST_TERMS, structs.PIECES]] = list(
             map(address_of, arrays)
         )
         self._pieces: dict[int, np.ndarray] = {}

@@ -4,9 +4,9 @@ import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pqdb.arrays import describe, real_number
 from pqdb.errors import InvalidInput
 from pqdb.indexes.text.tokens import LANGUAGES
+from pqdb.values.arrays import describe, real_number
 
 DEFAULT_LANGUAGE = "english"
 MOST_FIELDS, _HEAVIEST = 64, 1e6

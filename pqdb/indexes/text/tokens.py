@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import Stemmer
 
-from pqdb.indexes.text import shapes
-from pqdb.indexes.text.shapes import CLASS_BLOCK, FOR_SEARCH, ONCE, SPOT_MASK, TERM_SHIFT, Cutting
+from pqdb.indexes.text import structs
 from pqdb.indexes.text.stop_words import STOP_WORDS
+from pqdb.indexes.text.structs import CLASS_BLOCK, FOR_SEARCH, ONCE, SPOT_MASK, TERM_SHIFT, Cutting
 from pqdb.kernels.loader import kernel
 
 LANGUAGES = tuple(Stemmer.algorithms())
@@ -35,11 +35,11 @@ _JOINTS = re.compile(rb"[_.+#-]+")
 _REMEMBERED_WORDS = 8192
 _PUNCTUATION = b",.;:?!\"'()"
 _CATEGORIES = {
-    "L": shapes.LOWER,
-    "N": shapes.DIGIT,
-    "M": shapes.MARK,
-    "So": shapes.SYMBOL,
-    "Cn": shapes.SYMBOL,
+    "L": structs.LOWER,
+    "N": structs.DIGIT,
+    "M": structs.MARK,
+    "So": structs.SYMBOL,
+    "Cn": structs.SYMBOL,
 }
 
 _classes = np.zeros(0x110000, np.uint8)  # filled as characters are met: all of them would take half a second
@@ -50,11 +50,11 @@ def _class_of(character: str) -> int:
     """Unassigned characters get the class that a later Unicode most likely gives them."""
     category = unicodedata.category(character)
     if category in ("Lo", "Lm", "Cn") and _UNSPACED.match(character):
-        return shapes.UNSPACED
+        return structs.UNSPACED
     if "\u2500" <= character <= "\u259f" or character == "\ufffd":  # box drawing; a byte that was not text
-        return shapes.SPACE
-    kind = _CATEGORIES.get(category) or _CATEGORIES.get(category[0], shapes.SPACE)
-    return shapes.UPPER if "A" <= character <= "Z" else kind
+        return structs.SPACE
+    kind = _CATEGORIES.get(category) or _CATEGORIES.get(category[0], structs.SPACE)
+    return structs.UPPER if "A" <= character <= "Z" else kind
 
 
 def _classify(block: int) -> None:
@@ -78,7 +78,7 @@ def encode(value: Any) -> bytes:
         normal = "".join([unicodedata.normalize("NFKC", stretch) for stretch in stretches])
         return normal.replace("\u2010", "-").encode(errors="replace")
     if type(value) is list:
-        return bytes([shapes.BREAK_BYTE]).join([encode(item) for item in value if type(item) is str])
+        return bytes([structs.BREAK_BYTE]).join([encode(item) for item in value if type(item) is str])
     return b""
 
 
@@ -188,7 +188,7 @@ def word_terms(spelling: bytes, language: str | None) -> tuple[int, int, int]:
 def _plain_terms(chunk: bytes, language: str | None) -> tuple[int, int, int] | None:
     """Most of what lies between spaces is one plain word, which needs no cutting."""
     word = chunk.strip(_PUNCTUATION)
-    return word_terms(word[: shapes.MOST_WORD_BYTES], language) if word.isalnum() else None
+    return word_terms(word[: structs.MOST_WORD_BYTES], language) if word.isalnum() else None
 
 
 def search_terms(text: str, language: str | None) -> dict[int, int]:

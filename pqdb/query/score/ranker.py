@@ -12,13 +12,13 @@ from pqdb.indexes.columns.points import Points
 from pqdb.indexes.ivfpq.search.plan import USUAL_MISSED, Need
 from pqdb.indexes.ivfpq.search.probe import probe_of
 from pqdb.kernels import loader
-from pqdb.kernels.shapes import Struct, address_of, kind_of
+from pqdb.kernels.abi import Struct, address_of, kind_of
 from pqdb.query import scored
 from pqdb.query.found import Step
 from pqdb.query.score.formula import Formula, Share
-from pqdb.query.score.kernels.shapes import MATCH, NEAR, PLACE, PLAIN, WORDS, Part, Ranking, Term
+from pqdb.query.score.kernels.structs import MATCH, NEAR, PLACE, PLAIN, WORDS, Part, Ranking, Term
 from pqdb.rows.selection import Selection, mask_size
-from pqdb.rows.shapes import NEEDS_ROOM
+from pqdb.rows.structs import NEEDS_ROOM
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 from pqdb.values import boosts

@@ -1,9 +1,9 @@
 """Which rows a query may find."""
 
-from pqdb.indexes.ivfpq.kernels.shapes import Allowed
+from pqdb.indexes.ivfpq.kernels.structs import Allowed
+from pqdb.kernels.abi import Int32s, UInt8s
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import address_of, bytes_at, call_address
-from pqdb.kernels.shapes import Int32s, UInt8s
 
 
 @helper

@@ -5,7 +5,7 @@ from typing import Any
 from pqdb.indexes.ivfpq.kernels.prepare import byte_products
 from pqdb.indexes.ivfpq.kernels.rough import exponential, inverse_roots
 from pqdb.indexes.ivfpq.kernels.selecting import append_chosen, cutoff, order_by
-from pqdb.indexes.ivfpq.kernels.shapes import (
+from pqdb.indexes.ivfpq.kernels.structs import (
     ENERGY,
     MEAN_SHIFT,
     SAMPLE,
@@ -16,6 +16,7 @@ from pqdb.indexes.ivfpq.kernels.shapes import (
     Index,
     Query,
 )
+from pqdb.kernels.abi import FAR, Float32s, Int8s, UInt8s
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.isa import BYTE_MIDDLE, add_quad_products, add_shifted_products
 from pqdb.kernels.lanes import (
@@ -31,7 +32,6 @@ from pqdb.kernels.lanes import (
     where,
 )
 from pqdb.kernels.matrix import round_to_bytes
-from pqdb.kernels.shapes import FAR, Float32s, Int8s, UInt8s
 
 FEWEST_AHEAD = 32  # cells that the stop rule sees one by one; those beyond the list it sees a sample of
 _MOST_LANES = 56  # of 64, whose best scores one listing reaches: about 130 cells

@@ -4,7 +4,8 @@ from typing import Any
 
 from pqdb.indexes.ivfpq.kernels.allowed import judge
 from pqdb.indexes.ivfpq.kernels.heap import offer, want
-from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, BATCH, UNCODED, Job, Query, Rows
+from pqdb.indexes.ivfpq.kernels.structs import ABSENT, BATCH, UNCODED, Job, Query, Rows
+from pqdb.kernels.abi import Float64s, Int32s
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import (
     address_of,
@@ -21,9 +22,8 @@ from pqdb.kernels.lanes import (
     total,
     uint16s_at,
 )
-from pqdb.kernels.shapes import Float64s, Int32s
 from pqdb.rows.kernels import find_vector, request
-from pqdb.rows.shapes import COSINE, L2
+from pqdb.rows.structs import COSINE, L2
 
 _PREFETCH_BYTES = 6144
 _SCAN_STEP = 65536  # rows that follow within so many bytes are left to the system's readahead

@@ -1,6 +1,6 @@
 """A heap of the nearest rows by exact distance, in which ties go by id."""
 
-from pqdb.indexes.ivfpq.kernels.shapes import MOST_WANTED, Best, Rows
+from pqdb.indexes.ivfpq.kernels.structs import MOST_WANTED, Best, Rows
 from pqdb.kernels.compiler import helper, int64
 from pqdb.rows.kernels import find_block, id_precedes
 

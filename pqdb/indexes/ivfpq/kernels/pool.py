@@ -2,7 +2,8 @@
 
 from pqdb.indexes.ivfpq.kernels.allowed import judge
 from pqdb.indexes.ivfpq.kernels.selecting import append_chosen, cutoff
-from pqdb.indexes.ivfpq.kernels.shapes import BATCH, OPEN, POOL_SPARE, Job, Pool, Route, Rows
+from pqdb.indexes.ivfpq.kernels.structs import BATCH, OPEN, POOL_SPARE, Job, Pool, Route, Rows
+from pqdb.kernels.abi import FAR, Float32s, Int32s
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.isa import HAS_COMPRESS, store_chosen
 from pqdb.kernels.lanes import (
@@ -17,7 +18,6 @@ from pqdb.kernels.lanes import (
     prefetch,
     store,
 )
-from pqdb.kernels.shapes import FAR, Float32s, Int32s
 
 _SCATTERING = 0x9E3779B1  # of slots over the hash table
 

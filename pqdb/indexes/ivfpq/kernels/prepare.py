@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from pqdb.indexes.ivfpq.kernels.shapes import Index, Query, Rows
+from pqdb.indexes.ivfpq.kernels.structs import Index, Query, Rows
+from pqdb.kernels.abi import CLIP, Float32s, Int8s, UInt8s
 from pqdb.kernels.compiler import float32, helper
 from pqdb.kernels.isa import BYTE_MIDDLE, add_quad_products
 from pqdb.kernels.lanes import (
@@ -24,8 +25,7 @@ from pqdb.kernels.lanes import (
     total,
 )
 from pqdb.kernels.matrix import round_to_bytes
-from pqdb.kernels.shapes import CLIP, Float32s, Int8s, UInt8s
-from pqdb.rows.shapes import DOT, L2
+from pqdb.rows.structs import DOT, L2
 
 
 @helper

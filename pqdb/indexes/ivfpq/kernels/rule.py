@@ -15,7 +15,12 @@ from pqdb.indexes.ivfpq.kernels.pool import (
 )
 from pqdb.indexes.ivfpq.kernels.rough import exponential, logarithm, logarithms
 from pqdb.indexes.ivfpq.kernels.scan import scan_more
-from pqdb.indexes.ivfpq.kernels.shapes import (
+from pqdb.indexes.ivfpq.kernels.signs import (
+    depth_for,
+    read_candidate_signs,
+    read_cell_signs,
+)
+from pqdb.indexes.ivfpq.kernels.structs import (
     BATCH,
     BIASES,
     DIRECT,
@@ -28,11 +33,7 @@ from pqdb.indexes.ivfpq.kernels.shapes import (
     Job,
     Rows,
 )
-from pqdb.indexes.ivfpq.kernels.signs import (
-    depth_for,
-    read_candidate_signs,
-    read_cell_signs,
-)
+from pqdb.kernels.abi import FAR, Float32s
 from pqdb.kernels.compiler import float64, helper, int64
 from pqdb.kernels.lanes import (
     advance,
@@ -46,7 +47,6 @@ from pqdb.kernels.lanes import (
     store,
     total,
 )
-from pqdb.kernels.shapes import FAR, Float32s
 
 # For each stage: the power of its work by which misses fall, the largest step between two pauses, and a
 # step so small that it is taken without asking again.

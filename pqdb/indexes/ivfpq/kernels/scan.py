@@ -6,7 +6,7 @@ from pqdb.indexes.ivfpq.kernels.cells import FEWEST_AHEAD, list_cells
 from pqdb.indexes.ivfpq.kernels.heap import want
 from pqdb.indexes.ivfpq.kernels.pool import admit, settle_pool
 from pqdb.indexes.ivfpq.kernels.prepare import dot
-from pqdb.indexes.ivfpq.kernels.shapes import (
+from pqdb.indexes.ivfpq.kernels.structs import (
     BLOCK_EXTRA_LINES,
     MERGED,
     OPEN,

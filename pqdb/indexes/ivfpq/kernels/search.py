@@ -15,12 +15,12 @@ from pqdb.indexes.ivfpq.kernels.pool import edge_of_best, fill_pool, slot_addres
 from pqdb.indexes.ivfpq.kernels.prepare import build_tables, place_query
 from pqdb.indexes.ivfpq.kernels.rule import probe_cells, rerank
 from pqdb.indexes.ivfpq.kernels.scan import scan_more
-from pqdb.indexes.ivfpq.kernels.shapes import BAD_QUERY, BROAD, FRESH, OPEN, Index, Job, Rows
 from pqdb.indexes.ivfpq.kernels.sparse import scan_listed
+from pqdb.indexes.ivfpq.kernels.structs import BAD_QUERY, BROAD, FRESH, OPEN, Index, Job, Rows
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import address_of, advance, int32s_at, square_root
 from pqdb.rows.kernels import fill_hits, start_hits
-from pqdb.rows.shapes import COSINE, DOT, L2, NEEDS_BLOCKS, NEEDS_ROOM
+from pqdb.rows.structs import COSINE, DOT, L2, NEEDS_BLOCKS, NEEDS_ROOM
 
 
 @helper

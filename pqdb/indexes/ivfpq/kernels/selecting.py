@@ -1,5 +1,6 @@
 """Choosing among scores, with few branches. Each array has room for 64 values past its count."""
 
+from pqdb.kernels.abi import FAR, Float32s, Int32s
 from pqdb.kernels.compiler import float32, helper
 from pqdb.kernels.isa import HAS_COMPRESS, store_chosen
 from pqdb.kernels.lanes import (
@@ -18,7 +19,6 @@ from pqdb.kernels.lanes import (
     store,
     where,
 )
-from pqdb.kernels.shapes import FAR, Float32s, Int32s
 
 
 @helper

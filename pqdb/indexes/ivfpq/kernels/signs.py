@@ -8,7 +8,8 @@ weights again: python -m tools.stop_rule.
 from pqdb.indexes.ivfpq.kernels.pool import copy_between, forget_slots, is_repeat, slot_address
 from pqdb.indexes.ivfpq.kernels.rough import exponentials
 from pqdb.indexes.ivfpq.kernels.selecting import count_up_to, cutoff
-from pqdb.indexes.ivfpq.kernels.shapes import OPEN, SAMPLE, Groups, Index, Job, Pool, Route, Rows
+from pqdb.indexes.ivfpq.kernels.structs import OPEN, SAMPLE, Groups, Index, Job, Pool, Route, Rows
+from pqdb.kernels.abi import FAR
 from pqdb.kernels.compiler import float32, float64, helper, int64
 from pqdb.kernels.lanes import (
     advance,
@@ -26,8 +27,7 @@ from pqdb.kernels.lanes import (
     total,
     where,
 )
-from pqdb.kernels.shapes import FAR
-from pqdb.rows.shapes import DOT
+from pqdb.rows.structs import DOT
 
 _RATIO = 1e5
 _TINY = 1e-30

@@ -3,7 +3,8 @@
 from typing import Any
 
 from pqdb.indexes.ivfpq.kernels.scan import table_sums
-from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, CODE_STEP, FRESH, MERGED, Index, Job, Rows
+from pqdb.indexes.ivfpq.kernels.structs import ABSENT, CODE_STEP, FRESH, MERGED, Index, Job, Rows
+from pqdb.kernels.abi import ENTRY_CODE, ENTRY_GAIN, ENTRY_OFFSET, FAR
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.isa import transpose_bytes
 from pqdb.kernels.lanes import (
@@ -20,7 +21,6 @@ from pqdb.kernels.lanes import (
     store,
     uint16s_at,
 )
-from pqdb.kernels.shapes import ENTRY_CODE, ENTRY_GAIN, ENTRY_OFFSET, FAR
 
 
 @helper

@@ -4,11 +4,11 @@ The job's route has an estimate for every scanned row, and its tables can estima
 """
 
 from pqdb.indexes.ivfpq.kernels.scan import scan_more
-from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, MERGED, UNCODED, Index, Job, Rows
+from pqdb.indexes.ivfpq.kernels.structs import ABSENT, MERGED, UNCODED, Index, Job, Rows
+from pqdb.kernels.abi import FAR
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import count_bits, int32s_at, load_floats64, square_root
-from pqdb.kernels.shapes import FAR
-from pqdb.rows.shapes import DOT, L2
+from pqdb.rows.structs import DOT, L2
 
 
 @helper

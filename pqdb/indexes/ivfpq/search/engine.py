@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pqdb.indexes.ivfpq.kernels.shapes import Index, Rows
+from pqdb.indexes.ivfpq.kernels.structs import Index, Rows
 from pqdb.indexes.ivfpq.search import layout, plain
 from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.indexes.ivfpq.search.worker import KERNEL, Restriction, Worker

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.indexes.ivfpq.kernels.shapes import (
+from pqdb.indexes.ivfpq.kernels.structs import (
     ABSENT,
     FRESH,
     MERGED,
@@ -17,7 +17,7 @@ from pqdb.indexes.ivfpq.kernels.shapes import (
 )
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import cpu
-from pqdb.kernels.shapes import FAR, aligned_copy, from_bfloat16
+from pqdb.kernels.abi import FAR, aligned_copy, from_bfloat16
 from pqdb.quantize.linear import padded, rounded_to_bytes, squared_norms
 from pqdb.quantize.model import TINY, Model
 from pqdb.store.transaction import Transaction

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from pqdb.indexes.ivfpq.kernels.shapes import BLOCK_EXTRA_LINES
+from pqdb.indexes.ivfpq.kernels.structs import BLOCK_EXTRA_LINES
 from pqdb.indexes.ivfpq.state import Kind
 from pqdb.indexes.ivfpq.view import IndexView
-from pqdb.kernels.shapes import ENTRY_CODE
+from pqdb.kernels.abi import ENTRY_CODE
 from pqdb.store.transaction import Transaction
 
 UNLIMITED = 1 << 40

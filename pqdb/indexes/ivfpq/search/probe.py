@@ -13,7 +13,7 @@ from pqdb.indexes.ivfpq.search.audit import audit_of
 from pqdb.indexes.ivfpq.search.plan import UNLIMITED, Costs, Need, Plan, plan
 from pqdb.indexes.ivfpq.search.worker import UNRESTRICTED, Worker, pointers
 from pqdb.indexes.ivfpq.view import IndexView
-from pqdb.kernels.shapes import ENTRY_CODE
+from pqdb.kernels.abi import ENTRY_CODE
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 

@@ -13,7 +13,7 @@ import numpy as np
 from pqdb.indexes.ivfpq.search import engine, plain
 from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.indexes.ivfpq.view import IndexView
-from pqdb.kernels.shapes import CLIP, FAR, Matrix
+from pqdb.kernels.abi import CLIP, FAR, Matrix
 from pqdb.kernels.threads import in_chunks
 from pqdb.quantize.linear import centred, pairs_under, robust_frame, squared_norms, tiled
 from pqdb.rows.selection import Lists, Selection

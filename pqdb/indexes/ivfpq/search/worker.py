@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb.errors import InvalidInput
-from pqdb.indexes.ivfpq.kernels import shapes
-from pqdb.indexes.ivfpq.kernels.shapes import (
+from pqdb.indexes.ivfpq.kernels.structs import (
     BAD_QUERY,
     BATCH,
     CODE_STEP,
@@ -22,15 +21,27 @@ from pqdb.indexes.ivfpq.kernels.shapes import (
     SAMPLE,
     SIGNS,
     WANTED_CELL,
+    Allowed,
+    Best,
+    Cells,
+    Effort,
+    Gathered,
+    Groups,
     Index,
+    Job,
+    Pool,
+    Query,
+    Route,
     Rows,
+    Rule,
+    Shortlist,
 )
 from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import loader
-from pqdb.kernels.shapes import address_of, aligned, aligned_copy
+from pqdb.kernels.abi import address_of, aligned, aligned_copy
 from pqdb.rows.selection import Lists
-from pqdb.rows.shapes import NEEDS_ROOM
+from pqdb.rows.structs import NEEDS_ROOM
 from pqdb.store.transaction import Transaction
 
 KERNEL = "indexes.ivfpq.kernels.search.search"
@@ -72,9 +83,9 @@ def _floats(*names: str, count: int) -> dict[str, np.ndarray]:
     return {name: _zeros(count + 16, np.float32) for name in names}
 
 
-def _query(dim: int, cells: Index) -> shapes.Query:
+def _query(dim: int, cells: Index) -> Query:
     entries = cells.subspaces * cells.codewords
-    return shapes.Query(
+    return Query(
         vector=_zeros(dim, np.float64),
         centred=_zeros(dim, np.float32),
         point=_zeros(cells.width, np.float32),
@@ -84,25 +95,25 @@ def _query(dim: int, cells: Index) -> shapes.Query:
     )
 
 
-def _groups(count: int) -> shapes.Groups:
-    return shapes.Groups(**_floats("scores", "means", "sharpness", "sizes", count=count))
+def _groups(count: int) -> Groups:
+    return Groups(**_floats("scores", "means", "sharpness", "sizes", count=count))
 
 
-def _cells(index: Index) -> shapes.Cells:
+def _cells(index: Index) -> Cells:
     room = max(index.cells, index.width) + SAMPLE + 64
     numbers = {name: aligned(room, np.int32) for name in ("order", "unsorted", "ranks")}
     scores = _floats("scores", "unsorted_scores", count=room) | _floats("minima", count=128)
-    return shapes.Cells(groups=_groups(room), **numbers, **scores)
+    return Cells(groups=_groups(room), **numbers, **scores)
 
 
-def _route(index: Index) -> shapes.Route:
+def _route(index: Index) -> Route:
     """Of the room for estimates, only what a query reaches is ever touched."""
     stops, estimates = np.empty(2 * index.blocks, np.int64), aligned(64 * index.blocks, np.float32)
-    return shapes.Route(blocks=_groups(index.blocks), stops=stops, estimates=estimates)
+    return Route(blocks=_groups(index.blocks), stops=stops, estimates=estimates)
 
 
-def _gathered(index: Index) -> shapes.Gathered:
-    return shapes.Gathered(
+def _gathered(index: Index) -> Gathered:
+    return Gathered(
         codes=_zeros(64 * (index.code_bytes + CODE_STEP), np.uint8),
         offsets=_zeros(64, np.float32),
         gains=_zeros(64, np.uint16),
@@ -120,15 +131,15 @@ class Worker:
         self.memo, self.query = memo.data, memo[TALLY.size :].view(np.float32)  # one copy keeps both
         self.query_buffer: Any = self.query.data  # which takes only float32 of the right shape
         self._hits = self._candidates = 0
-        self.job = shapes.Job(
+        self.job = Job(
             queries=self.query,
             count=1,
             output_ends=self._ends,
             tally=memo[: TALLY.size].view(np.int64),
-            effort=shapes.Effort(),
-            allowed=shapes.Allowed(listed_count=-1),
+            effort=Effort(),
+            allowed=Allowed(listed_count=-1),
             query=_query(rows.dim, cells),
-            best=shapes.Best(
+            best=Best(
                 batch=np.empty(BATCH + 64, np.int32),
                 batch_distances=np.empty(BATCH + 64),
                 verdicts=np.empty(BATCH + 64, np.uint8),
@@ -139,9 +150,9 @@ class Worker:
         if cells.cells:
             job, (cell_weights, candidate_weights) = self.job, _weights()
             job.cells, job.route, job.gathered = _cells(cells), _route(cells), _gathered(cells)
-            job.pool, job.shortlist = shapes.Pool(), shapes.Shortlist()
+            job.pool, job.shortlist = Pool(), Shortlist()
             signs = _floats("cell_signs", "candidate_signs", count=SIGNS)
-            job.rule = shapes.Rule(cell_weights=cell_weights, candidate_weights=candidate_weights, **signs)
+            job.rule = Rule(cell_weights=cell_weights, candidate_weights=candidate_weights, **signs)
         self.address, self.tally = pointer(self.job.address), self.job.tally.data
         self._make_room(4096)
 

@@ -21,7 +21,7 @@ from pqdb.indexes.ivfpq.search.plan import (
 )
 from pqdb.indexes.ivfpq.state import Kind
 from pqdb.indexes.ivfpq.view import IndexView
-from pqdb.kernels.shapes import FAR
+from pqdb.kernels.abi import FAR
 from pqdb.rows import packed
 from pqdb.rows.selection import Lists
 from pqdb.store.transaction import Transaction

@@ -10,7 +10,7 @@ from pqdb.errors import Error
 from pqdb.indexes.ivfpq.training import shape
 from pqdb.indexes.ivfpq.training.policy import SAMPLES_A_CODEWORD
 from pqdb.indexes.ivfpq.training.sample import Sample
-from pqdb.kernels.shapes import to_bfloat16
+from pqdb.kernels.abi import to_bfloat16
 from pqdb.quantize import rotation
 from pqdb.quantize.linear import (
     centred,

@@ -10,10 +10,10 @@ import numpy as np
 
 from pqdb.indexes.ivfpq import cells, health
 from pqdb.indexes.ivfpq.deltas import Delta
-from pqdb.indexes.ivfpq.kernels.shapes import MERGED
+from pqdb.indexes.ivfpq.kernels.structs import MERGED
 from pqdb.indexes.ivfpq.state import Kind, State
 from pqdb.indexes.ivfpq.view import IndexView
-from pqdb.kernels.shapes import entry_dtype
+from pqdb.kernels.abi import entry_dtype
 from pqdb.quantize.model import Model
 from pqdb.rows import blocks, writer
 from pqdb.rows.access import Place

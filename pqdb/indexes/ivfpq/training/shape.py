@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pqdb.indexes.ivfpq.kernels.shapes import BLOCK_EXTRA_LINES
+from pqdb.indexes.ivfpq.kernels.structs import BLOCK_EXTRA_LINES
 from pqdb.indexes.ivfpq.state import Settings
 from pqdb.indexes.ivfpq.training.policy import SAMPLES_A_CODEWORD
 from pqdb.quantize.linear import Nearest

@@ -1,6 +1,6 @@
 """Cut UTF-8 into words, and hash them."""
 
-from pqdb.indexes.text.shapes import (
+from pqdb.indexes.text.structs import (
     BREAK,
     BREAK_BYTE,
     CLASS_BLOCK,
@@ -20,8 +20,8 @@ from pqdb.indexes.text.shapes import (
     UPPER,
     Cutting,
 )
+from pqdb.kernels.abi import Int32s, Int64s, UInt8s
 from pqdb.kernels.compiler import helper, int64
-from pqdb.kernels.shapes import Int32s, Int64s, UInt8s
 
 _UNDERSCORE, _DOT, _HYPHEN, _PLUS, _SHARP, _V, _BLANK = b"_.-+#v "
 _SEED, _MULTIPLIER = 0x243F6A8885A308D3, 0x5851F42D4C957F2D

@@ -5,7 +5,7 @@ docs/format.md describes the layout. Reads may pass a list's end by up to eight 
 
 from typing import Any, NamedTuple
 
-from pqdb.indexes.text.shapes import (
+from pqdb.indexes.text.structs import (
     DEAD,
     FIRST_TERMS,
     PIECE_COUNT,
@@ -16,6 +16,7 @@ from pqdb.indexes.text.shapes import (
     SPOT_MASK,
     TERM_SHIFT,
 )
+from pqdb.kernels.abi import Float32s, Float64s, Int32s, Int64s, UInt8s
 from pqdb.kernels.compiler import float32, float64, helper, int64
 from pqdb.kernels.lanes import (
     address_of,
@@ -28,7 +29,6 @@ from pqdb.kernels.lanes import (
     prefetch,
     uint16s_at,
 )
-from pqdb.kernels.shapes import Float32s, Float64s, Int32s, Int64s, UInt8s
 
 LONG = 64  # rows, from which a list has the long header
 _SPARSEST_BITMAP = 16

@@ -2,10 +2,10 @@
 
 from pqdb.indexes.text.kernels.lists import is_dead, list_rows, list_spots, open_list, place_of
 from pqdb.indexes.text.kernels.scoring import section
-from pqdb.indexes.text.shapes import COLUMNS, LISTS, POSITION_MASK, ROW_SHIFT, ROWS, SLOTS, Phrases, Terms
+from pqdb.indexes.text.structs import COLUMNS, LISTS, POSITION_MASK, ROW_SHIFT, ROWS, SLOTS, Phrases, Terms
+from pqdb.kernels.abi import Int32s, Int64s, UInt8s
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import advance, int32s_at
-from pqdb.kernels.shapes import Int32s, Int64s, UInt8s
 
 
 @helper

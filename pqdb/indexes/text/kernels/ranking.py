@@ -16,7 +16,7 @@ from pqdb.indexes.text.kernels.lists import (
     prefetch_list,
 )
 from pqdb.indexes.text.kernels.scoring import score_row, section, weights_of
-from pqdb.indexes.text.shapes import (
+from pqdb.indexes.text.structs import (
     COLUMNS,
     CURSOR_WORDS,
     LENGTHS,
@@ -30,9 +30,9 @@ from pqdb.indexes.text.shapes import (
     Ranking,
     Terms,
 )
+from pqdb.kernels.abi import Float32s, UInt8s
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.lanes import address_of, advance, floats_at, int32s_at, int64s_at, lowest_bit, uint16s_at
-from pqdb.kernels.shapes import Float32s, UInt8s
 
 _FIRST_WINDOW = 512  # small, since nothing can be skipped until there is a floor
 _ROUNDING = 2.0**-22  # of each float32 step, with room to spare

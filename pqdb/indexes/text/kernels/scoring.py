@@ -16,7 +16,7 @@ from pqdb.indexes.text.kernels.lists import (
     piece_for,
     place_of,
 )
-from pqdb.indexes.text.shapes import (
+from pqdb.indexes.text.structs import (
     COLUMNS,
     FREQUENCIES,
     K1,
@@ -32,9 +32,9 @@ from pqdb.indexes.text.shapes import (
     WEIGHTS,
     Terms,
 )
+from pqdb.kernels.abi import Float64s, Int32s, Int64s
 from pqdb.kernels.compiler import float64, helper, int64
 from pqdb.kernels.lanes import address_of, advance, doubles_at, floats_at, int32s_at, int64s_at, prefetch
-from pqdb.kernels.shapes import Float64s, Int32s, Int64s
 
 
 @helper

@@ -2,6 +2,7 @@
 
 import math
 
+from pqdb.kernels.abi import Float64s
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import (
     count_bits,
@@ -16,9 +17,8 @@ from pqdb.kernels.lanes import (
     store,
     where,
 )
-from pqdb.kernels.shapes import Float64s
-from pqdb.query.score.kernels.shapes import Ranking
-from pqdb.rows.shapes import NEEDS_ROOM
+from pqdb.query.score.kernels.structs import Ranking
+from pqdb.rows.structs import NEEDS_ROOM
 
 
 @helper

@@ -2,7 +2,6 @@
 
 import math
 
-from pqdb.indexes.ivfpq.kernels.shapes import ABSENT, OPEN, UNCODED
 from pqdb.indexes.ivfpq.kernels.sparse import estimate_slots
 from pqdb.indexes.ivfpq.kernels.stream import (
     count_up_to,
@@ -13,6 +12,7 @@ from pqdb.indexes.ivfpq.kernels.stream import (
     scan_further,
     slot_at,
 )
+from pqdb.indexes.ivfpq.kernels.structs import ABSENT, OPEN, UNCODED
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.lanes import (
     advance,
@@ -27,9 +27,9 @@ from pqdb.kernels.lanes import (
 )
 from pqdb.query.kernels import measure_into, place_in_tail
 from pqdb.query.score.kernels.met import keep_best, meet
-from pqdb.query.score.kernels.shapes import TOP, Part, Ranking, Term
+from pqdb.query.score.kernels.structs import TOP, Part, Ranking, Term
 from pqdb.query.score.kernels.terms import add_terms
-from pqdb.rows.shapes import COSINE, NEEDS_BLOCKS
+from pqdb.rows.structs import COSINE, NEEDS_BLOCKS
 
 _LEFT_OUT = -1e305  # for rows in cells that the caller chose not to scan: lower than any score, but finite
 

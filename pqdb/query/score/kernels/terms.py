@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pqdb.kernels.abi import Float64s, Int64s
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.isa import look_up_bytes
 from pqdb.kernels.lanes import (
@@ -23,8 +24,7 @@ from pqdb.kernels.lanes import (
     where,
     words32,
 )
-from pqdb.kernels.shapes import Float64s, Int64s
-from pqdb.query.score.kernels.shapes import MATCH, NEAR, PLACE, TOP, WORDS, Ranking, Term
+from pqdb.query.score.kernels.structs import MATCH, NEAR, PLACE, TOP, WORDS, Ranking, Term
 from pqdb.values.places import RADIUS
 
 # Taylor series, as pairs of an odd and an even power's coefficient, highest first.

@@ -8,7 +8,7 @@ they could still give adds up to less than the k-th best score. Then the best es
 import math
 
 from pqdb.indexes.ivfpq.kernels.rough import logarithm
-from pqdb.indexes.ivfpq.kernels.shapes import OPEN
+from pqdb.indexes.ivfpq.kernels.structs import OPEN
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.lanes import (
     address_of,
@@ -37,10 +37,10 @@ from pqdb.query.score.kernels.parts import (
     most_unmet,
     scan_on,
 )
-from pqdb.query.score.kernels.shapes import TOP, Part, Ranking, Term
+from pqdb.query.score.kernels.structs import TOP, Part, Ranking, Term
 from pqdb.query.score.kernels.terms import add_terms, find_shares, level_of, set_levels
 from pqdb.rows.kernels import start_hits
-from pqdb.rows.shapes import NEEDS_ROOM, Records
+from pqdb.rows.structs import NEEDS_ROOM, Records
 
 _BATCH = 512  # rows that are drawn and scored at once
 _FEWEST_DRAWN, _FEWEST_ERRORS = 128, 8

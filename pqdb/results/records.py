@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb import summaries
 from pqdb.errors import InvalidInput
-from pqdb.hits import Hits
+from pqdb.results import summaries
+from pqdb.results.hits import Hits
 from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.values.metadata import Id
 

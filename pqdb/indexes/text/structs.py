@@ -1,6 +1,6 @@
 """What the text index's Python and its kernels agree on."""
 
-from pqdb.kernels.shapes import Float32s, Float64s, Int32s, Int64s, Struct, UInt8s
+from pqdb.kernels.abi import Float32s, Float64s, Int32s, Int64s, Struct, UInt8s
 
 K1, B = 1.2, 0.75
 

@@ -4,8 +4,8 @@ A *score* is a squared distance in the index's space less a constant of the quer
 it is -2 query . row. A *distance* is in the caller's units, as float64, except that l2 is squared.
 """
 
-from pqdb.kernels.shapes import Float32s, Float64s, Int8s, Int32s, Int64s, Struct, UInt8s, UInt16s
-from pqdb.rows.shapes import Vectors
+from pqdb.kernels.abi import Float32s, Float64s, Int8s, Int32s, Int64s, Struct, UInt8s, UInt16s
+from pqdb.rows.structs import Vectors
 
 # Where a slot's current row is found by a search.
 ABSENT = 0  # deleted, or superseded by the tail
@@ -17,7 +17,7 @@ UNCODED = 3  # always measured exactly
 BLOCK_ROWS = 64
 BLOCK_EXTRA_LINES = 10
 
-BAD_QUERY = -3  # why `search` stopped, beside the reasons in `rows.shapes`
+BAD_QUERY = -3  # why `search` stopped, beside the reasons in `rows.structs`
 MOST_WANTED, WANTED_CELL = 2048, 1 << 32
 BATCH = 256  # rows gathered for one call of `measure_batch`
 POOL_SPARE = 64  # entries past twice its size, from which a pool is cut down

@@ -1,6 +1,6 @@
 """What Python and the filter kernels agree on."""
 
-from pqdb.kernels.shapes import Int32s, Int64s, Struct, UInt8s, UInt16s
+from pqdb.kernels.abi import Int32s, Int64s, Struct, UInt8s, UInt16s
 
 NO_RUN, NO_ROW = 0xFFFE, 0xFFFF  # in place of a slot's run: its row has no metadata, or it has no row
 FAILS, HOLDS, IN_DOUBT = range(3)

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from pqdb import display, inputs, options
-from pqdb.arrays import whole_number
+from pqdb import inputs
 from pqdb.errors import InvalidInput
+from pqdb.inputs import options
 from pqdb.query import cursor
 from pqdb.query.found import Step, described
 from pqdb.query.request import Seen
 from pqdb.query.variety import groups_of
+from pqdb.results import display
 from pqdb.rows import packed
 from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.values.arrays import whole_number
 from pqdb.values.fields import trimmed
 from pqdb.values.metadata import Id, unpack_metadata
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pqdb import display
+from pqdb.results import display
 
 Info = Any  # `results.Info`, which prints itself through this module
 

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from pqdb.arrays import MOST_DIMENSIONS, describe, real_number, whole_number
 from pqdb.errors import InvalidInput
 from pqdb.inputs import collection_name, field_name, flag, id_list, wanted_fields
 from pqdb.quantize.product import checked_bits
 from pqdb.query.request import Request, widened
 from pqdb.rows.head import DEFAULT_SPACE, main_space
 from pqdb.values import boosts, filters
+from pqdb.values.arrays import MOST_DIMENSIONS, describe, real_number, whole_number
 
 MOST_CELLS, MOST_SPACES = 1 << 20, 256
 _METRICS = {"l2": "l2", "euclidean": "l2", "cosine": "cosine", "dot": "dot", "ip": "dot"}

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.arrays import describe, float_rows, is_column, numeric_array, python_list
 from pqdb.errors import InvalidInput
 from pqdb.rows.head import Shape
 from pqdb.rows.writer import MOST_ROWS
 from pqdb.values import filters
+from pqdb.values.arrays import describe, float_rows, is_column, numeric_array, python_list
 from pqdb.values.metadata import Id, pack_metadata, plain_scalar
 
 MOST_ID_BYTES, MOST_NAME_BYTES = 1024, 255

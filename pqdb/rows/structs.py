@@ -1,6 +1,6 @@
 """The rows as kernels see them. A row is named by its slot."""
 
-from pqdb.kernels.shapes import Float32s, Int32s, Int64s, Struct, UInt8s
+from pqdb.kernels.abi import Float32s, Int32s, Int64s, Struct, UInt8s
 
 L2, COSINE, DOT = range(3)
 METRICS = {"l2": L2, "cosine": COSINE, "dot": DOT}

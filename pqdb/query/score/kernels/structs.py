@@ -3,8 +3,8 @@
 A *part* is one space's share of the score, and a *term* one that needs no vector: a boost, or the text.
 """
 
-from pqdb.indexes.ivfpq.kernels.shapes import Index, Job, Rows
-from pqdb.kernels.shapes import Float32s, Float64s, Int64s, Struct, UInt8s
+from pqdb.indexes.ivfpq.kernels.structs import Index, Job, Rows
+from pqdb.kernels.abi import Float32s, Float64s, Int64s, Struct, UInt8s
 
 PLAIN, NEAR, PLACE, MATCH, WORDS = range(5)  # kinds of term
 TOP = 255  # the level of rows whose terms have no bound
