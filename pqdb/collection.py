@@ -31,6 +31,7 @@ from pqdb.operations import (
 from pqdb.operations.filtered import look_up_where
 from pqdb.operations.lookup import look_up, look_up_again, look_up_both, look_up_text
 from pqdb.operations.weighted import look_up_weighted
+from pqdb.query import slips
 from pqdb.query.local import Local
 from pqdb.results import summaries
 from pqdb.results.hits import BatchHits, Hits
@@ -133,20 +134,16 @@ class Collection:
     ) -> int:
         """Set fields, add to those in `increment`, remove those in `unset`, and say in how many rows."""
         update = updating.checked(ids, metadata, unset, where, increment)
-
-        def work(local: Local) -> writing.Outcome:
-            writing.refuse_unknown(local, update.where, "changed")
-            return updating.apply(local, update)
-
-        return self._write(work, ids=ids)
+        return self._write(
+            lambda local: updating.apply(local, updating.without_slips(local, update)), ids=ids
+        )
 
     def delete(self, ids: Any = None, *, where: Any = None) -> int:
         """Delete the rows that have one of the ids and meet the filter, and say how many there were."""
         ids, where = writing.deletion(ids, where)
 
         def work(local: Local) -> writing.Outcome:
-            writing.refuse_unknown(local, where, "deleted")
-            return writing.delete(local, ids, where)
+            return writing.delete(local, ids, slips.for_write(local, ids, where, "deleted"))
 
         return self._write(work, ids=ids)
 

@@ -15,7 +15,8 @@ from pqdb.cluster.dispatch import Attempt, Dispatcher
 from pqdb.cluster.layout import Batch, Shard
 from pqdb.errors import InvalidInput
 from pqdb.inputs.options import space_name
-from pqdb.operations import writing
+from pqdb.operations import browsing, writing
+from pqdb.query.paging import Pin
 from pqdb.rows.head import Shape
 from pqdb.rows.index import Progress
 from pqdb.values.arrays import describe
@@ -174,11 +175,16 @@ def waves(
     scan, names = uuid.uuid4().hex, {shard.worker for shard in shards + others}
     places: dict[Shard, Id | None] = dict.fromkeys(shards)
     number = done = 0
+    listing = browsing.Listing.of(None, None, None, 0, None, True)
+    pin_of = functools.partial(worker.ask, functools.partial(Pin.of, spaces=None, by_slot=False))
+    pins = dict(zip(shards, dispatcher.each(dict.fromkeys(shards, pin_of)), strict=True))
 
     async def job(attempt: Attempt) -> list[Any]:
-        read = functools.partial(worker.page, where=None, limit=limit)
+        read = functools.partial(worker.page, listing=listing, limit=limit)
         pages = {
-            shard: attempt.on_shard(shard, functools.partial(read, scan=f"{scan}{shard.number}", after=after))
+            shard: attempt.on_shard(
+                shard, functools.partial(read, scan=f"{scan}{shard.number}", after=after, pin=pins[shard])
+            )
             for shard, after in places.items()
         }
         return [*(attempt.submit(_ending, page) for page in pages.values()), *use(attempt, number, pages)]

@@ -20,6 +20,7 @@ from pqdb.cluster.reading import ShardReader
 from pqdb.errors import AlreadyExists, InvalidInput, NotFound
 from pqdb.inputs.options import Space, space_name
 from pqdb.operations import describing, schema, searching, updating, writing
+from pqdb.query import slips
 from pqdb.rows.head import Shape
 from pqdb.rows.index import Progress
 from pqdb.values.arrays import describe, whole_number
@@ -193,7 +194,7 @@ class ShardedCollection(ShardReader):
     ) -> int:
         """As `Collection.update_metadata`. With `increment` or `where`, a failed try is not repeated."""
         update = updating.checked(ids, metadata, unset, where, increment)
-        writing.refuse_unknown(self._source, update.where, "changed")
+        update = updating.without_slips(self._source, update)
         updates = dict.fromkeys(self._shards, update)
         if update.ids is not None:
             self._require_stored(update.ids)
@@ -207,7 +208,7 @@ class ShardedCollection(ShardReader):
     def delete(self, ids: Any = None, *, where: Any = None) -> int:
         """Delete the rows that have one of the ids and meet the filter, and say how many there were."""
         (ids, where), count = writing.deletion(ids, where), len(self._shards)
-        writing.refuse_unknown(self._source, where, "deleted")
+        where = slips.for_write(self._source, ids, where, "deleted")
         parts = zip(self._shards, [None] * count if ids is None else ids_by_shard(ids, count), strict=True)
         works = {
             shard: functools.partial(writing.delete, ids=own, where=where)

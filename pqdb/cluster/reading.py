@@ -13,11 +13,12 @@ import numpy as np
 from pqdb import inputs
 from pqdb.cluster import worker
 from pqdb.cluster.dispatch import Dispatcher
-from pqdb.cluster.layout import Batch, Layout
+from pqdb.cluster.layout import Batch, Layout, Shard
 from pqdb.cluster.shards import Shards
 from pqdb.inputs.options import space_name, thread_count
 from pqdb.operations import browsing, describing, duplicates, evaluating, reading, recommending, searching
-from pqdb.query.source import warn_of_unknown
+from pqdb.query import slips
+from pqdb.query.paging import Pin
 from pqdb.results.hits import BatchHits, Hits
 from pqdb.results.records import Evaluation, Info, Observation, Record
 from pqdb.values.metadata import Id
@@ -57,8 +58,9 @@ class ShardReader:
         return self.get(inputs.checked_id(id, "id")) is not None
 
     def count(self, where: Any = None) -> int:
-        warn_of_unknown(self._source, inputs.where_filter(where))
-        return sum(self._source.everywhere(methodcaller("count", where)))
+        where = inputs.where_filter(where)
+        slips.warn(self._source, where)
+        return sum(self._ask(functools.partial(reading.matching_rows, where=where)))
 
     def __len__(self) -> int:
         return self.count()
@@ -66,18 +68,23 @@ class ShardReader:
     def __bool__(self) -> bool:
         return True
 
-    def _pages(self, where: Any, limit: int, **parts: Any) -> Iterator[Batch]:
-        for shard in self._shards:
+    def _pages(self, where: Any, limit: int, fields: Any = None, vectors: bool = True) -> Iterator[Batch]:
+        listing = browsing.Listing.of(where, None, None, 0, fields, vectors)
+        pins = self._ask(functools.partial(Pin.of, spaces=None if vectors else (), by_slot=False))
+
+        def pages_of(shard: Shard, pin: Pin) -> Iterator[Batch]:
             scan, after = uuid.uuid4().hex, None
             while True:
                 work = functools.partial(
-                    worker.page, scan=scan, after=after, where=where, limit=limit, **parts
+                    worker.page, scan=scan, after=after, listing=listing, limit=limit, pin=pin
                 )
                 (page,) = self._dispatcher.each({shard: work})
                 if not page.ids:
                     break
                 after = page.ids[-1]
                 yield page
+
+        return itertools.chain.from_iterable(map(pages_of, self._shards, pins))
 
     def _rows_with(self, space: str, where: Any, k: int) -> Iterator[tuple[list[Id], np.ndarray]]:
         """Pages of rows to search around."""

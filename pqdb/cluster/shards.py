@@ -13,7 +13,10 @@ from pqdb.cluster.layout import Layout, ids_by_shard
 from pqdb.indexes.text.corpus import Statistics
 from pqdb.query.found import Found
 from pqdb.query.request import Request
+from pqdb.query.source import Answer
 from pqdb.rows.head import Shape
+from pqdb.rows.view import View
+from pqdb.store.transaction import Transaction
 from pqdb.values.metadata import Id
 
 
@@ -23,7 +26,7 @@ class Shards:
     def __init__(self, dispatcher: Dispatcher, path: str, layout: Layout) -> None:
         self.name, self._dispatcher, self.all = path, dispatcher, layout.shards(path)
         self.spaces: dict[str, Shape] = {}
-        self._known_fields: set[str] = set()
+        self.confirmed: set[Any] = set()
 
     def everywhere(self, work: Callable[..., Any], payload_bytes: int = 0) -> list[Any]:
         return self._dispatcher.each(dict.fromkeys(self.all, work), payload_bytes)
@@ -57,14 +60,5 @@ class Shards:
         )
         return {id: vector for part in parts for id, vector in part.items()}
 
-    def unknown_fields(self, fields: Sequence[str]) -> dict[str, str]:
-        """Those that no shard knows, each with the message of the shard that has the best hint."""
-        if not (fields := [field for field in fields if field not in self._known_fields]):
-            return {}
-        answers = self.everywhere(functools.partial(worker.ask, methodcaller("unknown_fields", fields)))
-        unknown = [field for field in fields if all(field in problems for problems in answers)]
-        self._known_fields |= set(fields).difference(unknown)
-        return {field: max((problems[field] for problems in answers), key=len) for field in unknown}
-
-    def is_empty(self) -> bool:
-        return not any(self.everywhere(len))
+    def ask(self, question: Callable[[Transaction, View], Answer]) -> list[Answer]:
+        return self.everywhere(functools.partial(worker.ask_view, question))

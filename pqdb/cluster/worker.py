@@ -12,12 +12,15 @@ import numpy as np
 
 import pqdb
 from pqdb.cluster.layout import VERSION, Batch, Layout, Shard
-from pqdb.operations import reading, schema, writing
+from pqdb.operations import browsing, reading, schema, writing
 from pqdb.platform import locks
 from pqdb.query.found import Found
 from pqdb.query.local import Local
+from pqdb.query.paging import Pin
 from pqdb.query.request import Request
 from pqdb.rows.head import Shape
+from pqdb.rows.view import View
+from pqdb.store.transaction import Transaction
 from pqdb.values.metadata import Id
 
 ROWS, LAYOUT = "rows", "layout"
@@ -136,6 +139,10 @@ def ask(question: Callable[[Local], Any], rows: pqdb.Collection) -> Any:
     return rows._read(question)
 
 
+def ask_view(question: Callable[[Transaction, View], Any], rows: pqdb.Collection) -> Any:
+    return rows._read(lambda local: question(local.txn, local.view))
+
+
 def shapes(rows: pqdb.Collection) -> dict[str, Shape]:
     return rows._read(
         lambda local: {name: Shape(own.dim, own.metric, own.keep) for name, own in local.spaces.items()}
@@ -193,12 +200,15 @@ def sample(rows: pqdb.Collection, space: str, size: int) -> tuple[list[Id], np.n
     return rows._read(reading.sample, space, size)
 
 
-def page(rows: pqdb.Collection, scan: str, after: Id | None, where: Any, limit: int, **parts: Any) -> Batch:
+def page(
+    rows: pqdb.Collection, scan: str, after: Id | None, listing: browsing.Listing, limit: int, pin: Pin
+) -> Batch:
     """The next rows of a scan, which any unique text names. A restarted worker finds its place again."""
+    rows._read(pin.check)
     with _lock:
         records = None if after is None else _cursors.pop((scan, after), None)
     if records is None:
-        records = rows.scan(where=where, **parts)
+        records = browsing.unordered(rows._read, listing)
         if after is not None and not any(record.id == after for record in records):
             raise pqdb.Busy(f"a scan lost its place, since row {after!r} is gone; start it again")
     taken, size = [], 0

@@ -18,11 +18,11 @@ from pqdb.indexes.columns.leaders import leaders_of
 from pqdb.indexes.columns.ordering import SortKey
 from pqdb.indexes.columns.reading import values_at
 from pqdb.operations import reading
-from pqdb.operations.reading import Parts, Read
-from pqdb.query import scope
+from pqdb.operations.reading import Parts
+from pqdb.query import scope, slips
 from pqdb.query.local import Local
-from pqdb.query.paging import page_rows
-from pqdb.query.source import Source, warn_of_unknown
+from pqdb.query.paging import Pin, Read, page_rows
+from pqdb.query.source import Source
 from pqdb.results.records import Record
 from pqdb.rows.check import pages_of
 from pqdb.rows.packed import id_order
@@ -52,8 +52,13 @@ class Listing(NamedTuple):
         order = None if order_by is None else _sort_keys(order_by)
         return cls(inputs.where_filter(where), order, start, stop, Parts.of(fields, vectors))
 
+    @property
+    def spaces(self) -> tuple[()] | None:
+        """Those that it reads, as `Pin.of` takes them."""
+        return None if self.parts.vectors else ()
+
     def warn(self, source: Source) -> None:
-        warn_of_unknown(source, self.where, *[key.field for key in self.order or ()])
+        slips.warn(source, self.where, *[key.field for key in self.order or ()])
 
 
 def _row_count(value: Any, name: str, default: int) -> int:
@@ -104,16 +109,24 @@ def _ordered(local: Local, read: Read, listing: Listing) -> Iterator[Record]:
         stored = leaders_of(local.view).records(local.txn, local.view, slots)
         return iter(reading.assembled(local, slots, *stored, listing.parts))
     first = reading.records(local, slots[:rows], listing.parts)
+    read = Pin.of(local, listing.spaces, by_slot=False).around(read)
     later = in_pages(_ids_at(local, slots[rows:]), rows, lambda ids: read(still_matching, ids, listing))
     return itertools.chain(first, later)
+
+
+def unordered(read: Read, listing: Listing) -> Iterator[Record]:
+    read = read(Pin.of, listing.spaces).around(read)
+    page = partial(reading.records, parts=listing.parts)
+    window = range(listing.start, listing.stop)
+    return itertools.chain.from_iterable(reading.pages(read, listing.where, page, window=window))
 
 
 def scan(read: Read, listing: Listing) -> Iterator[Record]:
     if listing.order is not None:
         return read(_ordered, read, listing)
-    page = partial(reading.records, parts=listing.parts)
-    window = range(listing.start, listing.stop)
-    return itertools.chain.from_iterable(reading.pages(read, listing.where, page, window=window))
+    if listing.where is not None:
+        read(listing.warn)
+    return unordered(read, listing)
 
 
 def _first_rows(local: Local, listing: Listing) -> list[tuple[Any, ...]]:
@@ -157,7 +170,7 @@ def _with_bools_as_numbers(tally: Tally) -> np.ndarray:
 def facets(source: Source, ask: Ask, field: Any, where: Any, limit: Any) -> dict[Any, int]:
     field, where = inputs.field_name(field, "field"), inputs.where_filter(where)
     limit = _row_count(limit, "limit", MOST_ROWS)
-    warn_of_unknown(source, where, field)
+    slips.warn(source, where, field)
     tally = Tally.merge(ask(partial(_tally, field=field, where=where)))
     if not limit or not len(tally.keys):
         return {}

@@ -10,8 +10,9 @@ from pqdb.indexes.ivfpq.search import engine, products
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.inputs import options
 from pqdb.operations import searching
-from pqdb.operations.reading import Read, pages, rows_with
+from pqdb.operations.reading import pages, rows_with
 from pqdb.query.local import Local
+from pqdb.query.paging import Pin, Read
 from pqdb.query.request import Request
 from pqdb.query.source import Source, require_vectors
 from pqdb.rows.packed import id_order
@@ -56,7 +57,7 @@ def searched(
 def duplicates(read: Read, *given: Any) -> Iterator[Pair]:
     """Of one collection. Without a recall target, each page of rows is multiplied by each later one."""
 
-    def begin(local: Local) -> tuple[Request, str, float, str, bool]:
+    def begin(local: Local) -> tuple[Request, str, float, str, bool, Pin]:
         request, name, limit = checked(local, *given)
         return (
             request,
@@ -64,6 +65,7 @@ def duplicates(read: Read, *given: Any) -> Iterator[Pair]:
             limit,
             local.spaces[name].metric,
             engine.stays_plain(IndexView(local.space(name))),
+            Pin.of(local, [name]),
         )
 
     def search(local: Local, slots: np.ndarray) -> Iterable[Pair]:
@@ -80,7 +82,8 @@ def duplicates(read: Read, *given: Any) -> Iterator[Pair]:
                     for this, that, distance in products.close_pairs(metric, left, right, limit, is_small):
                         yield ids[this], others[that], distance
 
-    request, name, limit, metric, is_small = read(begin)
+    request, name, limit, metric, is_small, pin = read(begin)
+    read = pin.around(read)
     if request.exact or is_small:
         return compared()
     return itertools.chain.from_iterable(pages(read, request.where, search, 1 + _FIRST_K, near_in=name))

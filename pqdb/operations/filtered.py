@@ -10,15 +10,14 @@ from pqdb.indexes.ivfpq.search.nearest import Answer, Lookup, prepared, read_ans
 from pqdb.indexes.ivfpq.search.plan import roughly
 from pqdb.inputs import options
 from pqdb.operations import searching
-from pqdb.query import scope, sides
+from pqdb.query import scope, sides, slips
 from pqdb.query.local import Local
 from pqdb.query.request import Request
-from pqdb.query.source import warn_of_unknown
 from pqdb.results.hits import Hits, Layout, Trail
 from pqdb.rows.access import view_of
 from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction
-from pqdb.values.filters import Filter, parse_naming
+from pqdb.values.filters import Filter, parse
 
 _FLOAT32 = np.dtype(np.float32)
 _ASKED = "recall", "nprobe", "candidates", "fields"
@@ -62,10 +61,9 @@ def look_up_where(
     txn: Transaction, environment: Environment, name: str, query: Any, asked: tuple[Any, ...], where: Any
 ) -> Hits:
     """`asked` is as for `look_up`. Filters that keep about as many rows share a prepared search."""
-    view, k, (where, fields) = view_of(environment, txn, name), asked[1], parse_naming(where)
+    view, k, where = view_of(environment, txn, name), asked[1], parse(where)
     context = scope.context_of(txn, view)
-    if not context.columns.has_all(fields):
-        warn_of_unknown(Local(txn, view, name), where)
+    slips.warn(Local(txn, view, name), where)
     allowed = scope.rows_of(view, scope.condition(context, where), k)
     key = asked, roughly(allowed.count)
     ready = view.lookups.get(key)

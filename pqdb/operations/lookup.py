@@ -11,7 +11,7 @@ from pqdb.indexes.ivfpq.search.nearest import Answer, prepared, read_answer
 from pqdb.indexes.text.view import corpus_of
 from pqdb.inputs import options
 from pqdb.operations import searching
-from pqdb.query import fusion, scored, sides
+from pqdb.query import fusion, scored, sides, slips
 from pqdb.query.found import Step
 from pqdb.query.local import Local
 from pqdb.query.request import Request
@@ -103,6 +103,7 @@ def look_up_text(
 ) -> Hits:
     view, k, text = view_of(environment, txn, name), min(k, _MOST_HITS), query_text(text, "text")
     query = corpus_of(txn, view).query(txn, text)
+    slips.warn(Local(txn, view, name), None, text=True)
     slots, scores = query.best(k + 1)
     layout = _KEYWORDS if fields is None else _KEYWORDS._replace(fields=fields)
     trail: Lazy = _text_trail, name, text, {}, len(slots) > k, (view.count, query.entries)
@@ -118,6 +119,7 @@ def look_up_both(
         query_text(text, "text"),
     )
     query, depth = corpus_of(txn, view).query(txn, text), fusion.depth_for(k)
+    slips.warn(Local(txn, view, name), None, text=True)
     part = options.space_name(view.head.spaces, asked[0])
     space = SpaceView(view, view.head.spaces[part])
     if type(vector) is not np.ndarray or vector.dtype is not _FLOAT32 or vector.shape != (space.dim,):

@@ -11,10 +11,9 @@ from pqdb import inputs
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.inputs import options
 from pqdb.operations import searching
-from pqdb.query import scope
+from pqdb.query import scope, slips
 from pqdb.query.local import Local
-from pqdb.query.paging import Pager
-from pqdb.query.source import warn_of_unknown
+from pqdb.query.paging import Pager, Pin, Read
 from pqdb.results.hits import Hits
 from pqdb.results.records import Record
 from pqdb.rows.head import DEFAULT_SPACE
@@ -24,7 +23,6 @@ from pqdb.values.filters import Filter
 from pqdb.values.metadata import Id, unpack_each
 
 Result = TypeVar("Result")
-Read = Callable[..., Any]  # runs `work(local, *arguments)` under a transaction of its own
 _new_record = functools.partial(tuple.__new__, Record)  # `Record(*fields)` at a third of the cost
 
 
@@ -75,11 +73,13 @@ def ids_matching(local: Local, ids: list[Id], where: Filter | None) -> list[Id]:
     return local.view.records(local.txn, chosen.slots)[0] if chosen else []
 
 
+def matching_rows(local: Local, where: Filter | None) -> int:
+    return local.view.count if where is None else scope.matches(local.txn, local.view, where).count
+
+
 def count(local: Local, where: Filter | None) -> int:
-    if where is None:
-        return local.view.count
-    warn_of_unknown(local, where)
-    return scope.matches(local.txn, local.view, where).count
+    slips.warn(local, where)
+    return matching_rows(local, where)
 
 
 def pages(
@@ -91,10 +91,12 @@ def pages(
     near_in: str | None = None,
     window: range = range(MOST_ROWS),
 ) -> Iterator[Result]:
-    """`work` on pages of the matching slots: in order from `start`, or with rows near in a space together."""
+    """`work` on pages of the matching slots: in order from `start`, or with rows near in a space together.
+
+    `read` must come from `Pin.around`, since slots mean other rows in another collection.
+    """
 
     def begin(local: Local) -> Pager:
-        warn_of_unknown(local, where)
         order = None if near_in is None else IndexView(local.space(near_in)).slots_by_cell(local.txn)
         return Pager(local.view, where, records_a_row, start, order, window)
 
@@ -129,8 +131,8 @@ def missing(read: Read, space: Any) -> Iterator[Id]:
         has = local.space(options.space_name(local.spaces, space)).has(local.txn, slots)
         return local.view.records(local.txn, slots[~has])[0]
 
-    read(lambda local: options.space_name(local.spaces, space))
-    return itertools.chain.from_iterable(pages(read, None, page))
+    pin = read(lambda local: Pin.of(local, [options.space_name(local.spaces, space)]))
+    return itertools.chain.from_iterable(pages(pin.around(read), None, page))
 
 
 def neighbors(
@@ -139,7 +141,7 @@ def neighbors(
     def begin(local: Local) -> Any:
         name, request = options.space_name(local.spaces, space), searching.checked(local, k, given)
         local.check(request.but(vectors={name: None}))
-        return name, request.but(threads=options.thread_count(threads))
+        return name, request.but(threads=options.thread_count(threads)), Pin.of(local, [name])
 
     def search(local: Local, slots: np.ndarray) -> Iterator[tuple[Id, Hits]]:
         ids, vectors = rows_with(local, name, slots)
@@ -147,5 +149,5 @@ def neighbors(
             ids, searching.answer(local, searching.around_rows(request, name, ids, vectors)), strict=True
         )
 
-    name, request = read(begin)
-    return itertools.chain.from_iterable(pages(read, None, search, 1 + request.k, near_in=name))
+    name, request, pin = read(begin)
+    return itertools.chain.from_iterable(pages(pin.around(read), None, search, 1 + request.k, near_in=name))

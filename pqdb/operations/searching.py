@@ -10,10 +10,10 @@ import numpy as np
 from pqdb import inputs
 from pqdb.errors import InvalidInput
 from pqdb.inputs import options
-from pqdb.query import cursor, pipeline
+from pqdb.query import cursor, pipeline, slips
 from pqdb.query.found import Step
 from pqdb.query.request import Request
-from pqdb.query.source import Source, require_vectors, warn_of_unknown
+from pqdb.query.source import Source, require_vectors
 from pqdb.results.hits import BM25, BatchHits, Hits, Layout, Trail
 from pqdb.values import filters
 from pqdb.values.arrays import describe, python_list, whole_number
@@ -21,9 +21,7 @@ from pqdb.values.metadata import Id
 
 
 def warn_of_fields(source: Source, request: Request) -> None:
-    warn_of_unknown(
-        source, request.where, request.group_by, *[name for term in request.boost for name in term.columns]
-    )
+    slips.warn(source, request.where, request.group_by, boost=request.boost, text=request.texts is not None)
 
 
 def checked(source: Source, k: Any, given: Mapping[str, Any]) -> Request:
@@ -153,7 +151,7 @@ def _filters(source: Source, given: Any, queries: int) -> list[filters.Filter | 
         return parsed[key] if key in parsed else parsed.setdefault(key, filters.parse(where, name=name))
 
     found = _one_each(given, "where_each", "filter", queries, check)
-    warn_of_unknown(source, filters.All(list(parsed.values())))
+    slips.warn(source, filters.All(list(parsed.values())))
     return found
 
 
@@ -183,6 +181,7 @@ def search_many(source: Source, queries: Any, k: Any, given: Mapping[str, Any]) 
         request.texts = _one_each(
             texts, "text_each", "text", request.queries if request.vectors else None, filters.query_text
         )
+        slips.warn(source, None, text=True)
     if wheres is not None:
         request.where_each = _filters(source, wheres, request.queries)
     if excluded is not None:

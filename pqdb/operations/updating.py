@@ -10,7 +10,9 @@ import numpy as np
 from pqdb import inputs
 from pqdb.errors import InvalidInput
 from pqdb.operations import writing
+from pqdb.query import slips
 from pqdb.query.local import Local
+from pqdb.query.source import Source
 from pqdb.rows import writer
 from pqdb.rows.index import Written
 from pqdb.values.arrays import describe
@@ -66,6 +68,10 @@ def checked(ids: Any, metadata: Any, unset: Any, where: Any, increment: Any) -> 
     refuse_operators(fields)
     amounts = {} if increment is None else _amounts(increment)
     return Update(ids, writing.guarded_filter(where), fields, amounts, inputs.field_names(unset, "unset"))
+
+
+def without_slips(source: Source, update: Update) -> Update:
+    return update._replace(where=slips.for_write(source, update.ids, update.where, "changed"))
 
 
 def _add(fields: dict[str, Any], name: str, amount: Any, id: Id) -> None:

@@ -14,14 +14,13 @@ from pqdb.errors import InvalidInput
 from pqdb.indexes.columns.points import Points
 from pqdb.inputs import options
 from pqdb.operations import searching
-from pqdb.query import scope
+from pqdb.query import scope, slips
 from pqdb.query.found import Step
 from pqdb.query.local import Local
 from pqdb.query.request import Request
 from pqdb.query.score import engine
 from pqdb.query.score.formula import Formula, Share, mask_of
 from pqdb.query.score.ranker import Question, Ranker, packed_term
-from pqdb.query.source import warn_of_unknown
 from pqdb.results.hits import Hits, Layout, Trail
 from pqdb.rows.access import view_of
 from pqdb.rows.head import Shape
@@ -44,10 +43,9 @@ class _Ready(NamedTuple):
 
 
 def _prepared(local: Local, request: Request) -> _Ready | None:
-    """None unless the kernel serves the search through every space's index, and knows every field."""
-    fields = [name for term in request.boost for name in term.columns]
+    """None unless the kernel serves the search through every space's index."""
     formula = Formula(local.txn, local.view, request)
-    if not request.is_weighted or local.unknown_fields(fields) or engine.stays_plain(formula):
+    if not request.is_weighted or engine.stays_plain(formula):
         return None
     if not (ranker := Ranker(formula, local.view.count)).checks:
         return None
@@ -109,8 +107,7 @@ def look_up_weighted(
             view.lookups[key] = _prepared(local, searching.with_weights(local, request)) or False
         return hits
     ranker, shapes, shares, columns, layout, request = ready
-    if where is not None:
-        warn_of_unknown(Local(txn, view, name), where)
+    slips.warn(Local(txn, view, name), where, boost=terms)
     if None in columns:
         columns = [
             own if term.where is None else mask_of(txn, view, term.where)

@@ -12,7 +12,6 @@ from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.inputs import options
 from pqdb.query import scope
 from pqdb.query.local import Local
-from pqdb.query.source import Source
 from pqdb.rows import changes, tail, writer
 from pqdb.rows.head import Shape
 from pqdb.rows.index import Progress, Written
@@ -148,13 +147,6 @@ def deletion(ids: Any, where: Any) -> tuple[list[Id] | None, Filter | None]:
 
 def guarded_filter(where: Any) -> Filter | None:
     return None if where is None else filters.parse(where, for_delete=True)
-
-
-def refuse_unknown(source: Source, where: Filter | None, verb: str) -> None:
-    """A misspelt field would make a filter such as `$ne` match every row."""
-    fields = [] if where is None else filters.named_fields(where, even_under_exists=True)
-    for problem in source.unknown_fields(fields).values():
-        raise InvalidInput(f"{problem}; nothing was {verb}")
 
 
 def chosen_slots(local: Local, ids: list[Id] | None, where: Filter | None) -> np.ndarray:

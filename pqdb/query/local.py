@@ -1,16 +1,16 @@
 """One collection under one transaction, as a `Source`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from pqdb.indexes.columns import names
 from pqdb.indexes.text.corpus import Statistics
 from pqdb.indexes.text.view import corpus_of
 from pqdb.query import pipeline
 from pqdb.query.found import Found
 from pqdb.query.request import Request
-from pqdb.query.source import require_vectors
+from pqdb.query.source import Answer, require_vectors
 from pqdb.rows.head import Shape
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
@@ -56,8 +56,9 @@ class Local:
         known = (ids[row] for row in np.flatnonzero(slots >= 0).tolist())
         return dict(zip(known, self.vectors_at(space, slots[slots >= 0]), strict=True))
 
-    def unknown_fields(self, fields: Sequence[str]) -> dict[str, str]:
-        return names.unknown_fields(self.txn, self.view, fields)
+    def ask(self, question: Callable[[Transaction, View], Answer]) -> list[Answer]:
+        return [question(self.txn, self.view)]
 
-    def is_empty(self) -> bool:
-        return not self.view.count
+    @property
+    def confirmed(self) -> set[Any]:
+        return self.view.remember("confirmed", set)

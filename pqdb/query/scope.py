@@ -4,18 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pqdb.indexes.columns import matching
 from pqdb.indexes.columns.column import distinct
 from pqdb.indexes.columns.conditions import Condition, Untested
 from pqdb.indexes.columns.leaves import Context
 from pqdb.indexes.columns.view import columns_of
-from pqdb.indexes.text.matching import rows_with
-from pqdb.indexes.text.view import corpus_of
+from pqdb.query.filtering import condition
 from pqdb.query.request import Request
 from pqdb.rows.selection import Lists, Scope, Selection
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
-from pqdb.values.filters import All, Filter, Words
+from pqdb.values.filters import All, Filter
 from pqdb.values.metadata import Id
 
 _NO_SLOTS = np.empty(0, np.int64)
@@ -35,15 +33,6 @@ def known_slots(txn: Transaction, view: View, ids: Sequence[Id]) -> np.ndarray:
 
 def context_of(txn: Transaction, view: View) -> Context:
     return Context(txn, view, columns_of(txn, view))
-
-
-def _with_words(context: Context, words: Words) -> Selection:
-    txn, view, columns = context
-    return Selection(view, mask=rows_with(txn, corpus_of(txn, view), words, columns.size))
-
-
-def condition(context: Context, where: Filter, among: Selection | None = None) -> Condition:
-    return matching.condition(context, where, _with_words, among)
 
 
 def matches(txn: Transaction, view: View, where: Filter, among: Selection | None = None) -> Selection:

@@ -155,7 +155,6 @@ class _Parser:
     def __init__(self, for_delete: bool) -> None:
         self._for_delete, self._conditions, self._values = for_delete, 0, 0
         self._is_negated = False
-        self.fields: list[str] = []
 
     def _refuse_empty(self, parts: Any, path: Path) -> None:
         if self._for_delete and not len(parts):
@@ -187,7 +186,6 @@ class _Parser:
             if name[:1] == "$":
                 parts.append(self._logic(name, value, (path, name), depth))
             else:
-                self.fields.append(name)
                 parts.append(self._conditions_on(name, value, (path, name), depth))
         return parts[0] if len(parts) == 1 else All(parts)
 
@@ -264,12 +262,6 @@ class _Parser:
 
 def _not_a_name(path: Path, name: Any) -> InvalidInput:
     return _refusal(path, f"fields and operators are named by str, got {describe(name)}")
-
-
-def parse_naming(where: Any) -> tuple[Filter, list[str]]:
-    """The filter, and every field that it names."""
-    parser = _Parser(False)
-    return parser.clause(where, "where", 1), parser.fields
 
 
 def parse(where: Any, *, for_delete: bool = False, name: str = "where") -> Filter:

@@ -119,3 +119,38 @@ def test_scanning_takes_bounded_memory_even_if_some_records_are_kept(db, monkeyp
     finally:
         tracemalloc.stop()
     assert len(kept) == 80 and peak < rows.nbytes / 4
+
+
+ITERATORS = {
+    "scan": lambda rows: rows.scan(),
+    "ordered scan": lambda rows: rows.scan(order_by="n"),
+    "neighbors": lambda rows: rows.neighbors(2),
+    "duplicates": lambda rows: rows.duplicates(max_distance=1e9),
+    "missing": lambda rows: rows.missing("empty"),
+}
+
+
+@pytest.mark.parametrize("pages_read", [0, 1])
+@pytest.mark.parametrize("change", ["collection", "space"])
+@pytest.mark.parametrize("name", ITERATORS)
+def test_no_iterator_goes_on_in_other_data(db, collection, name, change, pages_read):
+    collection.add_space("empty", 2)
+    collection.add_space("new", 3)
+    collection.update_vectors(range(600), {"new": ROWS[:, :3]})
+    filled(db, ROWS, [{"n": 0}] * 600, name="other").add_space("empty", 2)
+    iterator = ITERATORS[name](collection)
+    if pages_read:
+        next(iterator)
+    if change == "collection":
+        db.rename_collection("other", "rows", replace=True)
+    else:
+        collection.rename_space("new", "empty" if name == "missing" else "default", replace=True)
+    with pytest.raises(pqdb.Busy, match="during the iteration"):
+        list(iterator)
+
+
+def test_an_iterator_ignores_spaces_that_it_does_not_read(collection):
+    collection.add_space("other", 2)
+    iterators = [collection.scan(vectors=False), collection.neighbors(1)]
+    collection.drop_space("other")
+    assert [len(list(each)) for each in iterators] == [600, 600]

@@ -63,7 +63,6 @@ class ColumnsView:
             "empty_count": len(empty),
         }
         self._contents: dict[str, Contents] = {}
-        self._known: set[str] = set()
         self._tables: dict[str, FieldTable] = {}
 
     def contents(self, txn: Transaction, name: str) -> Contents:
@@ -76,12 +75,6 @@ class ColumnsView:
             if fields:  # so that made-up names take no memory
                 self._contents[name] = found
         return found
-
-    def has_all(self, names: list[str]) -> bool:
-        """Whether some run has each of the fields."""
-        if not self._known.issuperset(names):
-            self._known.update(name for name in names if any(name in run.names for run in self.runs))
-        return self._known.issuperset(names)
 
     def table(self, txn: Transaction, name: str) -> FieldTable:
         table = self._tables.get(name)
