@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 from pqdb.errors import Corrupt, NotFound
-from pqdb.rows import format1
+from pqdb.rows import format1, upgrading
 from pqdb.rows.head import TIP, Head, Kind, tip_key
 from pqdb.rows.stored import Stored
 from pqdb.rows.tail import Tail
@@ -92,7 +92,7 @@ def write(
     """Every write goes through here, so the first one upgrades an older format in the same commit."""
 
     def upgraded(txn: Transaction) -> Result:
-        format1.upgrade(txn)
+        upgrading.upgrade(txn)
         return work(txn)
 
     return environment.write(upgraded, durable, shared=shared)

@@ -1,6 +1,5 @@
-"""Reading format 1 as if it were format 2, and upgrading it.
+"""Reading the catalog, heads and tails of format 1 as those of today, and rewriting the first two.
 
-Only the catalog and the heads differ in what is stored, so the upgrade is part of the first write's commit.
 A collection's space and indexes keep its number as their owner.
 """
 
@@ -49,10 +48,7 @@ def tail_record_of(old: list[Any], owner: int) -> dict[str, Any]:
     return {"steps": steps, "growth": {owner: sum(step[2] - (step[3] is None) for step in steps)}}
 
 
-def upgrade(txn: Transaction) -> None:
-    root = catalog.read_root(txn)
-    if root["format"] != 1:
-        return
+def upgrade(txn: Transaction, root: dict[str, Any]) -> None:
     catalog.write_root(txn, root["last"], len(root["collections"]))
     for name, number in root["collections"].items():
         catalog.enter(txn, name, number)

@@ -14,7 +14,7 @@ from pqdb.errors import AlreadyExists, Corrupt, NotFound, UnsupportedFormat
 from pqdb.store import keys
 from pqdb.store.transaction import Transaction, pack, unpack
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _NAMES = 3  # a kind of value under owner 0
 _MOST_NAMED = 20  # in a message
 
@@ -26,7 +26,7 @@ class Kind(IntEnum):
 
 def read_root(txn: Transaction) -> dict[str, Any]:
     root = unpack(txn.get(keys.CATALOG))
-    if root["format"] not in (1, FORMAT_VERSION):
+    if root["format"] not in range(1, FORMAT_VERSION + 1):
         raise UnsupportedFormat(
             f"the database has format {root['format']}, and this pqdb reads up to format "
             f"{FORMAT_VERSION}; upgrade pqdb"

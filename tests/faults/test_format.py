@@ -32,7 +32,7 @@ def opened(request, tmp_path):
         if request.param == "upgraded":
             db["films"].configure()
         request.addfinalizer(db.close)
-        assert migration.contents(path)[0] == 1 + (request.param != "as it is")
+        assert migration.contents(path)[0] == (1 if request.param == "as it is" else 3)
         return db
 
     return open_fixture
@@ -177,6 +177,6 @@ def test_the_upgrade_is_safe_beside_a_running_release(tmp_path):
             trainer,
             "pqdb.open(path)",
         ):
-            with pytest.raises(released.Failed, match="UnsupportedFormat: the database has format 2"):
+            with pytest.raises(released.Failed, match="UnsupportedFormat: the database has format 3"):
                 old.run(call)
         assert db.verify() == [] and len(films) == len(ROWS) + 399

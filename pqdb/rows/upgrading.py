@@ -1,0 +1,17 @@
+"""Bringing a database of an older format up to the current one, in the commit of its first write.
+
+Only the catalog and the heads are rewritten here, which is quick. An index whose contents are out of date
+says so itself, and is rebuilt later: see `Index.is_outdated`.
+"""
+
+from pqdb.rows import format1
+from pqdb.store import catalog
+from pqdb.store.transaction import Transaction
+
+
+def upgrade(txn: Transaction) -> None:
+    root = catalog.read_root(txn)
+    if root["format"] == 1:
+        format1.upgrade(txn, root)
+    elif root["format"] < catalog.FORMAT_VERSION:
+        catalog.write_root(txn, root["last"], root["count"])
