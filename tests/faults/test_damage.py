@@ -171,10 +171,10 @@ def test_a_file_overwritten_while_open_is_refused(path, original):
 
 def test_a_newer_format_is_refused_by_name_and_left_alone(path):
     with pqdb.open(path) as db:
-        db._environment.write(lambda txn: txn.put(keys.CATALOG, pack({"format": 3, "all else": "differs"})))
+        db._environment.write(lambda txn: txn.put(keys.CATALOG, pack({"format": 4, "all else": "differs"})))
     before = (path / "data.mdb").read_bytes()
     for call in (lambda: pqdb.open(path), lambda: pqdb.restore(path, path.with_name("copy"))):
-        with pytest.raises(pqdb.UnsupportedFormat, match=r"format 3.*format 2.*upgrade"):
+        with pytest.raises(pqdb.UnsupportedFormat, match=r"format 4.*format 3.*upgrade"):
             call()
     assert (path / "data.mdb").read_bytes() == before
 
