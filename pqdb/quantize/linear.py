@@ -10,6 +10,7 @@ from pqdb.kernels.loader import kernel
 from pqdb.kernels.threads import in_chunks
 
 _WORK_A_CHUNK = 1 << 27  # multiplications: a few milliseconds, so that Ctrl-C is prompt
+_STRAY = 4  # times the squared distance from the middle that all but a hundredth of the rows keep within
 
 
 def rows_a_chunk(work_a_row: int) -> int:
@@ -70,8 +71,9 @@ def robust_frame(some: np.ndarray, normalise: bool) -> tuple[np.ndarray, float]:
     if normalise:
         some /= np.sqrt(squared_norms(some))[:, None]
     reaches = squared_norms(some - np.median(some[:64], axis=0))
-    bulk = some[reaches <= 1e4 * np.quantile(reaches, 0.99, method="lower")]
-    centre = bulk.mean(axis=0)
+    usual = np.quantile(reaches, 0.99, method="lower")
+    bulk = some[reaches <= 1e4 * usual]
+    centre = some[reaches <= _STRAY * usual].mean(axis=0)  # a stray's direction could be read from a mean
     spread = np.sqrt(squared_norms(bulk - centre).mean()) or np.sqrt(reaches.max()) or np.abs(centre).max()
     return centre, float(1 / (spread or 1))
 

@@ -13,7 +13,7 @@ import numpy as np
 from pqdb.kernels.abi import Matrix, entry_dtype, from_bfloat16, to_bfloat16
 from pqdb.kernels.loader import kernel
 from pqdb.kernels.threads import in_chunks
-from pqdb.quantize.linear import Nearest, centred, multiply, row_dots, squared_norms, tiled
+from pqdb.quantize.linear import Nearest, centred, multiply, rounded_to_bytes, row_dots, squared_norms, tiled
 from pqdb.quantize.product import decode_codes, encode_rows, split_columns
 
 _COORDINATES_A_CHUNK = 1 << 18  # keeps a chunk's temporaries in cache
@@ -83,6 +83,17 @@ class Model:
     def for_codes_alone(self) -> "Model":
         """The model for a collection without vectors, where every row needs exactly one code."""
         return dataclasses.replace(self, spills=False, faithful=True)
+
+    def with_centroids(self, cells: np.ndarray, centroids: np.ndarray) -> "Model":
+        """The same, but for some cells' centroids. Their entries must be coded again."""
+        codes, steps = self.cell_codes.copy(), self.cell_steps.copy()
+        codes[cells], steps[cells] = rounded_to_bytes(centroids)
+        return dataclasses.replace(self, cell_codes=codes, cell_steps=steps)
+
+    def recode(self, vectors: np.ndarray, entries: np.ndarray) -> np.ndarray:
+        """New entries for the same rows in the same cells."""
+        points, lost = self._project(vectors)
+        return self._code(points, entries["cell"], entries["slot"], lost)[0]
 
     def place(self, vectors: np.ndarray) -> np.ndarray:
         """Vectors centred and scaled, before any rotation."""
@@ -224,10 +235,14 @@ class Model:
             codes = np.stack([codes & 15, codes >> 4], axis=2).reshape(len(codes), 2 * self.code_bytes)
         return np.ascontiguousarray(codes[:, : self.subspaces])
 
+    def decode_residuals(self, entries: np.ndarray) -> np.ndarray:
+        """What the entries add to their centroids."""
+        shapes = decode_codes(self.unpack_codes(entries), self.columns, self.codebooks)
+        return from_bfloat16(entries["gain"])[:, None] * shapes
+
     def decode_points(self, entries: np.ndarray) -> np.ndarray:
         """What the entries stand for, in the index's space."""
-        shapes = decode_codes(self.unpack_codes(entries), self.columns, self.codebooks)
-        return self.centroids[entries["cell"]] + from_bfloat16(entries["gain"])[:, None] * shapes
+        return self.centroids[entries["cell"]] + self.decode_residuals(entries)
 
     def decode(self, entries: np.ndarray) -> np.ndarray:
         """What the entries stand for, in the caller's units; under cosine, about unit length."""

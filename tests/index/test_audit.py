@@ -94,3 +94,15 @@ def test_intervals_cover_also_where_a_few_queries_fail_outright(checks, failures
         _, low, high = audit.interval(list(map(audit.Check, seen, rng.integers(200, 600, checks).tolist())))
         covered += low <= 0.97 * (1 - failures) <= high
     assert covered >= 184
+
+
+def test_a_few_audits_never_make_a_claim(work):
+    work, _ = work
+    with work.loaded() as collection:
+        calibrated = collection.info().recall
+        checks = on_index(collection, lambda _, index: audit.audit_of(index)).checks
+        allowed = 1 - 0.95
+        checks.extend([audit.Check(0.3, 5000, allowed), *[audit.Check(1.0, 10, allowed)] * 40])
+        assert collection.info().recall == calibrated > 0.94
+        checks.extend([audit.Check(0.3, 5000, allowed)] * 40)
+        assert collection.info().recall < 0.4

@@ -1,17 +1,16 @@
 """The vector index as one of a collection's indexes."""
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from pqdb.errors import Corrupt
-from pqdb.indexes.ivfpq import cells, check
+from pqdb.indexes.ivfpq import check
+from pqdb.indexes.ivfpq.copying import copy_index
 from pqdb.indexes.ivfpq.deltas import Delta
 from pqdb.indexes.ivfpq.state import Kind, State
 from pqdb.indexes.ivfpq.training import policy
-from pqdb.indexes.ivfpq.training.generation import current_entries
 from pqdb.indexes.ivfpq.training.trainer import Trainer
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.quantize.model import Model
@@ -96,26 +95,4 @@ class IvfPq(State, Index):
         yield from check.history_problems(txn, index)
 
     def copy(self, rewrite: Rewrite) -> None:
-        """The deltas are merged on the way."""
-        self.slots, self.merged, self.unmerged, self.is_loading = rewrite.head.slots, self.deltas, 0, False
-        self.recoded = []
-        values = [(Kind.TRAINING, number + 1) for number in range(self.training_count)]
-        values += [(Kind.QUERIES, 0)] * self.has_queries
-        if self.model:
-            values += [(Kind.MODEL, self.model), (Kind.CALIBRATION, self.calibration)]
-            self._copy_cells(rewrite, IndexView.of(rewrite.view, self.space))
-        for kind, number in values:
-            rewrite.copy_blob(self.owner, kind, number)
-
-    def _copy_cells(self, rewrite: Rewrite, index: IndexView) -> None:
-        source, new_slots = rewrite.source, rewrite.new_slots(index.space)
-        directory, layers = index.directory(source), index.layers(source)
-        builder = cells.Builder(self.owner, self.generation, rewrite.write)
-        for entries, stop in current_entries(
-            lambda: contextlib.nullcontext((source, index)), directory, layers.states, layers.fresh
-        ):
-            entries = entries.compress(new_slots[entries["slot"]] >= 0)
-            entries["slot"] = new_slots[entries["slot"]]
-            builder.add(entries, stop)
-        uncoded = new_slots[layers.uncoded]
-        builder.finish(directory.code_bytes, uncoded[uncoded >= 0])
+        copy_index(rewrite, self)

@@ -17,6 +17,7 @@ _TIME_SHARE = 0.016  # of the time spent searching
 _LONGEST_SKIP = 15  # searches, so that a repeating pattern of queries cannot line up with the audits
 _LONGEST_SAVING = 2048  # searches between two looks at whether there is time for an audit
 _MOST_CHECKS = 2000  # the latest
+_FEWEST_WITNESSES = 30  # checks of equal weight
 _MOST_A_CALL = 0.02  # seconds
 _TOLERANCE, _SHORTFALL = 1.2, 7.0  # misses over this multiple of those allowed add up, to that sum
 _CAUTION_STEP, _MOST_CAUTION = math.log(2), math.log(32)
@@ -92,6 +93,12 @@ class Audit:
 
 def audit_of(index: IndexView) -> Audit:
     return index.remember("process", "audit", Audit)
+
+
+def can_testify(checks: Sequence[Check]) -> bool:
+    """Whether they are enough for a claim. A few that stand for most of the searches count as a few."""
+    weights = [check.searches for check in checks]
+    return bool(checks) and sum(weights) ** 2 >= _FEWEST_WITNESSES * sum(each * each for each in weights)
 
 
 def interval(checks: Sequence[Check]) -> tuple[float, float, float]:

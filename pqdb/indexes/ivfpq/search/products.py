@@ -25,6 +25,8 @@ _COORDINATES_AT_ONCE = 1 << 22
 _PAIRS_A_CALL = 1 << 21
 _UNDERFLOW, _CLIPPED = 1e-30, 1e30
 _ROUGH_ROUNDING = 0.08
+_ROWS_A_RUN = 16  # consecutive rows that are sampled together, so that reading them stays quick
+_SAMPLE_GROWTH = 8  # how many times as large each sample is as the one before
 
 
 def _rounding(dim: int) -> np.float32:
@@ -75,6 +77,17 @@ def _tighten(parts: list[_Kept], bounds: np.ndarray, k: np.ndarray) -> _Kept:
     return _Kept(*(column[staying] for column in kept))
 
 
+def _coarse_to_fine(slots: np.ndarray) -> np.ndarray:
+    """The slots as random samples of growing size, each in the order of the file.
+
+    Bounds then come from all over the collection before most rows are compared with them. In the order of
+    arrival, rows that drift towards a query would each beat its bound.
+    """
+    runs = -(-len(slots) // _ROWS_A_RUN)
+    rarities = np.random.default_rng(0).geometric(1 - 1 / _SAMPLE_GROWTH, runs).astype(np.int8)
+    return slots[np.argsort(-rarities.repeat(_ROWS_A_RUN)[: len(slots)], kind="stable")]
+
+
 def _shortlist(
     txn: Transaction,
     index: IndexView,
@@ -106,6 +119,7 @@ def _shortlist(
         highs = scores + margins[which] + 2 * rounding * squares[found]
         return _Kept(which, some[found], scores - margins[which], highs)
 
+    slots = _coarse_to_fine(slots)
     parts, start, waiting = [], 0, 0
     while start < len(slots):
         stop = start + max(2 * int(k.max()), 64, min(start, _COORDINATES_AT_ONCE // dim))

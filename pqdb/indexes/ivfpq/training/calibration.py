@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb.indexes.ivfpq.search import engine, products
-from pqdb.indexes.ivfpq.search.audit import audit_of, interval
+from pqdb.indexes.ivfpq.search.audit import audit_of, can_testify, interval
 from pqdb.indexes.ivfpq.search.plan import (
     USUAL_K,
     USUAL_MISSED,
@@ -260,7 +260,8 @@ def measured_recall(txn: Transaction, index: IndexView) -> float:
     recall = fitted.recall
     if fitted.target != state.recall:
         recall = index.remember("calibration", ("recall", state.recall), measure)
-    if checks := [each for each in audit_of(index).checks.copy() if each.allowed == 1 - state.recall]:
+    checks = [each for each in audit_of(index).checks.copy() if each.allowed == 1 - state.recall]
+    if can_testify(checks):
         seen, _, high = interval(checks)
         return seen if high < recall else recall
     return recall

@@ -113,6 +113,8 @@ def fit(sample: Sample, rows: int, progress: Progress) -> tuple[Model, dict[str,
     residuals = points[some] - coarse.codebook[labels[some]]
     shapes = residuals / (np.sqrt(squared_norms(residuals)) + TINY)[:, None]
     turn, (codebooks, distortions, _) = _best_rotation(shapes, chosen, rows)
+    # Codeword n of every subspace began as a piece of one row, which their order must not give away.
+    codebooks = np.take_along_axis(codebooks, codebooks[:, :, :1].argsort(axis=1), axis=1)
     axes, centroids = chosen.axes, coarse.codebook
     if axes is not None:
         axes, centroids = (None, centroids @ axes.T) if turn is None else (axes @ turn, centroids @ turn)
