@@ -7,15 +7,19 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from pqdb.errors import InvalidInput
-from pqdb.inputs import collection_name, field_name, flag, id_list, wanted_fields
+from pqdb.inputs.arguments import collection_name, field_name, flag, wanted_fields
+from pqdb.inputs.ids import id_list
 from pqdb.quantize.product import checked_bits
 from pqdb.query.request import Request, widened
 from pqdb.rows.head import DEFAULT_SPACE, main_space
 from pqdb.values import boosts, filters
 from pqdb.values.arrays import MOST_DIMENSIONS, describe, real_number, whole_number
+from pqdb.values.forms import FORMS
+from pqdb.values.metrics import METRICS
 
 MOST_CELLS, MOST_SPACES = 1 << 20, 256
-_METRICS = {"l2": "l2", "euclidean": "l2", "cosine": "cosine", "dot": "dot", "ip": "dot"}
+_METRICS = {alias: name for name, metric in METRICS.items() for alias in (name, *metric.aliases)}
+_FORMS = {name: name for name, form in FORMS.items() if form.has_vectors}
 
 
 def recall_target(recall: Any) -> float:
@@ -38,7 +42,7 @@ def index_settings(given: Mapping[str, Any], dim: int = MOST_DIMENSIONS) -> dict
     """Those of a space's options that are not None, checked."""
     checks: dict[str, Any] = {
         "metric": metric_name,
-        "keep": lambda value: _choice(value, "keep", {"float32": "float32", "float16": "float16"}),
+        "keep": lambda value: _choice(value, "keep", _FORMS),
         "recall": recall_target,
         "subspaces": lambda value: whole_number(value, "subspaces", 1, dim),
         "bits": checked_bits,

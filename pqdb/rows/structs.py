@@ -1,10 +1,21 @@
 """The rows as kernels see them. A row is named by its slot."""
 
 from pqdb.kernels.abi import Float32s, Int32s, Int64s, Struct, UInt8s
+from pqdb.kernels.retry import NEEDS_BLOCKS, NEEDS_ROOM
+from pqdb.values.metrics import COSINE, DOT, L2
 
-L2, COSINE, DOT = range(3)
-METRICS = {"l2": L2, "cosine": COSINE, "dot": DOT}
-NEEDS_BLOCKS, NEEDS_ROOM = -1, -2  # why a kernel stopped early
+__all__ = [
+    "BLOCK_LEAD",
+    "COSINE",
+    "DOT",
+    "L2",
+    "MOST_PARTS",
+    "NEEDS_BLOCKS",
+    "NEEDS_ROOM",
+    "Records",
+    "Vectors",
+]
+
 MOST_PARTS = 16  # of a block of vectors; see `parts.py`
 BLOCK_LEAD = 64  # bytes of its first page that come before its rows
 

@@ -9,10 +9,12 @@ from pqdb.errors import NotFound
 from pqdb.rows import blocks, patches, records
 from pqdb.rows.head import VectorBlocks
 from pqdb.rows.stored import Stored
-from pqdb.rows.structs import METRICS, Records
+from pqdb.rows.structs import Records
 from pqdb.rows.tail import Tail
 from pqdb.store.transaction import Transaction
+from pqdb.values.forms import FLOAT16, FORMS
 from pqdb.values.metadata import Id
+from pqdb.values.metrics import METRICS
 
 Value = TypeVar("Value")
 
@@ -120,6 +122,7 @@ class SpaceView:
     def __init__(self, view: View, blocks: VectorBlocks) -> None:
         self.view, self.blocks, self.table = view, blocks, view.stored.vectors[blocks.owner]
         self.dim, self.metric, self.keep = blocks.dim, blocks.metric, blocks.keep
+        self.form = FORMS[blocks.keep]
         self.count = blocks.count + view.tail.space_growth.get(blocks.owner, 0)
 
     @property
@@ -156,7 +159,7 @@ class SpaceView:
 
     def read_stored(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
         """`read`, as if there were no tail."""
-        if self.keep == "codes":
+        if not self.form.has_vectors:
             return self.view.head.vector_index(self.blocks.owner).decode(txn, self.view, slots)
         return blocks.read_vectors(txn, self.table, self.blocks, slots)
 
@@ -177,8 +180,8 @@ class SpaceView:
         recent = {slot: vector for slot, vector in sorted(self.changed().items()) if vector is not None}
         return self.view.record_fields(txn) | {
             "dim": self.dim,
-            "metric": METRICS[self.metric],
-            "halves": self.keep == "float16",
+            "metric": METRICS[self.metric].code,
+            "halves": self.form.code == FLOAT16,
             "slots": self.view.head.slots,
             "vector_rows": self.blocks.rows,
             "part_shift": self.table.parts.shift,

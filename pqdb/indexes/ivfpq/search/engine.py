@@ -1,7 +1,6 @@
 """Running the search kernel for some queries, on one thread or several."""
 
 import math
-import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ from pqdb.indexes.ivfpq.search import layout, plain
 from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.indexes.ivfpq.search.worker import KERNEL, Restriction, Worker
 from pqdb.indexes.ivfpq.view import IndexView
-from pqdb.kernels import loader
+from pqdb.kernels.fallback import Fallback
 from pqdb.kernels.threads import in_chunks
 from pqdb.platform import locks
 from pqdb.platform.processes import usable_cores
@@ -19,9 +18,7 @@ from pqdb.rows.selection import Lists, Selection
 from pqdb.store.transaction import Transaction
 
 _NO_INDEX = Index(width=0, cells=0, subspaces=0, codewords=0, code_bytes=0)
-# Plain NumPy serves small collections until it has cost as much time as compiling would have.
-_MOST_PLAIN_ROWS, _MOST_PLAIN_SECONDS = 12_800, 8.0
-_plain_seconds = 0.0
+_NUMPY = Fallback(KERNEL)
 _CELLS_A_QUERY = 64  # that could be checked in the time that one query spends stopping for its own
 
 
@@ -59,8 +56,8 @@ def _take_worker(index: IndexView, plan: Plan, structs: tuple[Rows, Index]) -> W
 
 
 def stays_plain(index: IndexView) -> bool:
-    is_small = index.count < _MOST_PLAIN_ROWS and not index.state.model
-    return is_small and _plain_seconds < _MOST_PLAIN_SECONDS and not loader.is_ready(KERNEL)
+    """Whether NumPy searches the space, in place of the kernel."""
+    return not index.state.model and _NUMPY.applies(index.count)
 
 
 def _search_plainly(
@@ -71,13 +68,11 @@ def _search_plainly(
     allowed: Selection | None,
     excluded: np.ndarray | None,
 ) -> bytes:
-    global _plain_seconds
-    started, mask = time.perf_counter(), index.space.present(txn) if allowed is None else allowed.mask.copy()
+    mask = index.space.present(txn) if allowed is None else allowed.mask.copy()
     if excluded is not None:
         mask[excluded] = False
-    found = plain.search(txn, index, query, k, np.flatnonzero(mask))
-    _plain_seconds += time.perf_counter() - started
-    return found
+    with _NUMPY.timed():
+        return plain.search(txn, index, query, k, np.flatnonzero(mask))
 
 
 def restriction_of(allowed: Selection | None, lists: Lists | None, plan: Plan, rows: Rows) -> Restriction:

@@ -5,31 +5,26 @@ import numpy as np
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.rows.candidates import Candidates
 from pqdb.store.transaction import Transaction
+from pqdb.values.metrics import METRICS
 
 _COORDINATES_AT_ONCE = 1 << 17
+_ROUNDING = 1e-11  # of a float64 product, as a share of the squared lengths
 
 
 def distances(metric: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """float64 distances between rows, pair by pair; either side may be one vector."""
-    first, second = np.broadcast_arrays(first.astype(np.float64), second.astype(np.float64))
-    if metric == "l2":
-        gaps = first - second
-        return np.sqrt((gaps * gaps).sum(axis=1))
-    dots = (first * second).sum(axis=1)
-    if metric == "dot":
-        return -dots
-    return np.clip(1 - dots / np.sqrt((first * first).sum(axis=1) * (second * second).sum(axis=1)), 0, 2)
+    return METRICS[metric].distances(first, second)
 
 
 def maybe_close(metric: str, left: np.ndarray, right: np.ndarray, limit: float) -> list[np.ndarray]:
     """Positions in `left` and `right` of the pairs that are, or for rounding may be, within `limit`."""
-    sides = [side.astype(np.float64) for side in (left, right)]
-    if metric == "cosine":
-        sides = [side / np.linalg.norm(side, axis=1, keepdims=True) for side in sides]
-    first, second = (np.square(side).sum(axis=1) * ((metric != "dot") - 1e-11) for side in sides)
-    scores = sides[0] @ (-2 * sides[1].T)
+    kind, both = METRICS[metric], [rows.astype(np.float64) for rows in (left, right)]
+    if kind.normalises:
+        both = [rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in both]
+    factor = (1.0 if kind.is_euclidean else 0.0) - _ROUNDING
+    first, second = (np.square(rows).sum(axis=1) * factor for rows in both)
+    scores = both[0] @ (-2 * both[1].T)
     scores += first[:, None]
-    return list(np.nonzero(scores <= (limit * abs(limit) if metric == "l2" else 2 * limit) - second))
+    return list(np.nonzero(scores <= kind.squared_gap(limit) - second))
 
 
 def search(txn: Transaction, index: IndexView, query: np.ndarray, k: int, slots: np.ndarray) -> bytes:

@@ -1,0 +1,131 @@
+"""The metrics: all that Python knows about each one. Kernels tell them apart by `code`.
+
+A *distance* is what a hit reports, and smaller is nearer. A *score* is `best_score` less the distance.
+"""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from pqdb.errors import InvalidInput
+
+L2, COSINE, DOT = range(3)
+
+
+class Share(NamedTuple):
+    """What a part adds to a score: base - gain x distance, or x the squared distance if `is_squared`."""
+
+    base: float
+    gain: float
+    is_squared: bool = False
+
+    def at(self, distance: float) -> float:
+        return self.base - self.gain * (distance * distance if self.is_squared else distance)
+
+
+def squared_length(vector: np.ndarray) -> float:
+    """In float64, in which no float32 vector overflows or vanishes."""
+    wide = vector.astype(np.float64)
+    return float(wide.dot(wide))
+
+
+def _squared_lengths(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+class Metric(ABC):
+    name: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]] = ()
+    code: ClassVar[int]
+    best_score: ClassVar[float] = 0.0  # the score at distance 0
+    normalises: ClassVar[bool] = False  # only a vector's direction counts, so a zero vector is refused
+    is_euclidean: ClassVar[bool] = True  # it ranks as Euclidean distance does, after any normalising
+    is_product: ClassVar[bool] = True  # so a score of 0 means "unrelated", and -query finds the farthest rows
+
+    @abstractmethod
+    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """float64 distances between rows, pair by pair; either side may be one vector."""
+
+    @abstractmethod
+    def distance_matrix(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """From each float64 row to each other one, by a matrix product: for choosing, not for reporting."""
+
+    @abstractmethod
+    def similarity(self, query: np.ndarray, weight: float) -> Share:
+        """`weight` x the similarity, which is the cosine on unit vectors.
+
+        Lengths are measured in the query's, so scaling every vector changes nothing.
+        """
+
+    def score(self, weight: float) -> Share:
+        """`weight` x the score."""
+        return Share(weight * self.best_score, weight)
+
+    def squared_gap(self, distance: float) -> float:
+        """What rows at this distance have as |a - b|² or, unless `is_euclidean`, as -2 a . b."""
+        return 2 * distance
+
+    def check(self, query: np.ndarray) -> None:
+        """Refuse what a search kernel would."""
+        square = squared_length(query)
+        if not square < np.inf or (self.normalises and square == 0):
+            raise InvalidInput("a query is not finite, or is zero under cosine")
+
+
+def _wide(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, ...]:
+    return np.broadcast_arrays(first.astype(np.float64), second.astype(np.float64))
+
+
+class _Euclidean(Metric):
+    name, aliases, code = "l2", ("euclidean",), L2
+    is_product = False
+
+    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        gaps = np.subtract(*_wide(first, second))
+        return np.sqrt((gaps * gaps).sum(axis=1))
+
+    def distance_matrix(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        left, right = left - right[0], right - right[0]  # so that a common offset costs no precision
+        squares = _squared_lengths(left)[:, None] + _squared_lengths(right) - 2 * (left @ right.T)
+        return np.sqrt(np.maximum(squares, 0))
+
+    def similarity(self, query: np.ndarray, weight: float) -> Share:
+        return Share(weight, weight / (2 * (squared_length(query) or 1)), is_squared=True)
+
+    def squared_gap(self, distance: float) -> float:
+        return distance * abs(distance)
+
+
+class _Cosine(Metric):
+    name, code = "cosine", COSINE
+    best_score = 1.0
+    normalises = True
+
+    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        first, second = _wide(first, second)
+        lengths = np.sqrt((first * first).sum(axis=1) * (second * second).sum(axis=1))
+        return np.clip(1 - (first * second).sum(axis=1) / lengths, 0, 2)
+
+    def distance_matrix(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return 1 - left @ right.T / np.sqrt(_squared_lengths(left)[:, None] * _squared_lengths(right))
+
+    def similarity(self, query: np.ndarray, weight: float) -> Share:
+        return Share(weight, weight)
+
+
+class _Dot(Metric):
+    name, aliases, code = "dot", ("ip",), DOT
+    is_euclidean = False
+
+    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return -np.multiply(*_wide(first, second)).sum(axis=1)
+
+    def distance_matrix(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return -(left @ right.T)
+
+    def similarity(self, query: np.ndarray, weight: float) -> Share:
+        return Share(0.0, weight / (squared_length(query) or 1))
+
+
+METRICS: dict[str, Metric] = {metric.name: metric for metric in (_Euclidean(), _Cosine(), _Dot())}
