@@ -1,6 +1,5 @@
 """The calls that read rows: by id, or all of them a page at a time."""
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -23,7 +22,6 @@ from pqdb.values.filters import Filter
 from pqdb.values.metadata import Id, unpack_each
 
 Result = TypeVar("Result")
-_new_record = functools.partial(tuple.__new__, Record)  # `Record(*fields)` at a third of the cost
 
 
 class Parts(NamedTuple):
@@ -39,9 +37,8 @@ class Parts(NamedTuple):
 
 def record_of(id: Id, vectors: Mapping[str, Any], metadata: dict[str, Any]) -> Record:
     """`vectors` has every space, with None where the row lacks it."""
-    record = Record(id, vectors.get(options.main_space(vectors) or ""), metadata)
-    record.vectors = {name: each for name, each in vectors.items() if each is not None}
-    return record
+    present = {name: each for name, each in vectors.items() if each is not None}
+    return Record(id, vectors.get(options.main_space(vectors) or ""), metadata, present)
 
 
 def records(local: Local, slots: np.ndarray, parts: Parts) -> list[Record]:
@@ -54,12 +51,12 @@ def assembled(
     if parts.fields is not None:
         metadata = [trimmed(each, parts.fields) for each in metadata]
     vectors = {name: local.vectors_at(name, slots) for name in local.spaces if parts.vectors}
-    main = vectors.get(options.main_space(vectors) or "", itertools.repeat(None))
-    found = list(map(_new_record, zip(ids, main, unpack_each(metadata), strict=False)))
-    if vectors.keys() - {DEFAULT_SPACE}:
-        for record, *own in zip(found, *vectors.values(), strict=True):
-            record.vectors = {name: each for name, each in zip(vectors, own, strict=True) if each is not None}
-    return found
+    if vectors.keys() <= {DEFAULT_SPACE}:
+        return list(
+            map(Record, ids, vectors.get(DEFAULT_SPACE, itertools.repeat(None)), unpack_each(metadata))
+        )
+    rows = zip(ids, unpack_each(metadata), *vectors.values(), strict=True)
+    return [record_of(id, dict(zip(vectors, own, strict=True)), fields) for id, fields, *own in rows]
 
 
 def get(local: Local, ids: list[Id], parts: Parts) -> list[Record | None]:

@@ -25,10 +25,16 @@ class _Brief(reprlib.Repr):
 brief = _Brief().repr
 
 
+def printable(text: str) -> str:
+    """Text that a terminal shows and does not obey."""
+    return text if text.isprintable() else repr(text)
+
+
 def listing(name: str, lines: Sequence[str], count: int) -> str:
     """`lines` are for the first of so many items."""
     rest = [f"... {count - len(lines):,} more"] if count > len(lines) else []
-    return f"{name}([" + "".join(f"\n  {line}," for line in [*lines, *rest]) + "\n" * bool(count) + "])"
+    body = "".join(f"  {line},\n" for line in [*lines, *rest])
+    return f"{name}([\n{body}])" if body else f"{name}([])"
 
 
 def counted(shown: int, count: int, items: str) -> str:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import repeat
 from typing import Any, NamedTuple, overload
 
@@ -16,6 +15,8 @@ from pqdb.query.found import Step, described
 from pqdb.query.request import Seen
 from pqdb.query.variety import groups_of
 from pqdb.results import display
+from pqdb.results.json_ready import JsonReady, finite_or_none
+from pqdb.results.row import Row
 from pqdb.rows import packed
 from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.values.arrays import whole_number
@@ -47,25 +48,40 @@ Lazy = tuple[Any, ...]  # a function that makes a Trail, and its arguments: most
 _NO_TRAIL = (Trail,)
 
 
-class _Hit(NamedTuple):
-    id: Id
-    distance: float  # smaller is nearer
-    score: float  # larger is better
-    metadata: dict[str, Any]
+class Hit(Row):
+    """One row that a search found. `dict(hit)` is its JSON form."""
 
+    __slots__ = ("_parts", "distance", "id", "metadata", "score")
+    __match_args__ = _fields = ("id", "distance", "score", "metadata")
 
-class Hit(_Hit):
-    @cached_property
+    def __init__(
+        self,
+        id: Id,
+        distance: float,
+        score: float,
+        metadata: dict[str, Any],
+        parts: dict[str, float] | None = None,
+    ) -> None:
+        self.id = id
+        self.distance = distance  # smaller is nearer
+        self.score = score  # larger is better
+        self.metadata = metadata
+        self._parts = parts
+
+    @property
     def parts(self) -> dict[str, float]:
         """Each space's, the text's and each boost's share of the score."""
-        return {DEFAULT_SPACE: self.score}
+        return self._parts or {DEFAULT_SPACE: self.score}
+
+    def keys(self) -> tuple[str, ...]:
+        return *self._fields, "parts"
 
     def __repr__(self) -> str:
         shown = self._asdict() | ({"parts": self.parts} if len(self.parts) > 1 else {})
         return f"Hit({', '.join(f'{name}={display.brief(value)}' for name, value in shown.items())})"
 
     def _as_dict(self) -> dict[str, Any]:
-        return self._asdict() | {"parts": self.parts}
+        return self._asdict() | {"distance": finite_or_none(self.distance), "parts": self.parts}
 
     def _as_row(self) -> dict[str, Any]:
         """Flat. A field that is named like another column goes under `metadata.`."""
@@ -91,9 +107,8 @@ def _frame(rows: list[dict[str, Any]], *first: str) -> Any:
 
 
 def _explained(layout: Layout, steps: Sequence[Step]) -> str:
-    return "\n".join(
-        [f"score: {' + '.join(layout.parts)}", *(described(steps) or ["no search was recorded"])]
-    )
+    score = " + ".join(map(display.printable, layout.parts))
+    return "\n".join([f"score: {score}", *(described(steps) or ["no search was recorded"])])
 
 
 def _shared_layout(parts: Sequence["Hits"] | Sequence["BatchHits"]) -> Layout:
@@ -108,8 +123,8 @@ def _shared_layout(parts: Sequence["Hits"] | Sequence["BatchHits"]) -> Layout:
     return parts[int(np.argmax(list(map(len, parts))))]._layout
 
 
-class Hits(Sequence[Hit]):
-    """One query's hits, best first."""
+class Hits(JsonReady, Sequence[Hit]):
+    """One query's hits, best first. `dict(hits)` is their JSON form: the `hits` and the `cursor`."""
 
     __slots__ = ("_hits", "_layout", "_packed", "_trail")
 
@@ -161,12 +176,18 @@ class Hits(Sequence[Hit]):
         return _explained(self._layout, self._followed().steps)
 
     def to_dicts(self) -> list[dict[str, Any]]:
-        """Each hit's id, distance, score, metadata and parts."""
+        """Each hit's id, distance, score, metadata and parts. The distance is None if it has no vector."""
         return [hit._as_dict() for hit in self]
 
     def to_pandas(self) -> Any:
         """A row for each hit: its id, score and distance, any parts of the score, and its fields."""
         return _frame([hit._as_row() for hit in self])
+
+    def keys(self) -> tuple[str, ...]:
+        return "hits", "cursor"
+
+    def _json_field(self, name: str) -> Any:
+        return list(map(dict, self)) if name == "hits" else super()._json_field(name)
 
     def _followed(self) -> Trail:
         return self._trail[0](*self._trail[1:])
@@ -187,7 +208,7 @@ class Hits(Sequence[Hit]):
                 for hit, shares in zip(
                     hits, details[:, 1:].tolist() if details.size else zip(scores), strict=True
                 ):
-                    hit.parts = dict(zip(names, shares, strict=True))
+                    hit._parts = dict(zip(names, shares, strict=True))
             self._hits = hits
         return self._hits
 
@@ -201,7 +222,11 @@ class Hits(Sequence[Hit]):
     def __getitem__(self, place: int) -> Hit: ...
     @overload
     def __getitem__(self, place: slice) -> "Hits": ...
-    def __getitem__(self, place: int | slice) -> "Hit | Hits":
+    @overload
+    def __getitem__(self, place: str) -> Any: ...
+    def __getitem__(self, place: int | slice | str) -> Any:
+        if isinstance(place, str):
+            return self._json_field(place)
         if not isinstance(place, slice):
             return self._all()[place]
         places = range(len(self))[place]
@@ -227,7 +252,7 @@ def _with_more(trail: Lazy) -> Trail:
     return trail[0](*trail[1:])._replace(more=True)
 
 
-class BatchHits(Sequence[Hits]):
+class BatchHits(JsonReady, Sequence[Hits]):
     """The hits of several queries. `trail` takes a query's number as one more argument."""
 
     def __init__(
@@ -284,6 +309,12 @@ class BatchHits(Sequence[Hits]):
         """As for `Hits`, with each query's position in the column `query`."""
         return _frame([{"query": n} | hit._as_row() for n, hits in enumerate(self) for hit in hits], "query")
 
+    def keys(self) -> tuple[str, ...]:
+        return ("hits",)
+
+    def _json_field(self, name: str) -> Any:
+        return [hits["hits"] for hits in self] if name == "hits" else super()._json_field(name)
+
     def __len__(self) -> int:
         return len(self._packed)
 
@@ -296,7 +327,11 @@ class BatchHits(Sequence[Hits]):
     def __getitem__(self, place: int) -> Hits: ...
     @overload
     def __getitem__(self, place: slice) -> "BatchHits": ...
-    def __getitem__(self, place: int | slice) -> "Hits | BatchHits":
+    @overload
+    def __getitem__(self, place: str) -> Any: ...
+    def __getitem__(self, place: int | slice | str) -> Any:
+        if isinstance(place, str):
+            return self._json_field(place)
         if isinstance(place, slice):
             return BatchHits(self._packed[place], self._layout, self._trail, self._numbers[place])
         found = self._packed[place]

@@ -2,46 +2,59 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pqdb.errors import InvalidInput
 from pqdb.results import summaries
 from pqdb.results.hits import Hits
+from pqdb.results.row import Row
 from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.values.metadata import Id
 
 
-class _Record(NamedTuple):
-    id: Id
-    vector: Any  # of the default space or the only one: a float32 array, or None
-    metadata: dict[str, Any]
+class Record(Row):
+    """One stored row. `dict(record)` is its JSON form."""
 
+    __slots__ = ("_vectors", "id", "metadata", "vector")
+    __match_args__ = _fields = ("id", "vector", "metadata")
 
-class Record(_Record):
-    @cached_property
+    def __init__(
+        self, id: Id, vector: Any, metadata: dict[str, Any], vectors: dict[str, np.ndarray] | None = None
+    ) -> None:
+        self.id = id
+        self.vector = vector  # of the default space or the only one: a float32 array, or None
+        self.metadata = metadata
+        self._vectors = vectors
+
+    @property
     def vectors(self) -> dict[str, np.ndarray]:
         """Those that the row has, by space."""
+        if self._vectors is not None:
+            return self._vectors
         return {} if self.vector is None else {DEFAULT_SPACE: self.vector}
+
+    def keys(self) -> tuple[str, ...]:
+        return (*self._fields, "vectors") if self._has_other_spaces else self._fields
+
+    @property
+    def _has_other_spaces(self) -> bool:
+        """Whether it has a vector besides `vector`."""
+        return len(self.vectors) > (0 if self.vector is None else 1)
 
     def __eq__(self, other: object) -> bool:
         """A tuple's own comparison would raise on the arrays."""
-        if not isinstance(other, tuple) or len(other) != 3:
+        if not isinstance(other, Record | tuple) or len(other) != len(self):
             return NotImplemented
-        if isinstance(other, Record) and len(self.vectors) + len(other.vectors) > 2 * (
-            self.vector is not None
-        ):
-            names = self.vectors.keys() | other.vectors.keys()
-            if not all(
-                np.array_equal(self.vectors.get(name, ()), other.vectors.get(name, ())) for name in names
-            ):
+        if isinstance(other, Record) and (self._has_other_spaces or other._has_other_spaces):
+            own, theirs = self.vectors, other.vectors
+            if own.keys() != theirs.keys() or not all(np.array_equal(own[s], theirs[s]) for s in own):
                 return False
         return self.id == other[0] and np.array_equal(self.vector, other[1]) and self.metadata == other[2]
 
-    def __ne__(self, other: object) -> bool:
-        return not self == other
+    def __repr__(self) -> str:
+        return f"Record(id={self.id!r}, vector={self.vector!r}, metadata={self.metadata!r})"
 
 
 @dataclass(frozen=True)

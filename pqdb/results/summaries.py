@@ -62,12 +62,8 @@ def facts(info: Info) -> dict[str, str]:
     return lines | {"disk": f"{size_text(info.disk_bytes)} for the whole database", "simd": info.simd}
 
 
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)
-
-
 def as_text(title: str, lines: Mapping[str, str]) -> str:
-    pairs = [(_printable(label), _printable(text)) for label, text in lines.items()]
+    pairs = [(display.printable(label), display.printable(text)) for label, text in lines.items()]
     width = max(len(label) for label, _ in pairs)
     return title + "".join(f"\n  {label:{width}}  {text}" for label, text in pairs)
 

@@ -48,3 +48,12 @@ def test_a_handle_prints_after_its_collection_or_database_is_gone(db):
     assert "no collection" in repr(films) and films._repr_html_() is None
     db.close()
     assert repr(films).endswith("the database is closed>")
+
+
+def test_escape_codes_in_results_stay_text(db):
+    odd = db.create_collection(ODD, spaces={ODD: 2})
+    odd.insert(ODD, {ODD: [1, 0]}, {ODD: 1, "inner": {ODD: ODD}})
+    hits, batch = odd.search([1, 0], boost={"field": ODD}), odd.search_many([[1, 0]])
+    shown = [hits, hits[0], batch, odd.get(ODD), odd.health(), hits.explain(), batch.explain()]
+    assert all(line.isprintable() for each in shown for line in str(each).split("\n"))
+    assert len(hits.explain().splitlines()) == 2
