@@ -38,7 +38,7 @@ def main() -> None:
     for name in sys.argv[1:] or cache.kernel_names():
         body = compiler.to_image(name).split(b"\n", 1)[1]
         require(body.startswith(_MACH_O_ARM64), f"{name} is not Mach-O for ARM64")
-        address, _ = code.load(_machine(), body, "kernel")
+        address = code.load(_machine(), body, "kernel")
         print(f"{name}: {len(body):,} bytes, entry at {address:#x}", flush=True)
 
 

@@ -6,19 +6,18 @@ import os
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 from typing import IO
 
-from pqdb.platform import processes
+from pqdb.platform import package, processes
 
 # It leaves out what would take a third of its time: the rest of pqdb, collecting garbage, SciPy, and colours
 # for the errors that Numba raises and catches.
 _PROGRAM = """
-import gc, os, sys, types
+import gc, importlib.machinery, importlib.util, os, sys
 gc.disable()
-name, package, *sys.path[:] = sys.argv[1:]
-sys.modules.update(pqdb=types.ModuleType("pqdb"), scipy=None, colorama=None)
-sys.modules["pqdb"].__path__ = [package]
+name, home, *sys.path[:] = sys.argv[1:]
+empty_package = importlib.util.module_from_spec(importlib.machinery.PathFinder.find_spec("pqdb", [home]))
+sys.modules.update(pqdb=empty_package, scipy=None, colorama=None)
 result, sys.stdout = sys.stdout.buffer, sys.stderr
 from pqdb.kernels import loader
 result.write(loader.image_of(name))
@@ -26,22 +25,22 @@ result.flush()
 os._exit(0)
 """
 _children: dict[str, tuple["subprocess.Popen[bytes]", IO[bytes]]] = {}
-_inherited: list[object] = []
+_inherited: list[object] = []  # in a forked child, kept so that nothing waits for them or warns
 
 
 def start(name: str) -> None:
     """Unless there is no core to spare, or the program that runs this one is not a plain Python."""
-    is_python = Path(sys.executable or "").name.startswith("python") and not hasattr(sys, "frozen")
-    if name not in _children and is_python and processes.usable_cores() > 1:
+    python = processes.python_program()
+    if name not in _children and python and processes.usable_cores() > 1:
         with contextlib.suppress(OSError):
             output = tempfile.TemporaryFile()  # noqa: SIM115
             child = subprocess.Popen(
-                [sys.executable, "-P", "-c", _PROGRAM, name, Path(__file__).parents[1], *map(str, sys.path)],
+                [python, "-P", "-c", _PROGRAM, name, package.LOCATION.parent, *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.DEVNULL,
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+                creationflags=processes.NO_WINDOW,
             )
             _children[name] = child, output
 
@@ -73,4 +72,4 @@ def _disown() -> None:
     _children.clear()
 
 
-processes.around_fork(lambda: None, lambda: None, _disown)
+processes.in_forked_child(_disown)

@@ -16,22 +16,20 @@ from functools import cache
 from pathlib import Path
 
 from pqdb.kernels import cpu
-from pqdb.platform import code
+from pqdb.platform import code, package
 
-_PACKAGE = Path(__file__).parent.parent
-_INSTALLED = _PACKAGE / "__pycache__"
+_CHECKSUM_BYTES = 32
 _IMPORT = re.compile(r"^from pqdb\.([\w.]+) import (\([^)]*|[\w ,]*)", re.MULTILINE)
-_SHAPES_CODE = re.compile(r"NUMBA_(OPT|\w*(VECTORIZE|AVX|BOUNDSCHECK|DEBUGINFO|LIFETIMES|LLVM|SVML)\w*)")
+_CODE_SETTINGS = re.compile(r"NUMBA_(OPT|\w*(VECTORIZE|AVX|BOUNDSCHECK|DEBUGINFO|LIFETIMES|LLVM|SVML)\w*)")
 
 
 @cache
 def _toolchain() -> str:
-    import llvmlite
-
+    """A digest of all that decides the machine code, other than pqdb's source."""
     numba = importlib.util.find_spec("numba")  # importing it would take half a second
     version = Path(numba.origin if numba and numba.origin else "").with_name("_version.py")
-    settings = sorted(item for item in os.environ.items() if _SHAPES_CODE.fullmatch(item[0]))
-    versions = llvmlite.__version__, version.is_file() and version.read_bytes()
+    settings = sorted(item for item in os.environ.items() if _CODE_SETTINGS.fullmatch(item[0]))
+    versions = code.llvmlite_version(), version.is_file() and version.read_bytes()
     described = repr((sys.platform, code.architecture(), cpu.target(), versions, settings))
     return hashlib.sha256(described.encode()).hexdigest()[:16]
 
@@ -44,50 +42,72 @@ def own_folder() -> Path:
 
 def installed_folder() -> Path:
     """Inside the package, so that every user finds it."""
-    return _INSTALLED / "kernels" / _toolchain()
+    return package.LOCATION / "__pycache__" / "kernels" / _toolchain()
 
 
 @cache
 def _source(module: str) -> bytes:
     """Empty for a name that is no module's."""
-    path = _PACKAGE.joinpath(*module.split(".")).with_suffix(".py")
-    return path.read_bytes() if path.is_file() else b""
+    path = module.replace(".", "/") + ".py"
+    return package.read(path) if package.has(path) else b""
 
 
 @cache
 def _with_imports(module: str) -> list[str]:
+    """The module, and then all of pqdb's that it imports, directly or not."""
     modules = [module]
     for each in modules:
-        for parent, names in _IMPORT.findall(_source(each).decode()):
-            imported = [parent, *(f"{parent}.{name}" for name in re.findall(r"\w+", names))]
-            modules += [name for name in imported if name not in modules and _source(name)]
+        modules += [imported for imported in _imports(each) if imported not in modules]
     return modules
+
+
+@cache
+def _imports(module: str) -> list[str]:
+    found = []
+    for parent, names in _IMPORT.findall(_source(module).decode()):
+        for name in re.findall(r"(\w+)(?: as \w+)?", names):
+            homes = parent, f"{parent}.{name}", f"{parent}.__init__"
+            found.append(next(filter(_source, homes), None))
+    return list(filter(None, dict.fromkeys(found)))
+
+
+def has_sources() -> bool:
+    """Without them, as when only .pyc files are installed, no stored kernel could be known to be current."""
+    return bool(_source("kernels.compiler"))
 
 
 def kernel_names() -> list[str]:
     """In the modules that need the compiler, the public functions that return `int` and are no helpers."""
-    paths = sorted(path.relative_to(_PACKAGE).with_suffix("") for path in _PACKAGE.rglob("*.py"))
+    modules = [path.removesuffix(".py").replace("/", ".") for path in package.paths() if path.endswith(".py")]
     return [
         f"{module}.{node.name}"
-        for module in (".".join(path.parts) for path in paths)
-        if "kernels.compiler" in _with_imports(module)[1:] or "kernels.lanes" in _with_imports(module)[1:]
+        for module in filter(_needs_compiler, modules)
         for node in ast.parse(_source(module)).body
-        if isinstance(node, ast.FunctionDef) and not node.decorator_list and not node.name.startswith("_")
-        if node.returns is not None and ast.unparse(node.returns) == "int"
+        if isinstance(node, ast.FunctionDef) and _is_kernel(node)
     ]
+
+
+def _needs_compiler(module: str) -> bool:
+    imported = _with_imports(module)[1:]
+    return "kernels.compiler" in imported or "kernels.lanes" in imported
+
+
+def _is_kernel(function: ast.FunctionDef) -> bool:
+    is_public = not function.decorator_list and not function.name.startswith("_")
+    return is_public and function.returns is not None and ast.unparse(function.returns) == "int"
 
 
 @cache
 def _file_name(name: str) -> str:
     module = name.rpartition(".")[0]
     sources = b"".join(map(_source, [*_with_imports(module), *_with_imports("kernels.compiler")]))
-    if not _source(module):  # installed without its source, so no file could be known to be current
-        sources = os.urandom(16)
     return f"{name}-{hashlib.sha256(sources).hexdigest()[:16]}"
 
 
 @cache
 def _places(name: str) -> list[Path]:
+    if not has_sources():
+        return []
     folders = [own_folder()] if os.environ.get("NUMBA_CACHE_DIR") else [own_folder(), installed_folder()]
     return [folder / _file_name(name) for folder in folders]
 
@@ -102,8 +122,9 @@ def read(name: str, folder: Path | None = None) -> bytes | None:
             stored = path.read_bytes()
         except OSError:
             continue
-        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
-            return stored[32:]
+        checksum, image = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        if hashlib.sha256(image).digest() == checksum:
+            return image
     return None
 
 

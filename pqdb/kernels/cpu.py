@@ -14,9 +14,13 @@ class Target(NamedTuple):
     name: str
     features: str
 
-    def has(self, feature: str) -> bool:
+    def enabled(self) -> set[str]:
+        """The features that are known to be on."""
         listed = f"{self.features},{_IMPLIED.get(self.name, '')}".split(",")
-        return f"+{feature}" in listed and f"-{feature}" not in listed
+        return {each[1:] for each in listed if each.startswith("+") and f"-{each[1:]}" not in listed}
+
+    def has(self, feature: str) -> bool:
+        return feature in self.enabled()
 
 
 @cache
@@ -26,9 +30,9 @@ def target() -> Target:
     if "NUMBA_CPU_FEATURES" in os.environ or asked == "generic":
         return Target(name, os.environ.get("NUMBA_CPU_FEATURES", ""))
     features = code.processor_features()
-    return Target(
-        name, features.replace("+avx", "-avx") if os.environ.get("NUMBA_ENABLE_AVX") == "0" else features
-    )
+    if os.environ.get("NUMBA_ENABLE_AVX") == "0":
+        features = features.replace("+avx", "-avx")
+    return Target(name, features)
 
 
 def target_machine() -> Any:

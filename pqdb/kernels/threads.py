@@ -1,27 +1,28 @@
 """Run kernels on several threads. Numba's own pools are unsafe under fork or concurrent callers."""
 
-import _thread
 import contextlib
-import threading
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import TypeVar
 
-from pqdb.platform import locks
+from pqdb.platform import locks, signals
 from pqdb.platform.processes import usable_cores
 
 Result = TypeVar("Result")
 _CHUNKS_A_THREAD = 16  # between two calls of a pace
-_state = threading.local()
+# Not `threading.local`, which green threads share if it was made before they were patched in.
+_pace: ContextVar[Callable[[], int] | None] = ContextVar("pace", default=None)
+_is_in_chunk = ContextVar("is_in_chunk", default=False)
 
 
 @contextlib.contextmanager
 def paced(pace: Callable[[], int]) -> Iterator[None]:
     """On this thread, `pace()` is called between chunks. It may wait or raise, and gives a thread count."""
     try:
-        _state.pace = pace
+        _pace.set(pace)
         yield
     finally:
-        _state.pace = None
+        _pace.set(None)
 
 
 def in_chunks(
@@ -32,27 +33,28 @@ def in_chunks(
     No worker outlives the call, even on Ctrl-C, because workers read memory that the caller's
     transaction keeps alive. A nested call stays on its thread.
     """
-    starts, pace = range(0, count, chunk), getattr(_state, "pace", None)
-    if pace is None or len(starts) < 2 or getattr(_state, "working", False):
+    starts, pace = range(0, count, chunk), _pace.get()
+    if pace is None or len(starts) < 2 or _is_in_chunk.get():
         return _run(work, starts, count, threads)
     results: list[Result] = []
     while rest := starts[len(results) :]:
         share = min(pace(), threads or count)
-        results += _run(work, rest[: 1 if share == 1 else share * _CHUNKS_A_THREAD], count, share)
+        chunks = 1 if share == 1 else share * _CHUNKS_A_THREAD
+        results += _run(work, rest[:chunks], count, share)
     return results
 
 
 def _run(work: Callable[[int, int], Result], starts: range, count: int, threads: int | None) -> list[Result]:
     chunk = starts.step
     helpers = 0 if len(starts) < 2 else min(threads or usable_cores(), len(starts)) - 1
-    if not helpers or getattr(_state, "working", False):
+    if not helpers or _is_in_chunk.get():
         return [work(start, min(start + chunk, count)) for start in starts]
     pending = list(reversed(starts))
     results: dict[int, Result] = {}
     failures: list[BaseException] = []
 
     def drain() -> None:
-        _state.working = True
+        _is_in_chunk.set(True)
         try:
             while not failures:
                 try:
@@ -63,19 +65,17 @@ def _run(work: Callable[[int, int], Result], starts: range, count: int, threads:
         except BaseException as failure:
             failures.append(failure)
         finally:
-            _state.working = False
+            _is_in_chunk.set(False)
 
     def assist(busy: locks.Lock) -> None:
         with busy:  # one that starts late finds no work left, or a failure, and reads nothing
             drain()
 
-    # Only C-level locks and threads: Ctrl-C inside threading's Python code can leave a lock held.
     started: list[locks.Lock] = []
     try:
         for _ in range(helpers):
             started.append(locks.Lock())
-            with contextlib.suppress(RuntimeError):  # at exit, no thread can be started
-                _thread.start_new_thread(assist, (started[-1],))
+            signals.start_thread(assist, started[-1])  # if that fails, this thread does the work
         drain()
     except BaseException as failure:
         failures.append(failure)

@@ -3,7 +3,6 @@
 They are not daemons, so a program that ends without closing its databases lets them finish.
 """
 
-import _thread
 import atexit
 import contextlib
 import math
@@ -11,27 +10,25 @@ import queue
 import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from pqdb.kernels import threads
-from pqdb.platform import locks, processes
+from pqdb.platform import locks, processes, signals
 from pqdb.rows.access import Place
 from pqdb.store import mapping, registry
 from pqdb.store.interrupts import contextmanager
 
 Key = tuple[Any, ...]  # an environment, a collection and a lane; the first one or two name several jobs
 _MOST_THREADS = 4  # each may hold a training's sample
-_TRY_AGAIN = 0.5  # seconds
+_TRY_AGAIN = 0.5  # seconds before a job that found its lock taken runs again
+_POLL = 0.001  # seconds between looks at whether jobs have stopped
+_GREEN_TURN = 0.02  # seconds that a job on a green thread computes before it lets the others run
+_EXIT_PATIENCE = 2.0  # seconds that an interrupted program waits for the current step of its jobs
 
 
 class Stopped(BaseException):
     """Ends a job that must give way. It starts again later."""
-
-
-class _Mark:
-    """Kept by a worker's thread alone, so it goes only when that has ended."""
 
 
 class Job:
@@ -44,6 +41,11 @@ class Job:
         self.thread: int | None = None
         self.is_parked = False
         self.reads_since: int | None = None  # `Environment.replaced` when its open read began
+        self._turn_ends = 0.0
+
+    @property
+    def due_at(self) -> float:
+        return max(self.start_at, self.retry_at)
 
     @property
     def holds(self) -> list[bool]:
@@ -54,6 +56,9 @@ class Job:
         """Called between steps. Returns how many cores the next may use."""
         if _forking.locked():
             self._park()
+        if signals.are_threads_green() and time.monotonic() > self._turn_ends:
+            time.sleep(_POLL)  # nothing else takes the processor from a green thread
+            self._turn_ends = time.monotonic() + _GREEN_TURN
         if any(holds := self.holds) or _was_interrupted():
             raise Stopped
         cores = processes.usable_cores()
@@ -77,12 +82,59 @@ class Job:
         return self.thread is not None and not self.is_parked and self.thread not in writing
 
 
+class _Worker:
+    """A thread that runs jobs until none is left."""
+
+    def __init__(self) -> None:
+        self.wake = locks.Inbox[None]()
+        self.thread = threading.Thread(target=self._run, name=__name__, daemon=False)
+
+    def start(self) -> bool:
+        if is_exiting() and threading.current_thread() is threading.main_thread():
+            return False  # in an exit handler, after which nothing would wait for it
+        has_started = locks.Inbox[bool]()
+
+        def start() -> None:  # aside, since Ctrl-C inside threading's Python code can leave a lock held
+            _workers.add(self)
+            try:
+                self.thread.start()
+            except RuntimeError:
+                _workers.discard(self)
+            has_started.put(self.thread.ident is not None)
+
+        return signals.start_thread(start) and has_started.get()
+
+    def _run(self) -> None:
+        _forget_ended_threads()
+        _threads.add(self.thread)
+        try:
+            self.serve()
+        finally:
+            _workers.discard(self)
+
+    def serve(self) -> None:
+        while True:
+            with _lock:
+                waiting = [job for job in _jobs.values() if job.thread is None and not job.holds]
+                if not waiting or _was_interrupted():
+                    _workers.discard(self)
+                    return
+                job = min(waiting, key=lambda job: job.due_at)
+                delay, asks = job.due_at - time.monotonic(), job.asks
+                if delay <= 0:
+                    job.thread = threading.get_ident()
+            if delay <= 0:
+                _run_job(job, asks)
+            else:
+                with contextlib.suppress(queue.Empty):
+                    self.wake.get(timeout=delay)
+
+
 _lock, _forking = locks.RLock(), locks.Lock()
 _jobs: dict[Key, Job] = {}
 _holds: dict[object, tuple[Key, bool]] = {}
-_workers: set[threading.Thread] = set()  # those that will look for a job again
-_own, _marks = threading.local(), weakref.WeakSet[_Mark]()
-_wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+_workers: set[_Worker] = set()  # those that will look for a job again
+_threads: set[threading.Thread] = set()  # the workers', until they are seen to have ended
 
 
 def is_exiting() -> bool:
@@ -116,10 +168,10 @@ def forget(job: Job, asks: int) -> None:
             del _jobs[job.key]
 
 
-def _await_rest(scope: Key, patience: float = math.inf) -> None:
+def _await_idle(scope: Key, patience: float = math.inf) -> None:
     deadline = time.monotonic() + patience
     while any(job.thread is not None for job in jobs_of(scope)) and time.monotonic() < deadline:
-        time.sleep(0.001)
+        time.sleep(_POLL)
 
 
 @contextmanager
@@ -129,85 +181,46 @@ def held(scope: Key, *, stop: bool) -> Iterator[None]:
     try:
         with _lock:
             _holds[hold] = scope, stop
-        _await_rest(scope)
+        _await_idle(scope)
         yield
         del _holds[hold]
     finally:
         _holds.pop(hold, None)
         _dispatch()
-    while not _jobs and (_workers or _marks):  # Ctrl-C in `threading.enumerate` could leave its lock held
-        time.sleep(0.0002)
+    while not _jobs and (_workers or _forget_ended_threads()):
+        time.sleep(_POLL / 5)
+
+
+def _forget_ended_threads() -> int:
+    """Returns how many are left."""
+    _threads.difference_update([thread for thread in _threads.copy() if not thread.is_alive()])
+    return len(_threads)
 
 
 def _dispatch() -> None:
+    """Wake the workers, and start more. If none can be started, the caller runs the jobs."""
     with _lock:
-        for _ in _workers:
-            _wake.put(None)
+        for worker in _workers.copy():
+            worker.wake.put(None)
         wanted = min(_MOST_THREADS, sum(not job.holds for job in _jobs.values()))
         has_enough = _start_workers(wanted - len(_workers))
     if not has_enough and not _workers:
-        _serve()
+        _Worker().serve()
 
 
 def _start_workers(count: int) -> bool:
-    return all(_start_worker() for _ in range(count))
+    return all(_Worker().start() for _ in range(count))
 
 
-def _start_worker() -> bool:
-    if is_exiting() and threading.current_thread() is threading.main_thread():
-        return False  # in an exit handler, after which nothing would wait for it
-    worker, outcome = threading.Thread(target=_work, name=__name__, daemon=False), queue.SimpleQueue[bool]()
-
-    def start() -> None:  # aside, since Ctrl-C inside threading's Python code can leave a lock held
-        _workers.add(worker)
-        try:
-            worker.start()
-        except RuntimeError:
-            _workers.discard(worker)
-        outcome.put(worker in _workers)
-
+def _run_job(job: Job, asks: int) -> None:
     try:
-        _thread.start_new_thread(start, ())
-    except RuntimeError:
-        return False
-    return outcome.get()
-
-
-def _work() -> None:
-    _own.mark = _Mark()
-    _marks.add(_own.mark)
-    try:
-        _serve()
+        with contextlib.suppress(Stopped), threads.paced(job.pace):
+            if job.work(job) or is_exiting():
+                forget(job, asks)
+            else:
+                job.retry_at = time.monotonic() + _TRY_AGAIN
     finally:
-        _workers.discard(threading.current_thread())
-
-
-def _waiting() -> list[Job]:
-    return [job for job in _jobs.values() if job.thread is None and not job.holds]
-
-
-def _serve() -> None:
-    while True:
-        with _lock:
-            waiting = _waiting()
-            if not waiting or _was_interrupted():
-                _workers.discard(threading.current_thread())
-                return
-            job = min(waiting, key=lambda job: max(job.start_at, job.retry_at))
-            delay, asks = max(job.start_at, job.retry_at) - time.monotonic(), job.asks
-            job.thread = threading.get_ident() if delay <= 0 else None
-        if delay > 0:
-            with contextlib.suppress(queue.Empty):
-                _wake.get(timeout=delay)
-            continue
-        try:
-            with contextlib.suppress(Stopped), threads.paced(job.pace):
-                if job.work(job) or is_exiting():
-                    forget(job, asks)
-                else:
-                    job.retry_at = time.monotonic() + _TRY_AGAIN
-        finally:
-            job.thread = None
+        job.thread = None
 
 
 def _before_fork() -> None:
@@ -217,13 +230,13 @@ def _before_fork() -> None:
     while any(job.is_computing and job.thread != forker for job in jobs_of(())):
         if time.monotonic() > deadline:
             return
-        time.sleep(0.001)
+        time.sleep(_POLL)
 
 
 def _after_fork_in_child() -> None:
-    global _lock, _forking, _wake
-    _lock, _forking, _wake = locks.RLock(), locks.Lock(), queue.SimpleQueue()
-    for inherited in (_jobs, _holds, _workers, _marks):
+    global _lock, _forking
+    _lock, _forking = locks.RLock(), locks.Lock()
+    for inherited in (_jobs, _holds, _workers, _threads):
         inherited.clear()
 
 
@@ -231,7 +244,7 @@ def _after_fork_in_child() -> None:
 def _stop_all() -> None:
     """Jobs are left only if Ctrl-C ended the wait for them. No kernel may run while Python shuts down."""
     _holds[_stop_all] = (), True
-    _await_rest((), 2)
+    _await_idle((), _EXIT_PATIENCE)
     del _holds[_stop_all]
 
 

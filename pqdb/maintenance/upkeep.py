@@ -135,7 +135,7 @@ def _tell_all() -> None:
         tell(path, 1)
 
 
-processes.around_fork(lambda: None, lambda: None, _untold.clear)
+processes.in_forked_child(_untold.clear)
 
 
 class _Paced(Place):

@@ -1,32 +1,101 @@
-"""Locks between threads that Ctrl-C cannot leave held. Use these wherever a `with` statement takes one.
+"""Locks and queues that Ctrl-C cannot leave held, and that also work between green threads.
 
-From 3.14, Python looks for signals after a built-in `__enter__` has returned and before the statement
-guards its block. It does not look after a step of an iterator, nor after a Python function's return.
+gevent and eventlet replace `threading`'s locks and functions, possibly after pqdb was imported. A real lock
+cannot tell their threads apart, and waiting for one stops them all. So look up `threading.get_ident` and
+`time.sleep` at each call, and take locks from here.
 """
 
+import collections
+import contextlib
+import functools
+import queue
 import sys
 import threading
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-__all__ = ["Lock", "RLock"]
+Item = TypeVar("Item")
 
-if sys.version_info < (3, 14):
-    from threading import Lock, RLock
+
+def _take(acquisitions: Iterator[bool]) -> None:
+    for _ in acquisitions:
+        return
+
+
+class _Lock:
+    """A `threading.Lock` that is made anew when `threading` has been patched.
+
+    Its methods are properties that give the lock's own. Python looks for signals when a Python function
+    starts, so an `__exit__` written in Python could be interrupted before it released anything.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._kind = self._make(), threading.Lock
+
+    def _make(self) -> Any:
+        return threading.Lock()
+
+    def _current(self) -> Any:
+        if self._kind is not threading.Lock:
+            with self._lock:  # a real thread from before the patch may still hold it
+                self._lock, self._kind = self._make(), threading.Lock
+        return self._lock
+
+    @property
+    def __enter__(self) -> Callable[[], object]:
+        lock = self._current()
+        if sys.version_info < (3, 14):
+            return lock.__enter__
+        # From 3.14, Python looks for signals after a built-in `__enter__` has returned and before `with`
+        # guards its block. It does not look after a step of an iterator, nor after a Python function returns.
+        return functools.partial(_take, iter(lock.acquire, None))
+
+    @property
+    def __exit__(self) -> Callable[..., None]:
+        return self._lock.__exit__
+
+    @property
+    def acquire(self) -> Callable[..., bool]:
+        return self._current().acquire
+
+    @property
+    def release(self) -> Callable[[], None]:
+        return self._lock.release
+
+    def locked(self) -> bool:
+        return self._lock.locked()
+
+
+class _RLock(_Lock):
+    """The same for `threading.RLock`."""
+
+    def _make(self) -> Any:
+        return threading.RLock()
+
+
+if TYPE_CHECKING:  # they stand in for these
+    from threading import Lock as Lock
+    from threading import RLock as RLock
 else:
+    Lock, RLock = _Lock, _RLock
 
-    class Lock:
-        __slots__ = ("__exit__", "_takings", "acquire", "locked", "release")
-        _kind = staticmethod(threading.Lock)
 
-        def __init__(self) -> None:
-            lock = self._kind()
-            self.acquire, self.release, self.locked = lock.acquire, lock.release, lock.locked
-            self.__exit__ = lock.__exit__  # the built-in, since Python does look when a function starts
-            self._takings = iter(lock.acquire, None)
+class Inbox(Generic[Item]):
+    """A queue that one thread reads. eventlet leaves `queue.SimpleQueue` a wait for the whole process."""
 
-        def __enter__(self) -> None:
-            for _ in self._takings:
-                return
+    def __init__(self) -> None:
+        self._items: collections.deque[Item] = collections.deque()
+        self._arrival = threading.Lock()  # released when an item is put
+        self._arrival.acquire()
 
-    class RLock(Lock):
-        __slots__ = ()
-        _kind = staticmethod(threading.RLock)
+    def put(self, item: Item) -> None:
+        self._items.append(item)
+        with contextlib.suppress(RuntimeError):  # released already
+            self._arrival.release()
+
+    def get(self, timeout: float | None = None) -> Item:
+        """Raises `queue.Empty` if nothing comes in so many seconds."""
+        while not self._items:
+            if not self._arrival.acquire(timeout=-1 if timeout is None else timeout):
+                raise queue.Empty
+        return self._items.popleft()

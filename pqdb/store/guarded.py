@@ -59,7 +59,7 @@ class Guarded:
                 self._data.unlock()
                 raise
 
-    def begin(self, db: Any, parent: Any, write: bool, buffers: bool) -> Any:
+    def begin(self, db: Any = None, parent: Any = None, write: bool = False, buffers: bool = False) -> Any:
         if not write:
             return self._as_reader(self._store.begin, db, parent, write, buffers)
         if parent is None:

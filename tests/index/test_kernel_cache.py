@@ -62,7 +62,7 @@ def test_the_cache_is_used_only_while_it_is_whole_and_current(python, tmp_path):
     stored.write_bytes(stored.read_bytes()[:-100])
     assert python(PROGRAM) == COMPILED
     assert python(PROGRAM, NUMBA_OPT="0") == COMPILED
-    constants = tmp_path / "pqdb/kernels/shapes.py"  # not the file that defines the kernel
+    constants = tmp_path / "pqdb/kernels/abi.py"  # not the file that defines the kernel
     constants.write_bytes(constants.read_bytes().replace(b"CLIP = 1e7", b"CLIP = 1.0e6"))
     assert python(PROGRAM) == (["1e+06", "True"], "")
 
