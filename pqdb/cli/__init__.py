@@ -17,7 +17,8 @@ from click.shell_completion import get_completion_class
 import pqdb
 from pqdb.cli import demo
 from pqdb.cli.commands import changes, collections, exporting, importing, index, rows, search, spaces, upkeep
-from pqdb.cli.output import printable, say
+from pqdb.cli.output import say
+from pqdb.formats.escaping import printable
 from pqdb.platform import system
 
 SECTIONS = {
@@ -87,6 +88,9 @@ class _Commands(click.Group):
             try:
                 super().invoke(context)
                 sys.stdout.flush()  # here, a closed pipe or a full disk is still ours to report
+            except click.UsageError as error:  # it may quote a file or an argument
+                message = " ".join(error.format_message().split())
+                raise click.UsageError(printable(message), error.ctx) from None
             except (click.ClickException, click.Abort, click.exceptions.Exit):
                 raise
             except Exception as error:

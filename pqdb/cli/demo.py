@@ -17,12 +17,13 @@ from pqdb.cli import output, params
 from pqdb.results.summaries import compression
 
 DIM, _HITS, _TIMED_QUERIES = 256, 3, 200
+_END_OF_PLANE_1 = 0x20000  # the later planes hold ideographs
 _EXAMPLES = (("snowmn", None), ("gren hart", None), ("infinty", {"category": "Sm"}))
 
 
 def named_characters() -> dict[int, str]:
     """Without Hangul syllables and ideographs, whose names are made by rule."""
-    names = ((point, unicodedata.name(chr(point), "")) for point in range(0x20000))
+    names = ((point, unicodedata.name(chr(point), "")) for point in range(_END_OF_PLANE_1))
     return {
         point: name
         for point, name in names
@@ -69,7 +70,8 @@ def _exact_ms(rows: pqdb.Collection, queries: np.ndarray) -> float:
 def demo(words: tuple[str, ...], db: str | None, as_json: bool) -> None:
     """Store, index and search Unicode's character names.
 
-    It needs no download. Each name becomes a vector of its hashed trigrams, so misspelt WORDS find it.
+    It needs no download. Each name becomes a vector of its groups of three letters, so that even misspelt
+    WORDS find it.
 
     \b
     Example:
@@ -99,13 +101,12 @@ def demo(words: tuple[str, ...], db: str | None, as_json: bool) -> None:
             text: [hit._asdict() for hit in each] for (text, _), each in zip(searches, found, strict=True)
         }
         figures = {"info": dataclasses.asdict(info), "evaluation": dataclasses.asdict(measured)}
-        return output.result(True, {"hits": hits, **figures, "exact_latency_ms": exact_ms})
+        return output.print_json({"hits": hits, **figures, "exact_latency_ms": exact_ms})
     for (text, where), each in zip(searches, found, strict=True):
-        print(f"\n{text!r}" + (f" where {where}" if where else ""))
+        print()
+        output.line(f"{text!r} where {where}" if where else repr(text))
         for hit in each:
-            output.result(
-                False, None, f"  {hit.score:.2f}  {hit.metadata['name']}  {hit.metadata['character']}"
-            )
+            output.line(f"  {hit.score:.2f}  {hit.metadata['name']}  {hit.metadata['character']}")
     print()
     output.pairs(
         {

@@ -2,73 +2,84 @@
 
 import contextlib
 import json
-import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import click
 
+from pqdb.formats.batches import Progress
+from pqdb.formats.escaping import printable
 from pqdb.formats.values import id_text, tagged, to_json
 from pqdb.results.records import Info
 from pqdb.results.summaries import counted
 from pqdb.rows.head import DEFAULT_SPACE
 
-Progress = Callable[[str, int, int], None]
-_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-_MOST_FIELDS, _WIDEST_CELL = 12, 60
+_MAX_FIELDS, _WIDEST_CELL = 12, 60  # of a table
 _STAGES = {"cells": "fitting cells"}
-
-
-def printable(text: str) -> str:
-    """Stored text must not move the cursor or break a line."""
-    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+_NEARLY_DONE = 0.999
 
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
-def result(as_json: bool, value: Any, text: str = "") -> None:
+def line(text: str) -> None:
+    print(printable(text))
+
+
+def print_json(value: Any) -> None:
+    """In ASCII, so that it is the same under every encoding."""
+    print(json.dumps(tagged(value)))
+
+
+def result(as_json: bool, value: Any, text: str) -> None:
     """Print a command's result, as JSON or as a sentence."""
-    print(json.dumps(tagged(value)) if as_json else printable(text))
+    if as_json:
+        print_json(value)
+    else:
+        line(text)
 
 
 def json_list(values: Iterable[Any]) -> None:
     """One JSON array, printed as its items come."""
     print("[", end="")
-    for number, value in enumerate(values):
-        print(", " * bool(number) + json.dumps(tagged(value)), end="")
+    separator = ""
+    for value in values:
+        print(separator + json.dumps(tagged(value)), end="")
+        separator = ", "
     print("]")
 
 
 def shape(info: Info) -> str:
     """A collection's spaces and text index in a few words."""
-    parts = [
-        f"{name}: " * (name != DEFAULT_SPACE) + f"{counted(own.dim, 'dimension')}, {own.metric}"
-        for name, own in info.spaces.items()
-    ]
-    return "; ".join(parts + [f"text in {', '.join(info.text)}"] * bool(info.text)) or "no vectors"
+    parts = []
+    for name, space in info.spaces.items():
+        words = f"{counted(space.dim, 'dimension')}, {space.metric}"
+        parts.append(words if name == DEFAULT_SPACE else f"{name}: {words}")
+    if info.text:
+        parts.append(f"text in {', '.join(info.text)}")
+    return "; ".join(parts) or "no vectors"
 
 
 def pairs(lines: Mapping[str, str]) -> None:
     width = max(map(len, lines))
     for name, value in lines.items():
-        print(printable(f"{name:{width}}  {value}"))
+        line(f"{name:{width}}  {value}")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[int] = ()) -> None:
     """Aligned columns. Lines are never wrapped, so that an id can be copied whole."""
     from rich.cells import cell_len
 
-    lines = [list(map(printable, line)) for line in (header, *rows)]
+    lines = [list(map(printable, row)) for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for number, line in enumerate(lines):
+    for number, row in enumerate(lines):
         cells = []
-        for place, (cell, width) in enumerate(zip(line, widths, strict=True)):
+        for place, (cell, width) in enumerate(zip(row, widths, strict=True)):
             padding = " " * (width - cell_len(cell))
             cells.append(padding + cell if place in numeric else cell + padding)
-        click.secho("  ".join(cells).rstrip(), bold=number == 0 or None)
+        click.secho("  ".join(cells).rstrip(), bold=True if number == 0 else None)
 
 
 def field_text(value: Any) -> str:
@@ -79,7 +90,7 @@ def field_text(value: Any) -> str:
 def row_table(rows: Sequence[Any], figures: Mapping[str, Sequence[str]]) -> None:
     """Records or hits: the id, some figures, and a column for each of the first fields."""
     fields = list(dict.fromkeys(name for row in rows for name in row.metadata))
-    shown = fields[:_MOST_FIELDS]
+    shown = fields[:_MAX_FIELDS]
     lines = [
         [
             id_text(row.id),
@@ -101,9 +112,11 @@ def progress_bar() -> Iterator[Progress]:
         return
     from rich import console, progress
 
-    columns = progress.SpinnerColumn(), *progress.Progress.get_default_columns()[:3]
     with progress.Progress(
-        *columns,
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
         progress.TimeElapsedColumn(),
         console=console.Console(stderr=True),
         transient=True,
@@ -113,7 +126,7 @@ def progress_bar() -> Iterator[Progress]:
 
         def update(stage: str, done: int, total: int) -> None:
             # A task that reaches its total stops its clock for good, and more stages may follow.
-            share = min(done / max(total, 1), 0.999)
-            bar.update(task, description=_STAGES.get(stage, stage), completed=share, total=1)
+            share = min(done / max(total, 1), _NEARLY_DONE)
+            bar.update(task, description=printable(_STAGES.get(stage, stage)), completed=share, total=1)
 
         yield update

@@ -74,21 +74,24 @@ def _names(given: Sequence[str]) -> list[str] | None:
 
 
 def _text_fields(given: Sequence[str]) -> dict[str, float] | None:
-    weighted = (each.rpartition("=") if "=" in each else (each, "", "1") for each in given)
-    return {field: float(weight) for field, _, weight in weighted} or None
+    weights = {}
+    for each in given:
+        field, weight = each.rsplit("=", 1) if "=" in each else (each, "1")
+        weights[field] = float(weight)
+    return weights or None
 
 
 def stated(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that were passed. `--language none` is the library's None."""
     given = {name: value for name, value in options.items() if value is not None}
-    return given | (
-        {"language": None} if str(given.get("language")).lower() == "none" and "language" in given else {}
-    )
+    if given.get("language", "").lower() == "none":
+        given["language"] = None
+    return given
 
 
 def _collection_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     with contextlib.suppress(pqdb.Error), pqdb.open(context.params["db"], readonly=True) as database:
-        return [name for name in database.collections() if name.startswith(typed)]
+        return [name for name in database.collections() if name.startswith(typed) and name.isprintable()]
     return []
 
 
@@ -102,50 +105,86 @@ collection = together(database, name_argument())
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 force = click.option("--force", is_flag=True, help="Overwrite an existing file.")
-k = click.option("-k", "k", type=POSITIVE, default=10, show_default=True, metavar="N", help="Hits a query.")
+k = click.option(
+    "-k", "k", type=POSITIVE, default=10, show_default=True, metavar="N", help="How many hits to find."
+)
 where = click.option(
-    "--where", metavar="JSON", callback=parsed_by(_filter), help="Only rows whose metadata matches."
+    "--where", metavar="JSON", callback=parsed_by(_filter), help="Only the rows that match this filter."
 )
 name_list = parsed_by(_names)
 fields = click.option(
-    "--fields", multiple=True, metavar="A,B", callback=name_list, help="Only these metadata fields."
+    "--fields", multiple=True, metavar="A,B", callback=name_list, help="Show only these metadata fields."
 )
-space = click.option("--space", metavar="NAME", help="Default: the default space, or the only one.")
+space = click.option("--space", metavar="NAME", help="Which of a row's vectors to use, if it has several.")
 text_index = together(
     click.option(
         "--text-field",
         "text",
         multiple=True,
-        metavar="F[=WEIGHT]",
+        metavar="FIELD[=WEIGHT]",
         callback=parsed_by(_text_fields),
-        help="Index this field's words; repeat it for more.",
+        help="Make this field's words searchable. Repeat it for more fields.",
     ),
-    click.option("--language", metavar="L", help="For stems and stop words, or none. Default: english."),
+    click.option(
+        "--language", metavar="NAME", help="The language of the text fields, or none. Default: english."
+    ),
 )
 effort = together(
-    click.option("--recall", type=RECALL, metavar="R", help="Recall to aim for, in place of the target."),
-    click.option("--exact", is_flag=True, help="Compare with every row."),
-    click.option("--nprobe", type=POSITIVE, metavar="N", help="Cells to scan, whatever the recall."),
-    click.option("--candidates", type=POSITIVE, metavar="N", help="Rows to re-rank, whatever the recall."),
+    click.option(
+        "--recall",
+        type=RECALL,
+        metavar="R",
+        help="The recall to aim for, in place of the collection's target.",
+    ),
+    click.option("--exact", is_flag=True, help="Compare with every row, without the index."),
+    click.option(
+        "--nprobe", type=POSITIVE, metavar="N", help="Tune by hand: how many of the index's cells to scan."
+    ),
+    click.option(
+        "--candidates",
+        type=POSITIVE,
+        metavar="N",
+        help="Tune by hand: how many rows to re-rank by exact distance.",
+    ),
 )
 settings = together(
     click.option(
         "--metric",
         type=click.Choice(["cosine", "l2", "dot", "euclidean", "ip"], case_sensitive=False),
-        help="Default: cosine.",
+        help="How vectors are compared. Default: cosine.",
     ),
-    click.option("--keep", type=click.Choice(["float32", "float16"]), help="Default: float32."),
-    click.option("--recall", type=RECALL, metavar="R", help="Recall target. Default: 0.95."),
-    click.option("--subspaces", type=POSITIVE, metavar="M", help="Parts that a vector is cut into."),
-    click.option("--bits", type=click.Choice([4, 8]), help="Bits a subspace."),
-    click.option("--nlist", type=POSITIVE, metavar="N", help="Coarse cells; 1 scans every code."),
-    click.option("--auto-train/--no-auto-train", default=None, help="Train as rows arrive. Default: on."),
+    click.option(
+        "--keep",
+        type=click.Choice(["float32", "float16"]),
+        help="How vectors are stored; float16 takes half the room. Default: float32.",
+    ),
+    click.option(
+        "--recall",
+        type=RECALL,
+        metavar="R",
+        help="The share of the truly nearest rows that a search should find. Default: 0.95.",
+    ),
+    click.option(
+        "--subspaces",
+        type=POSITIVE,
+        metavar="M",
+        help="How many parts the index cuts a vector into. Default: chosen from the data.",
+    ),
+    click.option("--bits", type=click.Choice([4, 8]), help="The bits that the index keeps of each part."),
+    click.option(
+        "--nlist", type=POSITIVE, metavar="N", help="How many cells the index groups the rows into."
+    ),
+    click.option(
+        "--auto-train/--no-auto-train",
+        default=None,
+        help="Whether the index is built and renewed as rows arrive. Default: on.",
+    ),
 )
 
 
 def file_format(names: Any = formats.FORMATS) -> Decorator:
-    listing = f"One of {', '.join(names)}. Default: by the file's name."
-    return click.option("--format", type=click.Choice(list(names)), metavar="F", help=listing)
+    listing = f"One of {', '.join(names)}. Default: as the file's name ends."
+    return click.option("--format", type=click.Choice(list(names)), metavar="FORMAT", help=listing)
 
 
 @contextlib.contextmanager
@@ -171,10 +210,14 @@ def confirm(question: str, yes: bool) -> None:
 
 
 def unknown_id(rows: pqdb.Collection, id: Id) -> str:
-    """Says that an id is missing, and how to type its twin of the other type if that one is stored."""
-    twin = str(id) if isinstance(id, int) else parse_id(id)
+    """Says that an id is missing, and how to type a stored id of the other type that looks the same."""
+    lookalike = str(id) if isinstance(id, int) else parse_id(id)
     message = f"there is no row with the id {id_text(id)}"
-    if twin != id and twin in rows:
-        kind = f"text, typed as '{id_text(twin)}'" if isinstance(twin, str) else f"a number, typed as {twin}"
+    if lookalike != id and lookalike in rows:
+        kind = (
+            f"text, typed as '{id_text(lookalike)}'"
+            if isinstance(lookalike, str)
+            else f"a number, typed as {lookalike}"
+        )
         message += f" (there is one whose id is {kind})"
     return message

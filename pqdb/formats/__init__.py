@@ -10,16 +10,28 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, Any, NamedTuple
 
+import numpy as np
+
 from pqdb.errors import Error, InvalidInput
-from pqdb.formats import arrays, jsonl, parquet, table, words
+from pqdb.formats import arrays, delimited, jsonl, parquet, spreadsheet, stated_types, words
 from pqdb.formats.batches import Batch, Layout, Selection
 from pqdb.formats.sinks import destination
 from pqdb.formats.streams import Source
 
 __all__ = ["FORMATS", "Batch", "Layout", "Selection", "Source", "destination", "format_of", "read", "rows"]
+# What readers and their libraries raise for a damaged file.
 _BAD_CONTENT = (
-    *(ValueError, KeyError, OverflowError, OSError, EOFError, NotImplementedError, SyntaxError),
-    *(struct.error, tokenize.TokenError, zlib.error, zipfile.BadZipFile),
+    ValueError,
+    KeyError,
+    OverflowError,
+    OSError,
+    EOFError,
+    NotImplementedError,
+    SyntaxError,
+    struct.error,
+    tokenize.TokenError,
+    zlib.error,
+    zipfile.BadZipFile,
 )
 
 
@@ -30,21 +42,29 @@ class Format(NamedTuple):
     write: Callable[[IO[bytes], Selection], None] | None
     keeps_ids: bool = True
     keeps_metadata: bool = False
+    keeps_metric: bool = False  # also of plain vectors
     has_columns: bool = True
+    infers_types: bool = False  # its reader works out the type of each column, and applies those stated
 
 
 def _delimited(name: str, suffixes: tuple[str, ...], delimiter: str) -> Format:
-    reader, writer = partial(table.read, delimiter=delimiter), partial(table.write, delimiter=delimiter)
-    return Format(name, suffixes, reader, writer, keeps_metadata=True)
+    reader = partial(delimited.read, delimiter=delimiter)
+    writer = partial(delimited.write, delimiter=delimiter)
+    return Format(name, suffixes, reader, writer, keeps_metadata=True, infers_types=True)
 
 
-def _matrix(name: str, value: str, read: Callable[..., Any], write: Callable[..., None]) -> Format:
-    reader, writer = partial(read, value=value), partial(write, value=value)
+def _spreadsheet(name: str, suffixes: tuple[str, ...], has_merged_cells: bool) -> Format:
+    reader = partial(spreadsheet.read, has_merged_cells=has_merged_cells)
+    return Format(name, suffixes, reader, None, keeps_metadata=True, infers_types=True)
+
+
+def _matrix(name: str, dtype: str, read: Callable[..., Any], write: Callable[..., None]) -> Format:
+    reader, writer = partial(read, dtype=dtype), partial(write, dtype=dtype)
     return Format(name, (f".{name}",), reader, writer, keeps_ids=False, has_columns=False)
 
 
-def _words(name: str, suffixes: tuple[str, ...], counts: bool, binary: bool = False) -> Format:
-    writer = partial(words.write, with_counts=counts, binary=binary)
+def _words(name: str, suffixes: tuple[str, ...], with_counts: bool, binary: bool = False) -> Format:
+    writer = partial(words.write, with_counts=with_counts, binary=binary)
     return Format(name, suffixes, partial(words.read, binary=binary), writer, has_columns=False)
 
 
@@ -53,52 +73,75 @@ FORMATS = {
     for each in (
         _delimited("csv", (".csv",), ","),
         _delimited("tsv", (".tsv", ".tab"), "\t"),
+        _spreadsheet("excel", (".xlsx", ".xlsm", ".xlsb", ".xls"), has_merged_cells=True),
+        _spreadsheet("ods", (".ods",), has_merged_cells=False),
         Format("jsonl", (".jsonl", ".ndjson"), jsonl.read, jsonl.write, keeps_metadata=True),
         Format("json", (".json",), jsonl.read, partial(jsonl.write, as_array=True), keeps_metadata=True),
-        Format("parquet", (".parquet", ".pq"), parquet.read, parquet.write, keeps_metadata=True),
+        Format(
+            "parquet",
+            (".parquet", ".pq"),
+            parquet.read,
+            parquet.write,
+            keeps_metadata=True,
+            keeps_metric=True,
+        ),
         Format("npy", (".npy",), arrays.read_npy, arrays.write_npy, keeps_ids=False, has_columns=False),
         Format("npz", (".npz",), arrays.read_npz, arrays.write_npz),
-        Format("hdf5", (".hdf5", ".h5"), arrays.read_hdf5, arrays.write_hdf5),
+        Format("hdf5", (".hdf5", ".h5"), arrays.read_hdf5, arrays.write_hdf5, keeps_metric=True),
         Format("safetensors", (".safetensors",), arrays.read_safetensors, None),
         _matrix("fvecs", "<f4", arrays.read_vecs, arrays.write_vecs),
         _matrix("bvecs", "u1", arrays.read_vecs, arrays.write_vecs),
         _matrix("fbin", "<f4", arrays.read_bin, arrays.write_bin),
         _matrix("u8bin", "u1", arrays.read_bin, arrays.write_bin),
         _matrix("i8bin", "i1", arrays.read_bin, arrays.write_bin),
-        _words("word2vec", (".vec", ".w2v"), counts=True),
-        _words("word2vec-binary", (".bin",), counts=True, binary=True),
-        _words("glove", (".txt", ".glove"), counts=False),
+        _words("word2vec", (".vec", ".w2v"), with_counts=True),
+        _words("word2vec-binary", (".bin",), with_counts=True, binary=True),
+        _words("glove", (".txt", ".glove"), with_counts=False),
     )
 }
 
 
+def _has_suffix(path: str, suffixes: str | tuple[str, ...]) -> bool:
+    return path.lower().removesuffix(".gz").endswith(suffixes)
+
+
 def format_of(path: str, name: str | None) -> Format:
+    """The format of that name, or else the one that the path suggests."""
     if name is not None:
         return FORMATS[name]
     if path != "-" and os.path.isdir(path):
         return FORMATS["parquet"]
     for each in FORMATS.values():
-        if path.lower().removesuffix(".gz").endswith(each.suffixes):
+        if _has_suffix(path, each.suffixes):
             return each
-    subject = (
+    cause = (
         "stdin has no name to tell its format" if path == "-" else f"{path}: the name tells no known format"
     )
-    raise InvalidInput(f"{subject}; pass --format with one of {', '.join(FORMATS)}")
+    raise InvalidInput(f"{cause}; pass --format with one of {', '.join(FORMATS)}")
 
 
-def read(source: Source, format: str | None, layout: Layout) -> Iterator[Batch]:
-    """At least one batch, and none of them empty."""
-    kind, has_rows = format_of(source.path, format), False
+def _check_layout(source: Source, kind: Format, layout: Layout) -> None:
     if not kind.has_columns and (layout.id_column or layout.vector_columns):
         raise source.error(None, f"{kind.name} files have no columns to choose from")
     if layout.spaces and not kind.keeps_metadata:
         raise source.error(None, f"{kind.name} files hold one vector a row; name its space as --space NAME")
     if source.is_folder and kind.name != "parquet":
         raise source.error(None, "it is a folder, and only Parquet comes as one")
+
+
+def read(source: Source, format: str | None, layout: Layout) -> Iterator[Batch]:
+    """At least one batch, and none of them empty."""
+    kind, has_rows = format_of(source.path, format), False
     try:
-        for batch in filter(
-            len, kind.read(source, layout) if source.is_folder or source.stream().read(1) else ()
-        ):
+        # Both word vectors and a spreadsheet's tab-separated text are saved under this name.
+        if format is None and _has_suffix(source.path, ".txt") and not words.holds_words(source, layout):
+            kind = FORMATS["tsv"]
+        _check_layout(source, kind, layout)
+        is_empty = not source.is_folder and not source.stream().read(1)
+        batches = iter(()) if is_empty else kind.read(source, layout)
+        if layout.types and not kind.infers_types:
+            batches = stated_types.applied(source, layout, batches)
+        for batch in filter(len, batches):
             has_rows = True
             yield batch
     except Error:
@@ -111,60 +154,68 @@ def read(source: Source, format: str | None, layout: Layout) -> Iterator[Batch]:
 
 def rows(source: Source, second: Source | None, format: str | None, layout: Layout) -> Iterator[Batch]:
     """Batches that have ids, and vectors from `second` if there is one."""
-    if second is None:
-        batches = read(source, format, layout)
-    else:
-        own = Layout(
-            "vectors", vector_columns=layout.vector_columns, encoding=layout.encoding, decimal=layout.decimal
-        )
-        of_labels = dataclasses.replace(
-            layout,
-            wants="labels",
-            vector_columns=(),
-            spaces={},
-            count_vectors=lambda: sum(map(len, read(second, None, own))),
-        )
-        batches = _paired(read(source, format, of_labels), read(second, None, own))
-    start = layout.first_id or 0
+    batches = (
+        read(source, format, layout) if second is None else _with_vectors(source, second, format, layout)
+    )
+    next_id = layout.first_id or 0
     for batch in batches:
+        if batch.ids is None and layout.first_id is None:
+            source.note("there are no ids, so the rows are numbered from 0; see --id-column and --first-id")
         if batch.ids is None or layout.first_id is not None:
-            if layout.first_id is None:
-                source.note(
-                    "there are no ids, so the rows are numbered from 0; see --id-column and --first-id"
-                )
-            batch.ids, batch.is_numbered = list(range(start, start + len(batch))), True
+            batch.ids, batch.is_numbered = list(range(next_id, next_id + len(batch))), True
+        next_id += len(batch)
         if layout.text_ids:
             batch.ids = [str(id) if type(id) is int else id for id in batch.ids]
-        start += len(batch)
+        if layout.space is not None:
+            if not isinstance(batch.vectors, np.ndarray):
+                raise source.error(None, "it names its own spaces, so --space cannot")
+            batch.vectors = {layout.space: batch.vectors}
         yield batch
 
 
-def _paired(all_labels: Iterator[Batch], all_vectors: Iterator[Batch]) -> Iterator[Batch]:
+def _with_vectors(source: Source, second: Source, format: str | None, layout: Layout) -> Iterator[Batch]:
+    """The ids and metadata of one file, with the vectors of the other."""
+    of_vectors = Layout(
+        "vectors", vector_columns=layout.vector_columns, encoding=layout.encoding, decimal=layout.decimal
+    )
+    of_labels = dataclasses.replace(
+        layout,
+        wants="labels",
+        vector_columns=(),
+        spaces={},
+        count_vectors=lambda: sum(map(len, read(second, None, of_vectors))),
+    )
+    all_labels, all_vectors = read(source, format, of_labels), read(second, None, of_vectors)
     labels: Batch | None = next(all_labels)
     vectors: Batch | None = next(all_vectors)
     done = 0
-    while labels and vectors:
-        count, files = min(len(labels), len(vectors)), (labels.file, vectors.file)
-        batch, own = labels[:count], vectors[:count]
-        if batch.ids is not None and own.ids is not None:
-            for row, (id, other) in enumerate(zip(batch.ids, own.ids, strict=True)):
-                if str(id) != str(other):
-                    raise InvalidInput(
-                        f"{batch.place(row)} has the id {id!r}, and {own.place(row)} has {other!r}; "
-                        "the two files must be in the same order"
-                    )
-        batch.ids = own.ids if batch.ids is None else batch.ids
-        yield dataclasses.replace(
-            batch, vectors=own.vectors, metric=own.metric or batch.metric, vector_batch=own
-        )
+    while labels and vectors:  # the two files' batches end at different rows
+        count = min(len(labels), len(vectors))
+        yield _joined(labels[:count], vectors[:count])
         done += count
-        labels, vectors = labels[count:] or next(all_labels, None), vectors[count:] or next(all_vectors, None)
+        labels = labels[count:] or next(all_labels, None)
+        vectors = vectors[count:] or next(all_vectors, None)
     if labels or vectors:
-        counts = [
-            done + len(rest or ()) + sum(map(len, more))
-            for rest, more in ((labels, all_labels), (vectors, all_vectors))
-        ]
-        hint = "; if its first line is not a header, pass --no-header" if counts[1] == counts[0] + 1 else ""
-        raise InvalidInput(
-            f"{files[0]} has {counts[0]:,} rows for the {counts[1]:,} vectors of {files[1]}{hint}"
-        )
+        label_count = done + len(labels or ()) + sum(map(len, all_labels))
+        vector_count = done + len(vectors or ()) + sum(map(len, all_vectors))
+        cause = f"{source.name} has {label_count:,} rows for the {vector_count:,} vectors of {second.name}"
+        if vector_count == label_count + 1:
+            cause += "; if its first line is not a header, pass --no-header"
+        raise InvalidInput(cause)
+
+
+def _joined(labels: Batch, vectors: Batch) -> Batch:
+    if labels.ids is not None and vectors.ids is not None:
+        for row, (id, other) in enumerate(zip(labels.ids, vectors.ids, strict=True)):
+            if str(id) != str(other):
+                raise InvalidInput(
+                    f"{labels.place(row)} has the id {id!r}, and {vectors.place(row)} has {other!r}; "
+                    "the two files must be in the same order"
+                )
+    return dataclasses.replace(
+        labels,
+        ids=vectors.ids if labels.ids is None else labels.ids,
+        vectors=vectors.vectors,
+        metric=vectors.metric or labels.metric,
+        vector_batch=vectors,
+    )

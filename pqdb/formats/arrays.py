@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from pqdb.errors import InvalidInput
-from pqdb.formats.batches import Batch, Layout, Selection, ids_of, matrix, rows_a_batch
+from pqdb.formats.batches import Batch, Layout, Selection, ids_of, matrix, rows_per_batch
 from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, listing
 from pqdb.formats.streams import Source, optional
 from pqdb.platform import system
@@ -22,6 +22,7 @@ from pqdb.values.arrays import MOST_DIMENSIONS
 from pqdb.values.scalars import plain_scalar
 
 _METRICS = {"euclidean": "l2", "angular": "cosine", "dot": "dot"}  # ann-benchmarks' names, and ours
+_DISTANCES = {metric: distance for distance, metric in _METRICS.items()}
 
 
 @dataclass
@@ -91,19 +92,19 @@ def _batches(
     count = parts[0].shape[0]
     if ids is not None and ids.shape != (count,):
         raise ValueError(f"expected one id for each of {count:,} rows, got shape {ids.shape}")
-    step = rows_a_batch(sum(max(part.dtype.itemsize, 4) * math.prod(part.shape[1:]) for part in parts))
+    step = rows_per_batch(sum(max(part.dtype.itemsize, 4) * math.prod(part.shape[1:]) for part in parts))
     for start in range(0, count, step):
         rows = slice(start, min(start + step, count))
         values = zip(*(_plain(part.rows(rows)) for part in fields.values()), strict=True)
         yield Batch(
-            source.name,
-            "row",
-            range(count)[rows],
-            rows.stop / count,
-            None if ids is None else _plain(ids.rows(rows)),
-            None if vectors is None else vectors.rows(rows),
-            [dict(zip(fields, row, strict=True)) for row in values] or None,
-            metric,
+            file=source.name,
+            unit="row",
+            numbers=range(count)[rows],
+            share_read=rows.stop / count,
+            ids=None if ids is None else _plain(ids.rows(rows)),
+            vectors=None if vectors is None else vectors.rows(rows),
+            metadata=[dict(zip(fields, row, strict=True)) for row in values] or None,
+            metric=metric,
         )
 
 
@@ -129,7 +130,9 @@ def _named_arrays(
         vectors = names[table.require(layout.vector_columns[0])]
     else:
         matrices = [name for name in names if len(arrays[name].shape) == 2]
-        usual = (*(("test", "queries") if layout.wants == "queries" else ()), "train", *VECTOR_NAMES)
+        usual = ["train", *VECTOR_NAMES]
+        if layout.wants == "queries":
+            usual = ["test", "queries", *usual]
         vectors = first_of(usual) or (matrices[0] if len(matrices) == 1 else None)
         if vectors is None:
             raise ValueError(f"choose the vectors among its arrays ({listing(names)}) with --vector-column")
@@ -208,25 +211,25 @@ def read_safetensors(source: Source, layout: Layout) -> Iterator[Batch]:
         raise ValueError(error) from None
 
 
-def read_bin(source: Source, layout: Layout, value: str) -> Iterator[Batch]:
+def read_bin(source: Source, layout: Layout, dtype: str) -> Iterator[Batch]:
     """The numbers of rows and of dimensions as uint32, and then the matrix."""
     stream = source.stream()
     shape = struct.unpack("<2I", stream.read(8))
-    return _batches(source, _streamed(stream, shape, np.dtype(value)), None, {}, None)
+    return _batches(source, _streamed(stream, shape, np.dtype(dtype)), None, {}, None)
 
 
-def _vecs_row(value: str, dim: int) -> np.dtype:
-    return np.dtype([("dim", "<i4"), ("vector", value, (dim,))])
+def _vecs_row(dtype: str, dim: int) -> np.dtype:
+    return np.dtype([("dim", "<i4"), ("vector", dtype, (dim,))])
 
 
-def read_vecs(source: Source, layout: Layout, value: str) -> Iterator[Batch]:
+def read_vecs(source: Source, layout: Layout, dtype: str) -> Iterator[Batch]:
     """Each row is its length as an int32, and then its values."""
     opening = source.stream().read(4)
     dim, start = int.from_bytes(opening, "little", signed=True), 0
     if opening and not 0 < dim <= MOST_DIMENSIONS:
         raise source.error(0, f"expected a length of 1 to {MOST_DIMENSIONS:,}, got {dim:,}", "row")
-    row, stream = _vecs_row(value, dim), source.stream()
-    while data := stream.read(rows_a_batch(4 * dim) * row.itemsize):
+    row, stream = _vecs_row(dtype, dim), source.stream()
+    while data := stream.read(rows_per_batch(4 * dim) * row.itemsize):
         rows = np.frombuffer(data, row, len(data) // row.itemsize)
         if len(odd := np.flatnonzero(rows["dim"] != dim)):
             raise source.error(
@@ -265,7 +268,7 @@ def _id_dtype(selection: Selection) -> str:
 
 def write_npz(stream: IO[bytes], selection: Selection) -> None:
     dtype = _id_dtype(selection)
-    with zipfile.ZipFile(_Forwards(stream), "w") as archive:  # type: ignore[call-overload]
+    with zipfile.ZipFile(_Unseekable(stream), "w") as archive:  # type: ignore[call-overload]
         with archive.open("ids.npy", "w", force_zip64=True) as member:
             ids = map(ids_of, selection.pages())
             _write_npy(member, dtype, (selection.count,), ids)
@@ -273,7 +276,7 @@ def write_npz(stream: IO[bytes], selection: Selection) -> None:
             write_npy(member, selection)
 
 
-class _Forwards:
+class _Unseekable:
     """Hides `seek`, which a gzip stream has but cannot do backwards."""
 
     def __init__(self, stream: IO[bytes]) -> None:
@@ -285,9 +288,7 @@ def write_hdf5(stream: IO[bytes], selection: Selection) -> None:
     id_type = "<i8" if _id_dtype(selection) == "<i8" else h5py.string_dtype()
     with tempfile.TemporaryFile() as draft:  # HDF5 reads back what it writes
         with h5py.File(draft, "w") as file:
-            file.attrs["distance"] = {ours: theirs for theirs, ours in _METRICS.items()}[
-                str(selection.metric)
-            ]
+            file.attrs["distance"] = _DISTANCES[str(selection.metric)]
             vectors = file.create_dataset("train", (selection.count, selection.dim), "<f4")
             ids = file.create_dataset("ids", (selection.count,), id_type)
             for page in selection.pages():
@@ -297,25 +298,25 @@ def write_hdf5(stream: IO[bytes], selection: Selection) -> None:
         shutil.copyfileobj(draft, stream)
 
 
-def _matrices(selection: Selection, value: str) -> Iterator[np.ndarray]:
+def _matrices(selection: Selection, dtype: str) -> Iterator[np.ndarray]:
     """Each page's vectors in a type that must hold them exactly."""
     for page in selection.pages():
         with np.errstate(invalid="ignore"):
-            converted = (vectors := matrix(page)).astype(value)
+            converted = (vectors := matrix(page)).astype(dtype)
         if len(altered := np.flatnonzero((converted != vectors).any(axis=1))):
-            whole = f"{np.iinfo(value).min} to {np.iinfo(value).max}"
+            whole = f"{np.iinfo(dtype).min} to {np.iinfo(dtype).max}"
             raise InvalidInput(f"row {page[altered[0]][0]!r} has values other than {whole}; export to .npy")
         yield converted
 
 
-def write_vecs(stream: IO[bytes], selection: Selection, value: str) -> None:
-    for vectors in _matrices(selection, value):
-        rows = np.empty(len(vectors), _vecs_row(value, selection.dim))
+def write_vecs(stream: IO[bytes], selection: Selection, dtype: str) -> None:
+    for vectors in _matrices(selection, dtype):
+        rows = np.empty(len(vectors), _vecs_row(dtype, selection.dim))
         rows["dim"], rows["vector"] = selection.dim, vectors
         stream.write(rows.tobytes())
 
 
-def write_bin(stream: IO[bytes], selection: Selection, value: str) -> None:
+def write_bin(stream: IO[bytes], selection: Selection, dtype: str) -> None:
     stream.write(struct.pack("<2I", selection.count, selection.dim))
-    for vectors in _matrices(selection, value):
+    for vectors in _matrices(selection, dtype):
         stream.write(vectors.tobytes())

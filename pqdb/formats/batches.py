@@ -8,39 +8,55 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from pqdb.formats import dates
 from pqdb.formats.streams import Source
 from pqdb.inputs.options import Space
 from pqdb.values.metadata import Id
 
-BATCH_BYTES, BATCH_ROWS = 32 << 20, 65_536
-_PAGE_ROWS, _PAGE_VALUES = 1024, 1 << 20
+BATCH_BYTES, BATCH_ROWS = 32 << 20, 65_536  # of an import
+_PAGE_ROWS, _PAGE_VALUES = 1024, 1 << 20  # of an export
+_BYTES_PER_CHARACTER = 2  # of text once it is parsed, roughly
+
+Progress = Callable[[str, int, int], None]  # the stage, how much is done, and the total
 
 
-def rows_a_batch(row_bytes: int) -> int:
+def rows_per_batch(row_bytes: int) -> int:
     return max(1, min(BATCH_ROWS, BATCH_BYTES // max(row_bytes, 1)))
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What the user said about a file. Whatever is left open is worked out from the file."""
+    """What is known of a file before it is read. Whatever is left open is worked out from the file.
+
+    Most fields are the options of `pqdb import` with the same names.
+    """
 
     wants: Literal["rows", "labels", "vectors", "queries"] = "rows"  # labels are ids and metadata
     id_column: str | None = None
     vector_columns: Sequence[str] = ()
     spaces: Mapping[str, str] = field(default_factory=dict)  # the column of lists that holds each
+    space: str | None = None  # where the file's plain vectors go
     may_lack_vectors: bool = False
+    text_fields: Sequence[str] = ()  # what the text index reads, or is asked to
+    indexed_fields: Sequence[str] = ()  # those of them whose spelling an existing collection has fixed
     ignored: Sequence[str] = ()
     first_id: int | None = None
     text_ids: bool = False
     encoding: str = "utf-8"
+    sheet: str | None = None
     skip_lines: int = 0
     delimiter: str | None = None
     decimal: str | None = None
+    date_order: dates.Order | None = None
     header: bool | None = None
     escapes: bool | None = None
     types: Mapping[str, str] = field(default_factory=dict)
     keep_case: bool = False
     count_vectors: Callable[[], int] | None = None  # those of the second file, which the labels are for
+
+    @property
+    def wants_metadata(self) -> bool:
+        return self.wants in ("rows", "labels")
 
 
 @dataclass
@@ -48,14 +64,14 @@ class Batch:
     """Rows as `insert` takes them, and where they came from. A part that the file lacks is None."""
 
     file: str
-    unit: str  # "line", counted from 1, or "row", counted from 0
-    numbers: Sequence[int]
+    unit: str  # what messages call a row of the file: "line" or "row"
+    numbers: Sequence[int]  # of the rows in the file
     share_read: float
     ids: Any = None
     vectors: Any = None  # a matrix, or by space a list with None for a row that lacks it
     metadata: list[Any] | None = None
     metric: str | None = None  # if the file names one
-    described: Mapping[str, Any] = field(default_factory=dict)  # an export's options for its collection
+    options: Mapping[str, Any] = field(default_factory=dict)  # for `create_collection`, from an export
     is_numbered: bool = False  # the ids are row numbers
     vector_batch: "Batch | None" = None  # if the vectors came from a second file
 
@@ -64,28 +80,30 @@ class Batch:
 
     def __getitem__(self, rows: slice) -> "Batch":
         parts = {name: getattr(self, name) for name in ("numbers", "ids", "vectors", "metadata")}
-        return dataclasses.replace(
-            self, **{name: part[rows] for name, part in parts.items() if part is not None}
-        )
+        sliced = {name: part[rows] for name, part in parts.items() if part is not None}
+        return dataclasses.replace(self, **sliced)
 
     def dims(self) -> dict[str | None, int]:
-        """By the first vector of each space. A plain matrix has the name None."""
+        """The length of the first vector of each space. A plain matrix has the name None."""
+        if self.vectors is None:
+            return {}
         spaces = self.vectors if isinstance(self.vectors, dict) else {None: self.vectors}
-        firsts = {
-            name: next((each for each in rows if each is not None), None)
-            for name, rows in spaces.items()
-            if rows is not None
-        }
-        return {name: len(first) for name, first in firsts.items() if first is not None}
+        dims = {}
+        for name, vectors in spaces.items():
+            first = next((vector for vector in vectors if vector is not None), None)
+            if first is not None:
+                dims[name] = len(first)
+        return dims
 
     def place(self, row: int, of_vector: bool = False) -> str:
+        """Where a row of the batch, or its vector, stands in the user's files."""
         if of_vector and self.vector_batch is not None:
             return self.vector_batch.place(row)
         return f"{self.file}, {self.unit} {self.numbers[row]}"
 
 
-class Line(NamedTuple):
-    """One row of a text file."""
+class ParsedRow(NamedTuple):
+    """One row of a file that is read row by row."""
 
     number: int
     characters: int
@@ -95,42 +113,43 @@ class Line(NamedTuple):
     spaces: Mapping[str, np.ndarray] | None = None  # in place of `vector`
 
 
-def gathered(
-    source: Source, lines: Iterable[Line], unit: str = "line", described: Mapping[str, Any] | None = None
+def in_batches(
+    source: Source, rows: Iterable[ParsedRow], unit: str = "line", options: Mapping[str, Any] | None = None
 ) -> Iterator[Batch]:
-    names = dict.fromkeys((described or {}).get("spaces", ()))
-    held: list[Line] = []
-    size, first = 0, None
+    options = options or {}
+    space_names = dict.fromkeys(options.get("spaces", ()))  # all that were seen so far, in order
 
-    def batch() -> Batch:
+    def batch_of(held: list[ParsedRow]) -> Batch:
         numbers, _, ids, vectors, metadata, spaces = map(list, zip(*held, strict=True))
-        held.clear()
-        named = None if spaces[0] is None else {name: [own.get(name) for own in spaces] for name in names}
-        return Batch(
-            source.name,
-            unit,
-            numbers,
-            source.share_read(),
-            None if ids[0] is None else ids,
-            named if vectors[0] is None else np.stack(vectors),
-            metadata,
-            described=described or {},
-        )
+        held.clear()  # so that only the batch keeps the rows
+        batch = Batch(source.name, unit, numbers, source.share_read(), metadata=metadata, options=options)
+        if ids[0] is not None:
+            batch.ids = ids
+        if vectors[0] is not None:
+            batch.vectors = np.stack(vectors)
+        elif spaces[0] is not None:
+            batch.vectors = {name: [own.get(name) for own in spaces] for name in space_names}
+        return batch
 
-    for line in lines:
-        first = first or line
-        if line.vector is not None and first.vector is not None and len(line.vector) != len(first.vector):
-            cause = f"expected {len(first.vector)} values as on {unit} {first.number}, got {len(line.vector)}"
-            raise source.error(line.number, cause, unit)
-        held.append(line)
-        size += 2 * line.characters + (0 if line.vector is None else line.vector.nbytes)
-        for name, vector in (line.spaces or {}).items():
-            names[name], size = None, size + vector.nbytes
+    held: list[ParsedRow] = []
+    size, first = 0, None
+    for row in rows:
+        first = first or row
+        if row.vector is not None and first.vector is not None and len(row.vector) != len(first.vector):
+            cause = f"expected {len(first.vector)} values as on {unit} {first.number}, got {len(row.vector)}"
+            raise source.error(row.number, cause, unit)
+        held.append(row)
+        size += _BYTES_PER_CHARACTER * row.characters
+        if row.vector is not None:
+            size += row.vector.nbytes
+        for name, vector in (row.spaces or {}).items():
+            space_names.setdefault(name)
+            size += vector.nbytes
         if size >= BATCH_BYTES or len(held) >= BATCH_ROWS:
             size = 0
-            yield batch()
+            yield batch_of(held)
     if held:
-        yield batch()
+        yield batch_of(held)
 
 
 Record = tuple[Id, Any, dict[str, Any]]  # with a vector or, if the selection has spaces, a dict of them
@@ -145,16 +164,17 @@ class Selection:
     dim: int  # of all spaces together
     metric: str | None
     with_vectors: bool  # in one column of their own
-    progress: Callable[[str, int, int], None]
-    described: Mapping[str, Any]  # options for `create_collection`, with "spaces" if those are named
+    progress: Progress
+    options: Mapping[str, Any]  # for `create_collection`, with "spaces" if those are named
 
     @property
     def spaces(self) -> Mapping[str, Space]:
-        return self.described.get("spaces", {})
+        return self.options.get("spaces", {})
 
     def pages(self, stage: str = "exporting") -> Iterator[list[Record]]:
+        page_rows = max(1, min(_PAGE_ROWS, _PAGE_VALUES // max(self.dim, 1)))
         records, done = self.scan(), 0
-        while page := list(itertools.islice(records, min(_PAGE_ROWS, _PAGE_VALUES // max(self.dim, 1) or 1))):
+        while page := list(itertools.islice(records, page_rows)):
             yield page
             done += len(page)
             self.progress(stage, done, self.count)

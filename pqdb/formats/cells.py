@@ -1,108 +1,40 @@
-"""A CSV cell's value: which type a column has, and how text stays text in a spreadsheet."""
+"""The type of a table's column, worked out from all its cells, and the values of those cells."""
 
 import ast
-import contextlib
 import datetime
 import re
 import reprlib
+import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable, Set
 from typing import Any
 
-from pqdb.formats.values import bare_id, from_json, to_json
+from pqdb.formats import dates
+from pqdb.formats.escaping import exported_value, is_escaped
+from pqdb.formats.numbers import CODE, decimal_marks, parse_integer, parse_number
+from pqdb.formats.values import bare_id, from_json
 from pqdb.values.metadata import Id
 
-MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
-_NOT_TEXT_TO_A_SPREADSHEET = re.compile(
-    r"'*+("
-    r"[-=+@\s\uff1d\uff0b\uff0d\uff20].*|#(n/a|[a-z/0]+[!?])|true|false|(?-i:nan|inf)"  # formulas, errors
-    rf"|(?=.*\d)([-+\d\s.,:/()%$\u20ac\u00a3\u00a5]|(?<=\d)[et](?=[-+\d])|[ap]m|{_MONTH})+"  # numbers, dates
-    r")",
-    re.IGNORECASE | re.DOTALL,
-)
-_SPACES = " \u00a0\u202f'\u2019"
-_NUMBERS = {
-    decimal: re.compile(
-        rf"[-+\u2212]?(((0|[1-9][0-9]*|[1-9][0-9]{{0,2}}([{group}{_SPACES}][0-9]{{3}})+)([{decimal}][0-9]*)?"
-        rf"|[{decimal}][0-9]+)([eE][-+]?[0-9]{{1,3}})?|inf|Inf|Infinity)"
-    )
-    for decimal, group in (".,", ",.")
-}
-_TO_PLAIN = {
-    decimal: str.maketrans({"\u2212": "-", decimal: "."} | dict.fromkeys(group + _SPACES, ""))
-    for decimal, group in (".,", ",.")
-}
-_BARE_LIST = re.compile(r"(?:[-+]?[0-9.]++(?:[eE][-+]?[0-9]++)?(?:[,; ] *+|$))++")
-_CODE = re.compile(r"0[0-9]+|\+[0-9]{7,}|-?[0-9]{19,}")  # a postcode, a telephone number, a long key
-_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9][-+:.0-9]+)?")
+TYPES = ("text", "number", "int", "bool", "json", "date", "datetime")
+_MYSQL_NO_DATE = ("0000-00-00", "0000-00-00 00:00:00")
+_MISSING = frozenset({"na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "\\n", *_MYSQL_NO_DATE})
+_BOOLS = {"true": True, "false": False}
+_STATED_BOOLS = _BOOLS | {"yes": True, "no": False, "t": True, "f": False, "1": True, "0": False}
 _ROUNDED_ID = re.compile(r"[0-9][.,][0-9]+[eE]\+[0-9]+|[0-9]E\+[0-9]+|-?[0-9]+[.,]0")
+# The kinds of numeric cell. "." and "," show their decimal mark, and the last two could have either.
+_NUMERIC_KINDS = frozenset({"whole", ".", ",", "1.234", "1,234"})
+_DATE_KINDS = frozenset({"date", "datetime"})
 
 
-def _would_change(text: str) -> bool:
-    core = text.lstrip("'")
-    return bool(_NOT_TEXT_TO_A_SPREADSHEET.fullmatch(text)) or (
-        core[:1] in ("[", "{") and exact_value(core) != core
-    )
+class Ambiguous(ValueError):
+    """A column can be read in two ways. `line` has the cell that shows it."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
 
 
-def guarded(text: str) -> str:
-    """With an apostrophe in front, if a spreadsheet would run or convert it, or if it reads as JSON."""
-    return "'" + text if _would_change(text) else text
-
-
-def is_guarded(cell: str) -> bool:
-    return cell[:1] == "'" and _would_change(cell[1:])
-
-
-def cell_of(value: Any) -> str:
-    if isinstance(value, str):
-        return guarded(value)
-    if isinstance(value, datetime.date):
-        return value.isoformat()
-    return "" if value is None else to_json(value)
-
-
-def exact_value(cell: str) -> Any:
-    """The value that `cell_of` wrote. Text that looks like another type has a guard."""
-    if is_guarded(cell):
-        return cell[1:]
-    with contextlib.suppress(ValueError):
-        if cell in ("nan", "inf", "-inf"):
-            return float(cell)
-        if _ISO_DATE.fullmatch(cell):
-            return (datetime.datetime if "T" in cell else datetime.date).fromisoformat(cell)
-        if cell in _TRUTHS or cell[:1] in "[{-0123456789":
-            return from_json(cell)
-    return cell or None
-
-
-def bare_length(cell: str) -> int:
-    """How many numbers the cell lists without brackets, or 0."""
-    is_list = _BARE_LIST.fullmatch(cell) and not decimal_marks(cell)
-    return count if is_list and (count := len(re.split("[,; ]+", cell))) > 1 else 0
-
-
-def decimal_marks(cell: str) -> str:
-    """Those under which the cell is a number: none, one, or both as in 12 and 1,234."""
-    return "".join(mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell))
-
-
-def _number(cell: str, decimal: str) -> int | float:
-    if not (_NUMBERS[decimal].fullmatch(cell) or _CODE.fullmatch(cell)):
-        raise ValueError
-    plain = cell.translate(_TO_PLAIN[decimal])
-    return int(plain) if plain.lstrip("-+").isdigit() else float(plain)
-
-
-def _integer(cell: str, decimal: str) -> int:
-    number = _number(cell, decimal)
-    if isinstance(number, float) and not (number.is_integer() and abs(number) < 2**53):
-        raise ValueError
-    return int(number)
-
-
-def _structure(cell: str, decimal: str = ".") -> Any:
+def _structure(cell: str) -> Any:
     """JSON, or a list or dict as Python prints it, which is how pandas saves one."""
     try:
         return from_json(cell)
@@ -116,21 +48,14 @@ def _structure(cell: str, decimal: str = ".") -> Any:
         return value
 
 
-_TRUTHS = {"true": True, "false": False}
-_STATED_TRUTHS = _TRUTHS | {"yes": True, "no": False, "t": True, "f": False, "1": True, "0": False}
-PARSERS: dict[str, Callable[[str, str], Any]] = {
-    "text": lambda cell, _: cell,
-    "number": _number,
-    "int": _integer,
-    "bool": lambda cell, _: _STATED_TRUTHS[cell.lower()],
-    "json": _structure,
-    "date": lambda cell, _: datetime.date.fromisoformat(cell),
-    "datetime": lambda cell, _: datetime.datetime.fromisoformat(cell),
-}
+def _without_currency(cell: str) -> str:
+    """$5, -$5 and 5 € without the sign of the currency."""
+    return "".join(each for each in cell if unicodedata.category(each) != "Sc").strip()
 
 
 def _kind_of(cell: str) -> str:
-    if cell.lower() in _TRUTHS:
+    """Any kind but those of dates, which count as "text" here."""
+    if cell.lower() in _BOOLS:
         return "bool"
     if cell[0] in "[{":
         try:
@@ -138,102 +63,184 @@ def _kind_of(cell: str) -> str:
         except ValueError:
             return "text"
         return "json"
-    if _CODE.fullmatch(cell) and (cell[0] in "0+" or isinstance(bare_id(cell), str)):
+    if CODE.fullmatch(cell) and (cell[0] in "0+" or isinstance(bare_id(cell), str)):
         return "code"
     marks = decimal_marks(cell)
-    if len(marks) == 2:
-        return "1,234" if "," in cell else "1.234" if "." in cell else "whole"
-    return marks or "text"
+    if len(marks) < 2:
+        return marks or "text"
+    if "," in cell:
+        return "1,234"
+    return "1.234" if "." in cell else "whole"
 
 
 class Column:
-    """Sees all of a column's cells, settles on one type, and then reads them."""
+    """Sees all of a column's cells, settles on one type, and then reads them.
 
-    def __init__(self, name: str, stated: str | None, is_exact: bool) -> None:
-        self._is_exact = is_exact and not stated
-        self.name, self._is_stated, self._type, self._decimal = name, bool(stated), stated or "text", "."
-        self._counts: Counter[str] = Counter()
-        self._examples: dict[str, tuple[int, str]] = {}  # each kind's first line and cell
+    `stated` is the type that the user gave. The cells of an export each have their own type. A column that
+    `is_searched` goes into the text index, so its cells are text even where they look like numbers.
+    """
+
+    def __init__(
+        self, name: str, stated: str | None = None, *, is_export: bool = False, is_searched: bool = False
+    ) -> None:
+        self.name = name
+        self._stated, self._is_searched = stated, is_searched
+        self._is_export = is_export and not stated
+        self._type = stated or "text"
+        self._decimal = "."
+        self._date_order: dates.Order = "dmy"
+        self._counts: Counter[str] = Counter()  # by kind of cell
+        self._examples: dict[str, tuple[int, str]] = {}  # the first line and cell of each kind and trait
 
     def see(self, line: int, cell: str) -> None:
-        if (
-            cell
-            and not self._is_exact
-            and self._type != "json"
-            and cell.lower() not in MISSING
-            and not is_guarded(cell)
-        ):
-            kind = _kind_of(cell)
-            self._counts[kind] += 1
-            self._examples.setdefault(kind, (line, cell))
+        if self._is_export or self._stated in ("json", "text"):
+            return
+        if not cell or cell.lower() in _MISSING or is_escaped(cell):
+            return
+        kind = _kind_of(_without_currency(cell) or cell if self._is_numeric else cell)
+        if kind == "text" and (traits := dates.traits(cell)):
+            kind = "datetime" if "datetime" in traits else "date"
+            for trait in traits:
+                self._examples.setdefault(trait, (line, cell))
+        self._counts[kind] += 1
+        self._examples.setdefault(kind, (line, cell))
 
     @property
-    def marks(self) -> set[str]:
-        """The decimal marks that it plainly uses, if it is a column of numbers."""
-        return set() if self._counts["text"] else self._examples.keys() & {".", ","}
+    def _is_numeric(self) -> bool:
+        return self._type in ("number", "int")
 
-    def settle(self, decimal: str | None, delimiter: str) -> tuple[int, str] | None:
-        """Choose the type, given the file's decimal mark if known, or return a line and a doubt."""
-        kinds = self._examples.keys()
-        numeric = kinds & {"whole", ".", ",", "1.234", "1,234"}
-        as_text = f"pass --type {self.name + '=text'!r}"
-        if not self._is_stated:
-            if len(kinds) == 1 and kinds & {"bool", "json"}:
-                self._type = next(iter(kinds))
-            if "code" in kinds or 2 * sum(self._counts[kind] for kind in numeric) <= self._counts.total():
-                return None
-            if odd := kinds - numeric:
-                return self._doubt(odd, f"is not a number like most of the column; correct it, or {as_text}")
-            self._type = "number"
-        if self._type not in ("number", "int"):
-            return None
+    @property
+    def decimal_marks(self) -> set[str]:
+        """The decimal marks that it plainly uses, if it is a column of numbers."""
+        return set() if self._counts["text"] else self._counts.keys() & {".", ","}
+
+    @property
+    def date_orders(self) -> set[dates.Order]:
+        """The orders of day and month that it plainly uses, if it is a column of dates."""
+        return {each for each in dates.ORDERS if each in self._examples and not self._counts["text"]}
+
+    def settle(self, decimal: str | None, date_order: dates.Order | None, delimiter: str = "") -> None:
+        """Choose the type, or raise `Ambiguous`. The arguments are the whole file's, where they are known."""
+        if not self._stated:
+            self._type = self._likely_type()
+        if self._is_numeric:
+            self._decimal = self._own_decimal(decimal, delimiter)
+        elif self._type in _DATE_KINDS:
+            self._date_order = self._own_date_order(date_order)
+
+    def _likely_type(self) -> str:
+        kinds = set(self._counts)
+        if kinds == {"json"}:
+            return "json"
+        if self._is_searched or "code" in kinds:
+            return "text"
+        if kinds == {"bool"}:
+            return "bool"
+        for noun, family in (("number", _NUMERIC_KINDS), ("date", _DATE_KINDS)):
+            if sum(self._counts[kind] for kind in family) > self._counts.total() / 2:
+                if odd := kinds - family:
+                    cause = f"is not a {noun} like most of the column; correct it, or {self._pass('text')}"
+                    raise self._ambiguous(odd, cause)
+                return "datetime" if "datetime" in kinds else noun
+        return "text"
+
+    def _own_decimal(self, of_file: str | None, delimiter: str) -> str:
+        kinds = set(self._counts)
         own = kinds & {".", ","}
         if len(own) == 2:
-            rarer = min(own, key=lambda mark: (self._counts[mark], mark == "."))
-            return self._doubt({rarer}, f"has another decimal mark than the rest; correct it, or {as_text}")
-        if own == {","} and delimiter == "," and decimal != ",":
-            return self._doubt(own, f"may be a number or a list; pass --decimal , or {as_text}")
+            rarer = "." if self._counts["."] < self._counts[","] else ","
+            cause = f"has another decimal mark than the rest; correct it, or {self._pass('text')}"
+            raise self._ambiguous({rarer}, cause)
+        if own == {","} and delimiter == "," and of_file != ",":
+            cause = f"may be a number or a list; pass --decimal , or {self._pass('text')}"
+            raise self._ambiguous(own, cause)
+        if own:
+            return own.pop()
+        # Semicolons are the delimiter where the decimal mark is a comma, so there 1.234 is unclear too.
         unclear = kinds & ({"1,234", "1.234"} if delimiter == ";" else {"1,234"})
-        if unclear and not own and decimal is None:
-            return self._doubt(unclear, "may have a decimal mark or a thousands mark; pass --decimal . or ,")
-        self._decimal = next(iter(own), decimal or ".")
-        return None
+        if unclear and of_file is None:
+            cause = "may have a decimal mark or a thousands mark; pass --decimal . or ,"
+            raise self._ambiguous(unclear, cause)
+        return of_file or "."
 
-    def _doubt(self, kinds: set[str], cause: str) -> tuple[int, str]:
+    def _own_date_order(self, of_file: dates.Order | None) -> dates.Order:
+        if "no century" in self._examples and not self._stated:
+            cause = f"has no century; {self._pass(self._type)} for 1969 to 2068, or {self._pass('text')}"
+            raise self._ambiguous({"no century"}, cause)
+        own = [each for each in dates.ORDERS if each in self._examples]
+        if len(own) == 2:
+            later = max(own, key=self._examples.__getitem__)
+            cause = (
+                f"has its day and month in another order than the rest; correct it, or {self._pass('text')}"
+            )
+            raise self._ambiguous({later}, cause)
+        if own:
+            return own[0]
+        if "either order" in self._examples and of_file is None:
+            cause = "may start with the day or the month; pass --date-order dmy or mdy"
+            raise self._ambiguous({"either order"}, cause)
+        return of_file or "dmy"
+
+    def _pass(self, type: str) -> str:
+        return f"pass --type {f'{self.name}={type}'!r}"
+
+    def _ambiguous(self, kinds: Set[str], cause: str) -> Ambiguous:
         line, cell = min(self._examples[kind] for kind in kinds)
-        return line, f"{reprlib.repr(cell)} in column {self.name!r} {cause}"
+        return Ambiguous(line, f"{reprlib.repr(cell)} in column {self.name!r} {cause}")
 
     def value(self, cell: str) -> Any:
-        """None for a missing value."""
-        if self._is_exact:
-            return exact_value(cell)
-        if not self._is_stated and is_guarded(cell):
+        """None for a missing value. A ValueError if the cell is not of the column's type."""
+        if self._is_export:
+            return exported_value(cell)
+        if not self._stated and is_escaped(cell):
             return cell[1:]
-        if not cell or (self._type != "text" and cell.lower() in MISSING):
+        if not cell or (self._type != "text" and cell.lower() in _MISSING):
             return None
         try:
-            return PARSERS[self._type](cell, self._decimal)
+            return self._parsed(cell)
         except (ValueError, KeyError):
-            raise ValueError(
-                f"{reprlib.repr(cell)} in column {self.name!r} is not of type {self._type}"
-            ) from None
+            cause = f"{reprlib.repr(cell)} in column {self.name!r} is not of type {self._type}"
+            raise ValueError(cause) from None
+
+    def _parsed(self, cell: str) -> Any:
+        if self._type == "text":
+            return str(cell)
+        if self._is_numeric:
+            parse = parse_number if self._type == "number" else parse_integer
+            return parse(_without_currency(cell) if self._stated else cell, self._decimal)
+        if self._type == "bool":
+            return _STATED_BOOLS[cell.lower()]
+        if self._type == "json":
+            return _structure(cell)
+        moment = dates.parse(cell, self._date_order)
+        if self._type == "datetime" and not isinstance(moment, datetime.datetime):
+            return datetime.datetime.combine(moment, datetime.time())
+        if self._type == "date" and isinstance(moment, datetime.datetime):
+            raise ValueError
+        return moment
+
+
+def shared(choices: Iterable[Set[Any]]) -> Any:
+    """The decimal mark or date order that columns agree on, or None."""
+    used: set[Any] = set().union(*choices)
+    return used.pop() if len(used) == 1 else None
 
 
 def id_of(cell: str, stated: str | None, decimal: str, as_text: bool) -> Id:
     if not cell:
         raise ValueError("the id is empty")
     if stated == "text":
-        return cell
+        return str(cell)
     if stated == "int":
         try:
-            return _integer(cell, decimal)
+            return parse_integer(cell, decimal)
         except ValueError:
             raise ValueError(f"the id {reprlib.repr(cell)} is not an exact integer") from None
-    if is_guarded(cell):
+    if is_escaped(cell):
         return cell[1:]
     if not as_text and _ROUNDED_ID.fullmatch(cell):
         raise ValueError(
             f"the id {cell!r} looks like an integer that was saved as a float, which may have rounded it; "
             "pass --text-ids to keep it as it is, or give its column --type COLUMN=int"
         )
-    return bare_id(cell)
+    return bare_id(str(cell))

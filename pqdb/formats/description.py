@@ -5,28 +5,35 @@ from collections.abc import Mapping
 from typing import Any
 
 from pqdb.errors import InvalidInput
+from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, normalized
 from pqdb.inputs.options import Space
 
-KEY = "pqdb"  # in the first row of JSON
-_OPTIONS = "spaces", "text", "language", "metadata"  # of `create_collection`
-_OF_SPACE = "dim", "metric", "keep"
-_HEADER = re.compile(r"vectors\.(.+) \(([0-9]{1,6}), (\w+), (\w+)\)", re.DOTALL)
+KEY = "pqdb"  # in the first row of JSON, and in Parquet's own metadata
+FIELD_PREFIX = "metadata."  # in CSV, before a field's name that would be taken for another column's
+EMPTY_FIELDS = "null or empty fields"  # the CSV column that tells these from the fields that a row lacks
+_COLLECTION_OPTIONS = "spaces", "text", "language", "metadata"  # of `create_collection`
+_SPACE_OPTIONS = "dim", "metric", "keep"
+_SPACE_HEADER = re.compile(r"vectors\.(.+) \(([0-9]{1,6}), (\w+), (\w+)\)", re.DOTALL)
 
 
-def column(space: str) -> str:
+def space_column(space: str) -> str:
     return f"vectors.{space}"
 
 
 def as_json(options: Mapping[str, Any]) -> dict[str, Any]:
-    spaces = options.get("spaces", {})
-    shapes = {name: {each: getattr(space, each) for each in _OF_SPACE} for name, space in spaces.items()}
-    return {**options, "spaces": shapes} if "spaces" in options else dict(options)
+    plain = dict(options)
+    if "spaces" in options:
+        plain["spaces"] = {
+            name: {option: getattr(space, option) for option in _SPACE_OPTIONS}
+            for name, space in options["spaces"].items()
+        }
+    return plain
 
 
 def from_json(stored: Any) -> dict[str, Any]:
     """Options for `create_collection`. A ValueError if it is not what `as_json` gives."""
     try:
-        options = {name: stored[name] for name in _OPTIONS if name in stored}
+        options = {name: stored[name] for name in _COLLECTION_OPTIONS if name in stored}
         if "spaces" in options:
             options["spaces"] = {name: Space(**shape) for name, shape in options["spaces"].items()}
     except (TypeError, AttributeError, InvalidInput) as error:
@@ -34,17 +41,25 @@ def from_json(stored: Any) -> dict[str, Any]:
     return options
 
 
-def header(name: str, space: Space) -> str:
+def space_header(name: str, space: Space) -> str:
     """A CSV column's name, which is all the room that the format has."""
-    return f"{column(name)} ({space.dim}, {space.metric}, {space.keep})"
+    return f"{space_column(name)} ({space.dim}, {space.metric}, {space.keep})"
 
 
-def of_header(cell: str) -> tuple[str, Space] | None:
-    if match := _HEADER.fullmatch(cell):
-        shape = dict(zip(_OF_SPACE, (int(match[2]), match[3], match[4]), strict=True))
-        return match[1], from_json({"spaces": {"": shape}})["spaces"][""]
-    return None
+def space_of_header(cell: str) -> tuple[str, Space] | None:
+    """The name and the space that `space_header` was given."""
+    match = _SPACE_HEADER.fullmatch(cell)
+    if match is None:
+        return None
+    name, dim, metric, keep = match.groups()
+    options = from_json({"spaces": {name: {"dim": int(dim), "metric": metric, "keep": keep}}})
+    return name, options["spaces"][name]
 
 
-def is_header(cell: str) -> bool:
-    return bool(_HEADER.fullmatch(cell))
+def needs_prefix(field: str) -> bool:
+    """Whether a CSV column of this name would be taken for something other than the field."""
+    while field.startswith(FIELD_PREFIX):
+        field = field.removeprefix(FIELD_PREFIX)
+    if field == EMPTY_FIELDS or _SPACE_HEADER.fullmatch(field):
+        return True
+    return normalized(field) in (*ID_NAMES, *VECTOR_NAMES, "")

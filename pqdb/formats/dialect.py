@@ -1,268 +1,186 @@
-"""How a CSV file is laid out: its delimiter, its quoting, its header, and the lines that are not data."""
+"""How a CSV file is cut into cells: its delimiter, and its quotes or escapes."""
 
 import contextlib
 import csv
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from pqdb.formats import columns
 from pqdb.formats.batches import Layout
-from pqdb.formats.cells import bare_length, decimal_marks, is_guarded
-from pqdb.formats.streams import MOST_LINE_CHARACTERS, Source
-from pqdb.formats.values import bare_id
-from pqdb.formats.vectors import is_vector
+from pqdb.formats.escaping import is_escaped
+from pqdb.formats.header import Row, first_rows, has_known_names
+from pqdb.formats.streams import MAX_LINE_CHARACTERS, Source
 
-_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 1 << 21
-_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
-_RULE = re.compile(r"[-=_+:| ]{3,}|```[a-z]*")
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)  # Excel's way to name the delimiter
+_RULE = re.compile(r"[-=_+:| ]{3,}|```[a-z]*")  # a row of dashes, or the fence of a Markdown block
 _SPACES_AFTER_QUOTE = re.compile(r'"[ ]+(\r?\n?)$')
 # An export quotes all its names but the first, which changes nothing for other readers.
-_OUR_HEADER = re.compile(r'id([,\t])("([^"]|"")*+"\1)*+"[^",\t]*"\r?\n')
+_EXPORT_HEADER = re.compile(r'id([,\t])("([^"]|"")*+"\1)*+"[^",\t]*"\r?\n')
 _NUMERIC = re.compile(r"[-+.,0-9eE\s\[\]]*")
-_NULL = re.compile(r"(?<![^\t])\\N(?![^\t\r\n])|^\\\.(?![^\r\n])")  # or the line that ends a COPY
-_WRITTEN_ESCAPE = re.compile(r"\\[\\bfnrtv]")
-_ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|(.))")
-_CONTROLS = bytes.maketrans(b"bfnrtv", b"\b\f\n\r\t\v")
+_NUMERIC_WITH_BARS = re.compile(r"[-+.,0-9eE\s\[\]|]*")
+_COPY_NULL = re.compile(r"(?<![^\t])\\N(?![^\t\r\n])|^\\\.(?![^\r\n])")  # or the line that ends a COPY
+_COPY_WRITTEN_ESCAPE = re.compile(r"\\[\\bfnrtv]")  # those that COPY writes; it reads more
+_COPY_ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|(.))")
+_COPY_CONTROLS = bytes.maketrans(b"bfnrtv", b"\b\f\n\r\t\v")
 
-# Quoted is RFC 4180, raw has no quoting, escaped is PostgreSQL's COPY text, and ours is an export.
-Style = Literal["quoted", "raw", "escaped", "ours"]
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> int:
-        return len(self.cells) - self.cells.count("")
+# "quoted" is RFC 4180, "raw" has no quoting, "copy" is PostgreSQL's COPY text, and "export" is pqdb's own.
+Style = Literal["quoted", "raw", "copy", "export"]
 
 
 class BadQuotes(ValueError):
-    """Its arguments are a line and the cause."""
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
+class _Fit(NamedTuple):
+    """How well a delimiter cuts the first rows. The earlier a measure, the more it counts."""
+
+    rows_of_one_width: int
+    finds_known_names: bool
+    numeric_characters: int  # in the cells of the last row that hold nothing else
 
 
 def _unescaped(escape: re.Match[bytes]) -> bytes:
-    octal, hexadecimal, other = escape.groups()
-    return (
-        other.translate(_CONTROLS)
-        if other
-        else bytes([int(octal, 8) % 256 if octal else int(hexadecimal, 16)])
-    )
+    octal, hexadecimal, letter = escape.groups()
+    if letter:
+        return letter.translate(_COPY_CONTROLS)
+    return bytes([int(octal, 8) % 256 if octal else int(hexadecimal, 16)])
 
 
-def split(lines: Iterable[tuple[int, str]], delimiter: str, style: Style) -> Iterator[Row]:
-    """The rows that hold anything, with their cells stripped unless an apostrophe guards them."""
-    taken: list[tuple[int, str]] = []
+def _cleaned(cell: str, style: Style) -> str:
+    if not is_escaped(cell):
+        cell = cell.strip()
+    if style == "copy" and "\\" in cell:
+        return _COPY_ESCAPE.sub(_unescaped, cell.encode()).decode()
+    return cell
+
+
+def _is_rule(cells: list[str]) -> bool:
+    return bool(_RULE.fullmatch(cells[0]) and _RULE.fullmatch("".join(cells)))
+
+
+def _split(lines: Iterable[tuple[int, str]], delimiter: str, style: Style) -> Iterator[Row]:
+    """The rows that hold anything. A quoted cell may span lines."""
+    first_line = None  # of the row that is being read
 
     def texts() -> Iterator[str]:
+        nonlocal first_line
+        quotes = 0
         for number, line in lines:
-            taken.append((number, line))
-            if (
-                style == "quoted"
-                and line.rstrip("\r\n").endswith(" ")
-                and not sum(text.count('"') for _, text in taken) % 2
-            ):
-                line = _SPACES_AFTER_QUOTE.sub(r'"\1', line)
+            if first_line is None:
+                first_line, quotes = number, 0
+            quotes += line.count('"')
+            if style == "quoted" and quotes % 2 == 0 and line.rstrip("\r\n").endswith(" "):
+                line = _SPACES_AFTER_QUOTE.sub(r'"\1', line)  # the csv module would refuse them
             yield line
 
-    csv.field_size_limit(MOST_LINE_CHARACTERS)
-    quoting: Any = csv.QUOTE_MINIMAL if style in ("quoted", "ours") else csv.QUOTE_NONE
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    quoting: Any = csv.QUOTE_MINIMAL if style in ("quoted", "export") else csv.QUOTE_NONE
+    reader = csv.reader(texts(), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     try:
-        for cells in csv.reader(
-            texts(), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
-        ):
-            if style != "ours":
-                cells = [cell if "'" in cell and is_guarded(cell) else cell.strip() for cell in cells]
-            if style == "escaped":
-                cells = [
-                    _ESCAPE.sub(_unescaped, cell.encode()).decode() if "\\" in cell else cell
-                    for cell in cells
-                ]
-            row = Row(taken[0][0], cells)
-            taken.clear()
-            if row.filled and (
-                style == "ours" or not (_RULE.fullmatch(cells[0]) and _RULE.fullmatch("".join(cells)))
-            ):
+        for cells in reader:
+            if style != "export":  # most cells need only a strip, and a file has millions
+                cells = [_cleaned(c, style) if "'" in c or "\\" in c else c.strip() for c in cells]
+            row = Row(first_line or 0, cells)
+            first_line = None
+            if row.filled and (style == "export" or not _is_rule(cells)):
                 yield row
     except csv.Error as error:
-        raise BadQuotes(taken[0][0], f"a quoted cell is not closed properly ({error})") from None
-
-
-def is_comment(row: Row) -> bool:
-    return row.cells[0].startswith("#")
+        raise BadQuotes(first_line or 0, f"a quoted cell is not closed properly ({error})") from None
 
 
 class Dialect:
-    """Worked out from the first rows, where the user has not said."""
+    """Worked out from the file, where the user has not said."""
 
     def __init__(self, source: Source, layout: Layout, usual_delimiter: str) -> None:
-        self._source, self._layout, self._skip, self._has_nulls = source, layout, layout.skip_lines, False
-        first = next(self._lines(), (0, ""))[1]
-        if stated := _SEP_LINE.fullmatch(first):  # Excel's way to name the delimiter
-            self._skip += 1
-        ours = _OUR_HEADER.fullmatch(first) if layout.header is not False else None
-        named = stated or ours
         if layout.escapes and layout.delimiter not in (None, "\t"):
             raise source.error(None, "escapes are read only between tabs; pass no --delimiter")
-        self.delimiter = ("\t" if layout.escapes else layout.delimiter) or (
-            named[1] if named else self._likeliest_delimiter(usual_delimiter)
-        )
-        self.style: Style = "ours" if ours else self._style()
-        self.sample = list(self._sample(self.delimiter, self.style))
-        self.header: Row | None = None
-        if self.sample:
-            self._find_start()
-
-    def _lines(self) -> Iterator[tuple[int, str]]:
-        lines = self._source.lines(self._layout.encoding, self._skip)
-        return (
-            ((number, _NULL.sub("", line) if "\\" in line else line) for number, line in lines)
-            if self._has_nulls
-            else lines
-        )
+        self._source, self._layout = source, layout
+        self._skip = layout.skip_lines
+        self._has_nulls = bool(layout.escapes)
+        _, first = next(self._lines(), (0, ""))
+        if sep_line := _SEP_LINE.fullmatch(first):
+            self._skip += 1
+        export_header = _EXPORT_HEADER.fullmatch(first) if layout.header is not False else None
+        if layout.escapes or layout.delimiter:
+            self.delimiter = layout.delimiter or "\t"
+        elif stated := sep_line or export_header:
+            self.delimiter = stated[1]
+        else:
+            self.delimiter = self._likeliest_delimiter(usual_delimiter)
+        self.style: Style = "export" if export_header else self._style()
 
     def rows(self) -> Iterator[Row]:
-        """The data, from the start."""
-        rows = split(self._lines(), self.delimiter, self.style)
-        return itertools.dropwhile(lambda row: row.line < self.sample[0].line, rows)
+        """From the start of the file."""
+        return _split(self._lines(), self.delimiter, self.style)
 
-    def _sample(self, delimiter: str, style: Style) -> Iterator[Row]:
-        size = 0
-        for count, row in enumerate(itertools.islice(split(self._lines(), delimiter, style), _SAMPLE_ROWS)):
-            yield row
-            size += sum(map(len, row.cells))
-            if size > _SAMPLE_CHARACTERS and count >= 10:
-                break
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        for number, line in self._source.lines(self._layout.encoding, self._skip):
+            yield number, _COPY_NULL.sub("", line) if self._has_nulls and "\\" in line else line
+
+    def _fit(self, delimiter: str, style: Style) -> _Fit:
+        rows: list[Row] = []
+        with contextlib.suppress(BadQuotes):
+            rows.extend(first_rows(_split(self._lines(), delimiter, style)))
+        if not rows:
+            return _Fit(0, False, 0)
+        widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+        alike = max(widths.values(), default=0)
+        # Where numbers have no points, 1|0,5|0,25 is three cells, and not a list of lists.
+        has_points = any("." in cell for row in rows for cell in row.cells)
+        pattern = _NUMERIC_WITH_BARS if has_points else _NUMERIC
+        numeric = [cell for cell in rows[-1].cells if pattern.fullmatch(cell)]
+        if any(cell.startswith("[") and "]" not in cell for cell in numeric):  # it cuts a list in two
+            alike -= 1
+        return _Fit(alike, has_known_names(rows[0], self._layout), sum(map(len, numeric)))
 
     def _likeliest_delimiter(self, usual: str) -> str:
-        """The one that cuts the most rows alike, and then the one that leaves numbers and lists whole."""
-
-        def agreement(delimiter: str, style: Style) -> tuple[int, bool, int]:
-            rows: list[Row] = []
-            with contextlib.suppress(BadQuotes):
-                rows.extend(self._sample(delimiter, style))
-            widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-            last = rows[-1].cells if rows else []
-            cuts_lists = any(
-                cell[:1] == "[" and "]" not in cell and _NUMERIC.fullmatch(cell) for cell in last
-            )
-            numeric = sum(map(len, filter(_NUMERIC.fullmatch, last)))
-            return (
-                max(widths.values(), default=0) - cuts_lists,
-                any(map(self._names_columns, rows[:1])),
-                numeric,
-            )
-
-        scores = {"\t": max(agreement("\t", "quoted"), agreement("\t", "raw"))}
-        if usual != "\t" or scores["\t"][0] <= 0:
-            scores |= {delimiter: agreement(delimiter, "quoted") for delimiter in ";,|"}
-        best = max(scores, key=scores.__getitem__)
-        return best if scores[best][0] > 0 else usual
+        fits = {"\t": max(self._fit("\t", "quoted"), self._fit("\t", "raw"))}
+        if usual != "\t" or fits["\t"].rows_of_one_width <= 0:
+            fits |= {delimiter: self._fit(delimiter, "quoted") for delimiter in ";,|"}
+        best = max(fits, key=fits.__getitem__)
+        return best if fits[best].rows_of_one_width > 0 else usual
 
     def _style(self) -> Style:
-        """Tabs come in three styles, and any line may be the first to tell them apart."""
-        escapes = self._layout.escapes
-        if escapes or self.delimiter != "\t":
-            self._has_nulls = bool(escapes)
-            return "escaped" if escapes else "quoted"
-        has_quotes, nulls, first_escape, tabs = False, 0, 0, set[int]()
+        if self._layout.escapes:
+            return "copy"
+        return self._style_between_tabs() if self.delimiter == "\t" else "quoted"
+
+    def _style_between_tabs(self) -> Style:
+        """Any line may be the first to tell the styles apart, so all are read."""
+        may_be_copy = self._layout.escapes is None
+        has_quotes, has_nulls, first_escape_line = False, False, None
+        tab_counts: set[int] = set()
         for number, line in self._lines():
-            if line.strip() and (tabs or "\t" in line):
-                tabs.add(line.count("\t"))
-            has_quotes = has_quotes or line[:1] == '"' or '\t"' in line or '\t "' in line
+            if line.strip() and (tab_counts or "\t" in line):
+                tab_counts.add(line.count("\t"))
+            if line.startswith('"') or '\t"' in line or '\t "' in line:
+                has_quotes = True
             if "\\" in line:
-                line, count = _NULL.subn("", line)
-                line, written = _WRITTEN_ESCAPE.subn("", line)
-                nulls, first_escape = nulls + count, first_escape or (written and number)
-                escapes = False if "\\" in line else escapes  # COPY would have doubled it
-        self._has_nulls = bool(nulls) and self._layout.escapes is None
-        if nulls and escapes is None:
-            return "escaped"
-        with contextlib.suppress(BadQuotes):
-            if has_quotes:  # they are text if the lines make a table, and quoting would spoil it
-                rows = split(self._lines(), "\t", "quoted")
-                shapes = {(len(row.cells), "\n" in "".join(row.cells)) for row in rows if row.cells[1:]}
-                if len(tabs) != 1 or [spans_lines for _, spans_lines in shapes] == [False]:
-                    return "quoted"
-        if first_escape and escapes is None:
+                line, nulls = _COPY_NULL.subn("", line)
+                line, escapes = _COPY_WRITTEN_ESCAPE.subn("", line)
+                has_nulls = has_nulls or nulls > 0
+                if escapes and first_escape_line is None:
+                    first_escape_line = number
+                if "\\" in line:  # COPY would have doubled it
+                    may_be_copy = False
+        self._has_nulls = has_nulls and self._layout.escapes is None
+        if has_nulls and may_be_copy:
+            return "copy"
+        if has_quotes and self._are_quotes_syntax(lines_are_alike=len(tab_counts) == 1):
+            return "quoted"
+        if first_escape_line is not None and may_be_copy:
             cause = "a backslash may be text, or an escape as in COPY; pass --no-escapes or --escapes"
-            raise self._source.error(first_escape, cause)
+            raise self._source.error(first_escape_line, cause)
         return "raw"
 
-    def _names_columns(self, row: Row) -> bool:
-        given = [*filter(None, [self._layout.id_column]), *self._layout.vector_columns]
-        known = {*columns.ID_NAMES, *columns.VECTOR_NAMES, *map(columns.folded, given)}
-        return any(columns.folded(cell) in known and not cell.isdigit() for cell in row.cells)
-
-    def _find_start(self) -> None:
-        """Drop the title lines from the sample, and take out the header."""
-        rows, stated = self.sample, self.style == "ours" or self._layout.header
-        start = 0
-        if stated is None:
-            usual = Counter(row.filled for row in rows[len(rows) // 2 :]).most_common(1)[0][0]
-            full = (p for p, row in enumerate(rows) if _is_like_a_row(row, usual, len(_numbers(rows[-1]))))
-            start = next(full, 0)
-            for place, row in enumerate(rows[: start + 5]):
-                if is_plainly_data(row):
-                    break
-                if self._names_columns(row) and 2 * row.filled > usual:
-                    start, stated = place, True
-                    break
-        if start:
-            skipped = "line 1" if rows[start].line == 2 else f"lines 1 to {rows[start].line - 1}"
-            self._source.note(f"skipped {skipped}, above the table")
-        if stated or (stated is None and self._is_header(rows[start], rows[start + 1 :])):
-            self.header, start = rows[start], start + 1
-        self.sample = rows[start:]
-
-    def _is_header(self, row: Row, rest: list[Row]) -> bool:
-        """Names are a header, and so is 0, 1, 2... above fractions, which is how pandas saves a matrix."""
-        numbers = _numbers(row)
-        if not numbers or _has_list(row):
-            return not _has_list(row)
-        if not counts_up(numbers) or numbers[0] not in ("0", "1"):
+    def _are_quotes_syntax(self, lines_are_alike: bool) -> bool:
+        """Quotes are text if the lines make a table as they are, and reading the quotes would spoil it."""
+        try:
+            rows = (row for row in _split(self._lines(), "\t", "quoted") if len(row.cells) > 1)
+            shapes = {(len(row.cells), "\n" in "".join(row.cells)) for row in rows}
+        except BadQuotes:
             return False
-        above_fractions = any(_fractions(below) or is_plainly_data(below) for below in rest[:20])
-        if not row.cells[0] or (numbers[0] == "0" and above_fractions):
-            self._source.note(f"line {row.line} is taken as the header; if it is data, pass --no-header")
-            return True
-        if numbers[0] == "0" or (above_fractions and len(numbers) > 3):
-            raise self._source.error(row.line, "this may be data or a header; pass --header or --no-header")
-        return False
-
-
-def _has_list(row: Row) -> bool:
-    return any(is_vector(cell) or bare_length(cell) for cell in row.cells)
-
-
-def _numbers(row: Row) -> list[str]:
-    return [cell for cell in row.cells if decimal_marks(cell)]
-
-
-def counts_up(cells: list[str]) -> bool:
-    first = bare_id(cells[0])
-    return (
-        len(cells) > 1
-        and isinstance(first, int)
-        and cells == list(map(str, range(first, first + len(cells))))
-    )
-
-
-def _fractions(row: Row) -> int:
-    return sum(not cell.isdigit() for cell in _numbers(row))
-
-
-def is_plainly_data(row: Row) -> bool:
-    return _has_list(row) or 2 * _fractions(row) > row.filled
-
-
-def _is_like_a_row(row: Row, usual: int, usual_numbers: int) -> bool:
-    is_full = row.filled + (row.cells[0] == "" and row.filled > 1) >= usual
-    return (
-        is_plainly_data(row)
-        or 2 * len(_numbers(row)) > max(usual_numbers, 2)
-        or (is_full and not (is_comment(row) and len(row.cells) != usual))
-    )
+        return not lines_are_alike or [spans_lines for _, spans_lines in shapes] == [False]

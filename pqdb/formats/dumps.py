@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pqdb.formats.batches import Layout
-from pqdb.formats.columns import ID_NAMES, INDEX, VECTOR_NAMES, Columns, folded, listing
+from pqdb.formats.columns import ID_NAMES, PANDAS_INDEX, VECTOR_NAMES, Columns, listing, normalized
 from pqdb.formats.streams import Source
 from pqdb.formats.values import bare_id
 from pqdb.formats.vectors import is_vector
@@ -15,10 +15,11 @@ from pqdb.platform import files
 
 Row = dict[str, Any]
 _CHROMA = {"documents": "text", "metadatas": "metadata", "uris": "uri"}
-_MOST_LISTS_IN_A_ROW = 8  # an object with more is a vocabulary, which may hold the word "vector"
+_MAX_LISTS_IN_A_ROW = 8  # an object with more is a vocabulary, which may hold the word "vector"
 
 
 def _holds(values: Any, kind: Any, container: type = list) -> bool:
+    """Whether it is such a container, with items that are all of that kind, and at least one."""
     items = values.values() if isinstance(values, dict) else values
     return isinstance(values, container) and bool(values) and all(isinstance(each, kind) for each in items)
 
@@ -28,21 +29,20 @@ def _row(names: Iterable[Any], values: Iterable[Any]) -> Row:
 
 
 def _named(row: Row, *names: str | None) -> Any:
-    wanted = {folded(name) for name in names if name}
-    return next((value for name, value in row.items() if folded(name) in wanted), None)
+    """The first value under one of those names, in any case."""
+    wanted = {normalized(name) for name in names if name}
+    return next((value for name, value in row.items() if normalized(name) in wanted), None)
 
 
 def rows_in(dump: Row, source: Source, layout: Layout) -> list[Any] | None:
     """None if the object is itself a row."""
-    ids, vectors = (
-        _named(dump, *ID_NAMES, layout.id_column),
-        _named(dump, *VECTOR_NAMES, *layout.vector_columns),
-    )
+    ids = _named(dump, *ID_NAMES, layout.id_column)
+    vectors = _named(dump, *VECTOR_NAMES, *layout.vector_columns)
     if _holds(ids, int | str) or (_holds(vectors, list) and len(vectors) > 1):
         return _by_column(dump, len(ids if isinstance(ids, list) else vectors), source, layout)
     if isinstance(ids, int | float | str):
         return None
-    if all(map(is_vector, dump.values())) and len(dump) > (_MOST_LISTS_IN_A_ROW if vectors else 1):
+    if all(map(is_vector, dump.values())) and len(dump) > (_MAX_LISTS_IN_A_ROW if vectors else 1):
         source.note("each key is taken as an id, and its list as the vector")
         return _indexed(dump, [{"vector": vector} for vector in dump.values()])
     if is_vector(vectors):
@@ -89,7 +89,7 @@ def _indexed(index: Iterable[Any], rows: list[Row]) -> list[Row]:
     ids = [_named(row, *ID_NAMES) for row in rows]
     if ids[0] is not None and (is_numbers or ids == list(index)):
         return rows
-    name = INDEX if ids[0] is None else "index"
+    name = PANDAS_INDEX if ids[0] is None else "index"
     return [{name: key} | row for key, row in zip(keys if is_numbers else index, rows, strict=True)]
 
 
@@ -97,6 +97,7 @@ def _grid(dump: dict[str, Row], layout: Layout) -> list[Row]:
     """An object of objects is by column or by row, as pandas' "columns" and "index" are."""
 
     def likeness_to_a_row(row: Row) -> tuple[bool, bool, bool]:
+        """It has a vector, values of several kinds, a known name. The earlier, the more that counts."""
         has_vector, table = False, Columns.of_row(row)
         with contextlib.suppress(ValueError):
             has_vector = layout.wants == "labels" or bool(table.vector(layout, range(len(row))))
@@ -126,13 +127,11 @@ def _llama_index(store: Row, source: Source) -> list[Row]:
         nodes = json.loads(path.read_bytes()).get("docstore/data", {})
     else:
         source.note("the rows have no texts, since no docstore.json lies beside it")
-    rows = []
+    rows, metadata = [], store.get("metadata_dict") or {}
     for id, vector in store["embedding_dict"].items():
         node = nodes.get(id, {}).get("__data__", {})
         text = node.get("text") or (node.get("text_resource") or {}).get("text")
         document = store.get("text_id_to_ref_doc_id", {}).get(id)
-        fields = _row(("text", "ref_doc_id"), (text, document)) | (store.get("metadata_dict") or {}).get(
-            id, {}
-        )
+        fields = _row(("text", "ref_doc_id"), (text, document)) | metadata.get(id, {})
         rows.append({"id": id, "vector": vector, "metadata": fields})
     return rows

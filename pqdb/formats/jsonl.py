@@ -5,61 +5,120 @@ import json
 import re
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from pqdb.formats import description, dumps
-from pqdb.formats.batches import Batch, Layout, Line, Selection, gathered
-from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, folded
+from pqdb.formats.batches import Batch, Layout, ParsedRow, Selection, in_batches
+from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, normalized, spelling_among
 from pqdb.formats.streams import Source
 from pqdb.formats.values import DECODER, to_json, vector_text
 from pqdb.formats.vectors import as_vector, is_vector
 
-Item = tuple[int, int, Any]  # a line, a length and a value
-MOST_VALUE_CHARACTERS = 1 << 31
-_ARRAY_OF_ROWS = re.compile(r"[\s\ufeff]*\[(?=\s*[\[{\]])")
-_BETWEEN = re.compile(r"[\s,\ufeff]*")  # joined files have a BOM each
-_CHUNK, _LONGEST_WORD = 1 << 20, len("\\ud83d\\ude00")
+MAX_VALUE_CHARACTERS = 1 << 31
+_ARRAY_OF_ROWS = re.compile(r"\s*\[(?=\s*[\[{\]])")
+_BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")  # files that were joined have a byte order mark each
+_LONGEST_TOKEN = len("\\ud83d\\ude00")  # an error this near the end may be from cutting the text there
+_CHUNK_CHARACTERS = 1 << 18
+
+
+class _Value(NamedTuple):
+    number: int  # of its line, or its row
+    characters: int
+    content: Any
 
 
 def read(source: Source, layout: Layout) -> Iterator[Batch]:
-    items = _items(source, layout)
-    first = list(itertools.islice(items, 2))
-    described = _description(source, *first[0]) if first else {}
-    if len(first) == 1 and isinstance(first[0][2], dict) and not described:
+    values = _values(source, layout)
+    first = list(itertools.islice(values, 2))
+    options = _take_description(source, first[0]) if first else {}
+    if len(first) == 1 and isinstance(first[0].content, dict) and not options:
         try:
-            rows = dumps.rows_in(first[0][2], source, layout)
+            rows = dumps.rows_in(first[0].content, source, layout)
         except (TypeError, AttributeError) as error:
             raise ValueError(f"it is laid out like no known table ({error})") from None
         if rows is not None:
-            numbered = ((number, 0, row) for number, row in enumerate(rows))
-            return gathered(source, _lines(source, layout, numbered, "row"), "row")
-    return gathered(
-        source, _lines(source, layout, itertools.chain(first, items), "line", described), "line", described
-    )
+            numbered = (_Value(number, 0, row) for number, row in enumerate(rows))
+            return in_batches(source, _rows(source, layout, numbered, "row", False), "row")
+    parsed = _rows(source, layout, itertools.chain(first, values), "line", bool(options))
+    return in_batches(source, parsed, "line", options)
 
 
-def _description(source: Source, line: int, _: int, row: Any) -> dict[str, Any]:
-    """Taken out of an export's first row."""
-    own = row.get(description.KEY) if isinstance(row, dict) else None
+def _take_description(source: Source, first: _Value) -> dict[str, Any]:
+    """The collection's options, out of an export's first row."""
+    own = first.content.get(description.KEY) if isinstance(first.content, dict) else None
+    if not isinstance(own, dict) or "spaces" not in own:
+        return {}
     try:
-        return (
-            description.from_json(row.pop(description.KEY))
-            if isinstance(own, dict) and "spaces" in own
-            else {}
-        )
+        return description.from_json(first.content.pop(description.KEY))
     except ValueError as error:
-        raise source.error(line, error) from None
+        raise source.error(first.number, error) from None
+
+
+def _pieces(source: Source, layout: Layout) -> Iterator[str]:
+    if layout.skip_lines:
+        return (line for _, line in source.lines(layout.encoding, layout.skip_lines))
+    return source.text(layout.encoding)
+
+
+def _more(pieces: Iterator[str], characters: int) -> str:
+    """At least so many characters, unless the file ends first."""
+    taken = []
+    while characters > 0 and (piece := next(pieces, "")):
+        taken.append(piece)
+        characters -= len(piece)
+    return "".join(taken)
+
+
+def _values(source: Source, layout: Layout) -> Iterator[_Value]:
+    """The file's values, or those of its one array, one by one since they may not fit in memory together."""
+    pieces = _pieces(source, layout)
+    text = _more(pieces, _CHUNK_CHARACTERS)
+    in_array, is_closed = _ARRAY_OF_ROWS.match(text), False
+    line = layout.skip_lines + 1  # of `start`
+    start, end = 0, in_array.end() if in_array else 0  # of the latest value in `text`
+    while True:
+        end = _BETWEEN_VALUES.match(text, end).end()  # type: ignore[union-attr]
+        line, start = line + _line_ends(text, start, end), end
+        if in_array and not is_closed and text.startswith("]", start):
+            end, is_closed = start + 1, True
+            continue
+        if is_closed and start < len(text):
+            raise source.error(line, "more follows the end of the array")
+        try:
+            content, end = DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            length = len(text) - start
+            may_be_cut = error.pos >= len(text) - _LONGEST_TOKEN or error.msg.startswith("Unterminated")
+            if may_be_cut and length >= MAX_VALUE_CHARACTERS:
+                cause = f"the value is over the limit of {MAX_VALUE_CHARACTERS:,} characters"
+                raise source.error(line, cause) from None
+            # Doubling the text keeps the cost of parsing it again in proportion.
+            if may_be_cut and (more := _more(pieces, max(length, _CHUNK_CHARACTERS))):
+                text = text[start:] + more
+                start = end = 0
+                continue
+            if not length and (is_closed or not in_array):
+                return
+            found = line + _line_ends(text, start, error.pos)
+            where = f"character {error.colno}" if found == line else f"line {found}"
+            raise source.error(line, f"not JSON: {error.msg.removesuffix(' at')} at {where}") from None
+        except RecursionError:
+            raise source.error(line, "the JSON is nested too deeply") from None
+        except ValueError as error:
+            raise source.error(line, error) from None
+        yield _Value(line, end - start, content)
+
+
+def _line_ends(text: str, start: int, end: int) -> int:
+    """A carriage return at the very end is not counted, since a line feed may follow it."""
+    return text.count("\n", start, end) or (text.count("\r", start, end) if end < len(text) else 0)
 
 
 def _spaces_key(row: dict[str, Any]) -> str | None:
     """The key of an object of named vectors, as an export and Qdrant have."""
     for key, value in row.items():
-        if (
-            folded(key) in VECTOR_NAMES
-            and isinstance(value, dict)
-            and value
-            and all(map(is_vector, value.values()))
-        ):
+        is_object = isinstance(value, dict) and value
+        if is_object and normalized(key) in VECTOR_NAMES and all(map(is_vector, value.values())):
             return key
     return None
 
@@ -70,54 +129,9 @@ def _named_vectors(named: Any) -> dict[str, Any]:
     return {name: as_vector(each) for name, each in named.items() if each is not None}
 
 
-def _items(source: Source, layout: Layout) -> Iterator[Item]:
-    """The file's values, or those of its one array, one by one since they may not fit in memory together."""
-    chunks = source.text(layout.encoding, layout.skip_lines, _CHUNK)
-    text, start, line = next(chunks, ""), 0, layout.skip_lines + 1
-    in_array = _ARRAY_OF_ROWS.match(text)
-    end, is_closed = in_array.end() if in_array else 0, False
-    while True:
-        end = _BETWEEN.match(text, end).end()  # type: ignore[union-attr]
-        line, start = line + _line_ends(text, start, end), end
-        if in_array and not is_closed and text[start : start + 1] == "]":
-            end, is_closed = start + 1, True
-            continue
-        if is_closed and start < len(text):
-            raise source.error(line, "more follows the end of the array")
-        try:
-            value, end = DECODER.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            is_cut = error.pos >= len(text) - _LONGEST_WORD or error.msg.startswith("Unterminated")
-            if is_cut and len(text) - start >= MOST_VALUE_CHARACTERS:
-                raise source.error(
-                    line, f"the value is over the limit of {MOST_VALUE_CHARACTERS:,} characters"
-                ) from None
-            if is_cut and (more := "".join(itertools.islice(chunks, 1 + (len(text) - start) // _CHUNK))):
-                text, start, end = (
-                    text[start:] + more,
-                    0,
-                    0,
-                )  # twice as much, so that parsing again costs little
-                continue
-            if start == len(text) and (is_closed or not in_array):
-                return
-            found = line + _line_ends(text, start, error.pos)
-            where = f"character {error.colno}" if found == line else f"line {found}"
-            raise source.error(line, f"not JSON: {error.msg.removesuffix(' at')} at {where}") from None
-        except RecursionError:
-            raise source.error(line, "the JSON is nested too deeply") from None
-        except ValueError as error:
-            raise source.error(line, error) from None
-        yield line, end - start, value
-
-
-def _line_ends(text: str, start: int, end: int) -> int:
-    return text.count("\n", start, end) or (text.count("\r", start, end) if end < len(text) else 0)
-
-
 def _take(row: dict[str, Any], key: str) -> Any:
     if key not in row:
-        key = next((other for other in row if folded(other) == folded(key)), key)
+        key = spelling_among(row, key) or key
     if row.get(key) is None:
         raise ValueError(f"the row has no {key!r}")
     return row.pop(key)
@@ -134,38 +148,67 @@ def with_nested(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | nested
 
 
-def _lines(
-    source: Source, layout: Layout, items: Iterator[Item], unit: str, described: Any = None
-) -> Iterator[Line]:
-    roles, key, spaces = None, None, None
-    for number, size, value in items:
+class _RowParser:
+    """Splits objects into an id, vectors and metadata, by the keys of the `first`. Errors are ValueErrors."""
+
+    def __init__(self, source: Source, layout: Layout, first: dict[str, Any], is_export: bool) -> None:
+        self._layout, self._keys = layout, list(first)
+        self._spaces_key = "vectors" if is_export else _spaces_key(first)
+        self._roles = roles = Columns.of_row(first).roles(source, layout, {} if self._spaces_key else None)
+        used = {roles.id, *roles.vector, *roles.fields, *roles.spaces.values()}
+        self._ignored = {*layout.ignored, *(key for place, key in enumerate(first) if place not in used)}
+        self._keeps_id = roles.id in roles.fields
+
+    def _id(self, row: dict[str, Any]) -> Any:
+        if self._roles.id is None:
+            if self._layout.first_id is None and (row.keys() - self._ignored) & set(ID_NAMES):
+                raise ValueError("this row has an id, and the first had none")
+            return None
+        key = self._keys[self._roles.id]
+        id = _take(row, key)
+        if self._keeps_id:
+            row[key] = id
+        return id
+
+    def _spaces(self, row: dict[str, Any]) -> dict[str, Any] | None:
+        if not self._spaces_key and not self._roles.spaces:
+            return None
+        spaces = _named_vectors(row.pop(self._spaces_key, None) or {}) if self._spaces_key else {}
+        chosen = {name: row.pop(self._keys[place], None) for name, place in self._roles.spaces.items()}
+        spaces |= _named_vectors(chosen)
+        return spaces if self._layout.wants == "rows" else None
+
+    def parse(self, value: _Value, row: dict[str, Any]) -> ParsedRow:
+        id, vector, metadata = self._id(row), None, None
+        if parts := [_take(row, self._keys[place]) for place in self._roles.vector]:
+            vector = as_vector(parts[0] if self._roles.is_list else parts)
+        spaces = self._spaces(row)
+        fields = {name: item for name, item in row.items() if name not in self._ignored}
+        if fields and self._layout.wants_metadata:
+            metadata = with_nested(fields)
+        return ParsedRow(value.number, value.characters, id, vector, metadata, spaces)
+
+
+def _rows(
+    source: Source, layout: Layout, values: Iterator[_Value], unit: str, is_export: bool
+) -> Iterator[ParsedRow]:
+    parser = None
+    for value in values:
         try:
-            row = {"vector": value} if isinstance(value, list) else value
+            row = {"vector": value.content} if isinstance(value.content, list) else value.content
             if not isinstance(row, dict):
-                raise ValueError(f"expected an object or a list of numbers, got {reprlib.repr(value)}")
+                raise ValueError(f"expected an object or a list of numbers, got {reprlib.repr(row)}")
             if not row:
                 raise ValueError("the row is empty")
-            if roles is None:  # the first row's keys decide
-                keys, key = list(row), "vectors" if described else _spaces_key(row)
-                roles = Columns.of_row(row).roles(source, layout, {} if key else None)
-                used = {roles.id, *roles.vector, *roles.fields, *roles.spaces.values()}
-                ignored = {*layout.ignored, *(name for place, name in enumerate(keys) if place not in used)}
-            if roles.id is None and layout.first_id is None and (row.keys() - ignored) & set(ID_NAMES):
-                raise ValueError("this row has an id, and the first had none")
-            id = None if roles.id is None else _take(row, keys[roles.id])
-            parts = [_take(row, keys[place]) for place in roles.vector]
-            vector = as_vector(parts[0] if roles.is_list else parts) if parts else None
-            if key or roles.spaces:
-                spaces = _named_vectors(row.pop(key, None) or {}) if key else {}
-                spaces |= _named_vectors({name: row.pop(keys[at], None) for name, at in roles.spaces.items()})
-            fields = {name: item for name, item in row.items() if name not in ignored}
-            metadata = with_nested(fields) if fields and layout.wants in ("rows", "labels") else None
+            parser = parser or _RowParser(source, layout, row, is_export)
+            parsed = parser.parse(value, row)
         except ValueError as error:
-            raise source.error(number, error, unit) from None
-        yield Line(number, size, id, vector, metadata, spaces if layout.wants == "rows" else None)
+            raise source.error(value.number, error, unit) from None
+        yield parsed
 
 
 def write_lines(stream: IO[bytes], names: Sequence[str], lines: Iterable[Sequence[Any]]) -> int:
+    """An object for each row of values. Returns the number of rows."""
     count = 0
     for line in lines:
         stream.write(f"{to_json(dict(zip(names, line, strict=True)))}\n".encode())
@@ -174,16 +217,18 @@ def write_lines(stream: IO[bytes], names: Sequence[str], lines: Iterable[Sequenc
 
 
 def write(stream: IO[bytes], selection: Selection, as_array: bool = False) -> None:
-    before, is_named = "[" if as_array else "", "spaces" in selection.described
-    after = f', "{description.KEY}": {to_json(description.as_json(selection.described))}' if is_named else ""
-    for id, vector, metadata in selection.records():
-        middle = f'"vector": {vector_text(vector)}, ' if selection.with_vectors else ""
+    for number, (id, vector, metadata) in enumerate(selection.records()):
+        members = [f'"id": {to_json(id)}']
         if selection.spaces:
             named = ", ".join(f"{to_json(name)}: {vector_text(each)}" for name, each in vector.items())
-            middle = f'"vectors": {{{named}}}, '
-        stream.write(
-            f'{before}{{"id": {to_json(id)}, {middle}"metadata": {to_json(metadata)}{after}}}\n'.encode()
-        )
-        before, after = "," if as_array else "", ""
+            members.append(f'"vectors": {{{named}}}')
+        elif selection.with_vectors:
+            members.append(f'"vector": {vector_text(vector)}')
+        members.append(f'"metadata": {to_json(metadata)}')
+        if number == 0 and "spaces" in selection.options:
+            members.append(f'"{description.KEY}": {to_json(description.as_json(selection.options))}')
+        if as_array:
+            stream.write(b"," if number else b"[")
+        stream.write(f"{{{', '.join(members)}}}\n".encode())
     if as_array:
         stream.write(b"]\n" if selection.count else b"[]\n")

@@ -1,8 +1,11 @@
-"""Where output goes: stdout, a pipe, or a file that is no more readable than its database."""
+"""Where output goes: stdout, a pipe, a terminal, or a file that is no more readable than its database."""
 
+import codecs
 import contextlib
 import gzip
+import io
 import os
+import re
 import sys
 import uuid
 from collections.abc import Iterator
@@ -10,7 +13,27 @@ from pathlib import Path
 from typing import IO, Any
 
 from pqdb.errors import AlreadyExists
+from pqdb.formats.values import CONTROLS, json_escape
 from pqdb.platform import system
+
+_GZIP_LEVEL = 6
+_UNSAFE_ON_A_TERMINAL = re.compile(rf"(?![\t\n]|\r\n){CONTROLS.pattern}")
+
+
+class _Terminal(io.RawIOBase):
+    """Spells out control characters, other than tabs and line ends, so that stored text stays text."""
+
+    def __init__(self, terminal: IO[bytes]) -> None:
+        self._terminal = terminal
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        data = bytes(data)
+        self._terminal.write(_UNSAFE_ON_A_TERMINAL.sub(json_escape, self._decoder.decode(data)).encode())
+        return len(data)
 
 
 @contextlib.contextmanager
@@ -24,8 +47,10 @@ def destination(path: str, overwrite: bool, database: Path) -> Iterator[IO[bytes
             stream = stack.enter_context(open(path, "wb"))
         else:
             stream = stack.enter_context(_replacing(path, overwrite, database))
+        if stream.isatty():
+            stream = _Terminal(stream)
         if path.lower().endswith(".gz"):
-            stream = stack.enter_context(gzip.GzipFile("", "wb", 6, stream))
+            stream = stack.enter_context(gzip.GzipFile("", "wb", _GZIP_LEVEL, stream))
         yield stream
 
 

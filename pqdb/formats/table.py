@@ -1,317 +1,318 @@
-"""CSV and TSV. A file is read twice: first for its columns' types, and then for its rows."""
+"""Rows from a table of text cells, which a CSV file or a spreadsheet gives.
 
-import codecs
-import csv
+The cells are read twice: first for the columns' types, and then for the rows.
+"""
+
 import dataclasses
 import itertools
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb.errors import InvalidInput
-from pqdb.formats import cells, description
-from pqdb.formats.batches import Batch, Layout, Line, Selection, gathered
-from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, Kind, folded
-from pqdb.formats.dialect import BadQuotes, Dialect, Row, counts_up, is_comment, is_plainly_data
+from pqdb.formats import cells, description, totals
+from pqdb.formats.batches import Batch, Layout, ParsedRow, in_batches
+from pqdb.formats.columns import Columns, Kind, spelling_among
+from pqdb.formats.escaping import is_escaped
+from pqdb.formats.header import Row, Start, counts_up, find_start, first_rows
+from pqdb.formats.numbers import decimal_marks, list_length
 from pqdb.formats.streams import Source
-from pqdb.formats.values import bare_id, vector_text
+from pqdb.formats.values import from_json
 from pqdb.formats.vectors import is_vector, parse_numbers, parse_vector
 
-_MOST_COLUMNS = 16_384  # as in Excel
-_TOTALS = ("total", "totals", "sum", "grand total", "subtotal")
-_FIELD_PREFIX = "metadata."  # before a field's name that would be taken for the id's or the vector's
+_ROWS_FOR_KINDS = 20  # these decide which columns hold numbers and lists
+_CELLS_FOR_DECIMAL_MARK = 1000  # of the vectors
+_CHARACTERS_PER_FIELD = 50  # what a field costs in memory beside its text, roughly
 
 
-def read(source: Source, layout: Layout, delimiter: str) -> Iterator[Batch]:
-    if delimiter == "\t" and layout.count_vectors and (labels := _only_column(source, layout)):
-        first = [folded(cell.strip('" ')) for cell in re.split("[,;|]", labels[0][1])]
-        has_header = layout.header
-        if has_header is None:  # the Embedding Projector writes none above a single column
-            has_header = bool({*first} & {*ID_NAMES}) or len(labels) != layout.count_vectors()
-        if not has_header and not (layout.id_column or layout.types or layout.first_id is not None):
-            yield from gathered(source, _labels(labels))
-            return
-        if not has_header or len(first) == 1:
-            layout = dataclasses.replace(layout, delimiter="\t", header=has_header)
-    try:
-        if (dialect := Dialect(source, layout, delimiter)).sample:
-            table = _Table(source, layout, dialect)
-            yield from gathered(source, table.lines(), described=table.described)
-    except BadQuotes as error:
-        raise source.error(*error.args) from None
+class Grid(NamedTuple):
+    """A file's cells. `rows()` gives those rows that hold anything, from the top."""
+
+    rows: Callable[[], Iterator[Row]]
+    unit: str  # what the file calls a row
+    delimiter: str = ""
+    is_export: bool = False
 
 
-def _only_column(source: Source, layout: Layout) -> list[tuple[int, str]]:
-    """The lines that hold anything, or none if the file has more columns."""
-    labels = []
-    for number, line in source.lines(layout.encoding, layout.skip_lines):
-        if "\t" in line or layout.delimiter not in (None, "\t"):
-            return []
-        labels += [(number, label)] if (label := line.strip(" \r\n")) else []
-    return labels
+def read(source: Source, layout: Layout, grid: Grid) -> Iterator[Batch]:
+    if rows := list(first_rows(grid.rows())):
+        start = find_start(source, layout, rows, grid.is_export or layout.header, grid.unit)
+        if start.sample:
+            table = _Table(source, layout, grid, start)
+            yield from in_batches(source, table.parsed_rows(), grid.unit, table.options)
 
 
-def _labels(labels: list[tuple[int, str]]) -> Iterator[Line]:
-    """Labels that repeat are classes, and cannot be ids."""
-    are_ids = len({label for _, label in labels}) == len(labels)
-    for number, label in labels:
-        id, fields = (bare_id(label), None) if are_ids else (None, {"label": bare_id(label)})
-        yield Line(number, len(label), id, None, fields)
+def _most(cells: list[str], test: Callable[[str], Any]) -> bool:
+    return sum(1 for cell in cells if test(cell)) > len(cells) / 2
 
 
 def _kinds(sample: list[Row]) -> list[Kind]:
     def kind(column: list[str]) -> Kind:
-        if 2 * sum(map(is_vector, column)) > len(column):
+        if _most(column, is_vector):
             return "list"
-        return (
-            "number" if 2 * sum(bool(cells.decimal_marks(cell)) for cell in column) > len(column) else "other"
-        )
+        return "number" if _most(column, decimal_marks) else "other"
 
     columns = [list(filter(None, column)) for column in zip(*(row.cells for row in sample), strict=False)]
     kinds = list(map(kind, columns))
     if "list" in kinds:
         return kinds
-    # Numbers without brackets may be a place or a telephone number, beside a vector in columns.
-    least = max(kinds.count("number"), 2)
-    is_list = [
-        2 * sum(cells.bare_length(cell) >= least for cell in column) > len(column) for column in columns
+    # A few numbers without brackets may be a place or a telephone number, beside a vector in columns.
+    shortest = max(kinds.count("number"), 2)
+    return [
+        "list" if _most(column, lambda cell: list_length(cell) >= shortest) else kind
+        for column, kind in zip(columns, kinds, strict=True)
     ]
-    return ["list" if each else kind for each, kind in zip(is_list, kinds, strict=True)]
-
-
-def _needs_prefix(name: str) -> bool:
-    while name.startswith(_FIELD_PREFIX):
-        name = name.removeprefix(_FIELD_PREFIX)
-    return folded(name) in (*ID_NAMES, *VECTOR_NAMES, "") or description.is_header(name)
-
-
-def _field_name(name: str) -> str:
-    """Title and TITLE are title, but releaseYear stays."""
-    return name.lower() if name.isupper() or name.istitle() or name == name.capitalize() else name
 
 
 class _Table:
-    def __init__(self, source: Source, layout: Layout, dialect: Dialect) -> None:
-        self._source, self._layout, self._dialect = source, layout, dialect
-        self._is_ours = dialect.style == "ours"
-        top = dialect.header or dialect.sample[0]
-        self._width = self._needed = len(top.cells)
-        while not top.cells[self._needed - 1]:  # a delimiter at the end of the line
-            self._needed -= 1
-        self._top_line = top.line
-        sample = list(self._checked(dialect.sample[:20]))
+    def __init__(self, source: Source, layout: Layout, grid: Grid, start: Start) -> None:
+        self._source, self._layout, self._grid = source, layout, grid
+        self._header, self._first_line = start.header, start.sample[0].line
+        self._top = start.header or start.sample[0]
+        self._width = len(self._top.cells)
+        self._needed_width = self._width  # without the empty cells that end the top row
+        while not self._top.cells[self._needed_width - 1]:
+            self._needed_width -= 1
+        sample = list(self._data(start.sample[:_ROWS_FOR_KINDS])) or [self._top]
         try:
-            self._assign(_kinds(sample or [top])[: self._width], sample)
+            self._assign_columns(sample)
         except ValueError as error:
-            raise source.error(top.line, error) from None
-        self._survey()
+            raise self._error(self._top.line, error) from None
+        self._settle_types()
 
-    def _assign(self, kinds: list[Kind], sample: list[Row]) -> None:
-        layout, header = self._layout, self._dialect.header
-        if header is None:
-            names = [str(place + 1) for place in range(self._width)]
-            layout = _without_header(layout, kinds[: self._needed], sample)
-        else:
-            tidy = str if self._is_ours else lambda cell: " ".join(cell.split())
-            names = [cell[1:] if cells.is_guarded(cell) else tidy(cell) for cell in header.cells]
-        table = Columns(names, kinds)
-        spaces = {name: found for name in names if (found := description.of_header(name))}
-        named = {space: name for name, (space, _) in spaces.items()}
-        has_none = (
-            self._is_ours and layout.may_lack_vectors and "vector" not in names and not layout.vector_columns
-        )
-        self._roles = roles = table.roles(self._source, layout, named if named or has_none else None)
-        self.described = (
-            {"spaces": {name: own for name, own in spaces.values() if name in roles.spaces}} if spaces else {}
-        )
+    def _error(self, line: int, cause: object) -> Exception:
+        return self._source.error(line, cause, self._grid.unit)
+
+    def _column_names(self) -> list[str]:
+        if self._header is None:
+            return [str(place + 1) for place in range(self._width)]
+        names = []
+        for cell in self._header.cells:
+            if is_escaped(cell):
+                names.append(cell[1:])
+            else:
+                names.append(cell if self._grid.is_export else " ".join(cell.split()))
+        return names
+
+    def _assign_columns(self, sample: list[Row]) -> None:
+        """Find the id, the vector or the spaces, and the fields."""
+        layout, names, kinds = self._layout, self._column_names(), _kinds(sample)[: self._width]
+        if self._header is None:
+            layout = _without_header(layout, kinds[: self._needed_width], sample)
+        columns = Columns(names, kinds, sample[0].cells)
+        spaces = {name: found for name in names if (found := description.space_of_header(name))}
+        own_spaces = {space: name for name, (space, _) in spaces.items()} or None
+        is_text_only = layout.may_lack_vectors and "vector" not in names and not layout.vector_columns
+        if own_spaces is None and self._grid.is_export and is_text_only:
+            own_spaces = {}
+        self._roles = roles = columns.roles(self._source, layout, own_spaces)
+        self.options: dict[str, Any] = {}
+        if spaces:
+            self.options["spaces"] = {name: own for name, own in spaces.values() if name in roles.spaces}
         if 0 in roles.fields and not names[0] and counts_up([row.cells[0] for row in sample]):
             roles.fields.remove(0)  # the row numbers that pandas and R save
+        self._empty_fields_column = None
+        if description.EMPTY_FIELDS in (names[place] for place in roles.fields):
+            self._empty_fields_column = names.index(description.EMPTY_FIELDS)
+            roles.fields.remove(self._empty_fields_column)
         self._vector_names = [names[place] for place in roles.vector]
-        stated = {table.require(name): kind for name, kind in layout.types.items()}
-        self._id_type = stated.get(-1 if roles.id is None else roles.id)
-        shown = [
-            (name if layout.keep_case or self._is_ours else _field_name(name))
-            if name and header
-            else f"column {place + 1}"
-            for place, name in enumerate(names)
-        ]
-        used = Counter(
-            shown[place] for place in [roles.id, *roles.vector, *roles.fields] if place is not None
-        )
-        if repeated := [name for name, count in used.items() if count > 1]:
-            raise ValueError(f"two columns are called {repeated[0]!r}")
-        kept = {shown[place] for place in roles.fields if not shown[place].startswith(_FIELD_PREFIX)}
-        bare = (name.removeprefix(_FIELD_PREFIX) for name in shown)
-        shown = [
-            own if _needs_prefix(own) and own not in kept else name
-            for own, name in zip(bare, shown, strict=True)
-        ]
+        stated = {columns.require(name): type for name, type in layout.types.items()}
+        self._id_type = None if roles.id is None else stated.get(roles.id)
+        searched = set(map(columns.find, layout.text_fields))
         self._fields = {
-            place: cells.Column(shown[place], stated.get(place), self._is_ours) for place in roles.fields
+            place: cells.Column(
+                name, stated.get(place), is_export=self._grid.is_export, is_searched=place in searched
+            )
+            for place, name in self._field_names(names).items()
         }
 
-    def _checked(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """The rows of data, each as wide as the table."""
-        header = self._dialect.header
+    def _field_name(self, name: str, place: int) -> str:
+        """Title and TITLE become title, but releaseYear stays. A collection's text fields keep their case."""
+        if not name:
+            return f"column {place + 1}"
+        if self._layout.keep_case or self._grid.is_export:
+            return name
+        if (indexed := spelling_among(self._layout.indexed_fields, name)) is not None:
+            return indexed
+        return name.lower() if name.isupper() or name.istitle() or name == name.capitalize() else name
+
+    def _field_names(self, column_names: list[str]) -> dict[int, str]:
+        roles = self._roles
+        used = {place for place in (roles.id, *roles.vector, *roles.fields) if place is not None}
+        names = {place: self._field_name(column_names[place], place) for place in sorted(used)}
+        if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
+            raise ValueError(f"two columns are called {repeated[0]!r}")
+        fields = {place: names[place] for place in roles.fields}
+        taken = {name for name in fields.values() if not name.startswith(description.FIELD_PREFIX)}
+        for place, name in fields.items():
+            bare = name.removeprefix(description.FIELD_PREFIX)
+            if description.needs_prefix(bare) and bare not in taken:
+                fields[place] = bare
+        return fields
+
+    def _is_comment(self, row: Row, fits: bool) -> bool:
+        """An id may start with # too."""
+        if not row.is_comment:
+            return False
+        if fits:
+            return row.filled == 1 and self._needed_width > 1 and not self._grid.is_export
+        return not row.is_plainly_data
+
+    def _data(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """The rows of data, each at least as wide as the table."""
         for row in rows:
             count = len(row.cells)
-            fits = count >= self._needed and not any(row.cells[self._width :])
-            is_remark = (
-                not is_plainly_data(row) if not fits else row.filled == 1 < self._needed and not self._is_ours
-            )
-            if is_comment(row) and is_remark:
+            fits = count >= self._needed_width and not any(row.cells[self._width :])
+            if self._is_comment(row, fits):
+                self._source.note(f"{self._grid.unit}s that start with # and hold no data are skipped")
                 continue
-            if header is not None and self._needed > 1 and row.cells == header.cells:  # files were joined
-                continue
+            if self._header is not None and self._needed_width > 1 and row.cells == self._header.cells:
+                continue  # files were joined
             if not fits:
-                hint = (
-                    f"; a cell that holds {self._dialect.delimiter!r} needs quotes"
-                    if count > self._width
-                    else ""
-                )
-                cause = f"expected {self._needed} cells as on line {self._top_line}, got {count}{hint}"
-                raise self._source.error(row.line, cause)
+                cause = f"expected {self._needed_width} cells as on {self._grid.unit} {self._top.line}"
+                cause += f", got {count}"
+                if count > self._width and self._grid.delimiter:
+                    cause += f"; a cell that holds {self._grid.delimiter!r} needs quotes"
+                raise self._error(row.line, cause)
             yield row if count >= self._width else Row(row.line, row.cells + [""] * (self._width - count))
 
-    def _survey(self) -> None:
-        roles, marks = self._roles, Counter[str]()
-        numeric = [] if roles.is_list else roles.vector
-        unclear, last = None, None
-        for last in self._checked(self._dialect.rows()):
+    def _rows(self) -> Iterator[Row]:
+        return self._data(itertools.dropwhile(lambda row: row.line < self._first_line, self._grid.rows()))
+
+    def _settle_types(self) -> None:
+        """The first pass over the rows."""
+        numeric = [] if self._roles.is_list else self._roles.vector
+        vector_marks = _VectorMarks()
+        may_have_totals = False
+        for row in self._rows():
             for place, column in self._fields.items():
-                column.see(last.line, last.cells[place])
-            if marks.total() < 1000:
-                for cell in (last.cells[place] for place in numeric if not last.cells[place].isdigit()):
-                    possible = cells.decimal_marks(cell)
-                    marks[possible] += len(possible) == 1
-                    unclear = unclear or (len(possible) == 2 and "," in cell and (last.line, cell))
-        decimal = self._layout.decimal or (max(".,", key=marks.__getitem__) if marks.total() else None)
-        if decimal is None and len(used := set().union(*(each.marks for each in self._fields.values()))) == 1:
-            decimal = used.pop() if self._dialect.delimiter != "," or "." in used else None
-        if decimal is None and unclear:
-            cause = f"{unclear[1]!r} may have a thousands mark; if that is a decimal comma, pass --decimal ,"
-            raise self._source.error(unclear[0], cause)
+                column.see(row.line, row.cells[place])
+            vector_marks.see(row, numeric)
+            may_have_totals = may_have_totals or totals.has_label(row)
+        decimal = self._layout.decimal or vector_marks.commonest() or self._decimal_of_fields()
+        if decimal is None and vector_marks.unclear is not None:
+            line, cell = vector_marks.unclear
+            cause = f"{cell!r} may have a thousands mark; if that is a decimal comma, pass --decimal ,"
+            raise self._error(line, cause)
         self._decimal = decimal or "."
-        if last is not None and numeric and last.cells[0].lower().rstrip(":") in _TOTALS:
-            self._refuse_totals(last)
-        for column in self._fields.values():
-            if doubt := column.settle(decimal, self._dialect.delimiter):
-                raise self._source.error(*doubt)
-
-    def _refuse_totals(self, last: Row) -> None:
-        """A vocabulary may well end in the word "total", so the sums decide."""
-        sums = sum(self._vector(row) for row in self._checked(self._dialect.rows()) if row.line < last.line)
-        if np.allclose(self._vector(last), sums, rtol=1e-3):
-            raise self._source.error(last.line, "this is a row of totals; remove it")
-
-    def _vector(self, row: Row) -> np.ndarray:
-        texts = [row.cells[place] for place in self._roles.vector]
+        if may_have_totals and not self._grid.is_export:
+            total = totals.find(self._rows(), self._width, numeric, self._decimal)
+            if total is not None:
+                raise self._error(total.line, "this is a row of totals; remove it")
+        order = self._layout.date_order or cells.shared(each.date_orders for each in self._fields.values())
         try:
-            if self._roles.is_list:
-                return parse_vector(texts[0])
-            return parse_numbers(texts, self._decimal, self._vector_names)
-        except ValueError as error:
-            raise self._source.error(row.line, error) from None
+            for column in self._fields.values():
+                column.settle(decimal, order, self._grid.delimiter)
+        except cells.Ambiguous as error:
+            raise self._error(error.line, error) from None
 
-    def lines(self) -> Iterator[Line]:
+    def _decimal_of_fields(self) -> str | None:
+        mark = cells.shared(column.decimal_marks for column in self._fields.values())
+        return None if mark == self._grid.delimiter else mark  # between commas, "1,2" may be a list
+
+    def _vector(self, row: list[str]) -> np.ndarray | None:
+        texts = [row[place] for place in self._roles.vector]
+        if not texts:
+            return None
+        if self._roles.is_list:
+            return parse_vector(texts[0])
+        return parse_numbers(texts, self._decimal, self._vector_names)
+
+    def _metadata(self, row: list[str]) -> dict[str, Any] | None:
+        if not self._fields:
+            return None
+        values = ((column.name, column.value(row[place])) for place, column in self._fields.items())
+        metadata = {name: value for name, value in values if value is not None}
+        if self._empty_fields_column is not None and (listed := row[self._empty_fields_column]):
+            empty = from_json(listed)
+            if not isinstance(empty, dict):
+                raise ValueError(f"column {description.EMPTY_FIELDS!r} must hold a JSON object")
+            kept = (column.name for column in self._fields.values())
+            return {name: empty[name] for name in kept if name in empty} | metadata
+        return metadata
+
+    def parsed_rows(self) -> Iterator[ParsedRow]:
+        """The second pass."""
         roles = self._roles
-        for number, row in self._checked(self._dialect.rows()):
-            id, vector = None, self._vector(Row(number, row)) if roles.vector else None
+        for line, row in self._rows():
+            id = None
             try:
+                vector = self._vector(row)
                 if roles.id is not None:
                     id = cells.id_of(row[roles.id], self._id_type, self._decimal, self._layout.text_ids)
-                values = ((column.name, column.value(row[place])) for place, column in self._fields.items())
-                metadata = {name: value for name, value in values if value is not None}
+                metadata = self._metadata(row)
                 spaces = {name: parse_vector(row[at]) for name, at in roles.spaces.items() if row[at].strip()}
             except ValueError as error:
-                raise self._source.error(number, error) from None
-            size = sum(len(row[place]) + 50 for place in self._fields)
-            yield Line(
-                number, size, id, vector, metadata if self._fields else None, spaces if roles.spaces else None
-            )
+                raise self._error(line, error) from None
+            size = sum(len(row[place]) + _CHARACTERS_PER_FIELD for place in self._fields)
+            yield ParsedRow(line, size, id, vector, metadata, spaces if roles.spaces else None)
+
+
+class _VectorMarks:
+    """The decimal marks in the first cells of a vector that is spread over columns."""
+
+    def __init__(self) -> None:
+        self._counts = Counter[str]()
+        self.unclear: tuple[int, str] | None = None  # the first line and cell such as 1,234
+
+    def see(self, row: Row, places: list[int]) -> None:
+        if self._counts.total() >= _CELLS_FOR_DECIMAL_MARK:
+            return
+        for cell in (row.cells[place] for place in places):
+            marks = "" if cell.isdigit() else decimal_marks(cell)
+            if len(marks) == 1:
+                self._counts[marks] += 1
+            elif marks and "," in cell and self.unclear is None:
+                self.unclear = row.line, cell
+
+    def commonest(self) -> str | None:
+        return max(".,", key=self._counts.__getitem__) if self._counts else None
 
 
 def _without_header(layout: Layout, kinds: list[Kind], sample: list[Row]) -> Layout:
     """The columns are called 1, 2, 3... The first is the id, unless it is part of the vector."""
+    if layout.may_lack_vectors and layout.wants == "rows" and not layout.vector_columns:
+        first_cells = [row.cells[0] for row in sample]
+        has_fractions = any(decimal_marks(cell) and not cell.isdigit() for cell in first_cells)
+        may_be_ids = not has_fractions and kinds[0] != "list" and "1" not in layout.text_fields
+        if may_be_ids and layout.id_column is None and layout.first_id is None:
+            return dataclasses.replace(layout, id_column="1")
+        return layout
     id_column, vector_columns = layout.id_column, layout.vector_columns
-    wants_id = id_column is None and layout.first_id is None
-    if wants_id and (kinds[0] == "other" or layout.wants == "labels" or "list" in kinds[1:]):
-        id_column = "1"
+    needs_id = id_column is None and layout.first_id is None
+    if needs_id and (kinds[0] == "other" or layout.wants == "labels" or "list" in kinds[1:]):
+        id_column, needs_id = "1", False
     if not vector_columns and kinds.count("list") == 1:
         vector_columns = [str(kinds.index("list") + 1)]
     if not vector_columns and layout.wants != "labels" and "list" not in kinds:
-        vector_columns = [
-            str(place) for place, kind in enumerate(kinds, 1) if kind == "number" and str(place) != id_column
-        ]
-        places = [int(name) - 1 for name in vector_columns]
-        is_whole = {place: all(row.cells[place].isdigit() for row in sample) for place in places}
-        is_serial = len(sample) > 2 and counts_up([row.cells[0] for row in sample])
-        if wants_id and id_column is None and (is_serial or (is_whole[0] and not all(is_whole.values()))):
-            raise ValueError(
-                "there is no header, and column 1 may hold ids or be part of the vector; "
-                f"pass --id-column 1 or --vector-column 1:{len(kinds)}"
-            )
-        # A year before the vector or a class after it is whole, where the vector is not.
-        doubtful = [
-            place
-            for place in places[:1] + places[-1:]
-            if is_whole[place] and not all(is_whole.values()) and len(sample) > 2
-        ]
-        doubtful += [
-            place
-            for place, after in itertools.pairwise(places)
-            if after > place + 1 and str(place + 2) != id_column
-        ]
-        if doubtful:
-            raise ValueError(
-                f"there is no header, and column {doubtful[0] + 1} may be a field or part of the vector; "
-                "pass --vector-column FIRST:LAST"
-            )
+        places = [at for at, kind in enumerate(kinds) if kind == "number" and str(at + 1) != id_column]
+        _refuse_unclear_vector(places, sample, len(kinds), id_column, needs_id)
+        vector_columns = [str(place + 1) for place in places]
     return dataclasses.replace(layout, id_column=id_column, vector_columns=vector_columns)
 
 
-class _Cell(str):
-    """Text that is written as it is."""
-
-
-def write_lines(
-    stream: IO[bytes], names: Sequence[str], lines: Iterable[Sequence[Any]], delimiter: str
-) -> int:
-    # Text is always quoted, so that a spreadsheet set to another delimiter cannot start a cell inside it.
-    writer = csv.writer(codecs.getwriter("utf-8")(stream), delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(cells.guarded, names))
-    count = 0
-    for line in lines:
-        writer.writerow(
-            [value if type(value) in (int, float, _Cell) else cells.cell_of(value) for value in line]
+def _refuse_unclear_vector(
+    places: list[int], sample: list[Row], width: int, id_column: str | None, needs_id: bool
+) -> None:
+    """Without a header, all numeric columns are the vector, unless one of them stands out."""
+    whole = {place for place in places if all(row.cells[place].isdigit() for row in sample)}
+    whole_among_fractions = whole if len(whole) < len(places) else set()
+    has_enough_rows = len(sample) > 2
+    is_serial = has_enough_rows and counts_up([row.cells[0] for row in sample])
+    if needs_id and (is_serial or 0 in whole_among_fractions):
+        raise ValueError(
+            "there is no header, and column 1 may hold ids or be part of the vector; "
+            f"pass --id-column 1 or --vector-column 1:{width}"
         )
-        count += 1
-    return count
-
-
-def write(stream: IO[bytes], selection: Selection, delimiter: str) -> None:
-    fields: dict[str, None] = {}
-    for _, _, metadata in selection.records("listing fields"):
-        fields |= dict.fromkeys(metadata)
-        if len(fields) > _MOST_COLUMNS:
-            raise InvalidInput(
-                f"the rows have over {_MOST_COLUMNS:,} fields; export to JSON Lines or Parquet"
-            )
-    names = [_FIELD_PREFIX * _needs_prefix(name) + name for name in fields]
-    names += ["vector"] * selection.with_vectors + [
-        description.header(*each) for each in selection.spaces.items()
-    ]
-
-    def vector_cells(vector: Any) -> list[Any]:
-        vectors = [vector] if selection.with_vectors else [vector.get(name) for name in selection.spaces]
-        return [None if each is None else _Cell(vector_text(each)) for each in vectors]
-
-    lines = (
-        [id, *map(metadata.get, fields), *vector_cells(vector)]
-        for id, vector, metadata in selection.records()
-    )
-    stream.write(f"id{delimiter if names else ''}".encode())  # without quotes, which marks an export
-    write_lines(stream, names, lines, delimiter)
+    # A year before the vector, or a class after it, is whole where the vector is not.
+    ends = places[:1] + places[-1:] if has_enough_rows else []
+    unclear = [place for place in ends if place in whole_among_fractions]
+    for place, following in itertools.pairwise(places):
+        if following > place + 1 and str(place + 2) != id_column:  # text comes between them
+            unclear.append(place)
+    if unclear:
+        raise ValueError(
+            f"there is no header, and column {unclear[0] + 1} may be a field or part of the vector; "
+            "pass --vector-column FIRST:LAST"
+        )

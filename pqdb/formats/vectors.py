@@ -10,13 +10,15 @@ import numpy as np
 from pqdb.values.arrays import MOST_DIMENSIONS
 
 SPARK_VECTOR = {"type", "size", "indices", "values"}  # the struct in which Spark ML saves one
+_SPARK_DENSE = 1
 _WRAPPER = re.compile(r"(?:array|tensor)\((.*\])(?:,[^\[\]]*)?\)", re.DOTALL)
 _SCALAR = re.compile(r"np\.[a-z]+[0-9]*\(([^()]*)\)")
 _BRACKETS = {"[": "]", "(": ")", "{": "}"}
 _OPENING = re.compile(
     r"\s*(array\(|tensor\(|[\[({])[\[\s]*(np\.\w+\()?"  # a bracket,
-    r"[-+\u2212]?\.?[0-9][-+.0-9eE]*\)?([\s,;]+[-+\u2212.0-9n]|\]$)"  # a number, and another or the end
+    r"[-+\u2212]?\.?[0-9][-+.0-9eE]*\)?([\s,;|]+[-+\u2212.0-9n]|\]$)"  # a number, and another or the end
 )
+_SHORTEST_EMBEDDING = 32  # a catalogue's own lists of numbers, such as sizes, are shorter
 _TIGHT_COMMA = re.compile(r"[0-9],[0-9]")
 _SPACE_BETWEEN = re.compile(r"[0-9]\s+[-0-9]")
 
@@ -45,6 +47,7 @@ def parse_numbers(texts: Sequence[str], decimal: str = ".", names: Sequence[str]
 
 
 def parse_vector(text: str) -> np.ndarray:
+    """Numbers in brackets or without, between commas, semicolons, bars or spaces."""
     body = text.strip()
     if wrapped := _WRAPPER.fullmatch(body):
         body = wrapped[1]
@@ -59,16 +62,19 @@ def parse_vector(text: str) -> np.ndarray:
         raise ValueError("the vector is empty")
     if "..." in body or "\N{HORIZONTAL ELLIPSIS}" in body:
         raise ValueError("the vector was cut short with '...' when it was printed; save it with tolist()")
-    if ";" in body or "," not in body or _SPACE_BETWEEN.search(body):
-        texts = body.split(";") if ";" in body else body.split()
-        return parse_numbers(texts, "," if "," in body and "." not in body else ".")
-    if "." not in body and ", " in body and _TIGHT_COMMA.search(body):
-        return parse_numbers(body.split(", "), ",")
+    decimal = "," if "," in body and "." not in body else "."  # unless commas separate the numbers
+    for separator in ";|":
+        if separator in body:
+            return parse_numbers(body.split(separator), decimal)
+    if "," not in body or _SPACE_BETWEEN.search(body):
+        return parse_numbers(body.split(), decimal)
+    if decimal == "," and ", " in body and _TIGHT_COMMA.search(body):  # 0,5, 1,25
+        return parse_numbers(body.split(", "), decimal)
     return parse_numbers(body.removesuffix(",").split(","))
 
 
 def _spark_vector(value: dict[str, Any]) -> np.ndarray:
-    if value["type"] == 1:  # dense
+    if value["type"] == _SPARK_DENSE:
         return as_vector(value["values"])
     size, indices = value["size"] or 0, value["indices"] or []
     if not all(0 <= place < size <= MOST_DIMENSIONS for place in (0, *indices)):
@@ -98,3 +104,12 @@ def is_vector(value: Any) -> bool:
     if isinstance(value, str):
         return bool(_OPENING.match(value))
     return isinstance(value, list) and bool(value) and type(value[0]) in (int, float)
+
+
+def is_embedding(value: Any) -> bool:
+    """Whether this is a long list of fractions, which only a model would write."""
+    try:
+        vector = as_vector(value)
+    except ValueError:
+        return False
+    return len(vector) >= _SHORTEST_EMBEDDING and bool((vector != np.round(vector)).any())

@@ -49,6 +49,11 @@ def write(file, content):
         Path(file).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def tiny_reads(monkeypatch, size):
+    monkeypatch.setattr("pqdb.formats.streams._CHUNK_BYTES", size)
+    monkeypatch.setattr("pqdb.formats.jsonl._CHUNK_CHARACTERS", max(size, 5))
+
+
 @pytest.fixture
 def sh(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -135,7 +135,7 @@ def test_text_stays_text_in_a_spreadsheet(suffix, sh):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
-def test_a_table_comes_back_but_for_null_and_empty_text(name, sh):
+def test_a_table_comes_back(name, sh):
     rng = random.Random(0)
     bits = [
         *"'\"[]{},;\t\r\n\\#-=. 019eT",
@@ -151,11 +151,9 @@ def test_a_table_comes_back_but_for_null_and_empty_text(name, sh):
     ]
     texts = sorted({"".join(rng.choices(bits, k=rng.randint(1, 3))) for _ in range(1500)})
     names = ["id", "ID", "metadata.id", "Vector", "Title", "title", "a  b ", "7", "Unnamed: 0", "e0", "e1"]
-    rows = {
-        id: {key: value for key, value in fields.items() if value not in (None, "")}
-        for id, fields in AWKWARD.items()
-    }
-    rows |= {text: {rng.choice(names): text, "mixed": rng.choice([1, 1e-7, "x"])} for text in texts}
+    names += ["null or empty fields"]
+    rows = dict(AWKWARD)
+    rows |= {text: {rng.choice(names): text, "mixed": rng.choice([1, 1e-7, "x", "", None])} for text in texts}
     store(list(rows), [[1, 2]] * len(rows), list(rows.values()))
     for options in ("", "--vectors v.npy"):
         sh(f"export source c {name} --force {options}")

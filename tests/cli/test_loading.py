@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.cli.loading import Load
+from pqdb.operations.loading import Load
 from tests.oracle import clustered
 from tools.faults.layout import file_size
 
@@ -20,7 +20,8 @@ pytestmark = pytest.mark.usefixtures("tiny_batches")
 # An import that stops after its first batch, until it is told to go on.
 PAUSING = """
 import sys, time
-from pqdb.cli import loading, main
+from pqdb.cli import main
+from pqdb.operations import loading
 def pause(self, batch):
     print(flush=True)
     for _ in range(6000):  # one long wait would miss a signal that came just before it, or to another thread

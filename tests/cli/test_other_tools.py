@@ -17,6 +17,8 @@ import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
 
+from tests.cli.conftest import tiny_reads
+
 pytestmark = pytest.mark.usefixtures("tiny_batches")
 VECTORS = np.arange(1, 15).reshape(7, 2)
 NUMBERED = {n: (vector, {}) for n, vector in enumerate(VECTORS.tolist())}
@@ -27,26 +29,26 @@ ROWS = {"a": ([1, 2.5], {"text": "one", "y": 1}), "7": ([3, 4], {"text": "two"})
 @pytest.mark.parametrize("count", [1, 4])
 def test_a_text_that_starts_with_a_quote(name, count, sh):
     text = "".join(f'{id}\t"Hello" she said\t1.5,2.5,3.5,4.5,5.5\tnews\n' for id in "abcd"[:count])
-    row = [1.5, 2.5, 3.5, 4.5, 5.5], {"column 2": '"Hello" she said', "column 4": "news"}
+    row = [1.5, 2.5, 3.5, 4.5, 5.5], {"2": '"Hello" she said', "4": "news"}
     assert sh.load(name, text) == dict.fromkeys("abcd"[:count], row)
 
 
 @pytest.mark.parametrize(
     ("text", "rows"),
     [
-        ("a|1.5,2.5,3.5|news\n", {"a": ([1.5, 2.5, 3.5], {"column 3": "news"})}),
-        ("a,x|y,1.5,2.5\n", {"a": ([1.5, 2.5], {"column 2": "x|y"})}),
-        ("9\t2001\t1 2 3\n", {9: ([1, 2, 3], {"column 2": 2001})}),
+        ("a|1.5,2.5,3.5|news\n", {"a": ([1.5, 2.5, 3.5], {"3": "news"})}),
+        ("a,x|y,1.5,2.5\n", {"a": ([1.5, 2.5], {"2": "x|y"})}),
+        ("9\t2001\t1 2 3\n", {9: ([1, 2, 3], {"2": 2001})}),
         ('id,at,v0,v1\n9,"48.5,2.5",1,2\n', {9: ([1, 2], {"at": "48.5,2.5"})}),
         ('id,features\n9,"1.5,2.5"\n', {9: ([1.5, 2.5], {})}),
         (
             "a,x,0.5,1.5,\nb,x,1,2,y\n",
-            {"a": ([0.5, 1.5], {"column 2": "x"}), "b": ([1, 2], {"column 2": "x", "column 5": "y"})},
+            {"a": ([0.5, 1.5], {"2": "x"}), "b": ([1, 2], {"2": "x", "5": "y"})},
         ),
-        ('a\t"x\t[1]\ty"\nb\t\t[2]\t\n', {"a": ([1], {"column 2": '"x', "column 4": 'y"'}), "b": ([2], {})}),
+        ('a\t"x\t[1]\ty"\nb\t\t[2]\t\n', {"a": ([1], {"2": '"x', "4": 'y"'}), "b": ([2], {})}),
         ('id,t,vector\n1,"a"" \nb",[1]\n', {1: ([1], {"t": 'a" \nb'})}),
         ('"id"\t"t"\t"v"\n---\t---\t---\n""\t""\t""\n1\t"a"\t[1]\n', {1: ([1], {"t": "a"})}),
-        ("a,,1,2,3\nb,x,4,5,6\n", {"a": ([1, 2, 3], {}), "b": ([4, 5, 6], {"column 2": "x"})}),
+        ("a,,1,2,3\nb,x,4,5,6\n", {"a": ([1, 2, 3], {}), "b": ([4, 5, 6], {"2": "x"})}),
         ('id\tt\tvector\n1\t"a\t[1]\n2\tb"\t[2]\n', {1: ([1], {"t": '"a'}), 2: ([2], {"t": 'b"'})}),
         ('id\tt\tvector\n1\t"a\n""b"" \\n"\t[1]\n', {1: ([1], {"t": 'a\n"b" \\n'})}),
         ("id\tt\tvector\n1\tC:\\temp\\x\t[1]\n2\t\\N\t[2]\n", {1: ([1], {"t": "C:\\temp\\x"}), 2: ([2], {})}),
@@ -72,10 +74,10 @@ def test_what_could_be_read_in_two_ways(name, text, message, sh):
 
 def test_postgresql_copy(sh):
     text = '1\t\\N\t[1,2]\n2\t"a\\tb\\nc"\t[3,4]\n3\t\\\\N \\\\t\t[5,6]\n\\.\n'
-    rows = {1: ([1, 2], {}), 2: ([3, 4], {"column 2": '"a\tb\nc"'}), 3: ([5, 6], {"column 2": "\\N \\t"})}
+    rows = {1: ([1, 2], {}), 2: ([3, 4], {"2": '"a\tb\nc"'}), 3: ([5, 6], {"2": "\\N \\t"})}
     assert sh.load("a.tsv", text) == rows
     for option, value in (("--escapes", "\té"), ("--no-escapes", "\\t\\303\\xa9")):
-        assert sh.load("a.tsv", "1\t\\t\\303\\xa9\t[1]\n", option) == {1: ([1], {"column 2": value})}
+        assert sh.load("a.tsv", "1\t\\t\\303\\xa9\t[1]\n", option) == {1: ([1], {"2": value})}
 
 
 def test_the_embedding_projector(sh):
@@ -186,7 +188,7 @@ DUMPS = {
 @pytest.mark.parametrize("name", DUMPS)
 @pytest.mark.parametrize("indent", [None, 2])
 def test_dumps_of_other_stores(name, indent, sh, monkeypatch):
-    monkeypatch.setattr("pqdb.formats.jsonl._CHUNK", 5)
+    tiny_reads(monkeypatch, 5)
     assert sh.load("a.json", json.dumps(DUMPS[name], indent=indent)) == ROWS
 
 

@@ -85,13 +85,11 @@ def test_stored_text_stays_text(sh):
     assert {("h1", hostile), ("i", hostile), ("title", f"{hostile}: pqdb report")} <= set(texts)
 
 
-def test_only_a_page_is_overwritten(sh, small):
-    Path("r.html").write_text("old")
-    Path("data.csv").write_text("precious")
-    assert "no sampled row has a field" in sh.error("report db c r.html --color-by nope")
-    assert Path("r.html").read_text("utf-8") == "old"
+def test_a_failed_report_keeps_the_earlier_one(sh, small):
     sh("report db c r.html")
-    assert "exists already" in sh.error("report db c data.csv")
+    earlier = Path("r.html").read_bytes()
+    assert "no sampled row has a field" in sh.error("report db c r.html --color-by nope")
+    assert Path("r.html").read_bytes() == earlier
 
 
 def test_the_map_is_the_principal_plane():
@@ -108,3 +106,11 @@ def test_the_map_is_the_principal_plane():
 def test_ticks_span_any_range(low, high):
     ticks = charts.ticks(low, high)
     assert 2 <= len(ticks) <= 8 and ticks[0] <= low * (1 + 1e-9) and high <= ticks[-1] * (1 + 1e-9)
+
+
+def test_only_an_earlier_report_is_overwritten(sh, small):
+    Path("index.html").write_text("precious")
+    assert "pass --force" in sh.error("report db c index.html")
+    assert Path("index.html").read_text("utf-8") == "precious"
+    sh("report db c index.html --force")
+    sh("report db c index.html")

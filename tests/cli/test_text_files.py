@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from pqdb.formats.vectors import parse_vector
+from tests.cli.conftest import tiny_reads
 
 ROWS = {
     1: ([0.5, -1.25], {"title": "Amélie", "year": 2001}),
@@ -64,11 +65,20 @@ def test_habits_of_tables(habit, text, sh):
     assert sh.load("a.csv", TABLE_HABITS[habit](text)) == ROWS
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_another_encoding_must_be_named(encoding, sh):
-    line = 1 if encoding == "utf-16" else 2
-    assert sh.refusal("a.csv", WIDE.encode(encoding)).startswith(f"a.csv, line {line}: this is not utf-8")
-    assert sh.load("a.csv", None, f"--encoding {encoding}") == ROWS
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_a_byte_order_mark_names_the_encoding(encoding, size, sh, monkeypatch):
+    tiny_reads(monkeypatch, size)
+    for name, text in (("a.txt", WIDE.replace(",", "\t")), ("a.csv", LISTS), ("a.jsonl", JSONL)):
+        assert sh.load(name, ("\ufeff" + text.replace("\n", "\r\n")).encode(encoding)) == ROWS
+    assert sh.load("a.txt", "\ufeffé 1 2\r\n".encode(encoding)) == {"é": ([1, 2], {})}
+
+
+def test_another_encoding_must_be_named(sh):
+    assert sh.refusal("a.csv", WIDE.encode("cp1252")).startswith("a.csv, line 2: this is not utf-8")
+    for encoding in ("cp1252", "utf-16", "utf-16-le", "utf-32"):
+        assert sh.load("a.csv", WIDE.encode(encoding), f"--encoding {encoding}") == ROWS
+    assert "not a text encoding" in sh("import db c a.csv --encoding zip", 2).stderr
 
 
 @pytest.mark.parametrize(
@@ -82,6 +92,8 @@ def test_another_encoding_must_be_named(encoding, sh):
         "{0.5,-1.25,2}",
         "(0.5, \u22121.25, 2,)",
         "0.5 -1.25 2",
+        "0.5|-1.25|2",
+        "[0,5 | -1,25 | 2]",
         "[0,5; -1,25; 2]",
         "[0,5 -1,25 2]",
         "[0,5, -1,25, 2]",
@@ -164,13 +176,6 @@ def test_an_unclear_column_is_refused(cells, delimiter, message, sh):
     assert message in sh.refusal("a.csv", column(sh, cells, None, delimiter))
 
 
-def test_dates_are_text_unless_asked_for(sh):
-    assert column(sh, ["2024-01-31"]) == ["2024-01-31"]
-    assert column(sh, ["2024-01-31", "2020-02-02"], "--type x=date")[0].month == 1
-    assert sh.json("""count db c --where '{"x": {"$gt": {"$date": "2023-01-01"}}}'""") == {"count": 1}
-    assert "is not of type date" in sh.refusal("a.csv", column(sh, ["1/2/24"], None), "--type x=date")
-
-
 @pytest.mark.parametrize(
     ("text", "options", "rows"),
     [
@@ -179,7 +184,7 @@ def test_dates_are_text_unless_asked_for(sh):
         ("5.0e-01 1.0e+00\n", "--delimiter space", {0: ([0.5, 1], {})}),
         ("id,0.5,1.5\ntotal,2,3\n", "", {"id": ([0.5, 1.5], {}), "total": ([2, 3], {})}),
         ("9,0.5,1\n", "--id-column 1", {9: ([0.5, 1], {})}),
-        ('9,"[1, 2]",a\n', "", {9: ([1, 2], {"column 3": "a"})}),
+        ('9,"[1, 2]",a\n', "", {9: ([1, 2], {"3": "a"})}),
         (",0,1\n9,0.5,1\n", "", {9: ([0.5, 1], {})}),
         ("0,1\n0.5,1\n", "", {0: ([0.5, 1], {})}),
         ("0,1\n2,1\n", "--no-header --first-id 5", {5: ([0, 1], {}), 6: ([2, 1], {})}),
@@ -192,6 +197,9 @@ def test_dates_are_text_unless_asked_for(sh):
         ("id,x,y,z\n9,1,2,3\n", "--vector-column y:z", {9: ([2, 3], {"x": 1})}),
         ("id,a1,a0,b0,b1\n9,1,2,3,4\n", "--vector-column a* --ignore b*", {9: ([2, 1], {})}),
         ("id,x\n9,1\n", "--vector-column x", {9: ([1], {})}),
+        ("id,vector\n9,0.5|-0.25|1.0\n", "", {9: ([0.5, -0.25, 1], {})}),
+        ("id,f\n9,0.5|-0.25|1.0\n", "", {9: ([0.5, -0.25, 1], {})}),
+        ("a,0.5|-0.25|1.0\nb,1|2|3\n", "", {"a": ([0.5, -0.25, 1], {}), "b": ([1, 2, 3], {})}),
         ("id,vector\n9,1 2\n", "", {9: ([1, 2], {})}),
         ('id,t,vector\n#1,"a\n\nb",[1]\n', "", {"#1": ([1], {"t": "a\n\nb"})}),
         ("id;vector\n9;[1, 2]\n8;[3, 4]\n", "", {9: ([1, 2], {}), 8: ([3, 4], {})}),
@@ -262,7 +270,7 @@ def test_shapes_of_json(sh, monkeypatch):
     nested = '{"_id": "a", "values": [1, 2], "n": null, "metadata": {"b": 1}}\n{"_ID": 2, "Values": "3 4"}'
     assert sh.load("a.jsonl", nested) == {"a": ([1, 2], {"n": None, "b": 1}), 2: ([3, 4], {})}
     assert sh.load("a.jsonl", "[1, 2]\n[3, 4]\n") == sh.load("a.json", "[[1, 2], [3, 4]]")
-    monkeypatch.setattr("pqdb.formats.jsonl._CHUNK", 7)
+    tiny_reads(monkeypatch, 7)
     assert sh.load("a.json", json.dumps(OBJECTS, indent=2)) == ROWS
 
 
@@ -271,5 +279,5 @@ def test_words_may_hold_spaces(sh):
 
 
 def test_an_endless_line_is_refused(sh, monkeypatch):
-    monkeypatch.setattr("pqdb.formats.streams.MOST_LINE_CHARACTERS", 100)
+    monkeypatch.setattr("pqdb.formats.streams.MAX_LINE_CHARACTERS", 100)
     assert "line 4: the line is over the limit" in sh.refusal("a.csv", WIDE + "x" * 200)

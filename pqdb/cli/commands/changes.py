@@ -17,33 +17,40 @@ from pqdb.values.metadata import Id
 _IDS = click.argument("ids", nargs=-1, metavar="[ID...]", callback=params.id_list)
 
 
-class _Rehearsed(Exception):
-    """Rolls a transaction back."""
+class _RollBack(Exception):
+    pass
+
+
+def _dry_run(database: pqdb.Database, change: Callable[[], int]) -> int:
+    """The real call, undone: `count` would accept filters that a change refuses."""
+    count = 0
+    with contextlib.suppress(_RollBack), database.transaction():
+        count = change()
+        raise _RollBack
+    return count
 
 
 def _carry_out(
     database: pqdb.Database, change: Callable[[], int], question: str, asks: bool, dry_run: bool
 ) -> int:
-    """A rehearsal is the real call, undone: `count` would accept filters that a change refuses."""
-    count = 0
-    if dry_run or (asks and sys.stdin.isatty()):
-        with contextlib.suppress(_Rehearsed), database.transaction():
-            count = change()
-            raise _Rehearsed
+    """Returns the number of rows that `change` changes. `question` has a {} for them."""
     if dry_run:
-        return count
-    params.confirm(question.format(counted(count, "row")), yes=not count)
+        return _dry_run(database, change)
+    if asks and sys.stdin.isatty() and (count := _dry_run(database, change)):
+        params.confirm(question.format(counted(count, "row")), yes=False)
     return change()
 
 
 def _amounts(given: Sequence[str]) -> dict[str, Any] | None:
     amounts: dict[str, Any] = {}
     for each in given:
-        field, has_amount, amount = each.rpartition("=")
         if each.lstrip().startswith("{"):
             amounts |= params.json_object(each)
+        elif "=" in each:
+            field, amount = each.rsplit("=", 1)
+            amounts[field] = from_json(amount.removeprefix("+"))
         else:
-            amounts |= {field: from_json(amount.removeprefix("+"))} if has_amount else {each: 1}
+            amounts[each] = 1
     return amounts or None
 
 
@@ -57,16 +64,16 @@ def _amounts(given: Sequence[str]) -> dict[str, Any] | None:
     "metadata",
     metavar="JSON",
     callback=params.parsed_by(params.json_object),
-    help="Fields to set.",
+    help="An object of the fields to set.",
 )
 @click.option(
     "--increment",
     multiple=True,
-    metavar="F[=N]",
+    metavar="FIELD[=N]",
     callback=params.parsed_by(_amounts),
     help="Add N, or 1, to a field.",
 )
-@click.option("--unset", multiple=True, metavar="F", help="Remove this field.")
+@click.option("--unset", multiple=True, metavar="FIELD", help="Remove this field.")
 @click.option("--dry-run", is_flag=True, help="Only say how many rows would change.")
 @params.yes
 @params.as_json
@@ -75,7 +82,7 @@ def update(
 ) -> None:
     """Change the metadata of rows, by id or by filter.
 
-    With both, a row must meet both. On a terminal, --where asks first.
+    With both, a row must have one of the ids and match the filter. On a terminal, --where asks first.
 
     \b
     Example:
@@ -100,13 +107,14 @@ def update(
 @params.collection
 @_IDS
 @params.where
-@click.option("--dry-run", is_flag=True, help="Only say how many rows would go.")
+@click.option("--dry-run", is_flag=True, help="Only say how many rows would be deleted.")
 @params.yes
 @params.as_json
 def delete(db: str, name: str, ids: list[Id], where: Any, dry_run: bool, yes: bool, as_json: bool) -> None:
     """Delete rows by id or by filter.
 
-    With both, a row must meet both. Unknown ids are skipped. On a terminal, --where asks first.
+    With both, a row must have one of the ids and match the filter. Unknown ids are skipped. On a terminal,
+    --where asks first.
 
     \b
     Example:

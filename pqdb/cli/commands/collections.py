@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 import pqdb
-from pqdb.cli import loading, output, params
+from pqdb.cli import output, params
 from pqdb.formats.values import to_json
+from pqdb.operations import importing
 from pqdb.results.summaries import counted, facts, size_text
 from pqdb.rows.head import DEFAULT_SPACE
 
@@ -27,20 +28,20 @@ _METADATA = click.option(
     "--metadata",
     metavar="JSON",
     callback=params.parsed_by(params.json_object),
-    help="For the collection itself.",
+    help="An object to store with the collection itself.",
 )
 
 
 @click.command()
 @params.collection
-@click.option("--dim", type=params.POSITIVE, metavar="D", help="Values a vector.")
+@click.option("--dim", type=params.POSITIVE, metavar="D", help="How many numbers each vector has.")
 @click.option(
     "--space",
     "spaces",
     multiple=True,
     metavar="NAME=D[:METRIC]",
     callback=params.parsed_by(_spaces),
-    help="A named vector, in place of --dim; repeat it for more.",
+    help="Give each row a vector of this name, in place of --dim. Repeat it for more.",
 )
 @params.settings
 @params.text_index
@@ -50,7 +51,7 @@ _METADATA = click.option(
 def create(db: str, name: str, as_json: bool, **settings: Any) -> None:
     """Create an empty collection, and the database if it is missing.
 
-    The index's shape is chosen from the data, unless options set it.
+    The index is set up from the data, so --subspaces, --bits and --nlist are seldom needed.
 
     \b
     Examples:
@@ -66,16 +67,22 @@ def create(db: str, name: str, as_json: bool, **settings: Any) -> None:
     )
 
 
+def _space_line(label: str, space: pqdb.Info) -> list[str]:
+    indexes = [f"{space.code_bytes}-byte codes"] if space.trained else []
+    if space.text:
+        indexes.append("text")
+    shape = [str(space.dim), space.metric, space.keep]
+    return [label, f"{space.count:,}", *shape, ", ".join(indexes) or "none", f"{space.recall:.3f}"]
+
+
 def _lines(info: pqdb.Info) -> Iterator[list[str]]:
     """One for the collection, and one for each named space."""
-    named = {} if info.spaces.keys() == {DEFAULT_SPACE} else info.spaces
-    if named or not info.spaces:
-        yield [info.name, f"{info.count:,}", "", "", "", "text" if info.text else "", ""]
-    for own in named.values() or [info][: len(info.spaces)]:
-        index = f"{own.code_bytes}-byte codes" if own.trained else "none"
-        index = f"{index}, text".removeprefix("none, ") if own.text else index
-        label = f"  {own.name}" if named else own.name
-        yield [label, f"{own.count:,}", str(own.dim), own.metric, own.keep, index, f"{own.recall:.3f}"]
+    if info.spaces.keys() == {DEFAULT_SPACE}:
+        yield _space_line(info.name, info)
+        return
+    yield [info.name, f"{info.count:,}", "", "", "", "text" if info.text else "", ""]
+    for name, space in info.spaces.items():
+        yield _space_line(f"  {name}", space)
 
 
 @click.command()
@@ -91,28 +98,35 @@ def info(db: str, name: str | None, as_json: bool) -> None:
     """
     with params.opened(db) as database, database.snapshot():
         infos = [database[each].info() for each in (database.collections() if name is None else [name])]
-        owns = [database[each.name].metadata for each in infos]
+        metadata = [database[each.name].metadata for each in infos]
     if as_json:
         described = [
-            dataclasses.asdict(each) | {"metadata": own} for each, own in zip(infos, owns, strict=True)
+            dataclasses.asdict(each) | {"metadata": own} for each, own in zip(infos, metadata, strict=True)
         ]
-        output.result(True, described if name is None else described[0])
+        output.print_json(described if name is None else described[0])
     elif name is not None:
-        output.pairs(facts(infos[0]) | ({"metadata": to_json(owns[0])} if owns[0] else {}))
+        described_in_words = facts(infos[0])
+        if metadata[0]:
+            described_in_words["metadata"] = to_json(metadata[0])
+        output.pairs(described_in_words)
     elif not infos:
         print("no collections")
     else:
         lines = [line for each in infos for line in _lines(each)]
         output.table(["name", "rows", "dim", "metric", "keeps", "index", "recall"], lines, (1, 2, 6))
         print(f"{size_text(infos[0].disk_bytes)} on disk")
-    for each in filter(loading.is_draft, (each.name for each in infos)):
+    for each in filter(importing.is_draft, (each.name for each in infos)):
         output.say(f"{each} is an unfinished import; if it was killed, the next import or compact removes it")
 
 
 @click.command()
 @params.collection
 @click.option("--recall", type=params.RECALL, metavar="R", help="The new recall target.")
-@click.option("--auto-train/--no-auto-train", default=None, help="Whether to train as rows arrive.")
+@click.option(
+    "--auto-train/--no-auto-train",
+    default=None,
+    help="Whether the index is built and renewed as rows arrive.",
+)
 @params.text_index
 @click.option("--no-text", is_flag=True, help="Drop the text index.")
 @_METADATA
@@ -137,14 +151,16 @@ def configure(db: str, name: str, no_text: bool, as_json: bool, **given: Any) ->
         f"recall target {own.target_recall:g}, automatic training {'on' if own.auto_train else 'off'}"
         for own in now.spaces.values()
     ]
-    parts = list(dict.fromkeys(parts)) + [f"text in {', '.join(now.text)}"] * bool(now.text)
+    parts = list(dict.fromkeys(parts))
+    if now.text:
+        parts.append(f"text in {', '.join(now.text)}")
     output.result(as_json, dataclasses.asdict(now), f"{name}: {'; '.join(parts)}")
 
 
 @click.command()
 @params.collection
 @click.argument("new")
-@click.option("--replace", is_flag=True, help="Drop a collection called NEW, in the same commit.")
+@click.option("--replace", is_flag=True, help="Drop a collection called NEW, in the same step.")
 @params.yes
 @params.as_json
 def rename(db: str, name: str, new: str, replace: bool, yes: bool, as_json: bool) -> None:

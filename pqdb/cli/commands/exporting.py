@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,42 +10,22 @@ import click
 import pqdb
 from pqdb import formats
 from pqdb.cli import output, params
-from pqdb.formats import jsonl, table
-from pqdb.inputs.options import space_name
+from pqdb.formats import delimited, jsonl
+from pqdb.operations import exporting
 from pqdb.results.summaries import counted
-from pqdb.rows.head import DEFAULT_SPACE
 
-_LISTS = ("csv", "tsv", "jsonl")
+_PAIR_FORMATS = ("csv", "tsv", "jsonl")
+_ROWS_BETWEEN_UPDATES = 1024  # of the progress bar
 
 
-def _selection(
-    rows: pqdb.Collection, where: Any, space: str | None, is_plain: bool, progress: output.Progress
-) -> formats.Selection:
-    """Plain vectors, if they are asked for or say everything, and otherwise every space by name."""
-    info, options, scan = rows.info(), rows._definition(), functools.partial(rows.scan, where=where)
-    described: dict[str, Any] = {name: options[name] for name in ("text", "language") if name in options}
-    described |= {"metadata": options["metadata"]} if options["metadata"] else {}
-    if not is_plain and {name: own.count for name, own in info.spaces.items()} != {DEFAULT_SPACE: info.count}:
-        return formats.Selection(
-            lambda: ((record.id, record.vectors, record.metadata) for record in scan()),
-            *(rows.count(where), sum(own.dim for own in info.spaces.values()), None, False, progress),
-            {"spaces": options["spaces"] or {}} | described,
-        )
-    if space is None and len(info.spaces) > 1:
-        raise pqdb.InvalidInput(
-            f"that file holds one space; pass --space with one of {', '.join(info.spaces)}"
-        )
-    own = info.spaces[space_name(info.spaces, space)]
-
-    def having() -> Iterator[Any]:
-        return (
-            (each.id, each.vectors[own.name], each.metadata) for each in scan() if own.name in each.vectors
-        )
-
-    count = rows.count(where) if own.count == info.count else sum(1 for _ in having())
-    if count < rows.count(where):
-        output.say(f"left out {counted(rows.count(where) - count, 'row')} without a vector in {own.name!r}")
-    return formats.Selection(having, count, own.dim, own.metric, True, progress, described)
+def _say_what_is_left_out(
+    file: str, targets: dict[str, formats.Format], selection: formats.Selection
+) -> None:
+    if not targets[file].keeps_metadata:
+        lost = "metadata" if targets[file].keeps_ids else "ids and metadata"
+        output.say(f"{file} leaves out {lost}; to keep them, export to a table with --vectors {file}")
+    if selection.metric not in (None, "cosine") and not any(kind.keeps_metric for kind in targets.values()):
+        output.say(f"this format does not record the metric; import it with --metric {selection.metric}")
 
 
 def _wrote(file: str, count: int, noun: str, as_json: bool) -> None:
@@ -59,7 +38,9 @@ def _wrote(file: str, count: int, noun: str, as_json: bool) -> None:
 @click.argument("file", type=params.FILE)
 @params.where
 @click.option("--vectors", type=params.FILE, help="Write the vectors to this second file instead.")
-@click.option("--space", metavar="NAME", help="Only this space, and the rows that have it, as plain vectors.")
+@click.option(
+    "--space", metavar="NAME", help="Write only this space's vectors, and only the rows that have one."
+)
 @params.file_format([name for name, each in formats.FORMATS.items() if each.write])
 @params.force
 @params.as_json
@@ -74,10 +55,10 @@ def export(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Write rows to a file, all from one commit.
+    """Write rows to a file, as they are at one moment.
 
-    JSON Lines and Parquet give back exactly what was stored. A name that ends in .gz is gzipped, and - writes
-    JSON Lines to stdout.
+    JSON, Parquet, CSV and TSV files give back the very rows that were stored. A name that ends in .gz is
+    gzipped, and - writes JSON Lines to stdout.
 
     \b
     Example:
@@ -92,23 +73,22 @@ def export(
         targets[vectors] = formats.format_of(vectors, None)
     with params.opened(db) as database, database.snapshot(), contextlib.ExitStack() as stack:
         rows, progress = database[name], stack.enter_context(output.progress_bar())
-        is_plain = space is not None or vectors is not None or not targets[file].keeps_metadata
-        selection = _selection(rows, where, space, is_plain, progress)
+        one_space = space is not None or vectors is not None or not targets[file].keeps_metadata
+        selection = exporting.selection(rows, where, space, one_space, progress, output.say)
         streams = [stack.enter_context(formats.destination(path, force, database.path)) for path in targets]
         for (path, kind), stream in zip(targets.items(), streams, strict=True):
             if kind.write is None:
-                raise click.UsageError(f"{kind.name} files are only read; export to .npy or .npz")
+                instead = ".csv" if kind.keeps_metadata else ".npy or .npz"
+                raise click.UsageError(f"{kind.name} files are only read; export to {instead}")
             with_vectors = selection.with_vectors and vectors in (None, path)
             kind.write(stream, dataclasses.replace(selection, with_vectors=with_vectors))
-        if vectors is None and not kind.keeps_metadata:
-            lost = "metadata" if kind.keeps_ids else "ids and metadata"
-            output.say(f"{file} leaves out {lost}; to keep them, export to a table with --vectors {file}")
+        _say_what_is_left_out(file, targets, selection)
         if any(own.keep == "codes" for each, own in rows.info().spaces.items() if space in (None, each)):
             output.say("the vectors were dropped, so these are decoded from their codes")
     _wrote("-" if "-" in targets else file, selection.count, "row", as_json)
 
 
-def _write_list(
+def _write_pairs(
     database: pqdb.Database,
     file: str,
     format: str | None,
@@ -117,12 +97,12 @@ def _write_list(
     lines: Iterable[Any],
 ) -> int:
     kind = formats.format_of(file, format or ("jsonl" if file == "-" else None)).name
-    if kind not in _LISTS:
-        raise click.UsageError(f"FILE must be one of {', '.join(_LISTS)}, not {kind}")
+    if kind not in _PAIR_FORMATS:
+        raise click.UsageError(f"FILE must be one of {', '.join(_PAIR_FORMATS)}, not {kind}")
     with formats.destination(file, force, database.path) as stream:
         if kind == "jsonl":
             return jsonl.write_lines(stream, names, lines)
-        return table.write_lines(stream, names, lines, "," if kind == "csv" else "\t")
+        return delimited.write_lines(stream, names, lines, "," if kind == "csv" else "\t")
 
 
 @click.command()
@@ -132,7 +112,7 @@ def _write_list(
 @params.where
 @params.space
 @params.effort
-@params.file_format(_LISTS)
+@params.file_format(_PAIR_FORMATS)
 @params.force
 @params.as_json
 def neighbors(
@@ -140,7 +120,8 @@ def neighbors(
 ) -> None:
     """Write every row's nearest other rows to a file.
 
-    It has a line for each pair: id, rank, neighbor, distance and score. --where restricts the neighbours.
+    It has a line for each pair: id, rank, neighbor, distance and score. --where limits which rows may be
+    neighbours.
 
     \b
     Example:
@@ -150,14 +131,14 @@ def neighbors(
     def lines(rows: pqdb.Collection, progress: output.Progress) -> Iterator[tuple[Any, ...]]:
         total = len(rows)
         for done, (id, hits) in enumerate(rows.neighbors(**options)):
-            if done % 1024 == 0:
+            if done % _ROWS_BETWEEN_UPDATES == 0:
                 progress("searching", done, total)
             found = zip(hits.ids, hits.distances.tolist(), hits.scores.tolist(), strict=True)
             yield from ((id, rank, *hit) for rank, hit in enumerate(found, 1))
 
     with params.opened(db) as database, database.snapshot(), output.progress_bar() as progress:
         names = ["id", "rank", "neighbor", "distance", "score"]
-        count = _write_list(database, file, format, force, names, lines(database[name], progress))
+        count = _write_pairs(database, file, format, force, names, lines(database[name], progress))
     _wrote(file, count, "pair", as_json)
 
 
@@ -168,14 +149,19 @@ def neighbors(
 @click.option("--min-score", type=float, metavar="X", help="Pairs with at least this score.")
 @params.where
 @params.space
-@click.option("--recall", type=params.RECALL, metavar="R", help="Find this share of them, through the index.")
-@params.file_format(_LISTS)
+@click.option(
+    "--recall",
+    type=params.RECALL,
+    metavar="R",
+    help="Go faster with the index, and find about this share of the pairs.",
+)
+@params.file_format(_PAIR_FORMATS)
 @params.force
 @params.as_json
 def duplicates(
     db: str, name: str, file: str, format: str | None, force: bool, as_json: bool, **options: Any
 ) -> None:
-    """Write every pair of rows within a range to a file.
+    """Write every pair of rows that are close together to a file.
 
     It has a line for each pair: id, other and distance. Without --recall all pairs are compared, so the time
     grows with the square of the row count.
@@ -188,7 +174,7 @@ def duplicates(
         raise click.UsageError("pass either --max-distance or --min-score")
     with params.opened(db) as database, database.snapshot(), output.progress_bar() as progress:
         progress("comparing", 0, 1)
-        count = _write_list(
+        count = _write_pairs(
             database, file, format, force, ["id", "other", "distance"], database[name].duplicates(**options)
         )
     _wrote(file, count, "pair", as_json)

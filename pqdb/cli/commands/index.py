@@ -1,7 +1,6 @@
 """Training the index, and measuring how well it does."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
 import click
@@ -15,7 +14,9 @@ from pqdb.results.summaries import KIND_COLUMNS, counted, facts, kind_rows
 
 _QUERY_OPTIONS = params.together(
     params.file_format(),
-    click.option("--vector-column", metavar="C", multiple=True, help="Where the queries are, as for import."),
+    click.option(
+        "--vector-column", metavar="COLUMN", multiple=True, help="The column with the queries, as for import."
+    ),
 )
 
 
@@ -27,14 +28,14 @@ def _queries(path: str, format: str | None, columns: tuple[str, ...]) -> np.ndar
 
 def _describe(info: pqdb.Info, as_json: bool) -> None:
     if as_json:
-        output.result(True, dataclasses.asdict(info))
+        output.print_json(dataclasses.asdict(info))
     else:
         output.pairs(facts(info))
 
 
 @click.command()
 @params.collection
-@click.option("--space", metavar="NAME", help="Default: all that have enough rows.")
+@click.option("--space", metavar="NAME", help="The space to train. Default: all that have enough rows.")
 @params.as_json
 def train(db: str, name: str, space: str | None, as_json: bool) -> None:
     """Train or retrain the index now.
@@ -53,9 +54,13 @@ def train(db: str, name: str, space: str | None, as_json: bool) -> None:
 
 @click.command("eval")
 @params.collection
-@click.option("--queries", type=params.FILE, help="Default: up to 1,000 stored rows, each left out.")
+@click.option(
+    "--queries", type=params.FILE, help="A file of query vectors. Default: up to 1,000 stored rows."
+)
 @_QUERY_OPTIONS
-@click.option("--min-recall", type=params.RECALL, metavar="R", help="Exit with 1 if the mean is lower.")
+@click.option(
+    "--min-recall", type=params.RECALL, metavar="R", help="Exit with status 1 if the mean recall is lower."
+)
 @params.k
 @params.where
 @params.space
@@ -73,7 +78,8 @@ def eval_(
 ) -> None:
     """Measure recall and latency against exact search.
 
-    Recall is also given by kind of query. Of an ann-benchmarks file, the queries are its `test` set.
+    Recall is the share of the truly nearest rows that a search finds. A stored row that serves as a query
+    does not count as its own hit. Of an ann-benchmarks file, the queries are its `test` set.
 
     \b
     Example:
@@ -86,7 +92,7 @@ def eval_(
             None if queries is None else _queries(queries, format, vector_column), **options
         )
     if as_json:
-        output.result(True, dataclasses.asdict(found))
+        output.print_json(dataclasses.asdict(found))
     else:
         output.pairs(
             {
@@ -121,9 +127,9 @@ def tune(
     space: str | None,
     as_json: bool,
 ) -> None:
-    """Calibrate the index on your own queries.
+    """Make the recall target hold for your own queries.
 
-    They are stored, and used again after each training.
+    Use it if your queries are unlike the stored rows. They are stored, and used again after each training.
 
     \b
     Example:
@@ -137,24 +143,26 @@ def tune(
 @click.command()
 @params.collection
 @click.argument("file", type=params.FILE, metavar="FILE.html")
-@click.option("--color-by", metavar="FIELD", help="Colour the map by this. Default: a field with few values.")
-@click.option("--space", metavar="NAME", help="Default: all.")
+@click.option(
+    "--color-by", metavar="FIELD", help="Colour the map by this field. Default: a field with few values."
+)
+@click.option("--space", metavar="NAME", help="The space to report on. Default: all.")
 @params.force
 @params.as_json
 def report(
     db: str, name: str, file: str, space: str | None, color_by: str | None, force: bool, as_json: bool
 ) -> None:
-    """Write a page on a collection's health.
+    """Write a web page on a collection's health.
 
-    It shows training, cells, codewords, measured recall against latency, a map of a sample and disk use, in
-    one file without scripts. The map holds the sample's ids and some of its metadata. An existing .html file
-    is overwritten.
+    It shows recall against latency, the state of the index, disk use and a map of some rows, in one file
+    without scripts. The map holds those rows' ids and some of their metadata. An earlier report is
+    overwritten.
 
     \b
     Example:
       pqdb report shop.pqdb films films.html
     """
-    may_overwrite = force or Path(file).suffix.lower() in (".html", ".htm")
+    may_overwrite = force or page.is_report(file)
     with (
         params.opened(db) as database,
         formats.destination(file, may_overwrite, database.path) as stream,
@@ -172,10 +180,10 @@ def report(
 @params.yes
 @params.as_json
 def drop_vectors(db: str, name: str, space: str | None, yes: bool, as_json: bool) -> None:
-    """Keep only the codes, for good.
+    """Delete the vectors for good, and keep only the index.
 
     Distances become estimates, recall falls, and the index cannot be trained or evaluated again. Run
-    `pqdb compact` afterwards to get the space back.
+    `pqdb compact` afterwards to free the disk space.
 
     \b
     Example:

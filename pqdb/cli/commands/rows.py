@@ -11,7 +11,8 @@ from pqdb.formats.values import number_texts
 from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.values.metadata import Id
 
-_ROWS_A_TABLE = 10_000
+_ROWS_PER_TABLE = 10_000
+_SHOWN_VALUES = 4  # of a vector
 
 
 @click.command()
@@ -34,19 +35,22 @@ def get(db: str, name: str, ids: list[Id], fields: Any, as_json: bool) -> None:
         records = rows.get(ids, fields=fields)
         missing = [params.unknown_id(rows, id) for id, each in zip(ids, records, strict=True) if each is None]
     if as_json:
-        output.result(True, [each and _in_full(each) for each in records])
+        output.print_json([None if each is None else _as_json(each) for each in records])
     elif found := [each for each in records if each is not None]:
         _show(found)
     if missing:
-        raise pqdb.NotFound(
-            missing[0] + (f", and {len(missing) - 1} more are missing" if missing[1:] else "")
-        )
+        first, *others = missing
+        raise pqdb.NotFound(f"{first}, and {len(others)} more are missing" if others else first)
 
 
-def _in_full(record: pqdb.Record) -> dict[str, Any]:
+def _as_json(record: pqdb.Record) -> dict[str, Any]:
     vectors = {name: list(map(float, number_texts(each))) for name, each in record.vectors.items()}
-    own = {"vector": vectors[DEFAULT_SPACE]} if vectors.keys() == {DEFAULT_SPACE} else {"vectors": vectors}
-    return {"id": record.id, **(own if vectors else {}), "metadata": record.metadata}
+    members: dict[str, Any] = {"id": record.id}
+    if vectors.keys() == {DEFAULT_SPACE}:
+        members["vector"] = vectors[DEFAULT_SPACE]
+    elif vectors:
+        members["vectors"] = vectors
+    return {**members, "metadata": record.metadata}
 
 
 def _show(records: list[pqdb.Record]) -> None:
@@ -61,7 +65,8 @@ def _show(records: list[pqdb.Record]) -> None:
 
 
 def _beginning(vector: Any) -> str:
-    return "[" + ", ".join([f"{value:.4g}" for value in vector[:4]] + ["..."] * (len(vector) > 4)) + "]"
+    shown = ", ".join(f"{value:.4g}" for value in vector[:_SHOWN_VALUES])
+    return f"[{shown}, ...]" if len(vector) > _SHOWN_VALUES else f"[{shown}]"
 
 
 @click.command()
@@ -84,10 +89,14 @@ def count(db: str, name: str, where: Any, as_json: bool) -> None:
 @params.collection
 @params.where
 @click.option(
-    "--order-by", multiple=True, metavar="A,-B", callback=params.name_list, help="Fields; - descends."
+    "--order-by",
+    multiple=True,
+    metavar="A,-B",
+    callback=params.name_list,
+    help="The fields to sort by. A - in front sorts from high to low.",
 )
-@click.option("--limit", type=click.IntRange(min=0), metavar="N", help="At most so many. Default: all.")
-@click.option("--offset", type=click.IntRange(min=0), default=0, metavar="N", help="Skip so many first.")
+@click.option("--limit", type=click.IntRange(min=0), metavar="N", help="Print at most N rows. Default: all.")
+@click.option("--offset", type=click.IntRange(min=0), default=0, metavar="N", help="Skip the first N rows.")
 @params.fields
 @click.option("--vectors", is_flag=True, help="Print the vectors too.")
 @params.as_json
@@ -101,8 +110,8 @@ def list_(db: str, name: str, as_json: bool, **options: Any) -> None:
     with params.opened(db) as database, database.snapshot():
         records = database[name].scan(**options)
         if as_json:
-            return output.json_list(map(_in_full, records))
-        while page := list(itertools.islice(records, _ROWS_A_TABLE)):
+            return output.json_list(map(_as_json, records))
+        while page := list(itertools.islice(records, _ROWS_PER_TABLE)):
             _show(page)
 
 
@@ -110,7 +119,14 @@ def list_(db: str, name: str, as_json: bool, **options: Any) -> None:
 @params.collection
 @click.argument("field")
 @params.where
-@click.option("--limit", type=params.POSITIVE, default=20, show_default=True, metavar="N", help="Values.")
+@click.option(
+    "--limit",
+    type=params.POSITIVE,
+    default=20,
+    show_default=True,
+    metavar="N",
+    help="Print the N commonest values.",
+)
 @params.as_json
 def facets(db: str, name: str, field: str, as_json: bool, **options: Any) -> None:
     """Count the rows that have each value of a field.
@@ -122,7 +138,7 @@ def facets(db: str, name: str, field: str, as_json: bool, **options: Any) -> Non
     with params.opened(db) as database:
         counts = database[name].facets(field, **options)
     if as_json:
-        output.result(True, [{"value": value, "count": count} for value, count in counts.items()])
+        output.print_json([{"value": value, "count": count} for value, count in counts.items()])
     else:
         output.table(
             [field, "rows"],

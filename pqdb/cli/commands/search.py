@@ -15,9 +15,9 @@ from pqdb.values.metadata import Id
 
 _ID_OPTIONS = {
     "--like": "Search near these rows, which are left out of the hits.",
-    "--unlike": "With --like: and away from these.",
+    "--unlike": "With --like, also search away from these rows.",
     "--among": "Only these rows may be hits.",
-    "--exclude": "These rows may not.",
+    "--exclude": "These rows may not be hits.",
 }
 _IS_OPTION = re.compile(r"-(?![0-9])").match
 
@@ -46,15 +46,39 @@ def _boosts(given: Sequence[str]) -> list[Any]:
     return [term for each in terms for term in (each if isinstance(each, list) else [each])]
 
 
+def _check_usage(vector: Any, like: list[Id], options: dict[str, Any]) -> None:
+    has_both = like and vector is not None
+    has_no_query = not like and vector is None and "text" not in options
+    if has_both or has_no_query:
+        raise click.UsageError("pass either --vector or --like, or else --text alone")
+    for option in ("unlike", "strategy"):
+        if option in options and not like:
+            raise click.UsageError(f"--{option} needs --like")
+    if "per_group" in options and "group_by" not in options:
+        raise click.UsageError("--per-group needs --group-by")
+    if "space" in options and not like and (vector is None or isinstance(vector, dict)):
+        raise click.UsageError("--space names the space of --like, or of one plain --vector")
+
+
+def _asks_for_a_range(vector: Any, options: dict[str, Any]) -> bool:
+    has_several_spaces = isinstance(vector, dict) and len(vector) > 1
+    return not has_several_spaces and options.keys() - {"where", "exact"} in ({"max_distance"}, {"min_score"})
+
+
+def _hit_as_json(hit: pqdb.Hit) -> dict[str, Any]:
+    fields = hit._asdict()
+    return {**fields, "parts": hit.parts} if len(hit.parts) > 1 else fields
+
+
 @click.command(cls=_TakingIdLists)
 @params.collection
 @click.option(
     "--vector",
     metavar="JSON",
     callback=params.parsed_by(_query),
-    help="A list of numbers, or an object of them by space; - reads stdin, and @FILE a file.",
+    help="A list of numbers, or an object with a list for each space. Also - for stdin, or @FILE.",
 )
-@click.option("--text", metavar="WORDS", help="Keywords, alone or with --vector.")
+@click.option("--text", metavar="WORDS", help="Words to search for, alone or with --vector.")
 @params.together(
     *(
         click.option(name, multiple=True, metavar="ID...", callback=params.id_list, help=text)
@@ -66,28 +90,50 @@ def _boosts(given: Sequence[str]) -> list[Any]:
 @params.space
 @params.fields
 @click.option(
-    "--text-weight", type=click.FloatRange(0, 1), metavar="X", help="0 is the vector's ranking, 1 the words'."
+    "--text-weight",
+    type=click.FloatRange(0, 1),
+    metavar="X",
+    help="From 0, which ranks by the vector alone, to 1, by the words alone.",
 )
 @click.option(
-    "--weights", metavar="JSON", callback=params.parsed_by(params.json_object), help="Of each space."
+    "--weights",
+    metavar="JSON",
+    callback=params.parsed_by(params.json_object),
+    help="The weight of each space, in a query of several.",
 )
 @click.option(
     "--boost",
     multiple=True,
     metavar="JSON",
     callback=params.parsed_by(_boosts),
-    help="A term to add to the score, or a list.",
+    help="Add a field's value to the score. One boost, or a list of them.",
 )
-@click.option("--strategy", type=click.Choice(["mean", "best", "spread"]), help="With --like. Default: mean.")
+@click.option(
+    "--strategy",
+    type=click.Choice(["mean", "best", "spread"]),
+    help="How to combine the rows of --like. Default: mean.",
+)
 @params.effort
-@click.option("--diversity", type=click.FloatRange(0, 1), metavar="X", help="0 is relevance, 1 variety.")
+@click.option(
+    "--diversity",
+    type=click.FloatRange(0, 1),
+    metavar="X",
+    help="From 0, the best hits, to 1, hits that differ most from each other.",
+)
 @click.option("--group-by", metavar="FIELD", help="Limit the hits that share a value of this field.")
-@click.option("--per-group", type=params.POSITIVE, metavar="N", help="That limit. Default: 1.")
-@click.option("--max-distance", type=float, metavar="X", help="No hit is farther.")
-@click.option("--min-score", type=float, metavar="X", help="No hit scores less.")
-@click.option("--paged", is_flag=True, help="Also give the cursor of the next page.")
-@click.option("--after", metavar="CURSOR", help="The page after that one; implies --paged.")
-@click.option("--explain", is_flag=True, help="Say which way the search went.")
+@click.option(
+    "--per-group",
+    type=params.POSITIVE,
+    metavar="N",
+    help="How many hits may share a value of --group-by. Default: 1.",
+)
+@click.option("--max-distance", type=float, metavar="X", help="Leave out hits that are farther away.")
+@click.option("--min-score", type=float, metavar="X", help="Leave out hits that score less.")
+@click.option("--paged", is_flag=True, help="Also print the cursor that leads to the next page.")
+@click.option(
+    "--after", metavar="CURSOR", help="Give the next page, from the cursor that the last one printed."
+)
+@click.option("--explain", is_flag=True, help="Say how the search was carried out.")
 @params.as_json
 def search(
     db: str,
@@ -102,7 +148,8 @@ def search(
 ) -> None:
     """Find the best rows for a vector, for words, or near other rows.
 
-    With only --vector, --where and one of --max-distance and --min-score, it finds every row in range.
+    To find every row in a range, pass --vector and either --max-distance or --min-score, with no -k and no
+    other option but --where.
 
     \b
     Examples:
@@ -111,36 +158,32 @@ def search(
       pqdb search shop.pqdb films --text 'lost in space' --boost '{"field": "votes", "log": true}'
     """
     options = {key: value for key, value in given.items() if value is not False and value not in (None, [])}
-    options |= {} if given["fields"] is None else {"fields": given["fields"]}
-    if bool(like) == (vector is not None) and (like or "text" not in options):
-        raise click.UsageError("pass either --vector or --like, or else --text alone")
-    for option, needed in (("unlike", "like"), ("strategy", "like"), ("per_group", "group_by")):
-        if option in options and not (like if needed == "like" else needed in options):
-            raise click.UsageError(f"--{option} needs --{needed}".replace("_", "-"))
-    if not like and (space := options.pop("space", None)) is not None:
-        if vector is None or isinstance(vector, dict):
-            raise click.UsageError("--space names the space of --like, or of one plain --vector")
-        vector = {space: vector}
-    is_paged, bounds = paged or "after" in options, options.keys() & {"max_distance", "min_score"}
+    if given["fields"] is not None:  # an empty list asks for none
+        options["fields"] = given["fields"]
+    _check_usage(vector, like, options)
+    if not like and "space" in options:
+        vector = {options.pop("space"): vector}
+    is_paged = paged or "after" in options
     has_k = click.get_current_context().get_parameter_source("k") is not ParameterSource.DEFAULT
-    is_range = len(bounds) == 1 and not (
-        like or has_k or is_paged or options.keys() - bounds - {"where", "exact"}
-    )
+    is_range = not (like or has_k or is_paged) and _asks_for_a_range(vector, options)
     with params.opened(db) as database:
         rows = database[name]
         for id in (*like, *given["unlike"]):
             if id not in rows:
                 raise pqdb.NotFound(params.unknown_id(rows, id))
-        if is_range and not (isinstance(vector, dict) and len(vector) > 1):
+        if is_range:
             options.pop("exact", None)
             hits = rows.within(vector, **options)
+        elif like:
+            hits = rows.recommend(like, k=k, **options)
         else:
-            hits = rows.recommend(like, k=k, **options) if like else rows.search(vector, k, **options)
-        for line in hits.explain().splitlines() if explain else ():
-            output.say(line)
+            hits = rows.search(vector, k, **options)
+        if explain:
+            for line in hits.explain().split("\n"):
+                output.say(line)
     if as_json:
-        found = [hit._asdict() | ({"parts": hit.parts} if len(hit.parts) > 1 else {}) for hit in hits]
-        return output.result(True, {"hits": found, "cursor": hits.cursor} if is_paged else found)
+        found = list(map(_hit_as_json, hits))
+        return output.print_json({"hits": found, "cursor": hits.cursor} if is_paged else found)
     show_hits(hits)
     if is_paged:
         output.say(f"next page: --after={hits.cursor}" if hits.cursor else "this is the last page")
@@ -148,4 +191,6 @@ def search(
 
 def show_hits(hits: pqdb.Hits) -> None:
     columns = {"distance": hits.distances, "score": hits.scores}
-    output.row_table(hits, {name: [f"{x + 0:#.4g}" for x in column] for name, column in columns.items()})
+    output.row_table(
+        hits, {name: [f"{x:z#.4g}" for x in column.tolist()] for name, column in columns.items()}
+    )

@@ -26,13 +26,15 @@ def _confirm_dropping(rows: pqdb.Collection, space: str, yes: bool) -> None:
 @click.command("add-space")
 @params.collection
 @click.argument("space")
-@click.option("--dim", type=params.POSITIVE, required=True, metavar="D", help="Values a vector.")
+@click.option(
+    "--dim", type=params.POSITIVE, required=True, metavar="D", help="How many numbers each vector has."
+)
 @params.settings
 @params.as_json
 def add_space(db: str, name: str, space: str, as_json: bool, **settings: Any) -> None:
-    """Give the rows room for another vector.
+    """Let each row have another vector, under a new name.
 
-    `pqdb import --upsert --space` fills it. Options that are left out are the collection's.
+    `pqdb import --upsert --space` fills it. Options that you leave out are taken from the collection.
 
     \b
     Example:
@@ -47,7 +49,9 @@ def add_space(db: str, name: str, space: str, as_json: bool, **settings: Any) ->
 @params.collection
 @click.argument("space")
 @click.argument("new")
-@click.option("--replace", is_flag=True, help="Drop the space NEW, if all its rows have SPACE too.")
+@click.option(
+    "--replace", is_flag=True, help="Drop the space NEW. Every row that has it must have SPACE too."
+)
 @params.yes
 @params.as_json
 def rename_space(db: str, name: str, space: str, new: str, replace: bool, yes: bool, as_json: bool) -> None:

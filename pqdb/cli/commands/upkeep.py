@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 import pqdb
-from pqdb.cli import loading, output, params
+from pqdb.cli import output, params
+from pqdb.operations import importing
 from pqdb.results.summaries import counted, size_text
 from pqdb.store.folder import DATA, data_bytes
 
@@ -26,9 +27,9 @@ def _copied(path: str, verb: str, as_json: bool) -> None:
 @click.command("warm-up")
 @params.as_json
 def warm_up(as_json: bool) -> None:
-    """Compile every kernel now, so that no later call waits.
+    """Compile pqdb's machine code now, so that no later call waits.
 
-    Run it once after installing, such as in a Dockerfile. All its users then find the kernels.
+    Run it once after installing, such as in a Dockerfile. It serves every user of that installation.
 
     \b
     Example:
@@ -57,7 +58,7 @@ def verify(db: str, as_json: bool) -> None:
     except pqdb.Corrupt as error:
         problems = [str(error)]
     if as_json:
-        output.result(True, {"ok": not problems, "problems": problems})
+        output.print_json({"ok": not problems, "problems": problems})
     else:
         print("\n".join(map(output.printable, problems)) or "ok")
     if problems:
@@ -78,7 +79,7 @@ def compact(db: str, as_json: bool) -> None:
     """
     with params.opened(db, write=True) as database:
         before = _folder_bytes(database.path)
-        loading.drop_abandoned_drafts(database)
+        importing.drop_abandoned_drafts(database)
         database.compact()
         after = _folder_bytes(database.path)
     text = f"compacted {db} from {size_text(before)} to {size_text(after)}"

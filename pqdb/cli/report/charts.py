@@ -6,11 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pqdb.cli.output import printable
+from pqdb.formats.escaping import printable
 
 _WIDTH, _HEIGHT = 480, 270
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 22, 16, 44
-_MOST_HEAT_ROWS, _MOST_HEAT_COLUMNS = 64, 64
+_MAX_HEAT_ROWS, _MAX_HEAT_COLUMNS = 64, 64
+_MAX_BARS = 40
+_MAP_SIZE, _MAP_MARGIN, _MAX_STRETCH = (1000, 520), 25, 2.5
+_OUTLIER_SHARE, _POINTS_FOR_OUTLIERS = 0.002, 500
+_SMALL_DOT, _LARGE_DOT, _POINTS_FOR_SMALL_DOTS = 3.2, 6, 200
 
 
 def escape(text: object) -> str:
@@ -102,7 +106,7 @@ def trade_off(points: Sequence[tuple[float, float, str, bool]]) -> str:
 
 
 def histogram(sizes: np.ndarray) -> str:
-    width = max(1, math.ceil((int(sizes.max()) + 1) / 40))
+    width = max(1, math.ceil((int(sizes.max()) + 1) / _MAX_BARS))
     counts = np.bincount(sizes // width)
     xs, ys = ticks(0, len(counts) * width, whole=True), ticks(0, int(counts.max()), whole=True)
     frame = _Frame(xs, ys, "codes in a cell", "cells")
@@ -117,8 +121,8 @@ def histogram(sizes: np.ndarray) -> str:
 def heat(use: np.ndarray) -> str:
     """Each subspace's codewords from the most to the least used, as a multiple of an even share."""
     shares = -np.sort(-use, axis=1) * use.shape[1] / np.maximum(use.sum(axis=1, keepdims=True), 1)
-    rows = np.array_split(np.arange(use.shape[0]), min(use.shape[0], _MOST_HEAT_ROWS))
-    columns = np.array_split(np.arange(use.shape[1]), min(use.shape[1], _MOST_HEAT_COLUMNS))
+    rows = np.array_split(np.arange(use.shape[0]), min(use.shape[0], _MAX_HEAT_ROWS))
+    columns = np.array_split(np.arange(use.shape[1]), min(use.shape[1], _MAX_HEAT_COLUMNS))
     width, height = (_WIDTH - _LEFT - _RIGHT) / len(columns), (_HEIGHT - _TOP - _BOTTOM) / len(rows)
     parts = _axis_titles("codewords, most used first", "subspace")
     for down, subspaces in enumerate(rows):
@@ -140,12 +144,13 @@ def heat(use: np.ndarray) -> str:
 
 
 def scatter(points: np.ndarray, styles: Sequence[str], tips: Sequence[str]) -> str:
-    """A few strays are drawn at the edge, so that they do not shrink the rest."""
-    size = np.array([1000, 520])
-    low, high = np.quantile(points, [0.002, 0.998] if len(points) > 500 else [0, 1], axis=0)
-    scale = (size - 50) / np.maximum(high - low, 1e-9)
-    scale = np.minimum(scale, 2.5 * scale.min())  # fill the frame, but keep a thin cloud thin
-    placed = np.clip(size / 2 + (points - (low + high) / 2) * scale * (1, -1), 6, size - 6)
-    radius = 3.2 if len(points) > 200 else 6
+    """A few outliers are drawn at the edge, so that they do not shrink the rest."""
+    size = np.array(_MAP_SIZE)
+    share = _OUTLIER_SHARE if len(points) > _POINTS_FOR_OUTLIERS else 0
+    low, high = np.quantile(points, [share, 1 - share], axis=0)
+    scale = (size - 2 * _MAP_MARGIN) / np.maximum(high - low, 1e-9)
+    scale = np.minimum(scale, _MAX_STRETCH * scale.min())  # fill the frame, but keep a thin cloud thin
+    placed = np.clip(size / 2 + (points - (low + high) / 2) * scale * (1, -1), _LARGE_DOT, size - _LARGE_DOT)
+    radius = _SMALL_DOT if len(points) > _POINTS_FOR_SMALL_DOTS else _LARGE_DOT
     dots = [_dot(x, y, radius, style, tip) for (x, y), style, tip in zip(placed, styles, tips, strict=True)]
     return _svg("a map of the sample", ['<g class="points">', *dots, "</g>"], *size.tolist())

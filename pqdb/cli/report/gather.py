@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 import pqdb
-from pqdb.cli.output import Progress
+from pqdb.formats.batches import Progress
 from pqdb.formats.values import id_text, to_json
 from pqdb.inputs.options import space_name
 
-_MOST_POINTS, _MOST_SAMPLE_VALUES, _QUERY_TARGETS = 2000, 1 << 23, (0.8, 0.9, 0.95, 0.99)
-_MOST_GROUPS, _LONGEST_TEXT = 8, 60
-_KEPT_FIELDS = 32
+_MAX_POINTS, _MAX_SAMPLE_VALUES, _QUERY_TARGETS = 2000, 1 << 23, (0.8, 0.9, 0.95, 0.99)
+_MAX_GROUPS, _LONGEST_TEXT = 8, 60
+_KEPT_FIELDS, _FIELDS_IN_A_LABEL = 32, 3
+_TRIAL_AXES, _AXIS_ITERATIONS = 8, 12  # more axes than the two that are wanted converge sooner
 
 
 @dataclass
@@ -73,14 +74,16 @@ def _sample(
     rows: pqdb.Collection, info: pqdb.Info, field: str | None, progress: Progress
 ) -> list[pqdb.Record]:
     """A uniform sample, with its metadata cut down to short texts."""
-    size = min(info.count, _MOST_POINTS, _MOST_SAMPLE_VALUES // info.dim)
+    size = min(info.count, _MAX_POINTS, _MAX_SAMPLE_VALUES // info.dim)
     chosen = np.zeros(info.count, bool)
     chosen[np.random.default_rng(0).choice(info.count, size, replace=False)] = True
     sample: list[pqdb.Record] = []
     having = (each for each in rows.scan() if info.name in each.vectors)
     for record in itertools.compress(having, chosen):
         id, vector, metadata = record.id, record.vectors[info.name], record.metadata
-        names = [*itertools.islice(metadata, _KEPT_FIELDS), *([field] if field in metadata else [])]
+        names = list(itertools.islice(metadata, _KEPT_FIELDS))
+        if field in metadata:
+            names.append(field)
         sample.append(pqdb.Record(id, vector.copy(), {name: _short(metadata[name]) for name in names}))
         progress("sampling", len(sample), size)
     return sample
@@ -89,8 +92,8 @@ def _sample(
 def _principal_plane(vectors: np.ndarray) -> tuple[np.ndarray, float]:
     centred = vectors - vectors.mean(axis=0)
     centred /= np.abs(centred).max() or 1
-    axes = np.random.default_rng(0).normal(size=(centred.shape[1], 8))
-    for _ in range(12):  # subspace iteration: a full decomposition is slow in many dimensions
+    axes = np.random.default_rng(0).normal(size=(centred.shape[1], _TRIAL_AXES))
+    for _ in range(_AXIS_ITERATIONS):  # subspace iteration: a full decomposition is slow in many dimensions
         axes = np.linalg.qr(centred.T @ (centred @ axes))[0]
     left, sizes, _ = np.linalg.svd(centred @ axes, full_matrices=False)
     points = np.zeros((len(vectors), 2))
@@ -99,34 +102,30 @@ def _principal_plane(vectors: np.ndarray) -> tuple[np.ndarray, float]:
     return points, float((points**2).sum()) / total if total else 1.0
 
 
-def _telling_field(sample: list[pqdb.Record]) -> str | None:
+def _field_to_color_by(sample: list[pqdb.Record]) -> str | None:
     """The field whose few commonest values cover the most rows, and most evenly."""
     cover = {}
     for name, _ in Counter(name for each in sample for name in each.metadata).most_common(_KEPT_FIELDS):
-        counts = [
-            n
-            for _, n in Counter(each.metadata[name] for each in sample if name in each.metadata).most_common(
-                _MOST_GROUPS
-            )
-        ]
+        values = Counter(each.metadata[name] for each in sample if name in each.metadata)
+        counts = [count for _, count in values.most_common(_MAX_GROUPS)]
         if len(counts) > 1 and counts[0] > 1 and 2 * sum(counts) >= len(sample):
             cover[name] = sum(counts), sum(counts[1:])
     return max(cover, key=cover.__getitem__, default=None)
+
+
+def _label(record: pqdb.Record) -> str:
+    fields = itertools.islice(record.metadata.items(), _FIELDS_IN_A_LABEL)
+    return "\n".join([_short(id_text(record.id)), *(f"{_short(name)}: {text}" for name, text in fields)])
 
 
 def _map(sample: list[pqdb.Record], metric: str, field: str | None) -> Map:
     vectors = np.array([each.vector for each in sample], np.float64)
     if metric == "cosine":
         vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
-    field = _telling_field(sample) if field is None else field
+    field = _field_to_color_by(sample) if field is None else field
     values = [None if field is None else each.metadata.get(field) for each in sample]
-    common = dict(Counter(filter(None, values)).most_common(_MOST_GROUPS))
-    labels = [
-        "\n".join(
-            [_short(id_text(id)), *(f"{_short(name)}: {text}" for name, text in list(fields.items())[:3])]
-        )
-        for id, _, fields in sample
-    ]
+    common = dict(Counter(filter(None, values)).most_common(_MAX_GROUPS))
+    labels = list(map(_label, sample))
     return Map(
         *_principal_plane(vectors), labels, field, [each if each in common else None for each in values]
     )

@@ -1,6 +1,7 @@
 """The report's page: what it says about the findings, and how it looks."""
 
 import datetime
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -48,19 +49,36 @@ td:first-child, th:first-child, .facts td { text-align: left; padding-left: 0 }
 .other { fill: #9aa4b5; background: #9aa4b5 }
 """ + "".join(f".c{n} {{ fill: {colour}; background: {colour} }}\n" for n, colour in enumerate(_COLOURS))
 _FREE = "free and overhead"
+_TITLE_END = ": pqdb report</title>"
+_BYTES_BEFORE_TITLE_END = 4096  # at most
+_NOTABLE_FREE_SHARE, _NOTABLE_FREE_BYTES = 1 / 3, 10e6
+_NOTABLE_SHORTFALL = 0.02  # of recall
+_SHOWN_TRAININGS = 10
 
 
-def _is_named(report: Report) -> bool:
+def is_report(path: str) -> bool:
+    """Whether `render` wrote that file."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return _TITLE_END.encode() in file.read(_BYTES_BEFORE_TITLE_END)
+
+
+def _has_named_spaces(report: Report) -> bool:
     return report.info.spaces.keys() != {DEFAULT_SPACE}
 
 
 def notes(report: Report) -> list[str]:
     """What an operator should know or do."""
-    said = [] if report.info.count else ["The collection is empty."]
-    for found in report.spaces if report.info.count else ():
-        said += [f"{found.info.name}: " * _is_named(report) + note for note in _space_notes(found)]
+    said = []
+    if report.info.count:
+        for found in report.spaces:
+            prefix = f"{found.info.name}: " if _has_named_spaces(report) else ""
+            said += [prefix + note for note in _space_notes(found)]
+    else:
+        said.append("The collection is empty.")
     free = report.disk.get(_FREE, 0)
-    if free > max(report.info.disk_bytes / 3, 10e6):
+    if free > max(_NOTABLE_FREE_SHARE * report.info.disk_bytes, _NOTABLE_FREE_BYTES):
         said.append(
             f"{size_text(free)} of the file is unused. Writes reuse it, or `pqdb compact` gives it back."
         )
@@ -82,7 +100,7 @@ def _space_notes(found: Findings) -> list[str]:
             "is the last one measured, since there is nothing left to measure it against."
         )
     own = found.curve.get(info.target_recall)
-    if own is not None and own.recall < info.target_recall - 0.02:
+    if own is not None and own.recall < info.target_recall - _NOTABLE_SHORTFALL:
         said.append(
             f"Recall is {own.recall:.3f}, short of its target. `pqdb train` fits the index to today's rows."
         )
@@ -103,7 +121,8 @@ def _cells(tag: str, texts: Iterable[object]) -> str:
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]], style: str = "") -> str:
-    lines = [_cells("th", header)] * bool(header) + [_cells("td", row) for row in rows]
+    lines = [_cells("th", header)] if header else []
+    lines += [_cells("td", row) for row in rows]
     body = "".join(f"<tr>{line}</tr>" for line in lines)
     return f'<div class="scroll"><table class="{style}">{body}</table></div>'
 
@@ -119,7 +138,9 @@ def _space_tiles(found: Findings) -> list[tuple[str, str]]:
     if own is not None:
         tiles += [(f"{own.recall:.3f}", "recall@10, measured"), (f"{own.latency_ms:.2g} ms", "a query")]
     elif info.count:
-        tiles += [(f"{info.recall:.3f}", "recall@10, last measured") if info.trained else ("exact", "search")]
+        tiles.append(
+            (f"{info.recall:.3f}", "recall@10, last measured") if info.trained else ("exact", "search")
+        )
     if info.trained:
         tiles.append(
             (f"{info.code_bytes} bytes", f"a code, {compression(info):.3g}\N{MULTIPLICATION SIGN} smaller")
@@ -142,7 +163,7 @@ def _recall(found: Findings) -> Iterator[str]:
     yield _section("Recall against latency", about, charts.trade_off(points), legend)
     rows = [
         [
-            f"{goal:g}" + " (in use)" * (goal == own),
+            f"{goal:g} (in use)" if goal == own else f"{goal:g}",
             f"{each.recall:.3f}",
             f"{each.recall_p5:.2f}",
             f"{each.latency_ms:.3f}",
@@ -196,7 +217,8 @@ def _map(map: Map) -> str:
     common = Counter(filter(None, map.groups)).most_common()
     styles: dict[str | None, str] = {group: f"c{place}" for place, (group, _) in enumerate(common)}
     legend = [(style, str(group)) for group, style in styles.items()]
-    legend += [("other", "other")] if common and None in map.groups else []
+    if common and None in map.groups:
+        legend.append(("other", "other"))
     about = (
         f"{counted(len(map.points), 'row')} on their two principal axes, which hold {map.explained:.0%} of "
         f"their variance{f', coloured by {map.field}' if common else ''}. Hover for ids."
@@ -237,7 +259,7 @@ def _trainings(health: pqdb.Health) -> str:
             f"{each['distortion']:.4g}",
             f"{each['seconds']:.1f}" if "seconds" in each else "",
         ]
-        for each in reversed(health.trainings[-10:])
+        for each in reversed(health.trainings[-_SHOWN_TRAININGS:])
     ]
     header = ["finished", "rows", "cells", "code bytes", "distortion", "seconds"]
     about = "Newest first. Distortion is the mean squared distance from a row to its decoded code."
@@ -245,14 +267,17 @@ def _trainings(health: pqdb.Health) -> str:
 
 
 def _space_sections(found: Findings, *more: str) -> list[str]:
-    health = found.health
-    return [
-        *(_recall(found) if found.curve else ()),
-        *([_map(found.map)] if found.map else []),
-        *((*_lloyd(health), *_balance(health)) if found.info.trained and health.cell_sizes.size else ()),
-        *more,
-        *([_trainings(health)] if health.trainings else []),
-    ]
+    sections: list[str] = []
+    if found.curve:
+        sections += _recall(found)
+    if found.map:
+        sections.append(_map(found.map))
+    if found.info.trained and found.health.cell_sizes.size:
+        sections += [*_lloyd(found.health), *_balance(found.health)]
+    sections += more
+    if found.health.trainings:
+        sections.append(_trainings(found.health))
+    return sections
 
 
 def render(report: Report) -> str:
@@ -263,7 +288,7 @@ def render(report: Report) -> str:
         _section("Settings", "As `pqdb info` prints them.", _table([], facts(info).items(), "facts")),
     ]
     for found in report.spaces:
-        if _is_named(report):
+        if _has_named_spaces(report):
             below += f"<h2>Space {escape(found.info.name)}</h2>{_tiles(_space_tiles(found))}"
             below += f"<main>{''.join(_space_sections(found))}</main>"
         else:
@@ -278,7 +303,7 @@ def render(report: Report) -> str:
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{escape(info.name)}: pqdb report</title>
+<title>{escape(info.name)}{_TITLE_END}
 <style>{_STYLE}</style>
 </head>
 <body>

@@ -1,0 +1,193 @@
+"""Importing a file into a database's collection, all or none, and creating the collection if need be.
+
+LMDB holds an open transaction's writes in memory. So a new or empty collection is filled under a draft name,
+a commit a batch, and renamed into place. Only a collection that has rows needs one long transaction.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import re
+import uuid
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+from pqdb.errors import Error, NotFound
+from pqdb.formats import Batch
+from pqdb.formats.batches import Progress
+from pqdb.inputs.options import Space, main_space
+from pqdb.operations import loading
+from pqdb.operations.describing import automatic_training
+from pqdb.platform.files import Descriptor
+from pqdb.results.records import Info
+
+_DRAFT = re.compile(r"\.import-[0-9a-f]{32}")
+
+
+class Database(Protocol):
+    """The calls of a database that an import uses."""
+
+    @property
+    def path(self) -> Path: ...
+    def __contains__(self, name: Any, /) -> bool: ...
+    def __getitem__(self, name: str, /) -> Any: ...
+    def collections(self) -> list[str]: ...
+    def create_collection(self, *args: Any, **options: Any) -> Any: ...
+    def rename_collection(self, *args: Any, **options: Any) -> Any: ...
+    def drop_collection(self, *args: Any, **options: Any) -> Any: ...
+    def transaction(self) -> AbstractContextManager[Any]: ...
+
+
+def is_draft(name: str) -> bool:
+    return bool(_DRAFT.fullmatch(name))
+
+
+def _import_lock(database: Database) -> contextlib.closing[Descriptor]:
+    """Each running import holds a shared lock on this file, which the system frees if it is killed."""
+    return contextlib.closing(Descriptor(database.path / "import.lock", os.O_CREAT))
+
+
+def drop_abandoned_drafts(database: Database) -> None:
+    if any(map(is_draft, database.collections())):
+        with _import_lock(database) as lock:
+            if lock.lock(wait=False):
+                for name in filter(is_draft, database.collections()):
+                    database.drop_collection(name)
+
+
+def _reading_ahead(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
+    """The next batch is read while this one is written."""
+    with ThreadPoolExecutor(1) as reader:
+        batch = next(batches, None)
+        while batch is not None:
+            coming = reader.submit(next, batches, None)
+            yield batch
+            batch = coming.result()
+
+
+def _is_unused(rows: Any) -> bool:
+    """Whether a collection's settings are all that it holds: no rows, no index and no tuning queries."""
+    info = rows.info()
+    if info.count or any(space.trainings for space in info.spaces.values()):
+        return False
+    return not rows.health().disk["codebooks and calibration"]
+
+
+def _new_options(first: Batch, given: dict[str, Any]) -> dict[str, Any]:
+    """For a new collection: what the user says, else what the file does, else what its vectors are like."""
+    options, dims = {**first.options, **given}, first.dims()
+    if None in dims:
+        return {"metric": first.metric, **options, "dim": dims[None]}
+    spaces = {name: Space(dim, metric=first.metric) for name, dim in dims.items() if name}
+    spaces |= first.options.get("spaces", {})
+    stated = {name: given[name] for name in ("metric", "keep") if name in given}
+    spaces = {name: dataclasses.replace(space, **stated) for name, space in spaces.items()}
+    return {**options, "spaces": spaces or None}
+
+
+@dataclasses.dataclass
+class Import:
+    """`batches()` reads the file from its start, and gives at least one batch.
+
+    `settings` are options of `create_collection`. An existing collection must not differ from them.
+    """
+
+    batches: Callable[[], Iterator[Batch]]
+    name: str
+    settings: dict[str, Any]
+    upsert: bool
+    atomic: bool
+    progress: Progress
+    say: Callable[[str], None]
+
+    def run(self, open_database: Callable[[], AbstractContextManager[Database]]) -> tuple[loading.Load, Info]:
+        """What was written, and the collection afterwards.
+
+        The database is opened only once the file has given a batch, so that a bad file creates none.
+        """
+        self.progress("reading", 0, 1)
+        with contextlib.closing(_reading_ahead(self.batches())) as rest:
+            first = next(rest)
+            with open_database() as database:
+                drop_abandoned_drafts(database)
+                batches: Iterable[Batch] = itertools.chain([first], rest)
+                if (options := self._draft_options(database, first)) is not None:
+                    if (load := self._through_draft(database, options, batches)) is not None:
+                        return load, database[self.name].info()
+                    rest.close()
+                    batches = self.batches()
+                rows = self._existing(database, first)
+                return self._into_existing(database, rows, batches), rows.info()
+
+    def _new_load(self) -> loading.Load:
+        return loading.Load(self.upsert, self.progress, self.say, self.settings.get("text", ()))
+
+    def _respell_text_fields(self, names: list[str]) -> None:
+        if "text" in self.settings:
+            self.settings = {**self.settings, "text": loading.respelled(self.settings["text"], names)}
+
+    def _existing(self, database: Database, first: Batch) -> Any:
+        """The collection, which must fit the file and the settings."""
+        info = database[self.name].info()
+        loading.check_vectors_fit(first, info)
+        self._respell_text_fields(list(info.text))
+        written = [space or main_space(info.spaces) for space in first.dims()] or info.spaces
+        spaces = {space: info.spaces[space].dim for space in written if space}
+        options = {"spaces": spaces or None, "text": info.text or None, **self.settings}
+        return database.create_collection(self.name, exist_ok=True, **options)
+
+    def _draft_options(self, database: Database, first: Batch) -> dict[str, Any] | None:
+        """Those of a draft that can take the collection's place, or None if none can."""
+        try:  # which also refuses a bad name before the work
+            rows = self._existing(database, first)
+        except NotFound:
+            self._respell_text_fields(loading.field_names(first))
+            return _new_options(first, self.settings)
+        if not _is_unused(rows):
+            return None
+        options = rows._definition()
+        # A draft is filled with training off, and `configure` can only turn it on for all spaces at once.
+        return options if len(automatic_training(options)) == 1 else None
+
+    def _through_draft(
+        self, database: Database, options: dict[str, Any], batches: Iterable[Batch]
+    ) -> loading.Load | None:
+        """None, with nothing changed, if someone else has made or used the collection meanwhile."""
+        name, draft = self.name, f".import-{uuid.uuid4().hex}"
+        existed, load = name in database, self._new_load()
+        with _import_lock(database) as lock:
+            lock.lock(shared=True)
+            try:
+                rows = database.create_collection(draft, **options)
+                rows.configure(auto_train=False)
+                load.write(rows, batches, adds_spaces=not existed)
+                with database.transaction():  # training follows the commit
+                    if name in database:
+                        current = database[name]
+                        if not (existed and _is_unused(current) and current._definition() == options):
+                            return None
+                    database.rename_collection(draft, name, replace=True)
+                    (trains,) = automatic_training(options)
+                    database[name].configure(auto_train=trains, progress=self.progress)
+                return load
+            finally:
+                with contextlib.suppress(Error):  # renamed, or else left for the next import to drop
+                    database.drop_collection(draft)
+
+    def _into_existing(self, database: Database, rows: Any, batches: Iterable[Batch]) -> loading.Load:
+        load = self._new_load()
+        if self.atomic:
+            with database.transaction():
+                load.write(rows, batches)
+        else:
+            try:
+                load.write(rows, batches)
+            except Error as error:
+                kept = f"the first {load.rows:,} rows were imported, and stay"
+                raise type(error)(f"{error.problem} ({kept})") from None
+        rows.wait(progress=self.progress)
+        return load
