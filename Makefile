@@ -1,13 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint
+.PHONY: demo test test-macos lint
 
 demo: $(VENV)/.base
 	$(VENV)/bin/pqdb demo
 
 test: $(VENV)/.dev
 	$(VENV)/bin/python -m pytest -q -n 2 --dist loadfile
+
+test-macos: $(VENV)/.dev
+	PYTHON=$(VENV)/bin/python tools/test_macos.sh quick
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

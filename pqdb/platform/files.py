@@ -68,6 +68,10 @@ class Descriptor:
         """Take the lock, or change its kind. A change that is refused gives up the lock held before."""
         return self._lock.take(shared, wait)
 
+    def lock_byte(self, offset: int, *, shared: bool) -> bool:
+        """Take a record lock that belongs to this object, until `unlock`. False if the system has none."""
+        return self._lock.take_byte(offset, shared)
+
     def unlock(self) -> None:
         if self.number >= 0 and self._process == os.getpid():
             self._lock.release()

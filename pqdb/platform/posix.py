@@ -2,11 +2,13 @@
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import mmap
 import os
 import resource
 import stat
+import struct
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -15,13 +17,32 @@ assert sys.platform != "win32"
 
 CAN_OPEN_FOLDERS = True
 open_file = os.open
+# Locks an open file description. macOS has it, though a Python that was built for an old one lacks the name.
+_F_OFD_SETLK = getattr(fcntl, "F_OFD_SETLK", 90 if sys.platform == "darwin" else None)
+
+
+def _lock_range(file: int, kind: int, start: int, length: int) -> bool:
+    """Returns False if the system has no such locks. A length of 0 means all that follows."""
+    if sys.platform == "darwin":
+        request = struct.pack("qqihh", start, length, 0, kind, os.SEEK_SET)
+    else:
+        request = struct.pack("hhqqi4x", kind, os.SEEK_SET, start, length, 0)
+    if _F_OFD_SETLK is None:
+        return False
+    try:
+        fcntl.fcntl(file, _F_OFD_SETLK, request)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+        return False
+    return True
 
 
 class Lock:
     """It belongs to an open file, not to a thread or to the process, and goes when the process dies."""
 
     def __init__(self, file: int, for_folder: bool) -> None:
-        self._file = file
+        self._file, self._has_bytes = file, False
 
     def take(self, shared: bool, wait: bool) -> bool:
         kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
@@ -31,7 +52,16 @@ class Lock:
             return False
         return True
 
+    def take_byte(self, offset: int, shared: bool) -> bool:
+        """An exclusive one replaces the process's own lock on that byte, which would stand in its way."""
+        self._has_bytes = True
+        if not shared:
+            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, offset)
+        return _lock_range(self._file, fcntl.F_RDLCK if shared else fcntl.F_WRLCK, offset, 1)
+
     def release(self) -> None:
+        if self._has_bytes:
+            _lock_range(self._file, fcntl.F_UNLCK, 0, 0)
         fcntl.flock(self._file, fcntl.LOCK_UN)
 
 

@@ -110,6 +110,10 @@ class Lock:
         finally:
             _unlock_file(self._handle, 0, 1, 0, _at(self._byte + 1))
 
+    def take_byte(self, offset: int, shared: bool) -> bool:
+        """Not needed, as every lock here belongs to its own handle."""
+        return False
+
     def release(self) -> None:
         self._is_shared = None
         for byte in (self._byte, self._byte + 1):  # Ctrl-C may have left either held

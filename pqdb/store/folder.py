@@ -2,7 +2,7 @@
 
 import contextlib
 import errno
-import functools
+import math
 import os
 import shutil
 import time
@@ -15,16 +15,21 @@ import lmdb
 from pqdb.errors import Corrupt, Error
 from pqdb.platform import files, memory, semaphores, system
 from pqdb.platform.files import Descriptor
-from pqdb.store import catalog, pages
+from pqdb.store import catalog, page_checks, pages, reader_locks
+from pqdb.store.eviction import ROOM_TO_GROW, Allowance
 from pqdb.store.guarded import Guarded
 from pqdb.store.interrupts import contextmanager
-from pqdb.store.resting import Share
 from pqdb.store.transaction import Transaction
 
 DATA, READERS, WRITER = "data.mdb", "lock.mdb", "write.lock"
 MOST_READERS = 1024
 RESERVE = memory.RESERVE
-_READERS_BYTES = 128 + 64 * MOST_READERS
+_READERS_BYTES = 128 + 64 * MOST_READERS  # lock.mdb has a header, and a cache line for each reader
+_EMPTY_MAP, _LEAST_RESERVE = 1 << 18, 1 << 24
+_MAP_STEP = 1 << 16  # a multiple of every system's page size
+_FREE_ADDRESSES_A_RESERVE = 4  # so that it takes at most a quarter of them
+_DISK_SHARE = 0.9  # of the free space, that a map may take where it sets the file's length
+_OPENING_PATIENCE = 5.0  # seconds
 
 
 @contextmanager
@@ -55,6 +60,15 @@ def presence(folder: Path) -> Descriptor:
     return files.open_folder(folder / WRITER, folder / DATA)
 
 
+def require_c_extension() -> None:
+    """py-lmdb's other back end returns other buffers, and ends a transaction otherwise when it is freed."""
+    if lmdb.Environment.__module__ == "lmdb.cffi":
+        raise Error(
+            "lmdb is using its cffi back end, and pqdb needs its C extension",
+            advice="unset LMDB_FORCE_CFFI and READTHEDOCS, and reinstall lmdb if it was built with either",
+        )
+
+
 def holds_database(folder: Path) -> bool:
     return files.exists(folder / DATA) or files.exists(folder / READERS)
 
@@ -75,7 +89,7 @@ def create(folder: Path) -> None:
             "subdir": False,
             "lock": False,
             "lib_version": 0,
-            "map_size": 1 << 18,
+            "map_size": _EMPTY_MAP,
             "mode": files.NEW_FILE_MODE,
         }
         with lmdb.open(os.fspath(draft), **options) as store, store.begin(write=True) as txn.raw:
@@ -90,11 +104,12 @@ def is_writable(folder: Path) -> bool:
     return all(system.can_write(path) for path in paths if path.exists())
 
 
-def _fill_reader_table(path: Path) -> None:
-    """LMDB would leave this mapped file sparse, and a full disk would then give SIGBUS."""
-    if not path.exists() or path.stat().st_size < _READERS_BYTES:
-        with contextlib.closing(side_file(path, os.O_WRONLY | os.O_APPEND)) as table:
-            _pad(table.number, _READERS_BYTES)
+def reader_table(folder: Path) -> Descriptor:
+    """lock.mdb. LMDB would leave this mapped file sparse, and a full disk would then give SIGBUS."""
+    with _locked(Descriptor(folder / DATA)):
+        table = side_file(folder / READERS, os.O_RDWR | os.O_APPEND)
+        _pad(table.number, _READERS_BYTES)
+        return table
 
 
 def _pad(file: int, size: int) -> None:
@@ -120,39 +135,39 @@ def trim(folder: Path, lock: Descriptor, least: int) -> None:
 
 def _map_size(file_size: int, wanted: int, reserve: int) -> int:
     """As much address space as is cheap. Where it is short, most is left to the application."""
-    size = max(reserve, wanted, 4 * file_size)
-    while size > max(wanted, 4 * file_size, 1 << 24) and not system.can_map(4 * size):
+    needed = max(wanted, ROOM_TO_GROW * file_size)
+    size = max(reserve, needed)
+    while size > max(needed, _LEAST_RESERVE) and not system.can_map(_FREE_ADDRESSES_A_RESERVE * size):
         size //= 2
     while size > file_size and not system.can_map(size + file_size):  # checking the pages maps the file again
         size = max(file_size, size * 3 // 4)
-    return size + -size % 65536
+    return _rounded_up(size)
+
+
+def _rounded_up(size: int) -> int:
+    return math.ceil(size / _MAP_STEP) * _MAP_STEP
 
 
 def _length_of_map(folder: Path, file: int, writable: bool, wanted: int) -> int:
     """Where a map sets the file's length, which cannot shrink under another process's map."""
     length, used = files.size(file), _pages_end(file)
     if length < used:  # it may have been cut short, which the added zeros would hide
-        pages.check_commit(file, max(header.commit for header in pages.read_headers(file)))
+        page_checks.check_commit(file, max(header.commit for header in pages.read_headers(file)))
     if not writable:  # LMDB then maps the length that there is, whatever size it is told
         return length
-    size = min(_map_size(used, wanted, RESERVE), used + shutil.disk_usage(folder).free * 9 // 10)
-    return max(length, size + -size % 65536)
+    size = min(_map_size(used, wanted, RESERVE), used + int(_DISK_SHARE * shutil.disk_usage(folder).free))
+    return max(length, _rounded_up(size))
 
 
-def map_data(folder: Path, writable: bool, durable: bool, wanted: int, share: Share) -> Any:
-    # One at a time: if a process died setting lock.mdb up, LMDB would let the next use the half-made table.
-    with _locked(data := Descriptor(folder / DATA)):
-        if writable:
-            _fill_reader_table(folder / READERS)
-        if memory.MAP_SETS_LENGTH:
-            size = _length_of_map(folder, data.number, writable, wanted)
-        else:
-            size = _map_size(files.size(data.number), wanted, share.reserve)
-        open_store = functools.partial(
-            lmdb.open,
+def map_data(folder: Path, table: Descriptor | None, durable: bool, wanted: int, allowance: Allowance) -> Any:
+    """LMDB's environment. `table` is from `reader_table`, or None if the folder cannot be written."""
+    writable = table is not None
+
+    def open_store() -> Any:
+        store = lmdb.open(
             system.spelled_for_lmdb(folder),
             map_size=size,
-            readonly=share.is_lean or not writable,
+            readonly=allowance.is_read_only or not writable,
             lock=writable,
             create=False,
             metasync=durable,
@@ -160,14 +175,32 @@ def map_data(folder: Path, writable: bool, durable: bool, wanted: int, share: Sh
             lib_version=0,
             mode=files.NEW_FILE_MODE,
         )
-        is_guarded, deadline = writable and semaphores.ARE_LMDB_LOCKS, time.monotonic() + 5
+        try:
+            if table is not None:
+                reader_locks.take_over(table, store)
+            return store
+        except BaseException:
+            store.close()
+            raise
+
+    # One at a time: if a process died setting lock.mdb up, LMDB would let the next use the half-made table.
+    with _locked(data := Descriptor(folder / DATA)):
+        if memory.MAP_SETS_LENGTH:
+            size = _length_of_map(folder, data.number, writable, wanted)
+        else:
+            size = _map_size(files.size(data.number), wanted, allowance.reserve)
+        is_guarded, deadline = writable and semaphores.ARE_LMDB_LOCKS, time.monotonic() + _OPENING_PATIENCE
         while True:
             try:
                 return Guarded(folder / DATA, folder / READERS, open_store) if is_guarded else open_store()
             except lmdb.Error as error:
-                # Another thread may have dropped the last handle without closing it, and still be freeing it.
-                # And the last other process may have removed the semaphores as it left.
-                is_passing = "already open" in str(error) or (is_guarded and error.code == errno.ENOENT)
-                if not is_passing or time.monotonic() > deadline:
+                if not _will_pass(error, is_guarded) or time.monotonic() > deadline:
                     raise
                 time.sleep(0.001)
+
+
+def _will_pass(error: lmdb.Error, is_guarded: bool) -> bool:
+    # Another thread may have dropped the last handle without closing it, and still be freeing it.
+    is_being_freed = "already open" in str(error) or error.code == errno.EAGAIN
+    # The last other process may have removed the semaphores as it left.
+    return is_being_freed or (is_guarded and error.code == errno.ENOENT)

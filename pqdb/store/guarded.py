@@ -17,6 +17,7 @@ from pqdb.platform.semaphores import Semaphore
 from pqdb.store import pages
 
 _READERS_NAME, _LAST_COMMIT, _WRITERS_NAME = 8, 40, 64  # offsets in lock.mdb
+_NAME_BYTES = 32
 
 
 class Guarded:
@@ -41,7 +42,7 @@ class Guarded:
             raise
 
     def _semaphore(self, offset: int) -> Semaphore:
-        return Semaphore(files.read_at(self._table.number, 32, offset).partition(b"\0")[0])
+        return Semaphore(files.read_at(self._table.number, _NAME_BYTES, offset).partition(b"\0")[0])
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._store, name)

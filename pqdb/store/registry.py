@@ -15,6 +15,8 @@ from pqdb.store.environment import Environment
 from pqdb.store.shared_lock import SharedLock
 from pqdb.store.transaction import translating
 
+_FIRST_PATIENCE = 0.1  # seconds that a fork first waits for calls; it doubles with each try
+_STALL_PATIENCE = 0.5  # past this, a transaction that only waits may be waiting for the child
 _lock = locks.RLock()  # never held while waiting to be alone
 _open: weakref.WeakSet[Environment] = weakref.WeakSet()
 _forking = locks.RLock()
@@ -36,6 +38,7 @@ def _find(path: Path) -> Environment | None:
 
 
 def acquire(path: Path, handle: Any, readonly: bool, durable: bool) -> Environment:
+    folder.require_c_extension()
     with _lock, translating():
         if files.is_blocked(path):
             raise InvalidInput(f"a database is a folder, but {path} is a file or lies under one")
@@ -82,7 +85,7 @@ def _hold_still(stack: contextlib.ExitStack, patience: float) -> bool:
     with _lock:
         known = set(_open)
     waited_for = [each for each in known if not (each.is_inside_here or each.writers.needs_this_thread())]
-    if patience > 0.5:  # a transaction that has waited all this time may be waiting for the child
+    if patience > _STALL_PATIENCE:
         waited_for = [each for each in waited_for if not each.writers.is_stalled]
     quiet = [each for each in waited_for if holds(each.sessions, each)]
     idle = [each for each in quiet if holds(each.reads, each)]
@@ -96,7 +99,7 @@ def _hold_still(stack: contextlib.ExitStack, patience: float) -> bool:
 def _before_fork() -> None:
     """Between tries the locks are let go, since a call that is waited for may need one of them."""
     _forking.acquire()
-    patience, deadline = 0.1, time.monotonic() + mapping.PATIENCE
+    patience, deadline = _FIRST_PATIENCE, time.monotonic() + mapping.PATIENCE
     while not _hold_still(_held_for_fork, patience) and time.monotonic() < deadline:
         _held_for_fork.close()
         time.sleep(0.002)
@@ -123,7 +126,7 @@ def _abandon_blocks() -> None:
         for write in environment.writers.writes[:1]:
             write.abandon()
         if memory.MAP_SETS_LENGTH:
-            environment.rest()  # which trims the file
+            environment.evict()  # which trims the file
 
 
 around_fork = processes.around_fork  # for hooks that must be registered after these

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb.platform import paging
-from pqdb.store import pages
+from pqdb.store import page_checks, pages
 from pqdb.store.keys import AFTER_LAST, FIRST, KEY_BYTES
 from pqdb.store.pages import NODE_HEADER, PAGE_HEADER
 
@@ -60,19 +60,20 @@ class Tree:
         return (self._metas[0].last_page + 1) * self._page_size
 
     @property
-    def shape(self) -> pages.Tree:
+    def shape(self) -> pages.TreeRecord:
         return self._metas[0].main
 
     @cached_property
-    def _checker(self) -> pages.PathChecker:
-        return pages.PathChecker(self._memory, self._file, *self._metas)
+    def _checker(self) -> page_checks.PathChecker:
+        return page_checks.PathChecker(self._memory, self._file, *self._metas)
 
     def _prepare(self, level: Sequence[Page], is_leaf: bool, is_cold: bool) -> None:
         """Make pages of one height safe to read."""
         distinct = set(level)
         new = [] if self.is_sound else sorted(distinct - self.checked)
-        for page in distinct.difference(new) if is_cold else ():
-            paging.request(self.address + page.number * self._page_size, self._page_size)
+        if is_cold:  # the checker requests the new ones
+            for page in distinct.difference(new):
+                paging.request(self.address + page.number * self._page_size, self._page_size)
         if new:
             self._checker.check(new, is_leaf)
             self.checked.update(new)
@@ -83,7 +84,7 @@ class Tree:
     def _search(self, page: Page, key: bytes) -> tuple[int, Sequence[int], int]:
         """The page's offset, its nodes' offsets in it, and the last node not above the key, or the first."""
         start, memory = page.number * self._page_size, self._memory
-        (lower,) = _WORD.unpack_from(memory, start + 12)
+        (lower,) = _WORD.unpack_from(memory, start + pages.LOWER_OFFSET)
         nodes = memoryview(memory[start + PAGE_HEADER : start + lower]).cast("H")
         first, end = start + NODE_HEADER, start + NODE_HEADER + KEY_BYTES
         return start, nodes, bisect.bisect(nodes, key, 1, key=lambda at: memory[first + at : end + at]) - 1
@@ -165,8 +166,8 @@ class Trees:
         self._memory = self.commits = self.last = None
 
     def check_all(self, commit: int, thorough: bool = False) -> bool:
-        """See `pages.check_commit`."""
-        if is_checked := pages.check_commit(self._file, commit, thorough=thorough):
+        """See `page_checks.check_commit`."""
+        if is_checked := page_checks.check_commit(self._file, commit, thorough=thorough):
             self.is_sound, self.last = True, None
         return is_checked
 

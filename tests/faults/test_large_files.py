@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.store import keys, pages
+from pqdb.store import keys, page_checks, pages
 from tests.faults.support import file_size, flip, layout_of
 from tools.faults.processes import Child
 
@@ -42,9 +42,9 @@ def large(tmp_path):
 @pytest.fixture
 def checked(monkeypatch):
     """The numbers of the pages that have been checked."""
-    numbers, nodes = [], pages._Walk.nodes
+    numbers, nodes = [], page_checks._Walk.nodes
     monkeypatch.setattr(
-        pages._Walk, "nodes", lambda walk, some, flags: numbers.extend(some) or nodes(walk, some, flags)
+        page_checks._Walk, "nodes", lambda walk, some, flags: numbers.extend(some) or nodes(walk, some, flags)
     )
     return numbers
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.store import resting
+from pqdb.store import eviction
 from tests.faults.support import (
     PATIENCE,
     VECTORS,
@@ -160,7 +160,7 @@ def test_threads_use_databases_while_those_are_unmapped_in_turn(tmp_path, monkey
             rows.insert(id := 100 * thread + step, [id])
             assert rows.search([id], 1).ids == [id]
 
-    monkeypatch.setattr(resting, "MOST_MAPPED", 2)
+    monkeypatch.setattr(eviction, "MOST_MAPPED", 2)
     with contextlib.ExitStack() as stack:
         opened = [stack.enter_context(pqdb.open(tmp_path / str(each), sync=False)) for each in range(5)]
         collections = [db.create_collection("rows", 1, metric="l2") for db in opened]
@@ -170,7 +170,7 @@ def test_threads_use_databases_while_those_are_unmapped_in_turn(tmp_path, monkey
 
 
 def test_an_unmapped_database_follows_its_file_but_not_another_folder(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(resting, "MOST_MAPPED", 1)
+    monkeypatch.setattr(eviction, "MOST_MAPPED", 1)
     with pqdb.open(path) as db:
         rows = db["rows"]
         pqdb.open(tmp_path / "other").close()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ import pytest
 import pqdb
 from pqdb.formats import destination
 from pqdb.platform import files, system
-from tests.faults.support import PATIENCE, contents, file_size, fill, in_thread, wait_until
+from tests.faults.support import PATIENCE, VECTORS, contents, file_size, fill, in_thread, wait_until
 from tools.faults.processes import Child, shared_numbers, stay
 
 
@@ -30,6 +31,39 @@ def test_locks_are_shared_or_not_and_leave_the_file_readable(tmp_path):
             waiting.result(0.1)
         second.unlock()
         assert waiting.result(PATIENCE) and not second.lock(shared=True, wait=False)
+
+
+def test_the_same_search_again_and_again(rich):
+    """Repeats take a shorter way into LMDB, which must also exist where its locks are semaphores."""
+    rows = rich["rows"]
+    for options in ({}, {"where": {"shelf": 1}}, {"exact": True}):
+        assert len({tuple(rows.search(VECTORS[5], **options).ids) for _ in range(200)}) == 1
+
+
+@pytest.mark.needs("fcntl")
+@pytest.mark.parametrize("writer_opens", ["before the copy", "after it"])
+def test_copying_the_open_folder_leaves_snapshots_right(path, expected, tmp_path, writer_opens):
+    status = shared_numbers(2)
+
+    def rewrite():
+        db = pqdb.open(path, sync=False) if writer_opens == "before the copy" else None
+        status[0] = 1
+        wait_until(lambda: status[1])
+        with db or pqdb.open(path, sync=False) as db:
+            for turn in range(8):
+                db["rows"].upsert(range(1300), VECTORS[turn + 1 :][:1300], [{"shelf": -turn}] * 1300)
+        pqdb.open(path).close()  # the last to leave would reset LMDB's locks
+
+    with Child(rewrite) as writer, pqdb.open(path) as db:
+        wait_until(status.any)
+        copy = shutil.copytree(path, tmp_path / "copy")
+        with db.snapshot():
+            status[1] = 1
+            writer.result(PATIENCE)
+            assert contents(db["rows"]) == expected
+        assert db["rows"].count({"shelf": -7}) == 1300 and db.verify() == []
+    with pqdb.open(copy) as db:
+        assert contents(db["rows"]) == expected
 
 
 def length(path):

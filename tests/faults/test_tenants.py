@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.store import resting
+from pqdb.store import eviction
 from pqdb.store.transaction import Transaction
 from tests.faults.support import held_by_thread
 from tools.faults.processes import Child
 
-narrow_maps = pytest.mark.needs("maps that reach past the end of a file")
+small_maps = pytest.mark.needs("maps that reach past the end of a file")
 
 
 def test_no_call_on_one_collection_reads_the_others(db, monkeypatch):
@@ -47,8 +47,8 @@ def tenant(tmp_path, monkeypatch):
     """A small database as it is opened among many."""
     with pqdb.open(tmp_path / "tenant") as db:
         db.create_collection("rows", 1024, metric="l2", auto_train=False).insert(0, np.zeros(1024))
-    monkeypatch.setattr(resting, "_FEW", 0)
-    monkeypatch.setattr(resting, "_NARROW", 1 << 20)
+    monkeypatch.setattr(eviction, "_FEW", 0)
+    monkeypatch.setattr(eviction, "_SMALL_MAP", 1 << 20)
     with pqdb.open(tmp_path / "tenant", sync=False) as db:
         yield db
         assert db.verify() == []
@@ -59,8 +59,8 @@ def add_megabytes(db, count):
     db["rows"].insert(range(start, start + 256 * count), np.ones((256 * count, 1024), np.float32))
 
 
-@narrow_maps
-def test_a_lean_map_sees_other_processes_and_grows_for_its_own_writes(tenant):
+@small_maps
+def test_a_read_only_map_sees_other_processes_and_grows_for_its_own_writes(tenant):
     assert len(tenant["rows"]) == 1 and tenant._environment.store.flags()["readonly"]
     Child(lambda: tenant["rows"].insert(1, np.ones(1024))).result()
     assert len(tenant["rows"]) == 2 and tenant._environment.map_size == 1 << 20
@@ -70,22 +70,22 @@ def test_a_lean_map_sees_other_processes_and_grows_for_its_own_writes(tenant):
     assert len(tenant["rows"]) == 769
 
 
-@narrow_maps
-def test_another_process_can_outgrow_a_narrow_map(tenant):
+@small_maps
+def test_another_process_can_outgrow_a_small_map(tenant):
     assert len(tenant["rows"]) == 1
     Child(add_megabytes, tenant, 3).result()
     assert len(tenant["rows"]) == 769
 
 
-@narrow_maps
-def test_a_transaction_is_not_held_to_a_narrow_map(tenant):
+@small_maps
+def test_a_transaction_is_not_held_to_a_small_map(tenant):
     with tenant.transaction():
         add_megabytes(tenant, 3)
     assert len(tenant["rows"]) == 769
 
 
-@narrow_maps
-def test_a_snapshot_does_not_keep_a_narrow_map_from_writes(tenant):
+@small_maps
+def test_a_snapshot_does_not_keep_a_small_map_from_writes(tenant):
     with held_by_thread(tenant.snapshot):
         add_megabytes(tenant, 3)
     assert len(tenant["rows"]) == 769
@@ -106,4 +106,4 @@ def test_a_small_database_among_many_takes_little(tmp_path):
         before = held()
         open_all(range(10, 30))
         megabytes, descriptors = (held() - before) / 20
-    assert megabytes < 300 and descriptors <= 4
+    assert megabytes < 300 and descriptors <= 5

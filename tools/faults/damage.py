@@ -13,7 +13,7 @@ import numpy as np
 
 import pqdb
 from pqdb.platform import paging
-from pqdb.store import tree, warmth
+from pqdb.store import prefetch, tree
 from tools.faults import layout
 from tools.faults.processes import Child, Died
 from tools.faults.script import Script, metadata_of, require, set_up, vectors_of
@@ -85,7 +85,7 @@ def _right_answers(path: Path) -> list[list[Any]]:
 def as_if_large_and_cold(change: Callable[[Any, str, Any], None] = setattr) -> None:
     """Have this process check only the pages, and the parts of values, that it reads."""
     change(tree, "FEW_PAGES", 0)
-    change(warmth, "SMALL_FILE", 0)
+    change(prefetch, "SMALL_FILE", 0)
     change(paging, "disk_reads", itertools.count().__next__)
 
 
