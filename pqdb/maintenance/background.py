@@ -86,13 +86,13 @@ class _Worker:
     """A thread that runs jobs until none is left."""
 
     def __init__(self) -> None:
-        self.wake = locks.Inbox[None]()
+        self.wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.thread = threading.Thread(target=self._run, name=__name__, daemon=False)
 
     def start(self) -> bool:
         if is_exiting() and threading.current_thread() is threading.main_thread():
             return False  # in an exit handler, after which nothing would wait for it
-        has_started = locks.Inbox[bool]()
+        has_started: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
         def start() -> None:  # aside, since Ctrl-C inside threading's Python code can leave a lock held
             _workers.add(self)

@@ -27,10 +27,18 @@ from pqdb.store.transaction import Transaction
 
 Result = TypeVar("Result")
 _PAUSE = 0.25  # seconds without a write, after which a load counts as over
-_BRAKE = 8  # times its own computing that a write sleeps, for each unit of lag above 1
-_PINNED_SHARE, _FEWEST_PINNED = 1 / 2, 16 << 20  # of the bytes in use, and in bytes
-_LONGEST_SLEEP = 0.04  # seconds, unless the write computed for more than a quarter of that
-_untold: dict[Path, list[str]] = {}  # by database, failures that no caller has been warned of
+_PAUSE_PER_WRITE = 2  # and so many times as long as its last write took
+# A write is throttled while upkeep lags. It sleeps for multiples of its own computing time:
+_THROTTLE = 8  # for each unit of lag above 1
+_MOST_THROTTLE = 4  # at most, or for `_LONGEST_SLEEP` if that is longer
+_LONGEST_SLEEP = 0.04  # seconds
+# Pages that writes replace are pinned while a job reads. Their limit is the larger of:
+_PINNED_SHARE = 1 / 2  # of the bytes in use
+_FEWEST_PINNED = 16 << 20  # bytes
+_PINNED_FREELY = 1 / 4  # of that limit, below which no write is throttled
+_BACKOFF = 10  # times as long as a failed job took, before it is tried again
+_BUSY_RETRY, _POLL = 0.05, 0.002  # seconds
+_unreported: dict[Path, list[str]] = {}  # by database, failures that no caller has been warned of
 _log = logging.getLogger("pqdb")
 _log.addHandler(logging.NullHandler())
 
@@ -62,9 +70,9 @@ class Cost(NamedTuple):
 
 def _due(written: Written) -> dict[Lane, list[Chore]]:
     due: dict[Lane, list[Chore]] = {}
-    for chore in (*ROW_CHORES, *written.head.indexes):
-        if chore.is_due(written):
-            due.setdefault(Lane.TRAINING if chore.trains else Lane.MERGING, []).append(chore)
+    for task in (*ROW_CHORES, *written.head.indexes):
+        if task.is_due(written):
+            due.setdefault(Lane.TRAINING if task.trains else Lane.MERGING, []).append(task)
     return due
 
 
@@ -79,19 +87,19 @@ def _work(
     """One round of what is due. Returns False, with nothing done, if somebody else is at it."""
     with lane.lock(place, wait) as is_ours:
         if is_ours:
-            _do_chores(place, lane, progress, only_brief)
+            _run_tasks(place, lane, progress, only_brief)
         return is_ours
 
 
-def _do_chores(place: Place, lane: Lane, progress: Progress | None, only_brief: bool) -> None:
+def _run_tasks(place: Place, lane: Lane, progress: Progress | None, only_brief: bool) -> None:
     written = _current(place)
-    for chore in _due(written).get(lane, ()):
-        if not only_brief or chore.is_brief(written):
+    for task in _due(written).get(lane, ()):
+        if not only_brief or task.is_brief(written):
             started = time.monotonic()
             with contextlib.suppress(NotFound):  # its space was dropped
-                chore.maintain(place, progress)
+                task.maintain(place, progress)
             seconds = time.monotonic() - started
-            _log.debug("upkeep of %r: %s took %.3f s", place.name, type(chore).__name__, seconds)
+            _log.debug("upkeep of %r: %s took %.3f s", place.name, type(task).__name__, seconds)
 
 
 def _finish(place: Place, lanes: list[Lane], progress: Progress | None, *, wait: bool) -> bool:
@@ -100,15 +108,16 @@ def _finish(place: Place, lanes: list[Lane], progress: Progress | None, *, wait:
     while (written := _current(place)).head.version != version:
         if not (due := [lane for lane in _due(written) if lane in lanes]):
             break
-        if not all([_work(place, lane, progress, wait=wait) for lane in due]):  # noqa: C419
+        had_locks = [_work(place, lane, progress, wait=wait) for lane in due]
+        if not all(had_locks):
             return False
         version = written.head.version
     return True
 
 
 @contextmanager
-def _noting_failure(place: Place, *, rest: float = 0) -> Iterator[None]:
-    """It is tried again after the next flush, and after `rest` times as long as it took."""
+def _noting_failure(place: Place, *, backoff: float = 0) -> Iterator[None]:
+    """It is tried again after the next flush, and after `backoff` times as long as it took."""
     started = time.monotonic()
     try:
         yield
@@ -117,25 +126,26 @@ def _noting_failure(place: Place, *, rest: float = 0) -> Iterator[None]:
         if not isinstance(error, Busy | NotFound) and not environment.refusal:
             message = f"the writes are stored, but updating the index of {place.name!r} failed: {error!r}"
             _log.error("%s", message, exc_info=error)
-            _untold.setdefault(environment.path, []).append(message)
+            _unreported.setdefault(environment.path, []).append(message)
             view = environment.views.get(place.number)
-            environment.failed_upkeep[place.number] = view and view.head.flushes, now + rest * (now - started)
+            flushes = None if view is None else view.head.flushes
+            environment.failed_upkeep[place.number] = flushes, now + backoff * (now - started)
         raise
 
 
 def tell(path: Path, stacklevel: int) -> None:
     """Warn of the failures, on a thread of the caller's."""
-    for message in dict.fromkeys(_untold.pop(path, ())):
+    for message in dict.fromkeys(_unreported.pop(path, ())):
         warnings.warn(message, TrainingWarning, stacklevel=stacklevel + 1)
 
 
 @atexit.register
-def _tell_all() -> None:
-    for path in list(_untold):
+def _warn_at_exit() -> None:
+    for path in list(_unreported):
         tell(path, 1)
 
 
-processes.in_forked_child(_untold.clear)
+processes.in_forked_child(_unreported.clear)
 
 
 class _Paced(Place):
@@ -161,7 +171,7 @@ class _Paced(Place):
             except Busy:
                 if self.job.holds or background.is_exiting():
                     raise
-                time.sleep(0.05)
+                time.sleep(_BUSY_RETRY)
                 continue
             self.job.pace()
             return result
@@ -171,7 +181,7 @@ def _run(job: Job) -> bool:
     paced = _Paced(*job.place)
     paced.job = job
     try:
-        with _noting_failure(job.place, rest=10):
+        with _noting_failure(job.place, backoff=_BACKOFF):
             return _finish(paced, [job.lane], None, wait=False)
     except Exception as error:
         return not isinstance(error, Busy)
@@ -183,49 +193,57 @@ def after_write(
     """With `now`, whatever is due is done before it returns, as after a bulk write."""
     environment = place.environment
     if _due(written):
-        flushes, rests_until = environment.failed_upkeep.get(place.number, (None, 0.0))
-        if flushes != written.head.flushes and time.monotonic() >= rests_until:
-            now = now or is_bulk(rows, written.head.count)
-            if rows > MOST_ROWS and 2 * cost.replaced > _FEWEST_PINNED:
-                now = now or cost.replaced > _PINNED_SHARE * _in_use(environment)
-            task = partial(_after_commit, place, written, rows, cost, progress, now)
-            environment.after_commit((place.number, now), task)
+        flushes, retry_at = environment.failed_upkeep.get(place.number, (None, 0.0))
+        if flushes != written.head.flushes and time.monotonic() >= retry_at:
+            now = now or is_bulk(rows, written.head.count) or _replaces_much(environment, rows, cost)
+            step = partial(_after_commit, place, written, rows, cost, progress, now)
+            environment.after_commit((place.number, now), step)
     if background.jobs_of((environment,)):
-        environment.after_commit(_spare_the_file, partial(_spare_the_file, environment))
-    if _untold:
+        environment.after_commit(_throttle_for_pinned_pages, partial(_throttle_for_pinned_pages, environment))
+    if _unreported:
         tell(environment.path, 4)
 
 
-def _has_first(chores: list[Chore], written: Written) -> bool:
-    return any(chore.is_first(written) for chore in chores)
+def _replaces_much(environment: Environment, rows: int, cost: Cost) -> bool:
+    """Whether one more such write, during a job's read, would pin more pages than their limit."""
+    is_large = rows > MOST_ROWS and 2 * cost.replaced > _FEWEST_PINNED
+    return is_large and cost.replaced > _PINNED_SHARE * _in_use(environment)
 
 
 def _after_commit(
     place: Place, written: Written, rows: int, cost: Cost, progress: Progress | None, now: bool
 ) -> None:
     environment, due = place.environment, _due(written)
-    own = {
-        lane: chores for lane, chores in due.items() if now or any(each.is_brief(written) for each in chores)
-    }
+    own = {lane: tasks for lane, tasks in due.items() if now or any(task.is_brief(written) for task in tasks)}
     if own:
         due = {}
         with contextlib.suppress(Exception), _noting_failure(place):
-            for lane, chores in own.items():
-                insists = now or _has_first(chores, written)
+            for lane, tasks in own.items():
+                takes_over = now or any(task.is_first(written) for task in tasks)
                 key = environment, place.number, lane
-                with background.held(key, stop=True) if insists else contextlib.nullcontext():
+                with background.held(key, stop=True) if takes_over else contextlib.nullcontext():
                     _work(place, lane, progress, wait=False, only_brief=not now)
             due = _due(written := _current(place))
         tell(environment.path, 6)
-    is_load, lag = rows > MOST_ROWS and not environment.demand.is_recent, 0.0
-    for lane, chores in due.items():
-        can_wait = is_load and all(chore.awaits_load(written) for chore in chores)
-        delay = _PAUSE + 2 * cost.elapsed if can_wait else 0
+    _throttle(place, _start_jobs(place, written, due, rows, cost), cost)
+
+
+def _start_jobs(place: Place, written: Written, due: dict[Lane, list[Chore]], rows: int, cost: Cost) -> float:
+    """Returns the largest lag of those that run now."""
+    is_load, lag = rows > MOST_ROWS and not place.environment.demand.is_recent, 0.0
+    for lane, tasks in due.items():
+        can_wait = is_load and all(task.awaits_load(written) for task in tasks)
+        delay = _PAUSE + _PAUSE_PER_WRITE * cost.elapsed if can_wait else 0
         job = background.ask(place, lane, _run, delay)
         if not delay or job.thread is not None:
-            lag = max(lag, *(chore.lag(written) for chore in chores))
+            lag = max(lag, *(task.lag(written) for task in tasks))
+    return lag
+
+
+def _throttle(place: Place, lag: float, cost: Cost) -> None:
     if lag > 1:
-        sleep = min(_BRAKE * (lag - 1) * cost.computing, max(_LONGEST_SLEEP, 4 * cost.computing))
+        longest = max(_LONGEST_SLEEP, _MOST_THROTTLE * cost.computing)
+        sleep = min(_THROTTLE * (lag - 1) * cost.computing, longest)
         _log.debug("slowing a write to %r by %.1f ms, as its upkeep lags", place.name, 1000 * sleep)
         time.sleep(sleep)
 
@@ -237,14 +255,17 @@ def _in_use(environment: Environment) -> float:
         return math.inf
 
 
-def _spare_the_file(environment: Environment) -> None:
+def _throttle_for_pinned_pages(environment: Environment) -> None:
     """No page is reused while a job reads. So give it time: more as such pages near their limit, then all."""
     for job in background.jobs_of((environment,)):
-        if (since := job.reads_since) is not None and 4 * (environment.replaced - since) > _FEWEST_PINNED:
-            share = (environment.replaced - since) / max(_FEWEST_PINNED, _PINNED_SHARE * _in_use(environment))
-            deadline = time.monotonic() + _LONGEST_SLEEP * (share - 1 / 4) / max(1 - share, 0.001)
+        since = job.reads_since
+        pinned = 0 if since is None else environment.replaced - since
+        if pinned > _PINNED_FREELY * _FEWEST_PINNED:
+            share = pinned / max(_FEWEST_PINNED, _PINNED_SHARE * _in_use(environment))
+            room = max(1 - share, 0.001)  # at the limit, this makes the wait half a minute
+            deadline = time.monotonic() + _LONGEST_SLEEP * (share - _PINNED_FREELY) / room
             while job.reads_since == since and time.monotonic() < deadline:
-                time.sleep(0.002)
+                time.sleep(_POLL)
 
 
 def _finish_here(place: Place, progress: Progress | None, *, wait: bool) -> None:
@@ -252,8 +273,9 @@ def _finish_here(place: Place, progress: Progress | None, *, wait: bool) -> None
     jobs = [(job, job.asks) for job in background.jobs_of((place.environment, place.number))]
     try:
         with _noting_failure(place):
-            for lane in Lane if wait else ():
-                _work(place, lane, progress, wait=True)
+            if wait:  # also for work that another process has under way
+                for lane in Lane:
+                    _work(place, lane, progress, wait=True)
             _finish(place, list(Lane), progress, wait=wait)
     except Busy:
         raise
@@ -271,14 +293,17 @@ def wait(place: Place, progress: Progress | None, readonly: bool) -> None:
         if not readonly or background.jobs_of((environment, place.number)):
             _finish_here(place, progress, wait=True)
         else:
-            for lane in Lane if environment.writable else ():
-                with lane.lock(place, wait=True):
-                    pass
-            if _due(_current(place)):
-                raise ReadOnly(
-                    f"upkeep of {place.name!r} is due, and this handle was opened with readonly=True"
-                )
+            _wait_for_others(place)
     tell(environment.path, 3)
+
+
+def _wait_for_others(place: Place) -> None:
+    if place.environment.writable:  # or else it could not make the lock files
+        for lane in Lane:
+            with lane.lock(place, wait=True):
+                pass
+    if _due(_current(place)):
+        raise ReadOnly(f"upkeep of {place.name!r} is due, and this handle was opened with readonly=True")
 
 
 @contextmanager
@@ -305,5 +330,6 @@ def paused(environment: Environment) -> Iterator[None]:
     """For closing and compacting. Jobs start again afterwards, unless the database is closed."""
     with background.held((environment,), stop=True):
         yield
-        for job in background.jobs_of((environment,)) if environment.refusal else ():
-            background.forget(job, job.asks)
+        if environment.refusal:
+            for job in background.jobs_of((environment,)):
+                background.forget(job, job.asks)

@@ -1,20 +1,15 @@
-"""Locks and queues that Ctrl-C cannot leave held, and that also work between green threads.
+"""Locks that Ctrl-C cannot leave held, and that also work between green threads.
 
 gevent and eventlet replace `threading`'s locks and functions, possibly after pqdb was imported. A real lock
-cannot tell their threads apart, and waiting for one stops them all. So look up `threading.get_ident` and
-`time.sleep` at each call, and take locks from here.
+cannot tell their threads apart, and waiting for one stops them all. So take locks from here, make a queue
+only when it is needed, and look up `threading.get_ident` and `time.sleep` at each call.
 """
 
-import collections
-import contextlib
 import functools
-import queue
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
-
-Item = TypeVar("Item")
+from typing import TYPE_CHECKING, Any
 
 
 def _take(acquisitions: Iterator[bool]) -> None:
@@ -78,24 +73,3 @@ if TYPE_CHECKING:  # they stand in for these
     from threading import RLock as RLock
 else:
     Lock, RLock = _Lock, _RLock
-
-
-class Inbox(Generic[Item]):
-    """A queue that one thread reads. eventlet leaves `queue.SimpleQueue` a wait for the whole process."""
-
-    def __init__(self) -> None:
-        self._items: collections.deque[Item] = collections.deque()
-        self._arrival = threading.Lock()  # released when an item is put
-        self._arrival.acquire()
-
-    def put(self, item: Item) -> None:
-        self._items.append(item)
-        with contextlib.suppress(RuntimeError):  # released already
-            self._arrival.release()
-
-    def get(self, timeout: float | None = None) -> Item:
-        """Raises `queue.Empty` if nothing comes in so many seconds."""
-        while not self._items:
-            if not self._arrival.acquire(timeout=-1 if timeout is None else timeout):
-                raise queue.Empty
-        return self._items.popleft()

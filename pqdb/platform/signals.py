@@ -1,12 +1,11 @@
 """Work that a signal handler must not cut into, such as importing and compiling."""
 
 import _thread
+import queue
 import sys
 from collections.abc import Callable
 from types import BuiltinFunctionType
 from typing import Any, TypeVar
-
-from pqdb.platform import locks
 
 Result = TypeVar("Result")
 
@@ -17,7 +16,7 @@ def run_shielded(work: Callable[..., Result], *arguments: Any) -> Result:
     Handlers run on the main thread, so one that calls pqdb can wait for the work like anybody else. Ctrl-C
     ends the wait, and the work goes on. Without a real thread to start, as at exit, it runs on this one.
     """
-    outcome = locks.Inbox[tuple[Any, BaseException | None]]()
+    outcome: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
 
     def run() -> None:
         try:

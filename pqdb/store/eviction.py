@@ -12,7 +12,7 @@ from pqdb.platform import files, semaphores
 
 MOST_MAPPED = 512
 MOST_SMALL_WRITABLE = 128
-_DESCRIPTORS_EACH = 13 if semaphores.ARE_LMDB_LOCKS else 7  # at most
+_DESCRIPTORS_EACH = 12 if semaphores.ARE_LMDB_LOCKS else 7  # at most
 _FEW = 4  # databases that get all they could want, since mapping anew makes their calls wait
 _SMALL_MAP = 256 << 20
 _SHARING_A_RESERVE = 32  # the reserve is divided by one more for every so many mapped databases

@@ -107,13 +107,13 @@ def is_writable(folder: Path) -> bool:
 def reader_table(folder: Path) -> Descriptor:
     """lock.mdb. LMDB would leave this mapped file sparse, and a full disk would then give SIGBUS."""
     with _locked(Descriptor(folder / DATA)):
-        table = side_file(folder / READERS, os.O_RDWR | os.O_APPEND)
+        table = side_file(folder / READERS, os.O_RDWR)
         _pad(table.number, _READERS_BYTES)
         return table
 
 
 def _pad(file: int, size: int) -> None:
-    while (missing := size - os.fstat(file).st_size) > 0:
+    while (missing := size - os.lseek(file, 0, os.SEEK_END)) > 0:
         os.write(file, bytes(missing))
 
 
@@ -175,11 +175,13 @@ def map_data(folder: Path, table: Descriptor | None, durable: bool, wanted: int,
             lib_version=0,
             mode=files.NEW_FILE_MODE,
         )
+        if table is None:
+            return store
         try:
-            if table is not None:
-                reader_locks.take_over(table, store)
+            reader_locks.take_over(table, store)
             return store
         except BaseException:
+            table.unlock()
             store.close()
             raise
 
@@ -189,18 +191,20 @@ def map_data(folder: Path, table: Descriptor | None, durable: bool, wanted: int,
             size = _length_of_map(folder, data.number, writable, wanted)
         else:
             size = _map_size(files.size(data.number), wanted, allowance.reserve)
-        is_guarded, deadline = writable and semaphores.ARE_LMDB_LOCKS, time.monotonic() + _OPENING_PATIENCE
+        deadline = time.monotonic() + _OPENING_PATIENCE
         while True:
             try:
-                return Guarded(folder / DATA, folder / READERS, open_store) if is_guarded else open_store()
+                if table is not None and semaphores.ARE_LMDB_LOCKS:
+                    return Guarded(folder / DATA, table, open_store)
+                return open_store()
             except lmdb.Error as error:
-                if not _will_pass(error, is_guarded) or time.monotonic() > deadline:
+                if not _will_pass(error) or time.monotonic() > deadline:
                     raise
                 time.sleep(0.001)
 
 
-def _will_pass(error: lmdb.Error, is_guarded: bool) -> bool:
+def _will_pass(error: lmdb.Error) -> bool:
     # Another thread may have dropped the last handle without closing it, and still be freeing it.
     is_being_freed = "already open" in str(error) or error.code == errno.EAGAIN
     # The last other process may have removed the semaphores as it left.
-    return is_being_freed or (is_guarded and error.code == errno.ENOENT)
+    return is_being_freed or (semaphores.ARE_LMDB_LOCKS and error.code == errno.ENOENT)

@@ -5,7 +5,6 @@ readers' under data.mdb's. So whoever has the file lock may set the semaphore fr
 """
 
 import contextlib
-import os
 import struct
 from collections.abc import Callable
 from pathlib import Path
@@ -25,9 +24,8 @@ class Guarded:
 
     _store: Any = None
 
-    def __init__(self, data: Path, table: Path, open_store: Callable[[], Any]) -> None:
-        # Closing lock.mdb drops the process's locks on it, so that must never come after a later opening.
-        self._table = Descriptor(table, os.O_RDWR)
+    def __init__(self, data: Path, table: Descriptor, open_store: Callable[[], Any]) -> None:
+        self._table = table  # lock.mdb, which the caller closes
         try:
             self._data, self._threads = Descriptor(data), locks.RLock()
             # With nobody else there, LMDB makes new semaphores. The names may be those of a copy's original.
@@ -74,6 +72,6 @@ class Guarded:
         return self._as_reader(self._store.reader_check)
 
     def close(self) -> None:
+        self._table.unlock()  # or LMDB would take this process for another user, and keep the semaphores
         if self._store is not None:
             self._store.close()
-        self._table.close()

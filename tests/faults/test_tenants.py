@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import pqdb
+from pqdb.platform import semaphores
 from pqdb.store import eviction
 from pqdb.store.transaction import Transaction
 from tests.faults.support import held_by_thread
@@ -106,4 +107,4 @@ def test_a_small_database_among_many_takes_little(tmp_path):
         before = held()
         open_all(range(10, 30))
         megabytes, descriptors = (held() - before) / 20
-    assert megabytes < 300 and descriptors <= 5
+    assert megabytes < 300 and descriptors <= (6 if semaphores.ARE_LMDB_LOCKS else 5)
