@@ -71,7 +71,12 @@ class Guarded:
     def reader_check(self) -> int:
         return self._as_reader(self._store.reader_check)
 
+    def __del__(self) -> None:
+        if self._store is not None:  # which closes as it is freed
+            self._table.unlock()
+
     def close(self) -> None:
         self._table.unlock()  # or LMDB would take this process for another user, and keep the semaphores
         if self._store is not None:
             self._store.close()
+            self._store = None
