@@ -12,18 +12,25 @@ INTRODUCTION = """\
 
 <!-- Written by `python -m tools.cli_reference`. Edit that script, or the commands' help. -->
 
-`pqdb` and `python -m pqdb` are the same program. [Files](files.md) covers the formats of `import` and
-`export`.
+This page lists every command of `pqdb`, as `--help` prints it. `python -m pqdb` is the same program.
+[Files](files.md) explains what `import` reads and what `export` writes.
 
-| Topic | Rule |
-|---|---|
-| Output | Results go to stdout, as JSON with `--json`. Messages and progress bars go to stderr. |
-| Exit status | 0 done, 1 refused or failed, 2 wrong usage. `PQDB_TRACEBACK=1` adds a traceback to an error. |
-| Databases | Only `create`, `import`, `backup`, `restore` and `demo --db` make a new one. |
-| Ids | `7` is a number. `'"7"'`, `007` and `tt01` are text. Tables print an id as it is typed. |
-| Filters | `--where` takes JSON or `@FILE`. A date is `{"$date": "2024-01-31"}`. |
-| Confirmation | `drop`, `drop-vectors` and `--replace` ask, and so does `delete --where` on a terminal. |
-| Files | `-` is stdin or stdout. Output is whole or absent, and no more readable than its database. |
+These rules hold for all commands:
+
+- **Output.** Results go to stdout, as JSON if you pass `--json`. Messages and progress bars go to stderr.
+  Control characters in stored text are spelled out, so they cannot affect your terminal.
+- **Exit status.** It is 0 on success, 1 if the command was refused or failed, and 2 for a wrong argument.
+  Set `PQDB_TRACEBACK=1` to see where an error came from.
+- **Databases.** Only `create`, `import`, `backup`, `restore` and `demo --db` make a new database. Other
+  commands fail if there is none.
+- **Ids.** An id is a number or text. `7` is the number, and `'"7"'` is the text. Anything that is not a
+  plain integer, such as `007` or `tt01`, is text.
+- **Filters.** `--where` takes a [filter](filters.md) as JSON, or `@FILE` to read it from a file. Write a
+  date as `{"$date": "2024-01-31"}`.
+- **Confirmation.** `drop`, `drop-space`, `drop-vectors` and `--replace` ask before they remove anything. On
+  a terminal, so do `delete --where` and `update --where`. `--yes` skips the question.
+- **Files.** `-` in place of a file's name means stdin or stdout. A command that fails leaves no
+  half-written file.
 """
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import webencodings
 
 import pqdb
 from pqdb import formats
@@ -44,9 +45,11 @@ def parsed_by(parse: Callable[[Any], Any]) -> Callable[..., Any]:
 
 def argument_text(given: str) -> str:
     """The argument itself, or what stdin holds for `-` and a file for `@FILE`."""
-    if given == "-":
-        return sys.stdin.read()
-    return Path(given[1:]).read_text("utf-8-sig") if given.startswith("@") else given
+    if given != "-" and not given.startswith("@"):
+        return given
+    data = sys.stdin.buffer.read() if given == "-" else Path(given[1:]).read_bytes()
+    text, _ = webencodings.decode(data, "utf-8", errors="strict")
+    return text
 
 
 def _filter(given: str) -> dict[str, Any]:

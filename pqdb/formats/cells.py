@@ -4,20 +4,30 @@ import ast
 import datetime
 import re
 import reprlib
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Set
 from typing import Any
 
 from pqdb.formats import dates
 from pqdb.formats.escaping import exported_value, is_escaped
-from pqdb.formats.numbers import CODE, decimal_marks, parse_integer, parse_number
+from pqdb.formats.numbers import (
+    CODE,
+    CURRENCY_SIGN,
+    decimal_marks,
+    parse_integer,
+    parse_number,
+    without_currency,
+)
 from pqdb.formats.values import bare_id, from_json
 from pqdb.values.metadata import Id
 
 TYPES = ("text", "number", "int", "bool", "json", "date", "datetime")
 _MYSQL_NO_DATE = ("0000-00-00", "0000-00-00 00:00:00")
-_MISSING = frozenset({"na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "\\n", *_MYSQL_NO_DATE})
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+_MISSING = frozenset(
+    ("na", "n/a", "nan", "nat", "null", "none", "-", "\\n", *_MYSQL_NO_DATE, *_SPREADSHEET_ERRORS)
+)
+_CURRENCIES_WITH_A_POINT = frozenset("$£¥₹")  # in front of an amount, as in $1,299
 _BOOLS = {"true": True, "false": False}
 _STATED_BOOLS = _BOOLS | {"yes": True, "no": False, "t": True, "f": False, "1": True, "0": False}
 _ROUNDED_ID = re.compile(r"[0-9][.,][0-9]+[eE]\+[0-9]+|[0-9]E\+[0-9]+|-?[0-9]+[.,]0")
@@ -48,13 +58,8 @@ def _structure(cell: str) -> Any:
         return value
 
 
-def _without_currency(cell: str) -> str:
-    """$5, -$5 and 5 € without the sign of the currency."""
-    return "".join(each for each in cell if unicodedata.category(each) != "Sc").strip()
-
-
 def _kind_of(cell: str) -> str:
-    """Any kind but those of dates, which count as "text" here."""
+    """Dates and amounts of money count as "text" here."""
     if cell.lower() in _BOOLS:
         return "bool"
     if cell[0] in "[{":
@@ -89,6 +94,7 @@ class Column:
         self._type = stated or "text"
         self._decimal = "."
         self._date_order: dates.Order = "dmy"
+        self._currencies: set[str] = set()
         self._counts: Counter[str] = Counter()  # by kind of cell
         self._examples: dict[str, tuple[int, str]] = {}  # the first line and cell of each kind and trait
 
@@ -97,13 +103,30 @@ class Column:
             return
         if not cell or cell.lower() in _MISSING or is_escaped(cell):
             return
-        kind = _kind_of(_without_currency(cell) or cell if self._is_numeric else cell)
-        if kind == "text" and (traits := dates.traits(cell)):
-            kind = "datetime" if "datetime" in traits else "date"
-            for trait in traits:
-                self._examples.setdefault(trait, (line, cell))
+        kind = _kind_of(cell)
+        if kind == "text" and (self._stated or not self._is_searched):
+            kind = self._kind_of_amount(cell) or self._kind_of_date(line, cell) or kind
         self._counts[kind] += 1
-        self._examples.setdefault(kind, (line, cell))
+        if kind not in self._examples:
+            self._examples[kind] = line, cell
+
+    def _kind_of_amount(self, cell: str) -> str | None:
+        if (sign := CURRENCY_SIGN.search(cell)) is None or not (number := without_currency(cell)):
+            return None
+        if (kind := _kind_of(number)) not in _NUMERIC_KINDS:
+            return None
+        self._currencies.add(sign[0])
+        is_in_front = sign.end() < len(cell)
+        if kind in ("1,234", "1.234") and is_in_front and sign[0] in _CURRENCIES_WITH_A_POINT:
+            return "."
+        return kind
+
+    def _kind_of_date(self, line: int, cell: str) -> str | None:
+        if not (traits := dates.traits(cell)):
+            return None
+        for trait in traits:
+            self._examples.setdefault(trait, (line, cell))
+        return "datetime" if "datetime" in traits else "date"
 
     @property
     def _is_numeric(self) -> bool:
@@ -136,6 +159,8 @@ class Column:
             return "text"
         if kinds == {"bool"}:
             return "bool"
+        if self._currencies and (len(self._currencies) > 1 or not kinds <= _NUMERIC_KINDS):
+            return "text"  # the amounts could not be compared
         for noun, family in (("number", _NUMERIC_KINDS), ("date", _DATE_KINDS)):
             if sum(self._counts[kind] for kind in family) > self._counts.total() / 2:
                 if odd := kinds - family:
@@ -207,7 +232,7 @@ class Column:
             return str(cell)
         if self._is_numeric:
             parse = parse_number if self._type == "number" else parse_integer
-            return parse(_without_currency(cell) if self._stated else cell, self._decimal)
+            return parse(without_currency(cell), self._decimal)
         if self._type == "bool":
             return _STATED_BOOLS[cell.lower()]
         if self._type == "json":

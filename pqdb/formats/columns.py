@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
@@ -32,8 +33,8 @@ class Roles(NamedTuple):
 
 
 def normalized(name: str) -> str:
-    """A name without regard to case and spacing."""
-    return "_".join(name.casefold().split())
+    """A name without regard to case, spacing and how its accents are encoded."""
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def listing(names: Sequence[str]) -> str:

@@ -29,15 +29,28 @@ _FORMS = [
         rf"{_NAME} {_DAY},? {_YEAR}",
     )
 ]
+_PLAIN_ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?P<time>[T ][0-9]{2}:[0-9]{2}[-+:.0-9]*Z?)?")
+_SERIAL = re.compile(r"[0-9]{5}(\.[0-9]+)?")  # days, as a spreadsheet shows a date that lost its format
+_SERIAL_ZERO, _SECONDS_PER_DAY = datetime.datetime(1899, 12, 30), 86_400
+_HAS_A_YEAR = re.compile("[0-9]{2}").search  # which spares most text the forms
 _SHORTEST, _LONGEST = len("1/2/24"), len("September 30, 2024, 12:00:00.123456789 PM +01:00")
 
 
 def _parts(cell: str) -> dict[str, str] | None:
-    if _SHORTEST <= len(cell) <= _LONGEST:
+    if _SHORTEST <= len(cell) <= _LONGEST and _HAS_A_YEAR(cell):
         for form in _FORMS:
             if match := form.fullmatch(cell):
                 return match.groupdict("")
     return None
+
+
+def _iso(cell: str) -> datetime.date | None:
+    """The commonest forms, which Python reads several times as fast as `_value` does."""
+    match = _PLAIN_ISO.fullmatch(cell)
+    try:
+        return match and (datetime.datetime if match["time"] else datetime.date).fromisoformat(cell)
+    except ValueError:
+        return None
 
 
 def _time(parts: dict[str, str]) -> datetime.time:
@@ -64,8 +77,13 @@ def _value(parts: dict[str, str], order: Order) -> datetime.date:
 
 def parse(cell: str, order: Order) -> datetime.date:
     """A date, or a datetime if the cell has a time of day. A ValueError if it is neither."""
+    if (moment := _iso(cell)) is not None:
+        return moment
     if (parts := _parts(cell)) is not None:
         return _value(parts, order)
+    if _SERIAL.fullmatch(cell):
+        serial = _SERIAL_ZERO + datetime.timedelta(seconds=round(float(cell) * _SECONDS_PER_DAY))
+        return serial.date() if cell.isdigit() else serial
     try:
         return datetime.date.fromisoformat(cell)  # the compact forms, such as 20240131
     except ValueError:
@@ -79,6 +97,8 @@ def traits(cell: str) -> set[str]:
     - "dmy" or "mdy" if only that order gives a date, or "either order" if the two give different ones
     - "no century" for a year of two digits
     """
+    if (moment := _iso(cell)) is not None:
+        return {type(moment).__name__}
     if (parts := _parts(cell)) is None:
         return set()
     readings = {}

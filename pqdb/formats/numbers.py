@@ -20,6 +20,7 @@ _TO_PLAIN = {
 _LIST_WITHOUT_BRACKETS = re.compile(r"(?:[-+]?[0-9.]++(?:[eE][-+]?[0-9]++)?(?: *+[,;|] *+| ++|$))++")
 _LIST_SEPARATOR = re.compile("[,;| ]+")
 CODE = re.compile(r"0[0-9]+|\+[0-9]{7,}|-?[0-9]{19,}")  # a postcode, a telephone number, a long key
+CURRENCY_SIGN = re.compile("[$\u00a2-\u00a5\u0e3f\u20a0-\u20c0]")
 _LARGEST_EXACT_FLOAT = 2**53
 
 
@@ -32,6 +33,12 @@ def decimal_marks(cell: str) -> str:
     if isinstance(cell, SheetNumber) and "." in cell:
         return "."
     return "".join(mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell))
+
+
+def without_currency(cell: str) -> str:
+    """$5, -$5 and 5 € without the sign of the currency."""
+    bare, signs = CURRENCY_SIGN.subn("", cell, count=1)
+    return bare.strip() if signs else cell
 
 
 def parse_number(cell: str, decimal: str) -> int | float:

@@ -23,11 +23,11 @@ def read(source: Source, layout: Layout, has_merged_cells: bool) -> Iterator[Bat
         with calamine.load_workbook(source.stream(random_access=True)) as book:
             sheets = {
                 name: book.get_sheet_by_name(name, load_merged_cells=has_merged_cells)
-                for name in _sheet_names(calamine, book, layout)
+                for name in _sheet_names(source, calamine, book, layout)
             }
     except calamine.CalamineError as error:
         raise ValueError(error) from None
-    if (name := _sheet_with_the_table(sheets)) is None:
+    if (name := _sheet_with_the_table(source, sheets)) is None:
         return
     if len(sheets) > 1:
         source.note(f"the table is on sheet {name!r}; --sheet names another")
@@ -37,22 +37,24 @@ def read(source: Source, layout: Layout, has_merged_cells: bool) -> Iterator[Bat
     yield from table.read(source, layout, table.Grid(lambda: _rows(sheet, merged, layout.skip_lines), "row"))
 
 
-def _sheet_names(calamine: Any, book: Any, layout: Layout) -> list[str]:
+def _sheet_names(source: Source, calamine: Any, book: Any, layout: Layout) -> list[str]:
     """The sheet that the user named, or else all that can be seen."""
     if layout.sheet is None:
         wanted = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
         return [each.name for each in book.sheets_metadata if (each.typ, each.visible) == wanted]
     if (name := spelling_among(book.sheet_names, layout.sheet)) is None:
-        raise ValueError(f"there is no sheet {layout.sheet!r}; the sheets are {listing(book.sheet_names)}")
+        raise source.error(
+            None, f"there is no sheet {layout.sheet!r}; the sheets are {listing(book.sheet_names)}"
+        )
     return [name]
 
 
-def _sheet_with_the_table(sheets: dict[str, Any]) -> str | None:
+def _sheet_with_the_table(source: Source, sheets: dict[str, Any]) -> str | None:
     """A sheet with one row or column, such as a cover or notes, counts only if there is no other."""
     used = [name for name, sheet in sheets.items() if sheet.height]
     choices = [name for name in used if min(sheets[name].height, sheets[name].width) > 1] or used
     if len(choices) > 1:
-        raise ValueError(f"it has tables on the sheets {listing(choices)}; choose one with --sheet")
+        raise source.error(None, f"it has tables on the sheets {listing(choices)}; choose one with --sheet")
     return choices[0] if choices else None
 
 

@@ -5,6 +5,7 @@ The cells are read twice: first for the columns' types, and then for the rows.
 
 import dataclasses
 import itertools
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -91,8 +92,10 @@ class _Table:
         for cell in self._header.cells:
             if is_escaped(cell):
                 names.append(cell[1:])
+            elif self._grid.is_export:
+                names.append(cell)
             else:
-                names.append(cell if self._grid.is_export else " ".join(cell.split()))
+                names.append(unicodedata.normalize("NFC", " ".join(cell.split())))
         return names
 
     def _assign_columns(self, sample: list[Row]) -> None:
@@ -152,12 +155,13 @@ class _Table:
         return fields
 
     def _is_comment(self, row: Row, fits: bool) -> bool:
-        """An id may start with # too."""
+        """An id or a title may start with # too."""
         if not row.is_comment:
             return False
-        if fits:
-            return row.filled == 1 and self._needed_width > 1 and not self._grid.is_export
-        return not row.is_plainly_data
+        if not fits:
+            return not row.is_plainly_data
+        may_be_a_title = self._layout.may_lack_vectors and row.cells[0][1:2].strip()
+        return row.filled == 1 and self._needed_width > 1 and not (self._grid.is_export or may_be_a_title)
 
     def _data(self, rows: Iterable[Row]) -> Iterator[Row]:
         """The rows of data, each at least as wide as the table."""

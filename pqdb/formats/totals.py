@@ -8,13 +8,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from pqdb.formats.header import Row
-from pqdb.formats.numbers import decimal_marks, parse_number
+from pqdb.formats.numbers import decimal_marks, parse_number, without_currency
 
 _LABEL = re.compile(
     r"((grand|sub)[- ]?)?(totals?|sum)|totale|totaal|total général|(gesamt|zwischen)?summe|gesamt(ergebnis)?",
     re.IGNORECASE,
 )
-_AROUND_AN_AMOUNT = "$€£¥ \u00a0"
 _TOLERANCE = 1e-3  # the cells may have been rounded after they were added up
 
 
@@ -25,7 +24,7 @@ def has_label(row: Row) -> bool:
 
 def _amount(cell: str, decimal: str) -> float:
     """NaN if the cell is no number."""
-    cell = cell.strip(_AROUND_AN_AMOUNT)
+    cell = without_currency(cell)
     marks = decimal_marks(cell)
     if not marks or len(cell) > sys.float_info.max_10_exp:
         return math.nan

@@ -53,7 +53,7 @@ def _is_float(text: str) -> bool:
 
 def holds_words(source: Source, layout: Layout) -> bool:
     """Whether a text file starts as word vectors do, or as a list of ids, and so not as a table."""
-    if layout.id_column or layout.vector_columns or layout.delimiter or layout.text_fields:
+    if layout.id_column or layout.vector_columns or layout.delimiter or layout.may_lack_vectors:
         return False
     if _binary_counts(source):
         return True

@@ -42,6 +42,7 @@ def found(sh, words):
         ("a.csv", FILMS, "--text-field title --keep-case", "Title"),
         ("a.csv", FILMS.replace("Title", "Product  Name"), "--text-field 'Product Name'", "product name"),
         ("a.csv", FILMS.replace("Title", "Body (HTML)"), "--text-field 'body (html)'", "Body (HTML)"),
+        ("a.csv", FILMS.replace("Title", "Cafe\u0301"), "--text-field Café", "café"),
         ("a.csv", "1,Alien\n2,Heat\n", "--text-field 2", "2"),
         ("a.txt", FILMS.replace(",", "\t").encode("utf-16"), "--text-field Title", "title"),
         ("a.jsonl", '{"Id": 1, "Title": "Alien"}\n{"Id": 2, "Title": "Heat"}', "--text-field title", "Title"),
@@ -119,6 +120,24 @@ def test_a_catalogues_numbers_are_no_vector(file, content, options, row, sh):
     assert fields(sh, file, content, options) == {1: {options.split()[1]: "Mug", **row}}
 
 
+def test_word_vectors_go_into_a_collection_with_text_fields(sh):
+    sh("create db c --dim 2 --text-field title")
+    write("a.txt", "the 1 2\n")
+    sh("import db c a.txt")
+    assert sh.rows() == {"the": ([1, 2], {})}
+
+
+def test_a_filter_in_a_file_that_powershell_saved(sh):
+    fields(sh, "a.csv", FILMS, "--text-field title")
+    write("where.json", '{"title": "Heat"}'.encode("utf-16"))
+    assert sh.json("count db c --where @where.json") == {"count": 1}
+
+
+def test_a_title_may_start_like_a_comment(sh):
+    rows = fields(sh, "a.csv", "title,by\n#Alive,\n# a remark,\nDune,Herbert\n", "--text-field title")
+    assert [row["title"] for row in rows.values()] == ["#Alive", "Dune"]
+
+
 def test_a_first_row_of_words_is_data_if_columns_go_by_number(sh):
     assert list(fields(sh, "a.csv", "a,Mug\nb,Cup\n", "--text-field 2")) == ["a", "b"]
     sh("import db other a.csv --text-field 1")
@@ -168,6 +187,12 @@ def column(cells):
         (["1/31/24", "20240131"], "--type x=date", [DAY, DAY]),
         (["2024-01-31"], "--type x=text", ["2024-01-31"]),
         (["1.2.3", "2024-13-45", "12 red 2024", "2024-01-31"], "", None),
+        (["45322", "45322.5208333333"], "--type x=datetime", [datetime.datetime(2024, 1, 31), NOON]),
+        (["$1,299", "-$5", "7", "#DIV/0!"], "", [1299, -5, 7, None]),
+        (["1.234,50 €", "5\u00a0€"], "--decimal ,", [1234.5, 5]),
+        (["$5", "5 €"], "", None),
+        (["$5", "$6", "on request"], "", None),
+        (["$", "$$", "5 kg"], "", None),
         (["$1,234.50", "5 €"], "--type x=number", [1234.5, 5]),
     ],
 )
