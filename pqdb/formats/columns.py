@@ -203,9 +203,11 @@ class Columns:
         return is_embedding(self._first_row.get(places[0]))
 
     def _note_possible_vector(self, source: Source, free: Sequence[int]) -> None:
-        for places in self._possible_vectors(free)[:1]:
-            span = self._span(places)
-            source.note(f"{span} is kept as metadata; if it is the vector, pass --vector-column {span}")
+        for places in self._possible_vectors(free):
+            if all(self.kinds[place] != "other" for place in places):
+                span = self._span(places)
+                source.note(f"{span} is kept as metadata; if it is the vector, pass --vector-column {span}")
+                return
 
     def vector(self, layout: Layout, free: Sequence[int]) -> list[int]:
         """The vector's columns, among those that are `free`. None, if the layout allows that."""

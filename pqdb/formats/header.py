@@ -87,6 +87,8 @@ def find_start(source: Source, layout: Layout, rows: list[Row], has_header: bool
     if has_header is None:
         start, is_named = _top_of_table(rows, layout)
         has_header = is_named or _is_header(source, layout, rows[start], rows[start + 1 :], unit)
+        while start and not has_header and _has_gaps_only(rows[start - 1], rows[start]):
+            start -= 1
     if start:
         last = rows[start].line - 1
         skipped = f"{unit} 1" if last == 1 else f"{unit}s 1 to {last}"
@@ -116,6 +118,16 @@ def _is_like_a_row(row: Row, usual_filled: int, usual_numbers: int) -> bool:
     if row.cells[0] == "" and row.filled > 1:  # pandas and R leave the name of the first column empty
         return row.filled + 1 >= usual_filled
     return row.filled >= usual_filled
+
+
+def _has_gaps_only(row: Row, full: Row) -> bool:
+    """Whether it differs from a full row of data only by its empty cells, and so is no title."""
+    if row.filled < 2 or row.is_comment or len(row.cells) != len(full.cells):
+        return False
+    pairs = zip(row.cells, full.cells, strict=True)
+    return all(
+        bool(decimal_marks(own)) == bool(decimal_marks(other)) for own, other in pairs if own and other
+    )
 
 
 def _is_header(source: Source, layout: Layout, row: Row, rest: list[Row], unit: str) -> bool:

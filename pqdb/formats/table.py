@@ -5,6 +5,7 @@ The cells are read twice: first for the columns' types, and then for the rows.
 
 import dataclasses
 import itertools
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +23,7 @@ from pqdb.formats.streams import Source
 from pqdb.formats.values import from_json
 from pqdb.formats.vectors import is_vector, parse_numbers, parse_vector
 
+_WHOLE = re.compile(r"-?[0-9]+([.,]0)?")
 _ROWS_FOR_KINDS = 20  # these decide which columns hold numbers and lists
 _CELLS_FOR_DECIMAL_MARK = 1000  # of the vectors
 _CHARACTERS_PER_FIELD = 50  # what a field costs in memory beside its text, roughly
@@ -184,12 +186,29 @@ class _Table:
     def _rows(self) -> Iterator[Row]:
         return self._data(itertools.dropwhile(lambda row: row.line < self._first_line, self._grid.rows()))
 
+    def _without_a_footnote(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """Refuses rows with nothing but words in the ids' column, where they end a table of numeric ids."""
+        id = self._roles.id
+        if id is None or not self._fields or self._grid.is_export:
+            yield from rows
+            return
+        ids_are_numbers, footnote = True, None
+        for row in rows:
+            is_number = row.cells[id].isdigit()
+            if row.filled > 1 or is_number or row.line == self._first_line:
+                ids_are_numbers, footnote = ids_are_numbers and is_number, None
+            elif footnote is None and row.cells[id] and not totals.has_label(row):
+                footnote = row
+            yield row
+        if footnote is not None and ids_are_numbers:
+            raise self._error(footnote.line, "this looks like a note below the table; remove it")
+
     def _settle_types(self) -> None:
         """The first pass over the rows."""
         numeric = [] if self._roles.is_list else self._roles.vector
         vector_marks = _VectorMarks()
         may_have_totals = False
-        for row in self._rows():
+        for row in self._without_a_footnote(self._rows()):
             for place, column in self._fields.items():
                 column.see(row.line, row.cells[place])
             vector_marks.see(row, numeric)
@@ -278,7 +297,7 @@ def _without_header(layout: Layout, kinds: list[Kind], sample: list[Row]) -> Lay
     """The columns are called 1, 2, 3... The first is the id, unless it is part of the vector."""
     if layout.may_lack_vectors and layout.wants == "rows" and not layout.vector_columns:
         first_cells = [row.cells[0] for row in sample]
-        has_fractions = any(decimal_marks(cell) and not cell.isdigit() for cell in first_cells)
+        has_fractions = any(decimal_marks(cell) and not _WHOLE.fullmatch(cell) for cell in first_cells)
         may_be_ids = not has_fractions and kinds[0] != "list" and "1" not in layout.text_fields
         if may_be_ids and layout.id_column is None and layout.first_id is None:
             return dataclasses.replace(layout, id_column="1")

@@ -133,6 +133,18 @@ def test_a_filter_in_a_file_that_powershell_saved(sh):
     assert sh.json("count db c --where @where.json") == {"count": 1}
 
 
+def test_a_first_row_with_gaps_is_no_title(sh):
+    text = "Exported,today,,\n1,Mug,,\n2,Pan,Acme,12.5\n3,Cup,Acme,2.5\n4,Pot,Acme,7.5\n"
+    assert list(fields(sh, "a.csv", text, "--text-field 2")) == [1, 2, 3, 4]
+    assert "looks like an integer" in sh.refusal("a.csv", "1.0,Mug\n2.0,Pan\n", "--text-field 2")
+
+
+def test_a_note_below_the_table_is_no_row(sh):
+    message = sh.refusal("a.csv", FILMS + "Prices include tax,\nPage 1,\n", "--text-field title")
+    assert "line 4: this looks like a note" in message
+    assert list(fields(sh, "a.csv", FILMS + "x,Up\ny,\n", "--text-field title")) == [1, 2, "x", "y"]
+
+
 def test_a_title_may_start_like_a_comment(sh):
     rows = fields(sh, "a.csv", "title,by\n#Alive,\n# a remark,\nDune,Herbert\n", "--text-field title")
     assert [row["title"] for row in rows.values()] == ["#Alive", "Dune"]
