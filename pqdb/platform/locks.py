@@ -5,24 +5,13 @@ cannot tell their threads apart, and waiting for one stops them all. So take loc
 only when it is needed, and look up `threading.get_ident` and `time.sleep` at each call.
 """
 
-import functools
-import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 
-def _take(acquisitions: Iterator[bool]) -> None:
-    for _ in acquisitions:
-        return
-
-
 class _Lock:
-    """A `threading.Lock` that is made anew when `threading` has been patched.
-
-    Its methods are properties that give the lock's own. Python looks for signals when a Python function
-    starts, so an `__exit__` written in Python could be interrupted before it released anything.
-    """
+    """A `threading.Lock` that is made anew when `threading` has been patched."""
 
     def __init__(self) -> None:
         self._lock, self._kind = self._make(), threading.Lock
@@ -36,18 +25,16 @@ class _Lock:
                 self._lock, self._kind = self._make(), threading.Lock
         return self._lock
 
-    @property
-    def __enter__(self) -> Callable[[], object]:
-        lock = self._current()
-        if sys.version_info < (3, 14):
-            return lock.__enter__
-        # From 3.14, Python looks for signals after a built-in `__enter__` has returned and before `with`
-        # guards its block. It does not look after a step of an iterator, nor after a Python function returns.
-        return functools.partial(_take, iter(lock.acquire, None))
+    def __enter__(self) -> None:
+        # Python may look for signals once a built-in has returned, before `with` guards its block. It does not
+        # look after a step of an iterator, nor after a Python function returns.
+        for _ in iter(self._current().acquire, None):
+            return
 
     @property
     def __exit__(self) -> Callable[..., None]:
-        return self._lock.__exit__
+        """The lock's own, since Python also looks for signals when a Python function starts."""
+        return self._current().__exit__
 
     @property
     def acquire(self) -> Callable[..., bool]:
