@@ -11,13 +11,14 @@ from pqdb.errors import InvalidInput, ReadOnly
 from pqdb.maintenance import upkeep
 from pqdb.platform import system
 from pqdb.rows import access
-from pqdb.store import registry
+from pqdb.store import registry, waiting
+from pqdb.store.blocks import Block, BlockManager
 from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction
-from pqdb.values.arrays import describe
+from pqdb.values.arrays import describe, real_number
 
 Result = TypeVar("Result")
-_LONGEST_NAME = 255
+_LONGEST_NAME = 255  # characters in one part of a path, on common file systems
 
 
 def absolute(path: Any) -> Path:
@@ -29,26 +30,33 @@ def absolute(path: Any) -> Path:
 
 
 class _Closed:
+    """Stands for the environment after `close`, so that calls need no test of their own."""
+
     def __getattr__(self, name: str) -> Any:
         raise InvalidInput("the database is closed")
 
 
 class Connection:
-    def __init__(self, path: Any, readonly: Any, sync: Any) -> None:
+    def __init__(self, path: Any, readonly: Any, sync: Any, timeout: Any = None) -> None:
         self.path = absolute(path)
         self.readonly, self.sync = inputs.flag(readonly, "readonly"), inputs.flag(sync, "sync")
+        self.timeout = None if timeout is None else real_number(timeout, "timeout", 0)
         self.has_written = False
         self.environment: Environment = registry.acquire(self.path, self, self.readonly, self.sync)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Connection, (self.path, self.readonly, self.sync)
+        return Connection, (self.path, self.readonly, self.sync, self.timeout)
+
+    @property
+    def is_closed(self) -> bool:
+        return isinstance(self.environment, _Closed)
 
     def close(self, *, finishes: bool = True) -> None:
-        """It finishes the upkeep if it has written, or is the last."""
+        """With `finishes`, it first does the upkeep that is due, if it has written or is the last."""
         if isinstance(environment := self.environment, Environment):
             is_last = len(environment.handles) == 1 and not environment.in_use_here
             if finishes and (is_last or self.has_written):
-                upkeep.finish(environment)
+                self.with_timeout(lambda: upkeep.finish(environment))
             with upkeep.paused(environment) if is_last else contextlib.nullcontext():
                 registry.release(environment, self)
                 self.environment = _Closed()  # type: ignore[assignment]
@@ -59,6 +67,13 @@ class Connection:
             raise ReadOnly(f"{self.path} was opened with readonly=True")
         return self.environment
 
+    def transaction(self, handed: Block | None, handle_of: Callable[[Block], Any]) -> BlockManager:
+        return self.for_writing().transaction(self.sync, self.timeout, handed, handle_of)
+
+    def with_timeout(self, call: Callable[[], Result]) -> Result:
+        """Each write that `call` makes waits for its turn no longer than this connection allows."""
+        return waiting.with_timeout(self.timeout, call)
+
     def write(self, work: Callable[[Transaction], Result], *, shared: bool = False) -> Result:
         self.has_written = True
-        return access.write(self.for_writing(), work, self.sync, shared=shared)
+        return self.with_timeout(lambda: access.write(self.for_writing(), work, self.sync, shared=shared))

@@ -1,9 +1,9 @@
 """One database as one process has it open: its file, and what its handles and its upkeep share."""
 
+import threading
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
-from threading import get_ident
 from typing import Any
 
 from pqdb.errors import Busy, ReadOnly
@@ -31,9 +31,10 @@ class Environment(WritableFile):
         return not self._trainers and super().rest()
 
     def require_plain_thread(self, call: str) -> None:
-        if (block := self._block()) is not None and block.is_snapshot:
+        """Raise unless the caller is outside every block and call, and so can wait for its turn to write."""
+        if (block := self._block(strict=True)) is not None and block.is_snapshot:
             raise ReadOnly(f"{call} is refused inside snapshot()")
-        if self.is_inside_here or get_ident() in self._trainers.copy().values():
+        if self.is_inside_here or threading.get_ident() in self._trainers.copy().values():
             raise Busy(f"{call} cannot run inside transaction() or a progress callback")
         if self.writers.needs_this_thread():
             raise Busy(f"{call} would wait for a transaction() that needs this thread in order to end")
@@ -57,7 +58,7 @@ class Environment(WritableFile):
                 if is_ours and lock.is_removed:  # by its last holder
                     continue
                 try:
-                    self._trainers[lock] = get_ident()
+                    self._trainers[lock] = threading.get_ident()
                     yield is_ours
                 finally:
                     self._trainers.pop(lock, None)

@@ -15,38 +15,40 @@ Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 
 
-def _leave(block: "_Block", kind: Any, error: BaseException | None, traceback: Any) -> None:
+def _leave(manager: "Manager", kind: Any, error: BaseException | None, traceback: Any) -> None:
     try:
         if kind is None:
-            next(block.generator, None)
+            next(manager.generator, None)
         else:
-            block.generator.throw(kind() if error is None else error)
+            manager.generator.throw(kind() if error is None else error)
     except BaseException as raised:
         if raised is not error and not (isinstance(error, StopIteration) and raised.__cause__ is error):
             raise
         assert error is not None
         error.__traceback__ = traceback
-    block.watch = None  # an interrupt inside its callback would be ignored
+    manager.watch = None  # an interrupt inside its callback would be ignored
 
 
 class _Exit:
     """A `with` statement holds the only reference to its `__exit__`, so that dies when the statement ends."""
 
-    def __get__(self, block: "_Block | None", _: type) -> Callable[..., None]:
-        if block is None:
+    def __get__(self, manager: "Manager | None", _: type) -> Callable[..., None]:
+        if manager is None:
             return _leave
-        generator, leave = block.generator, functools.partial(_leave, block)
-        block.watch = weakref.ref(leave, lambda _: generator.gi_suspended and generator.close())
+        generator, leave = manager.generator, functools.partial(_leave, manager)
+        manager.watch = weakref.ref(leave, lambda _: generator.gi_suspended and generator.close())
         return leave
 
 
-class _Block:
+class Manager:
+    """Runs a generator up to its `yield` on entering, and to its end on leaving."""
+
     __slots__ = ("generator", "watch")
     __exit__ = _Exit()
 
     def __init__(self, generator: Any) -> None:
         self.generator = generator
-        self.watch: Any = None
+        self.watch: Any = None  # set when a `with` statement looks up `__exit__`, which it does first
 
     def __enter__(self) -> Any:
         return next(self.generator)
@@ -59,6 +61,6 @@ def contextmanager(
 
     @functools.wraps(function)
     def start(*arguments: Arguments.args, **options: Arguments.kwargs) -> Any:
-        return _Block(function(*arguments, **options))
+        return Manager(function(*arguments, **options))
 
     return start

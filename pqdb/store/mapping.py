@@ -227,7 +227,7 @@ class MappedFile(DataFile):
             with translating():
                 lock = self._writer_file = folder.side_file(self.path / folder.WRITER)
         txn.lock = lock
-        lock.lock()  # waiting here can be interrupted, and waiting for LMDB's own lock cannot
+        txn.wait.for_file(lock)  # this wait can be interrupted, and that for LMDB's own lock cannot
         now = time.monotonic()
         self.begin(txn, self.sessions, _thread_of(txn.owner))
         least = 0 if txn.holder is None else memory.BLOCK_RESERVE

@@ -1,132 +1,216 @@
-"""Who a `transaction()` or `snapshot()` block belongs to: the generator, task or thread that opened it."""
+"""Which calls on plain handles are inside a `transaction()` or `snapshot()` block.
+
+A block's owner is the thread and context that opened it. A child task or a worker thread gets a copy of that
+context, and is not the owner. `ContextVar.reset` tells the two apart: it refuses a token of another context.
+
+A generator shares its context with the loop that consumes it. If that loop were inside the generator's
+transaction, a `break` would undo writes that had returned. So the caller's own stack decides there.
+"""
 
 import contextvars
+import inspect
 import sys
 import threading
 import weakref
-from collections.abc import Reversible
+from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-from pqdb.store import frames, workers
+from pqdb.errors import Busy
 
-# These open a block for their caller, as does a generator that they drive. The last runs pytest's fixtures.
-_FOR_THE_CALLER = ("__enter__", "__aenter__", "enter_context", "enter_async_context", "call_fixture_func")
-_WAITING = ("threading", "selectors", "asyncio", "concurrent")  # packages in which a thread waits for others
+USE_THE_HANDLE = (
+    "to join the block from another thread or task, use its handle: "
+    "`with db.transaction() as tx:` or `with db.snapshot() as view:`, and then `tx[name]` or `view[name]`"
+)
+_OUTSIDE = "this call comes from a thread or task that was started inside a block, but is not inside it"
 _opened: contextvars.ContextVar[tuple["Owner", ...]] = contextvars.ContextVar("pqdb_blocks", default=())
+_probe: contextvars.ContextVar[None] = contextvars.ContextVar("pqdb_probe")  # only its tokens matter
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_CAN_PAUSE = _GENERATOR | inspect.CO_COROUTINE
 
 
-def _real_opener(opener: FrameType) -> FrameType:
-    """Past the context managers that wrap the block."""
-    for frame in frames.stack(opener):
-        if frame.f_code.co_name in _FOR_THE_CALLER:
-            opener = frame.f_back or frame
-        elif not frames.is_generator(frame):
-            break
-    return opener
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
 
 
-def running_loop() -> Any:
+def asyncio_task() -> Any:
+    """The task that is running on this thread, or None."""
     asyncio = sys.modules.get("asyncio")
-    return getattr(asyncio, "_get_running_loop", lambda: None)()
+    try:
+        return asyncio and asyncio.current_task()
+    except (RuntimeError, AttributeError):  # no loop is running, or asyncio is still being imported
+        return None
 
 
-def _running_task(loop: Any) -> Any:
-    return loop and sys.modules["asyncio"].current_task(loop)
+def is_in_event_loop() -> bool:
+    """Every event loop sets these hooks on its thread while it runs (PEP 525)."""
+    return sys.get_asyncgen_hooks().firstiter is not None
+
+
+def around_the_caller() -> tuple["Owner", ...]:
+    """The owners of the blocks that the caller opened, or was started inside."""
+    return _opened.get()
+
+
+def context_outside_blocks() -> contextvars.Context:
+    """A copy of the caller's context that knows of none of its blocks."""
+    context = contextvars.copy_context()
+    context.run(_opened.set, ())
+    return context
+
+
+class Consumers(dict[FrameType, FrameType]):
+    """The generators that were running when a block opened, innermost first, and who had resumed each."""
 
 
 class Owner:
-    """Made where a block opens or, with no `opener`, for one call. It keeps no task or block alive."""
+    """Of a block, or of a single call. It keeps no task or generator alive."""
 
-    is_fixed = True  # to its thread, which stays inside until the end
-    is_open, was_undone = True, False
-    generator: FrameType | None = None  # the one that opened it
-    scope: FrameType | None = None  # that, or the generator whose block it was opened in
-    task: Any = None  # a weak reference
-    loop: Any = None
+    is_fixed = True  # it cannot pause, so it ends on the thread where it began
+    is_open = True
+    keeps_thread = True  # it cannot go on while its thread waits for something else
+    is_async = False  # opened by `async with`
+    is_visitor = False  # a call through the block's handle
+    generator: FrameType | None = None  # the one that has the `with` statement
+    _is_in_event_loop = False
+    _token: contextvars.Token[None] | None = None
+    _task: "weakref.ref[Any] | None" = None
+    _consumers: "weakref.ref[Consumers] | None" = None
 
-    def __init__(self, opener: FrameType | None = None, outer: "Owner | None" = None) -> None:
-        self.thread: int | None = threading.get_ident()
-        if opener is None:
-            return
-        if not frames.is_plain_with(opener):
-            self._identify(_real_opener(opener))
-        self.scope = self.generator or (outer.scope if outer else None)
-        _opened.set((*(each for each in _opened.get() if each.is_open), self))
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
 
-    def _identify(self, opener: FrameType) -> None:
-        self.is_fixed, self._thread = False, threading.current_thread()
-        if frames.is_generator(opener):
+    @classmethod
+    def visitor(cls) -> "Owner":
+        """For the calling thread and context, during one call through a block's handle."""
+        owner = cls()
+        owner.is_visitor, owner._token = True, _probe.set(None)
+        return owner
+
+    def open_block(self, opener: FrameType, *, is_with_statement: bool) -> Consumers:
+        """Give it to the calling thread and context. The caller keeps the result until the block ends.
+
+        A consumer's frame may hold the generator, so kept here it would keep an abandoned block open.
+        """
+        self.thread, self._is_in_event_loop = threading.get_ident(), is_in_event_loop()
+        self.is_fixed = is_with_statement and not opener.f_code.co_flags & _CAN_PAUSE
+        # Any other thread may belong to a pool, and go on to other jobs.
+        is_main = self.thread == threading.main_thread().ident
+        self.keeps_thread = self.is_fixed or self._is_in_event_loop or is_main
+        if task := asyncio_task():
+            self._task = weakref.ref(task)
+        if not self.is_fixed:
+            self._thread_object = threading.current_thread()
+        consumers = Consumers()
+        for frame in _stack(opener):
+            if frame.f_code.co_flags & _GENERATOR and frame.f_back is not None:
+                consumers[frame] = frame.f_back
+        if consumers:
+            self._consumers = weakref.ref(consumers)
+        if opener in consumers:
             self.generator = opener
-        task = _running_task(running_loop())
-        if workers.runs_jobs(opener) and (task := workers.awaiting_task()):
-            self.thread = None  # it goes back to its pool
-        if task:
-            self.task, self.loop = weakref.ref(task), task.get_loop()
+        self._token = _probe.set(None)
+        _opened.set((*(owner for owner in _opened.get() if owner.is_open), self))
+        return consumers
 
-    def release(self, *, is_collected: bool = False) -> None:
-        self.is_open, self.generator, self.scope, self.loop = False, None, None, None
-        if not is_collected:  # the collector may have interrupted another change to the context
-            _opened.set(tuple(each for each in _opened.get() if each.is_open))
+    def release(self) -> None:
+        self.is_open = False
+        self.generator = self._token = self._consumers = None
 
-    def needs(self, thread: int, loop: Any) -> bool:
-        """Whether it could not go on while that thread, which runs that event loop, waited."""
-        is_there = thread == self.thread or (loop is not None and loop is self.loop)
-        return is_there and self.is_open and not self.is_gone
+    @property
+    def consumers(self) -> Consumers | None:
+        reference = self._consumers
+        return None if reference is None else reference()
+
+    def is_the_caller(self) -> bool:
+        """Whether the calling code runs on its thread and in its context."""
+        if self.thread != threading.get_ident() or (token := self._token) is None:
+            return False
+        fresh = _probe.set(None)  # a token works only once
+        try:
+            _probe.reset(token)
+            self._token = fresh
+        except ValueError:
+            return False
+        except RuntimeError:  # a signal handler has interrupted this very test
+            pass
+        except BaseException:  # Ctrl-C, when the old token was spent already
+            self._token = fresh
+            raise
+        return True
+
+    def is_paused_for(self, stack: Sequence[FrameType]) -> bool:
+        """Whether it was opened in a generator that has yielded to a function on this stack.
+
+        If that function has returned, as a context manager's `__enter__` does, it opened the block for its
+        own caller.
+        """
+        for generator, consumer in list((self.consumers or {}).items()):
+            if generator in stack:
+                return False
+            if consumer in stack:
+                return True
+        return False
+
+    def forget_finished_consumers(self, stack: Sequence[FrameType]) -> None:
+        """Only for the owner. Their variables may be all that keeps an abandoned generator's block open."""
+        consumers = self.consumers or Consumers()
+        for generator in list(consumers):
+            if not (consumers[generator] in stack or consumers[generator].f_code.co_flags & _GENERATOR):
+                consumers[generator] = generator  # which stands for nobody
 
     def started_the_caller(self) -> bool:
-        """Whether the calling code was set going inside the block, which is then likely to wait for it."""
-        if self in _opened.get():
-            return not self.is_gone
-        return self.task is not None and self.task() is (workers.awaiting_task([self.thread or 0]) or self)
+        """Whether the calling code has its context or a copy, so that the block may be waiting for it."""
+        return self in _opened.get() and self.is_open and not self.is_gone
+
+    def refuses_the_caller(self) -> bool:
+        """For a caller other than the owner: whether it seems to be doing the block's work.
+
+        Leaving such a call outside would give it the wrong data in silence. An asyncio task is a caller in
+        its own right, and so is a thread that plain code has started.
+        """
+        if not self.started_the_caller():
+            return False
+        if self.thread != threading.get_ident():
+            return self._is_in_event_loop
+        return self._task is None and not self.is_async
+
+    def needs(self, thread: int) -> bool:
+        """Whether it could not go on while that thread waited."""
+        return thread == self.thread and self.keeps_thread and self.is_open and not self.is_gone
 
     @property
     def is_gone(self) -> bool:
-        """Whether its task or thread has ended. Another may still end the block."""
-        if self.is_fixed or self.generator is not None:
+        """Whether its task or thread has ended inside the block. Another may still end the block."""
+        if self.is_fixed or self.consumers:  # a generator can be resumed by anybody
             return False
-        if (loop := self.loop) is not None:
-            return (task := self.task()) is None or task.done() or loop.is_closed()
-        return not self._thread.is_alive()
-
-    @property
-    def is_waiting(self) -> bool:
-        """Whether it is suspended or waits for another thread, as against computing or sleeping."""
-        if (generator := self.generator) is not None and not frames.running([generator]):
-            return True
-        if self.task is not None and _running_task(self.loop) is not self.task():
-            return True
-        stack = frames.of_threads([self.thread or 0])
-        return not stack or stack[0].f_globals.get("__name__", "").partition(".")[0] in _WAITING
+        if self._task is not None:
+            return (task := self._task()) is None or task.done() or task.get_loop().is_closed()
+        return not self._thread_object.is_alive()
 
 
-def innermost(owners: Reversible[Owner]) -> Owner | None:
-    """Of these, from the oldest to the newest, the one whose block the calling code is inside."""
-    thread, task, scope = threading.get_ident(), None, None
-    resumable = [owner for owner in owners if not owner.is_fixed]
-    if resumable:
-        generators = [frame for owner in resumable if (frame := owner.generator)]
-        if running := generators and frames.running(generators):
-            scope = next((frame for frame in frames.stack(sys._getframe(1)) if frame in running), None)
-        if senders := {owner.thread or 0 for owner in resumable if owner.task}:
-            loop = running_loop()
-            task = _running_task(loop) if loop else workers.awaiting_task(None if 0 in senders else senders)
-        if task and scope is None and not loop:  # a worker, perhaps that of an asynchronous generator
-            sending = (each.generator for each in reversed(resumable) if each.task and each.task() is task)
-            scope = next((frame for frame in sending if frame and frames.is_awaiting(frame)), None)
+def innermost(owners: Sequence[Owner], *, strict: bool = False) -> Owner | None:
+    """Of these, from the oldest to the newest, the one whose block the calling code is inside.
+
+    With `strict`, it raises Busy for a caller that a block refuses.
+    """
+    stack: list[FrameType] = []
+    running = None  # the nearest generator on the stack that has a block open
+    if generators := {owner.generator for owner in owners if owner.consumers}:
+        stack = list(_stack(sys._getframe(1)))
+        running = next((frame for frame in stack if frame in generators), None)
     for owner in reversed(owners):
-        if owner.scope is not scope:
-            continue
-        if owner.generator is not None:
-            return owner
-        if owner.task is not None:
-            if task is not None and owner.task() is task:
+        if running is not None:
+            if owner.generator is running:
                 return owner
-        elif owner.thread == thread and owner in _opened.get():  # pools give each job its own context
-            return owner
+            if not owner.is_visitor and running not in (owner.consumers or ()):
+                continue  # the block of the generator's consumer
+        if owner.is_the_caller():
+            owner.forget_finished_consumers(stack)
+            if owner.is_open and not owner.is_paused_for(stack):
+                return owner
+        elif strict and owner.refuses_the_caller() and not owner.is_paused_for(stack):
+            raise Busy(_OUTSIDE, advice=USE_THE_HANDLE)
     return None
-
-
-def has_lost_its_transaction() -> bool:
-    """Whether the calling code is what is left of a job whose task was cancelled, and undid its block."""
-    return any(owner.was_undone for owner in _opened.get()) and workers.is_forsaken()

@@ -1,9 +1,9 @@
 """Reading a database: single calls, snapshots, and finding the block that the caller is inside."""
 
-import sys
+import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from threading import get_ident
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ import lmdb
 from pqdb.errors import InvalidInput
 from pqdb.platform import locks
 from pqdb.store import owners
-from pqdb.store.blocks import Block
+from pqdb.store.blocks import Block, BlockManager
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.mapping import FORKED, MappedFile
 from pqdb.store.owners import Owner
@@ -25,7 +25,7 @@ _UNKNOWN = -1, None
 class ReadableFile(MappedFile):
     def __init__(self, path: Path, durable: bool) -> None:
         super().__init__(path, durable)
-        self.blocks: dict[Owner, Block] = {}  # those open, oldest first
+        self.blocks: dict[Owner, Block] = {}  # those open, oldest first; again for each call by a handle
 
     def adopt_after_fork(self, was_idle: bool) -> None:
         for block in self.blocks.values():
@@ -33,15 +33,41 @@ class ReadableFile(MappedFile):
             block.owner.is_open = False
         super().adopt_after_fork(was_idle)
 
-    def _block(self) -> Block | None:
+    def _block(self, *, strict: bool = False) -> Block | None:
         """The innermost one that the calling code is inside."""
         blocks = self.blocks.copy()
-        return blocks[owner] if blocks and (owner := owners.innermost(blocks)) else None
+        owner = owners.innermost(list(blocks), strict=strict) if blocks else None
+        return None if owner is None else blocks[owner]
+
+    def block_for_call(self, handed: Block | None = None) -> Block | None:
+        """The block in which a call runs: that of its handle, or else the one that the caller is inside."""
+        if handed is None:
+            return self._block(strict=True)
+        handed.require_open()
+        # As with a savepoint, whoever is inside a nested transaction reaches it by the outer handle too.
+        own = self._block()
+        if own is not None and own.session is handed.session and not (own.is_snapshot or handed.is_snapshot):
+            return own
+        return handed
+
+    def run_inside(self, handed: Block, call: Callable[[], Result]) -> Result:
+        """Run `call` inside a block, on any thread."""
+        visitor, block = Owner.visitor(), self.block_for_call(handed) or handed
+        try:
+            self.blocks[visitor] = block
+            result = call()
+            del self.blocks[visitor]
+        except BaseException:
+            self.blocks.pop(visitor, None)
+            raise
+        return result
 
     @property
     def in_use_here(self) -> bool:
-        thread, loop = get_ident(), owners.running_loop()
-        return self.is_inside_here or any(owner.needs(thread, loop) for owner in self.blocks.copy())
+        if self.is_inside_here:
+            return True
+        thread = threading.get_ident()
+        return any(owner.needs(thread) or owner.is_the_caller() for owner in self.blocks.copy())
 
     @property
     def is_inside_here(self) -> bool:
@@ -59,14 +85,14 @@ class ReadableFile(MappedFile):
                     return work(block.usable(), *arguments)
                 finally:
                     session.running -= 1
-                    session.calls += 1
+                    session.last_used = monotonic()
         finally:
             self.reads.holders.pop(key, None)
 
     def read(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """`work(txn, *arguments)` under `reading()`, with less overhead."""
         try:
-            if self.blocks and (block := self._block()) is not None:
+            if self.blocks and (block := self._block(strict=True)) is not None:
                 return self._call(block, self._watched, work, *arguments)
             txn = Transaction()
             try:
@@ -95,7 +121,7 @@ class ReadableFile(MappedFile):
         """
         reads, holder, result = self.reads, object(), None
         try:
-            reads.holders[holder] = get_ident()
+            reads.holders[holder] = threading.get_ident()
             if self.writable and not (reads.is_wanted or self.blocks) and monotonic() < self.warmth.next_look:
                 commit, view = self.names.get(name, _UNKNOWN)
                 if view is not None:
@@ -114,22 +140,32 @@ class ReadableFile(MappedFile):
     @contextmanager
     def reading(self, *, committed: bool = False) -> Iterator[Transaction]:
         """The caller's snapshot or, unless only `committed` data will do, its transaction, or a new one."""
-        block = self._block()
+        block = self._block(strict=True)
         if block is None or (committed and block.txn.writable):
             yield from self._long_read()
             return
-        key = object()
+        session, key = block.session, object()
         try:
             self.reads.share(key)
-            with translating(files=False), block.session.lock:
-                yield block.usable()
+            with translating(files=False), session.lock:
+                try:
+                    session.running += 1
+                    yield block.usable()
+                finally:
+                    session.running -= 1
+                    session.last_used = monotonic()
         finally:
             self.reads.holders.pop(key, None)
 
-    @contextmanager
-    def snapshot(self) -> Iterator[None]:
-        outer = self._block()
-        block = Block(Owner(sys._getframe(2), outer.owner if outer else None), outer, is_snapshot=True)
+    def snapshot(
+        self, handed: Block | None = None, handle_of: Callable[[Block], Any] = lambda block: None
+    ) -> BlockManager:
+        """A block inside `handed`, or else inside the caller's, if any."""
+        return BlockManager(partial(self._snapshot, handed), handle_of)
+
+    def _snapshot(self, handed: Block | None, owner: Owner) -> Iterator[Block]:
+        outer = self.block_for_call(handed)
+        block = Block(owner, outer, is_snapshot=True)
         session = block.session
         try:
             with session.lock:
@@ -140,22 +176,22 @@ class ReadableFile(MappedFile):
                     session.txns.append(next(session.reader))
                 block.txn = session.txns[0] if outer is None else outer.usable()
             self.blocks[block.owner] = block
-            yield
+            yield block
             self._close(block)
-        except BaseException as error:
-            self._close(block, error)
+        except BaseException:
+            self._close(block)
             raise
 
-    def _close(self, block: Block, error: BaseException | None = None) -> None:
+    def _close(self, block: Block) -> None:
         """Undo what is not committed. If Ctrl-C cuts it short, calling it again finishes the job."""
         session = block.session
         with session.lock:
+            block.has_ended = True
             self.blocks.pop(block.owner, None)
             if block.steps is not None:
-                block.owner.was_undone = error is not None
                 block.undo()
             session.snapshots.discard(block)
             if session.reader is not None and not session.snapshots:
                 session.txns.clear()
                 next(session.reader, None)
-        block.owner.release(is_collected=isinstance(error, GeneratorExit))
+        block.owner.release()

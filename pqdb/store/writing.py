@@ -1,18 +1,18 @@
 """Writing to a database: single calls, commits that threads share, and `transaction()` blocks."""
 
 import contextlib
-import sys
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from pathlib import Path
-from threading import get_ident
 from typing import Any, TypeVar
 
 import lmdb
 
 from pqdb.errors import Busy, Corrupt, DiskFull, InvalidInput, ReadOnly
-from pqdb.store import keys, owners
-from pqdb.store.blocks import Block, Session
+from pqdb.store import keys, waiting
+from pqdb.store.blocks import Block, BlockManager, Session
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.mapping import FORKED
 from pqdb.store.owners import Owner
@@ -22,6 +22,9 @@ from pqdb.store.writers import Write
 
 Result = TypeVar("Result")
 _LARGE = 1 << 28  # bytes written, from which a transaction may be near the most pages that LMDB holds
+_TREE_PAGES = 4  # about how many pages of LMDB's tree any commit replaces
+_REWRITE_BYTES, _REWRITE_SHARE = 1 << 20, 1 / 16  # a commit over both has rewritten much of the file
+_SPILL_PAGES = 256  # a value this long does not fit beside nearly as many changed pages as LMDB holds
 
 
 class WritableFile(ReadableFile):
@@ -31,6 +34,7 @@ class WritableFile(ReadableFile):
         self._outgrown = 0  # the size of a map that a write did not fit into
 
     def _outermost(self, txn: Write, durable: bool) -> Generator[Transaction, None, None]:
+        """Wait for the turn and begin; then commit, or undo if closed."""
         try:
             self.writers.join(txn)
             if txn.outcome is not None:
@@ -59,8 +63,9 @@ class WritableFile(ReadableFile):
     def _finish(self, txn: Write, durable: bool) -> None:
         txn.raw.commit()
         try:
-            self.replaced += txn.written and txn.written // 2 + 4 * txn.page_size
-            if txn.written > 1 << 20 and 16 * txn.written > self.file_size():
+            if txn.written:  # which counts both the old values and the new
+                self.replaced += txn.written // 2 + _TREE_PAGES * txn.page_size
+            if txn.written > _REWRITE_BYTES and txn.written > _REWRITE_SHARE * self.file_size():
                 self._release_freed_pages(txn)
             if not self.durable and (durable or txn.has_durable_guest):
                 self.store.sync(True)
@@ -71,7 +76,7 @@ class WritableFile(ReadableFile):
             self.writers.dismiss(txn.guests)
         self.end_writing(txn)
 
-    def _host(self, txn: Write) -> None:
+    def _run_guests(self, txn: Write) -> None:
         """Run the small writes that are waiting, each all or nothing, so that they share this commit."""
         for guest, work in self.writers.offers():
             try:
@@ -115,10 +120,8 @@ class WritableFile(ReadableFile):
             self.end(txn)
             raise
 
-    def _writable_block(self) -> Block | None:
-        block = self._block()
-        if block is None and owners.has_lost_its_transaction():
-            raise Busy("the transaction() that this call belonged to was cancelled")
+    def _writable_block(self, handed: Block | None = None) -> Block | None:
+        block = self.block_for_call(handed)
         if block is not None and block.is_snapshot and block.session.refusal is None:
             raise ReadOnly("writes are refused inside snapshot()")
         return block
@@ -132,20 +135,20 @@ class WritableFile(ReadableFile):
         thread takes no part, since Ctrl-C could leave the others unsure whether theirs was committed.
         """
         block, too_small = self._writable_block(), 0
-        shared = shared and get_ident() != threading.main_thread().ident
+        shared = shared and threading.get_ident() != threading.main_thread().ident
+        work = waiting.current().unless_cancelled(work)
         with translating(files=False):
             while True:
                 try:
                     if block is not None:
                         return self._call(block, self._write_inside, block.session, work)
-                    txn = Write(Owner())
-                    txn.offer, txn.is_durable = work if shared else None, durable
+                    txn = Write(Owner(), offer=work if shared else None, is_durable=durable)
                     with _steps(self._outermost(txn, durable)):
                         if txn.outcome is None:
                             size = self.map_size
                             result = work(txn)
                             if shared:
-                                self._host(txn)
+                                self._run_guests(txn)
                             return result
                     result, error = txn.outcome
                     if error is not None:
@@ -165,6 +168,7 @@ class WritableFile(ReadableFile):
     def _write_inside(
         self, parent: Transaction, session: Session, work: Callable[[Transaction], Result]
     ) -> Result:
+        _require_only_call(session)
         try:
             session.is_writing = True
             for _ in range(2):
@@ -179,33 +183,48 @@ class WritableFile(ReadableFile):
         finally:
             session.is_writing = False
 
-    @contextmanager
-    def transaction(self, durable: bool) -> Iterator[None]:
-        outer = self._writable_block()
-        block = Block(Owner(sys._getframe(2), outer.owner if outer else None), outer, is_snapshot=False)
+    def transaction(
+        self, durable: bool, timeout: float | None, handed: Block | None, handle_of: Callable[[Block], Any]
+    ) -> BlockManager:
+        """A block inside `handed`, or else inside the caller's, if any."""
+        return BlockManager(partial(self._transaction, durable, timeout, handed), handle_of)
+
+    def _transaction(
+        self, durable: bool, timeout: float | None, handed: Block | None, owner: Owner
+    ) -> Iterator[Block]:
+        outer = self._writable_block(handed)
+        block = Block(owner, outer, is_snapshot=False)
         session = block.session
         try:
             if outer is None:
                 self.widen()
-                block.begin(self._outermost(Write(block.owner, block), durable))
+                txn = waiting.with_timeout(timeout, partial(Write, owner, block))
+                block.begin(self._outermost(txn, durable))
             else:
                 self._call(outer, self._nest, block)
+            session.last_used = time.monotonic()
             self.blocks[block.owner] = block
-            yield
-            self._call(block, lambda _: block.commit())
+            yield block
+            self._call(block, lambda _: self._commit(block))
             self._close(block)
         except BaseException as error:
-            self._close(block, error)
+            self._close(block)
             if isinstance(error, lmdb.MapFullError):
                 self._outgrown = self.map_size
             if isinstance(error, lmdb.Error):
                 raise translate(error) from None
             raise
         if outer is None:
-            for task in session.after_commit.values():
-                task()
+            for task in session.after_commit.copy().values():
+                waiting.with_timeout(timeout, task)
+
+    def _commit(self, block: Block) -> None:
+        _require_only_call(block.session)
+        waiting.current().require_wanted()
+        block.commit()
 
     def _nest(self, parent: Transaction, block: Block) -> None:
+        _require_only_call(block.session)
         if parent.written > _LARGE:
             _spill(parent)
         block.begin(self._nested(parent))
@@ -216,6 +235,12 @@ class WritableFile(ReadableFile):
             task()
         else:
             block.session.after_commit[name] = task
+
+
+def _require_only_call(session: Session) -> None:
+    """A write moves the transaction's pages, which a read that it has interrupted is still using."""
+    if session.running > 1:
+        raise Busy("a callback or signal handler cannot write during a read inside transaction()")
 
 
 @contextmanager
@@ -230,5 +255,5 @@ def _spill(txn: Transaction) -> None:
     """
     key = b"\xff" * keys.KEY_BYTES
     txn.views = {}  # they hold the addresses of those pages
-    txn.raw.put(key, bytes(256 * txn.page_size))
+    txn.raw.put(key, bytes(_SPILL_PAGES * txn.page_size))
     txn.raw.delete(key)

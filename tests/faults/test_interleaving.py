@@ -25,21 +25,21 @@ class Model:
         self.ids, self.counts = itertools.count(), Counter()
         self.durable, self.offered = set(), set()  # acknowledged; and those whose commit has begun
 
-    def read(self, own, frozen):
+    def read(self, rows, own, frozen):
         before = self.durable.copy()
-        seen = {record.id for record in self.rows.scan()}
+        seen = {record.id for record in rows.scan()}
         if frozen is not None:
             assert seen == frozen
         else:
             assert before | set(own or ()) <= seen <= self.offered | set(own or ())
         return seen
 
-    def write(self, own, frozen):
+    def write(self, rows, own, frozen):
         id = next(self.ids)
         if own is None:
             self.offered.add(id)
         try:
-            self.rows.insert(id, [1])
+            rows.insert(id, [1])
         except (pqdb.Busy, pqdb.ReadOnly) as error:
             assert (
                 type(error) is pqdb.ReadOnly
@@ -58,25 +58,25 @@ class Actor:
     def __init__(self, model, seed, is_task):
         self.model, self.random, self.is_task = model, random.Random(seed), is_task
 
-    async def steps(self, count, own=None, frozen=None, depth=0):
+    async def steps(self, count, own=None, frozen=None, depth=0, handle=None, may_use_workers=True):
         model, choice = self.model, self.random.choice
         for _ in range(count):
             step = choice(["read", "write", "write"] + ["transaction", "snapshot", "other"] * (depth < 2))
             if step in ("read", "write"):
-                if self.is_task and choice([True, False]):
-                    await asyncio.to_thread(getattr(model, step), own, frozen)
+                if self.is_task and (handle or may_use_workers) and choice([True, False]):
+                    await asyncio.to_thread(getattr(model, step), (handle or model.db)["rows"], own, frozen)
                 else:
-                    getattr(model, step)(own, frozen)
+                    getattr(model, step)(choice([model.db, handle or model.db])["rows"], own, frozen)
             elif step == "snapshot":
                 before = model.durable.copy()
-                with model.db.snapshot():
+                with model.db.snapshot() as view:
                     seen = {record.id for record in model.rows.scan()}
                     assert seen == frozen if frozen is not None else before <= seen
-                    await self.steps(3, own, seen, depth + 1)
+                    await self.steps(3, own, seen, depth + 1, view)
             elif step == "transaction" and frozen is None:
                 await self.transaction(own, depth)
             elif step == "other" and self.is_task:  # a child task is outside all of this one's blocks
-                await asyncio.create_task(self.steps(2, depth=depth + 1))
+                await asyncio.create_task(self.steps(2, depth=depth + 1, may_use_workers=False))
             elif step == "other" and own is None:
                 self.consume(frozen)
             if self.is_task:
@@ -85,9 +85,9 @@ class Actor:
     async def transaction(self, outer, depth):
         model, own, has_begun = self.model, set(outer or ()), False
         try:
-            with contextlib.suppress(Undo), model.db.transaction():
+            with contextlib.suppress(Undo), model.db.transaction() as tx:
                 has_begun = True
-                await self.steps(3, own, None, depth + 1)
+                await self.steps(3, own, None, depth + 1, tx)
                 if self.random.random() < 0.4:
                     own = set()
                     raise Undo
@@ -104,10 +104,10 @@ class Actor:
             with self.model.db.snapshot():
                 first = {record.id for record in self.model.rows.scan()}
                 yield
-                yield self.model.read(None, first)
+                yield self.model.read(self.model.rows, None, first)
 
         for _ in reading():
-            self.model.write(None, frozen)
+            self.model.write(self.model.rows, None, frozen)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -128,5 +128,9 @@ def test_no_write_is_lost_and_no_read_is_dirty(db, seed):
             future.result(PATIENCE)
     finally:
         sys.setswitchinterval(interval)
-    assert model.read(None, None) == model.durable and not db._environment.blocks and db.verify() == []
+    assert (
+        model.read(model.rows, None, None) == model.durable
+        and not db._environment.blocks
+        and db.verify() == []
+    )
     assert all(model.counts[each] for each in ("committed", "undone", pqdb.Busy, pqdb.ReadOnly))

@@ -5,21 +5,33 @@ import os
 import signal
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
 import pqdb
+from pqdb import connection, handles, store
+from pqdb.maintenance import copying
 from pqdb.platform import locks
 from pqdb.platform.files import Descriptor
-from pqdb.store import folder
+from pqdb.store import catalog, environment, folder, keys, pages, reading, transaction, tree, writing
 from tests.faults.support import DIM, VECTORS, contents, elsewhere, fill, wait_until
 from tools.faults.processes import Child, shared_numbers, stay
 
 # Python ignores an error in a finalizer, and so that one interrupt.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-CALLS = tuple(os.path.join("store", name) for name in ("environment.py", "reading.py", "writing.py"))
-CORE = (*CALLS, "mapping.py", "shared_lock.py", "interrupts.py", "folder.py", "registry.py")
-CORE += (os.path.join("store", "blocks.py"), "owners.py", "writers.py", "copying.py", "locks.py")
+
+
+def files_of(*modules):
+    return tuple(module.__file__ for module in modules)
+
+
+# The modules that take or release something are imported, so renaming one fails here. Of the store, only
+# those that parse its bytes are left out, so a new module there is tried too.
+PARSERS = files_of(catalog, keys, pages, transaction, tree)
+STORE = tuple(str(file) for file in Path(store.__file__).parent.glob("*.py") if str(file) not in PARSERS)
+CORE = (*STORE, *files_of(connection, handles, copying, locks))
+CALLS = files_of(environment, reading, writing)
 
 
 def interrupt(call, point, files):
@@ -56,10 +68,10 @@ def interruptions(call, most=None, files=".py"):
 
 
 def assert_released(db):
-    environment = db._environment
-    assert not any(lock.holders or lock.is_wanted for lock in (environment.reads, environment.sessions))
-    environment.require_plain_thread("a call")
-    assert not environment.blocks and not environment.writers.writes
+    own = db._environment
+    assert not any(lock.holders or lock.is_wanted for lock in (own.reads, own.sessions))
+    own.require_plain_thread("a call")
+    assert not own.blocks and not own.writers.writes
     for lock in db.path.glob("*.lock"):
         assert Descriptor(lock).lock(wait=False)
     assert folder.presence(db.path).lock(shared=True, wait=False)
@@ -93,8 +105,8 @@ def test_a_transaction_at_every_point(rich):
         metadata = {"n": next(numbers)}
         with rich.transaction():
             rows.upsert(1, VECTORS[0], metadata)
-            with rich.transaction():
-                rows.upsert(2, VECTORS[0], metadata)
+            with rich.transaction() as tx:
+                tx["small"].upsert(2, VECTORS[0], metadata)
 
     for _ in interruptions(write, files=CORE):
         assert_released(rich)
@@ -132,7 +144,7 @@ def test_opening_and_closing_can_be_repeated(path):
         with pqdb.open(path) as db:
             assert "rows" in db
 
-    for _ in interruptions(visit, 100, ("registry.py", "mapping.py")):
+    for _ in interruptions(visit, 100, STORE):
         visit()
 
 
@@ -153,6 +165,36 @@ def test_a_signal_handler_that_writes_never_waits_for_its_own_thread(rich):
 
     elsewhere(write)
     assert pqdb.Busy in outcomes and 1 in rows
+
+
+def test_a_signal_handler_that_writes_during_a_read_in_a_transaction_is_refused(rich):
+    rows, outcomes = rich["rows"], []
+
+    def handler(frame, event, _):
+        if event == "c_return" and len(outcomes) < 300:
+            try:
+                outcomes.append(rows.upsert(range(1000, 1300), VECTORS[1000:1300]))
+            except pqdb.Busy:
+                outcomes.append(pqdb.Busy)
+
+    class Query:
+        """It is converted inside the read."""
+
+        def __array__(self, *_, **__):
+            sys.setprofile(handler)
+            return VECTORS[1]
+
+    def search():
+        with rich.transaction():
+            rows.upsert(range(1000, 1300), VECTORS[1000:1300])
+            right = rows.search(VECTORS[1], exact=True).ids
+            try:
+                assert rows.search(Query(), exact=True).ids == right
+            finally:
+                sys.setprofile(None)
+
+    elsewhere(search)
+    assert pqdb.Busy in outcomes
 
 
 def test_a_large_write_is_whole_or_absent(rich):

@@ -9,10 +9,12 @@ import sys
 import types
 from pathlib import Path
 
+import pytest
+
 import pqdb
 
 PACKAGE = Path(pqdb.__file__).parent
-HOLD_NO_LOCKS = ("arrays.py", "cli", "formats", "integrations")
+HOLD_NO_LOCKS = ("cli", "formats", "integrations")
 
 
 def unguarded_turns(code):
@@ -34,6 +36,7 @@ def unguarded_turns(code):
             yield from unguarded_turns(inner)
 
 
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Python 3.11 guards every turn of a loop")
 def test_no_loop_lets_ctrl_c_skip_its_clean_up():
     found = [
         f"{path.relative_to(PACKAGE)}:{line}"

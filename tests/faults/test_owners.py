@@ -1,4 +1,4 @@
-"""Whom a block belongs to: tasks, their workers, generators and threads, and blocks that nobody ends."""
+"""Who is inside a block with plain handles: tasks, generators and threads, and blocks that nobody ends."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,6 @@ import contextvars
 import gc
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -50,6 +49,7 @@ def rows(db):
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(writers, "STALL", 0.1)
+    monkeypatch.setattr(writers, "LONG_STALL", 0.5)
 
 
 async def in_task(work, *arguments):
@@ -68,7 +68,7 @@ def in_executor(work, *arguments):
 
 
 OTHER_TASKS = pytest.mark.parametrize("other", [in_task, in_unrelated_task])
-WORKERS = pytest.mark.parametrize("worker", [asyncio.to_thread, anyio.to_thread.run_sync, in_executor])
+WORKERS = pytest.mark.parametrize("worker", [asyncio.to_thread, anyio.to_thread.run_sync])
 
 # Tasks
 
@@ -103,37 +103,31 @@ async def test_a_task_that_outlives_the_block_it_began_in_writes_for_itself(db, 
 
 
 @WORKERS
-@pytest.mark.parametrize("is_undone", [False, True])
-async def test_a_call_that_the_task_awaits_on_a_thread_joins_its_transaction(db, rows, worker, is_undone):
-    def nested():
-        with db.transaction():
-            rows.add(100)
-
-    with contextlib.suppress(Stop), db.transaction():
-        for id in range(100):  # some start before the task has come to its await
-            await worker(rows.add, id)
-        await worker(nested)
-        assert await worker(rows.ids) == rows.ids() == set(range(101)) and elsewhere(rows.ids) == set()
-        if is_undone:
-            raise Stop
-    assert rows.ids() == (set() if is_undone else set(range(101)))
+@pytest.mark.parametrize("name", ["transaction", "snapshot"])
+async def test_a_tasks_worker_thread_is_told_of_the_handle(db, rows, worker, name):
+    calls = [rows.ids, lambda: rows.add(1), db.collections, db.verify, rows.collection.train]
+    calls += [lambda: db.transaction().__enter__(), lambda: db.snapshot().__enter__()]
+    with getattr(db, name)():
+        for call in calls:
+            with pytest.raises(pqdb.Busy, match="as tx"):
+                await worker(call)
+    assert await worker(rows.ids) == set()
 
 
-@WORKERS
-async def test_a_call_that_the_task_awaits_on_a_thread_joins_its_snapshot(db, rows, worker):
-    with db.snapshot():
-        elsewhere(rows.add, 1)
-        assert await worker(rows.ids) == set()
-        with pytest.raises(pqdb.ReadOnly):
-            await worker(rows.add, 2)
-
-
-@pytest.mark.parametrize("worker", [asyncio.to_thread, anyio.to_thread.run_sync])
-async def test_the_worker_of_a_child_task_does_not_join(db, rows, worker):
+async def test_a_worker_without_the_tasks_context_is_outside(db, rows, impatient):
     with db.transaction():
         rows.add(1)
-        assert await asyncio.create_task(worker(rows.ids)) == set()
-        await asyncio.create_task(worker(rows.refuse, 2))
+        assert await in_executor(rows.ids) == set()
+        await in_executor(rows.refuse, 2, "as tx")
+    assert rows.ids() == {1}
+
+
+def test_no_functions_name_matters(db, rows):
+    async def submit():
+        with db.snapshot(), ThreadPoolExecutor(1) as pool:
+            return pool.submit(rows.collection.count).result(PATIENCE)
+
+    assert elsewhere(asyncio.run, submit()) == 0
 
 
 async def test_the_worker_of_an_unrelated_task_waits_its_turn(db, rows):
@@ -147,36 +141,13 @@ async def test_the_worker_of_an_unrelated_task_waits_its_turn(db, rows):
     assert rows.ids() == {2}
 
 
-async def test_what_is_left_of_a_cancelled_transaction_stores_nothing(db, rows):
-    started, is_cancelled, outcome = threading.Event(), threading.Event(), []
-
-    def job():
-        rows.add(1)
-        started.set()
-        is_cancelled.wait(PATIENCE)
-        outcome.append(in_thread(contextvars.Context().run, rows.add, 3))
-        rows.refuse(2, "cancelled")
-        outcome.append("refused")
-
-    async def request():
-        with db.transaction():
-            await asyncio.to_thread(job)
-
-    task = asyncio.create_task(request())
-    await asyncio.to_thread(started.wait, PATIENCE)
-    task.cancel()
-    await asyncio.wait([task])
-    is_cancelled.set()
-    wait_until(lambda: "refused" in outcome and outcome[0].done())
-    assert rows.ids() == {3}
-
-
-def test_a_loop_that_runs_inside_a_block_is_inside_it(db, rows):
-    with pytest.raises(Stop), db.transaction():
-        asyncio.run(in_task(rows.add, 1))
-        assert rows.ids() == {1}
-        raise Stop
-    assert rows.ids() == set()
+def test_a_loop_that_runs_inside_a_block_is_told_of_the_handle(db, rows):
+    with db.transaction() as tx:
+        for call in (rows.ids, lambda: rows.add(1)):
+            with pytest.raises(pqdb.Busy, match="as tx"):
+                asyncio.run(in_task(call))
+        asyncio.run(in_task(tx["rows"].insert, 2, [1]))
+        assert rows.ids() == {2}
 
 
 async def test_closing_from_a_thread_lets_the_loop_finish_its_blocks(db, rows):
@@ -205,6 +176,40 @@ def test_a_generator_keeps_its_transaction_from_its_consumer(db, rows):
     with pytest.raises(pqdb.Busy, match="deadlock"):
         next(writing(3))
     assert elsewhere(list, first) == [{1}] and rows.ids() == {1}
+
+
+def test_a_break_undoes_no_write_of_the_consumer(db, rows):
+    @contextlib.contextmanager
+    def wrapped():
+        with db.transaction():
+            yield
+
+    def writing(block):
+        with block():
+            yield rows.add(1)
+
+    def passing_on(items):
+        yield from items
+
+    for block in (db.transaction, wrapped):
+        for _ in passing_on(writing(block)):
+            rows.refuse(2, "as tx")
+            break
+        assert rows.ids() == set()
+
+
+def test_a_generator_that_its_consumer_drops_lets_go(db, rows):
+    def writing():
+        with db.transaction():
+            yield rows.add(1)
+
+    def consume():
+        next(generator := writing())
+        return generator.gi_suspended
+
+    assert consume()
+    rows.add(2)
+    assert elsewhere(rows.ids) == {2}
 
 
 def test_each_generator_keeps_its_own_snapshot_on_any_thread(db, rows):
@@ -249,11 +254,11 @@ async def test_an_asynchronous_generator_keeps_its_snapshot_from_its_consumer(db
     async def reading():
         with db.snapshot():
             for _ in range(3):
-                yield rows.ids() | await asyncio.to_thread(rows.ids)
+                yield rows.ids()
 
     async for seen in reading():
         assert seen == set()
-        await asyncio.to_thread(rows.add, len(rows.ids()))
+        rows.add(len(rows.ids()))
     assert rows.ids() == {0, 1, 2}
 
 
@@ -292,9 +297,14 @@ def undone_afterwards(db, rows):
     assert rows.ids() == set()
 
 
-def test_a_fixture_opens_a_block_for_its_test(rows, undone_afterwards):
+@pytest.fixture
+def filled(rows, undone_afterwards):
+    yield rows.add(0)
+
+
+def test_a_fixture_opens_a_block_for_its_test_and_later_fixtures(rows, filled):
     rows.add(1)
-    assert rows.ids() == {1}
+    assert rows.ids() == {0, 1}
 
 
 # Threads
@@ -310,7 +320,7 @@ def test_a_block_begins_on_one_thread_and_ends_on_another(db, rows, error):
     Child(rows.add, 2).result()
 
 
-def test_the_next_job_of_a_pools_thread_does_not_join(db, rows):
+def test_the_next_job_of_a_pools_thread_does_not_join(db, rows, impatient):
     block = db.transaction()
     with ThreadPoolExecutor(1) as pool:
 
@@ -319,7 +329,7 @@ def test_the_next_job_of_a_pools_thread_does_not_join(db, rows):
 
         job(lambda: (block.__enter__(), rows.add(1)))
         assert job(rows.ids) == set()
-        job(rows.refuse, 2)
+        job(rows.refuse, 2, "as tx")
         job(block.__exit__, None, None, None)
     assert rows.ids() == {1}
 
@@ -327,16 +337,35 @@ def test_the_next_job_of_a_pools_thread_does_not_join(db, rows):
 def test_a_thread_that_the_transaction_waits_for_gives_up(db, rows, impatient):
     with db.transaction():
         rows.add(1)
-        elsewhere(rows.refuse, 2, "has been waiting")
+        elsewhere(rows.refuse, 2, "made no call for 0.5 s")
         elsewhere(contextvars.copy_context().run, rows.refuse, 3)
     assert rows.ids() == {1}
 
 
-def test_a_writer_outwaits_a_transaction_that_is_at_work(db, rows, impatient):
+def test_a_writer_outwaits_a_transaction_that_makes_calls(db, rows, impatient):
     with db.transaction():
         waiting = in_thread(rows.add, 1)
-        time.sleep(5 * writers.STALL)
+        for _ in range(100):
+            rows.ids()
+            time.sleep(writers.LONG_STALL / 50)
     waiting.result(PATIENCE)
+
+
+def test_a_timeout_replaces_the_limit_on_an_idle_transaction(db, rows, impatient):
+    with pqdb.open(db.path, timeout=PATIENCE) as patient:
+        with db.transaction():
+            waiting = in_thread(patient["rows"].insert, 1, [1])
+            time.sleep(2 * writers.LONG_STALL)
+        waiting.result(PATIENCE)
+
+
+def test_a_block_on_an_exit_stack_ends_on_another_thread(db, rows):
+    stack = contextlib.ExitStack()
+    stack.enter_context(db.transaction())
+    rows.add(1)
+    elsewhere(stack.close)
+    Child(rows.add, 2).result()
+    assert rows.ids() == {1, 2}
 
 
 def test_transactions_that_cross_two_databases_do_not_deadlock(db, rows, tmp_path):
@@ -369,24 +398,6 @@ def test_writers_are_served_in_the_order_in_which_they_came(db, rows):
     for future in futures:
         future.result(PATIENCE)
     assert served == list(range(5))
-
-
-LOOKS_AT_THREADS = """
-import gc, threading
-from pqdb.store import frames
-for threshold in range(1, 30):
-    gc.collect()
-    gc.set_threshold(threshold)
-    cycle = threading.local()  # freeing it takes the lock that listing threads holds
-    cycle.itself = cycle
-    del cycle
-    frames.of_threads()
-assert gc.isenabled()
-"""
-
-
-def test_a_collection_while_threads_are_looked_at_does_not_deadlock_the_interpreter():
-    subprocess.run([sys.executable, "-c", LOOKS_AT_THREADS], check=True, timeout=PATIENCE)
 
 
 # Mistakes

@@ -1,12 +1,14 @@
 """Blocks in a FastAPI application, served by uvicorn on the loopback interface."""
 
 import asyncio
+import contextlib
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import pqdb
+import pqdb.aio
 from pqdb.store import writers
 from tests.faults.support import PATIENCE, elsewhere, held_by_thread, in_thread, wait_until
 
@@ -15,53 +17,79 @@ KINDS = ("sync", "async")
 
 
 def application(db, rows):
-    app = fastapi.FastAPI()
-    app.add_exception_handler(pqdb.Busy, lambda *_: fastapi.Response(status_code=503))
+    @contextlib.asynccontextmanager
+    async def lifespan(app):
+        async with pqdb.aio.open_async(db.path) as app.state.db:
+            yield
+
+    app = fastapi.FastAPI(lifespan=lifespan)
+    app.add_exception_handler(pqdb.Busy, lambda _, error: fastapi.Response(str(error), status_code=503))
 
     def dependencies(block):
         def on_threads():
-            with block():
-                yield
+            with block() as handle:
+                yield handle
 
         async def on_the_loop():
-            with block():
-                yield
+            with block() as handle:
+                yield handle
 
         # With this scope the block ends before the response is sent, so a 200 means that it committed.
-        return {
-            kind: [fastapi.Depends(dependency, scope="function")]
-            for kind, dependency in zip(KINDS, (on_threads, on_the_loop), strict=True)
-        } | {"none": []}
+        return [fastapi.Depends(each, scope="function") for each in (on_threads, on_the_loop)]
 
-    def write_sync(id: int, fail: bool = False):
-        rows.insert(id, [1])
-        rows.insert(-id, [1])
-        if fail:
-            raise fastapi.HTTPException(409)
+    def add_routes(kind, transaction, snapshot):
+        @app.post(f"/{kind}/sync/{{id}}")
+        def write_sync(id: int, fail: bool = False, tx=transaction):
+            tx["rows"].insert(id, [1])
+            tx["rows"].insert(-id, [1])
+            if fail:
+                raise fastapi.HTTPException(409)
 
-    async def write_async(id: int, fail: bool = False):
-        rows.insert(id, [1])
-        await asyncio.sleep(0.002)
-        await asyncio.to_thread(rows.insert, -id, [1])
-        if fail:
-            raise fastapi.HTTPException(409)
+        @app.post(f"/{kind}/async/{{id}}")
+        async def write_async(id: int, fail: bool = False, tx=transaction):
+            tx["rows"].insert(id, [1])
+            await asyncio.sleep(0.002)
+            await asyncio.to_thread(tx["rows"].insert, -id, [1])
+            if fail:
+                raise fastapi.HTTPException(409)
 
-    def read_sync():
-        before = {record.id for record in rows.scan()}
-        return {"ids": list(before), "is_steady": all(len(rows) == len(before) for _ in range(20))}
+        @app.post(f"/{kind}/plain/{{id}}", dependencies=[transaction])
+        def write_without_the_handle(id: int):
+            rows.insert(id, [1])
 
-    async def read_async():
-        before = len(rows)
-        await asyncio.sleep(0.005)
-        found = await asyncio.to_thread(read_sync)
-        return found | {"is_steady": found["is_steady"] and len(found["ids"]) == before}
+        @app.get(f"/{kind}/sync")
+        def read_sync(view=snapshot):
+            before = {record.id for record in view["rows"].scan()}
+            return {
+                "ids": list(before),
+                "is_steady": all(len(view["rows"]) == len(before) for _ in range(20)),
+            }
 
-    for kind, depends in dependencies(db.transaction).items():
-        app.post(f"/{kind}/sync/{{id}}", dependencies=depends)(write_sync)
-        app.post(f"/{kind}/async/{{id}}", dependencies=depends)(write_async)
-    for kind, depends in dependencies(db.snapshot).items():
-        app.get(f"/{kind}/sync", dependencies=depends)(read_sync)
-        app.get(f"/{kind}/async", dependencies=depends)(read_async)
+        @app.get(f"/{kind}/async")
+        async def read_async(view=snapshot):
+            before = len(view["rows"])
+            await asyncio.sleep(0.005)
+            found = await asyncio.to_thread(read_sync, view)
+            return found | {"is_steady": found["is_steady"] and len(found["ids"]) == before}
+
+    for each in zip(KINDS, dependencies(db.transaction), dependencies(db.snapshot), strict=True):
+        add_routes(*each)
+
+    async def unit_of_work():
+        async with app.state.db.transaction() as tx:
+            yield tx
+
+    awaited = fastapi.Depends(unit_of_work, scope="function")
+
+    @app.post("/count/{id}")
+    async def count_up(id: int, tx=awaited):
+        before = await tx["rows"].count()
+        await asyncio.sleep(0.001)
+        await tx["rows"].insert(id, [1], {"before": before})
+
+    @app.get("/search")
+    async def search():
+        return (await app.state.db["rows"].search([1], 200)).ids
 
     @app.post("/one/{id}")
     def write_one(id: int):
@@ -86,12 +114,14 @@ def rows(db):
 
 @pytest.fixture
 def client(db, rows):
-    server = uvicorn.Server(uvicorn.Config(application(db, rows), log_config=None, lifespan="off"))
+    server = uvicorn.Server(uvicorn.Config(application(db, rows), log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         serving = in_thread(server.run, [listener])
         wait_until(lambda: server.started or serving.done())
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        with httpx.Client(base_url=address, timeout=PATIENCE, trust_env=False) as client:
+        with httpx.Client(
+            base_url=address, timeout=PATIENCE, trust_env=False, limits=httpx.Limits(max_connections=None)
+        ) as client:
             yield client
         server.should_exit = True
         serving.result(PATIENCE)
@@ -101,10 +131,29 @@ def client(db, rows):
 
 @pytest.mark.parametrize("endpoint", KINDS)
 @pytest.mark.parametrize("dependency", KINDS)
-def test_an_endpoint_is_inside_the_transaction_of_its_dependency(client, rows, dependency, endpoint):
+def test_an_endpoint_writes_through_the_handle_of_its_dependency(client, rows, dependency, endpoint):
     assert client.post(f"/{dependency}/{endpoint}/1").status_code == 200
     assert client.post(f"/{dependency}/{endpoint}/2?fail=1").status_code == 409
     assert {record.id for record in rows.scan()} == {1, -1}
+
+
+@pytest.mark.parametrize("dependency", KINDS)
+def test_an_endpoint_that_writes_without_the_handle_is_told_of_it(client, rows, dependency, monkeypatch):
+    monkeypatch.setattr(writers, "STALL", 0.1)
+    answer = client.post(f"/{dependency}/plain/1")
+    assert answer.status_code == 503 and "as tx" in answer.text and len(rows) == 0
+
+
+def test_a_hundred_async_transactions_at_once_all_succeed_while_searches_go_on(client, db, rows):
+    with ThreadPoolExecutor(100) as pool:
+        with held_by_thread(db.transaction):
+            answers = [pool.submit(client.post, f"/count/{id}") for id in range(100)]
+            wait_until(lambda: writers._waiting)
+            assert all(client.get("/search").json() == [] for _ in range(20))
+            assert not any(answer.done() for answer in answers)
+        wait_until(lambda: len(client.get("/search").json()) == 100 or all(each.done() for each in answers))
+    assert {answer.result().status_code for answer in answers} == {200}
+    assert sorted(record.metadata["before"] for record in rows) == list(range(100))
 
 
 def test_requests_at_once_lose_nothing_and_see_only_commits(client, rows):
@@ -118,10 +167,9 @@ def test_requests_at_once_lose_nothing_and_see_only_commits(client, rows):
         if number % 6 == 5:
             assert len(set(client.get("/stream").text.split())) == 1
             return []
-        route = [*routes, "none/sync"][number % 6]
+        route = routes[number % 4]
         found = client.get(f"/{route}").json()
-        if route != "none/sync":
-            assert found["is_steady"] and set(found["ids"]) == {-id for id in found["ids"]}
+        assert found["is_steady"] and set(found["ids"]) == {-id for id in found["ids"]}
         return found["ids"]
 
     with ThreadPoolExecutor(8) as writing, ThreadPoolExecutor(3) as reading:
