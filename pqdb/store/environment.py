@@ -27,8 +27,8 @@ class Environment(WritableFile):
         self._trainers = {}
         super().adopt_after_fork(was_idle)
 
-    def rest(self) -> bool:
-        return not self._trainers and super().rest()
+    def evict(self) -> bool:
+        return not self._trainers and super().evict()
 
     def require_plain_thread(self, call: str) -> None:
         """Raise unless the caller is outside every block and call, and so can wait for its turn to write."""

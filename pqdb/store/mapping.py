@@ -8,9 +8,7 @@ Ctrl-C can land inside clean-up too. So the normal path ends a transaction, and 
 again.
 """
 
-import contextlib
 import ctypes
-import os
 import sys
 import threading
 import time
@@ -20,33 +18,33 @@ from pathlib import Path
 
 import lmdb
 
-from pqdb.errors import Busy, Corrupt, InvalidInput, ReadOnly
+from pqdb.errors import Busy, InvalidInput
 from pqdb.platform import files, locks, memory
-from pqdb.store import eviction, folder, pages
+from pqdb.store import eviction, pages
 from pqdb.store.data_file import MOST_TRIES, DataFile
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.owners import Owner
 from pqdb.store.shared_lock import ANY_THREAD, SharedLock
 from pqdb.store.transaction import Transaction, translate, translating
-from pqdb.store.writers import Write, WriterQueue
+from pqdb.store.writers import WriterQueue
 
 PATIENCE = 30.0  # seconds that being alone waits for other threads
 FORKED = (
     "this process was forked during a transaction, snapshot or call on the database; "
     "fork outside them, or use the spawn start method"
 )
-_BRIEF_PATIENCE = 1.0  # the same for growing a map before it is full, which can be put off
-_READER_CHECK_EVERY = 0.05  # seconds
+BRIEF_PATIENCE = 1.0  # the same for growing a map before it is full, which can be put off
 
 
-def _thread_of(owner: Owner | None) -> int | None:
+def thread_of(owner: Owner | None) -> int | None:
+    """For `begin`: a block that can pause holds its lock for no one thread."""
     return None if owner is None or owner.is_fixed else ANY_THREAD
 
 
 class MappedFile(DataFile):
     def __init__(self, path: Path, durable: bool) -> None:
         super().__init__(path, durable)
-        self._next_reader_check = self._next_growth = 0.0
+        self._next_growth = 0.0
         self._reset_locks()
 
     def _reset_locks(self) -> None:
@@ -73,9 +71,6 @@ class MappedFile(DataFile):
             raise Busy("the database is written too fast for its pages to be checked")
 
     def evict(self) -> bool:
-        return self.rest()
-
-    def rest(self) -> bool:
         """Withdraw, unless it is in use."""
         if self.writers.writes or any(lock.holders or lock.is_wanted for lock in (self.reads, self.sessions)):
             return False
@@ -90,7 +85,7 @@ class MappedFile(DataFile):
 
         def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
             if getattr(self, "presence", None) and not is_finalizing():  # by then an exit handler has
-                self.rest()
+                self.evict()
 
     # Being alone
 
@@ -151,7 +146,7 @@ class MappedFile(DataFile):
                 self._may_be_small = False
         if self._allowance.is_small and (now := time.monotonic()) > self._next_growth:
             try:
-                self._map_anew(_BRIEF_PATIENCE)
+                self._map_anew(BRIEF_PATIENCE)
             except Busy:
                 self._next_growth = now + PATIENCE
 
@@ -199,7 +194,7 @@ class MappedFile(DataFile):
         try:
             # A thread must not wait for a lock whose taker is waiting for it.
             is_inside = self.sessions.is_held_here or self.reads.is_held_here
-            self.begin(txn, self.reads if is_inside else self.sessions, _thread_of(snapshot_of))
+            self.begin(txn, self.reads if is_inside else self.sessions, thread_of(snapshot_of))
             if snapshot_of is not None:
                 self.snapshots.add(txn)
             yield txn
@@ -211,48 +206,3 @@ class MappedFile(DataFile):
             self.snapshots.discard(txn)
 
     _mapped = contextmanager(_long_read)
-
-    def begin_writing(self, txn: Write) -> None:
-        """The caller has its turn among the `writers`, and calls `end_writing`."""
-        if self.store is None:
-            with self._mapped():  # which finds out whether it is writable
-                pass
-        if not self.writable:
-            raise ReadOnly(f"there is no permission to write to {self.path}")
-        if self._allowance.is_read_only:
-            self._map_anew()
-        if not self._trees.is_sound:
-            self.check_pages()  # which takes longest, so other processes' writers do not wait for it
-        if (lock := self._writer_file) is None:
-            with translating():
-                lock = self._writer_file = folder.side_file(self.path / folder.WRITER)
-        txn.lock = lock
-        txn.wait.for_file(lock)  # this wait can be interrupted, and that for LMDB's own lock cannot
-        now = time.monotonic()
-        self.begin(txn, self.sessions, _thread_of(txn.owner))
-        least = 0 if txn.holder is None else memory.BLOCK_RESERVE
-        is_half_full = max(2 * self.file_size(), least) > self.map_size >= self._wanted_size
-        if now > self._next_growth and is_half_full:
-            # A `transaction()` block cannot be run again when the map is full, so grow it well before.
-            txn.run(txn.raw.abort)
-            del self.sessions.holders[txn]
-            try:
-                self.grow(self.map_size, _BRIEF_PATIENCE, least)
-            except Busy:
-                self._next_growth = now + PATIENCE
-            self.begin(txn, self.sessions, _thread_of(txn.owner))
-        if now > self._next_reader_check:
-            self._next_reader_check = now + _READER_CHECK_EVERY
-            self.store.reader_check()  # a dead reader would keep every page from being used again
-
-    def end_writing(self, txn: Write) -> None:
-        self.end(txn)
-        self.writers.leave(txn)
-        txn.holder = None
-
-    def cut_off_failed_write(self) -> None:
-        """Give back the space that a failed commit took. Only under the write lock."""
-        with contextlib.suppress(OSError, Corrupt):
-            end = (max(header.last_page for header in pages.read_headers(self._file)) + 1) * self._page_size
-            if self.file_size() > end and files.identity(self.path / folder.DATA) == self.identity:
-                os.truncate(self.path / folder.DATA, end)

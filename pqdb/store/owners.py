@@ -181,6 +181,15 @@ class Owner:
         """Whether it could not go on while that thread waited."""
         return thread == self.thread and self.keeps_thread and self.is_open and not self.is_gone
 
+    def needs_the_caller(self) -> bool:
+        """Whether it could not go on while the calling code waited.
+
+        A block that has paused on a pool's thread is resumed by an event loop, most likely the caller's.
+        """
+        if self.keeps_thread:
+            return self.needs(threading.get_ident())
+        return is_in_event_loop() and self.is_open and not self.is_gone
+
     @property
     def is_gone(self) -> bool:
         """Whether its task or thread has ended inside the block. Another may still end the block."""

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import lmdb
 
-from pqdb.errors import InvalidInput
+from pqdb.errors import Busy, InvalidInput
 from pqdb.platform import locks
 from pqdb.store import owners
 from pqdb.store.blocks import Block, BlockManager
@@ -37,7 +37,11 @@ class ReadableFile(MappedFile):
         """The innermost one that the calling code is inside."""
         blocks = self.blocks.copy()
         owner = owners.innermost(list(blocks), strict=strict) if blocks else None
-        return None if owner is None else blocks[owner]
+        if owner is None:
+            return None
+        if strict and blocks[owner].has_ended and not owner.is_visitor:
+            raise Busy("a signal handler cannot use the database while its thread ends a block")
+        return blocks[owner]
 
     def block_for_call(self, handed: Block | None = None) -> Block | None:
         """The block in which a call runs: that of its handle, or else the one that the caller is inside."""
@@ -66,8 +70,7 @@ class ReadableFile(MappedFile):
     def in_use_here(self) -> bool:
         if self.is_inside_here:
             return True
-        thread = threading.get_ident()
-        return any(owner.needs(thread) or owner.is_the_caller() for owner in self.blocks.copy())
+        return any(owner.needs_the_caller() or owner.is_the_caller() for owner in self.blocks.copy())
 
     @property
     def is_inside_here(self) -> bool:
@@ -97,10 +100,10 @@ class ReadableFile(MappedFile):
             txn = Transaction()
             try:
                 self.begin(txn, self.reads)
-                if monotonic() < self.warmth.next_look:
+                if monotonic() < self.prefetch.next_look:
                     result = work(txn, *arguments)
                 else:
-                    result = self.warmth.watch(txn, work, *arguments)
+                    result = self.prefetch.watch(txn, work, *arguments)
                 self.end(txn)
             except BaseException:
                 self.end(txn)
@@ -110,9 +113,9 @@ class ReadableFile(MappedFile):
         return result
 
     def _watched(self, txn: Transaction, work: Callable[..., Result], *arguments: Any) -> Result:
-        if monotonic() < self.warmth.next_look or txn.writable:
+        if monotonic() < self.prefetch.next_look or txn.writable:
             return work(txn, *arguments)
-        return self.warmth.watch(txn, work, *arguments)
+        return self.prefetch.watch(txn, work, *arguments)
 
     def repeat(self, name: str, work: Callable[..., Result], first: Any, second: Any) -> Result | None:
         """`work(view, name, first, second)` on a view in `names`, or None unless that is surely current.
@@ -122,7 +125,11 @@ class ReadableFile(MappedFile):
         reads, holder, result = self.reads, object(), None
         try:
             reads.holders[holder] = threading.get_ident()
-            if self.writable and not (reads.is_wanted or self.blocks) and monotonic() < self.warmth.next_look:
+            if (
+                self.writable
+                and not (reads.is_wanted or self.blocks)
+                and monotonic() < self.prefetch.next_look
+            ):
                 commit, view = self.names.get(name, _UNKNOWN)
                 if view is not None:
                     raw = self.store.begin()

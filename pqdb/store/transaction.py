@@ -111,7 +111,7 @@ class Transaction:
         self.shared: Any = None
         self.lock: Any = None
         self.tree: Tree | None = None  # a reader's; a writer begins only once every page is checked
-        self.is_cold = False  # see `Warmth`
+        self.is_cold = False  # see `prefetch.py`
         self.written = 0  # bytes; while none, it sees exactly that commit
         self.views: dict[Any, Any] = {}
 

@@ -74,15 +74,23 @@ class Wait:
             )
         return None
 
-    def for_file(self, lock: Descriptor) -> None:
-        """Take the lock that the writers of all processes share."""
-        if self.timeout in (None, math.inf) and not self._caller.is_awaited:
-            lock.lock()
-            return
-        while not lock.lock(wait=False):
-            if (refusal := self.refusal("another process")) is not None:
+    @property
+    def _can_give_up(self) -> bool:
+        return self.timeout not in (None, math.inf) or self._caller.is_awaited
+
+    def until(self, is_free: Callable[[], bool], holder: str) -> None:
+        """Before a step that would block. A write that can give up waits here instead."""
+        while self._can_give_up and not is_free():
+            if (refusal := self.refusal(holder)) is not None:
                 raise refusal
             time.sleep(_POLL)
+
+    def for_file(self, lock: Descriptor) -> None:
+        """Take the lock that the writers of all processes share."""
+        if self._can_give_up:
+            self.until(lambda: lock.lock(wait=False), "another process")
+        else:
+            lock.lock()
 
 
 _WITHOUT_TIMEOUT = Caller()

@@ -1,6 +1,5 @@
 """The queue in which a process's writers take turns."""
 
-import _thread
 import contextlib
 import itertools
 import queue
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pqdb.errors import Busy
+from pqdb.platform import signals
 from pqdb.store import waiting
 from pqdb.store.blocks import Block
 from pqdb.store.owners import USE_THE_HANDLE, Owner
@@ -79,8 +79,9 @@ class Write(Transaction):
 
     def start_thread(self) -> None:
         steps: Any = queue.SimpleQueue()
-        with contextlib.suppress(RuntimeError):  # at exit, when there is no other thread to end the block on
-            self._thread = _thread.start_new_thread(self._serve, (steps,))
+        if signals.start_thread(
+            self._serve, steps
+        ):  # at exit it cannot, and no other thread will end the block
             self._steps = steps
 
     def stop_thread(self) -> None:
@@ -90,6 +91,7 @@ class Write(Transaction):
 
     def _serve(self, steps: Any) -> None:
         """Run the steps and, between them, look for an owner that has ended without ending its block."""
+        self._thread = threading.get_ident()
         was_gone, period = False, STALL / 5
         while True:
             try:
@@ -133,8 +135,9 @@ class WriterQueue:
 
     def needs_this_thread(self) -> bool:
         """Whether a write in the queue could not go on while the caller waited."""
-        writes = self.writes[:]
-        return _need(writes, threading.get_ident()) or any(each.owner.started_the_caller() for each in writes)
+        return any(
+            each.owner.needs_the_caller() or each.owner.started_the_caller() for each in self.writes[:]
+        )
 
     @property
     def is_stalled(self) -> bool:
@@ -146,7 +149,7 @@ class WriterQueue:
         if self.writes[0] is write:
             return
         thread = threading.get_ident()
-        if _need(self._ahead_of(write), thread):
+        if any(each.owner.needs_the_caller() for each in self._ahead_of(write)):
             raise Busy(_DEADLOCK, advice=USE_THE_HANDLE)
         # Only a new wait can close a circle, so it alone is refused.
         _waiting[write] = thread, self

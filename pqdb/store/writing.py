@@ -1,6 +1,7 @@
 """Writing to a database: single calls, commits that threads share, and `transaction()` blocks."""
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -11,10 +12,10 @@ from typing import Any, TypeVar
 import lmdb
 
 from pqdb.errors import Busy, Corrupt, DiskFull, InvalidInput, ReadOnly
-from pqdb.store import keys, waiting
+from pqdb.platform import files, memory
+from pqdb.store import folder, keys, mapping, pages, waiting
 from pqdb.store.blocks import Block, BlockManager, Session
 from pqdb.store.interrupts import contextmanager
-from pqdb.store.mapping import FORKED
 from pqdb.store.owners import Owner
 from pqdb.store.reading import ReadableFile
 from pqdb.store.transaction import Transaction, translate, translating
@@ -22,6 +23,7 @@ from pqdb.store.writers import Write
 
 Result = TypeVar("Result")
 _LARGE = 1 << 28  # bytes written, from which a transaction may be near the most pages that LMDB holds
+_READER_CHECK_EVERY = 0.05  # seconds
 _TREE_PAGES = 4  # about how many pages of LMDB's tree any commit replaces
 _REWRITE_BYTES, _REWRITE_SHARE = 1 << 20, 1 / 16  # a commit over both has rewritten much of the file
 _SPILL_PAGES = 256  # a value this long does not fit beside nearly as many changed pages as LMDB holds
@@ -32,6 +34,7 @@ class WritableFile(ReadableFile):
         super().__init__(path, durable)
         self.replaced = 0  # about how many bytes of pages the commits of this process have freed
         self._outgrown = 0  # the size of a map that a write did not fit into
+        self._next_reader_check = 0.0
 
     def _outermost(self, txn: Write, durable: bool) -> Generator[Transaction, None, None]:
         """Wait for the turn and begin; then commit, or undo if closed."""
@@ -56,9 +59,55 @@ class WritableFile(ReadableFile):
         finally:
             txn.stop_thread()
 
+    def begin_writing(self, txn: Write) -> None:
+        """The caller has its turn among the `writers`, and calls `end_writing`."""
+        if self.store is None:
+            with self._mapped():  # which finds out whether it is writable
+                pass
+        if not self.writable:
+            raise ReadOnly(f"there is no permission to write to {self.path}")
+        if self._allowance.is_read_only:
+            self._map_anew()
+        if not self._trees.is_sound:
+            self.check_pages()  # which takes longest, so other processes' writers do not wait for it
+        if (lock := self._writer_file) is None:
+            with translating():
+                lock = self._writer_file = folder.side_file(self.path / folder.WRITER)
+        txn.wait.until(lambda: not self.sessions.is_wanted, "compact() or close()")
+        txn.lock = lock
+        txn.wait.for_file(lock)  # this wait can be interrupted, and that for LMDB's own lock cannot
+        now = time.monotonic()
+        self.begin(txn, self.sessions, mapping.thread_of(txn.owner))
+        least = 0 if txn.holder is None else memory.BLOCK_RESERVE
+        is_half_full = max(2 * self.file_size(), least) > self.map_size >= self._wanted_size
+        if now > self._next_growth and is_half_full:
+            # A `transaction()` block cannot be run again when the map is full, so grow it well before.
+            txn.run(txn.raw.abort)
+            del self.sessions.holders[txn]
+            try:
+                self.grow(self.map_size, mapping.BRIEF_PATIENCE, least)
+            except Busy:
+                self._next_growth = now + mapping.PATIENCE
+            self.begin(txn, self.sessions, mapping.thread_of(txn.owner))
+        if now > self._next_reader_check:
+            self._next_reader_check = now + _READER_CHECK_EVERY
+            self.store.reader_check()  # a dead reader would keep every page from being used again
+
+    def end_writing(self, txn: Write) -> None:
+        self.end(txn)
+        self.writers.leave(txn)
+        txn.holder = None
+
+    def cut_off_failed_write(self) -> None:
+        """Give back the space that a failed commit took. Only under the write lock."""
+        with contextlib.suppress(OSError, Corrupt):
+            end = (max(header.last_page for header in pages.read_headers(self._file)) + 1) * self._page_size
+            if self.file_size() > end and files.identity(self.path / folder.DATA) == self.identity:
+                os.truncate(self.path / folder.DATA, end)
+
     def _require_own(self) -> None:
         if self.is_inherited:
-            raise InvalidInput(FORKED)
+            raise InvalidInput(mapping.FORKED)
 
     def _finish(self, txn: Write, durable: bool) -> None:
         txn.raw.commit()
