@@ -115,7 +115,7 @@ class _Worker:
     def serve(self) -> None:
         while True:
             with _lock:
-                waiting = [job for job in _jobs.values() if job.thread is None and not job.holds]
+                waiting = _waiting_jobs()
                 if not waiting or _was_interrupted():
                     _workers.discard(self)
                     return
@@ -195,6 +195,10 @@ def _forget_ended_threads() -> int:
     """Returns how many are left."""
     _threads.difference_update([thread for thread in _threads.copy() if not thread.is_alive()])
     return len(_threads)
+
+
+def _waiting_jobs() -> list[Job]:
+    return [job for job in _jobs.values() if job.thread is None and not job.holds]
 
 
 def _dispatch() -> None:

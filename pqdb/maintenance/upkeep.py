@@ -210,6 +210,10 @@ def _replaces_much(environment: Environment, rows: int, cost: Cost) -> bool:
     return is_large and cost.replaced > _PINNED_SHARE * _in_use(environment)
 
 
+def _has_first(tasks: list[Chore], written: Written) -> bool:
+    return any(task.is_first(written) for task in tasks)
+
+
 def _after_commit(
     place: Place, written: Written, rows: int, cost: Cost, progress: Progress | None, now: bool
 ) -> None:
@@ -219,7 +223,7 @@ def _after_commit(
         due = {}
         with contextlib.suppress(Exception), _noting_failure(place):
             for lane, tasks in own.items():
-                takes_over = now or any(task.is_first(written) for task in tasks)
+                takes_over = now or _has_first(tasks, written)
                 key = environment, place.number, lane
                 with background.held(key, stop=True) if takes_over else contextlib.nullcontext():
                     _work(place, lane, progress, wait=False, only_brief=not now)

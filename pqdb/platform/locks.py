@@ -26,8 +26,8 @@ class _Lock:
         return self._lock
 
     def __enter__(self) -> None:
-        # Python may look for signals once a built-in has returned, before `with` guards its block. It does not
-        # look after a step of an iterator, nor after a Python function returns.
+        # Python may look for signals once a built-in has returned, before `with` guards its block. It does
+        # not look after a step of an iterator, nor after a Python function returns.
         for _ in iter(self._current().acquire, None):
             return
 

@@ -40,8 +40,9 @@ def _find(path: Path) -> Environment | None:
 def is_open(path: Path) -> bool:
     """Whether this process has a handle on it, even if it is evicted and so holds no lock."""
     with _lock:
-        place = files.identity(path)
-        return any(each.handles and (each.place, each.path) == (place, path) for each in _open)
+        environments = list(_open)
+    place = files.identity(path)
+    return any(each.handles and (each.place, each.path) == (place, path) for each in environments)
 
 
 def acquire(path: Path, handle: Any, readonly: bool, durable: bool) -> Environment:
