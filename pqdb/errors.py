@@ -63,7 +63,7 @@ class DiskFull(Error):
 
 
 class UnknownFieldWarning(UserWarning):
-    """A filter names a field that no row has ever had."""
+    """Part of a call cannot apply to any row: no row has the field, or has a value of that type in it."""
 
 
 class TrainingWarning(UserWarning):

@@ -14,7 +14,7 @@ from pqdb import inputs
 from pqdb.errors import InvalidInput
 from pqdb.indexes.columns import counting, ordering
 from pqdb.indexes.columns.counting import Tally
-from pqdb.indexes.columns.leaders import leaders_of
+from pqdb.indexes.columns.first_pages import first_pages_of
 from pqdb.indexes.columns.ordering import SortKey
 from pqdb.indexes.columns.reading import values_at
 from pqdb.operations import reading
@@ -81,7 +81,7 @@ def _first_slots(local: Local, listing: Listing) -> np.ndarray:
     allowed = None if listing.where is None else scope.condition(context, listing.where)
     if listing.start >= count:
         return np.empty(0, np.int32)
-    return leaders_of(local.view).first(context, listing.order or (), allowed, count)
+    return first_pages_of(local.view).slots(context, listing.order or (), allowed, count)
 
 
 def _ids_at(local: Local, slots: np.ndarray) -> list[Id]:
@@ -106,7 +106,7 @@ def _ordered(local: Local, read: Read, listing: Listing) -> Iterator[Record]:
     listing.warn(local)
     slots, rows = _first_slots(local, listing)[listing.start :], page_rows(local.view.head)
     if len(slots) <= rows:
-        stored = leaders_of(local.view).records(local.txn, local.view, slots)
+        stored = first_pages_of(local.view).records(local.txn, local.view, slots)
         return iter(reading.assembled(local, slots, *stored, listing.parts))
     first = reading.records(local, slots[:rows], listing.parts)
     read = Pin.of(local, listing.spaces, by_slot=False).around(read)
@@ -132,8 +132,14 @@ def scan(read: Read, listing: Listing) -> Iterator[Record]:
 def _first_rows(local: Local, listing: Listing) -> list[tuple[Any, ...]]:
     """Each row's id, and then its sort values."""
     slots = _first_slots(local, listing._replace(start=0))
-    values = (values_at(local.txn, local.view, key.field, slots) for key in listing.order or ())
-    return list(zip(_ids_at(local, slots), *(map(ordering.sort_value, each) for each in values), strict=True))
+    columns = [
+        [
+            ordering.sort_value(each, key.descending)
+            for each in values_at(local.txn, local.view, key.field, slots)
+        ]
+        for key in listing.order or ()
+    ]
+    return list(zip(_ids_at(local, slots), *columns, strict=True))
 
 
 def ordered_ids(ask: Ask, listing: Listing) -> list[Id]:
@@ -152,7 +158,7 @@ def _tally(local: Local, field: str, where: Filter | None) -> Tally:
     return counting.tally(scope.context_of(local.txn, local.view), field, mask)
 
 
-def _values(local: Local, field: str, keys: np.ndarray) -> dict[bytes, Any]:
+def _values(local: Local, field: str, keys: np.ndarray) -> counting.Values:
     return counting.values_of(scope.context_of(local.txn, local.view), field, keys)
 
 
@@ -167,6 +173,24 @@ def _with_bools_as_numbers(tally: Tally) -> np.ndarray:
     return counts
 
 
+def _most_frequent(counts: np.ndarray, limit: int) -> np.ndarray:
+    """The places of the highest counts above 0, rising. Of equal counts, the first are taken."""
+    if limit >= np.count_nonzero(counts):
+        return np.flatnonzero(counts)
+    least = np.partition(counts, -limit)[-limit]
+    above = np.flatnonzero(counts > least)
+    return np.sort(np.append(above, np.flatnonzero(counts == least)[: limit - len(above)]))
+
+
+def _summed(values: list[Any], counts: list[int]) -> dict[Any, int]:
+    found = dict(zip(values, counts, strict=True))
+    if len(found) < len(values):  # Python takes some for one key, such as 0.1 and Decimal(0.1)
+        found = dict.fromkeys(found, 0)
+        for value, count in zip(values, counts, strict=True):
+            found[value] += count
+    return found
+
+
 def facets(source: Source, ask: Ask, field: Any, where: Any, limit: Any) -> dict[Any, int]:
     field, where = inputs.field_name(field, "field"), inputs.where_filter(where)
     limit = _row_count(limit, "limit", MOST_ROWS)
@@ -175,17 +199,13 @@ def facets(source: Source, ask: Ask, field: Any, where: Any, limit: Any) -> dict
     if not limit or not len(tally.keys):
         return {}
     counts = _with_bools_as_numbers(tally)
-    least = np.sort(counts)[-limit] if limit < len(counts) else 0
-    top = np.append(np.flatnonzero(counts > least), np.flatnonzero(counts == (least or -1))[:limit])
-    top = top[(-counts[top]).argsort(kind="stable")[:limit]]
-    values = {}
-    for part in ask(partial(_values, field=field, keys=tally.keys[top])):
-        values.update(part)
-    found: dict[Any, int] = {}
-    for key, count in zip(tally.keys[top].tolist(), counts[top].tolist(), strict=True):
-        if key in values:  # on a shard, its last row may have gone meanwhile
-            found[values[key]] = found.get(values[key], 0) + count
-    return found
+    top = _most_frequent(counts, limit)
+    found, *others = ask(partial(_values, field=field, keys=tally.keys[top]))
+    for part in others:
+        found.set(np.flatnonzero(part.is_known), part.values[part.is_known])
+    counts = counts[top] * found.is_known  # on a shard, a value's last row may have gone meanwhile
+    order = (-counts).argsort(kind="stable")[: np.count_nonzero(counts)]
+    return _summed(found.values[order].tolist(), counts[order].tolist())
 
 
 def local_facets(local: Local, field: Any, where: Any, limit: Any) -> dict[Any, int]:

@@ -14,14 +14,15 @@ from pqdb.indexes.text.index import TextIndex
 from pqdb.indexes.text.settings import DEFAULT_LANGUAGE
 from pqdb.inputs import options
 from pqdb.operations.writing import Outcome
+from pqdb.query import slips
 from pqdb.query.local import Local
 from pqdb.rows import blocks, writer
 from pqdb.rows.access import read_head
 from pqdb.rows.head import DEFAULT_SPACE, Blocks, Head, SpaceKind, VectorBlocks, write_head
 from pqdb.rows.index import Index, Written
-from pqdb.rows.parts import vector_dtype
 from pqdb.store import catalog
 from pqdb.store.transaction import Transaction
+from pqdb.values.forms import FORMS
 from pqdb.values.metadata import pack_metadata
 
 
@@ -35,7 +36,7 @@ def own_metadata(metadata: Any) -> bytes:
 def _add_space(txn: Transaction, head: Head, name: str, settings: Mapping[str, Any]) -> None:
     given: dict[str, Any] = {"metric": "cosine", "keep": "float32", **settings}
     shape = {option: given.pop(option) for option in ("dim", "metric", "keep")}
-    rows = blocks.vector_rows_for(shape["dim"] * vector_dtype(shape["keep"]).itemsize, txn.page_size)
+    rows = blocks.vector_rows_for(FORMS[shape["keep"]].row_bytes(shape["dim"]), txn.page_size)
     space = head.spaces[name] = VectorBlocks(**shape, owner=catalog.add_part(txn, head.number), rows=rows)
     head.indexes.append(
         IvfPq(catalog.add_part(txn, head.number), space=space.owner, slots=head.slots, **given)
@@ -150,6 +151,8 @@ def configure(
     local: Local, settings: Mapping[str, Any], metadata: bytes | None, text: Mapping[str, Any]
 ) -> Outcome:
     head = local.view.head.copy()
+    if text.get("weights"):
+        slips.warn_of_text_fields(local, text["weights"])
     _set_text(local.txn, head, text)
     head.defaults |= settings
     head.metadata = head.metadata if metadata is None else metadata

@@ -15,9 +15,9 @@ from pqdb.query.local import Local
 from pqdb.query.source import Source
 from pqdb.rows import writer
 from pqdb.rows.index import Written
+from pqdb.values import paths
 from pqdb.values.arrays import describe
 from pqdb.values.filters import Filter
-from pqdb.values.keys import holder_of
 from pqdb.values.metadata import Id, plain_scalar, unpack_metadata
 from pqdb.values.updates import refuse_operators
 
@@ -75,7 +75,10 @@ def without_slips(source: Source, update: Update) -> Update:
 
 
 def _add(fields: dict[str, Any], name: str, amount: Any, id: Id) -> None:
-    holder, key = holder_of(fields, name)
+    if (place := paths.holder_of(fields, name)) is None:
+        problem = f"{name!r} of the row {id!r} leads into a list, not to one number; nothing was changed"
+        raise InvalidInput(problem, argument="increment", field=name)
+    holder, key = place
     value = 0 if holder.get(key) is None else holder[key]
     if type(value) not in _NUMBERS:
         problem = f"{name!r} of the row {id!r} is {describe(value)}, not a number; nothing was changed"
@@ -90,8 +93,7 @@ def _updated(update: Update, row: int, id: Id, old: bytes) -> bytes:
     for name, amount in update.increment.items():
         _add(fields, name, amount, id)
     for name in update.unset:
-        holder, key = holder_of(fields, name)
-        holder.pop(key, None)
+        paths.remove(fields, name)
     return inputs.packed_row(fields, row)
 
 

@@ -18,6 +18,7 @@ from pqdb.rows.index import Progress, Written
 from pqdb.values import filters
 from pqdb.values.arrays import python_list
 from pqdb.values.filters import Filter
+from pqdb.values.forms import FORMS
 from pqdb.values.metadata import Id
 
 # By space: the positions of the rows that have a vector (None for all), and those vectors.
@@ -122,7 +123,7 @@ def put(ids: Any, vectors: Any, metadata: Any, progress: Progress | None, *, new
             raise InvalidInput(f"a collection holds at most {writer.MOST_ROWS:,} rows; see pqdb.cluster")
         warning, spaces = None, view.head.spaces
         for name, (_, rows) in given.items():
-            if spaces[name].keep == "codes" and len(rows):
+            if not FORMS[spaces[name].keep].has_vectors and len(rows):
                 warning = warning or poor_fit(txn, IndexView(local.space(name)), rows)
         by_owner = {spaces[name].owner: changes.Given.of(len(ids), *given[name]) for name in given}
         on_rows, changed = _counter(progress, len(ids)), changes.Rows(ids, slots, by_owner, packed)

@@ -1,58 +1,265 @@
-"""Slips: the parts of a call that cannot apply to any row, such as a misspelt field.
+"""Slips: the parts of a call that no row can meet, because no row has the field or a value of that type.
 
-A read warns of them with `warn`. A write passes its filter through `for_write`.
+A read warns of them. A write must not depend on them: it is refused if an operand has the wrong type, or if
+some row matches only because a field is unknown.
 """
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from pqdb.errors import InvalidInput, UnknownFieldWarning
-from pqdb.indexes.columns import names
+from pqdb.indexes.columns import survey
+from pqdb.indexes.columns.survey import ANY_KIND, Among
+from pqdb.query import scope
 from pqdb.query.source import Source
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
-from pqdb.values.boosts import Term
-from pqdb.values.filters import Filter, named_fields
+from pqdb.values import boosts, filters, keys
+from pqdb.values.filters import ID, All, AnyOf, Element, Filter, Ids, Leaf, Not, Test, Within, Words
 from pqdb.values.metadata import Id
 
+_TYPE_NAMES = {
+    keys.BOOL: "bools",
+    keys.NUMBER: "numbers",
+    keys.TEXT: "strs",
+    keys.BYTES: "bytes",
+    keys.INSTANT: "datetimes with a time zone",
+    keys.LOCAL_TIME: "datetimes without a time zone",
+    keys.DATE: "dates",
+    keys.ZONED_CLOCK: "times with a UTC offset",
+    keys.CLOCK: "times without a UTC offset",
+    keys.DURATION: "timedeltas",
+}
+_SCALARS = b"".join(_TYPE_NAMES)
+_LIKELY_MISSPELT = 0.75  # the likeness of two names from which one is probably meant as the other
+_MOST_CONFIRMED = 4096
+_TEXT = "text fields"  # among the confirmed, for all of them
 
-def _unknown(source: Source, fields: Sequence[str]) -> list[str]:
-    answers = source.ask(partial(names.unknown_fields, fields=fields))
-    unknown = [field for field in fields if all(field in problems for problems in answers)]
-    return [max((problems[field] for problems in answers), key=len) for field in unknown]
+# What a part of a call asks of the rows: a field; for each type of operand, the kinds of key that it can
+# meet; which values count; and whether the part is negated. A plain tuple is quickest to make.
+Use = tuple[str, tuple[bytes, ...], Among, bool]
 
 
-def _count(txn: Transaction, view: View) -> int:
+class Slip(NamedTuple):
+    field: str
+    wrong_type: str | None  # a message, or None if no row has the field
+
+
+def _uses_of(leaf: Leaf, is_negated: bool) -> list[Use]:
+    if type(leaf) is Test:
+        is_on_lists = not leaf.on_values and leaf.substring is None
+        among = Among.IDS if leaf.field == ID else Among.ELEMENTS if is_on_lists else Among.ALL
+        return [(leaf.field, leaf.operands, among, is_negated)]
+    if type(leaf) is Ids:
+        return [(ID, leaf.operands, Among.IDS, is_negated)]
+    if type(leaf) is Words:
+        return [(leaf.field, (keys.TEXT,), Among.ALL, is_negated)]
+    if type(leaf) is Within:
+        return _uses_of_place(leaf.field, is_negated)
+    assert type(leaf) is Element
+    return [(leaf.field, (keys.OTHER if leaf.of_dicts else _SCALARS,), Among.ELEMENTS, is_negated)]
+
+
+def _uses_of_place(field: str, is_negated: bool) -> list[Use]:
+    degrees = [(f"{field}.{axis}", (keys.NUMBER,), Among.SINGLES, is_negated) for axis in ("lat", "lon")]
+    return [(field, (keys.OTHER,), Among.ALL, is_negated), *degrees]
+
+
+def _uses_of_filter(where: Filter) -> list[Use]:
+    if type(where) is Test:
+        return _uses_of(where, False)
+    return [use for leaf, is_negated in filters.leaves_of(where) for use in _uses_of(leaf, is_negated)]
+
+
+def _uses_of_boost(term: boosts.Term) -> list[Use]:
+    if term.where is not None:
+        return _uses_of_filter(term.where)
+    if term.reading == boosts.PLACE:
+        return _uses_of_place(term.field, False)
+    kinds = keys.MOMENTS if term.reading == boosts.MOMENT else keys.NUMBER
+    return [(term.field, (kinds,), Among.SINGLES, False)]
+
+
+def _row_count(txn: Transaction, view: View) -> int:
     return view.count
 
 
+def _text_fields(txn: Transaction, view: View) -> list[str]:
+    return [name for index in view.head.indexes for name in index.prose_fields()]
+
+
+def _are_met(source: Source, needs: list[survey.Need]) -> list[bool]:
+    return list(map(any, zip(*source.ask(partial(survey.are_met, needs=needs)), strict=True)))
+
+
+def _types_held(source: Source, field: str, among: Among) -> list[str]:
+    """In words. None and empty lists say nothing of a field's type, so they are left out."""
+    is_id = among == Among.IDS
+    singles = _are_met(source, [(field, kind, among if is_id else Among.SINGLES) for kind in _TYPE_NAMES])
+    if is_id:
+        return [name for name, is_held in zip(("", "ints", "strs"), singles, strict=False) if is_held]
+    listed = _are_met(source, [(field, kind, Among.ELEMENTS) for kind in _TYPE_NAMES])
+    held = [
+        name if is_single else f"lists of {name}"
+        for name, is_single, is_listed in zip(_TYPE_NAMES.values(), singles, listed, strict=True)
+        if is_single or is_listed
+    ]
+    if any(source.ask(partial(survey.has_inner_fields, name=field))):
+        held.append(
+            "lists of dicts" if _are_met(source, [(field, keys.OTHER, Among.ELEMENTS)])[0] else "dicts"
+        )
+    return held
+
+
+def _type_wanted(kinds: bytes, among: Among) -> str:
+    names = {
+        _SCALARS: "single values",
+        keys.MOMENTS: "dates or datetimes",
+        keys.OTHER: "dicts",
+        keys.NULL: "None",
+    }
+    name = names.get(kinds) or _TYPE_NAMES[kinds[:1]]
+    return f"lists of {name}" if among == Among.ELEMENTS else name
+
+
+def _slip_in(source: Source, use: Use, for_write: bool) -> Slip | None:
+    field, operands, among, is_negated = use
+    are_met = _are_met(source, [(field, kinds, among) for kinds in operands]) if operands else []
+    # Under a negation, each operand that meets nothing lets more rows through. Otherwise any one will do.
+    if are_met and (all(are_met) if is_negated else any(are_met)):
+        return None
+    if among != Among.IDS and not _are_met(source, [(field, ANY_KIND, Among.ALL)])[0]:
+        return Slip(field, None)
+    if not operands:
+        return None
+    kinds = operands[are_met.index(False)]
+    # Any field may hold None, but `$ne: None` matches every row if none does, even those without the field.
+    if kinds == keys.NULL and not (for_write and is_negated):
+        return None
+    if held := _types_held(source, field, among):
+        holder = "the ids are" if among == Among.IDS else f"the field {field!r} holds"
+        return Slip(field, f"{holder} {' and '.join(held)}, not {_type_wanted(kinds, among)}")
+    return None
+
+
+def _closest(source: Source, field: str) -> survey.Hint | None:
+    answers = source.ask(partial(survey.closest_field, name=field))
+    return max((hint for hints in answers for hint in hints), default=None)
+
+
+def _with_hint(message: str, hint: survey.Hint | None) -> str:
+    return message if hint is None else f"{message}; the closest is {hint.name!r}"
+
+
+def _warn_caller(message: str) -> None:
+    """The warning points at the nearest line outside pqdb."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals["__name__"].startswith("pqdb."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UnknownFieldWarning, stacklevel=level)
+
+
+def _warn_of_first(source: Source, uses: list[Use], noun: str) -> bool:
+    """Says whether every use has passed."""
+    confirmed = source.confirmed
+    for use in uses:
+        if use in confirmed:
+            continue
+        # Without operands it is `$exists`, which may well ask about a field that no row has.
+        slip = _slip_in(source, use, for_write=False) if use[1] else None
+        if slip is not None:
+            if slip.wrong_type:
+                _warn_caller(slip.wrong_type)
+            elif any(source.ask(_row_count)):
+                _warn_caller(
+                    _with_hint(f"no row has the {noun} {slip.field!r}", _closest(source, slip.field))
+                )
+            return False
+        if len(confirmed) > _MOST_CONFIRMED:
+            confirmed.clear()
+        confirmed.add(use)
+    return True
+
+
+def warn_of_text_fields(source: Source, fields: Iterable[str]) -> bool:
+    """Says whether each of them holds text in some row."""
+    return _warn_of_first(source, [(name, (keys.TEXT,), Among.ALL, False) for name in fields], "text field")
+
+
 def warn(
-    source: Source, where: Filter | None, *fields: str | None, boost: Sequence[Term] = (), text: bool = False
+    source: Source,
+    where: Filter | None,
+    *fields: str | None,
+    boost: Sequence[boosts.Term] = (),
+    text: bool = False,
 ) -> None:
-    """Warn, at the caller's line outside pqdb, of the first part of a read that cannot apply to any row.
+    """Warn of the first part of a read that cannot apply to any row.
 
     `fields` are those that it groups, orders or counts by, and `text` says that it searches by words.
     Call it on every read: for parts that have passed before, it is one look-up in a set each.
     """
-    named = [] if where is None else named_fields(where)
-    named += [field for field in fields if field is not None]
-    named += [field for term in boost for field in term.columns]
-    if source.confirmed.issuperset(named):
-        return
-    if not (problems := _unknown(source, named)):
-        source.confirmed.update(named)
-    elif any(source.ask(_count)):
-        frame, level = sys._getframe(), 1
-        while frame.f_back and frame.f_globals["__name__"].startswith("pqdb."):
-            frame, level = frame.f_back, level + 1
-        warnings.warn(problems[0], UnknownFieldWarning, stacklevel=level)
+    uses = [] if where is None else _uses_of_filter(where)
+    for field in fields:
+        if field is not None:
+            uses.append((field, (_SCALARS,), Among.ALL, False))
+    for term in boost:
+        uses += _uses_of_boost(term)
+    if uses and not source.confirmed.issuperset(uses):
+        _warn_of_first(source, uses, "field")
+    if text and _TEXT not in source.confirmed and warn_of_text_fields(source, source.ask(_text_fields)[0]):
+        source.confirmed.add(_TEXT)
+
+
+def _slips_of_write(source: Source, where: Filter) -> Iterator[tuple[Slip, Leaf, bool]]:
+    known: dict[Use, Slip | None] = {}
+    for leaf, is_negated in filters.leaves_of(where):
+        for use in _uses_of(leaf, is_negated):
+            if use not in known:
+                known[use] = _slip_in(source, use, for_write=True)
+            if slip := known[use]:
+                yield slip, leaf, is_negated
+                break
+
+
+def _assuming_met(node: Filter, leaves: set[int], is_negated: bool = False) -> Filter:
+    """The filter, as if every row met those of its negated conditions whose `id` is given."""
+    if is_negated and id(node) in leaves:
+        return All([])
+    if isinstance(node, Not):
+        return Not(_assuming_met(node.part, leaves, not is_negated))
+    if isinstance(node, All | AnyOf):
+        return type(node)([_assuming_met(part, leaves, is_negated) for part in node.parts])
+    if isinstance(node, Element):
+        return node._replace(part=_assuming_met(node.part, leaves, is_negated))
+    return node
+
+
+def _any_row_meets(txn: Transaction, view: View, where: Filter, ids: Sequence[Id] | None) -> bool:
+    rows = scope.allowed_rows(txn, view, where, ids)
+    return rows is not None and rows.count > 0
 
 
 def for_write(source: Source, ids: Sequence[Id] | None, where: Filter | None, verb: str) -> Filter | None:
     """The filter that a write may use. Raises InvalidInput, saying that nothing was `verb`, for a slip."""
-    if where is not None:
-        for problem in _unknown(source, named_fields(where, even_under_exists=True)):
+    if where is None:
+        return None
+    slips = list(_slips_of_write(source, where))
+    for slip, _, _ in slips:
+        if slip.wrong_type:
+            raise InvalidInput(f"{slip.wrong_type}; nothing was {verb}")
+    safe = where
+    if negated := [(slip, leaf) for slip, leaf, is_negated in slips if is_negated]:
+        # These rows match whatever field was meant. Shards get this filter, as rows may come in meanwhile.
+        safe = _assuming_met(where, {id(leaf) for _, leaf in negated})
+        if any(source.ask(partial(_any_row_meets, where=All([where, Not(safe)]), ids=ids))):
+            field = negated[0][0].field
+            problem = _with_hint(f"no row has ever had the field {field!r}", _closest(source, field))
             raise InvalidInput(f"{problem}; nothing was {verb}")
-    return where
+    if slips:
+        field = slips[0][0].field
+        if (hint := _closest(source, field)) and hint.likeness >= _LIKELY_MISSPELT:
+            _warn_caller(_with_hint(f"no row has the field {field!r}", hint))
+    return safe

@@ -49,7 +49,7 @@ def view_by_number(environment: Environment, txn: Transaction, number: int) -> V
         stored = older.stored
     else:
         stored = Stored(read_head(txn, number), older and older.stored, bool(txn.written), environment.demand)
-        stored.paging = environment.warmth.for_kernels
+        stored.paging = environment.prefetch.for_kernels
     tail = Tail()
     if older is not None and older.head.flushes == stored.head.flushes and older.tail.records <= tail_records:
         tail = older.tail

@@ -7,19 +7,21 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from pqdb.kernels import loader
+from pqdb.kernels.fallback import Fallback
 from pqdb.kernels.threads import in_chunks
 from pqdb.rows import bits, patches, records
 from pqdb.rows.head import Blocks, Head, Kind, SpaceKind, VectorBlocks
-from pqdb.rows.parts import VectorParts, vector_dtype
+from pqdb.rows.parts import VectorParts
 from pqdb.rows.tables import BlockTable, VectorTable
 from pqdb.store import keys
 from pqdb.store.pages import PAGE_HEADER
 from pqdb.store.transaction import BLOCK_HEADER, Transaction
+from pqdb.values.forms import FORMS
 
 _OVERHEAD = PAGE_HEADER + BLOCK_HEADER
 _RECORD_BLOCK_BYTES = 16384
 _GATHER, _FIND = "rows.kernels.gather", "rows.kernels.find_records"
-_FEWEST_GATHERED, _WORTH_COMPILING = 8, 12_800  # slots a call, and rows in the collection
+_FEWEST_GATHERED = 8  # slots, for which a kernel's call pays
 _FIRST = np.zeros(1, np.int64)
 Flags = np.ndarray | bits.Bits  # a bool for each slot
 ReadBlock = Callable[[int], np.ndarray]
@@ -50,16 +52,16 @@ def by_block(slots: np.ndarray, rows: int) -> Iterator[tuple[int, np.ndarray, np
 
 
 def _vectors_in(block: np.ndarray, space: VectorBlocks) -> np.ndarray:
-    return np.ndarray((space.rows, space.dim), vector_dtype(space.keep), block)
+    return np.ndarray((space.rows, space.dim), FORMS[space.keep].dtype, block)
 
 
 def suits_kernel(name: str, rows: int, slots: np.ndarray) -> bool:
     """Whether to read the slots with a kernel, for which a small collection must not wait."""
-    return len(slots) >= _FEWEST_GATHERED and (rows >= _WORTH_COMPILING or loader.is_ready(name))
+    return len(slots) >= _FEWEST_GATHERED and not Fallback(name).applies(rows)
 
 
 def read_vectors(txn: Transaction, table: VectorTable, space: VectorBlocks, slots: np.ndarray) -> np.ndarray:
-    dim, dtype = space.dim, vector_dtype(space.keep)
+    dim, dtype = space.dim, FORMS[space.keep].dtype
     vectors = np.empty((len(slots), dim), np.float32)
     if not suits_kernel(_GATHER, space.count, slots):
         if txn.is_cold:
@@ -103,6 +105,17 @@ def _patched(
     return numbers, stored
 
 
+def one_record(txn: Transaction, table: BlockTable, head: Head, slot: int) -> tuple[int, bytes]:
+    """`read_records` for one slot, without the cost of arrays."""
+    if patches.of(txn, head) is not None:
+        numbers, stored = gather_records(txn, table, head, np.array([slot]))
+        return int(numbers[0]), stored[0]
+    block, place = table.read(txn, slot // table.rows), slot % table.rows
+    if (first := records.first_of_counting(block)) is not None:
+        return first + place, b""
+    return records.one_of_block(block, table.rows, place)
+
+
 def gather_records(
     txn: Transaction, table: BlockTable, head: Head, slots: np.ndarray
 ) -> tuple[np.ndarray, list[bytes]]:
@@ -130,7 +143,7 @@ def write_vectors(
     vectors: np.ndarray,
     on_rows: Callable[[int], None] = lambda _: None,
 ) -> None:
-    rows, dtype, parts, sums = space.rows, vector_dtype(space.keep), VectorParts(space), {}
+    rows, dtype, parts, sums = space.rows, FORMS[space.keep].dtype, VectorParts(space), {}
     for block, positions, places in by_block(slots, rows):
         key = keys.key(space.owner, SpaceKind.VECTORS, block)
         if len(places) == rows:

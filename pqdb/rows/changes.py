@@ -7,6 +7,7 @@ import numpy as np
 
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
+from pqdb.values.forms import FORMS
 from pqdb.values.metadata import Id
 
 _COORDINATES_AT_ONCE, _RECORDS_AT_ONCE = 1 << 20, 8192
@@ -43,7 +44,7 @@ def _changed_vectors(txn: Transaction, space: SpaceView, slots: np.ndarray, give
     had[had] = space.has(txn, slots[had])
     differs = np.ones(len(given.places), bool)
     known, step = np.flatnonzero(had[given.places]), max(1, _COORDINATES_AT_ONCE // space.dim)
-    for start in range(0, len(known) if space.keep != "codes" else 0, step):
+    for start in range(0, len(known) if FORMS[space.keep].has_vectors else 0, step):
         some = known[start : start + step]
         stored = space.read(txn, slots[given.places[some]])
         differs[some] = (stored.view(np.uint32) != given.vectors[some].view(np.uint32)).any(axis=1)

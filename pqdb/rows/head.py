@@ -89,6 +89,10 @@ class IndexRecord:
         if "kind" in vars(cls):
             cls.classes[cls.kind] = cls
 
+    @classmethod
+    def from_stored(cls, fields: dict[str, Any]) -> "IndexRecord":
+        return cls(**fields)
+
     def in_use(self) -> Iterable[tuple[str, Any]]:
         """The parts that are current, as (what, number). See `Stored.remember`."""
         return ()
@@ -170,7 +174,7 @@ class Head:
         parts: dict[str, Any] = {
             "records": Blocks(**stored["records"]),
             "spaces": {name: VectorBlocks(**space) for name, space in stored["spaces"].items()},
-            "indexes": [IndexRecord.classes[kind](**fields) for kind, fields in stored["indexes"]],
+            "indexes": [IndexRecord.classes[kind].from_stored(fields) for kind, fields in stored["indexes"]],
         }
         return cls(**stored | parts)
 

@@ -41,7 +41,6 @@ class Flush(NamedTuple):
     was_live: Bits  # before the change
     vectors: dict[int, NewVectors]  # by the space's owner; `removed` has those of the deleted that had one
     replaced: dict[int, int]  # by space, how many stored vectors were overwritten or removed
-    unseen: Sequence[bytes]  # metadata that was replaced while still in the tail
 
 
 def stored_metadata(txn: Transaction, head: Head, slots: np.ndarray) -> Iterator[bytes]:

@@ -14,17 +14,14 @@ from pqdb.rows.head import SpaceKind, VectorBlocks
 from pqdb.rows.structs import BLOCK_LEAD, MOST_PARTS
 from pqdb.store import keys
 from pqdb.store.transaction import Transaction
+from pqdb.values.forms import FORMS
 
 _LEAST_SHIFT, _SUMS_A_VALUE = 12, 1000
 
 
-def vector_dtype(keep: str) -> np.dtype:
-    return np.dtype("<f2" if keep == "float16" else "<f4")
-
-
 class VectorParts:
     def __init__(self, space: VectorBlocks) -> None:
-        self._owner, self.row_bytes = space.owner, space.dim * vector_dtype(space.keep).itemsize
+        self._owner, self.row_bytes = space.owner, FORMS[space.keep].row_bytes(space.dim)
         size = space.rows * self.row_bytes
         self.shift = max(_LEAST_SHIFT, ((BLOCK_LEAD + size - 1) // MOST_PARTS).bit_length())
         self.edges = [0, *range((1 << self.shift) - BLOCK_LEAD, size, 1 << self.shift), size]  # in bytes

@@ -13,6 +13,7 @@ from pqdb.rows.tail import Step, Tail
 from pqdb.rows.view import SpaceView, View
 from pqdb.store import catalog
 from pqdb.store.transaction import Transaction
+from pqdb.values.forms import FORMS
 
 _BYTES_A_TRANSACTION = 16 << 20
 _NOTHING = np.empty(0, bool)
@@ -74,7 +75,7 @@ def _copy_vectors(rewrite: Rewrite, old: SpaceView, name: str) -> None:
         slots = slots[is_copied[slots]]
         blocks.write_vectors(txn, space, _NOTHING, moved_to[slots], old.read_stored(source, slots))
 
-    for page in _pages(moved_to, space.rows, 4 * space.dim + 48) if space.keep != "codes" else ():
+    for page in _pages(moved_to, space.rows, 4 * space.dim + 48) if FORMS[space.keep].has_vectors else ():
         write(partial(copy, slots=page))
     space.count, space.has_present_bits = int(np.count_nonzero(is_copied)), False
     write(lambda txn: bits.save_present(txn, head, space, bits.of_array(is_copied[moved_to >= 0]), 0))

@@ -22,7 +22,7 @@ _NO_SLOTS = np.empty(0, np.int64)
 
 
 class Stored:
-    paging = np.zeros(1, np.int64)  # the database's `Warmth.for_kernels`
+    paging = np.zeros(1, np.int64)  # the database's `Prefetch.for_kernels`
 
     def __init__(
         self, head: Head, older: "Stored | None", private: bool, demand: Demand | None = None
@@ -60,6 +60,10 @@ class Stored:
         if name not in self._known:
             return self._known.setdefault(name, make())
         return self._known[name]
+
+    def remember_until_flush(self, name: str, make: Callable[[], Value]) -> Value:
+        """A value that depends only on the stored rows, and not on the indexes."""
+        return self.remember((*self._flush, name), make)
 
     def ids(self, txn: Transaction) -> IdMap:
         return self.remember(

@@ -30,15 +30,14 @@ class Tail:
         self.rows: dict[int, Row | None] = dict(older.rows) if older else {}  # None for a deleted slot
         self.ids: dict[Id, int] = dict(older.ids) if older else {}  # added ids, and deleted ones as -1
         self.records: int = older.records if older else 0
-        self.steps: int = older.steps if older else 0
+        self.steps: list[int] = list(older.steps) if older else []  # the slot of each
         self.bytes: int = older.bytes if older else 0
         self.taken: int = older.taken if older else 0  # slots given out
         self.growth: int = older.growth if older else 0  # rows added, less rows deleted
         self.space_growth: Counter[int] = older.space_growth.copy() if older else Counter()
-        self.replaced: tuple[bytes, ...] = older.replaced if older else ()  # metadata that no index saw
 
     def has_room(self, steps: int, size: int) -> bool:
-        steps, size = self.steps + steps, self.bytes + size
+        steps, size = len(self.steps) + steps, self.bytes + size
         return steps <= MOST_ROWS and size <= _MOST_BYTES * (4 if steps <= _FEWEST_ROWS else 1)
 
     def live_rows(self) -> dict[int, Row]:
@@ -62,10 +61,8 @@ class Tail:
     def _apply(
         self, slot: int, id: Id, is_new: bool, metadata: bytes | None, vectors: ChangedVectors
     ) -> None:
-        self.steps += 1
+        self.steps.append(slot)
         earlier = self.rows.get(slot)
-        if earlier is not None and earlier.metadata:
-            self.replaced += (earlier.metadata,)
         if metadata is None:
             self.rows[slot], self.ids[id] = None, -1
             self.growth -= 1

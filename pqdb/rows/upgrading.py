@@ -1,7 +1,8 @@
 """Bringing a database of an older format up to the current one, in the commit of its first write.
 
 Only the catalog and the heads are rewritten here, which is quick. An index whose contents are out of date
-says so itself, and is rebuilt later: see `Index.is_outdated`.
+knows that from the `revision` in its own record. It then makes what it needs in memory, so that reads are
+right at once, and has upkeep store it.
 """
 
 from pqdb.rows import format1

@@ -14,6 +14,7 @@ from pqdb.rows.tail import ChangedVectors, Step
 from pqdb.rows.upkeep import PATCHED_SHARE
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
+from pqdb.values.forms import FORMS
 from pqdb.values.metadata import Id
 
 MOST_ROWS = 2_000_000_000  # slots are int32
@@ -37,7 +38,6 @@ class Change:
     deleted: np.ndarray = field(default_factory=_no_slots)
     mapped_ids: Sequence[Id] = ()  # ids that are new or deleted
     mapped_slots: np.ndarray = field(default_factory=_no_slots)  # -1 for a deleted one
-    unseen: Sequence[bytes] = ()
 
 
 def put_rows(
@@ -144,7 +144,6 @@ def _tail_change(view: View) -> Change:
         np.array(list(view.tail.rows.keys() - rows.keys()), np.int64),
         list(view.tail.ids),
         np.array(list(view.tail.ids.values()), np.int64),
-        view.tail.replaced,
     )
 
 
@@ -189,15 +188,13 @@ def _apply(
         replaced[space.owner] = len(new.removed) + int(np.count_nonzero(was_present[new.slots]))
         present = was_present.changed(new.slots, new.removed)
         space.count += len(new.slots) - replaced[space.owner]
-        if space.keep != "codes":
+        if FORMS[space.keep].has_vectors:
             blocks.write_vectors(txn, space, was_present, new.slots, new.vectors, on_rows)
             blocks.drop_empty_blocks(txn, space, SpaceKind.VECTORS, present, new.removed)
         bits.save_present(txn, head, space, present, old_slots)
     bits.save_live(txn, head, live, old_slots)
     head.flushes += 1
-    flushed = Flush(
-        head, view, slots, change.metadata, deleted, live, before, vectors, replaced, change.unseen
-    )
+    flushed = Flush(head, view, slots, change.metadata, deleted, live, before, vectors, replaced)
     for index in head.indexes:
         index.apply(txn, flushed)
 

@@ -11,11 +11,19 @@ def _only(metadata: dict[str, Any], fields: Set[str]) -> dict[str, Any]:
     for name, value in metadata.items():
         if name in fields:
             kept[name] = value
-        elif type(value) is dict:
+        elif type(value) is dict or type(value) is list:
             inside = (each for each in fields if each.startswith(f"{name}.") and each not in metadata)
-            if part := _only(value, {each[len(name) + 1 :] for each in inside}):
+            inner_fields = {each[len(name) + 1 :] for each in inside}
+            if inner_fields and (part := _part_of(value, inner_fields)):
                 kept[name] = part
     return kept
+
+
+def _part_of(value: Any, fields: Set[str]) -> Any:
+    """A list keeps those of its dicts that have one of the fields."""
+    if type(value) is list:
+        return [part for item in value if (part := _part_of(item, fields))]
+    return _only(value, fields) if type(value) is dict else None
 
 
 def trimmed(packed: bytes, fields: Set[str] | None) -> bytes:

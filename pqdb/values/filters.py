@@ -12,21 +12,15 @@ from pqdb.values.scalars import SIMPLE, plain_scalar
 MOST_DEPTH, MOST_CONDITIONS, MOST_VALUES = 32, 10_000, 1_000_000
 MOST_TEXT_CHARACTERS = 100_000  # of a keyword query or a text filter
 _MAPPINGS = dict, Mapping  # the first is much quicker to check
-_ORDERINGS = {"$gt": b"\0", "$gte": b"", "$lt": b"", "$lte": b"\0"}  # what follows the key in the edge
-_ORDERED = {bytes([tag]): bytes([tag + 1]) for tag in range(value_keys.NUMBER[0], 255)}  # each type's next
+_BOUNDS = "$gt", "$gte", "$lt", "$lte"
 _OPERATORS = (
-    "$eq",
-    "$ne",
-    *_ORDERINGS,
-    "$in",
-    "$nin",
-    "$exists",
-    "$contains",
-    "$match",
-    "$phrase",
-    "$within",
-    "$not",
+    *("$eq", "$ne", *_BOUNDS, "$in", "$nin", "$exists", "$contains", "$prefix"),
+    *("$match", "$phrase", "$within", "$elemMatch", "$not"),
 )
+_ID_OPERATORS = "$eq", "$ne", *_BOUNDS, "$in", "$nin", "$contains", "$prefix", "$not"
+_LOGIC = "$and", "$or", "$not"
+ID = "$id"  # the field of a test on the row's id
+Path = Any  # the argument's name, or a path and a key under it; it is spelled out only for an error
 
 
 class Test(NamedTuple):
@@ -35,15 +29,24 @@ class Test(NamedTuple):
     field: str
     lows: list[bytes]  # ranges of keys, sorted, each from its low up to but not including its high
     highs: list[bytes]
+    operands: tuple[bytes, ...] = ()  # for each type among the user's operands, the kinds that it can meet
     substring: bytes | None = None
     on_values: bool = True
     on_elements: bool = True
-    may_be_unknown: bool = False  # asking about a field that no row has is no slip
     is_two_sided: bool = False  # its range is two comparisons, which different elements of a list may meet
 
     def sides(self) -> tuple["Test", "Test"]:
-        kind = self.lows[0][:1]
-        return Test(self.field, self.lows, [_ORDERED[kind]]), Test(self.field, [kind], self.highs)
+        """The two comparisons of a two-sided test."""
+        above = Test(self.field, self.lows, [value_keys.next_kind(low) for low in self.lows], self.operands)
+        below = Test(self.field, [high[:1] for high in self.highs], self.highs, self.operands)
+        return above, below
+
+
+class Ids(NamedTuple):
+    """Whether the row's id is one of these."""
+
+    ids: list[int | str]
+    operands: tuple[bytes, ...]
 
 
 class Words(NamedTuple):
@@ -52,7 +55,6 @@ class Words(NamedTuple):
     field: str
     text: str
     in_a_row: bool
-    may_be_unknown: bool = False
 
 
 class Within(NamedTuple):
@@ -62,7 +64,14 @@ class Within(NamedTuple):
     lat: float
     lon: float
     metres: float
-    may_be_unknown: bool = False
+
+
+class Element(NamedTuple):
+    """Whether a field is a list in which one element meets a whole filter."""
+
+    field: str
+    part: "Filter"  # names its fields in full, as if the element stood in place of the list
+    of_dicts: bool  # only dicts count; otherwise only the elements that are no list or dict
 
 
 class All(NamedTuple):
@@ -77,25 +86,32 @@ class Not(NamedTuple):
     part: "Filter"
 
 
-Filter = Test | Words | Within | All | AnyOf | Not
-Path = Any  # the argument's name, or a path and a key under it; it is spelled out only for an error
+Leaf = Test | Ids | Words | Within | Element
+Filter = Leaf | All | AnyOf | Not
 
 
-def one_of(field: str, keys: list[bytes]) -> Test:
+def one_of(field: str, keys: list[bytes], operands: tuple[bytes, ...] = ()) -> Test:
     keys = sorted(set(keys))
-    return Test(field, keys, [key + b"\0" for key in keys])
+    return Test(field, keys, [key + b"\0" for key in keys], operands)
 
 
-def tests_in(node: Filter) -> Iterator[Test | Words | Within]:
-    if isinstance(node, Test | Words | Within):
-        yield node
+def leaves_of(node: Filter, is_negated: bool = False) -> Iterator[tuple[Leaf, bool]]:
+    """Each condition, also those inside an `Element`, and whether it is under an odd number of `Not`."""
+    if isinstance(node, Not):
+        yield from leaves_of(node.part, not is_negated)
+    elif isinstance(node, All | AnyOf):
+        for part in node.parts:
+            yield from leaves_of(part, is_negated)
     else:
-        for part in [node.part] if isinstance(node, Not) else node.parts:
-            yield from tests_in(part)
+        yield node, is_negated
+        if isinstance(node, Element):
+            yield from leaves_of(node.part, is_negated)
 
 
-def named_fields(node: Filter, *, even_under_exists: bool = False) -> list[str]:
-    return list(dict.fromkeys(t.field for t in tests_in(node) if even_under_exists or not t.may_be_unknown))
+def named_fields(node: Filter) -> list[str]:
+    """The metadata fields that a filter reads."""
+    fields = (leaf.field for leaf, _ in leaves_of(node) if not isinstance(leaf, Ids))
+    return [field for field in dict.fromkeys(fields) if field != ID]
 
 
 def query_text(value: Any, name: str) -> str:
@@ -129,18 +145,57 @@ def _key_of(value: Any, path: Path) -> bytes:
     raise _refusal(path, f"{describe(value)} cannot be compared with stored values")
 
 
-def _edge(operator: str, value: Any, path: Path) -> bytes:
+def _bound(field: str, operator: str, value: Any, path: Path) -> Test:
+    """A range from the value to the end of its type, and the same for each other type that it can meet."""
     key = _key_of(value, path)
-    if key[:1] not in _ORDERED:
+    if key[:1] in (value_keys.NULL, value_keys.BOOL):
         raise _refusal(path, f"expected a number, text or date, got {describe(value)}")
-    return key + _ORDERINGS[operator]
+    edges = value_keys.edges_at(key, after=operator in ("$gt", "$lte"))
+    operands = (value_keys.KINDS_MET[key[0]],)
+    if operator in ("$gt", "$gte"):
+        return Test(field, edges, [value_keys.next_kind(edge) for edge in edges], operands)
+    return Test(field, [edge[:1] for edge in edges], edges, operands)
 
 
-def _ranges(field: str, lows: list[bytes], highs: list[bytes]) -> list[Test]:
-    if len(lows) == 1 == len(highs) and lows[0][0] == highs[0][0]:
-        return [Test(field, lows, highs, None, True, True, False, True)]
-    above = [Test(field, [low], [_ORDERED[low[:1]]]) for low in lows]
-    return above + [Test(field, [high[:1]], [high]) for high in highs]
+def _joined_bounds(above: list[Test], below: list[Test]) -> list[Test]:
+    if len(above) == 1 == len(below) and above[0].operands == below[0].operands:
+        field, lows, _, operands = above[0][:4]
+        return [Test(field, lows, below[0].highs, operands, is_two_sided=True)]
+    return above + below
+
+
+def _equal_to_any(field: str, keys: list[bytes], may_be_none: bool = False) -> Test:
+    """None beside other values, or if `may_be_none`, is no slip even where no row holds it."""
+    kinds = {key[0] for key in keys}
+    if may_be_none or len(kinds) > 1:
+        kinds.discard(value_keys.NULL[0])
+    if not kinds.isdisjoint(value_keys.MOMENTS):
+        keys = [each for key in keys for each in value_keys.equal_keys(key)]
+    return one_of(field, keys, tuple([value_keys.KINDS_MET[kind] for kind in sorted(kinds)]))
+
+
+def _checked_id(value: Any, path: Path) -> int | str:
+    id = plain_scalar(value)
+    if type(id) is not int and type(id) is not str:
+        raise _refusal(path, f"an id is an int or a str, got {describe(value)}")
+    _key_of(id, path)
+    return id
+
+
+def _with_ids(ids: list[int | str]) -> Ids:
+    kinds = {value_keys.TEXT if type(id) is str else value_keys.NUMBER for id in ids}
+    possible = [id for id in dict.fromkeys(ids) if isinstance(id, str) or -(2**63) <= id < 2**63]
+    return Ids(possible, tuple(sorted(kinds)))
+
+
+def _is_on_element_itself(where: Any) -> bool:
+    """Whether an `$elemMatch` holds operators, such as `{"$gt": 2, "$lt": 3}`, and not fields."""
+    for _ in range(MOST_DEPTH):
+        if isinstance(where, _MAPPINGS) and where.keys() == {"$not"}:
+            where = where["$not"]
+    if not isinstance(where, _MAPPINGS):
+        return False
+    return any(name in _OPERATORS and name not in _LOGIC for name in where)
 
 
 def _circle(field: str, value: Any, path: str) -> Within:
@@ -155,6 +210,7 @@ class _Parser:
     def __init__(self, for_delete: bool) -> None:
         self._for_delete, self._conditions, self._values = for_delete, 0, 0
         self._is_negated = False
+        self._prefix = ""  # inside `$elemMatch`, the name of the list and a dot
 
     def _refuse_empty(self, parts: Any, path: Path) -> None:
         if self._for_delete and not len(parts):
@@ -183,10 +239,10 @@ class _Parser:
         for name, value in where.items():
             if not isinstance(name, str):
                 raise _not_a_name(path, name)
-            if name[:1] == "$":
-                parts.append(self._logic(name, value, (path, name), depth))
+            if name[:1] != "$" or (name == ID and not self._prefix):
+                parts.append(self._conditions_on(self._prefix + name, value, (path, name), depth))
             else:
-                parts.append(self._conditions_on(name, value, (path, name), depth))
+                parts.append(self._logic(name, value, (path, name), depth))
         return parts[0] if len(parts) == 1 else All(parts)
 
     def _logic(self, name: str, value: Any, path: Path, depth: int) -> Filter:
@@ -194,7 +250,8 @@ class _Parser:
         if name == "$not":
             return self._negation(self.clause, value, path, depth + 1)
         if name not in ("$and", "$or"):
-            raise _refusal(path, "expected a field, $and, $or or $not; other operators go under a field")
+            expected = "a field, $and, $or or $not" if self._prefix else "a field, $id, $and, $or or $not"
+            raise _refusal(path, f"expected {expected}; other operators go under a field")
         if not isinstance(value, list | tuple):
             raise _refusal(path, f"expected a list of filters, got {describe(value)}")
         self._refuse_empty(value, path)
@@ -204,34 +261,53 @@ class _Parser:
     def _conditions_on(self, field: str, value: Any, path: Path, depth: int) -> Filter:
         if type(value) in SIMPLE or not isinstance(value, _MAPPINGS):
             self._count(1, depth)
+            if field == ID:
+                return _with_ids([_checked_id(value, path)])
             key = _key_of(value, path)
-            return Test(field, [key], [key + b"\0"])
+            if key[0] in value_keys.MOMENTS:
+                return _equal_to_any(field, [key])
+            return Test(field, [key], [key + b"\0"], (key[:1],))
         if not value:
             raise _refusal(path, "expected a value or an operator, got an empty dict")
         self._count(len(value), depth)
         parts: list[Filter] = []
-        lows: list[bytes] = []
-        highs: list[bytes] = []
+        above: list[Test] = []
+        below: list[Test] = []
         for name, each in value.items():
-            if name in _ORDERINGS:
-                (lows if name[1] == "g" else highs).append(_edge(name, each, (path, name)))
-            elif isinstance(name, str):
-                parts.append(self._operator(field, name, each, (path, name), depth))
-            else:
+            if not isinstance(name, str):
                 raise _not_a_name(path, name)
-        parts += _ranges(field, lows, highs)
+            if field == ID and name not in _ID_OPERATORS:
+                raise _refusal((path, name), f"$id takes one of {' '.join(_ID_OPERATORS)}")
+            if name in _BOUNDS:
+                (above if name in ("$gt", "$gte") else below).append(_bound(field, name, each, (path, name)))
+            elif name in ("$eq", "$ne", "$in", "$nin"):
+                parts.append(self._equality(field, name, each, (path, name), "$exists" in value))
+            else:
+                parts.append(self._operator(field, name, each, (path, name), depth))
+        parts += _joined_bounds(above, below)
         return parts[0] if len(parts) == 1 else All(parts)
 
+    def _equality(self, field: str, operator: str, value: Any, path: Path, may_be_none: bool) -> Filter:
+        check: Callable[[Any, Path], Any] = _checked_id if field == ID else _key_of
+        if operator in ("$eq", "$ne"):
+            operands = [check(value, path)]
+        else:
+            operands = [check(each, (path, i)) for i, each in enumerate(self._listed(value, path))]
+        if operator == "$nin" or self._is_negated:  # an empty list would match every row
+            self._refuse_empty(operands, path)
+        equal = _with_ids(operands) if field == ID else _equal_to_any(field, operands, may_be_none)
+        return Not(equal) if operator in ("$ne", "$nin") else equal
+
     def _operator(self, field: str, operator: str, value: Any, path: Path, depth: int) -> Filter:
-        if operator in ("$eq", "$ne", "$in", "$nin"):
-            keys = [_key_of(value, path)] if operator in ("$eq", "$ne") else self._keys(value, path)
-            if operator == "$nin" or self._is_negated:  # an empty list would match every row
-                self._refuse_empty(keys, path)
-            return Not(one_of(field, keys)) if operator in ("$ne", "$nin") else one_of(field, keys)
         if operator == "$contains":
             key = _key_of(value, path)
             substring = key[1:] if key[:1] == value_keys.TEXT else None
-            return Test(field, [key], [key + b"\0"], substring, on_values=False)
+            return _equal_to_any(field, [key])._replace(substring=substring, on_values=False)
+        if operator == "$prefix":
+            if (key := _key_of(value, path))[:1] != value_keys.TEXT:
+                raise _refusal(path, f"expected a str, got {describe(value)}")
+            self._refuse_empty(key[1:], path)
+            return Test(field, [key], [key + value_keys.PAST_ALL], (value_keys.TEXT,))
         if operator in ("$match", "$phrase"):
             text = query_text(value, _spelled(path))
             if self._is_negated:  # no row has no words
@@ -242,14 +318,24 @@ class _Parser:
         if operator == "$exists":
             if type(plain_scalar(value)) is not bool:
                 raise _refusal(path, f"expected True or False, got {describe(value)}")
-            present = Test(field, [value_keys.NULL], [b"\xff"], on_elements=False, may_be_unknown=True)
+            present = Test(field, [value_keys.NULL], [value_keys.PAST_ALL], on_elements=False)
             return present if plain_scalar(value) else Not(present)
+        if operator == "$elemMatch":
+            return self._element(field, value, path, depth + 1)
         if operator == "$not":
             return self._negation(self._conditions_on, field, value, path, depth + 1)
         hint = "" if operator.startswith("$") else f'; a nested field is named "{field}.{operator}"'
         raise _refusal(path, f"unknown operator; expected one of {' '.join(_OPERATORS)}{hint}")
 
-    def _keys(self, values: Any, path: Path) -> list[bytes]:
+    def _element(self, field: str, where: Any, path: Path, depth: int) -> Element:
+        if _is_on_element_itself(where):
+            return Element(field, self._conditions_on(field, where, path, depth), of_dicts=False)
+        outer, self._prefix = self._prefix, f"{field}."
+        part = self.clause(where, path, depth)
+        self._prefix = outer
+        return Element(field, part, of_dicts=True)
+
+    def _listed(self, values: Any, path: Path) -> list[Any]:
         if isinstance(values, range):
             values = values[: MOST_VALUES + 1]  # len() overflows on a long one
         elif not (isinstance(values, list | tuple | Set) or is_column(values)):
@@ -257,7 +343,7 @@ class _Parser:
         self._values += len(values)
         if self._values > MOST_VALUES:
             raise _refusal(path, f"where has more than the limit of {MOST_VALUES:,} listed values")
-        return [_key_of(value, (path, i)) for i, value in enumerate(python_list(values, _spelled(path)))]
+        return python_list(values, _spelled(path))
 
 
 def _not_a_name(path: Path, name: Any) -> InvalidInput:

@@ -12,9 +12,21 @@ from typing import Any
 
 import numpy as np
 
+from pqdb.values.paths import flatten as flatten
+
 NULL, BOOL, NUMBER, TEXT, BYTES, INSTANT, LOCAL_TIME, DATE, OTHER = (bytes([tag]) for tag in range(1, 10))
 ZONED_CLOCK, CLOCK, DURATION = (bytes([tag]) for tag in range(10, 13))
+GATHERED = OTHER + b"\1"  # in a column, the value of a row whose field lies inside a list of dicts
+PAST_ALL = b"\xff"  # sorts after every key, and after every byte of a text's key
+MOMENTS = INSTANT + LOCAL_TIME + DATE
+# By a key's first byte, its *kind*: the kinds that it compares with. A date stands for its midnight.
+KINDS_MET = {kind: bytes([kind]) for kind in range(256)}
+KINDS_MET |= {INSTANT[0]: INSTANT + DATE, LOCAL_TIME[0]: LOCAL_TIME + DATE, DATE[0]: MOMENTS}
 CUT_AT = 64  # see `stored_key`
+PAST_DIGESTS = b"\xff" * 17  # after a cut key's first bytes, sorts after all keys that start with those
+_DAY = 86_400_000_000  # microseconds
+_TIME_BIAS = 2**62  # keeps the microseconds of the earliest instants above 0
+_DAYS_TO_1970 = 719_162  # from the first day of the year 1
 _DOUBLE, _BITS = struct.Struct(">d"), struct.Struct(">Q")
 _USUAL_NUMBER = struct.Struct(">cdB")  # with no steps
 _WITHOUT_ZEROS = bytes(range(1, 256)) + b"\xff"  # adds one to each byte; UTF-8 never holds 255
@@ -49,6 +61,15 @@ def _duration_key(tag: bytes, gap: datetime.timedelta) -> bytes:
     return (tag + (gap // MICROSECOND + 2**71).to_bytes(9)).rstrip(b"\0")
 
 
+def _time_key(tag: bytes, microseconds: int) -> bytes:
+    """They count from the first midnight of the year 1."""
+    return (tag + _BITS.pack(microseconds + _TIME_BIAS)).rstrip(b"\0")
+
+
+def _date_key(ordinal: int) -> bytes:
+    return (DATE + ordinal.to_bytes(4)).rstrip(b"\0")
+
+
 def value_key(value: Any) -> bytes:
     """Lists, dicts and NaN share the key OTHER, which only `$exists` matches."""
     kind = type(value)
@@ -66,9 +87,9 @@ def value_key(value: Any) -> bytes:
         offset = value.utcoffset()
         elapsed = value.replace(tzinfo=None) - _EPOCH - (offset or datetime.timedelta())
         tag = LOCAL_TIME if offset is None else INSTANT
-        return (tag + _BITS.pack(elapsed // MICROSECOND + 2**62)).rstrip(b"\0")
+        return _time_key(tag, elapsed // MICROSECOND)
     if kind is datetime.date:
-        return (DATE + value.toordinal().to_bytes(4)).rstrip(b"\0")
+        return _date_key(value.toordinal())
     if kind is datetime.time:
         offset = value.utcoffset()
         elapsed = datetime.datetime.combine(_EPOCH, value, None) - _EPOCH
@@ -78,6 +99,37 @@ def value_key(value: Any) -> bytes:
     if kind is datetime.timedelta:
         return _duration_key(DURATION, value)
     return NULL if value is None else OTHER
+
+
+def next_kind(key: bytes) -> bytes:
+    """The edge at which the keys of this one's kind end."""
+    return bytes([key[0] + 1])
+
+
+def _day_and_time(key: bytes) -> tuple[int, int]:
+    """A datetime's ordinal day and its microseconds since that midnight, in UTC if it has a zone."""
+    days, rest = divmod(int.from_bytes(key[1:].ljust(8, b"\0")) - _TIME_BIAS, _DAY)
+    return days + 1, rest
+
+
+def equal_keys(key: bytes) -> list[bytes]:
+    """The keys that equal this one, sorted: itself, and a date and its midnight each other."""
+    if key[:1] == DATE:
+        midnight = (int.from_bytes(key[1:].ljust(4, b"\0")) - 1) * _DAY
+        return [_time_key(INSTANT, midnight), _time_key(LOCAL_TIME, midnight), key]
+    if key[0] in MOMENTS:
+        ordinal, since_midnight = _day_and_time(key)
+        if not since_midnight:
+            return [key, _date_key(ordinal)]
+    return [key]
+
+
+def edges_at(key: bytes, after: bool) -> list[bytes]:
+    """For each kind that the key compares with, the edge just before it, or just `after` it."""
+    edges = [each + b"\0" if after else each for each in equal_keys(key)]
+    if key[0] in MOMENTS and len(edges) == 1:  # it lies between two dates
+        edges.append(_date_key(_day_and_time(key)[0]) + b"\0")
+    return edges
 
 
 def stored_key(key: bytes) -> bytes:
@@ -101,31 +153,7 @@ def nearest_doubles(keys: np.ndarray) -> np.ndarray:
 def microseconds_of(keys: np.ndarray) -> np.ndarray:
     """Since 1970 for dates and datetimes, read as UTC if they have no zone, and NaN for the other keys."""
     parts = keys.astype("S9").view([("tag", "S1"), ("bits", ">i8")])
-    is_date, day = parts["tag"] == DATE, 86_400_000_000
-    elapsed = np.where(is_date, ((parts["bits"] >> 32) - 1) * day, parts["bits"] - 2**62) - 719_162 * day
+    is_date = parts["tag"] == DATE
+    elapsed = np.where(is_date, ((parts["bits"] >> 32) - 1) * _DAY, parts["bits"] - _TIME_BIAS)
+    elapsed -= _DAYS_TO_1970 * _DAY
     return np.where(is_date | (parts["tag"] == INSTANT) | (parts["tag"] == LOCAL_TIME), elapsed, np.nan)
-
-
-def flatten(metadata: dict[str, Any]) -> dict[str, Any]:
-    """The fields and, under dotted names, those of nested dicts. A field with that very name wins."""
-    nested = {
-        f"{name}.{inner}": item
-        for name, value in metadata.items()
-        if type(value) is dict
-        for inner, item in flatten(value).items()
-    }
-    return nested | metadata if nested else metadata
-
-
-def holder_of(metadata: dict[str, Any], name: str) -> tuple[dict[str, Any], str]:
-    """The dict that holds the field which `flatten` gives this name, and its key there.
-
-    For an absent field, it is the innermost dict that the name leads into.
-    """
-    found = metadata, name
-    if name not in metadata:
-        for outer, value in metadata.items():
-            if type(value) is dict and name.startswith(f"{outer}."):
-                holder, key = holder_of(value, name[len(outer) + 1 :])
-                found = (holder, key) if key in holder or found[1] not in found[0] else found
-    return found

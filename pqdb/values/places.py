@@ -1,13 +1,14 @@
 """Places on the Earth. A place is a dict with the numbers `lat` and `lon`, in degrees."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from pqdb.values.arrays import real_number
+from pqdb.values.paths import dicts_in, items_of
 from pqdb.values.scalars import plain_scalar
 
 RADIUS = 6_371_008.8  # the mean, in metres
@@ -27,6 +28,15 @@ def checked_place(place: Mapping[str, Any], path: str) -> tuple[float, float]:
         real_number(lat, f"{path}['lat']", -MOST_LATITUDE, MOST_LATITUDE),
         real_number(lon, f"{path}['lon']", -MOST_LONGITUDE, MOST_LONGITUDE),
     )
+
+
+def places_in(value: Any) -> Iterator[tuple[float, float]]:
+    """The degrees of a stored place, or of each one in a list."""
+    for each in dicts_in(items_of(value)):
+        lat, lon = plain_number(each.get("lat")), plain_number(each.get("lon"))
+        are_numbers = {type(lat), type(lon)} <= {int, float}
+        if are_numbers and abs(lat) <= MOST_LATITUDE and abs(lon) <= MOST_LONGITUDE:
+            yield lat, lon
 
 
 def metres_between(lat: float, lon: float, lats: np.ndarray, lons: np.ndarray) -> np.ndarray:

@@ -14,21 +14,61 @@ def kind_of(value):
     return float if type(value) is int else type(value)
 
 
+class Several(list):
+    """The values that a name finds in the dicts of a list."""
+
+
+def dicts_in(value):
+    if isinstance(value, list):
+        return [each for item in value for each in dicts_in(item)]
+    return [value] if isinstance(value, dict) else []
+
+
 def look_up(metadata, name):
     if name in metadata:
         return metadata[name]
     for outer, value in metadata.items():
-        if isinstance(value, dict) and name.startswith(outer + "."):
-            found = look_up(value, name[len(outer) + 1 :])
-            if found is not MISSING:
-                return found
+        if name.startswith(outer + "."):
+            found = [look_up(each, name[len(outer) + 1 :]) for each in dicts_in(value)]
+            if found := [each for each in found if each is not MISSING]:
+                return Several(found) if isinstance(value, list) else found[0]
     return MISSING
+
+
+def _reached(value):
+    """The values as each dict holds them."""
+    return [each for item in value for each in _reached(item)] if isinstance(value, Several) else [value]
+
+
+def items_of(value):
+    wholes = [each for each in _reached(value) if each is not MISSING]
+    return [item for each in wholes for item in (each if isinstance(each, list) else [each])]
+
+
+def _midnight(value, beside):
+    is_needed = type(value) is dt.date and isinstance(beside, dt.datetime)
+    return dt.datetime.combine(value, dt.time(), beside.tzinfo and dt.UTC) if is_needed else value
+
+
+def _compares(compare, item, other):
+    item, other = _midnight(item, other), _midnight(other, item)
+    return kind_of(item) == kind_of(other) and compare(item, other)
+
+
+def _has_element(value, where):
+    if not isinstance(value, list):
+        return False
+    innermost = where
+    while innermost.keys() == {"$not"}:
+        innermost = innermost["$not"]
+    if any(name[0] == "$" and name not in ("$and", "$or", "$not") for name in innermost):
+        return any(_meets(item, where) for item in items_of(value) if not isinstance(item, list | dict))
+    return any(matches(each, where) for each in dicts_in(value))
 
 
 def _holds(value, name, operand):
     def some(compare, other):
-        items = value if isinstance(value, list) else [value]
-        return any(kind_of(item) == kind_of(other) and compare(item, other) for item in items)
+        return any(_compares(compare, item, other) for item in items_of(value))
 
     match name:
         case "$eq":
@@ -41,10 +81,15 @@ def _holds(value, name, operand):
             return not any(some(operator.eq, each) for each in operand)
         case "$exists":
             return (value is not MISSING) == operand
-        case "$contains" if isinstance(value, list):
-            return some(operator.eq, operand)
         case "$contains":
-            return isinstance(value, str) and isinstance(operand, str) and operand in value
+            texts = [each for each in _reached(value) if isinstance(each, str) and isinstance(operand, str)]
+            return any(operand in each for each in texts) or (
+                isinstance(value, list) and some(operator.eq, operand)
+            )
+        case "$prefix":
+            return some(str.startswith, operand)
+        case "$elemMatch":
+            return _has_element(value, operand)
         case "$not":
             return not _meets(value, operand)
     return some(_ORDERINGS[name], operand)
@@ -55,13 +100,13 @@ def _meets(value, condition):
     return all(_holds(value, name, operand) for name, operand in tests.items())
 
 
-def matches(metadata, where):
+def matches(metadata, where, id=MISSING):
     def entry(name, value):
         if name == "$not":
-            return not matches(metadata, value)
+            return not matches(metadata, value, id)
         if name in ("$and", "$or"):
-            return (all if name == "$and" else any)(matches(metadata, part) for part in value)
-        return _meets(look_up(metadata, name), value)
+            return (all if name == "$and" else any)(matches(metadata, part, id) for part in value)
+        return _meets(id if name == "$id" else look_up(metadata, name), value)
 
     return all(entry(name, value) for name, value in where.items())
 
@@ -86,7 +131,13 @@ TIMES += [
     _NOON.replace(tzinfo=dt.UTC).astimezone(_EAST),
     _NOON.replace(tzinfo=_EAST),
 ]
-TIMES += [dt.datetime.min.replace(tzinfo=_EAST), _NOON.date(), dt.date.min, dt.date.fromordinal(256)]
+TIMES += [
+    dt.datetime.min.replace(tzinfo=_EAST),
+    dt.datetime(2024, 2, 29, tzinfo=dt.UTC),
+    _NOON.date(),
+    dt.date.min,
+    dt.date.fromordinal(256),
+]
 ORDERED = NUMBERS + TEXTS + BYTES + TIMES
 SCALARS = [*ORDERED, None, None, True, True, False, False]
 FIELDS = ["mixed", "mixed", "number", "text", "serial", "tags", "rare", "a", "a.b", "a.b", "a.c.d", "a.c"]
@@ -104,6 +155,9 @@ def _value(rng, field):
         return [*items, *rng.choice([[], [], [], [[1, "a"]], [{"b": 1}]])]
     if field == "a" and rng.random() < 0.8:
         inner = {"b": _value(rng, "mixed"), "c": {"d": _scalar(rng, "mixed")}}
+        if rng.random() < 0.3:
+            others = [_value(rng, "a") for _ in range(rng.randrange(3))]
+            return [inner, *others, *rng.choice([[], [{"c": [{"d": _scalar(rng, "text")}]}]])]
         return rng.choice([inner, inner, {"c.d": _scalar(rng, "number")}, inner | {"c.d": 1}, {}])
     return _scalar(rng, field)
 
@@ -120,6 +174,13 @@ def random_metadata(rng):
 def _condition(rng, field):
     name = rng.choice([*_ORDERINGS, "$eq", "$ne", "$in", "$nin", "$exists", "$contains", "$contains", "$not"])
     own = field if rng.random() < 0.9 else "mixed"
+    if rng.random() < 0.1:
+        return {"$prefix": rng.choice(TEXTS[1:])}
+    if field in ("a", "tags", "mixed") and rng.random() < 0.25:
+        if field != "a":
+            return {"$elemMatch": _condition(rng, "text") | _condition(rng, "text")}
+        inner = {each: _condition(rng, each) for each in rng.sample(["b", "c.d"], rng.choice([1, 2]))}
+        return {"$elemMatch": rng.choice([inner, inner, {"$not": inner}])}
     if name == "$not":
         return {name: _condition(rng, field)}
     if name == "$exists":
@@ -149,8 +210,11 @@ def random_filter(rng, depth=0):
 _KINDS = [type(None), bool, float, str, bytes, "aware", "naive", dt.date]
 
 
-def _rank(value):
+def _rank(value, descending):
     """Values sort by type, and then as Python has them. None for what has no place."""
+    if isinstance(value, Several):
+        ranks = filter(None, (_rank(item, descending) for item in items_of(value)))
+        return (max if descending else min)(ranks, default=None)
     if value is MISSING or value is None or isinstance(value, list | dict):
         return None
     return _KINDS.index(kind_of(value)), value
@@ -159,7 +223,7 @@ def _rank(value):
 def in_order(model, order_by):
     ids = sorted(model, key=lambda id: (isinstance(id, str), id))
     for name in reversed(order_by):
-        ranks = {id: _rank(look_up(model[id], name.removeprefix("-"))) for id in ids}
+        ranks = {id: _rank(look_up(model[id], name.removeprefix("-")), name[0] == "-") for id in ids}
         having = sorted((id for id in ids if ranks[id]), key=ranks.get, reverse=name.startswith("-"))
         ids = having + [id for id in ids if not ranks[id]]
     return ids
@@ -168,8 +232,7 @@ def in_order(model, order_by):
 def counted(model, field):
     counts = Counter()
     for metadata in model.values():
-        value = look_up(metadata, field)
-        items = value if isinstance(value, list) else [] if value is MISSING else [value]
+        items = items_of(look_up(metadata, field))
         distinct = {(kind_of(item), item) for item in items if not isinstance(item, list | dict)}
         counts.update(item for _, item in distinct)
     return counts

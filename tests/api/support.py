@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import pqdb
 from tests import oracle
 
 METRICS = ["l2", "cosine", "dot"]
@@ -15,6 +16,15 @@ def filled(db, rows, metadata=None, *, stage="kernel", name="rows", metric="l2",
     if stage == "trained":
         collection.train()
     return collection
+
+
+def deleted(collection, where, ids):
+    """Delete by a random filter. If an operand's type is in no row, which is refused, by its ids instead."""
+    try:
+        return collection.delete(where=where)
+    except pqdb.InvalidInput as error:
+        assert "nothing was deleted" in str(error)
+        return collection.delete(list(ids))
 
 
 def routes(collection):

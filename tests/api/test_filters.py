@@ -2,7 +2,6 @@
 
 import datetime as dt
 import random
-import warnings
 
 import numpy as np
 import pytest
@@ -10,10 +9,10 @@ import pytest
 import pqdb
 from tests import oracle
 from tests.api.reference import matches, random_filter, random_metadata
-from tests.api.support import assert_exact, filled, routes
+from tests.api.support import assert_exact, deleted, filled, routes
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::pqdb.UnknownFieldWarning")
 @pytest.mark.parametrize("seed", range(2))
 def test_random_filters_agree_with_plain_python(db, columns, seed):
     rng, rows = random.Random(seed), oracle.clustered(700, 8, seed)
@@ -48,7 +47,7 @@ def test_random_filters_agree_with_plain_python(db, columns, seed):
             model[id] = {name: value for name, value in (model[id] | fields).items() if name != "text"}
         while not 0 < len(doomed := expected(where := random_filter(rng))) < 60:
             pass
-        assert collection.delete(where=where) == len(doomed)
+        assert deleted(collection, where, doomed) == len(doomed)
         model = {id: metadata for id, metadata in model.items() if id not in doomed}
     assert {record.id: record.metadata for record in collection} == model
     assert telling > 160  # half of the filters match some rows, but not all
@@ -116,7 +115,19 @@ def samples(request, module_db):
         ({"v": {"$contains": 1}}, ""),
         ({"v": {"$exists": False}}, "nested dotted"),
         ({"v": {"$not": {"$gte": 1}}}, all_but("int", "float", "list", "big")),
-        ({"v": {"$lte": NOON}}, "naive"),
+        ({"v": {"$lte": NOON}}, "naive date"),
+        ({"v": {"$gt": NOON.date()}}, "naive aware"),
+        ({"v": {"$gte": NOON.date(), "$lt": NOON}}, "date"),
+        ({"v": dt.datetime(2024, 5, 1, tzinfo=dt.UTC)}, "date"),
+        ({"v": {"$prefix": "dr"}}, "list"),
+        ({"v": {"$elemMatch": {"$gt": 2, "$lt": 3}}}, ""),
+        ({"v": {"$elemMatch": {"$gt": 2, "$lt": 6}}}, "list"),
+        ({"$id": "int"}, "int"),
+        ({"$id": {"$in": ["int", "absent", 2**70]}}, "int"),
+        ({"$id": {"$ne": "int"}}, all_but("int")),
+        ({"$id": {"$prefix": "n"}, "v": {"$exists": True}}, "null nan naive"),
+        ({"$id": {"$gt": "text", "$lte": "word"}}, "true word"),
+        ({"$id": {"$contains": "at"}}, "float date"),
         ({"v": dt.datetime.fromisoformat("2024-05-01T14:00+02:00")}, "aware"),
         ({"v": np.datetime64("2024-05-01")}, "date"),
         ({"a.b": 1}, "nested"),
@@ -159,18 +170,6 @@ def test_an_unknown_field_warns_at_the_callers_line_with_the_closest_name(db, re
     assert [warning.filename for warning in caught] == [__file__]
 
 
-@pytest.mark.parametrize("rows", [2, 400])
-def test_a_field_that_a_row_once_had_stays_known(db, rows):
-    films = filled(db, np.ones((rows, 1)), [{"old": {"deep": 1}}, {"gone": 1}] + [{}] * (rows - 2))
-    films.upsert(0, [1], {})
-    films.delete(1)
-    for step in (lambda: None, lambda: films.upsert(range(5, 900), np.ones((895, 1))), db.compact):
-        step()
-        with warnings.catch_warnings(action="error"):
-            assert films.count({"old.deep": 1}) == films.count({"never": {"$exists": True}}) == 0
-        assert films.delete(where={"gone": 1}) == 0
-
-
 @pytest.mark.parametrize(
     ("where", "message"),
     [
@@ -181,6 +180,8 @@ def test_a_field_that_a_row_once_had_stays_known(db, rows):
         ({"$or": []}, "is empty"),
         ({"$or": [{"year": 1}, {}]}, r"\[1\] is empty"),
         ({"year": {"$nin": []}}, "is empty"),
+        ({"year": {"$prefix": ""}}, "is empty"),
+        ({"$id": {"$nin": []}}, "is empty"),
         ({"$not": {"year": {"$in": []}}}, "is empty"),
         ({"year": {"$not": {"$in": []}}}, "is empty"),
     ],
@@ -219,6 +220,12 @@ def test_delete_refuses_what_may_be_a_slip(db, where, message):
         ({"v": {"$in": "abc"}}, "where['v']['$in']: expected a list"),
         ({"v": {"$in": [1, [2]]}}, "where['v']['$in'][1]: expected a single value"),
         ({"v": {"$in": range(10**30)}}, "limit of 1,000,000"),
+        ({"v": {"$prefix": 1}}, "where['v']['$prefix']: expected a str"),
+        ({"v": {"$elemMatch": 1}}, "where['v']['$elemMatch']: expected a dict"),
+        ({"v": {"$elemMatch": {"$id": 1}}}, "expected a field, $and"),
+        ({"$id": 1.5}, "an id is an int or a str"),
+        ({"$id": {"$in": [1, True]}}, "where['$id']['$in'][1]: an id is an int or a str"),
+        ({"$id": {"$exists": True}}, "$id takes one of"),
         ({"v": {"$exists": 1}}, "expected True or False"),
     ],
 )

@@ -169,7 +169,7 @@ def test_field_names_go_with_their_last_row(db, compacted):
         assert traces(db.path, names) == set()
     assert rows.health().disk["filter columns"] < 20_000
     with pytest.raises(pqdb.InvalidInput, match="the closest is 'year'"):
-        rows.delete(where={"order numbers": 1})
+        rows.delete(where={"order numbers": {"$ne": 1}})
 
 
 @pytest.mark.filterwarnings("error")
@@ -180,5 +180,5 @@ def test_a_clean_up_by_a_field_can_be_repeated_once_the_field_is_gone(db, count)
     rows.insert("stays", [1, 2], {"year": 1})
     assert rows.delete(where={"draft": True}) == count
     for _ in range(2):
-        assert rows.delete(where={"draft": True}) == rows.count({"draft": True}) == 0
+        assert rows.delete(where={"draft": True}) == 0
         db.compact()

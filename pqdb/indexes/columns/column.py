@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb.indexes.columns.structs import Inverted
-from pqdb.values.keys import CUT_AT, OTHER, flatten, stored_key, value_key
+from pqdb.values.keys import CUT_AT, GATHERED, OTHER, stored_key, value_key
 from pqdb.values.metadata import unpack_metadata
+from pqdb.values.paths import Gathered, flatten
 
 LEFT_OUT = b"\xfe"  # a stored key that stands for any long value; it sorts last
+_KINDS = np.array([bytes([kind]) for kind in range(1, 256)])
 
 
 class Column(NamedTuple):
@@ -48,6 +50,25 @@ class Column(NamedTuple):
         positions = np.arange(len(rows)).repeat(sizes)
         return positions, self.codes[np.arange(len(positions)) + (starts + sizes - sizes.cumsum())[positions]]
 
+    def code_of(self, key: bytes) -> int | None:
+        """None if no row has the key."""
+        code = int(self.keys.searchsorted(np.array(key, self.keys.dtype)))
+        return code if code < len(self.keys) and self.keys[code] == key else None
+
+    def rows_between(self, low: int, high: int) -> np.ndarray:
+        """The rows with a code from `low` up to but not including `high`, rising. Some may repeat."""
+        entries = np.flatnonzero((self.codes >= low) & (self.codes < high))
+        return entries if self.rows is None else self.rows[entries]
+
+    def rows_with(self, key: bytes) -> np.ndarray:
+        code = self.code_of(key)
+        return np.empty(0, np.int64) if code is None else self.rows_between(code, code + 1)
+
+    def kinds(self) -> set[int]:
+        """The first bytes of its keys."""
+        starts = self.keys.searchsorted(_KINDS)
+        return set((np.flatnonzero(starts[1:] != starts[:-1]) + 1).tolist())
+
     def each(self, of_keys: Callable[[np.ndarray], np.ndarray], codes: np.ndarray) -> np.ndarray:
         """A function of the codes' keys, worked out for all keys if they are fewer."""
         return of_keys(self.keys)[codes] if len(self.keys) < len(codes) else of_keys(self.keys[codes])
@@ -80,6 +101,13 @@ def _starts(values: np.ndarray, count: int) -> np.ndarray:
     return np.append(0, np.bincount(values, minlength=count)[:count].cumsum()).astype(np.int32)
 
 
+def first_at_or_after(keys: np.ndarray, edges: list[bytes]) -> np.ndarray:
+    """NumPy pads byte strings with zeros, and would copy `keys` to compare them with a longer one."""
+    cut = np.array(edges, keys.dtype)
+    is_past = [len(edge) > keys.itemsize or not edge[-1] for edge in edges]
+    return np.where(is_past, keys.searchsorted(cut, "right"), keys.searchsorted(cut))
+
+
 def distinct(values: np.ndarray) -> np.ndarray:
     """Sorted. `np.unique` takes several times as long."""
     values = np.sort(values)
@@ -106,6 +134,20 @@ class Field(NamedTuple):
     def is_whole(self) -> bool:
         return not any(column and column.keys[-1] == LEFT_OUT for column in self)
 
+    @property
+    def has_gathered(self) -> bool:
+        """Whether it lies inside a list of dicts in some row."""
+        return self.elements is not None and self.values.code_of(GATHERED) is not None
+
+    def gathered(self, run_rows: int) -> Column | None:
+        """The elements of those rows in which it does."""
+        if self.elements is None or not self.has_gathered:
+            return None
+        is_gathered = np.zeros(run_rows, bool)
+        is_gathered[self.values.rows_with(GATHERED)] = True
+        rows, codes = self.elements.among(is_gathered)
+        return Column(self.elements.keys, codes, rows)
+
 
 class _ColumnBuilder:
     def __init__(self, is_prose: bool) -> None:
@@ -118,6 +160,8 @@ class _ColumnBuilder:
         kind = type(value)
         if kind is str and len(value) >= CUT_AT:
             value = LEFT_OUT if self._is_prose else stored_key(value_key(value))
+        elif kind is Gathered:
+            value = GATHERED
         elif kind is not str and kind is not int:  # which would equal a bool
             value = OTHER if kind is list or kind is dict else stored_key(value_key(value))
         self.rows.append(row)
@@ -147,7 +191,7 @@ def build_fields(
             if name not in builders:
                 builders[name] = _ColumnBuilder(name in prose), _ColumnBuilder(name in prose)
             builders[name][0].add(row, value)
-            if type(value) is list:
+            if isinstance(value, list):
                 for element in value:
                     builders[name][1].add(row, element)
     return {

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb.indexes.columns import reading
-from pqdb.indexes.columns.column import merged_keys
-from pqdb.indexes.columns.leaves import Context, first_at_or_after
+from pqdb.indexes.columns.column import first_at_or_after, merged_keys
+from pqdb.indexes.columns.leaves import Context
 from pqdb.indexes.columns.structs import Inverted
-from pqdb.values.keys import OTHER, stored_key, value_key
+from pqdb.values.keys import BYTES, CUT_AT, OTHER, TEXT, next_kind, stored_key, text_of, value_key
 
 
 class Tally(NamedTuple):
@@ -18,6 +18,8 @@ class Tally(NamedTuple):
 
     @classmethod
     def merge(cls, parts: Sequence["Tally"]) -> "Tally":
+        if len(parts) == 1:
+            return parts[0]
         keys, places = merged_keys([part.keys for part in parts])
         counts = np.zeros(len(keys), np.int64)
         for part, own in zip(parts, places, strict=True):
@@ -44,24 +46,93 @@ def tally(context: Context, name: str, mask: np.ndarray | None) -> Tally:
             if mask is not None:
                 counted &= mask[columns.runs[number].where]
             counts = np.add.reduceat(counted.take(inverted.rows[: starts[-1]]), starts[:-1], dtype=np.int32)
-        counts[slice(*first_at_or_after(keys, [OTHER, OTHER + b"\0"]))] = 0
+        counts[slice(*first_at_or_after(keys, [OTHER, next_kind(OTHER)]))] = 0
         parts.append(Tally(keys, counts) if counts.all() else Tally(keys[counts > 0], counts[counts > 0]))
     return Tally.merge(parts)
 
 
-def values_of(context: Context, name: str, wanted: np.ndarray) -> dict[bytes, Any]:
-    """For each of some stored keys that a row has, the value as one such row holds it."""
-    txn, view, columns = context
-    slots = np.full(len(wanted), -1)
+class Values(NamedTuple):
+    """The Python values of some keys, as far as they are known."""
+
+    values: np.ndarray  # of objects
+    is_known: np.ndarray
+
+    @classmethod
+    def unknown(cls, count: int) -> "Values":
+        return cls(np.empty(count, object), np.zeros(count, bool))
+
+    def set(self, places: np.ndarray, values: Any) -> None:
+        self.values[places] = values
+        self.is_known[places] = True
+
+
+def _current_slots(context: Context, number: int, inverted: Inverted, codes: np.ndarray) -> np.ndarray:
+    """For each code in a run's column, the slot of a current row that has it, or -1."""
+    run, run_of, starts = context.columns.runs[number], context.columns.run_of, inverted.starts
+    slots = run.slots_at(inverted.rows[starts[codes]])
+    for place in np.flatnonzero(run_of[slots] != number).tolist():
+        own = run.slots_at(inverted.rows[starts[codes[place]] : starts[codes[place] + 1]])
+        slots[place] = next(iter(own[run_of[own] == number]), -1)
+    return slots
+
+
+def _read_values(context: Context, name: str, keys: list[bytes], slots: np.ndarray) -> list[Any]:
+    """The value with each key, from the row at its slot. A row is read once, however many of them it has."""
+    rows, places = np.unique(slots, return_inverse=True)
+    values = list(reading.values_at(context.txn, context.view, name, rows))
+    lists = (value for value in values if isinstance(value, list))
+    elements = {stored_key(value_key(item)): item for value in lists for item in value}
+    own = map(values.__getitem__, places.tolist())
+    return [elements[key] if isinstance(value, list) else value for key, value in zip(keys, own, strict=True)]
+
+
+def _column_values(
+    context: Context, name: str, number: int, keys: np.ndarray, inverted: Inverted, codes: np.ndarray
+) -> Values:
+    """For some codes of one column. A run never changes, so it keeps the short values once they are known."""
+    derived = context.columns.runs[number].derived(context.txn, name)
+    if (kept := derived.get(("values", inverted.address))) is None:
+        kept = derived.setdefault(("values", inverted.address), Values.unknown(len(keys)))
+    is_known = kept.is_known[codes]  # first, as another thread sets it last
+    found = Values(kept.values[codes], is_known)
+    if is_known.all():
+        return found
+    places = np.flatnonzero(~is_known)
+    own = keys[codes[places]]
+    is_short = np.strings.str_len(own) < CUT_AT
+    is_text = is_short & (own >= TEXT) & (own < BYTES)
+    found.set(places[is_text], [text_of(key).decode() for key in own[is_text].tolist()])
+    # A key does not say whether a number was an int, or what zone a time had, so those are read.
+    slots = _current_slots(context, number, inverted, codes[places[~is_text]])
+    read = np.flatnonzero(~is_text)[slots >= 0]
+    found.set(places[read], _read_values(context, name, own[read].tolist(), slots[slots >= 0]))
+    learnt = places[is_short & found.is_known[places]]
+    kept.set(codes[learnt], found.values[learnt])
+    return found
+
+
+def _in_both(some: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where the keys that two sorted arrays share are in each."""
+    if len(some) > len(others):
+        in_others, in_some = _in_both(others, some)
+        return in_some, in_others
+    if len(some) == len(others) and np.array_equal(some, others):
+        return np.arange(len(some)), np.arange(len(some))
+    places = np.minimum(others.searchsorted(some.astype(others.dtype, copy=False)), len(others) - 1)
+    shared = np.flatnonzero(others[places] == some)
+    return shared, places[shared]
+
+
+def values_of(context: Context, name: str, wanted: np.ndarray) -> Values:
+    """For each of some sorted keys that a row has, the value as one such row holds it."""
+    found = Values.unknown(len(wanted))
     for number, keys, inverted in _columns(context, name):
-        run, starts = columns.runs[number], inverted.starts
-        codes = np.minimum(keys.searchsorted(wanted.astype(keys.dtype)), len(keys) - 1)
-        for place in np.flatnonzero((slots < 0) & (keys[codes] == wanted)).tolist():
-            rows = inverted.rows[starts[codes[place]] : starts[codes[place] + 1]]
-            own = run.slots_at(rows if columns.stale else rows[:1])
-            slots[place] = next(iter(own[columns.run_of[own] == number]), -1)
-    found = {}
-    for value in reading.values_at(txn, view, name, np.unique(slots[slots >= 0])):
-        for item in value if type(value) is list else [value]:
-            found[stored_key(value_key(item))] = item
-    return {key: found[key] for key in wanted.tolist() if key in found}
+        places, codes = _in_both(wanted, keys)
+        is_needed = ~found.is_known[places]
+        places, codes = places[is_needed], codes[is_needed]
+        if len(places):
+            own = _column_values(context, name, number, keys, inverted, codes)
+            found.set(places[own.is_known], own.values[own.is_known])
+        if found.is_known.all():
+            break
+    return found

@@ -6,6 +6,7 @@ import numpy as np
 
 from pqdb.indexes.columns.structs import HOLDS, NO_RUN, Extent, FieldTable, Inverted, Ranges
 from pqdb.kernels.abi import Int32s, UInt8s
+from pqdb.kernels.bisecting import first_from
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import address_of, advance, bytes_at, int32s_at, int64s_at, prefetch, uint16s_at
 from pqdb.kernels.structs import struct_at
@@ -93,17 +94,6 @@ def list_matches(test: Ranges, out: Int32s) -> int:
 
 
 @helper
-def count_up_to(values: Int32s, count: int, value: int) -> int:
-    """How many of some sorted values, at least one, are no more than `value`."""
-    low = int64(0)
-    while count > 1:
-        half = count >> 1
-        low += half * (values[low + half] <= value)
-        count -= half
-    return low + (values[low] <= value)
-
-
-@helper
 def code_at(codes: int, width: int, place: int) -> int:
     if width == 1:
         return int64(bytes_at(codes)[place])
@@ -112,7 +102,7 @@ def code_at(codes: int, width: int, place: int) -> int:
 
 @helper
 def row_of(extent: Extent, slot: int) -> int:
-    return slot - extent.first if extent.first >= 0 else count_up_to(extent.slots, extent.rows, slot) - 1
+    return slot - extent.first if extent.first >= 0 else first_from(extent.slots, int64(0), extent.rows, slot)
 
 
 @helper
@@ -127,7 +117,7 @@ def meets_in_run(test: Ranges, run: int, slot: int) -> int:
             start, stop = int64(column.firsts[row]), int64(column.firsts[row + 1])
         for place in range(start, stop):
             code = code_at(address_of(column.codes), column.code_bytes, place)
-            matches |= count_up_to(advance(bounds, number * count), count, code) & 1
+            matches |= first_from(advance(bounds, number * count), int64(0), count, code + 1) & 1
     return matches
 
 

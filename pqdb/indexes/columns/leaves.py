@@ -1,22 +1,24 @@
 """The conditions that look at one field."""
 
-import bisect
 from ctypes import addressof, c_int64
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pqdb.indexes.columns import reading
-from pqdb.indexes.columns.column import distinct
+from pqdb.indexes.columns.column import distinct, first_at_or_after
 from pqdb.indexes.columns.conditions import ARITHMETIC, READING, Condition
 from pqdb.indexes.columns.structs import FAILS, HOLDS, IN_DOUBT, Ranges
 from pqdb.indexes.columns.view import ELEMENTS, KERNELS, VALUES, ColumnsView, uses_kernels
 from pqdb.kernels import loader
 from pqdb.kernels.abi import address_of
+from pqdb.rows.check import pages_of
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
-from pqdb.values.filters import Test, Within
-from pqdb.values.keys import BYTES, CUT_AT, TEXT, text_of, value_key
+from pqdb.values.checking import HaveWords, meets, rows_meeting
+from pqdb.values.filters import Filter, Test, Within
+from pqdb.values.keys import BYTES, CUT_AT, TEXT, text_of
+from pqdb.values.metadata import unpack_each
 from pqdb.values.places import metres_between
 
 _WORDS = len(Ranges.annotations)
@@ -40,16 +42,16 @@ class Keys(Condition):
         txn, _, columns = context
         self.columns, self._table = columns, columns.table(txn, test.field)
         # A `Ranges` followed by its bounds, which is several times quicker to make than a `Struct`.
-        self._ranges = ranges = (c_int64 * (_WORDS + len(columns.runs) * len(edges)))()
+        self._ranges = ranges = (c_int64 * (_WORDS + len(self._table.runs) * len(edges)))()
         self._address = address = addressof(ranges)
-        ranges[0], ranges[1], ranges[2] = self._table.address, len(edges), address + 8 * _WORDS
+        ranges[0], ranges[1], ranges[2] = self._table.struct.address, len(edges), address + 8 * _WORDS
         joined = b"".join([_SIZES[len(edge)] + edge for edge in edges])
         self.size = loader.kernel(KERNELS["locate"]).raw(
             address, joined, test.on_values + 2 * test.on_elements
         )
         self._may_repeat = columns.contents(txn, test.field).has_lists and edges[1:] != [edges[0] + b"\0"]
         if not self._may_repeat:
-            self.fewest = max(self.size - columns.stale, 0)
+            self.fewest = max(self.size - self._table.stale, 0)
 
     def linked(self, if_met: int, if_not: int) -> int:
         self._ranges[3], self._ranges[4] = if_met, if_not
@@ -77,13 +79,6 @@ class Keys(Condition):
         return self.marked(False)
 
 
-def first_at_or_after(keys: np.ndarray, edges: list[bytes]) -> np.ndarray:
-    """NumPy pads byte strings with zeros, and would copy `keys` to compare them with a longer one."""
-    cut = np.array(edges, keys.dtype)
-    is_past = [len(edge) > keys.itemsize or not edge[-1] for edge in edges]
-    return np.where(is_past, keys.searchsorted(cut, "right"), keys.searchsorted(cut))
-
-
 class PlainKeys(Condition):
     """`Keys` in NumPy, so that a small collection works before any kernel is compiled."""
 
@@ -102,13 +97,6 @@ class PlainKeys(Condition):
 
 def between(context: Context, test: Test, edges: list[bytes]) -> Condition:
     return (Keys if context.columns.is_compiled else PlainKeys)(context, test, edges)
-
-
-def _meets(test: Test, value: Any) -> bool:
-    if test.substring is not None:
-        return type(value) is str and test.substring in value_key(value)[1:]
-    keys = map(value_key, value if type(value) is list else [value])
-    return any(bisect.bisect_right(test.lows + test.highs, key) == 1 for key in keys)
 
 
 class Read(Condition):
@@ -134,7 +122,7 @@ class Read(Condition):
                 return found.view(bool)
         doubts = np.flatnonzero(found == IN_DOUBT)
         found[doubts] = [
-            _meets(test, each) for each in reading.values_at(txn, view, test.field, slots[doubts])
+            meets(test, each) for each in reading.values_at(txn, view, test.field, slots[doubts])
         ]
         return found.view(bool)
 
@@ -178,6 +166,8 @@ class Substring(Read):
 
 
 class Near(Condition):
+    """For rows that have one place."""
+
     cost = ARITHMETIC
 
     def __init__(self, context: Context, circle: Within) -> None:
@@ -190,3 +180,20 @@ class Near(Condition):
             self.columns.numbers(self._txn, f"{circle.field}.{axis}", slots) for axis in ("lat", "lon")
         )
         return metres_between(circle.lat, circle.lon, lats, lons) <= circle.metres
+
+
+class OnMetadata(Condition):
+    """Any filter, decided from each row's whole metadata. It is for what no column can tell."""
+
+    cost = READING
+
+    def __init__(self, context: Context, where: Filter, have_words: HaveWords) -> None:
+        self._txn, self._view, self.columns = context
+        self.size, self._where, self._have_words = self.columns.count, where, have_words
+
+    def holds(self, slots: np.ndarray) -> np.ndarray:
+        found = [np.empty(0, bool)]
+        for page in pages_of(slots):
+            rows = list(unpack_each(self._view.records(self._txn, page)[1]))
+            found.append(rows_meeting(self._where, rows, self._have_words))
+        return np.concatenate(found)

@@ -6,16 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb.indexes.columns import reading
-from pqdb.indexes.columns.column import distinct, merged_keys
+from pqdb.indexes.columns.column import Column, distinct, first_at_or_after, merged_keys
 from pqdb.indexes.columns.conditions import Condition, slots_in
-from pqdb.indexes.columns.leaves import Context, first_at_or_after
-from pqdb.indexes.columns.view import uses_kernels
+from pqdb.indexes.columns.leaves import Context
+from pqdb.indexes.columns.runs import Run
+from pqdb.indexes.columns.structs import Inverted
+from pqdb.indexes.columns.view import ELEMENTS, uses_kernels
 from pqdb.rows.check import pages_of
 from pqdb.rows.packed import id_order
-from pqdb.values.keys import BOOL, CUT_AT, NULL, OTHER, value_key
+from pqdb.values.keys import BOOL, CUT_AT, GATHERED, NULL, OTHER, next_kind, stored_key, value_key
+from pqdb.values.paths import Gathered
 
 _RANKING_COST = 20  # of a row, over that of testing it against a filter
 _MOST_TIES_FETCHED = 64  # beyond those that are wanted
+_MOST_SHARE_WALKED = 0.25  # of the rows; for more, ranking them all is quicker than walking each run's order
+_GROWTH = 4  # of the stretch of a run that is tested, each time that too few of its rows have passed
+_NO_PLACE = NULL, OTHER, GATHERED
 
 
 class SortKey(NamedTuple):
@@ -23,32 +29,76 @@ class SortKey(NamedTuple):
     descending: bool
 
 
-def sort_value(value: Any) -> bytes | None:
-    """None for what has no place in an order: None itself, NaN, a list, a dict or a missing field."""
-    key = value_key(value)
-    return None if key in (NULL, OTHER) else key
+def sort_value(value: Any, descending: bool) -> bytes | None:
+    """The key by which a row is ordered. None if it has no place: for None, NaN, a list, a dict or no value.
+
+    Of the values in a list of dicts, it is the one that comes first.
+    """
+    keys = map(value_key, value if type(value) is Gathered else [value])
+    first = max if descending else min
+    return first((key for key in keys if key not in _NO_PLACE), default=None)
 
 
-def _ranks(context: Context, key: SortKey, slots: np.ndarray) -> np.ndarray:
-    """Numbers that are in the order of the slots' values, and equal where those are."""
-    txn, view, columns = context
-    entries = [(*entry, distinct(entry[2])) for entry in columns.entries(txn, key.field, slots)]
-    keys, places = merged_keys([column.keys[used] for column, _, _, used in entries])
-    found = np.full(len(slots), len(keys))
-    for (_, positions, codes, used), own in zip(entries, places, strict=True):
-        found[positions] = own[used.searchsorted(codes)]
+def _entries(context: Context, name: str, slots: np.ndarray) -> list[tuple[Column, np.ndarray, np.ndarray]]:
+    """`ColumnsView.entries`, and also the elements of the rows whose field lies in a list of dicts."""
+    txn, _, columns = context
+    entries = list(columns.entries(txn, name, slots))
+    if columns.contents(txn, name).has_gathered:
+        parts = [positions[codes == column.code_of(GATHERED)] for column, positions, codes in entries]
+        gathered = np.concatenate([np.empty(0, np.int64), *parts])
+        for column, positions, codes in columns.entries(txn, name, slots[gathered], (ELEMENTS,)):
+            entries.append((column, gathered[positions], codes))
+    return entries
+
+
+def _out_of_order(keys: np.ndarray) -> np.ndarray:
+    """The places of the cut keys that start alike, and are thus in the order of their digests."""
+    if keys.itemsize <= CUT_AT:
+        return np.empty(0, np.int64)
+    starts = keys.astype(f"S{CUT_AT}")
+    is_alike = starts[1:] == starts[:-1]
+    return np.flatnonzero(np.append(is_alike, False) | np.append(False, is_alike))
+
+
+def _whole_key(value: Any, cut: bytes) -> bytes:
+    if type(value) is Gathered:
+        return next(key for key in map(value_key, value) if stored_key(key) == cut)
+    return value_key(value)
+
+
+def _key_ranks(context: Context, key: SortKey, keys: np.ndarray, examples: np.ndarray) -> np.ndarray:
+    """Each key's rank, or len(keys) if it has no place. `examples` has the slot of a row with each."""
     ranks = np.arange(len(keys))
-    if keys.itemsize > CUT_AT:  # keys that start alike are in the order of their digests
-        starts = keys.astype(f"S{CUT_AT}")
-        is_alike = starts[1:] == starts[:-1]
-        doubts = np.flatnonzero(np.append(is_alike, False) | np.append(False, is_alike))
-        samples = np.empty(len(keys) + 1, np.int64)
-        samples[found] = slots
-        whole = list(map(value_key, reading.values_at(txn, view, key.field, samples[doubts])))
-        ranks[doubts[sorted(range(len(doubts)), key=whole.__getitem__)]] = doubts
-    ranks = np.append(-ranks if key.descending else ranks, len(keys))
-    ranks[:-1][(keys == NULL) | (keys == OTHER)] = len(keys)
-    return ranks[found]
+    doubts = _out_of_order(keys)
+    values = reading.values_at(context.txn, context.view, key.field, examples[doubts])
+    whole = list(map(_whole_key, values, keys[doubts].tolist()))
+    ranks[doubts[sorted(range(len(doubts)), key=whole.__getitem__)]] = doubts
+    if key.descending:
+        ranks = -ranks
+    for each in _NO_PLACE:
+        ranks[slice(*first_at_or_after(keys, [each, each + b"\0"]))] = len(keys)
+    return ranks
+
+
+def _ranks(context: Context, key: SortKey, slots: np.ndarray) -> tuple[np.ndarray, int]:
+    """Numbers that are in the order of the slots' values, and equal where those are; and that of no value."""
+    entries = _entries(context, key.field, slots)
+    if not entries:
+        return np.zeros(len(slots), np.int64), 0
+    used = [distinct(codes) for _, _, codes in entries]
+    keys, places = merged_keys([column.keys[own] for (column, _, _), own in zip(entries, used, strict=True)])
+    positions = np.concatenate([own for _, own, _ in entries])
+    merged_codes = np.concatenate(
+        [
+            place[own.searchsorted(codes)]
+            for (_, _, codes), own, place in zip(entries, used, places, strict=True)
+        ]
+    )
+    examples = np.empty(len(keys), np.int64)
+    examples[merged_codes] = slots[positions]
+    ranks = np.full(len(slots), len(keys))
+    np.minimum.at(ranks, positions, _key_ranks(context, key, keys, examples)[merged_codes])
+    return ranks, len(keys)
 
 
 def depth_for(context: Context, allowed: Condition | None, count: int) -> int:
@@ -56,43 +106,80 @@ def depth_for(context: Context, allowed: Condition | None, count: int) -> int:
     return count if allowed is None else 2 * count * context.columns.count // max(allowed.size, 1)
 
 
-def _heads_of_runs(
+class _RunOrder(NamedTuple):
+    """The slots of a run that have a place in an order. Some may no longer be current."""
+
+    slots: np.ndarray
+    starts: np.ndarray  # int32: where each value begins among them, and then their number
+    since: tuple[int, int] = (0, 0)  # the `View.order` before which other rows were current
+
+
+def _order_of_codes(run: Run, keys: np.ndarray, inverted: Inverted, descending: bool) -> _RunOrder:
+    sizes = np.diff(inverted.starts[: len(keys) + 1])
+    has_place = np.ones(len(keys), bool)
+    has_place[: first_at_or_after(keys, [BOOL])[0]] = False
+    has_place[slice(*first_at_or_after(keys, [OTHER, next_kind(OTHER)]))] = False
+    slots, sizes = run.slots_at(inverted.rows[: sizes.sum()][has_place.repeat(sizes)]), sizes[has_place]
+    if descending:
+        slots, sizes = slots[::-1], sizes[::-1]
+    return _RunOrder(slots, np.append(0, sizes.cumsum()).astype(np.int32))
+
+
+def _order_of_ranks(context: Context, key: SortKey, number: int) -> _RunOrder:
+    """For a run whose codes do not tell the order."""
+    slots = context.columns.runs[number].slots_at(slots_in(context.columns.current(number)))
+    ranks, of_no_value = _ranks(context, key, slots)
+    order = ranks.argsort()[: np.count_nonzero(ranks < of_no_value)]
+    starts = np.flatnonzero(np.diff(ranks[order], prepend=of_no_value))
+    return _RunOrder(slots[order], np.append(starts, len(order)).astype(np.int32), context.view.order)
+
+
+def _run_order(context: Context, key: SortKey, number: int) -> _RunOrder | None:
+    """A run never changes, so its order is kept from commit to commit."""
+    txn, view, columns = context
+    run = columns.runs[number]
+    field, (inverted, _) = run.field(txn, key.field), run.inverted(txn, key.field)
+    if field is None or inverted is None:
+        return None
+    known = run.derived(txn, key.field)
+    order = known.get(key)
+    if order is None or order.since > view.order:
+        if field.has_gathered or len(_out_of_order(field.values.keys)):
+            order = _order_of_ranks(context, key, number)
+        else:
+            order = _order_of_codes(run, field.values.keys, inverted, key.descending)
+        if not txn.written:  # else the rows may yet be rolled back
+            known.setdefault(key, order)
+    return order
+
+
+def _first_of_runs(
     context: Context, key: SortKey, allowed: Condition | None, count: int
 ) -> Iterator[np.ndarray]:
-    """From each run, its first `count` slots that have a value, and those that may tie with the last."""
-    txn, _, columns = context
-    for number, run in enumerate(columns.runs):
-        field, (inverted, _) = run.field(txn, key.field), run.inverted(txn, key.field)
-        if field is None or inverted is None:
+    """From each run, its first `count` slots that have a value, and those that tie with the last."""
+    for number in range(len(context.columns.runs)):
+        if (order := _run_order(context, key, number)) is None:
             continue
-        keys, starts, step = field.values.keys, inverted.starts, -1 if key.descending else 1
-        low, other, past = starts[first_at_or_after(keys, [BOOL, OTHER, OTHER + b"\0"])].tolist()
-        wanted, size = count, depth_for(context, allowed, count)
-        for start, stop in [(low, other), (past, int(starts[len(keys)]))][::step]:
-            while start < stop and wanted > 0:
-                place = max(stop - size, start) if key.descending else min(start + size, stop) - 1
-                last = keys[starts.searchsorted(np.int32(place), "right") - 1]
-                edges = [last[:CUT_AT], last[:CUT_AT] + b"\xff" * 17 if len(last) > CUT_AT else last + b"\0"]
-                before, after = starts[first_at_or_after(keys, edges)].tolist()
-                if key.descending:
-                    slots, stop = run.slots_at(inverted.rows[before:stop]), before
-                else:
-                    slots, start = run.slots_at(inverted.rows[start:after]), after
-                slots = slots[columns.run_of[slots] == number]
-                slots = slots[allowed.holds(slots)] if allowed and len(slots) else slots
-                wanted, size = wanted - len(slots), 4 * size
-                yield slots
+        start, wanted, size = 0, count, depth_for(context, allowed, count)
+        while start < len(order.slots) and wanted > 0:
+            reach = np.int32(min(start + size, len(order.slots)))
+            stop = int(order.starts[order.starts.searchsorted(reach)])
+            slots = order.slots[start:stop]
+            slots = slots[context.columns.run_of[slots] == number]
+            if allowed and len(slots):
+                slots = slots[allowed.holds(slots)]
+            yield slots
+            start, wanted, size = stop, wanted - len(slots), _GROWTH * size
 
 
 def _candidates(
     context: Context, order: Sequence[SortKey], allowed: Condition | None, count: int
 ) -> np.ndarray:
-    if allowed and _RANKING_COST * allowed.size < len(context.columns.runs) * depth_for(
-        context, allowed, count
-    ):
+    rows_tested = len(context.columns.runs) * depth_for(context, allowed, count)
+    if allowed and _RANKING_COST * allowed.size < rows_tested:
         return allowed.listed()
-    if order and 4 * count < context.columns.count:
-        slots = np.concatenate([np.empty(0, np.int32), *_heads_of_runs(context, order[0], allowed, count)])
+    if order and count < _MOST_SHARE_WALKED * context.columns.count:
+        slots = np.concatenate([np.empty(0, np.int32), *_first_of_runs(context, order[0], allowed, count)])
         if len(slots) >= count:
             return slots
     return slots_in(allowed.marked() if allowed else context.columns.live())
@@ -115,7 +202,7 @@ def first_slots(
     tied, sure, wanted = _candidates(context, order, allowed, count), [], count
     for key in order:
         if len(tied) > wanted + _MOST_TIES_FETCHED:
-            ranks = _ranks(context, key, tied)
+            ranks, _ = _ranks(context, key, tied)
             edge = np.partition(ranks, wanted - 1)[wanted - 1]
             sure.append(tied[ranks < edge])
             tied, wanted = tied[ranks == edge], wanted - len(sure[-1])
@@ -123,5 +210,5 @@ def first_slots(
         reading.on_records(txn, view, "keep_lowest_ids", tied, wanted)
         tied = tied[:wanted]
     slots = np.concatenate([*sure, tied])
-    ranks_by_key = [_id_ranks(context, slots), *(_ranks(context, key, slots) for key in reversed(order))]
+    ranks_by_key = [_id_ranks(context, slots), *(_ranks(context, key, slots)[0] for key in reversed(order))]
     return slots[np.lexsort(ranks_by_key)[:count]]

@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.indexes.columns.runs import Run, runs_of, stored_runs
+from pqdb.indexes.columns.runs import Run, stored_runs, tail_runs
 from pqdb.kernels.abi import address_of
+from pqdb.rows.keeping import kept_for
 from pqdb.rows.selection import mask_size
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 from pqdb.values.boosts import LOG, MOMENT, MOST_VALUE, PLACE
-from pqdb.values.keys import microseconds_of, nearest_doubles
-from pqdb.values.places import MOST_LATITUDE, MOST_LONGITUDE
+from pqdb.values.keys import GATHERED, microseconds_of, nearest_doubles
+from pqdb.values.paths import value_at
+from pqdb.values.places import MOST_LATITUDE, MOST_LONGITUDE, places_in
 
 BUCKETS = 256  # the first is for the rows without a point
 _STRIPS, _END_BUCKETS = 16, 16
@@ -48,22 +50,39 @@ def on_sphere(lat: Any, lon: Any) -> np.ndarray:
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
 
 
+def _numbers(keys: np.ndarray, reading: str) -> np.ndarray:
+    """NaN for a key that is no finite value of the kind, and one more NaN for the code of no value."""
+    numbers = microseconds_of(keys) if reading == MOMENT else nearest_doubles(keys)
+    numbers = np.where(np.isinf(numbers), np.nan, numbers.clip(-MOST_VALUE, MOST_VALUE))
+    return np.append(np.log1p(np.maximum(numbers, 0)) if reading == LOG else numbers, np.nan)
+
+
 def _column(txn: Transaction, run: Run, name: str, reading: str) -> np.ndarray:
-    """NaN for each row of the run that has no finite value of the kind."""
+    """A number or NaN for each row of the run. Of the values in a list of dicts, the greatest counts."""
     found, field = np.full(run.rows, np.nan), run.field(txn, name)
     if field is not None:
-        keys, codes, rows = field.values[:3]
-        numbers = microseconds_of(keys) if reading == MOMENT else nearest_doubles(keys)
-        numbers = np.where(np.isinf(numbers), np.nan, numbers.clip(-MOST_VALUE, MOST_VALUE))
-        numbers = np.log1p(np.maximum(numbers, 0)) if reading == LOG else numbers
-        found[slice(None) if rows is None else rows] = np.append(numbers, np.nan).take(codes)
+        keys, codes, rows = field.values
+        found[slice(None) if rows is None else rows] = _numbers(keys, reading).take(codes)
+        if gathered := field.gathered(run.rows):
+            np.fmax.at(
+                found, np.asarray(gathered.rows), _numbers(gathered.keys, reading).take(gathered.codes)
+            )
     return found
 
 
+def _places(txn: Transaction, run: Run, name: str) -> np.ndarray:
+    """Of the places in a list, the first counts. Columns cannot pair their degrees, so rows are read."""
+    lats, lons = (_column(txn, run, f"{name}.{axis}", PLACE) for axis in ("lat", "lon"))
+    field = run.field(txn, f"{name}.lat")
+    if field is not None and field.has_gathered:
+        rows = field.values.rows_with(GATHERED)
+        for row, metadata in zip(rows.tolist(), run.metadata_at(txn, rows), strict=True):
+            lats[row], lons[row] = next(places_in(value_at(metadata, name)), (np.nan, np.nan))
+    return on_sphere(lats, lons)
+
+
 def _read(txn: Transaction, run: Run, field: str, reading: str) -> np.ndarray:
-    if reading == PLACE:
-        return on_sphere(*(_column(txn, run, f"{field}.{part}", reading) for part in ("lat", "lon")))
-    return _column(txn, run, field, reading)[:, None]
+    return _places(txn, run, field) if reading == PLACE else _column(txn, run, field, reading)[:, None]
 
 
 def _order_keys(values: np.ndarray, strips: np.ndarray) -> np.ndarray:
@@ -129,13 +148,15 @@ def points_of(txn: Transaction, view: View, field: str, reading: str) -> Points:
         return _overlaid(first, size, read(stored[large:]))
 
     def of_all() -> Points:
-        recent = read(runs_of(txn, view)[len(stored) :])
-        return _overlaid(view.stored.remember(name, of_stored), mask_size(view), recent)
+        kept = kept_for(view)
+        points = kept.get(txn, name, [field, f"{field}.lat", f"{field}.lon"])
+        if points is None:
+            recent = read(tail_runs(view.stored, view.tail))
+            points = _overlaid(view.stored.remember(name, of_stored), mask_size(view), recent)
+            kept.put(txn, name, points)
+        return points
 
-    name, stored, size = (
-        ("points", field, reading),
-        stored_runs(txn, view),
-        view.head.slots + -view.head.slots % 64,
-    )
+    name, stored = ("points", field, reading), stored_runs(txn, view)
+    size = view.head.slots + -view.head.slots % 64
     large = max((i + 1 for i, run in enumerate(stored) if run.rows * _LARGE_RUN >= size), default=len(stored))
     return view.remember(name, of_all)

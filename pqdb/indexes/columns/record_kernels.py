@@ -7,7 +7,7 @@ from pqdb.kernels.lanes import address_of, bytes_at, load_bytes64, lowest_bit, p
 from pqdb.rows.kernels import find_block, id_precedes, read_record
 from pqdb.rows.structs import NEEDS_BLOCKS, Records
 
-_OTHER, _TEXT, _MAP = range(3)
+_OTHER, _TEXT, _MAP, _ARRAY = range(4)
 _MISSING, _AMBIGUOUS = 0, -1
 _LEAD, _DOT = 8, ord(".")
 
@@ -27,7 +27,7 @@ def read_header(at: int) -> tuple[int, int, int, int]:
     if 0xA0 <= tag <= 0xBF:
         return _TEXT, at, tag & 31, 0
     if 0x80 <= tag <= 0x9F:
-        return (_MAP, at, 0, 2 * (tag & 15)) if tag < 0x90 else (_OTHER, at, 0, tag & 15)
+        return (_MAP, at, 0, 2 * (tag & 15)) if tag < 0x90 else (_ARRAY, at, 0, tag & 15)
     if not 0xC4 <= tag <= 0xDF:
         return _OTHER, at, 0, 0
     if tag <= 0xC9:  # bin, and ext with its byte of type
@@ -42,7 +42,7 @@ def read_header(at: int) -> tuple[int, int, int, int]:
         return _TEXT, at + size, read_length(at, size), 0
     size = 2 << (tag & 1)
     if tag <= 0xDD:
-        return _OTHER, at + size, 0, read_length(at, size)
+        return _ARRAY, at + size, 0, read_length(at, size)
     return _MAP, at + size, 0, 2 * read_length(at, size)
 
 
@@ -65,7 +65,10 @@ def compare(left: int, left_size: int, right: int, right_size: int) -> int:
 
 @helper
 def find_field(metadata: int, name: int, name_size: int) -> int:
-    """The address of the value that `values.keys.flatten` gives the name."""
+    """The address of the value that `values.paths.flatten` gives the name.
+
+    It is _AMBIGUOUS if the name leads into a list, or into more than one dict.
+    """
     while metadata > 0:
         _, at, _, inside = read_header(metadata)
         metadata, used = _MISSING, 0
@@ -74,8 +77,10 @@ def find_field(metadata: int, name: int, name_size: int) -> int:
             if size <= name_size and not compare(key, size, name, size):
                 if size == name_size:
                     return key + size
-                if bytes_at(name)[size] == _DOT and read_header(key + size)[0] == _MAP:
-                    metadata, used = _AMBIGUOUS if used else key + size, size + 1
+                kind = read_header(key + size)[0] if bytes_at(name)[size] == _DOT else _OTHER
+                if kind in (_MAP, _ARRAY):
+                    metadata = _AMBIGUOUS if used or kind == _ARRAY else key + size
+                    used = size + 1
             at = skip_value(key + size)
         name, name_size = name + used, name_size - used
     return metadata

@@ -1,22 +1,25 @@
 """The columns of one view: which run is current for each slot, and each field across the runs."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from pqdb.indexes.columns.column import Column
-from pqdb.indexes.columns.runs import Run, runs_of
-from pqdb.indexes.columns.structs import NO_ROW, NO_RUN, FieldTable
-from pqdb.kernels import loader
+from pqdb.indexes.columns.column import Column, Field
+from pqdb.indexes.columns.runs import Run, stored_runs, tail_runs
+from pqdb.indexes.columns.structs import NO_ROW, NO_RUN, FieldTable, Inverted
+from pqdb.kernels.fallback import SMALL_ROWS, Fallback
 from pqdb.rows.blocks import by_block
+from pqdb.rows.keeping import kept_for
 from pqdb.rows.selection import mask_size
+from pqdb.rows.tail import Tail
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
-from pqdb.values.keys import BYTES, TEXT, nearest_doubles
+from pqdb.values.keys import TEXT, nearest_doubles
 
+Value = TypeVar("Value")
 VALUES, ELEMENTS = range(2)
-_FEWEST_FOR_KERNELS = 12_800  # a small collection must not wait for the compiler
 KERNELS = {
     name: f"indexes.columns.{module}.{name}"
     for module, names in {
@@ -28,72 +31,142 @@ KERNELS = {
 
 
 def uses_kernels(rows: int, names: tuple[str, ...]) -> bool:
-    return rows >= _FEWEST_FOR_KERNELS or all(loader.is_ready(KERNELS[name]) for name in names)
+    return rows >= SMALL_ROWS or not Fallback(*(KERNELS[name] for name in names)).applies(rows)
 
 
 class Contents(NamedTuple):
     """What some run has in a field. A row that is no longer current counts too."""
 
+    kinds: set[int]  # of the keys of its values and elements
     has_lists: bool
-    has_texts: bool
+    has_gathered: bool  # it lies inside a list of dicts
+    has_texts: bool  # among its values
     is_whole: bool  # no value is left out of the stored columns
+
+    @classmethod
+    def of(cls, fields: list[Field]) -> "Contents":
+        is_whole = all(field.is_whole for field in fields)
+        of_values = {kind for field in fields for kind in field.values.kinds()}
+        of_elements = {kind for field in fields if field.elements for kind in field.elements.kinds()}
+        return cls(
+            kinds=of_values | of_elements,
+            has_lists=bool(of_elements),
+            has_gathered=any(field.has_gathered for field in fields),
+            has_texts=TEXT[0] in of_values or not is_whole,
+            is_whole=is_whole,
+        )
+
+
+class Coverage(NamedTuple):
+    """Which run is current for each slot."""
+
+    run_of: np.ndarray  # uint16, padded as masks are: the run's place, or NO_RUN, or NO_ROW
+    bare: np.ndarray  # the int32 slots of NO_RUN
+    empty: np.ndarray  # and those of NO_ROW
+
+
+def _stored_coverage(txn: Transaction, view: View) -> Coverage:
+    run_of = np.full(view.head.slots, NO_RUN, np.uint16)
+    for number, run in enumerate(stored_runs(txn, view)):
+        run_of[run.where] = number
+    empty = np.flatnonzero(~view.stored.live(txn))
+    run_of[empty] = NO_ROW
+    return Coverage(run_of, np.flatnonzero(run_of == NO_RUN).astype(np.int32), empty.astype(np.int32))
+
+
+def _with_tail(stored: Coverage, tail: Tail, tail_run: int, size: int) -> Coverage:
+    run_of = np.empty(size, np.uint16)
+    run_of[: len(stored.run_of)] = stored.run_of
+    run_of[len(stored.run_of) :] = NO_ROW
+    deleted = np.array([slot for slot, row in tail.rows.items() if row is None], np.int32)
+    run_of[list(tail.rows)] = tail_run
+    run_of[deleted] = NO_ROW
+    # A slot may be listed twice among the empty ones, which does no harm.
+    empty = np.concatenate([stored.empty, deleted, np.arange(len(stored.run_of), size, dtype=np.int32)])
+    return Coverage(run_of, stored.bare[run_of[stored.bare] == NO_RUN], empty[run_of[empty] == NO_ROW])
+
+
+class Table(NamedTuple):
+    """One field, as the kernels test it."""
+
+    struct: FieldTable
+    inverted: list[list[Inverted | None]]  # which the struct points to
+    runs: list[Run]  # likewise
+    stale: int  # rows of those runs that are not current
 
 
 class ColumnsView:
+    """Making one costs nothing. What it knows of a field lasts until a write changes that field."""
+
     def __init__(self, txn: Transaction, view: View) -> None:
-        self.runs, self.count, self.size = runs_of(txn, view), view.count, mask_size(view)
+        self.count, self.size = view.count, mask_size(view)
         self.is_compiled = uses_kernels(view.count, ("locate", "list_matches", "check_slots", "mark_matches"))
-        self.run_of = run_of = np.full(self.size, NO_RUN, np.uint16)
-        for number, run in enumerate(self.runs):
-            run_of[run.where] = number
-        empty = np.arange(view.slot_limit, self.size)
-        if view.count < view.slot_limit:
-            empty = np.append(np.flatnonzero(~view.live(txn)), empty)
-        run_of[empty] = NO_ROW
-        bare = np.flatnonzero(run_of == NO_RUN)
-        self.stale = sum(run.rows for run in self.runs) - view.count + len(bare)  # rows that are not current
-        self.coverage: dict[str, Any] = {
-            "runs": len(self.runs),
-            "extents": np.array([run.extent.address for run in self.runs], np.int64),
-            "run_of": run_of,
-            "has_stale": self.stale > 0,
-            "bare": bare.astype(np.int32),
-            "bare_count": len(bare),
-            "empty": empty.astype(np.int32),
-            "empty_count": len(empty),
-        }
+        self._stored, self._tail, self._stored_runs = view.stored, view.tail, stored_runs(txn, view)
+        self._stored_coverage = view.stored.remember(("coverage",), lambda: _stored_coverage(txn, view))
+        self._kept = kept_for(view)
         self._contents: dict[str, Contents] = {}
-        self._tables: dict[str, FieldTable] = {}
+        self._tables: dict[str, Table] = {}
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        return self._stored_runs + tail_runs(self._stored, self._tail)
+
+    @cached_property
+    def _coverage(self) -> Coverage:
+        return _with_tail(self._stored_coverage, self._tail, len(self._stored_runs), self.size)
+
+    @property
+    def run_of(self) -> np.ndarray:
+        return self._coverage.run_of
+
+    @cached_property
+    def stale(self) -> int:
+        """How many rows of the runs are not current."""
+        return sum(run.rows for run in self.runs) - self.count + len(self._coverage.bare)
+
+    def _has(self, name: str) -> bool:
+        return any(name in run.names for run in self.runs)
+
+    def _of_field(
+        self, txn: Transaction, name: str, make: Callable[..., Value], known: dict[str, Value]
+    ) -> Value:
+        found = self._kept.get(txn, (make.__name__, name), [name])
+        if found is None:
+            found = make(txn, name)
+            if not self._has(name):  # so that made-up names take no memory
+                return found
+            self._kept.put(txn, (make.__name__, name), found)
+        return known.setdefault(name, found)
 
     def contents(self, txn: Transaction, name: str) -> Contents:
-        found = self._contents.get(name)
-        if found is None:
-            fields = [field for run in self.runs if (field := run.stored_field(txn, name))]
-            is_whole = all(field.is_whole for field in fields)
-            has_texts = any(np.ptp(field.values.keys.searchsorted([TEXT, BYTES])) for field in fields)
-            found = Contents(any(field.elements for field in fields), has_texts or not is_whole, is_whole)
-            if fields:  # so that made-up names take no memory
-                self._contents[name] = found
-        return found
+        return self._contents.get(name) or self._of_field(txn, name, self._new_contents, self._contents)
 
-    def table(self, txn: Transaction, name: str) -> FieldTable:
-        table = self._tables.get(name)
-        if table is None:
-            pairs, by_slot = (
-                [run.inverted(txn, name) for run in self.runs],
-                np.zeros((len(self.runs) + 1, 2), np.int64),
-            )
-            for place, run, (values, elements) in zip(by_slot, self.runs, pairs, strict=False):
-                if values and values.is_dense and not elements and run.extent.first >= 0:
-                    place[:] = (
-                        values.written("codes") - values.code_bytes * run.extent.first,
-                        values.code_bytes,
-                    )
-            addresses = [each.address if each else 0 for pair in pairs for each in pair]
-            table = FieldTable(**self.coverage, columns=np.array(addresses, np.int64), by_slot=by_slot)
-            if any(addresses):
-                self._tables[name] = table
-        return table
+    def table(self, txn: Transaction, name: str) -> Table:
+        return self._tables.get(name) or self._of_field(txn, name, self._new_table, self._tables)
+
+    def _new_contents(self, txn: Transaction, name: str) -> Contents:
+        return Contents.of([field for run in self.runs if (field := run.stored_field(txn, name))])
+
+    def _new_table(self, txn: Transaction, name: str) -> Table:
+        pairs = [run.inverted(txn, name) for run in self.runs]
+        by_slot = np.zeros((len(self.runs) + 1, 2), np.int64)
+        for place, run, (values, elements) in zip(by_slot, self.runs, pairs, strict=False):
+            if values and values.is_dense and not elements and run.extent.first >= 0:
+                place[:] = values.written("codes") - values.code_bytes * run.extent.first, values.code_bytes
+        run_of, bare, empty = self._coverage
+        struct = FieldTable(
+            runs=len(self.runs),
+            extents=np.array([run.extent.address for run in self.runs], np.int64),
+            columns=np.array([each.address if each else 0 for pair in pairs for each in pair], np.int64),
+            by_slot=by_slot,
+            run_of=run_of,
+            has_stale=self.stale > 0,
+            bare=bare,
+            bare_count=len(bare),
+            empty=empty,
+            empty_count=len(empty),
+        )
+        return Table(struct, pairs, self.runs, self.stale)
 
     def live(self) -> np.ndarray:
         """A new mask."""

@@ -23,6 +23,7 @@ _MOST_MERGED = 4_000_000  # occurrences, which bounds a merge's time and memory
 _SMALL = 32_768  # occurrences, up to which any write merges a segment itself
 _MOST_WAITING = 32  # segments that could be merged, before writers are slowed
 _GROWTH = 6  # a merge makes a segment this many times its largest part, so few rows are merged thrice
+_NEARLY_DONE, _LAST_GROWTH = 0.5, 1.5  # less growth will do for a result so full that it is seldom merged
 
 
 class Entry(NamedTuple):
@@ -37,6 +38,7 @@ class Entry(NamedTuple):
 
     @property
     def fullness(self) -> float:
+        """The share of the largest allowed segment that its live rows would fill."""
         return self.live_rows * max(1 / SEGMENT_ROWS, self.size / self.rows / _MOST_MERGED)
 
 
@@ -46,7 +48,8 @@ def _next_merge(entries: Sequence[Entry]) -> list[Entry]:
     ascending = [] if chosen else sorted(entries, key=lambda entry: entry.fullness)
     for count, entry in enumerate(ascending, 1):
         total += entry.fullness
-        if total <= 1 and total >= entry.fullness * (1.5 if total > 0.5 else _GROWTH):
+        growth = _LAST_GROWTH if total > _NEARLY_DONE else _GROWTH
+        if total <= 1 and total >= entry.fullness * growth:
             chosen = ascending[:count]
     return chosen
 
@@ -65,8 +68,10 @@ class TextIndex(Index):
     kind, kinds = "text", Kind
     weights: dict[str, float]  # by field
     language: str | None
-    stemmer: str = ""  # the version that made the terms
     segments: list[Entry] = field(default_factory=list)
+    stemmer: str = ""  # the version that made the terms
+    unicode: str = ""  # likewise
+    revision: int = 0  # see `tokens.REVISION`
 
     def __post_init__(self) -> None:
         self.segments = [Entry(*entry) for entry in self.segments]
@@ -85,8 +90,8 @@ class TextIndex(Index):
 
     @property
     def is_stale(self) -> bool:
-        """Whether this process's stemmer may give other stems than the stored ones."""
-        return self.stemmer != tokens.stemmer_version(self.language)
+        """Whether this process may make other terms of the same rows than the stored ones."""
+        return (self.stemmer, self.unicode, self.revision) != tokens.versions(self.language)
 
     def live(self, txn: Transaction, entry: Entry) -> np.ndarray:
         """A new array of whether each of a segment's rows is still its slot's."""
@@ -116,7 +121,7 @@ class TextIndex(Index):
     def build(self, txn: Transaction, head: Head) -> None:
         """Index all rows in the blocks anew."""
         self._remove(txn, self.segments)
-        self.stemmer = tokens.stemmer_version(self.language)
+        self.stemmer, self.unicode, self.revision = tokens.versions(self.language)
         for draft in stored_drafts(txn, head, np.flatnonzero(blocks.read_live(txn, head)), self.scheme):
             self.segments += self._saved(txn, head, draft)
         self._merge(txn, head)

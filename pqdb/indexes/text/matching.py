@@ -1,17 +1,35 @@
 """The filters `$match` and `$phrase`."""
 
+import itertools
+from collections import defaultdict
+from typing import Any
+
+import msgpack
 import numpy as np
 
 from pqdb.errors import InvalidInput
 from pqdb.indexes.text import tokens
-from pqdb.indexes.text.corpus import Corpus, Query
-from pqdb.indexes.text.structs import FOR_MATCH, FOR_PHRASE, POSITION_MASK, SEGMENT_ROWS, TERM_SHIFT, Phrases
+from pqdb.indexes.text.corpus import Corpus, Part, Query
+from pqdb.indexes.text.drafts import drafts_of
+from pqdb.indexes.text.scheme import Scheme
+from pqdb.indexes.text.segment import Segment
+from pqdb.indexes.text.structs import (
+    FOR_MATCH,
+    FOR_PHRASE,
+    LAST_OFFSET,
+    POSITION_MASK,
+    SEGMENT_ROWS,
+    TERM_SHIFT,
+    Phrases,
+)
 from pqdb.kernels.abi import address_of
 from pqdb.kernels.loader import kernel
 from pqdb.store.transaction import Transaction
 from pqdb.values.filters import Words
+from pqdb.values.paths import items_of
 
 Phrase = tuple[tuple[int, int], ...]  # terms, each with its offset from the first
+_STRIDES_TRIED = 16  # the gaps from one repeat of a word to so many later ones
 
 
 def _phrases(text: str, language: str | None, in_a_row: bool) -> set[frozenset[Phrase]]:
@@ -30,6 +48,34 @@ def _phrases(text: str, language: str | None, in_a_row: bool) -> set[frozenset[P
     return {frozenset(tuple((word[form], word[2]) for word in group) for form in (0, 1)) for group in groups}
 
 
+def _progressions(offsets: set[int]) -> list[tuple[int, int, int]]:
+    """A word's offsets in a phrase as few (first, stride, times), so that its repeats are tested at once."""
+    ordered = sorted(offsets)
+    middle = ordered[len(ordered) // 2 :]
+    strides = [offset - middle[0] for offset in middle[1 : 1 + _STRIDES_TRIED]] or [1]
+    stride = min(strides, key=lambda gap: len(offsets - {offset + gap for offset in offsets}))
+    found = []
+    for first in ordered:
+        if first - stride not in offsets:
+            times = next(times for times in itertools.count(1) if first + times * stride not in offsets)
+            found.append((first, stride, times))
+    return sorted(found, key=lambda each: -each[2])  # the longest leaves the fewest starts
+
+
+def _steps(phrase: Phrase, numbers: dict[int, int], frequencies: dict[int, int]) -> list[list[int]]:
+    """See `structs.Phrases`. The rarest word goes first."""
+    offsets = defaultdict(set)
+    for term, offset in phrase:
+        offsets[term].add(offset)
+    steps = [
+        [numbers[term], *progression, -1]
+        for term in sorted(offsets, key=lambda term: (frequencies[term], len(offsets[term])))
+        for progression in _progressions(offsets[term])
+    ]
+    steps[0][LAST_OFFSET] = phrase[-1][1]
+    return steps
+
+
 def _mark(txn: Transaction, corpus: Corpus, field: int, phrases: list[Phrase], out: np.ndarray) -> None:
     """Set `out` where a row has all the phrases."""
     numbers = {term: number for number, term in enumerate({term for each in phrases for term, _ in each})}
@@ -38,10 +84,10 @@ def _mark(txn: Transaction, corpus: Corpus, field: int, phrases: list[Phrase], o
     if not all(frequencies.values()):
         return
     steps = [
-        (numbers[term], offset, -1 if place else phrase[-1][1])
+        step
         for phrase in phrases
         if len(phrase) > 1 or fields > 1  # otherwise positions do not matter
-        for place, (term, offset) in enumerate(sorted(phrase, key=lambda word: frequencies[word[0]]))
+        for step in _steps(phrase, numbers, frequencies)
     ]
     segments = [part.segment for part in corpus.parts]
     ends = [segment.ends(txn) for segment in segments] if steps else []
@@ -57,17 +103,33 @@ def _mark(txn: Transaction, corpus: Corpus, field: int, phrases: list[Phrase], o
         listed=listed,
         starts=starts,
         spots=spots,
+        repeats=np.empty(len(spots), np.int32),
     )
     kernel("indexes.text.kernels.phrases.mark_phrases")(query.address, job, out)
+
+
+def _require_indexed(scheme: Scheme, field: str) -> None:
+    if field not in scheme.fields:
+        raise InvalidInput(
+            f"{field!r} is not in the text index, which has {', '.join(map(repr, scheme.fields))}"
+        )
+
+
+def values_with(txn: Transaction, scheme: Scheme, words: Words, values: list[Any]) -> np.ndarray:
+    """Whether each of some values of an indexed field has the words. They are indexed on their own for it."""
+    _require_indexed(scheme, words.field)
+    texts = [
+        msgpack.packb({"text": [item for item in items_of(each) if type(item) is str]}) for each in values
+    ]
+    own = Scheme({"text": 1.0}, scheme.language)
+    parts = [Part.of(Segment.of(draft, own)) for draft in drafts_of(np.arange(len(texts)), texts, own)]
+    return rows_with(txn, Corpus(own, parts, len(texts)), words._replace(field="text"), len(texts))
 
 
 def rows_with(txn: Transaction, corpus: Corpus, words: Words, size: int) -> np.ndarray:
     """A bool for each of `size` slots. No row matches a text that has no words."""
     fields = corpus.scheme.fields
-    if words.field not in fields:
-        raise InvalidInput(
-            f"{words.field!r} is not in the text index, which has {', '.join(map(repr, fields))}"
-        )
+    _require_indexed(corpus.scheme, words.field)
     phrases = _phrases(words.text, corpus.scheme.language, words.in_a_row)
     choices = [[[form] for form in forms] for forms in phrases if len(forms) > 1]
     if certain := [form for forms in phrases if len(forms) == 1 for form in forms]:

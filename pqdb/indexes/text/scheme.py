@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pqdb.indexes.text.tokens import encode
-from pqdb.values.keys import flatten
 from pqdb.values.metadata import unpack_each
+from pqdb.values.paths import flatten
 
 _SCALES = np.arange(1, 21)
 

@@ -76,18 +76,22 @@ class Ranking(Struct):
     floor: float  # a row that scores less is not among the best
 
 
-class Phrases(Struct):
-    """One call of `mark_phrases`."""
+# A step of a phrase's test: a term must stand at OFFSET from the phrase's start, and then every STRIDE words,
+# TIMES times in all. LAST_OFFSET is that of the phrase's last word in its first step, and -1 in the others.
+TERM, OFFSET, STRIDE, TIMES, LAST_OFFSET, STEP_WORDS = range(6)
 
-    steps: (
-        Int64s  # a term's number; its offset in its phrase; the phrase's last offset, or -1 if it has begun
-    )
+
+class Phrases(Struct):
+    """One call of `mark_phrases`. A *spot* is row << ROW_SHIFT | position."""
+
+    steps: Int64s  # STEP_WORDS for each
     step_count: int
     fields: int
     field: int
     ends: Int64s  # the address of each segment's
     # Working memory
-    rows: Int32s
+    rows: Int32s  # those that may still match
     listed: Int32s
-    starts: Int64s
-    spots: Int64s
+    starts: Int64s  # the spots at which the phrase may still start
+    spots: Int64s  # of the step's term
+    repeats: Int32s  # for each of those, how often the term stands there and at each stride after it

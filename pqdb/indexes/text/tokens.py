@@ -12,12 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import Stemmer
 
+from pqdb.errors import UnsupportedFormat
 from pqdb.indexes.text import structs
 from pqdb.indexes.text.stop_words import STOP_WORDS
 from pqdb.indexes.text.structs import CLASS_BLOCK, FOR_SEARCH, ONCE, SPOT_MASK, TERM_SHIFT, Cutting
 from pqdb.kernels.loader import kernel
 
 LANGUAGES = tuple(Stemmer.algorithms())
+# Rises whenever the same rows would give other terms. An index of another revision is built again: in
+# memory by each reader, and on disk by the next write. Revision 1 began to go through lists of dicts.
+REVISION = 1
+UNICODE = unicodedata.unidata_version  # its tables say what a letter is, and how letters are folded
 _KERNELS = "indexes.text.kernels.cutting."
 
 # Thai and Lao, Myanmar, Hangul jamo, Khmer, Tai, the marks and kana and ideographs of CJK, Yi, Hangul.
@@ -69,6 +74,11 @@ def stemmer_version(language: str | None) -> str:
     return Stemmer.version() if language else ""
 
 
+def versions(language: str | None) -> tuple[str, str, int]:
+    """Of all that decides which terms a text has: the stemmer, the Unicode tables and this module."""
+    return stemmer_version(language), UNICODE, REVISION
+
+
 def encode(value: Any) -> bytes:
     """A field's text as the kernel takes it. Whatever is neither a str nor a list has none."""
     if type(value) is str:
@@ -77,7 +87,7 @@ def encode(value: Any) -> bytes:
         stretches = _STRETCHES.findall(_INVISIBLE.sub("", value))
         normal = "".join([unicodedata.normalize("NFKC", stretch) for stretch in stretches])
         return normal.replace("\u2010", "-").encode(errors="replace")
-    if type(value) is list:
+    if isinstance(value, list):
         return bytes([structs.BREAK_BYTE]).join([encode(item) for item in value if type(item) is str])
     return b""
 
@@ -118,6 +128,11 @@ def _stemmer(language: str | None) -> Any:
     """A function from a word to its stem, for bytes or str."""
     known = _stemmers.__dict__
     if language and language not in known:
+        if language not in Stemmer.algorithms():
+            raise UnsupportedFormat(
+                f"the text index is in {language.title()}, which PyStemmer {Stemmer.version()} does not know",
+                advice="upgrade PyStemmer",
+            )
         known[language] = Stemmer.Stemmer(language, 0).stemWord
     return known[language] if language else lambda word: word
 

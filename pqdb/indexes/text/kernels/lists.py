@@ -3,7 +3,7 @@
 docs/format.md describes the layout. Reads may pass a list's end by up to eight bytes.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pqdb.indexes.text.structs import (
     DEAD,
@@ -17,6 +17,7 @@ from pqdb.indexes.text.structs import (
     TERM_SHIFT,
 )
 from pqdb.kernels.abi import Float32s, Float64s, Int32s, Int64s, UInt8s
+from pqdb.kernels.bisecting import first_from
 from pqdb.kernels.compiler import float32, float64, helper, int64
 from pqdb.kernels.lanes import (
     address_of,
@@ -69,17 +70,6 @@ def count_at(found: List, place: int) -> float:
     if found.is_wide:
         return floats_at(found.counts)[place]
     return float32(bytes_at(found.counts)[place])
-
-
-@helper
-def first_from(values: Any, low: int, high: int, value: int) -> int:
-    """The first place in [low, high) that holds `value` or more, or else `high`."""
-    size = high - low
-    while size > 1:
-        half = size >> 1
-        low += half & -int64(values[low + half - 1] < value)
-        size -= half
-    return low + (size > 0 and values[low] < value)
 
 
 @helper

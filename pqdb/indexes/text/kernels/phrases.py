@@ -2,8 +2,24 @@
 
 from pqdb.indexes.text.kernels.lists import is_dead, list_rows, list_spots, open_list, place_of
 from pqdb.indexes.text.kernels.scoring import section
-from pqdb.indexes.text.structs import COLUMNS, LISTS, POSITION_MASK, ROW_SHIFT, ROWS, SLOTS, Phrases, Terms
+from pqdb.indexes.text.structs import (
+    COLUMNS,
+    LAST_OFFSET,
+    LISTS,
+    OFFSET,
+    POSITION_MASK,
+    ROW_SHIFT,
+    ROWS,
+    SLOTS,
+    STEP_WORDS,
+    STRIDE,
+    TERM,
+    TIMES,
+    Phrases,
+    Terms,
+)
 from pqdb.kernels.abi import Int32s, Int64s, UInt8s
+from pqdb.kernels.bisecting import first_from
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import advance, int32s_at
 
@@ -44,38 +60,64 @@ def keep_in_field(job: Phrases, ends: Int32s, count: int, spots: int, offset: in
 
 
 @helper
-def keep_followed(starts: Int64s, count: int, spots: Int64s, spot_count: int, offset: int) -> int:
+def count_repeats(job: Phrases, spots: int, stride: int) -> None:
+    later = spots - 1
+    for i in range(spots - 1, -1, -1):
+        while job.spots[later] > job.spots[i] + stride:
+            later -= 1
+        is_repeated = job.spots[later] == job.spots[i] + stride
+        job.repeats[i] = job.repeats[later] + 1 if is_repeated else 1
+
+
+@helper
+def keep_followed(job: Phrases, starts: int, spots: int, offset: int, times: int) -> int:
+    """Keep the starts that have one of the spots at the offset, repeated so many times."""
     kept = at = 0
-    for i in range(count):
-        while at < spot_count and spots[at] < starts[i] + offset:
-            at += 1
-        starts[kept], kept = starts[i], kept + (at < spot_count and spots[at] == starts[i] + offset)
+    for i in range(starts):
+        wanted, reach = job.starts[i] + offset, 1
+        while at + reach < spots and job.spots[at + reach] < wanted:  # so that few starts cost little
+            at, reach = at + reach, 2 * reach
+        at = first_from(job.spots, at, min(at + reach, spots), wanted)
+        if at < spots and job.spots[at] == wanted and (times == 1 or job.repeats[at] >= times):
+            job.starts[kept] = job.starts[i]
+            kept += 1
     return kept
+
+
+@helper
+def list_rows_of_starts(job: Phrases, starts: int) -> int:
+    count = 0
+    for i in range(starts):
+        row = job.starts[i] >> ROW_SHIFT
+        if not count or job.rows[count - 1] != row:
+            job.rows[count] = row
+            count += 1
+    return count
 
 
 def mark_phrases(query: Terms, job: Phrases, out: UInt8s) -> int:
     """Set `out` at each slot that has all the query's terms, and passes all the steps."""
     for number in range(query.segments):
         segment, lists = advance(query.table, number * COLUMNS), section(query, LISTS + number)
-        count, ends, starts = (
-            rows_with_all(lists, query.size, segment, job.rows),
-            int32s_at(job.ends[number]),
-            0,
-        )
-        for step in range(job.step_count):
+        count, ends = rows_with_all(lists, query.size, segment, job.rows), int32s_at(job.ends[number])
+        starts = spots = counted_stride = int64(0)
+        listed_term = int64(-1)
+        for place in range(job.step_count):
             if not count:
                 break
-            term, offset, span = job.steps[3 * step], job.steps[3 * step + 1], job.steps[3 * step + 2]
-            found, last_row = open_list(lists[term], segment[ROWS]), int64(job.rows[count - 1])
-            spots = list_spots(found, ends, job.fields, last_row, job.listed, job.spots)
-            if span >= 0:
-                starts = keep_in_field(job, ends, count, spots, offset, span)
-            else:
-                starts = keep_followed(job.starts, starts, job.spots, spots, offset)
-            count = 0
-            for i in range(starts):
-                if not count or job.rows[count - 1] != job.starts[i] >> ROW_SHIFT:
-                    job.rows[count], count = job.starts[i] >> ROW_SHIFT, count + 1
+            step = advance(job.steps, place * STEP_WORDS)
+            if step[TERM] != listed_term:
+                found, last_row = open_list(lists[step[TERM]], segment[ROWS]), int64(job.rows[count - 1])
+                spots = list_spots(found, ends, job.fields, last_row, job.listed, job.spots)
+                listed_term, counted_stride = step[TERM], int64(0)
+            if step[TIMES] > 1 and step[STRIDE] != counted_stride:
+                counted_stride = step[STRIDE]
+                count_repeats(job, spots, counted_stride)
+            if step[LAST_OFFSET] >= 0:
+                starts = keep_in_field(job, ends, count, spots, step[OFFSET], step[LAST_OFFSET])
+            if step[LAST_OFFSET] < 0 or step[TIMES] > 1:
+                starts = keep_followed(job, starts, spots, step[OFFSET], step[TIMES])
+            count = list_rows_of_starts(job, starts)
         for i in range(count):
             out[int32s_at(segment[SLOTS])[job.rows[i]]] = 1
     return 0

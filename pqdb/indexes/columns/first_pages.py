@@ -1,4 +1,4 @@
-"""What a view remembers of the rows that lead its orders, since first pages are asked for again and again."""
+"""A cache of the first rows of each order, since first pages are asked for again and again."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,8 @@ import numpy as np
 from pqdb.indexes.columns.conditions import Condition
 from pqdb.indexes.columns.leaves import Context
 from pqdb.indexes.columns.ordering import SortKey, depth_for, first_slots
+from pqdb.rows.cache import Cache
+from pqdb.rows.keeping import kept_for
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 from pqdb.values.metadata import Id
@@ -15,24 +17,34 @@ _FEWEST_ROWS, _MOST_ROWS, _MOST_ORDERS = 64, 4096, 64
 _MOST_BYTES, _BYTES_A_ROW = 1 << 20, 200  # of records; what each takes beside its metadata
 
 
-class Leaders:
+class FirstPages:
+    """One view's."""
+
     def __init__(self) -> None:
-        self._slots: dict[tuple[SortKey, ...], np.ndarray] = {}
+        self._slots: Cache[tuple[SortKey, ...], np.ndarray] = Cache(_MOST_ORDERS)
         self._records: dict[int, tuple[Id, bytes]] = {}
         self._bytes = 0
 
-    def first(
+    def _unfiltered(self, context: Context, order: tuple[SortKey, ...], depth: int) -> np.ndarray:
+        slots = self._slots.get(order)
+        if slots is None or len(slots) < depth:
+            kept = kept_for(context.view)
+            slots = kept.get(context.txn, order, [key.field for key in order])
+            if slots is None or len(slots) < depth:
+                slots = first_slots(context, order, None, max(2 * depth, _FEWEST_ROWS))
+                kept.put(context.txn, order, slots)
+            self._slots.put(order, slots)
+        return slots[:depth]
+
+    def slots(
         self, context: Context, order: tuple[SortKey, ...], allowed: Condition | None, count: int
     ) -> np.ndarray:
-        """`first_slots`. The leaders of all rows also serve a filter that keeps enough of them."""
+        """`first_slots`. The first of all rows also serve a filter that keeps enough of them."""
         depth = min(depth_for(context, allowed, count), context.columns.count)
         if depth <= _MOST_ROWS:
-            slots = self._slots.get(order)
-            if slots is None or len(slots) < depth:
-                if len(self._slots) > _MOST_ORDERS:
-                    self._slots.clear()
-                slots = self._slots[order] = first_slots(context, order, None, max(2 * depth, _FEWEST_ROWS))
-            slots = slots[:depth] if allowed is None else slots[:depth][allowed.holds(slots[:depth])]
+            slots = self._unfiltered(context, order, depth)
+            if allowed is not None:
+                slots = slots[allowed.holds(slots)]
             if len(slots) >= count:
                 return slots[:count]
         return first_slots(context, order, allowed, count)
@@ -41,7 +53,8 @@ class Leaders:
         self, txn: Transaction, view: View, slots: np.ndarray
     ) -> tuple[Sequence[Id], Sequence[bytes]]:
         """`View.records`."""
-        known = list(map(self._records.get, listed := slots.tolist()))
+        listed = slots.tolist()
+        known = list(map(self._records.get, listed))
         if known and all(known):
             ids, metadata = zip(*known, strict=True)
             return ids, metadata
@@ -55,5 +68,5 @@ class Leaders:
         return found
 
 
-def leaders_of(view: View) -> Leaders:
-    return view.remember("leaders", Leaders)
+def first_pages_of(view: View) -> FirstPages:
+    return view.remember("first pages", FirstPages)

@@ -1,0 +1,76 @@
+"""Keeping what was worked out from some fields across the small writes that do not change them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgpack
+
+from pqdb.rows import blocks, records
+from pqdb.rows.cache import Cache
+from pqdb.rows.stored import Stored
+from pqdb.rows.tail import Tail
+from pqdb.rows.view import View
+from pqdb.store.transaction import Transaction
+
+_MOST_COMPARED = 32  # written rows; comparing more takes longer than working a value out again
+
+
+def _changed_fields(old: bytes, new: bytes) -> set[str]:
+    """Top-level names. Values are compared as bytes, since Python takes 1, 1.0 and True for equal."""
+    if old == new:
+        return set()
+    before = msgpack.unpackb(old) if old else {}
+    after = msgpack.unpackb(new) if new else {}
+    pack = msgpack.Packer().pack
+    changed = {name for name in before.keys() & after.keys() if pack(before[name]) != pack(after[name])}
+    return changed | (before.keys() ^ after.keys())
+
+
+class Kept:
+    """One view's access to the values that the views of one head share."""
+
+    def __init__(self, stored: Stored, tail: Tail) -> None:
+        self._stored, self._tail = stored, tail
+        self._values: Cache[Any, tuple[Tail, Any]] = stored.remember(("kept",), Cache)
+        self._changes: dict[int, set[str] | None] = {}  # by the number of steps in the older tail
+
+    def get(self, txn: Transaction, key: Any, fields: Iterable[str]) -> Any:
+        """What an earlier view has `put`. None if a row has since come, gone or changed in those fields."""
+        older, value = self._values.get(key, (None, None))
+        if older is None:
+            return None
+        if len(older.steps) not in self._changes:
+            self._changes[len(older.steps)] = self._changes_since(txn, older)
+        changed = self._changes[len(older.steps)]
+        if changed is None:
+            return None
+        if any(field == name or field.startswith(f"{name}.") for field in fields for name in changed):
+            return None
+        self.put(txn, key, value)
+        return value
+
+    def put(self, txn: Transaction, key: Any, value: Any) -> None:
+        """The value must not refer to the view, nor to `Stored`, which keeps it."""
+        if not txn.written:  # else the rows may yet be rolled back
+            self._values.put(key, (self._tail, value))
+
+    def _changes_since(self, txn: Transaction, older: Tail) -> set[str] | None:
+        """The top-level fields that differ in some row. None if the rows differ, or if it is not known."""
+        tail, changed = self._tail, set()
+        if not 0 <= len(tail.steps) - len(older.steps) <= _MOST_COMPARED or tail.taken != older.taken:
+            return None
+        for slot in set(tail.steps[len(older.steps) :]):
+            if (row := tail.rows[slot]) is None:
+                return None
+            if earlier := older.rows.get(slot):
+                old = earlier.metadata
+            else:
+                old = records.metadata_of(
+                    blocks.one_record(txn, self._stored.records, self._stored.head, slot)[1]
+                )
+            changed |= _changed_fields(old, row.metadata)
+        return changed
+
+
+def kept_for(view: View) -> Kept:
+    return view.remember("kept", lambda: Kept(view.stored, view.tail))
