@@ -2,7 +2,10 @@
 
 import datetime as dt
 import operator
+import warnings
 from collections import Counter
+
+import pqdb
 
 MISSING = object()
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
@@ -239,7 +242,12 @@ def counted(model, field):
 
 
 def assert_browses_alike(collection, model, rng):
-    """One random page, and one random call of `facets`."""
+    """One random page, and one random call of `facets`. A random field or operand may well fit no row."""
+    with warnings.catch_warnings(action="ignore", category=pqdb.UnknownFieldWarning):
+        _assert_browses_alike(collection, model, rng)
+
+
+def _assert_browses_alike(collection, model, rng):
     where = rng.choice([None, None, random_filter(rng), random_filter(rng), {"serial": {"$lt": 30}}])
     matching = {id: metadata for id, metadata in model.items() if matches(metadata, where or {})}
     order_by = [rng.choice(["", "-"]) + rng.choice(FIELDS) for _ in range(rng.choice([0, 1, 1, 1, 2, 3]))]

@@ -21,7 +21,7 @@ from tests.api.support import filled
 pytestmark = pytest.mark.usefixtures("columns")
 
 
-@pytest.mark.filterwarnings("error", "ignore::pqdb.UnknownFieldWarning")
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(2))
 def test_random_pages_and_facets_agree_with_plain_python(db, seed):
     rng, collection, model = random.Random(seed), db.create_collection("c", 1, auto_train=False), {}
