@@ -10,6 +10,7 @@ from pqdb.formats import Batch, Layout
 from pqdb.formats.batches import Progress
 from pqdb.formats.columns import listing, spelling_among
 from pqdb.results.records import Info
+from pqdb.values.paths import value_at
 
 _MAX_LISTED_FIELDS = 1000
 _PROGRESS_STEPS = 1000
@@ -70,16 +71,10 @@ def check_vectors_fit(first: Batch, info: Info) -> None:
             )
 
 
-def _has_text(value: Any, path: str | None) -> bool:
-    """Whether the text index finds a str at that path in the value, which is a row's metadata at first."""
-    if isinstance(value, list):
-        return any(_has_text(item, path) for item in value)
-    if path is None or not isinstance(value, dict):
-        return path is None and isinstance(value, str)
-    if path in value:
-        return _has_text(value[path], None)
-    inner = (name for name in value if path.startswith(f"{name}."))
-    return any(_has_text(value[name], path[len(name) + 1 :]) for name in inner)
+def _has_text(metadata: dict[str, Any] | None, field: str) -> bool:
+    """Whether the text index finds a str in that field, alone or in a list."""
+    value = value_at(metadata or {}, field)
+    return any(isinstance(each, str) for each in (value if isinstance(value, list) else [value]))
 
 
 class Load:

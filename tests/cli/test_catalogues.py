@@ -96,7 +96,7 @@ def test_text_that_looks_like_numbers_and_ids_can_be_searched(sh):
 
 
 def test_text_inside_objects_and_lists(sh):
-    fields(sh, "a.jsonl", '{"id": 1, "about": {"tags": ["red"]}, "n": 77}', "--text-field about.tags")
+    fields(sh, "a.jsonl", '{"id": 1, "about": [{"tags": ["red"]}], "n": 77}', "--text-field about.tags")
     assert found(sh, "red") == [1]
     sh("import db other a.jsonl --text-field n --type n=text")
     assert sh.json("search db other --text 77")[0]["id"] == 1
