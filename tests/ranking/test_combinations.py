@@ -33,12 +33,12 @@ def random_options(rng, shop, spaces):
     return options
 
 
-def with_bounds(rng, shop, side, options, spaces):
+def with_bounds(rng, shop, side, options, spaces, chance=0.2):
     """Halfway between two rows, so that rounding decides nothing."""
     places, scores, distances = shop.ranking(side, options, spaces)
     for name, values in (("min_score", -scores), ("max_distance", distances)):
         steps = np.unique(values[places][np.isfinite(values[places])].round(8))[:40]
-        if len(steps) > 1 and rng.random() < 0.2:
+        if len(steps) > 1 and rng.random() < chance:
             bound = float(steps[rng.integers(len(steps) - 1) :][:2].mean())
             options = options | {name: -bound if name == "min_score" else bound}
     return options
@@ -97,6 +97,40 @@ def test_search(shop, scorer, seed):
             return shop.collection.search(query or None, **options)
 
         assert_pages(shop, search, side, options, spaces, int(rng.choice([1, 5, 12, 40])))
+
+
+@pytest.mark.parametrize(
+    ("spaces", "has_text"),
+    [(["image"], False), (["shape", "taste"], False), ([], True), (["shape"], True), (["taste"], True)],
+    ids=str,
+)
+def test_every_subset_of_the_options(shop, spaces, has_text):
+    """Each search runs twice, since the second takes the prepared plan. So few rows are searched exactly."""
+    rng = np.random.default_rng(40)
+    names = ["where", "among", "exclude", "boost", "bounds", "group_by"] + (["diversity"] if spaces else [])
+    for chosen in itertools.product([False, True], repeat=len(names)):
+        query, k = query_in(rng, shop, spaces), rng.choice([3, 10])
+        side = shop.vector_side(query, {}) if spaces else None
+        options = {"text": words(rng, 3)} if has_text else {}
+        best = shop.ranking(side, options, spaces)[0]
+        values = {
+            "where": FILTERS[rng.integers(len(FILTERS))][0],
+            "among": shop.ids[rng.integers(3) :: 3],
+            "exclude": [shop.ids[n] for n in best[: rng.choice([1, 30, 400])]],
+            "boost": random_terms(rng)[:1],
+            "bounds": None,
+            "group_by": "brand",
+            "diversity": 0.5,
+        }
+        options |= {name: values[name] for name in itertools.compress(names, chosen)}
+        if options.pop("bounds", False) is None:
+            options = with_bounds(rng, shop, side, options, spaces, chance=0.7)
+        ranking = shop.ranking(side, options, spaces)
+        places, more = expected_page(shop, ranking, k, options, spaces, [])
+        for exact in (True, True, False):
+            hits = shop.collection.search(query or None, k, exact=exact, **options)
+            assert_page(shop, hits, places, ranking, options)
+            assert (hits.cursor is not None) == more, options
 
 
 @pytest.mark.parametrize("seed", range(2))
