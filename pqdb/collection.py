@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, TypeVar, overload
 
-from numpy import ndarray
-
 from pqdb import inputs
 from pqdb.connection import Connection
 from pqdb.errors import Error, TrainingWarning
 from pqdb.indexes.ivfpq.training.trainer import Trainer
 from pqdb.indexes.text import settings as text_settings
 from pqdb.inputs.options import Space, index_settings
+from pqdb.inputs.options import request as checked_request
 from pqdb.maintenance import upkeep
 from pqdb.operations import (
     browsing,
@@ -28,9 +27,6 @@ from pqdb.operations import (
     updating,
     writing,
 )
-from pqdb.operations.filtered import look_up_where
-from pqdb.operations.lookup import look_up, look_up_again, look_up_both, look_up_text
-from pqdb.operations.weighted import look_up_weighted
 from pqdb.query import slips
 from pqdb.query.local import Local
 from pqdb.results import summaries
@@ -265,80 +261,9 @@ class Collection:
 
     # Searching
 
-    def search(
-        self,
-        query: Any = None,
-        k: int = 10,
-        *,
-        weights: Mapping[str, float] | None = None,
-        text: str | None = None,
-        text_weight: float | None = None,
-        boost: Any = None,
-        where: Any = None,
-        among: Any = None,
-        exclude: Any = None,
-        min_score: float | None = None,
-        max_distance: float | None = None,
-        after: str | None = None,
-        fields: Any = None,
-        recall: float | None = None,
-        exact: bool = False,
-        diversity: float = 0.0,
-        group_by: str | None = None,
-        per_group: int = 1,
-        nprobe: int | None = None,
-        candidates: int | None = None,
-    ) -> Hits:
+    def search(self, query: Any = None, k: int = 10, **options: Any) -> Hits:
         """The best k rows by one score, of vectors, a text and boosts, among those that the options allow."""
-        if (
-            among is None  # one by one, which is three times as quick as a chain
-            and exclude is None
-            and group_by is None
-            and text_weight is None
-            and min_score is None
-            and max_distance is None
-            and after is None
-            and exact is False
-            and type(k) is type(per_group) is int
-            and (recall is None or type(recall) is float)
-            and (nprobe is None or type(nprobe) is int)
-            and (candidates is None or type(candidates) is int)
-            and type(diversity) is float
-            and not diversity
-            and per_group == 1
-        ):
-            environment, space, vector = self._connection.environment, None, query
-            kept = None if fields is None else inputs.wanted_fields(fields)
-            if not (is_array := type(query) is ndarray) and type(query) is dict and len(query) == 1:
-                ((space, vector),) = query.items()
-                is_array = type(vector) is ndarray
-            is_one = is_array or not (vector is None or isinstance(vector, Mapping))
-            if is_one and weights is None and boost is None and (where is None or text is None):
-                asked = space, k, recall, nprobe, candidates, kept
-                if where is not None:
-                    return environment.read(look_up_where, environment, self.name, vector, asked, where)
-                if text is not None:
-                    return environment.read(look_up_both, environment, self.name, vector, text, asked)
-                hits = environment.repeat(self.name, look_up_again, vector, asked) if is_array else None
-                if hits is not None:
-                    return hits
-                return environment.read(look_up, environment, self.name, vector, asked)
-            if text is None and (is_one or type(query) is dict):
-                score = query, weights, boost, where, (k, recall, nprobe, candidates, kept)
-                return environment.read(look_up_weighted, environment, self.name, *score)
-            if (
-                query is where is weights is boost is recall is nprobe is candidates is None
-                and text is not None
-                and k > 0
-            ):
-                return environment.read(look_up_text, environment, self.name, text, k, kept)
-            fields = kept
-        options = {"where": where, "among": among, "exclude": exclude, "recall": recall, "exact": exact}
-        options |= {"weights": weights, "boost": boost, "after": after, "fields": fields}
-        options |= {"min_score": min_score, "max_distance": max_distance}
-        options |= {"diversity": diversity, "group_by": group_by, "per_group": per_group}
-        options |= {"nprobe": nprobe, "candidates": candidates, "text": text, "text_weight": text_weight}
-        return self._read(searching.search, query, k, options)
+        return searching.search(self._connection.environment, self.name, query, checked_request(k, options))
 
     def search_many(
         self,

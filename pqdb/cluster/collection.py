@@ -18,12 +18,14 @@ from pqdb.cluster.dispatch import Dispatcher
 from pqdb.cluster.layout import MOST_SHARDS, Layout, Shard, ids_by_shard, rows_by_shard
 from pqdb.cluster.reading import ShardReader
 from pqdb.errors import AlreadyExists, InvalidInput, NotFound
-from pqdb.inputs.options import Space, space_name
+from pqdb.inputs.options import Space, example_spaces, space_name
 from pqdb.operations import describing, schema, searching, updating, writing
 from pqdb.query import slips
+from pqdb.query.plan import layout_of
 from pqdb.rows.head import Shape
 from pqdb.rows.index import Progress
 from pqdb.values.arrays import describe, whole_number
+from pqdb.values.forms import FORMS
 from pqdb.values.metadata import Id
 
 StrPath = str | os.PathLike[str]
@@ -299,13 +301,17 @@ class ShardedCollection(ShardReader):
 
         Returns the number of lines. `text_ids` writes every id as text, which mixed ids need.
         """
-        request, name = searching.checked(self._source, k, options), space_name(self._source.spaces, space)
-        if request.diversity or request.group_by is not None:
-            raise InvalidInput("write_neighbors takes neither diversity nor group_by; neighbors() does")
+        request, known = searching.checked(self._source, k, options), self._source.spaces
+        if request.diversity or request.group_by is not None or request.texts is not None:
+            raise InvalidInput(
+                "write_neighbors takes neither diversity nor group_by nor text; neighbors() does"
+            )
+        spaces = {name: known[name] for name in example_spaces(known, space, request)}
+        request = searching.settled(known, request.but(vectors=dict.fromkeys(spaces)))
         first = next(self._pages(None, 1), None)
         as_text = inputs.flag(text_ids, "text_ids") or bool(first and isinstance(first.ids[0], str))
         report = bulk.reporter(inputs.callback(progress), "searching", len(self))
-        target = table.Target(table.new_folder(folder), as_text, text_ids, name, self._source.spaces[name])
+        target = table.Target(table.new_folder(folder), as_text, text_ids, spaces, layout_of(known, request))
         return table.write(self._dispatcher, self._shards, target, request, report)
 
     def reshard(
@@ -321,7 +327,11 @@ class ShardedCollection(ShardReader):
             self._source.on_first(methodcaller("_definition")),
             _placement(self._dispatcher, workers, shards),
         )
-        if any(own.keep == "codes" for part in self.shard_info().values() for own in part.spaces.values()):
+        if any(
+            not FORMS[own.keep].has_vectors
+            for part in self.shard_info().values()
+            for own in part.spaces.values()
+        ):
             raise InvalidInput("reshard needs the vectors, which drop_vectors() removed from a shard")
         report = bulk.reporter(inputs.callback(progress), "copying", len(self))
         copy = self._start(self._dispatcher, _worker_path(path), names, options)

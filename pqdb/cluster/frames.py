@@ -10,7 +10,7 @@ from dask.dataframe.dask_expr._repartition import Repartition
 from dask.dataframe.dask_expr.io import FromPandas, ReadParquet
 
 from pqdb.errors import InvalidInput
-from pqdb.formats import parquet
+from pqdb.formats import arrow
 
 # Steps that give the same rows whatever the columns' types.
 _ONLY_CHOOSING = (
@@ -76,7 +76,7 @@ def with_own_types(frame: Any) -> Any:
 def values(column: Any) -> list[Any]:
     """A partition's column, with None for a gap."""
     if isinstance(column.dtype, pandas.ArrowDtype):
-        return parquet.column_values(pyarrow.table({"cells": column})["cells"].combine_chunks())
+        return arrow.column_values(pyarrow.table({"cells": column})["cells"].combine_chunks())
     return column.astype(object).where(column.notna(), None).tolist()
 
 

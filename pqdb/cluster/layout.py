@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,11 +82,14 @@ class Batch(NamedTuple):
     def split(self, shards: int) -> list["Batch"]:
         return list(map(self.take, rows_by_shard(self.ids, shards)))
 
-    def having(self, space: str) -> tuple[list[Id], np.ndarray]:
-        """The rows that have a vector in a space, and those vectors."""
-        own = self.vectors[space]
-        ids = [id for id, each in zip(self.ids, own, strict=True) if each is not None]
-        return ids, np.vstack(_arrays(own)) if ids else np.empty((0, 0), np.float32)
+    def having(self, spaces: Collection[str]) -> tuple[list[Id], dict[str, np.ndarray]]:
+        """The rows that have a vector in each of some spaces, and those vectors."""
+        columns = [self.vectors[space] for space in spaces]
+        rows = [
+            row for row, own in enumerate(zip(*columns, strict=True)) if all(each is not None for each in own)
+        ]
+        vectors = (np.array([column[row] for row in rows], np.float32) for column in columns)
+        return [self.ids[row] for row in rows], dict(zip(spaces, vectors, strict=True))
 
 
 def _arrays(vectors: Any) -> list[np.ndarray]:

@@ -15,7 +15,8 @@ from pqdb.cluster import worker
 from pqdb.cluster.dispatch import Dispatcher
 from pqdb.cluster.layout import Batch, Layout, Shard
 from pqdb.cluster.shards import Shards
-from pqdb.inputs.options import space_name, thread_count
+from pqdb.inputs.options import example_spaces, space_name, thread_count
+from pqdb.inputs.options import request as checked_request
 from pqdb.operations import browsing, describing, duplicates, evaluating, reading, recommending, searching
 from pqdb.query import slips
 from pqdb.query.paging import Pin
@@ -86,9 +87,11 @@ class ShardReader:
 
         return itertools.chain.from_iterable(map(pages_of, self._shards, pins))
 
-    def _rows_with(self, space: str, where: Any, k: int) -> Iterator[tuple[list[Id], np.ndarray]]:
+    def _rows_with(
+        self, spaces: list[str], where: Any, k: int
+    ) -> Iterator[tuple[list[Id], searching.Vectors]]:
         """Pages of rows to search around."""
-        pages = (page.having(space) for page in self._pages(where, worker.queries_a_page(k), fields=()))
+        pages = (page.having(spaces) for page in self._pages(where, worker.queries_a_page(k), fields=()))
         return ((ids, vectors) for ids, vectors in pages if ids)
 
     def missing(self, space: str) -> Iterator[Id]:
@@ -166,7 +169,7 @@ class ShardReader:
     # Searching. The options are those of `Collection`.
 
     def search(self, query: Any = None, k: int = 10, **options: Any) -> Hits:
-        return searching.search(self._source, query, k, options)
+        return searching.search_source(self._source, query, checked_request(k, options))
 
     def search_many(self, queries: Any, k: int = 10, **options: Any) -> BatchHits:
         """`search` for each query, in one round trip. `threads` is for each shard."""
@@ -193,12 +196,13 @@ class ShardReader:
         self, k: int = 10, *, space: str | None = None, threads: int | None = None, **options: Any
     ) -> Iterator[tuple[Id, Hits]]:
         """Every row's id and its nearest other rows, through the client. See also `write_neighbors`."""
-        source, name = self._source, space_name(self._source.spaces, space)
+        source = self._source
         request = searching.checked(source, k, options).but(threads=thread_count(threads))
+        names = example_spaces(source.spaces, space, request)
 
         def pairs() -> Iterator[tuple[Id, Hits]]:
-            for ids, vectors in self._rows_with(name, None, request.k):
-                found = searching.answer(source, searching.around_rows(request, name, ids, vectors))
+            for ids, vectors in self._rows_with(names, None, request.k):
+                found = searching.answer(source, searching.around_rows(request, ids, vectors))
                 yield from zip(ids, found, strict=True)
 
         return pairs()
@@ -215,8 +219,8 @@ class ShardReader:
         """Each matching row is searched for on all shards, through the client."""
         request, name, limit = duplicates.checked(self._source, max_distance, min_score, where, recall, space)
         return itertools.chain.from_iterable(
-            duplicates.searched(self._source, request, name, limit, ids, vectors)
-            for ids, vectors in self._rows_with(name, where, request.k)
+            duplicates.searched(self._source, request, name, limit, ids, vectors[name])
+            for ids, vectors in self._rows_with([name], where, request.k)
         )
 
     def evaluate(

@@ -22,6 +22,7 @@ from pqdb.values.metadata import Id
 
 class Shards:
     is_sharded = True
+    read_ahead = None
 
     def __init__(self, dispatcher: Dispatcher, path: str, layout: Layout) -> None:
         self.name, self._dispatcher, self.all = path, dispatcher, layout.shards(path)

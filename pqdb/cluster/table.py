@@ -18,8 +18,8 @@ from pqdb.cluster.dispatch import Attempt, Dispatcher
 from pqdb.cluster.layout import Batch, Shard
 from pqdb.operations import searching
 from pqdb.platform import system
+from pqdb.query.found import Layout
 from pqdb.query.request import Request
-from pqdb.results.hits import Layout
 from pqdb.rows import packed
 from pqdb.rows.head import Shape
 from pqdb.values.metadata import Id
@@ -31,8 +31,8 @@ class Target(NamedTuple):
     folder: str
     as_text: bool  # the type of the id columns
     may_convert: bool
-    space: str
-    shape: Shape
+    spaces: dict[str, Shape]  # that are searched
+    layout: Layout
 
     def column(self, ids: list[Id]) -> Any:
         if not self.may_convert and any(isinstance(id, str) != self.as_text for id in ids):
@@ -53,11 +53,8 @@ def new_folder(folder: str | os.PathLike[str]) -> str:
 
 
 def _search(rows: pqdb.Collection, page: Batch, target: Target, request: Request) -> list[bytes]:
-    ids, vectors = page.having(target.space)
-    spaces = {target.space: target.shape}
-    return (
-        worker.rank(rows, searching.around_rows(request, target.space, ids, vectors), spaces) if ids else []
-    )
+    ids, vectors = page.having(target.spaces)
+    return worker.rank(rows, searching.around_rows(request, ids, vectors), target.spaces) if ids else []
 
 
 def _create_within(file: Path, shards: list[Shard]) -> None:
@@ -69,13 +66,13 @@ def _create_within(file: Path, shards: list[Shard]) -> None:
 def _write_part(
     target: Target, shards: list[Shard], name: str, k: int, page: Batch, *found: list[bytes]
 ) -> int:
-    ids = page.having(target.space)[0]
+    ids = page.having(target.spaces)[0]
     if not ids:
         return 0
     files, path = fsspec.url_to_fs(target.folder)
     if not files.exists(f"{path}/{_STARTED}"):
         raise pqdb.InvalidInput(f"{target.folder} must be on storage that the client and all workers share")
-    hits = pqdb.BatchHits(packed.merge_many(found, k), Layout(target.shape.metric))
+    hits = pqdb.BatchHits(packed.merge_many(found, k), target.layout)
     neighbors, distances = hits.ids, hits.distances
     rows, ranks = np.nonzero(np.arange(distances.shape[1]) < np.array(list(map(len, neighbors)))[:, None])
     columns = {

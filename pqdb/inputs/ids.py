@@ -2,6 +2,7 @@
 
 import contextlib
 import struct
+from array import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from pqdb.values.arrays import describe, numeric_array, python_list
 from pqdb.values.metadata import Id, plain_scalar
 
 MOST_ID_BYTES = 1024
+_FEW_IDS = 4  # which are quicker to check one by one
 
 
 def checked_id(id: Any, name: str, row: int | None = None) -> Id:
@@ -42,6 +44,24 @@ def id_list(ids: Any, name: str = "ids") -> list[Id]:
     if kinds == {str} and all(ids) and max(map(len, ids)) <= MOST_ID_BYTES and all(map(str.isascii, ids)):
         return ids
     return [checked_id(id, name, row) for row, id in enumerate(ids)]
+
+
+def own_ids(ids: Any, name: str) -> Sequence[Id]:
+    """Checked ids that the caller cannot change. Many ints come as an `array`, which NumPy reads at once."""
+    if type(ids) is np.ndarray and ids.ndim == 1 and ids.dtype.kind == "i":
+        return array("q", ids.astype(np.int64, copy=False).tobytes())
+    if type(ids) is not list:
+        return id_list(ids, name)
+    if len(ids) <= _FEW_IDS:
+        return [checked_id(id, name, row) for row, id in enumerate(ids)]
+    if type(ids[0]) is int:
+        with contextlib.suppress(struct.error, TypeError):
+            numbers = struct.pack(f"{len(ids)}q", *ids)
+            # That takes bools too, which can only be where the number is 0 or 1.
+            for row in (np.frombuffer(numbers, np.uint64) < 2).nonzero()[0].tolist():
+                checked_id(ids[row], name, row)
+            return array("q", numbers)
+    return id_list(ids, name).copy()
 
 
 def paired_ids(ids: Any) -> list[Id]:

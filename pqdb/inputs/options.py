@@ -2,14 +2,15 @@
 
 import dataclasses
 import difflib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from pqdb.errors import InvalidInput
 from pqdb.inputs.arguments import collection_name, field_name, flag, wanted_fields
-from pqdb.inputs.ids import id_list
+from pqdb.inputs.ids import own_ids
 from pqdb.quantize.product import checked_bits
+from pqdb.query import cursor
 from pqdb.query.request import Request, widened
 from pqdb.rows.head import DEFAULT_SPACE, main_space
 from pqdb.values import boosts, filters
@@ -18,6 +19,7 @@ from pqdb.values.forms import FORMS
 from pqdb.values.metrics import METRICS
 
 MOST_CELLS, MOST_SPACES = 1 << 20, 256
+_MOST_HITS = 1 << 31  # more than a collection has rows
 _METRICS = {alias: name for name, metric in METRICS.items() for alias in (name, *metric.aliases)}
 _FORMS = {name: name for name, form in FORMS.items() if form.has_vectors}
 
@@ -111,12 +113,19 @@ def space_name(spaces: Mapping[str, Any], given: Any) -> str:
     raise InvalidInput(f"there is no space {collection_name(given, 'space')!r}; the collection has {known}")
 
 
+def example_spaces(spaces: Mapping[str, Any], space: Any, request: Request) -> list[str]:
+    """Where stored rows are the queries: the space that is named, or else those that `weights` names."""
+    if space is None and request.weights:
+        return [space_name(spaces, name) for name in request.weights]
+    return [space_name(spaces, space)]
+
+
 def thread_count(threads: Any) -> int | None:
     return None if threads is None else whole_number(threads, "threads", 1, 1024)
 
 
-def _count(value: Any, name: str) -> int:
-    return value if type(value) is int and value > 0 else whole_number(value, name)
+def _hit_count(k: Any) -> int:
+    return k if type(k) is int and 0 < k < _MOST_HITS else min(whole_number(k, "k"), _MOST_HITS)
 
 
 def space_weights(given: Any) -> dict[str, float]:
@@ -128,39 +137,46 @@ def space_weights(given: Any) -> dict[str, float]:
     }
 
 
-_SEARCH_OPTIONS: dict[str, Any] = {
-    "where": filters.parse,
-    "among": lambda ids: id_list(ids, "among").copy(),  # an iterator outlives the call
-    "exclude": lambda ids: id_list(ids, "exclude").copy(),
-    "recall": recall_target,
-    "exact": lambda value: value is not False and flag(value, "exact"),
-    "diversity": lambda value: (
-        value if type(value) is float and not value else real_number(value, "diversity", 0, 1)
-    ),
-    "group_by": lambda value: field_name(value, "group_by"),
-    "per_group": lambda value: _count(value, "per_group"),
-    "nprobe": lambda value: whole_number(value, "nprobe"),
-    "candidates": lambda value: whole_number(value, "candidates"),
-    "text": lambda value: [filters.query_text(value, "text")],
-    "weights": space_weights,
-    "boost": boosts.parse,
-    "min_score": lambda value: real_number(value, "min_score"),
-    "max_distance": lambda value: real_number(value, "max_distance"),
-    "fields": wanted_fields,
-    "text_weight": lambda value: real_number(value, "text_weight", 0, 1),
+# For each option: the field of `Request` that it sets, and its check.
+_SEARCH_OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "where": ("where", filters.parse),
+    "among": ("among", lambda ids: own_ids(ids, "among")),
+    "exclude": ("exclude", lambda ids: own_ids(ids, "exclude")),
+    "min_score": ("min_score", lambda value: real_number(value, "min_score")),
+    "max_distance": ("max_distance", lambda value: real_number(value, "max_distance")),
+    "text": ("texts", lambda value: [filters.query_text(value, "text")]),
+    "text_weight": ("text_weight", lambda value: real_number(value, "text_weight", 0, 1)),
+    "weights": ("weights", space_weights),
+    "boost": ("boost", boosts.parse),
+    "fields": ("fields", wanted_fields),
+    "diversity": ("diversity", lambda value: real_number(value, "diversity", 0, 1)),
+    "group_by": ("group_by", lambda value: field_name(value, "group_by")),
+    "per_group": ("per_group", lambda value: whole_number(value, "per_group")),
+    "after": ("after", cursor.checked),
+    "recall": ("recall", recall_target),
+    "exact": ("exact", lambda value: flag(value, "exact")),
+    "nprobe": ("nprobe", lambda value: whole_number(value, "nprobe")),
+    "candidates": ("candidates", lambda value: whole_number(value, "candidates")),
 }
+_DEFAULTS = Request()
 
 
 def request(k: Any, options: Mapping[str, Any]) -> Request:
-    for name in options.keys() - _SEARCH_OPTIONS.keys():
-        if name == "after":
-            raise InvalidInput("a cursor belongs to one query, so only search and recommend take after")
-        closest = difflib.get_close_matches(name, _SEARCH_OPTIONS, 1, 0)[0]
-        raise InvalidInput(f"unknown search option {name!r}; the closest is {closest!r}")
-    checked = {name: _SEARCH_OPTIONS[name](value) for name, value in options.items() if value is not None}
-    if checked.get("per_group", 1) != 1 and "group_by" not in checked:
+    """A new one, without its vectors. An option that is None is as if not given."""
+    checked = _DEFAULTS.copy()
+    checked.k = _hit_count(k)
+    if not options:
+        return checked
+    for name, value in options.items():
+        if name not in _SEARCH_OPTIONS:
+            closest = difflib.get_close_matches(name, _SEARCH_OPTIONS, 1, 0)[0]
+            raise InvalidInput(f"unknown search option {name!r}; the closest is {closest!r}")
+        if value is not None:
+            field, check = _SEARCH_OPTIONS[name]
+            setattr(checked, field, check(value))
+    if checked.per_group != 1 and checked.group_by is None:
         raise InvalidInput("per_group needs group_by, the field whose values are the groups")
-    return Request(min(_count(k, "k"), 1 << 31), texts=checked.pop("text", None), **checked)
+    return checked
 
 
 def distance_limit(metric: str, max_distance: Any, min_score: Any) -> float:
@@ -170,5 +186,5 @@ def distance_limit(metric: str, max_distance: Any, min_score: Any) -> float:
     if min_score is None:
         limit = real_number(max_distance, "max_distance")
     else:
-        limit = (metric == "cosine") - real_number(min_score, "min_score")
-    return widened(limit, metric == "cosine")
+        limit = METRICS[metric].best_score - real_number(min_score, "min_score")
+    return widened(limit, METRICS[metric].best_score)

@@ -40,7 +40,7 @@ def searched(
     step = max(1, _HITS_AT_ONCE // request.k)
     for start in range(0, len(ids), step):
         own, rows, crowded = ids[start : start + step], vectors[start : start + step], []
-        found = searching.answer(source, searching.around_rows(request, space, own, rows))
+        found = searching.answer(source, searching.around_rows(request, own, {space: rows}))
         distances = found.distances
         sizes = np.count_nonzero(distances <= limit, axis=1)
         for row in np.flatnonzero(sizes).tolist():

@@ -74,9 +74,11 @@ def evaluate(
         space = options.space_name(source.spaces, space)
         require_vectors(source, space, "evaluate()")
         ids, rows = sample(space)
-        request = around_rows(request, space, ids, rows)
+        request = around_rows(request, ids, {space: rows})
     else:
-        request = request.but(vectors=query_vectors(source, queries if space is None else {space: queries}))
+        request = request.but(
+            vectors=query_vectors(source.spaces, queries if space is None else {space: queries})
+        )
         require_vectors(source, request.space, "evaluate()")
     if not request.queries:
         raise InvalidInput("evaluate needs queries, or stored rows to use as queries")

@@ -13,6 +13,7 @@ from pqdb.operations import searching
 from pqdb.query import scope, slips
 from pqdb.query.local import Local
 from pqdb.query.paging import Pager, Pin, Read
+from pqdb.query.request import Request
 from pqdb.results.hits import Hits
 from pqdb.results.records import Record
 from pqdb.rows.head import DEFAULT_SPACE
@@ -135,16 +136,20 @@ def missing(read: Read, space: Any) -> Iterator[Id]:
 def neighbors(
     read: Read, k: Any, space: Any, threads: Any, given: Mapping[str, Any]
 ) -> Iterator[tuple[Id, Hits]]:
-    def begin(local: Local) -> Any:
-        name, request = options.space_name(local.spaces, space), searching.checked(local, k, given)
-        local.check(request.but(vectors={name: None}))
-        return name, request.but(threads=options.thread_count(threads)), Pin.of(local, [name])
+    def begin(local: Local) -> tuple[list[str], Request, Pin]:
+        request = searching.checked(local, k, given).but(threads=options.thread_count(threads))
+        names = options.example_spaces(local.spaces, space, request)
+        local.check(searching.settled(local.spaces, request.but(vectors=dict.fromkeys(names, ()))))
+        return names, request, Pin.of(local, names)
 
     def search(local: Local, slots: np.ndarray) -> Iterator[tuple[Id, Hits]]:
-        ids, vectors = rows_with(local, name, slots)
-        return zip(
-            ids, searching.answer(local, searching.around_rows(request, name, ids, vectors)), strict=True
-        )
+        for name in names:
+            slots = slots[local.space(name).has(local.txn, slots)]
+        ids = local.view.records(local.txn, slots)[0]
+        vectors = {name: local.space(name).read(local.txn, slots) for name in names}
+        return zip(ids, searching.answer(local, searching.around_rows(request, ids, vectors)), strict=True)
 
-    name, request, pin = read(begin)
-    return itertools.chain.from_iterable(pages(pin.around(read), None, search, 1 + request.k, near_in=name))
+    names, request, pin = read(begin)
+    return itertools.chain.from_iterable(
+        pages(pin.around(read), None, search, 1 + request.k, near_in=names[0])
+    )

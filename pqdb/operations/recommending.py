@@ -20,7 +20,7 @@ from pqdb.values.metadata import Id, plain_scalar
 STRATEGIES = ("mean", "best", "spread")
 
 
-class _Side(NamedTuple):
+class _Given(NamedTuple):
     """The liked examples, or the unliked."""
 
     named: list[tuple[Id, float]] | None  # every id that was given, with its weight; None for vectors
@@ -28,7 +28,9 @@ class _Side(NamedTuple):
     vectors: dict[str, np.ndarray]
 
 
-def _stored(source: Source, spaces: list[str], named: list[tuple[Id, float]], name: str, skip: bool) -> _Side:
+def _stored(
+    source: Source, spaces: list[str], named: list[tuple[Id, float]], name: str, skip: bool
+) -> _Given:
     found, kept = {space: source.vectors(space, [id for id, _ in named]) for space in spaces}, []
     for row, (id, weight) in enumerate(named):
         lacking = [space for space in spaces if found[space].get(id) is None]
@@ -36,17 +38,18 @@ def _stored(source: Source, spaces: list[str], named: list[tuple[Id, float]], na
             problem = f"the row {id!r} has no vector in {lacking[0]!r}"
             problem = problem if id in found[lacking[0]] else f"there is no row with the id {id!r}"
             raise NotFound(problem, argument=name, row=row, advice="skip_unknown=True passes over it")
-        kept += [(id, weight)] if weight and not lacking else []
+        if weight and not lacking:
+            kept.append((id, weight))
     vectors = {
         space: np.array([found[space][id] for id, _ in kept], np.float32).reshape(
             -1, source.spaces[space].dim
         )
         for space in spaces
     }
-    return _Side(named, np.array([weight for _, weight in kept]), vectors)
+    return _Given(named, np.array([weight for _, weight in kept]), vectors)
 
 
-def _side(source: Source, spaces: list[str], given: Any, name: str, skip: bool) -> _Side:
+def _given(source: Source, spaces: list[str], given: Any, name: str, skip: bool) -> _Given:
     if isinstance(given, Mapping):
         weights = [real_number(plain_scalar(w), f"{name}[{id!r}]", 0, MOST_WEIGHT) for id, w in given.items()]
         return _stored(
@@ -59,23 +62,23 @@ def _side(source: Source, spaces: list[str], given: Any, name: str, skip: bool) 
     if len(spaces) > 1:
         raise InvalidInput(f"{name} must be ids where several spaces are searched")
     rows = inputs.vectors(examples, source.spaces[spaces[0]], name).copy()
-    return _Side(None, np.ones(len(rows)), {spaces[0]: rows})
+    return _Given(None, np.ones(len(rows)), {spaces[0]: rows})
 
 
-def _blend(source: Source, space: str, liked: _Side, unliked: _Side) -> np.ndarray:
+def _blend(source: Source, space: str, liked: _Given, unliked: _Given) -> np.ndarray:
     means = [
-        np.average(side.vectors[space], 0, side.weights) for side in (liked, unliked) if len(side.weights)
+        np.average(each.vectors[space], 0, each.weights) for each in (liked, unliked) if len(each.weights)
     ]
     return inputs.vectors(means[0] + (means[0] - means[-1]) / 2, source.spaces[space], "the examples' mean")
 
 
-def _examples(liked: _Side, unliked: _Side, which: slice, weights: np.ndarray) -> Examples:
+def _examples(liked: _Given, unliked: _Given, which: slice, weights: np.ndarray) -> Examples:
     return Examples(
         weights, {s: np.concatenate([rows[which], unliked.vectors[s]]) for s, rows in liked.vectors.items()}
     )
 
 
-def _with_queries(source: Source, request: Request, strategy: str, liked: _Side, unliked: _Side) -> Request:
+def _with_queries(source: Source, request: Request, strategy: str, liked: _Given, unliked: _Given) -> Request:
     if strategy == "mean":
         vectors = {space: _blend(source, space, liked, unliked) for space in liked.vectors}
         return request.but(vectors=vectors)
@@ -89,29 +92,23 @@ def _with_queries(source: Source, request: Request, strategy: str, liked: _Side,
 
 def recommend(source: Source, like: Any, unlike: Any, k: Any, space: Any, given: Mapping[str, Any]) -> Hits:
     given = dict(given)
-    strategy, after = given.pop("strategy", "mean"), given.pop("after", None)
+    strategy = given.pop("strategy", "mean")
     skip = inputs.flag(given.pop("skip_unknown", False), "skip_unknown")
     if not isinstance(strategy, str) or strategy not in STRATEGIES:
         raise InvalidInput(f"strategy must be one of {', '.join(STRATEGIES)}, got {describe(strategy)}")
-    request = searching.checked(source, k, given)
-    spaces = [
-        options.space_name(source.spaces, each) for each in (space is None and request.weights) or [space]
-    ]
-    sides = liked, unliked = [
-        _side(source, spaces, () if each is None else each, name, skip)
-        for name, each in (("like", like), ("unlike", unlike))
-    ]
+    request = options.request(k, given)
+    searching.warn_of_slips(source, request)
+    spaces = options.example_spaces(source.spaces, space, request)
+    liked = _given(source, spaces, () if like is None else like, "like", skip)
+    unliked = _given(source, spaces, () if unlike is None else unlike, "unlike", skip)
+    both = liked, unliked
     if not len(liked.weights):
         if any(weight for _, weight in liked.named or ()):
             raise NotFound("no row has one of these ids and a vector", argument="like")
         raise InvalidInput("like is empty; recommend needs at least one example with a weight above 0")
-    request.exclude = [*request.exclude, *(id for side in sides for id, _ in side.named or ())]
+    request.exclude = [*request.exclude, *(id for each in both for id, _ in each.named or ())]
     # A row that is named counts as the same example from page to page, even if its vector changes.
     subject = source.name, strategy, liked.named, unliked.named
-    vectors = {
-        str(number): side.vectors[spaces[0]] for number, side in enumerate(sides) if side.named is None
-    }
-    sums = {name: rows.mean(axis=0, dtype=np.float64)[None] for name, rows in vectors.items() if len(rows)}
-    return searching.page(
-        source, _with_queries(source, request, strategy, liked, unliked), after, subject, sums
-    )
+    vectors = {str(number): each.vectors[spaces[0]] for number, each in enumerate(both) if each.named is None}
+    means = {name: rows.mean(axis=0, dtype=np.float64)[None] for name, rows in vectors.items() if len(rows)}
+    return searching.page(source, _with_queries(source, request, strategy, liked, unliked), subject, means)

@@ -3,6 +3,7 @@
 import contextlib
 import pickle
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,120 +11,214 @@ import numpy as np
 from pqdb import inputs
 from pqdb.errors import InvalidInput
 from pqdb.inputs import options
-from pqdb.query import cursor, pipeline, slips
+from pqdb.query import continuation, cursor, pipeline, slips
 from pqdb.query.found import Step
+from pqdb.query.local import Local
+from pqdb.query.plan import layout_of, plan_for
 from pqdb.query.request import Request
 from pqdb.query.source import Source, require_vectors
-from pqdb.results.hits import BM25, BatchHits, Hits, Layout, Trail
+from pqdb.results.hits import BatchHits, Hits, Origin
+from pqdb.rows.access import view_of
+from pqdb.rows.head import Shape, main_space
+from pqdb.rows.no_transaction import NO_TRANSACTION, NeedsTransaction, require
+from pqdb.rows.view import View
+from pqdb.store.environment import Environment
+from pqdb.store.transaction import Transaction
 from pqdb.values import filters
 from pqdb.values.arrays import describe, python_list, whole_number
 from pqdb.values.metadata import Id
 
+_FLOAT32 = np.dtype(np.float32)
+Vectors = dict[str, np.ndarray]  # rows, by space
 
-def warn_of_fields(source: Source, request: Request) -> None:
+
+# Completing a request
+
+
+def warn_of_slips(source: Source, request: Request) -> None:
     slips.warn(source, request.where, request.group_by, boost=request.boost, text=request.texts is not None)
 
 
 def checked(source: Source, k: Any, given: Mapping[str, Any]) -> Request:
-    """A request without its queries."""
+    """A request for several queries, which it does not have yet."""
     request = options.request(k, given)
-    warn_of_fields(source, request)
+    if request.after is not None:
+        raise InvalidInput("a cursor belongs to one query, so only search and recommend take after")
+    warn_of_slips(source, request)
     return request
 
 
-def query_vectors(source: Source, given: Any, is_one: bool = False) -> dict[str, np.ndarray]:
-    """Checked rows by space, from plain vectors or a dict of them."""
-    found, spaces = {}, source.spaces
-    for name, values in given.items() if isinstance(given, dict | Mapping) else [(None, given)]:
-        space = options.space_name(spaces, name)
-        shape = spaces[space]
-        found[space] = inputs.query(values, shape) if is_one else inputs.vectors(values, shape, "queries")
-    if not found:
+def _by_space(spaces: Mapping[str, Shape], given: Any) -> dict[str, Any]:
+    if not isinstance(given, dict | Mapping):
+        return {options.space_name(spaces, None): given}
+    if not given:
         raise InvalidInput("a query names at least one space, got an empty dict")
-    if not is_one and len(set(map(len, found.values()))) > 1:
+    return {options.space_name(spaces, name): values for name, values in given.items()}
+
+
+def query_vectors(spaces: Mapping[str, Shape], given: Any) -> Vectors:
+    """Checked rows by space, from plain vectors or a dict of them."""
+    by_space = _by_space(spaces, given)
+    found = {name: inputs.vectors(values, spaces[name], "queries") for name, values in by_space.items()}
+    if len(set(map(len, found.values()))) > 1:
         counts = {space: len(rows) for space, rows in found.items()}
         raise InvalidInput(f"queries must have as many vectors in each space, got {counts}")
     return found
 
 
-def with_query(source: Source, request: Request, query: Any) -> Request:
-    """With copies, which the hits keep for their cursor."""
-    return request.but(
-        vectors={space: rows.copy() for space, rows in query_vectors(source, query, True).items()}
-    )
+def _checked_query(spaces: Mapping[str, Shape], query: Any) -> Vectors:
+    """Copies, which the hits keep for their cursor."""
+    if query is None:
+        return {}
+    return {
+        name: inputs.query(values, spaces[name]).copy() for name, values in _by_space(spaces, query).items()
+    }
 
 
-def with_weights(source: Source, request: Request) -> Request:
-    """Once the queries are known."""
-    if request.text_weight is not None and not request.is_hybrid:
-        raise InvalidInput("text_weight weighs a text against a vector, so the search needs both")
-    if not request.weights:
-        return request
-    for name in request.weights.keys() - request.vectors.keys():
-        raise InvalidInput(
-            f"weights names the space {options.space_name(source.spaces, name)!r}, and the query does not"
+def _as_row(values: Any, shape: Shape) -> np.ndarray:
+    if type(values) is np.ndarray and values.dtype is _FLOAT32 and values.shape == (shape.dim,):
+        return np.ndarray((1, shape.dim), _FLOAT32, values.tobytes())  # `copy` would give up the GIL
+    return inputs.query(values, shape).copy()
+
+
+def _converted_query(spaces: Mapping[str, Shape], query: Any) -> Vectors:
+    """`_checked_query`, except that the values of a float32 array are left for the ranker to check."""
+    if type(query) is np.ndarray and (name := main_space(spaces)):
+        return {name: _as_row(query, spaces[name])}
+    if query is None:
+        return {}
+    return {name: _as_row(values, spaces[name]) for name, values in _by_space(spaces, query).items()}
+
+
+def settled(spaces: Mapping[str, Shape], request: Request) -> Request:
+    """Once the queries are known: with a text for each vector, and only the parts and weights that count."""
+    if not request.vectors and request.texts is None:
+        raise InvalidInput("search needs a query vector, a text, or both, got NoneType for each")
+    if request.weights:
+        for name in request.weights.keys() - request.vectors.keys():
+            name = options.space_name(spaces, name)
+            raise InvalidInput(f"weights names the space {name!r}, and the query does not")
+        request = request.but(
+            weights={name: weight for name, weight in request.weights.items() if weight != 1}
         )
-    return request.but(weights={name: weight for name, weight in request.weights.items() if weight != 1})
+    if request.texts is None or not request.vectors:
+        if request.text_weight is not None:
+            raise InvalidInput("text_weight weighs a text against a vector, so the search needs both")
+        return request
+    if request.text_weight == 0:
+        return request.but(texts=None, text_weight=None)
+    if len(request.texts) != request.queries:
+        request = request.but(texts=[*request.texts] * request.queries)
+    if request.text_weight == 1:
+        return request.but(vectors={}, weights={}, examples=None, text_weight=None)
+    return request
 
 
-def layout_of(source: Source, request: Request) -> Layout:
-    """A part is named after its space or field, or is `text` or `where`. A repeated name gets a number."""
-    names = list(request.vectors) if request.text_weight != 1 else []
-    metric = source.spaces[names[0]].metric if names else BM25
-    others = ["text"] if request.texts is not None and request.text_weight != 0 else []
-    for wanted in others + [term.field if term.where is None else "where" for term in request.boost]:
-        name, number = wanted, 1
-        while name in names:
-            name, number = f"{wanted} {number + 1}", number + 1
-        names.append(name)
-    return Layout(metric, tuple(names), request.fields)
+# One query
+
+
+def search(environment: Environment, name: str, query: Any, request: Request) -> Hits:
+    """In one collection: without a transaction, if all that it needs has been read before."""
+    hits = environment.repeat(name, _search_if_ready, query, request)
+    if hits is None:
+        return environment.read(_search_in_transaction, environment, name, query, request)
+    return hits
+
+
+def _search_if_ready(view: View, name: str, query: Any, request: Request) -> Hits | None:
+    try:
+        return _search(NO_TRANSACTION, view, name, query, request)
+    except NeedsTransaction:
+        return None
+
+
+def _search_in_transaction(
+    txn: Transaction, environment: Environment, name: str, query: Any, request: Request
+) -> Hits:
+    return _search(txn, view_of(environment, txn, name), name, query, request)
+
+
+def _search(txn: Transaction, view: View, name: str, query: Any, request: Request) -> Hits:
+    """`search_source`, which for a first page of the best rows comes to running the plan."""
+    if request.after is not None or not pipeline.only_ranks(request):
+        require(txn)
+        return search_source(Local(txn, view, name), query, request)
+    spaces = view.head.spaces
+    request.vectors = _converted_query(spaces, query)
+    if request.exact or request.recall is not None:
+        Local(txn, view, name).check(request)
+    if request.text_weight == 1:  # no ranker will see the vectors
+        _checked_query(spaces, query)
+    request = settled(spaces, request)
+    plan = plan_for(view, request)
+    try:
+        hits, more, steps = plan.rank_one(txn, view, request)
+    except InvalidInput:
+        _checked_query(spaces, query)  # says what is wrong with a vector
+        raise
+    if request.where is not None or request.boost or request.texts is not None:
+        warn_of_slips(Local(txn, view, name), request)  # last, so that a search that begins again warns once
+    return Hits(hits, plan.layout, (_first_origin, name, request, request.vectors, more, steps))
+
+
+def search_source(source: Source, query: Any, request: Request) -> Hits:
+    warn_of_slips(source, request)
+    return page(source, request.but(vectors=_checked_query(source.spaces, query)), source.name)
+
+
+def _fingerprint(subject: Any, request: Request, vectors: Vectors) -> cursor.Fingerprint:
+    sketches = cursor.sketches([vectors[space] for space in sorted(vectors)])
+    return cursor.fingerprint_of(subject, request, sketches.ravel())
+
+
+def _first_origin(
+    subject: Any, request: Request, vectors: Vectors, more: bool, steps: Sequence[Step]
+) -> Origin:
+    return Origin(steps, _fingerprint(subject, request, vectors), more, request.group_by)
+
+
+def page(source: Source, request: Request, subject: Any, vectors: Vectors | None = None) -> Hits:
+    """One list of hits. `subject` and `vectors`, by default the request's own, say what was searched for."""
+    request = settled(source.spaces, request)
+    layout, vectors = layout_of(source.spaces, request), request.vectors if vectors is None else vectors
+    if request.after is None:
+        found = pipeline.search(source, request)
+        return Hits(found[0], layout, (_first_origin, subject, request, vectors, found.more[0], found.steps))
+    fingerprint = partial(_fingerprint, subject, request, vectors)
+    hits, more, steps = continuation.next_page(source, request, request.after, fingerprint)
+    return Hits(hits, layout, (Origin, steps, request.after, more, request.group_by))
+
+
+def within(source: Source, query: Any, max_distance: Any, min_score: Any, where: Any, space: Any) -> Hits:
+    request = checked(source, 1, {"where": where})
+    request.vectors = _checked_query(
+        source.spaces, _by_space(source.spaces, query if space is None else {space: query})
+    )
+    if len(request.vectors) > 1:
+        raise InvalidInput("within measures in one space", advice="search(..., min_score=) takes several")
+    require_vectors(source, request.space, "within()")
+    layout = layout_of(source.spaces, request)
+    found = pipeline.within(source, request, options.distance_limit(layout.metric, max_distance, min_score))
+    return Hits(found[0], layout, (Origin, found.steps))
+
+
+# Batches
+
+
+def _steps_only(steps: Sequence[Step], _: int) -> Origin:
+    return Origin(steps)
 
 
 def answer(source: Source, request: Request) -> BatchHits:
     """Hits without a cursor."""
-    request = with_weights(source, request)
+    request = settled(source.spaces, request)
     found = pipeline.search(source, request)
-    return BatchHits(found, layout_of(source, request), (_steps_only, found.steps))
+    return BatchHits(found, layout_of(source.spaces, request), (_steps_only, found.steps))
 
 
-def _steps_only(steps: Sequence[Step], _: int) -> Trail:
-    return Trail(steps)
-
-
-def _mark(subject: Any, request: Request, vectors: Mapping[str, np.ndarray]) -> cursor.Mark:
-    sketches = cursor.sketches([vectors[space] for space in sorted(vectors)])
-    return cursor.mark_of((subject, sorted(request.vectors)), request, sketches.ravel())
-
-
-def trail_of(
-    subject: Any, request: Request, vectors: Mapping[str, np.ndarray], more: bool, steps: Sequence[Step]
-) -> Trail:
-    return Trail(steps, _mark(subject, request, vectors), more, request.seen, request.group_by)
-
-
-def page(
-    source: Source, request: Request, after: Any, subject: Any, vectors: Mapping[str, np.ndarray]
-) -> Hits:
-    """One list of hits. `subject` and `vectors`, which nobody may change, say what was searched for."""
-    request = with_weights(source, request)
-    if after is not None:
-        request.seen = cursor.read(after, _mark(subject, request, vectors))
-    found = pipeline.search(source, request)
-    return Hits(
-        found[0],
-        layout_of(source, request),
-        (trail_of, subject, request, vectors, found.more[0], found.steps),
-    )
-
-
-def search(source: Source, query: Any, k: Any, given: Mapping[str, Any]) -> Hits:
-    given = dict(given)
-    after, request = given.pop("after", None), checked(source, k, given)
-    if query is not None:
-        request = with_query(source, request, query)
-    elif request.texts is None:
-        raise InvalidInput("search needs a query vector, a text, or both, got NoneType for each")
-    return page(source, request, after, source.name, request.vectors)
+def around_rows(request: Request, ids: Sequence[Id], vectors: Vectors) -> Request:
+    """The request with stored rows as its queries, each of which leaves itself out."""
+    return request.but(vectors=vectors, exclude_each=[(id,) for id in ids], like_rows=True)
 
 
 def _one_each(
@@ -155,15 +250,13 @@ def _filters(source: Source, given: Any, queries: int) -> list[filters.Filter | 
     return found
 
 
-def _trail_in_batch(
+def _origin_in_batch(
     name: str, request: Request, sketches: np.ndarray, more: list[bool], steps: Sequence[Step], number: int
-) -> Trail:
-    texts = request.texts and [request.texts[number % len(request.texts)]]
+) -> Origin:
+    texts = None if request.texts is None else [request.texts[number]]
     own = request.but(where=request.filter_of(number), where_each=None, texts=texts)
-    mark = cursor.mark_of(
-        (name, sorted(request.vectors)), own, sketches[number] if len(sketches) else sketches
-    )
-    return Trail(steps, mark, more[number], group_by=request.group_by)
+    fingerprint = cursor.fingerprint_of(name, own, sketches[number] if len(sketches) else sketches)
+    return Origin(steps, fingerprint, more[number], request.group_by)
 
 
 def search_many(source: Source, queries: Any, k: Any, given: Mapping[str, Any]) -> BatchHits:
@@ -172,7 +265,7 @@ def search_many(source: Source, queries: Any, k: Any, given: Mapping[str, Any]) 
     texts, wheres, excluded = (given.pop(name, None) for name in ("text_each", "where_each", "exclude_each"))
     request = checked(source, k, given)
     request.threads, request.parts = options.thread_count(threads), whole_number(parts, "parts")
-    request.vectors = {} if queries is None and texts is not None else query_vectors(source, queries)
+    request.vectors = {} if queries is None and texts is not None else query_vectors(source.spaces, queries)
     if texts is not None:
         if request.texts is not None or isinstance(texts, str):
             raise InvalidInput(
@@ -188,26 +281,10 @@ def search_many(source: Source, queries: Any, k: Any, given: Mapping[str, Any]) 
         request.exclude_each = _one_each(
             excluded, "exclude_each", "list of ids", request.queries, inputs.id_list
         )
-    request = with_weights(source, request)
+    request = settled(source.spaces, request)
     found = pipeline.search(source, request)
     # The hits keep a sketch of each query, since the caller may change or drop the queries themselves.
     sketches = cursor.sketches([request.vectors[space] for space in sorted(request.vectors)])
     kept = request.but(vectors=dict.fromkeys(request.vectors), exclude=(), exclude_each=None)
-    trail = _trail_in_batch, source.name, kept, sketches, found.more, found.steps
-    return BatchHits(found, layout_of(source, request), trail)
-
-
-def within(source: Source, query: Any, max_distance: Any, min_score: Any, where: Any, space: Any) -> Hits:
-    request = checked(source, 1, {"where": where})
-    request.vectors = query_vectors(source, query if space is None else {space: query}, is_one=True)
-    if len(request.vectors) > 1:
-        raise InvalidInput("within measures in one space", advice="search(..., min_score=) takes several")
-    require_vectors(source, request.space, "within()")
-    layout = layout_of(source, request)
-    found = pipeline.within(source, request, options.distance_limit(layout.metric, max_distance, min_score))
-    return Hits(found[0], layout, (Trail, found.steps))
-
-
-def around_rows(request: Request, space: str, ids: Sequence[Id], vectors: np.ndarray) -> Request:
-    """The request with stored rows as its queries, each of which leaves itself out."""
-    return request.but(vectors={space: vectors}, exclude_each=[(id,) for id in ids], like_rows=True)
+    origin = _origin_in_batch, source.name, kept, sketches, found.more, found.steps
+    return BatchHits(found, layout_of(source.spaces, request), origin)

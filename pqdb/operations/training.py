@@ -24,7 +24,7 @@ def train(local: Local, space: Any) -> Tasks:
     ready = [
         name
         for name, index in indexes.items()
-        if index.space.keep != "codes" and index.count >= policy.fewest_rows(index.settings)
+        if index.space.form.has_vectors and index.count >= policy.fewest_rows(index.settings)
     ]
     names = ready or list(indexes)[:1] or [options.space_name(local.spaces, space)]
     require_vectors(local, names[0], "train()")

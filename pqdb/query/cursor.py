@@ -1,12 +1,15 @@
 """Cursors. One lists the rows that earlier pages gave, since any write may move a row across a score.
 
-It is URL-safe base64 of a CRC-32 and then deflated MessagePack: the search's mark, the ids, and the groups.
+It is URL-safe base64 of a header and a deflate stream. The stream holds MessagePack: the search's
+fingerprint, and then each page's ids and groups. A page is appended without reading those before it.
 """
 
 import base64
 import hashlib
 import math
+import struct
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -15,29 +18,34 @@ import msgpack
 import numpy as np
 
 from pqdb.errors import InvalidInput
+from pqdb.query.collectors.groups import groups_of
 from pqdb.query.request import Request, Seen
-from pqdb.rows.packed import id_order
+from pqdb.rows import packed
 from pqdb.values.arrays import describe
 from pqdb.values.boosts import MOMENT
+from pqdb.values.metadata import Id
 
 MOST_CHARACTERS, _MOST_BYTES = 1_000_000, 4_000_000  # as text, and inflated
+_HEADER = struct.Struct("<3I")  # the stream's CRC-32, its size when inflated, and the number of ids
+HEADER_CHARACTERS = _HEADER.size * 4 // 3
+_WINDOW = (
+    -12
+)  # a raw stream that looks back 4 KiB; a larger window takes longer to set up than a page to deflate
 _DIRECTIONS = 4
 _JITTER = 0.02  # an embedding service may answer the same question a little differently each time
 
 
-class Mark(NamedTuple):
+class Fingerprint(NamedTuple):
     """What tells one search from another."""
 
     digest: bytes
     sketch: list[float]
 
-    def matches(self, other: "Mark") -> bool:
+    def matches(self, other: "Fingerprint") -> bool:
         if self.digest != other.digest or len(self.sketch) != len(other.sketch):
             return False
-        sides = (np.reshape(mark.sketch, (-1, _DIRECTIONS)).tolist() for mark in (self, other))
-        return all(
-            math.dist(own, theirs) <= _JITTER * math.hypot(*own) for own, theirs in zip(*sides, strict=True)
-        )
+        own, theirs = (np.reshape(each.sketch, (-1, _DIRECTIONS)).tolist() for each in (self, other))
+        return all(math.dist(a, b) <= _JITTER * math.hypot(*a) for a, b in zip(own, theirs, strict=True))
 
 
 @lru_cache(16)
@@ -54,63 +62,112 @@ def sketches(spaces: Iterable[np.ndarray]) -> np.ndarray:
     return np.concatenate(found, axis=1) if found else np.empty(0)
 
 
-def mark_of(subject: Any, request: Request, sketch: np.ndarray) -> Mark:
+def fingerprint_of(subject: Any, request: Request, sketch: np.ndarray) -> Fingerprint:
     """For a request of one query. What may well change from page to page is left out.
 
     That is k, the fields, the effort, `exclude`, and the moment that a boost calls now.
     """
     terms = [term._replace(origin=()) if term.reading == MOMENT else term for term in request.boost]
-    rows = request.filter_of(0), request.among and sorted(set(request.among), key=id_order)
-    score = sorted(request.weights.items()), request.texts and request.texts[0], request.text_weight, terms
+    among = None if request.among is None else sorted(set(request.among), key=packed.id_order)
+    text = request.texts[0] if request.texts else None
+    rows = subject, sorted(request.vectors), request.filter_of(0), among
+    score = sorted(request.weights.items()), text, request.text_weight, terms
     rules = request.group_by, request.per_group, request.diversity, request.min_score, request.max_distance
-    return Mark(
-        hashlib.blake2b(ascii((subject, rows, score, rules)).encode(), digest_size=8).digest(),
-        sketch.tolist(),
-    )
+    digest = hashlib.blake2b(ascii((rows, score, rules)).encode(), digest_size=8).digest()
+    return Fingerprint(digest, sketch.tolist())
 
 
-def _as_text(body: bytes) -> str:
-    return base64.urlsafe_b64encode(zlib.crc32(body).to_bytes(4) + body).decode().rstrip("=")
+def _encoded(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")
 
 
-def written(mark: Mark, seen: Seen) -> str:
-    plain = msgpack.packb([*mark, seen.ids, seen.groups])
-    text = _as_text(zlib.compress(plain, wbits=-15))
-    if len(text) > MOST_CHARACTERS or len(plain) > _MOST_BYTES:
+def _decoded(text: str) -> bytes:
+    return base64.urlsafe_b64decode(text + "==")
+
+
+def _appended(cursor: str, plain: bytes, new_ids: int) -> str:
+    """Of an empty str too."""
+    checksum, size, ids = _HEADER.unpack(_decoded(cursor[:HEADER_CHARACTERS])) if cursor else (0, 0, 0)
+    deflater = zlib.compressobj(wbits=_WINDOW, memLevel=4)
+    piece = deflater.compress(plain) + deflater.flush(zlib.Z_SYNC_FLUSH)
+    header = _HEADER.pack(zlib.crc32(piece, checksum), size + len(plain), ids + new_ids)
+    whole = len(cursor) - len(cursor) % 4  # base64 goes by fours, so the last few characters are written anew
+    return _encoded(header) + cursor[HEADER_CHARACTERS:whole] + _encoded(_decoded(cursor[whole:]) + piece)
+
+
+def rows_in(cursor: str) -> int:
+    """How many ids a sound cursor lists."""
+    return _HEADER.unpack(_decoded(cursor[:HEADER_CHARACTERS]))[2]
+
+
+def following(start: Fingerprint | str, hits: bytes, group_by: str | None) -> str:
+    """The cursor after a page, from the cursor before it or, for the first page, the search's fingerprint."""
+    ids, groups = packed.ids(hits), Counter[bytes]()
+    if group_by is not None:
+        groups.update(group for metadata in packed.metadata(hits) for group in groups_of(metadata, group_by))
+    plain = msgpack.packb([ids, groups])
+    if isinstance(start, Fingerprint):
+        start, plain = "", msgpack.packb(start) + plain
+    cursor = _appended(start, plain, len(ids))
+    _, size, rows = _HEADER.unpack(_decoded(cursor[:HEADER_CHARACTERS]))
+    if len(cursor) > MOST_CHARACTERS or size > _MOST_BYTES:
         raise InvalidInput(
-            f"the {len(seen.ids):,} rows so far are too many for a cursor, whose limit is "
+            f"the {rows:,} rows so far are too many for a cursor, whose limit is "
             f"{MOST_CHARACTERS:,} characters and {_MOST_BYTES:,} bytes of ids",
             advice="ask for them all with a larger k",
         )
-    return text
+    return cursor
 
 
-def _fields(text: str) -> tuple[Mark, Seen]:
-    """Raises ValueError or zlib.error unless the text is as `written` makes it."""
-    body, inflater = base64.urlsafe_b64decode(text + "==")[4:], zlib.decompressobj(-15)
-    if _as_text(body) != text:
+def _is_id(id: Any) -> bool:
+    return (type(id) is int and id < 2**63) or (type(id) is str and id != "")
+
+
+def _contents(cursor: str) -> tuple[Fingerprint, Seen]:
+    """Raises ValueError, struct.error or zlib.error unless the cursor is as `following` makes it."""
+    data = _decoded(cursor)
+    (checksum, size, rows), stream = _HEADER.unpack_from(data), data[_HEADER.size :]
+    if _encoded(data) != cursor or zlib.crc32(stream) != checksum:
         raise ValueError
-    match msgpack.unpackb(inflater.decompress(body, _MOST_BYTES)):
-        case [bytes(digest), list(sketch), list(ids), dict(groups)] if (
-            inflater.eof
-            and all(type(each) is float for each in sketch)
-            and all((type(id) is int and id < 2**63) or (type(id) is str and id) for id in ids)
-            and all(type(group) is bytes and group and type(size) is int for group, size in groups.items())
-        ):
-            return Mark(digest, sketch), Seen(ids, groups)
+    plain = zlib.decompressobj(_WINDOW).decompress(stream, _MOST_BYTES)
+    unpacker = msgpack.Unpacker(max_buffer_size=_MOST_BYTES)
+    unpacker.feed(plain)
+    first, *pages = unpacker
+    ids: list[Id] = []
+    groups = Counter[bytes]()
+    for page in pages:
+        match page:
+            case [list(own_ids), dict(sizes)] if all(
+                type(group) is bytes and group and type(count) is int for group, count in sizes.items()
+            ):
+                ids += own_ids
+                if sizes:
+                    groups.update(sizes)
+            case _:
+                raise ValueError
+    is_whole = unpacker.tell() == len(plain) == size and len(ids) == rows and all(map(_is_id, ids))
+    match first:
+        case [bytes(digest), list(sketch)] if is_whole and all(type(each) is float for each in sketch):
+            return Fingerprint(digest, sketch), Seen(ids, dict(groups))
     raise ValueError
 
 
-def read(text: Any, mark: Mark) -> Seen:
-    if not isinstance(text, str):
-        raise InvalidInput(f"after must be the cursor of an earlier page, got {describe(text)}")
-    if len(text) > MOST_CHARACTERS:
-        raise InvalidInput(f"after has {len(text):,} characters, and a cursor's limit is {MOST_CHARACTERS:,}")
+def checked(cursor: Any) -> str:
+    if not isinstance(cursor, str):
+        raise InvalidInput(f"after must be the cursor of an earlier page, got {describe(cursor)}")
+    if len(cursor) > MOST_CHARACTERS:
+        raise InvalidInput(
+            f"after has {len(cursor):,} characters, and a cursor's limit is {MOST_CHARACTERS:,}"
+        )
+    return cursor
+
+
+def read(cursor: str, fingerprint: Fingerprint) -> Seen:
     try:
-        its_mark, seen = _fields(text)
-    except (ValueError, zlib.error):
+        its_own, seen = _contents(cursor)
+    except (ValueError, struct.error, zlib.error):
         raise InvalidInput("after is not a cursor, or is one that was cut short or garbled") from None
-    if not mark.matches(its_mark):
+    if not fingerprint.matches(its_own):
         raise InvalidInput(
             "the cursor in after is from another search",
             advice="keep the query, filter, weights, boosts and groups of the first page",

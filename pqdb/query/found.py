@@ -4,19 +4,30 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pqdb.rows import packed
+from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.values.metrics import METRICS
 
+BM25 = "bm25"  # the metric of a keyword search's hits
 _UNITS = "rows to choose from", "codes scanned", "vectors measured", "entries in the words' lists"
 
 
-class Step(NamedTuple):
-    """One way in which some queries were answered, with totals over them."""
+class Layout(NamedTuple):
+    """How to read packed hits."""
 
-    way: str
-    queries: int
-    rows: int  # that they could have found
-    scanned: int = 0  # codes
-    measured: int = 0  # vectors
-    entries: int = 0  # in the lists of their words
+    metric: str
+    parts: tuple[str, ...] = (DEFAULT_SPACE,)
+    fields: frozenset[str] | None = None
+
+    @property
+    def best_score(self) -> float:
+        """Of hits that have one part: the score at distance 0."""
+        return 0.0 if self.metric == BM25 else METRICS[self.metric].best_score
+
+
+# One way in which some queries were answered: its name, the number of queries, and a total for each of
+# `_UNITS`. A plain tuple, since every search makes one.
+Step = tuple[str, int, int, int, int, int]
+Ranking = tuple[bytes, bool, Sequence[Step]]  # one query's packed hits, whether it has more, and the work
 
 
 class Found(list[bytes]):
@@ -39,12 +50,6 @@ class Found(list[bytes]):
             self[number], self.more[number] = hits, more
         self.steps += found.steps
 
-    def cut(self, k: int) -> "Found":
-        """The first k of hits that were asked for with one to spare."""
-        return Found(
-            (packed.first(hits, k) for hits in self), (packed.count(hits) > k for hits in self), self.steps
-        )
-
     @classmethod
     def merge(cls, parts: Sequence["Found"], k: int) -> "Found":
         """Each query's best k, from collections that share no row."""
@@ -58,7 +63,7 @@ def described(steps: Iterable[Step]) -> list[str]:
     """A line for each way, with its means over the searches that went that way."""
     ways: dict[str, list[Step]] = {}
     for step in steps:
-        ways.setdefault(step.way, []).append(step)
+        ways.setdefault(step[0], []).append(step)
     lines = []
     for way, own in ways.items():
         queries, *totals = map(sum, zip(*(step[1:] for step in own), strict=True))

@@ -7,14 +7,17 @@ import numpy as np
 
 from pqdb.indexes.text.corpus import Statistics
 from pqdb.indexes.text.view import corpus_of
-from pqdb.query import pipeline
+from pqdb.query import plan
 from pqdb.query.found import Found
 from pqdb.query.request import Request
 from pqdb.query.source import Answer, require_vectors
+from pqdb.rows.cache import Cache
 from pqdb.rows.head import Shape
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 from pqdb.values.metadata import Id
+
+_MOST_READ_AHEAD = 8  # searches that are being paged through
 
 
 class Local:
@@ -31,12 +34,13 @@ class Local:
         return SpaceView(self.view, self.view.head.spaces[name])
 
     def check(self, request: Request) -> None:
-        for space in request.vectors if request.exact or request.recall is not None else ():
-            require_vectors(self, space, "exact=True" if request.exact else "recall=")
+        if request.exact or request.recall is not None:
+            for space in request.vectors:
+                require_vectors(self, space, "exact=True" if request.exact else "recall=")
 
     def rank(self, request: Request) -> Found:
         self.check(request)
-        return pipeline.rank(self.txn, self.view, request)
+        return plan.rank(self.txn, self.view, request)
 
     def statistics(self, texts: Sequence[str]) -> list[Statistics]:
         corpus = corpus_of(self.txn, self.view)
@@ -58,6 +62,10 @@ class Local:
 
     def ask(self, question: Callable[[Transaction, View], Answer]) -> list[Answer]:
         return [question(self.txn, self.view)]
+
+    @property
+    def read_ahead(self) -> Cache[Any, Any]:
+        return self.view.remember("read ahead", lambda: Cache(_MOST_READ_AHEAD))
 
     @property
     def confirmed(self) -> set[Any]:

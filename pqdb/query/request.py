@@ -12,15 +12,8 @@ from pqdb.values.boosts import Term
 from pqdb.values.filters import All, Filter
 from pqdb.values.metadata import Id
 
-_EACH = ("where_each", "among_each", "exclude_each", "texts", "statistics", "scales", "examples")
-
-
-class Scale(NamedTuple):
-    """A score is offset + per_vector x the spaces' weighted scores + per_bm25 x BM25, and then the boosts."""
-
-    offset: float = 0.0
-    per_vector: float = 1.0
-    per_bm25: float = 1.0
+_PER_QUERY = ("where_each", "exclude_each", "texts", "statistics", "factors", "examples")
+_ROUNDING = 1e-14  # of a distance or a score, as a share of its size
 
 
 class Examples(NamedTuple):
@@ -39,21 +32,28 @@ class Seen(NamedTuple):
 
 @dataclass
 class Request:
-    k: int = 10
+    """One query or a batch of them. Whoever makes a request may fill it in; others change it with `but`."""
+
+    # Which rows may be found:
     where: Filter | None = None
     among: Sequence[Id] | None = None
     exclude: Sequence[Id] = ()
+    min_score: float = -math.inf
+    max_distance: float = math.inf
+    # How they score:
     weights: Mapping[str, float] = field(default_factory=dict)  # of the spaces where they are not 1
     text_weight: float | None = None
     boost: Sequence[Term] = ()
-    min_score: float = -math.inf
-    max_distance: float = math.inf
+    # Which of them are returned:
+    k: int = 10
+    fields: frozenset[str] | None = None
     diversity: float = 0.0
     group_by: str | None = None
     per_group: int = 1
     shares: Sequence[float] | None = None  # if given, the queries fill one list of hits, in these proportions
+    after: str | None = None  # a cursor, not yet read
     seen: Seen = Seen()  # noqa: RUF009
-    fields: frozenset[str] | None = None
+    # How hard to look:
     recall: float | None = None
     exact: bool = False
     nprobe: int | None = None
@@ -63,30 +63,42 @@ class Request:
     threads: int | None = None
     # One for each query:
     vectors: dict[str, np.ndarray] = field(default_factory=dict)  # float32 rows, by space
-    where_each: Sequence[Filter | None] | None = None  # equal filters are one object
-    among_each: Sequence[Sequence[Id]] | None = None  # in place of `among`
-    exclude_each: Sequence[Sequence[Id]] | None = None
     texts: Sequence[str] | None = None
+    where_each: Sequence[Filter | None] | None = None  # equal filters are one object
+    exclude_each: Sequence[Sequence[Id]] | None = None
     statistics: Sequence[Statistics] | None = None  # of all shards, if the rows are only some of them
-    scales: Sequence[Scale] | None = None  # if not given, a hybrid search finds its own
+    factors: Sequence[float] | None = None  # by which the spaces' weights are multiplied
     examples: Sequence[Examples] | None = None  # in place of the query's own vectors
+
+    def shape(self) -> tuple[Any, ...]:
+        """All that a `Plan` may depend on. Requests of one shape differ in their queries and their rows."""
+        return (
+            self.k,
+            self.fields,
+            self.recall,
+            self.exact,
+            self.nprobe,
+            self.candidates,
+            self.like_rows,
+            self.parts,
+            self.text_weight,
+            self.texts is None,
+            self.factors is None,
+            self.examples is None,
+            tuple(self.weights.items()) if self.weights else None,
+            tuple([term.shape for term in self.boost]) if self.boost else None,
+            *self.vectors,
+        )
 
     @property
     def queries(self) -> int:
-        return len(next(iter(self.vectors.values()), self.texts or ()))
+        for rows in self.vectors.values():
+            return len(rows)
+        return len(self.texts or ())
 
     @property
     def is_hybrid(self) -> bool:
         return self.texts is not None and bool(self.vectors)
-
-    @property
-    def is_weighted(self) -> bool:
-        """Whether the score is more than one vector's, one text's, or the usual blend of those two."""
-        return bool(self.boost or self.weights or self.examples or len(self.vectors) > 1)
-
-    @property
-    def is_bounded(self) -> bool:
-        return self.min_score > -math.inf or self.max_distance < math.inf
 
     @property
     def space(self) -> str:
@@ -99,19 +111,24 @@ class Request:
             return self.where if own is None else own
         return All([self.where, own])
 
+    def copy(self) -> "Request":
+        copied = object.__new__(Request)  # several times quicker than dataclasses.replace
+        copied.__dict__ = self.__dict__.copy()
+        return copied
+
     def but(self, **changes: Any) -> "Request":
-        changed = object.__new__(Request)  # several times quicker than dataclasses.replace
-        changed.__dict__ = self.__dict__ | changes
+        changed = self.copy()
+        changed.__dict__.update(changes)
         return changed
 
     def only(self, numbers: Sequence[int]) -> "Request":
         """The same for some of the queries."""
-        lists = {name: [each[n] for n in numbers] for name in _EACH if (each := self.__dict__[name])}
-        return self.but(
-            vectors={space: rows.take(numbers, 0) for space, rows in self.vectors.items()}, **lists
-        )
+        lists = {name: [each[n] for n in numbers] for name in _PER_QUERY if (each := self.__dict__[name])}
+        vectors = {space: rows.take(numbers, 0) for space, rows in self.vectors.items()}
+        return self.but(vectors=vectors, **lists)
 
 
 def widened(bound: float, floor: float) -> float:
     """A bound plus its rounding error, or that of `floor`, so that an earlier hit at the bound is inside."""
-    return bound + 1e-14 * max(min(abs(bound), 1e300), floor)
+    size = abs(bound)
+    return bound if size == math.inf else bound + _ROUNDING * max(size, floor)

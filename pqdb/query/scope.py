@@ -10,25 +10,26 @@ from pqdb.indexes.columns.leaves import Context
 from pqdb.indexes.columns.view import columns_of
 from pqdb.query.filtering import condition
 from pqdb.query.request import Request
-from pqdb.rows.selection import Lists, Scope, Selection
+from pqdb.rows.selection import EVERY_ROW, Lists, Scope, Selection, without
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
-from pqdb.values.filters import All, Filter
+from pqdb.values.filters import Filter
 from pqdb.values.metadata import Id
 
-_NO_SLOTS = np.empty(0, np.int64)
 # In the time that marking one row takes: making a mask at all, and testing the rows that a search meets for
 # each hit where all pass.
 _MARKING, _TESTING = 300_000, 20_000
+_FEW_IDS = 8  # which are quicker to find one by one than with NumPy
+_MANY_EXCLUDED = 1 / 32  # of the rows; from there on, a search is planned as for a filter
 
 
 def known_slots(txn: Transaction, view: View, ids: Sequence[Id]) -> np.ndarray:
-    """Sorted, without the unknown ids."""
-    if not ids:
-        return _NO_SLOTS
-    slots = view.find(txn, ids)
+    """Sorted int32 slots, without the unknown ids."""
+    if len(ids) <= _FEW_IDS:
+        return np.array(sorted([slot for id in ids if (slot := view.find_one(txn, id)) >= 0]), np.int32)
+    slots = view.find(txn, ids).astype(np.int32)
     slots.sort()
-    return slots[slots.searchsorted(0) :]
+    return slots[slots.searchsorted(np.int32(0)) :]
 
 
 def context_of(txn: Transaction, view: View) -> Context:
@@ -64,19 +65,19 @@ def _lists_of(txn: Transaction, view: View, id_lists: Sequence[Sequence[Id]]) ->
     return Lists.of_pairs(np.sort((owners << 32 | slots)[slots >= 0]), len(id_lists))
 
 
-def select(txn: Transaction, view: View, request: Request) -> Scope:
-    is_by_vector = request.texts is None and not (request.is_weighted or request.scales)
-    if is_by_vector and request.queries == 1 and request.where is not None and request.among is None:
-        met = condition(context_of(txn, view), request.where)
-        allowed: Selection | None = rows_of(view, met, request.k)
-    else:
+def select(txn: Transaction, view: View, request: Request, hits: int = 0) -> Scope:
+    """The rows that a request's queries may find. `hits` is as for `rows_of`."""
+    if request.among is not None:
         allowed = allowed_rows(txn, view, request.where, request.among)
+    elif request.where is not None:
+        allowed = rows_of(view, condition(context_of(txn, view), request.where), hits)
+    elif request.exclude or request.exclude_each:
+        allowed = None
+    else:
+        return EVERY_ROW
     each = None if request.exclude_each is None else _lists_of(txn, view, request.exclude_each)
-    shared = known_slots(txn, view, request.exclude)
-    if not len(shared):
-        return Scope(allowed, each)
-    if each is None and (allowed is None or allowed.is_listed or allowed.sieve()):
-        return Scope(allowed, Lists.shared(shared, request.queries))
-    mask = (allowed or matches(txn, view, All([]))).mask
-    mask[shared] = False
-    return Scope(Selection(view, mask=mask), each)
+    if not request.exclude or not len(excluded := known_slots(txn, view, request.exclude)):
+        return Scope(allowed, None, each)
+    if each is None and (len(excluded) <= _FEW_IDS or len(excluded) < _MANY_EXCLUDED * view.count):
+        return Scope(allowed, excluded)
+    return Scope(without(txn, view, allowed, excluded), None, each)

@@ -9,12 +9,15 @@ from pqdb.errors import InvalidInput
 from pqdb.indexes.text.corpus import Statistics
 from pqdb.query.found import Found
 from pqdb.query.request import Request
+from pqdb.rows.cache import Cache
 from pqdb.rows.head import Shape
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
+from pqdb.values.forms import FORMS
 from pqdb.values.metadata import Id
 
 Answer = TypeVar("Answer")
+Rank = Callable[[Request], Found]
 
 
 class Source(Protocol):
@@ -37,12 +40,16 @@ class Source(Protocol):
         """The answer of the collection, or of each shard. The question must be picklable."""
 
     @property
+    def read_ahead(self) -> Cache[Any, Any] | None:
+        """Where hits for later pages may wait until the rows change; None if a change cannot be told."""
+
+    @property
     def confirmed(self) -> set[Any]:
         """Where `slips.warn` notes what it has found the rows to have, so that it need not ask again."""
 
 
 def require_vectors(source: Source, space: str, call: str) -> None:
-    if source.spaces[space].keep == "codes":
+    if not FORMS[source.spaces[space].keep].has_vectors:
         raise InvalidInput(
             f"the vectors of {source.name!r} were dropped",
             advice=f"{call} needs the vectors, which drop_vectors() removed",

@@ -1,7 +1,6 @@
 """What searches return. All of it is copied out of the store, so it stays valid after later writes."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple, overload
 
@@ -11,9 +10,7 @@ from pqdb import inputs
 from pqdb.errors import InvalidInput
 from pqdb.inputs import options
 from pqdb.query import cursor
-from pqdb.query.found import Step, described
-from pqdb.query.request import Seen
-from pqdb.query.variety import groups_of
+from pqdb.query.found import Layout, Step, described
 from pqdb.results import display
 from pqdb.results.json_ready import JsonReady, finite_or_none
 from pqdb.results.row import Row
@@ -23,29 +20,18 @@ from pqdb.values.arrays import whole_number
 from pqdb.values.fields import trimmed
 from pqdb.values.metadata import Id, unpack_metadata
 
-BM25 = "bm25"  # the metric of a keyword search's hits
 
-
-class Layout(NamedTuple):
-    """How to read packed hits."""
-
-    metric: str
-    parts: tuple[str, ...] = (DEFAULT_SPACE,)
-    fields: frozenset[str] | None = None
-
-
-class Trail(NamedTuple):
+class Origin(NamedTuple):
     """What one query's hits know of their search."""
 
     steps: Sequence[Step] = ()
-    mark: cursor.Mark | None = None  # None if the search cannot go on
+    start: cursor.Fingerprint | str | None = None  # for `cursor.following`; None if the search cannot go on
     more: bool = False
-    seen: Seen = Seen()
     group_by: str | None = None
 
 
-Lazy = tuple[Any, ...]  # a function that makes a Trail, and its arguments: most hits never need one
-_NO_TRAIL = (Trail,)
+LazyOrigin = tuple[Any, ...]  # a function that makes an Origin, and its arguments: most hits never need one
+_NO_ORIGIN = (Origin,)
 
 
 class Hit(Row):
@@ -126,10 +112,10 @@ def _shared_layout(parts: Sequence["Hits"] | Sequence["BatchHits"]) -> Layout:
 class Hits(JsonReady, Sequence[Hit]):
     """One query's hits, best first. `dict(hits)` is their JSON form: the `hits` and the `cursor`."""
 
-    __slots__ = ("_hits", "_layout", "_packed", "_trail")
+    __slots__ = ("_hits", "_layout", "_lazy_origin", "_packed")
 
-    def __init__(self, found: bytes, layout: Layout, trail: Lazy = _NO_TRAIL) -> None:
-        self._packed, self._layout, self._trail = found, layout, trail
+    def __init__(self, found: bytes, layout: Layout, origin: LazyOrigin = _NO_ORIGIN) -> None:
+        self._packed, self._layout, self._lazy_origin = found, layout, origin
         self._hits: list[Hit] | None = None
 
     @classmethod
@@ -158,22 +144,17 @@ class Hits(JsonReady, Sequence[Hit]):
 
     @property
     def scores(self) -> np.ndarray:
-        return packed.scores(self._packed, self._layout.metric)
+        return packed.scores(self._packed, self._layout.best_score)
 
     @property
     def cursor(self) -> str | None:
         """For `after=`, to get the next page. None on the last one."""
-        _, mark, more, seen, group_by = self._followed()
-        if mark is None or not more:
-            return None
-        groups = Counter(
-            group for each in packed.metadata(self._packed) for group in groups_of(each, group_by)
-        )
-        return cursor.written(mark, Seen([*seen.ids, *self.ids], Counter(seen.groups) + groups))
+        _, start, more, group_by = self._origin()
+        return cursor.following(start, self._packed, group_by) if more and start is not None else None
 
     def explain(self) -> str:
         """Which way the search went, and what it scanned and measured."""
-        return _explained(self._layout, self._followed().steps)
+        return _explained(self._layout, self._origin().steps)
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """Each hit's id, distance, score, metadata and parts. The distance is None if it has no vector."""
@@ -189,27 +170,24 @@ class Hits(JsonReady, Sequence[Hit]):
     def _json_field(self, name: str) -> Any:
         return list(map(dict, self)) if name == "hits" else super()._json_field(name)
 
-    def _followed(self) -> Trail:
-        return self._trail[0](*self._trail[1:])
+    def _origin(self) -> Origin:
+        return self._lazy_origin[0](*self._lazy_origin[1:])
 
     def _all(self) -> list[Hit]:
         if self._hits is None:
-            found, (metric, names, fields) = self._packed, self._layout
-            details, keys, metadata = (
-                packed.details(found),
-                packed.distances(found).tolist(),
-                packed.metadata(found),
-            )
-            metadata = metadata if fields is None else [trimmed(each, fields) for each in metadata]
-            top = 1.0 if metric == "cosine" and not details.size else 0.0
-            distances, scores = details[:, 0].tolist() if details.size else keys, [top - key for key in keys]
-            hits = list(map(Hit, self.ids, distances, scores, map(unpack_metadata, metadata)))
-            if details.size or names != (DEFAULT_SPACE,):
-                for hit, shares in zip(
-                    hits, details[:, 1:].tolist() if details.size else zip(scores), strict=True
-                ):
-                    hit._parts = dict(zip(names, shares, strict=True))
-            self._hits = hits
+            found, (_, names, fields) = self._packed, self._layout
+            details, metadata = packed.details(found), packed.metadata(found)
+            if fields is not None:
+                metadata = [trimmed(each, fields) for each in metadata]
+            scores = packed.scores(found, self._layout.best_score).tolist()
+            if details.size:
+                distances, shares = details[:, 0].tolist(), details[:, 1:].tolist()
+            else:
+                distances, shares = packed.distances(found).tolist(), zip(scores)
+            parts: Iterable[dict[str, float] | None] = repeat(None)
+            if names != (DEFAULT_SPACE,):
+                parts = [dict(zip(names, own, strict=True)) for own in shares]
+            self._hits = list(map(Hit, self.ids, distances, scores, map(unpack_metadata, metadata), parts))
         return self._hits
 
     def __len__(self) -> int:
@@ -230,14 +208,14 @@ class Hits(JsonReady, Sequence[Hit]):
         if not isinstance(place, slice):
             return self._all()[place]
         places = range(len(self))[place]
-        trail = self._trail if len(places) == len(self) else (_with_more, self._trail)
-        return Hits(packed.take(self._packed, places), self._layout, trail)
+        origin = self._lazy_origin if len(places) == len(self) else (_with_more, self._lazy_origin)
+        return Hits(packed.take(self._packed, places), self._layout, origin)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Hits | list | tuple) and self._all() == list(other)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Hits, (self._packed, self._layout, (Trail, *self._followed()))
+        return Hits, (self._packed, self._layout, (Origin, *self._origin()))
 
     def __repr__(self) -> str:
         return display.listing("Hits", list(map(repr, self[: display.MOST_ROWS])), len(self))
@@ -247,18 +225,22 @@ class Hits(JsonReady, Sequence[Hit]):
         return display.table(rows, display.counted(len(rows), len(self), "hits"))
 
 
-def _with_more(trail: Lazy) -> Trail:
+def _with_more(origin: LazyOrigin) -> Origin:
     """What a slice leaves out is still to come."""
-    return trail[0](*trail[1:])._replace(more=True)
+    return origin[0](*origin[1:])._replace(more=True)
 
 
 class BatchHits(JsonReady, Sequence[Hits]):
-    """The hits of several queries. `trail` takes a query's number as one more argument."""
+    """The hits of several queries. `origin` takes a query's number as one more argument."""
 
     def __init__(
-        self, found: list[bytes], layout: Layout, trail: Lazy | None = None, numbers: range | None = None
+        self,
+        found: list[bytes],
+        layout: Layout,
+        origin: LazyOrigin | None = None,
+        numbers: range | None = None,
     ) -> None:
-        self._packed, self._layout, self._trail = found, layout, trail
+        self._packed, self._layout, self._lazy_origin = found, layout, origin
         self._numbers = range(len(found)) if numbers is None else numbers
 
     @classmethod
@@ -289,7 +271,7 @@ class BatchHits(JsonReady, Sequence[Hits]):
     @property
     def scores(self) -> np.ndarray:
         if packed.as_table(self._packed) is not None:
-            return (self._layout.metric == "cosine") - self.distances
+            return self._layout.best_score - self.distances
         return self._padded([hits.scores for hits in self], -np.inf)
 
     def _padded(self, rows: list[np.ndarray], filler: float) -> np.ndarray:
@@ -319,9 +301,9 @@ class BatchHits(JsonReady, Sequence[Hits]):
         return len(self._packed)
 
     def __iter__(self) -> Iterator[Hits]:
-        trail = self._trail
-        trails = repeat(_NO_TRAIL) if trail is None else ((*trail, number) for number in self._numbers)
-        return map(Hits, self._packed, repeat(self._layout), trails)
+        origin = self._lazy_origin
+        origins = repeat(_NO_ORIGIN) if origin is None else ((*origin, number) for number in self._numbers)
+        return map(Hits, self._packed, repeat(self._layout), origins)
 
     @overload
     def __getitem__(self, place: int) -> Hits: ...
@@ -333,10 +315,12 @@ class BatchHits(JsonReady, Sequence[Hits]):
         if isinstance(place, str):
             return self._json_field(place)
         if isinstance(place, slice):
-            return BatchHits(self._packed[place], self._layout, self._trail, self._numbers[place])
+            return BatchHits(self._packed[place], self._layout, self._lazy_origin, self._numbers[place])
         found = self._packed[place]
         return Hits(
-            found, self._layout, _NO_TRAIL if self._trail is None else (*self._trail, self._numbers[place])
+            found,
+            self._layout,
+            _NO_ORIGIN if self._lazy_origin is None else (*self._lazy_origin, self._numbers[place]),
         )
 
     def __eq__(self, other: object) -> bool:

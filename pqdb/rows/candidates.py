@@ -1,17 +1,12 @@
-"""What the stages of a search pass on: slots with scores, in one order, and fetching them as hits."""
+"""Putting scored slots in order and fetching them as hits, in NumPy, which needs no compiled kernel."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from pqdb.kernels import loader
-from pqdb.kernels.abi import address_of
-from pqdb.rows import blocks, packed
-from pqdb.rows.structs import NEEDS_BLOCKS
+from pqdb.rows import packed
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
-
-_FETCH = "rows.kernels.fetch"
 
 
 class Candidates(NamedTuple):
@@ -29,16 +24,4 @@ class Candidates(NamedTuple):
 
     def fetch(self, txn: Transaction, view: View) -> bytes:
         """Packed hits, in the same order."""
-        slots, count = self.slots, len(self.slots)
-        if not blocks.suits_kernel(_FETCH, view.count, slots):
-            return packed.pack(slots, self.distances, *view.records(txn, slots))
-        run, records = loader.kernel(_FETCH).raw, view.kernel_records(txn)
-        words = 2 + count * (6 + view.head.record_bytes // (4 * view.head.count + 1))
-        while True:
-            hits = packed.without_records(slots, self.distances, words)
-            if (size := run(records.address, address_of(hits), hits.nbytes)) >= 0:
-                return hits[: size // 8].tobytes()
-            if size == NEEDS_BLOCKS:
-                view.records(txn, slots)
-            else:
-                words *= 4
+        return packed.pack(self.slots, self.distances, *view.records(txn, self.slots))

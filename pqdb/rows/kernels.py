@@ -143,10 +143,6 @@ def fill_hits(records: Records, hits: int, room: int) -> int:
     return used
 
 
-def fetch(records: Records, hits: int, room: int) -> int:
-    return fill_hits(records, hits, room)
-
-
 def find_records(
     blocks: Int64s, places: Int64s, count: int, rows: int, numbers: Int64s, spans: Int64s
 ) -> int:

@@ -35,14 +35,6 @@ def pack(slots: np.ndarray, distances: np.ndarray, ids: Sequence[Id], metadata: 
     return body + bytes(-len(body) % 8)
 
 
-def without_records(slots: np.ndarray, distances: np.ndarray, words: int) -> np.ndarray:
-    """So many int64 words, for `kernels.fill_hits` to complete."""
-    hits, size = np.empty(words, np.int64), len(slots)
-    hits[0], hits[1 + 2 * size : 1 + 3 * size] = size, slots
-    hits[1 + size : 1 + 2 * size].view(np.float64)[:] = distances
-    return hits
-
-
 def id_order(id: Id) -> tuple[bool, Id]:
     """The order of ties: ints by value, then strs by their code points, as their UTF-8 sorts."""
     return type(id) is str, id
@@ -78,10 +70,15 @@ def distances(packed: bytes) -> np.ndarray:
     return _column(packed, 1, np.float64)
 
 
-def last_distance(packed: bytes) -> float:
-    """Of hits that are not empty."""
-    words = memoryview(packed)
-    return words.cast("d")[2 * words.cast("q")[0]]
+def distance_list(packed: bytes) -> Sequence[float]:
+    """`distances`, quicker to make and to read a few of."""
+    hits = count(packed)
+    return memoryview(packed).cast("d")[1 + hits : 1 + 2 * hits]
+
+
+def slot_list(packed: bytes) -> Sequence[int]:
+    words = memoryview(packed).cast("q")
+    return words[1 + 2 * words[0] : 1 + 3 * words[0]]
 
 
 def slots(packed: bytes) -> np.ndarray:
@@ -96,8 +93,9 @@ def details(packed: bytes) -> np.ndarray:
     return np.frombuffer(packed, np.float64, offset=8 * start).reshape(hits, -1 if hits else 0)
 
 
-def scores(packed: bytes, metric: str) -> np.ndarray:
-    return (metric == "cosine" and not details(packed).size) - distances(packed)
+def scores(packed: bytes, best_score: float) -> np.ndarray:
+    """`best_score` is that at distance 0, of hits without details."""
+    return (0.0 if details(packed).size else best_score) - distances(packed)
 
 
 def _records(packed: bytes) -> list[bytes]:
@@ -136,19 +134,36 @@ def metadata(packed: bytes) -> list[bytes]:
     return list(map(records.metadata_of, _records(packed)))
 
 
-def first(packed: bytes, k: int) -> bytes:
+def between(packed: bytes, start: int, stop: int) -> bytes:
+    """The hits from one place up to another, in time that does not grow with the others."""
     words = memoryview(packed).cast("q")
     hits = words[0]
-    if hits <= k or not k:
-        return packed if k else EMPTY
-    body, size, rest = 8 + 32 * hits, words[3 * hits + k], 8 + 32 * hits + (words[4 * hits] + 7) // 8 * 8
-    columns = [packed[start : start + 8 * k] for start in range(8, body, 8 * hits)]
-    kept = (
-        packed[body : body + size],
-        bytes(-size % 8),
-        packed[rest : rest + (len(packed) - rest) // hits * k],
+    stop = min(stop, hits)
+    if stop - start in (0, hits):
+        return packed if stop > start else EMPTY
+    column, low, high = 8 * hits, 8 + 8 * start, 8 + 8 * stop
+    body = 8 + 4 * column
+    skipped, used = words[3 * hits + start] if start else 0, words[3 * hits + stop]  # bytes of records
+    ends = packed[3 * column + low : 3 * column + high]
+    if skipped:
+        ends = (np.frombuffer(ends, np.int64) - skipped).tobytes()
+    details_at = body + (words[4 * hits] + 7) // 8 * 8
+    detail_bytes = (len(packed) - details_at) // hits
+    pieces = (
+        (stop - start).to_bytes(8, "little"),
+        packed[low:high],
+        packed[column + low : column + high],
+        packed[2 * column + low : 2 * column + high],
+        ends,
+        packed[body + skipped : body + used],
+        bytes((skipped - used) % 8),
+        packed[details_at + detail_bytes * start : details_at + detail_bytes * stop],
     )
-    return b"".join([k.to_bytes(8, "little"), *columns, *kept])
+    return b"".join(pieces)
+
+
+def first(packed: bytes, k: int) -> bytes:
+    return between(packed, 0, k)
 
 
 def gather(parts: Sequence[bytes], places: Sequence[int]) -> bytes:

@@ -9,12 +9,18 @@ import numpy as np
 from pqdb.kernels import loader
 from pqdb.kernels.abi import address_of
 from pqdb.rows.view import View
+from pqdb.store.transaction import Transaction
 
 _FEWEST_FOR_KERNEL = 100_000  # slots
 
 
 def mask_size(view: View) -> int:
     return view.slot_limit + -view.slot_limit % 64
+
+
+def live_mask(txn: Transaction, view: View) -> np.ndarray:
+    """Whether each slot holds a row, padded to 64. Not to be changed."""
+    return view.remember("live mask", lambda: np.pad(view.live(txn), (0, mask_size(view) - view.slot_limit)))
 
 
 class Selection:
@@ -103,7 +109,35 @@ class Lists(NamedTuple):
 
 
 class Scope(NamedTuple):
-    """The rows that each query of a request may find."""
+    """The rows that each query of a request may find. It has `excluded` or `excluded_each`, not both."""
 
     allowed: Selection | None = None  # None for all
-    excluded: Lists | None = None  # more to leave out, for each query
+    excluded: np.ndarray | None = None  # sorted int32 slots, which no query may find
+    excluded_each: Lists | None = None
+
+    def of_query(self, number: int) -> "Scope":
+        return self if self.excluded_each is None else Scope(self.allowed, self.excluded_each.row(number))
+
+    def lists(self, queries: int) -> Lists | None:
+        """What each of so many queries leaves out."""
+        return self.excluded_each if self.excluded is None else Lists.shared(self.excluded, queries)
+
+    def rows(self, view: View) -> int:
+        """How many are allowed, before any are left out."""
+        return view.count if self.allowed is None else self.allowed.count
+
+    def mask(self, txn: Transaction, view: View) -> np.ndarray:
+        """A new one, for one query."""
+        mask = (live_mask(txn, view) if self.allowed is None else self.allowed.mask).copy()
+        if self.excluded is not None:
+            mask[self.excluded] = False
+        return mask
+
+
+EVERY_ROW = Scope()
+
+
+def without(txn: Transaction, view: View, allowed: Selection | None, excluded: np.ndarray) -> Selection:
+    if allowed is not None and allowed.is_listed:
+        return Selection(view, slots=np.setdiff1d(allowed.slots, excluded))
+    return Selection(view, mask=Scope(allowed, excluded).mask(txn, view))

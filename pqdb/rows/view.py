@@ -7,6 +7,7 @@ import numpy as np
 
 from pqdb.errors import NotFound
 from pqdb.rows import blocks, patches, records
+from pqdb.rows.cache import Cache
 from pqdb.rows.head import VectorBlocks
 from pqdb.rows.stored import Stored
 from pqdb.rows.structs import Records
@@ -43,7 +44,9 @@ class View:
         self.order = self.head.version, tail.records
         self.count = self.head.count + tail.growth
         self.slot_limit = self.head.slots + tail.taken  # no slot is this high
-        self.lookups: dict[Any, Any] = {}  # prepared searches
+        # Plans outlive the commits that only add to the tail. What they prepare for one view does not.
+        self.plans: Cache[Any, Any] = stored.remember(("plans",), Cache)
+        self.prepared: Cache[Any, Any] = Cache()
         self._known: dict[Any, Any] = {}
 
     def remember(self, name: Any, make: Callable[[], Value]) -> Value:
@@ -60,6 +63,10 @@ class View:
                 if id in recent:
                     slots[position] = recent[id]
         return slots
+
+    def find_one(self, txn: Transaction, id: Id) -> int:
+        slot = self.tail.ids.get(id)
+        return self.stored.ids(txn).find_one(txn, id) if slot is None else slot
 
     def find_all(self, txn: Transaction, ids: Sequence[Id], argument: str) -> np.ndarray:
         """`find`, where an unknown id is an error in the argument."""

@@ -15,6 +15,7 @@ MOST_DIMENSIONS = 65_536
 _CHECKED_AT_ONCE = 1 << 20  # coordinates
 _TO_LIST = ("to_pylist", "to_dicts", "tolist", "to_list")  # Arrow, Polars frames, NumPy and torch, Polars
 _NOT_NUMBERS = bool | np.timedelta64  # though both count as integers
+_USUAL_INTS = {int, np.int64, np.int32}  # several times quicker to tell than an Integral
 _CONVERSION_ERRORS = TypeError, ValueError, RuntimeError, OverflowError
 
 
@@ -26,7 +27,9 @@ def describe(value: Any) -> str:
 
 
 def whole_number(value: Any, name: str, least: int = 1, most: int | None = None) -> int:
-    if isinstance(value, _NOT_NUMBERS) or not isinstance(value, numbers.Integral):
+    if type(value) not in _USUAL_INTS and (
+        isinstance(value, _NOT_NUMBERS) or not isinstance(value, numbers.Integral)
+    ):
         raise InvalidInput(f"{name} must be an integer, got {describe(value)}")
     if int(value) < least or (most is not None and int(value) > most):
         allowed = f"at least {least}" if most is None else f"from {least} to {most:,}"
@@ -35,6 +38,8 @@ def whole_number(value: Any, name: str, least: int = 1, most: int | None = None)
 
 
 def real_number(value: Any, name: str, least: float = -np.inf, most: float = np.inf) -> float:
+    if type(value) is float and least <= value <= most:
+        return value
     if isinstance(value, numbers.Real) and not isinstance(value, _NOT_NUMBERS):
         with contextlib.suppress(OverflowError):
             if least <= float(value) <= most:

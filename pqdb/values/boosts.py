@@ -31,6 +31,11 @@ class Term(NamedTuple):
     where: filters.Filter | None = None
 
     @property
+    def shape(self) -> tuple[str, str] | None:
+        """What a plan may depend on: the field and how it is read, or None for a filter."""
+        return (self.field, self.reading) if self.where is None else None
+
+    @property
     def columns(self) -> list[str]:
         """The fields that it reads."""
         if self.where is not None:

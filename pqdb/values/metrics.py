@@ -4,7 +4,7 @@ A *distance* is what a hit reports, and smaller is nearer. A *score* is `best_sc
 """
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,8 @@ class Share(NamedTuple):
     gain: float
     is_squared: bool = False
 
-    def at(self, distance: float) -> float:
+    def at(self, distance: Any) -> Any:
+        """For a distance, or an array of them."""
         return self.base - self.gain * (distance * distance if self.is_squared else distance)
 
 

@@ -16,4 +16,4 @@ def shop(tmp_path_factory):
 
 @pytest.fixture(params=["numpy", "kernel"])
 def scorer(request, monkeypatch):
-    monkeypatch.setattr(engine, "stays_plain", lambda formula: request.param == "numpy")
+    monkeypatch.setattr(engine, "stays_plain", lambda *_: request.param == "numpy")

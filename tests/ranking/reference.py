@@ -135,26 +135,32 @@ class Shop:
         places = [n for n in places if not np.isnan(scores[n])]
         return sorted(places, key=lambda n: (-scores[n], type(self.ids[n]) is str, self.ids[n]))
 
-    def vector_side(self, query, weights):
-        """The weighted sum, NaN where the row is no hit by its vectors, and the first space's distances."""
-        each = {space: self.score_in(space, vector) for space, vector in query.items()}
-        is_optional = {space: len(query) > 1 and METRICS[space] != "l2" for space in query}
-        total = sum(
-            weights.get(s, 1) * (np.nan_to_num(own) if is_optional[s] else own) for s, own in each.items()
-        )
-        first = next(iter(query))
-        return total, np.nan_to_num((METRICS[first] == "cosine") - each[first], nan=np.inf)
+    def similarity_in(self, space, query):
+        score, square = self.score_in(space, query), np.sum(np.square(query, dtype=np.float64))
+        return {"cosine": score, "dot": score / square, "l2": 1 - score**2 / (2 * square)}[METRICS[space]]
 
-    def best_side(self, liked, unliked, weights):
-        """The same for `liked`, a list of queries each with a weight."""
+    def by_vectors(self, query, options):
+        """The weighted sum, NaN where the row is no hit by its vectors, and the first space's distances."""
+        measure = self.similarity_in if "text" in options else self.score_in
+        total, weights = 0, options.get("weights", {})
+        for space, vector in query.items():
+            own, is_optional = measure(space, vector), len(query) > 1 and METRICS[space] != "l2"
+            total = total + weights.get(space, 1) * (np.nan_to_num(own) if is_optional else own)
+        first, vector = next(iter(query.items()))
+        return total, np.nan_to_num((METRICS[first] == "cosine") - self.score_in(first, vector), nan=np.inf)
+
+    def by_best_example(self, liked, unliked, options):
+        """The same for `liked`, a list of queries each with a weight; and the rows that are ruled out."""
         scores, distances = map(
-            np.array, zip(*(self.vector_side(query, weights) for query, _ in liked), strict=True)
+            np.array, zip(*(self.by_vectors(query, options) for query, _ in liked), strict=True)
         )
         weighted = scores * np.array([weight for _, weight in liked])[:, None]
         chosen = np.nan_to_num(weighted).argmax(axis=0), np.arange(len(self.rows))
+        plain = {"weights": options["weights"]}
+        closest = np.max([self.by_vectors(query, plain)[0] for query, _ in liked], axis=0)
         is_out = np.zeros(len(self.rows), bool)
         for query in unliked:
-            is_out |= self.vector_side(query, weights)[0] > scores.max(axis=0)
+            is_out |= self.by_vectors(query, plain)[0] > closest
         return weighted[chosen], distances[chosen], is_out
 
     def ranking(self, side, options, spaces):
@@ -173,13 +179,9 @@ class Shop:
             if side is None:
                 scores, distances = worded, -bm25
             else:
-                weight, by_text = options.get("text_weight", 0.55), self.ordered(places, worded)[:20]
-                near = np.where(is_out, np.nan, scores)
-                anchors = near[self.ordered(places, near)[:20] + self.ordered(by_text, near)]
-                top, extent = (anchors.max(), np.ptp(anchors) or 1) if len(anchors) else (0, 1)
-                scores = (1 - weight) * (1 - (top - scores) / extent)
+                weight = options.get("text_weight", 0.55)
                 scores = np.where(np.isnan(scores), 0 * worded, scores) if len(spaces) == 1 else scores
-                scores = scores + weight * bm25 / (bm25[by_text[0]] if by_text else 1)
+                scores = (1 - weight) * scores + weight * bm25 / self._text.total_idf(options["text"])
         for term in options.get("boost", ()):
             scores = scores + term.get("weight", 1) * np.array(
                 [value_of(term, row or {}) for row in self.rows]

@@ -90,7 +90,7 @@ def test_search(shop, scorer, seed):
     for _ in range(25):
         spaces = random_spaces(rng, 0)
         query, options = query_in(rng, shop, spaces), random_options(rng, shop, spaces)
-        side = shop.vector_side(query, options.get("weights", {})) if spaces else None
+        side = shop.by_vectors(query, options) if spaces else None
         options = with_bounds(rng, shop, side, options, spaces)
 
         def search(query=query, **options):
@@ -110,8 +110,8 @@ def test_every_subset_of_the_options(shop, spaces, has_text):
     names = ["where", "among", "exclude", "boost", "bounds", "group_by"] + (["diversity"] if spaces else [])
     for chosen in itertools.product([False, True], repeat=len(names)):
         query, k = query_in(rng, shop, spaces), rng.choice([3, 10])
-        side = shop.vector_side(query, {}) if spaces else None
         options = {"text": words(rng, 3)} if has_text else {}
+        side = shop.by_vectors(query, options) if spaces else None
         best = shop.ranking(side, options, spaces)[0]
         values = {
             "where": FILTERS[rng.integers(len(FILTERS))][0],
@@ -149,7 +149,7 @@ def test_search_many(shop, scorer, seed):
         for number, (query, hits) in enumerate(zip(queries, batch, strict=True)):
             own = {name.removesuffix("_each"): values[number] for name, values in each.items()}
             own = options | own | {"exclude": own["exclude"] + options.get("exclude", [])}
-            side = shop.vector_side(query, options.get("weights", {})) if spaces else None
+            side = shop.by_vectors(query, own) if spaces else None
             ranking = shop.ranking(side, own, spaces)
             first, more = expected_page(shop, ranking, 6, own, spaces, [])
             assert_page(shop, hits, first, ranking, own)
@@ -191,9 +191,9 @@ def test_recommend(shop, scorer, strategy):
         blend = {
             s: np.float32(mean(liked, s) + (mean(liked, s) - mean(unliked or liked, s)) / 2) for s in spaces
         }
-        side = shop.vector_side(blend, options["weights"])
+        side = shop.by_vectors(blend, options)
         if strategy == "best":
-            side = shop.best_side(liked, [query for query, _ in unliked], options["weights"])
+            side = shop.by_best_example(liked, [query for query, _ in unliked], options)
         options = with_bounds(rng, shop, side, options, spaces)
 
         def recommend(examples=examples, **options):
@@ -207,9 +207,7 @@ def test_spread(shop, scorer):
     for _ in range(25):
         examples, options, spaces, liked, unliked = random_examples(rng, shop)
         options.pop("diversity", None)
-        sides = [
-            shop.best_side([(query, 1)], [q for q, _ in unliked], options["weights"]) for query, _ in liked
-        ]
+        sides = [shop.by_best_example([(query, 1)], [q for q, _ in unliked], options) for query, _ in liked]
         rankings, places, scores = [shop.ranking(side, options, spaces) for side in sides], [], []
         for _, number in sorted(
             ((2 * turn + 1) / w, n) for n, (_, w) in enumerate(liked) for turn in range(15)

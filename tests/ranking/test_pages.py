@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import pqdb
-from pqdb.query import cursor
+from pqdb.query import cursor, pipeline
 from tests import oracle
 from tests.ranking.reference import NOW
 
@@ -80,6 +80,25 @@ def test_pages_end_with_the_last_row(db, scorer, query, options):
     assert first.ids + second.ids == rows.search(query, 12, **options).ids
     assert second.cursor is rows.search(query, 12, **options).cursor is None
     assert rows.search(query, 3, after=first[:3].cursor, **options).ids == first.ids[3:]
+
+
+@pytest.mark.parametrize("options", [{}, {"text": "red hat"}, {"group_by": "brand", "per_group": 9}], ids=str)
+def test_many_pages_take_few_searches_and_give_what_their_cursors_alone_would(db, monkeypatch, options):
+    rows, searches, search = filled(db, 1000), [], pipeline.search
+    whole = rows.search(QUERIES[0], 1000, **options)
+    monkeypatch.setattr(pipeline, "search", lambda *given: searches.append(1) or search(*given))
+    pages = [rows.search(QUERIES[0], 3, **options)]
+    while pages[-1].cursor:
+        pages.append(rows.search(QUERIES[0], 3 + len(pages) % 4, after=pages[-1].cursor, **options))
+    assert [hit for page in pages for hit in page] == list(whole) and len(searches) < 15 < 100 < len(pages)
+    for number in (1, 50, 50, 49):  # out of turn
+        assert (
+            rows.search(QUERIES[0], len(pages[number]), after=pages[number - 1].cursor, **options)
+            == pages[number]
+        )
+    following = rows.search(QUERIES[0], 3, after=pages[49].cursor, **options)
+    rows.delete(pages[50].ids[3])
+    assert rows.search(QUERIES[0], 1, after=following.cursor, **options).ids == pages[50].ids[4:5]
 
 
 def test_a_row_that_a_page_missed_comes_later(db):
@@ -148,12 +167,14 @@ def test_a_cursor_from_another_search_is_refused(db):
 def test_a_garbled_or_forged_cursor_is_refused(db):
     rows = filled(db, 100)
     good = rows.search(QUERIES[0], 3, group_by="brand").cursor
-    digest, sketch, ids, _ = msgpack.unpackb(zlib.decompress(base64.urlsafe_b64decode(good + "==")[4:], -15))
+    unpacker = msgpack.Unpacker()
+    unpacker.feed(zlib.decompressobj(-15).decompress(base64.urlsafe_b64decode(good + "==")[12:]))
+    (digest, sketch), (ids, _) = unpacker
 
     def forged(plain):
-        return cursor._as_text(
-            zlib.compress(plain if type(plain) is bytes else msgpack.packb(plain), wbits=-15)
-        )
+        if type(plain) is not list:
+            return cursor._appended("", plain or msgpack.packb(None), 0)
+        return cursor._appended("", msgpack.packb(plain[:2]) + msgpack.packb(plain[2:]), len(plain[2]))
 
     bad = ["", "é", good + "A", good + "\n", good + "=", *(good[:end] for end in range(len(good)))]
     bad += [good[:at] + "AB"[good[at] == "A"] + good[at + 1 :] for at in range(len(good))]

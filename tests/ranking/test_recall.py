@@ -29,9 +29,9 @@ def recall_of(hits, truth):
 
 
 def ranking_options(rng, shop, spaces):
-    """Without those under which a search that misses a row gives the others another score or order."""
+    """Without diversity, under which a search that misses a row gives the others another order."""
     options = random_options(rng, shop, spaces)
-    return {name: each for name, each in options.items() if name not in ("diversity", "text", "text_weight")}
+    return {name: each for name, each in options.items() if name != "diversity"}
 
 
 @pytest.mark.parametrize(("target", "least"), [(None, 0.95), (0.99, 0.985)])
@@ -50,7 +50,7 @@ def test_the_target_holds_for_random_scores(trained, target, least):
         hits, truth = search(query, k, recall=target, **options), search(query, k, exact=True, **options)
         assert len(hits) == len(truth) or options.keys() & {"min_score", "max_distance", "group_by"}
         recalls.append(recall_of(hits, truth))
-        measured.append(sum(step.measured for step in hits._followed().steps))
+        measured.append(sum(measured for *_, measured, _ in hits._origin().steps))
     assert np.mean(recalls) >= least and np.median(measured) < COUNT / 10
 
 
@@ -72,7 +72,7 @@ def test_the_target_holds_for_the_best_of_examples(trained):
     rng, recalls = np.random.default_rng(2), []
     for _ in range(60):
         examples, options, *_ = random_examples(rng, trained)
-        options = {name: options[name] for name in options.keys() - {"diversity", "text", "text_weight"}}
+        options = {name: options[name] for name in options.keys() - {"diversity"}}
         both = (
             trained.collection.recommend(**examples, strategy="best", exact=each, **options)
             for each in (False, True)

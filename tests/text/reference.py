@@ -45,6 +45,11 @@ class Plain:
             total += rarity * counts * (K1 + 1) / (counts + K1 * (1 - B + B * self.lengths / mean))
         return {id: score for id, score in zip(self.ids, total.tolist(), strict=True) if score}
 
+    def total_idf(self, query):
+        asked = " ".join(word for word in query.split() if word not in STOP_WORDS) or query
+        having = np.array([np.count_nonzero(self.counts.get(stem, 0)) for stem in stems(asked)])
+        return np.log(1 + (np.count_nonzero(self.lengths) - having + 0.5) / (having + 0.5)).sum()
+
     def matching(self, field, operator, query):
         def matches(texts):
             if operator == "$match":

@@ -9,8 +9,8 @@ import pqdb
 from pqdb.indexes.text.corpus import Statistics
 from pqdb.indexes.text.view import corpus_of
 from pqdb.query import pipeline
+from pqdb.query.found import Layout
 from pqdb.query.request import Request
-from pqdb.results.hits import Layout
 from tests.text.reference import Plain, assert_best, words
 
 COUNT, DIM = 3000, 20
@@ -45,18 +45,20 @@ def distances_to(metric, query):
 
 
 def fused(metric, query, text, weight=0.55, ids=range(COUNT)):
-    distances, bm25 = distances_to(metric, query), PLAIN.scores(text)
-    by_text = sorted(bm25.keys() & set(ids), key=lambda id: (-round(bm25[id], 9), id))[:20]
-    anchors = distances[sorted(ids, key=distances.__getitem__)[:20] + by_text]
-    nearness = (anchors.max() - distances) / np.ptp(anchors)
-    return {id: (1 - weight) * nearness[id] + weight * bm25.get(id, 0) / bm25[by_text[0]] for id in ids}
+    distances, bm25, square = distances_to(metric, query), PLAIN.scores(text), query.astype(float) @ query
+    similarity = {"cosine": 1 - distances, "dot": -distances / square, "l2": 1 - distances**2 / (2 * square)}[
+        metric
+    ]
+    per_bm25 = weight / PLAIN.total_idf(text)
+    return {id: (1 - weight) * similarity[id] + per_bm25 * bm25.get(id, 0) for id in ids}
 
 
 @pytest.mark.parametrize("metric", ["cosine", "l2", "dot"])
 @pytest.mark.parametrize("k", [1, 10, 200, 5000])
-def test_exact_hybrid_search_is_the_formula_over_all_rows(database, metric, k):
+@pytest.mark.parametrize("exact", [True, False])
+def test_hybrid_search_without_an_index_is_the_formula_over_all_rows(database, metric, k, exact):
     for query, text in zip(QUERIES, TEXTS, strict=True):
-        hits = database[metric].search(query, k, text=text, exact=True)
+        hits = database[metric].search(query, k, text=text, exact=exact)
         assert_best(hits, fused(metric, query, text), k)
         np.testing.assert_allclose(hits.distances, distances_to(metric, query)[hits.ids], 1e-9, 1e-12)
 
@@ -85,8 +87,44 @@ def test_the_weight_goes_from_the_vector_to_the_keywords(database):
     assert rows.search(query, text="unheard").ids == rows.search(query).ids
 
 
-def test_the_one_row_with_a_word_comes_first_however_far_its_vector(database):
-    assert database["cosine"].search(-VECTORS[77], text="zebra").ids[0] == 77
+def test_the_one_row_with_a_word_comes_first_though_its_vector_is_unrelated(database):
+    row = VECTORS[77]
+    for query in QUERIES:
+        unrelated = query - row * (query @ row) / (row @ row)
+        assert database["cosine"].search(unrelated, text="zebra").ids[0] == 77
+
+
+def test_every_metric_gives_the_cosine_on_unit_vectors_and_scaling_changes_nothing(db):
+    units, query = VECTORS[:200] / np.linalg.norm(VECTORS[:200], axis=1, keepdims=True), QUERIES[0]
+    found = []
+    for metric, length in [("cosine", 1), ("l2", 1), ("dot", 1), ("l2", 500), ("dot", 0.01)]:
+        rows = db.create_collection(f"{metric} {length}", DIM, metric=metric, text="body")
+        rows.insert(range(200), length * units, [ROWS[id] for id in range(200)])
+        found.append(rows.search(length * query / np.linalg.norm(query), text=TEXTS[0]))
+        assert found[-1].ids == found[0].ids
+        np.testing.assert_allclose(found[-1].scores, found[0].scores, 1e-5)
+
+
+def test_a_rows_score_depends_on_no_other_hit_and_a_boost_keeps_its_units(database):
+    rows, query, text = database["cosine"], QUERIES[1], TEXTS[1]
+    last, boost = rows.search(query, 300, text=text)[-1], {"field": "shelf", "weight": 0.01}
+    (alone,), (boosted,) = (rows.search(query, text=text, among=[last.id], boost=b) for b in (None, boost))
+    assert alone.score == pytest.approx(last.score) and alone.parts["default"] == pytest.approx(
+        0.45 * (1 - last.distance)
+    )
+    assert boosted.score == pytest.approx(last.score + 0.01 * last.metadata["shelf"])
+
+
+def test_an_off_topic_question_passes_no_threshold(db):
+    rows, vectors = (
+        db.create_collection("rows", 300, text="body"),
+        np.random.default_rng(1).normal(size=(601, 300)),
+    )
+    rows.insert(range(600), vectors[:600], [ROWS[id] for id in range(600)])
+    question = f"chocolate cake recipe {ROWS[5]['body'].split()[0]}"
+    assert 0 < rows.search(vectors[600], text=question)[0].score < 0.3
+    assert not rows.search(vectors[600], text=question, min_score=0.3)
+    assert rows.search(vectors[5], text=ROWS[5]["body"], min_score=0.8).ids == [5]
 
 
 def test_filters_and_exclusions(database):
@@ -132,9 +170,10 @@ def test_a_row_without_a_vector_is_found_by_its_words(db):
     rows.insert(
         [1, 2, 3], {"default": [[0, 0], None, [3, 4]]}, [{"body": text} for text in ("a", "zebra", "b")]
     )
-    hits = rows.search([0, 0], text="zebra", exact=True)
-    assert (hits.ids, hits.distances.tolist()) == ([2, 1, 3], [np.inf, 0, 5])
-    np.testing.assert_allclose(hits.scores, [0.55, 0.45, 0], atol=1e-12)
+    hits = rows.search([3, 4], text="zebra")
+    assert (hits.ids, hits.distances.tolist()) == ([2, 3, 1], [np.inf, 0, 5])
+    np.testing.assert_allclose(hits.scores, [0.55, 0.45, 0.225], atol=1e-12)
+    assert rows.search([0, 0], text="zebra").ids == [2, 1, 3]
 
 
 def test_a_trained_collection_and_one_without_its_vectors(db):

@@ -4,6 +4,7 @@ import struct
 import threading
 from array import array
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ import numpy as np
 from pqdb.indexes.text import structs, tokens
 from pqdb.indexes.text.scheme import Scheme
 from pqdb.indexes.text.segment import Segment
-from pqdb.indexes.text.structs import FREQUENCIES, K1, LISTS, SEGMENT_ROWS, WINDOW, B, Ranking, Terms
+from pqdb.indexes.text.structs import FREQUENCIES, K1, LISTS, SEGMENT_ROWS, WEIGHTS, WINDOW, B, Ranking, Terms
 from pqdb.kernels.abi import address_of, checked_address
 from pqdb.kernels.loader import kernel
+from pqdb.kernels.retry import until_done
 from pqdb.store.transaction import Transaction
 
 _SCORING = "indexes.text.kernels.scoring."
@@ -99,7 +101,7 @@ class _Workspace(threading.local):
                 candidates=np.empty(WINDOW + 1, np.int32),
                 cursors=np.empty(structs.CURSOR_WORDS * terms, np.int64),
                 bounds=np.empty(terms + 1, np.float32),
-                heap=np.empty(room // 2, np.float32),
+                heap=np.empty(room, np.float32),  # k keys, and room for their items
                 room=room,
                 found=np.empty(room, np.int64),
                 scores=np.empty(room, np.float64),
@@ -124,10 +126,12 @@ class Query:
         words.frombytes(bytes(8 * self.size * (LISTS - FREQUENCIES + len(corpus.parts))))
         self.address = words.buffer_info()[0]
         words[0], locate = self.address + 8 * _HEADER, kernel(_SCORING + "locate").raw
-        while (entries := locate(self.address, corpus.rows)) == structs.NEEDS_PIECES:
+
+        def read_pieces(_: int) -> None:
             for part in corpus.parts:
                 part.segment.read_pieces(txn, np.array(list(repeats), np.int64))
-        self.entries = entries  # in all its lists
+
+        self.entries = until_done(partial(locate, self.address, corpus.rows), read_pieces)  # in all its lists
         self._normalise(corpus.rows, corpus.length)
 
     def _normalise(self, rows: int, length: float) -> None:
@@ -139,6 +143,11 @@ class Query:
     @property
     def _frequencies(self) -> slice:
         return slice(_HEADER + FREQUENCIES * self.size, _HEADER + (FREQUENCIES + 1) * self.size)
+
+    def total_idf(self) -> float:
+        """The sum of its terms' idfs, which is the BM25 of a row of mean length that has each term once."""
+        weights = struct.unpack_from(f"{self.size}d", self._words, 8 * (_HEADER + WEIGHTS * self.size))
+        return sum(weights) / (K1 + 1)
 
     def statistics(self) -> Statistics:
         """This corpus's own, unless others were adopted."""

@@ -1,53 +1,56 @@
-"""A request's score over the rows of one view, and its value for given rows in plain NumPy."""
+"""A score as the sum of its parts: each space, the text and each boost. `Scorer` works it out in NumPy."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from pqdb.indexes.columns.points import Points, on_sphere, points_of
-from pqdb.indexes.ivfpq.search import plain
-from pqdb.indexes.text.corpus import Query
-from pqdb.indexes.text.view import corpus_of
 from pqdb.query import scope
-from pqdb.query.request import Examples, Request, Scale, widened
+from pqdb.query.request import Examples, Request, widened
+from pqdb.query.retrievers.base import Retriever
+from pqdb.query.retrievers.text import TextRetriever
+from pqdb.query.retrievers.vector import VectorRetriever
+from pqdb.rows.cache import Cache
 from pqdb.rows.candidates import Candidates
-from pqdb.rows.selection import Scope
-from pqdb.rows.view import SpaceView, View
+from pqdb.rows.head import Head
+from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 from pqdb.values.boosts import PLACE, Term
 from pqdb.values.filters import Filter
+from pqdb.values.metrics import Share
 from pqdb.values.places import RADIUS
 
+# Over a half, so that a row with all the query's words beats one without any whose cosine is higher by 1.
+TEXT_WEIGHT = 0.55
+Column = Points | np.ndarray  # what a boost reads: its field's points, or its filter's mask
+_BM25 = Share(0.0, 1.0)
 _VALUES_AT_ONCE = 1 << 18
-_MOST_MASKS, _MOST_MASK_BYTES = 64, 8 << 20
-_UNSCALED = Scale()
+_MOST_MASKS, _MOST_MASK_BYTES, _LONGEST_KEPT_FILTER = 64, 8 << 20, 1 << 16
+_ROUNDING = 1e-12  # of a score
 
 
-class Share(NamedTuple):
-    """A space adds base - gain x distance to the score."""
-
-    base: float
-    gain: float
-    absent: float  # or this, where the row has no vector; minus infinity if it is then no hit
-
-
-def all_distances(metric: str, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """From each float64 row to each other one, by a matrix product: for choosing, and not for reporting."""
-    if metric == "l2":
-        left, right = left - right[0], right - right[0]  # so that a common offset costs no precision
-    dots = left @ right.T
-    if metric == "dot":
-        return -dots
-    squares, others = np.einsum("ij,ij->i", left, left)[:, None], np.einsum("ij,ij->i", right, right)
-    return (
-        np.sqrt(np.maximum(squares + others - 2 * dots, 0))
-        if metric == "l2"
-        else 1 - dots / np.sqrt(squares * others)
-    )
+def _mask_of(txn: Transaction, view: View, where: Filter) -> np.ndarray:
+    """Not to be changed. The same few filters tend to boost many searches, so the latest are remembered."""
+    size = max(1, min(_MOST_MASKS, _MOST_MASK_BYTES // (view.slot_limit + 1)))
+    masks: Cache[str, np.ndarray] = view.remember("boosted rows", lambda: Cache(size))
+    key = repr(where)
+    mask = masks.get(key)
+    if mask is None:
+        mask = scope.matches(txn, view, where).mask
+        if len(key) <= _LONGEST_KEPT_FILTER:
+            masks.put(key, mask)
+    return mask
 
 
-def _values(term: Term, column: Points | np.ndarray, slots: np.ndarray) -> np.ndarray:
+def column_of(txn: Transaction, view: View, term: Term) -> Column:
+    if term.where is None:
+        return points_of(txn, view, term.field, term.reading)
+    return _mask_of(txn, view, term.where)
+
+
+def _values(term: Term, column: Column, slots: np.ndarray) -> np.ndarray:
     if isinstance(column, np.ndarray):
         return column[slots]
     points = column.values[slots]
@@ -60,121 +63,123 @@ def _values(term: Term, column: Points | np.ndarray, slots: np.ndarray) -> np.nd
         return (np.exp2(-gaps / term.half) if term.origin else gaps) * (column.buckets[slots] > 0)
 
 
-def mask_of(txn: Transaction, view: View, where: Filter) -> np.ndarray:
-    """Not to be changed. The same few filters tend to boost many searches, so the latest are remembered."""
-    known: dict[str, np.ndarray] = view.remember("boosted rows", dict)
-    if (mask := known.get(key := repr(where))) is None:
-        if len(known) * (view.slot_limit + len(key)) > _MOST_MASK_BYTES or len(known) >= _MOST_MASKS:
-            known.clear()
-        mask = known[key] = scope.matches(txn, view, where).mask
-    return mask
-
-
 class Formula:
-    def __init__(self, txn: Transaction, view: View, request: Request) -> None:
-        self.txn, self.view, self.request = txn, view, request
-        self.spaces = {name: SpaceView(view, view.head.spaces[name]) for name in request.vectors}
-        self.corpus = None if request.texts is None else corpus_of(txn, view)
-        self.columns = [  # for each term, its field's points or its filter's mask
-            points_of(txn, view, term.field, term.reading)
-            if term.where is None
-            else mask_of(txn, view, term.where)
-            for term in request.boost
-        ]
+    """The score of requests of one shape."""
+
+    def __init__(self, head: Head, request: Request) -> None:
+        self.spaces = [VectorRetriever(head, name, request) for name in request.vectors]
+        self.text = None if request.texts is None else TextRetriever()
+        self.retrievers: list[Retriever[Any]] = [*self.spaces, self.text] if self.text else [*self.spaces]
+        self.weights = [request.weights.get(name, 1.0) for name in request.vectors]
+        self._text_weight = (request.text_weight or TEXT_WEIGHT) if request.is_hybrid else None
         # With one space and a text, or a text alone, a row must have a vector or a word to be a hit.
-        self.needs_either = self.corpus is not None and len(self.spaces) < 2
-        self.min_score = -widened(-request.min_score, 0)
-        is_cosine = bool(self.spaces) and self.spaces[request.space].metric == "cosine"
-        self.max_distance = widened(request.max_distance, is_cosine)
-
-    def scale(self, number: int) -> Scale:
-        return self.request.scales[number] if self.request.scales else _UNSCALED
-
-    def shares(self, number: int) -> list[Share]:
-        (offset, per_vector, _), count, found = self.scale(number), len(self.spaces), []
-        for name, space in self.spaces.items():
-            gain, at_zero = per_vector * self.request.weights.get(name, 1.0), offset / count
-            absent = (
-                0.0 if self.needs_either else at_zero if count > 1 and space.metric != "l2" else -math.inf
-            )
-            found.append(Share(at_zero + gain * (space.metric == "cosine"), gain, absent))
-        return found
-
-    def words(self, number: int) -> Query | None:
-        texts, statistics = self.request.texts or (), self.request.statistics
-        if self.corpus is None:
-            return None
-        return self.corpus.query(self.txn, texts[number], statistics[number] if statistics else None)
-
-    def _choose(
-        self, examples: Examples, stored: list[tuple[np.ndarray, np.ndarray]]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's best liked example, and whether it is closer to an unliked one than to all those."""
-        liked = len(examples.weights)
-        scores = np.zeros((len(stored[0][0]), len(examples.vectors[self.request.space])))
-        for (name, space), (has, rows) in zip(self.spaces.items(), stored, strict=True):
-            distances = all_distances(
-                space.metric, rows.astype(np.float64), examples.vectors[name].astype(np.float64)
-            )
-            scores[has] += self.request.weights.get(name, 1.0) * ((space.metric == "cosine") - distances)
-        lead = scores[:, liked:].max(axis=1, initial=-np.inf) - scores[:, :liked].max(axis=1)
-        return (scores[:, :liked] * examples.weights).argmax(axis=1), lead > 1e-12 * np.abs(scores).max(
-            axis=1
-        )
-
-    def details(
-        self, number: int, slots: np.ndarray, bm25: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Live slots' details as in packed hits, and their scores: minus infinity for what is no hit."""
-        request, txn, stored = self.request, self.txn, []
-        for space in self.spaces.values():
-            has = space.has(txn, slots)
-            stored.append((has, space.read(txn, slots[has])))
-        examples, weights, is_out = (
-            request.examples and request.examples[number],
-            1.0,
-            np.zeros(len(slots), bool),
-        )
-        if examples:
-            chosen, is_out = self._choose(examples, stored)
-            weights = examples.weights[chosen]
-        first, parts = [], []
-        for (name, space), (has, rows), share in zip(
-            self.spaces.items(), stored, self.shares(number), strict=True
-        ):
-            queries = examples.vectors[name][chosen[has]] if examples else request.vectors[name][number]
-            distances, top = np.zeros(len(slots)), space.metric == "cosine"
-            distances[has] = plain.distances(space.metric, rows, queries)
-            own = (share.base - top * share.gain) + share.gain * weights * (top - distances)
-            first.append(np.where(has, distances, np.inf))
-            parts.append(np.where(has, own, share.absent))
-        if bm25 is not None:
-            first.append(-bm25)
-            parts.append(self.scale(number).per_bm25 * bm25)
-            if self.needs_either:
-                is_out |= (bm25 == 0) & ~(stored[0][0] if stored else np.False_)
-        parts += [
-            term.weight * _values(term, column, slots)
-            for term, column in zip(request.boost, self.columns, strict=True)
+        self.needs_either = self.text is not None and len(self.spaces) < 2
+        # What a row gets from each space where it has no vector; minus infinity if it is then no hit.
+        self.absent = [
+            0.0 if self.needs_either or (len(self.spaces) > 1 and space.metric.is_product) else -math.inf
+            for space in self.spaces
         ]
-        scores = sum(parts[1:], parts[0])
-        is_out |= (scores < self.min_score) | (first[0] > self.max_distance)
-        return np.column_stack([first[0], *parts]), np.where(is_out, -np.inf, scores)
+        self._usual_shares = self.space_shares([None] * len(self.spaces), 1.0) if not self.text else None
 
-    def slots_in(self, selected: Scope, number: int) -> np.ndarray:
-        mask = self.view.live(self.txn) if selected.allowed is None else selected.allowed.mask.copy()
-        if selected.excluded is not None:
-            mask[selected.excluded.row(number)] = False
-        return np.flatnonzero(mask)
+    def space_shares(self, vectors: Sequence[Any], factor: float) -> list[Share]:
+        """Each space's score, or beside a text its similarity, times its weight."""
+        if self._text_weight is None:
+            return [space.metric.score(factor * weight) for space, weight in zip(self.spaces, self.weights)]  # noqa: B905
+        factor *= 1 - self._text_weight
+        weighted = zip(self.spaces, vectors, self.weights, strict=False)
+        return [space.similarity(vector, factor * weight) for space, vector, weight in weighted]
 
-    def best(self, number: int, slots: np.ndarray, k: int) -> bytes:
+    def shares(self, request: Request, number: int, queries: Sequence[Any]) -> list[Share]:
+        """For one of the request's queries, which is given as each retriever takes it."""
+        if self._usual_shares and request.factors is None:
+            return self._usual_shares
+        shares = self.space_shares(queries, 1.0 if request.factors is None else request.factors[number])
+        if self.text is not None:
+            weight = self._text_weight
+            shares.append(_BM25 if weight is None else self.text.similarity(queries[-1], weight))
+        return shares
+
+    def bounds(self, request: Request) -> tuple[float, float]:
+        """The least score and the greatest distance of a hit."""
+        best_score = self.retrievers[0].best_score
+        return -widened(-request.min_score, 0), widened(request.max_distance, best_score)
+
+
+class Scorer:
+    """The whole score of given rows, for a request of one checked query."""
+
+    def __init__(self, formula: Formula, txn: Transaction, view: View, request: Request) -> None:
+        self._formula, self._txn, self._view, self._request = formula, txn, view, request
+        self._queries = [each.queries(txn, view, request)[0] for each in formula.retrievers]
+        self._shares = formula.shares(request, 0, self._queries)
+        self._columns = [column_of(txn, view, term) for term in request.boost]
+        self._examples = request.examples[0] if request.examples else None
+
+    def best(self, slots: np.ndarray, k: int) -> bytes:
         """The best k of some sorted, live slots, as packed hits."""
-        words, examples = self.words(number), self.request.examples
-        bm25 = None if words is None else words.scores(slots)
-        width = sum(space.dim for space in self.spaces.values()) + len(self.columns) + 8
-        step = max(64, _VALUES_AT_ONCE // (width + (len(examples[number].weights) if examples else 0)))
+        txn, view, text = self._txn, self._view, self._formula.text
+        bm25 = None if text is None else -text.distances(txn, view, self._queries[-1], slots)
+        values_a_row = sum(rows.shape[1] for rows in self._request.vectors.values()) + len(self._columns) + 8
+        values_a_row += len(self._examples.weights) if self._examples else 0
+        step = max(64, _VALUES_AT_ONCE // values_a_row)
         pages = [slice(start, start + step) for start in range(0, len(slots) or 1, step)]
-        found = [self.details(number, slots[page], None if bm25 is None else bm25[page]) for page in pages]
+        found = [self._details(slots[page], None if bm25 is None else bm25[page]) for page in pages]
         details, scores = map(np.concatenate, zip(*found, strict=True))
-        best = Candidates(slots[scores > -np.inf], -scores[scores > -np.inf]).best(self.txn, self.view, k)
-        return best.fetch(self.txn, self.view) + details[slots.searchsorted(best.slots)].tobytes()
+        are_hits = scores > -np.inf
+        best = Candidates(slots[are_hits], -scores[are_hits]).best(txn, view, k)
+        return best.fetch(txn, view) + details[slots.searchsorted(best.slots)].tobytes()
+
+    def _details(self, slots: np.ndarray, bm25: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' details as in packed hits, and their scores: minus infinity for what is no hit."""
+        formula, request, is_out = self._formula, self._request, np.zeros(len(slots), bool)
+        if self._examples:
+            distances, shares, is_out = self._by_best_example(self._examples, slots)
+        else:
+            spaces = zip(formula.spaces, self._queries, strict=False)
+            distances = [space.distances(self._txn, self._view, query, slots) for space, query in spaces]
+            shares = self._shares
+        parts = []
+        for own, share, absent in zip(distances, shares, formula.absent, strict=False):
+            has_vector = own < np.inf
+            parts.append(np.where(has_vector, share.at(np.where(has_vector, own, 0)), absent))
+        if bm25 is not None:
+            if formula.needs_either:
+                is_out |= (bm25 == 0) & (distances[0] == np.inf if distances else True)
+            distances.append(-bm25)
+            parts.append(self._shares[-1].gain * bm25)
+        for term, column in zip(request.boost, self._columns, strict=True):
+            parts.append(term.weight * _values(term, column, slots))
+        scores, (min_score, max_distance) = sum(parts[1:], parts[0]), formula.bounds(request)
+        is_out |= (scores < min_score) | (distances[0] > max_distance)
+        return np.column_stack([distances[0], *parts]), np.where(is_out, -np.inf, scores)
+
+    def _by_best_example(
+        self, examples: Examples, slots: np.ndarray
+    ) -> tuple[list[np.ndarray], list[Share], np.ndarray]:
+        """For each space, the rows' distances to their best liked examples, and those examples' shares.
+
+        Also which rows are closer to an unliked example than to every liked one.
+        """
+        formula, txn, liked = self._formula, self._txn, len(examples.weights)
+        vectors = [examples.vectors[space.name] for space in formula.spaces]
+        each_example = [
+            formula.space_shares([own[number] for own in vectors], weight)
+            for number, weight in enumerate(examples.weights.tolist())
+        ]
+        tables = np.array(each_example).transpose(1, 2, 0)  # by space: bases, gains and whether squared
+        closeness, merits = np.zeros((len(slots), len(vectors[0]))), np.zeros((len(slots), liked))
+        stored = []
+        for space, weight, own, table in zip(formula.spaces, formula.weights, vectors, tables, strict=True):
+            has = space.space(self._view).has(txn, slots)
+            rows = space.space(self._view).read(txn, slots[has])
+            matrix = space.metric.distance_matrix(rows.astype(np.float64), own.astype(np.float64))
+            closeness[has] += weight * (space.best_score - matrix)
+            merits[has] += Share(table[0], table[1], table[2, 0]).at(matrix[:, :liked])
+            stored.append((has, rows))
+        chosen, distances = merits.argmax(axis=1), []
+        for space, own, (has, rows) in zip(formula.spaces, vectors, stored, strict=True):
+            distances.append(np.full(len(slots), np.inf))
+            distances[-1][has] = space.metric.distances(rows, own[chosen[has]])
+        shares = [Share(table[0, chosen], table[1, chosen], table[2, 0]) for table in tables]
+        lead = closeness[:, liked:].max(axis=1, initial=-np.inf) - closeness[:, :liked].max(axis=1)
+        return distances, shares, lead > _ROUNDING * np.abs(closeness).max(axis=1)

@@ -3,7 +3,8 @@
 from pqdb.indexes.ivfpq.kernels.structs import Allowed
 from pqdb.kernels.abi import Int32s, UInt8s
 from pqdb.kernels.compiler import helper, int64
-from pqdb.kernels.lanes import address_of, bytes_at, call_address
+from pqdb.kernels.lanes import address_of, advance, bytes_at, call_address
+from pqdb.rows.kernels import position_of
 
 
 @helper
@@ -19,13 +20,7 @@ def lift(allowed: Allowed) -> None:
 
 @helper
 def is_excluded(allowed: Allowed, slot: int) -> bool:
-    """The query's list is not empty."""
-    low, size = allowed.start, allowed.end - allowed.start
-    while size > 1:
-        half = size >> 1
-        low += half * (allowed.lists[low + half] <= slot)
-        size -= half
-    return allowed.lists[low] == slot
+    return position_of(advance(allowed.lists, allowed.start), allowed.end - allowed.start, slot) >= 0
 
 
 @helper

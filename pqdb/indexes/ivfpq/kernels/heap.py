@@ -1,7 +1,8 @@
 """A heap of the nearest rows by exact distance, in which ties go by id."""
 
 from pqdb.indexes.ivfpq.kernels.structs import MOST_WANTED, Best, Rows
-from pqdb.kernels.compiler import helper, int64
+from pqdb.kernels.compiler import helper
+from pqdb.kernels.heap import push, sort_heap
 from pqdb.rows.kernels import find_block, id_precedes
 
 
@@ -23,51 +24,18 @@ def has_record(best: Best, rows: Rows, slot: int) -> bool:
 
 
 @helper
-def wins_tie(best: Best, rows: Rows, slot: int, other: int) -> bool:
+def wins_tie(context: tuple[Best, Rows], slot: int, other: int) -> bool:
+    best, rows = context
     return has_record(best, rows, slot) & has_record(best, rows, other) and id_precedes(rows, slot, other)
 
 
 @helper
-def precedes(best: Best, rows: Rows, distance: float, slot: int, place: int) -> bool:
-    """Whether an entry is better than the one at a place in the heap."""
-    if distance == best.distances[place]:
-        return wins_tie(best, rows, slot, int64(best.slots[place]))
-    return distance < best.distances[place]
-
-
-@helper
-def sink(best: Best, rows: Rows, count: int, distance: float, slot: int) -> None:
-    """Put an entry in place of the worst one, in the heap's first `count` places."""
-    distances, slots, place = best.distances, best.slots, 0
-    while 2 * place + 1 < count:
-        child = 2 * place + 1
-        if child + 1 < count:
-            child += precedes(best, rows, distances[child], int64(slots[child]), child + 1)
-        if not precedes(best, rows, distance, slot, child):
-            break
-        distances[place], slots[place] = distances[child], slots[child]
-        place = child
-    distances[place], slots[place] = distance, slot
-
-
-@helper
 def offer(best: Best, rows: Rows, distance: float, slot: int) -> None:
-    distances, slots, place = best.distances, best.slots, best.count
-    if place < best.room:
-        best.count += 1
-        while place > 0 and not precedes(best, rows, distance, slot, (place - 1) >> 1):
-            parent = (place - 1) >> 1
-            distances[place], slots[place] = distances[parent], slots[parent]
-            place = parent
-        distances[place], slots[place] = distance, slot
-    elif precedes(best, rows, distance, slot, int64(0)):
-        sink(best, rows, place, distance, slot)
+    best.count = push(
+        best.distances, best.slots, best.count, best.room, distance, slot, wins_tie, (best, rows)
+    )
 
 
 @helper
 def sort_best(best: Best, rows: Rows) -> None:
-    distances, slots = best.distances, best.slots
-    for last in range(best.count - 1, 0, -1):
-        distance, slot = distances[last], int64(slots[last])
-        distances[last], slots[last] = distances[0], slots[0]
-        sink(best, rows, last, distance, slot)
+    sort_heap(best.distances, best.slots, best.count, wins_tie, (best, rows))

@@ -8,13 +8,15 @@ import numpy as np
 from pqdb.indexes.ivfpq.kernels.structs import Index, Rows
 from pqdb.indexes.ivfpq.search import layout, plain
 from pqdb.indexes.ivfpq.search.plan import Plan
-from pqdb.indexes.ivfpq.search.worker import KERNEL, Restriction, Worker
+from pqdb.indexes.ivfpq.search.worker import KERNEL, UNRESTRICTED, Restriction, Worker
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels.fallback import Fallback
 from pqdb.kernels.threads import in_chunks
 from pqdb.platform import locks
 from pqdb.platform.processes import usable_cores
+from pqdb.rows.no_transaction import NO_TRANSACTION, require
 from pqdb.rows.selection import Lists, Selection
+from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
 _NO_INDEX = Index(width=0, cells=0, subspaces=0, codewords=0, code_bytes=0)
@@ -42,7 +44,26 @@ def structs_for(
 
 
 def idle_workers(index: IndexView, plan: Plan) -> list[Worker]:
-    return index.remember("head", ("workers", plan.exact), list)
+    return index.remember("layers", ("workers", plan.exact), list)
+
+
+def resume(
+    txn: Transaction,
+    view: View,
+    space: int,
+    worker: Worker,
+    idle: list[Worker],
+    structs: tuple[Rows, Index],
+    restriction: Restriction,
+    resolving: locks.Lock | None = None,
+) -> bytes:
+    """Finish a worker's one query, after the kernel has stopped to ask for something."""
+    if txn is NO_TRANSACTION:  # the search will begin again under one
+        worker.restrict(UNRESTRICTED)
+        idle.append(worker)
+        require(txn)
+    index, queries = IndexView.of(view, space), worker.query[None]
+    return worker.answer(txn, index, structs, queries, restriction, resolving or locks.Lock())[0]
 
 
 def _take_worker(index: IndexView, plan: Plan, structs: tuple[Rows, Index]) -> Worker:

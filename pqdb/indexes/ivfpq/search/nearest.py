@@ -1,39 +1,51 @@
 """The way in to the index for a search: the nearest rows of one space, as packed hits."""
 
-import threading
+import struct
+from array import array
+from collections.abc import Set
 from time import perf_counter
 
 import numpy as np
 
+from pqdb.indexes.ivfpq.kernels.structs import Allowed
 from pqdb.indexes.ivfpq.search import engine, products
 from pqdb.indexes.ivfpq.search.audit import DEEP_MISSED, audit_of
 from pqdb.indexes.ivfpq.search.plan import LEAST_MISSED, UNLIMITED, Need, Plan, plan, roughly
-from pqdb.indexes.ivfpq.search.worker import TALLY, UNRESTRICTED, Worker, pointers
+from pqdb.indexes.ivfpq.search.worker import UNRESTRICTED, Worker, pointers
 from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.kernels.abi import address_of
 from pqdb.rows import packed
+from pqdb.rows.no_transaction import require
 from pqdb.rows.selection import Lists, Scope, Selection
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 
 _COLD_SEARCHES_A_CHECK = 200  # at least, since a deeper search reads several times as much from the disk
-Answer = tuple[bytes, bytes, Plan]  # packed hits, the worker's memo, and the plan
+# The fields of `Allowed` from `excluding` to `lists`, which are several times quicker to set at once.
+_EXCLUSION, _EXCLUSION_AT = struct.Struct("4q"), 8 * list(Allowed.annotations).index("excluding")
+
+
+def _exact_plan(need: Need, space: SpaceView) -> Plan:
+    return Plan(max(1, min(need.k, space.count)), exact=True)
 
 
 def nearest(
     txn: Transaction,
     space: SpaceView,
     queries: np.ndarray,
-    scope: Scope,
+    allowed: Selection | None,
+    lists: Lists | None,
     need: Need,
     exact: bool = False,
     threads: int | None = None,
     work: engine.Work | None = None,
 ) -> list[bytes]:
-    """`need` has what the caller asked for. Its `matches`, `excludes` and `caution` are worked out here."""
-    started, index, allowed, lists = perf_counter(), IndexView(space), scope.allowed, scope.excluded
-    if allowed is not None and not space.is_whole:
-        allowed = Selection(space.view, slots=allowed.slots[space.has(txn, allowed.slots)])
-    audit, chosen = audit_of(index), Plan(max(1, min(need.k, space.count)), exact=True)
+    """For a batch of checked queries. Every allowed row has the space.
+
+    `need` has what the caller asked for. Its `matches`, `excludes` and `caution` are worked out here.
+    """
+    started, index = perf_counter(), IndexView(space)
+    audit, chosen = audit_of(index), _exact_plan(need, space)
     if not exact:
         need = need._replace(
             matches=None if allowed is None else roughly(allowed.count),
@@ -88,99 +100,83 @@ def _settle(
     audit_of(index).settle(found, deeper, None if chosen.cells or chosen.candidates else allowed_miss)
 
 
-def read_answer(answer: Answer) -> tuple[np.ndarray, engine.Work]:
-    """The query, and what its search did."""
-    _, memo, chosen = answer
-    scanned, measured = TALLY.unpack_from(memo)
-    return np.frombuffer(memo, np.float32, offset=TALLY.size), engine.Work(scanned, measured, chosen)
+class PreparedSearch:
+    """A search for one query at a time, with the least Python for each. It serves the views of one `tail`."""
 
+    def __init__(self, txn: Transaction, space: SpaceView, need: Need, exact: bool) -> None:
+        """The need's `matches` is about how many rows each search will allow."""
+        index, self._owner, self._exact = IndexView(space), space.blocks.owner, exact
+        self._audit = audit_of(index)
+        self._need = need._replace(caution=self._audit.caution)
+        self.plan = _exact_plan(need, space) if exact else plan(txn, index, self._need)
+        self._structs = engine.structs_for(txn, index, self.plan, 1)
+        self._rows, self._cells = pointers(self._structs)
+        self._idle = engine.idle_workers(index, self.plan)
+        self.tail, self.count = space.view.tail, space.count
+        self._tail_vectors = space.changed()
+        self._outdated: Set[int] | None = None  # slots whose metadata may be newer than the structs'
 
-class Lookup:
-    """A search that is ready to repeat on one view, with the least Python for each call."""
+    def serves(self, view: View) -> bool:
+        return self.tail is view.tail and self._need.caution == self._audit.caution
 
-    def __init__(self, txn: Transaction, index: IndexView, need: Need) -> None:
-        self._audit, self.space, self.shape = audit_of(index), index.space.blocks, (index.space.dim,)
-        self._follow(txn, index, need)
-
-    def _follow(self, txn: Transaction, index: IndexView, need: Need) -> None:
-        need = need._replace(caution=self._audit.caution)
-        chosen = plan(txn, index, need)
-        structs = engine.structs_for(txn, index, chosen, 1)
-        # One value, which another thread sees whole.
-        self._ready = chosen, engine.idle_workers(index, chosen), structs, *pointers(structs)
-        self._need, self._caution = need, need.caution
-        self._seconds = 0.0  # of the last search that was timed, which stands for those that are not
-
-    def again(self, query: np.ndarray) -> Answer | None:
-        """For an unchecked array, without a transaction. None if more than the kernel is needed."""
-        audit = self._audit
-        if audit.searches + 1 >= audit.next_at or audit.caution != self._caution:
+    def following(self, space: SpaceView) -> "PreparedSearch | None":
+        """The same for a later view with the same head, unless the commits between changed a vector."""
+        tail = space.view.tail
+        is_unaffected = self.tail.rows.keys() <= tail.rows.keys() and self._tail_vectors == space.changed()
+        if not is_unaffected or self._need.caution != self._audit.caution:
             return None
-        chosen, idle, _, rows, cells = self._ready
-        try:
-            worker = idle.pop()
-        except IndexError:
-            return None
-        try:
-            worker.query_buffer[:] = query
-        except (ValueError, TypeError, BufferError):
-            size = -1
-        else:
-            size = worker.run(worker.address, rows, cells) if worker.plan is chosen else -1
-        if size < 0:
-            idle.append(worker)
-            return None
-        found = worker.output[:size].tobytes(), worker.memo.tobytes(), chosen
-        idle.append(worker)
-        audit.seconds += self._seconds
-        audit.searches += 1
-        return found
+        later = object.__new__(PreparedSearch)
+        later.__dict__ = self.__dict__ | {"tail": tail, "_outdated": tail.rows.keys()}
+        return later
 
-    def __call__(
+    def is_outdated(self, hits: bytes) -> bool:
+        """Whether the metadata of one of its hits may have changed since it was prepared."""
+        return self._outdated is not None and not self._outdated.isdisjoint(packed.slot_list(hits))
+
+    def run(
         self,
         txn: Transaction,
         view: View,
         query: np.ndarray,
-        allowed: Selection | None = None,
-        lists: Lists | None = None,
-    ) -> Answer:
-        """`allowed` has about as many rows as the need's `matches`, and all have the space."""
-        started, audit = perf_counter(), self._audit
-        if audit.caution != self._caution:
-            self._follow(txn, IndexView.of(view, self.space.owner), self._need)
-        chosen, idle, structs, rows, cells = self._ready
+        allowed: Selection | None,
+        excluded: np.ndarray | None,
+    ) -> tuple[bytes, int, int]:
+        """Packed hits, the codes scanned and the vectors measured. Every allowed row has the space.
+
+        The query is float32, and the kernel checks its values.
+        """
+        started, audit, chosen = perf_counter(), self._audit, self.plan
+        is_audited = audit.searches + 1 >= audit.next_at and not self._exact
+        if is_audited:
+            require(txn)
         try:
-            worker = idle.pop()
+            worker = self._idle.pop()
         except IndexError:
-            worker = Worker(*structs)
+            worker = Worker(*self._structs)
         if worker.plan is not chosen:
             worker.prepare(chosen)
-        worker.query[...] = query
-        if allowed is lists is None:
-            restriction, size = UNRESTRICTED, worker.run(worker.address, rows, cells)
-        else:
-            restriction = engine.restriction_of(allowed, lists, chosen, structs[0])
+        worker.query_buffer[:] = query  # NumPy's own copy would give up the GIL
+        restriction = UNRESTRICTED
+        if allowed is not None:
+            restriction = engine.restriction_of(allowed, None, chosen, self._structs[0])
             worker.restrict(restriction)
-            size = worker.run(worker.address, rows, cells)
+        if excluded is not None:
+            span = array("q", (0, len(excluded)))
+            addresses = span.buffer_info()[0], address_of(excluded)
+            _EXCLUSION.pack_into(worker.job.allowed.words, _EXCLUSION_AT, True, False, *addresses)
+        size = worker.run(worker.address, self._rows, self._cells)
         if size >= 0:
-            found, memo = worker.output[:size].tobytes(), worker.memo.tobytes()
-            idle.append(worker)
-            self._seconds = perf_counter() - started
-            audit.seconds += self._seconds
+            hits = worker.output[:size].tobytes()
         else:
-            index = IndexView.of(view, self.space.owner)
-            (found,) = worker.answer(txn, index, structs, worker.query[None], restriction, threading.Lock())
-            memo = worker.memo.tobytes()
-            idle += [worker] * worker.is_small
+            restriction = restriction._replace(lists=Scope(None, excluded).lists(1))
+            hits = engine.resume(txn, view, self._owner, worker, self._idle, self._structs, restriction)
+        scanned, measured = worker.tally
+        if size >= 0 or worker.is_small:
+            self._idle.append(worker)
+        if not self._exact:
             audit.seconds += perf_counter() - started
-        audit.searches += 1
-        if audit.searches >= audit.next_at:
-            index, queries = IndexView.of(view, self.space.owner), np.ascontiguousarray(query)[None]
-            _settle(txn, index, queries, allowed, lists, self._need, chosen, [found])
-        return found, memo, chosen
-
-
-def prepared(txn: Transaction, space: SpaceView, need: Need) -> Lookup | None:
-    """A search that is ready to repeat on this view; None while NumPy serves the collection."""
-    index = IndexView(space)
-    return None if engine.stays_plain(index) else Lookup(txn, index, need)
+            audit.searches += 1
+        if is_audited:
+            index, lists = IndexView.of(view, self._owner), Scope(None, excluded).lists(1)
+            _settle(txn, index, query[None], allowed, lists, self._need, chosen, [hits])
+        return hits, scanned, measured

@@ -14,17 +14,17 @@ from pqdb.indexes.ivfpq.search.plan import UNLIMITED, Costs, Need, Plan, plan
 from pqdb.indexes.ivfpq.search.worker import UNRESTRICTED, Worker, pointers
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels.abi import ENTRY_CODE
-from pqdb.rows.view import SpaceView, View
+from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
 _MOST_ENTRY_BYTES = 256 << 20  # past this, a row that another part has met is measured and not estimated
-_MOST_REMEMBERED = 256
 
 
 class Probe:
     """For one view. Without `cells` there is no index to search, or it would not pay."""
 
     def __init__(self, txn: Transaction, index: IndexView, need: Need | None) -> None:
+        """With no `need`, it leaves the index alone. Where the vectors were dropped, there must be one."""
         space, self._audit, chosen = index.space, audit_of(index), Plan(1, exact=True)
         self._caution = self._audit.caution
         if need is not None:
@@ -51,9 +51,8 @@ class Probe:
             "most_candidates": chosen.k,
         }
         self._plan = chosen._replace(**unmeasured, most_rows=UNLIMITED)
-        self._idle: list[Worker] = index.remember("head", "probing workers", list)
+        self._idle: list[Worker] = index.remember("layers", "probing workers", list)
 
-    @property
     def is_current(self) -> bool:
         return self._caution == self._audit.caution
 
@@ -64,23 +63,11 @@ class Probe:
             worker = Worker(*self._structs)
         if worker.plan is not self._plan:
             worker.prepare(self._plan)
-        worker.query[...] = query
+        worker.query_buffer[:] = query
         if worker.run(worker.address, *self._addresses) < 0:
-            index = IndexView.of(view, self._owner)
-            worker.answer(txn, index, self._structs, worker.query[None], UNRESTRICTED, resolving)
+            engine.resume(txn, view, self._owner, worker, self._idle, self._structs, UNRESTRICTED, resolving)
         return worker
 
     def release(self, worker: Worker) -> None:
         if worker.is_small:
             self._idle.append(worker)
-
-
-def probe_of(txn: Transaction, space: SpaceView, need: Need | None) -> Probe:
-    """With no `need`, one that leaves the index alone. Where the vectors were dropped, there must be one."""
-    known: dict[Need | None, Probe] = space.view.remember((space.blocks.owner, "probes"), dict)
-    probe = known.get(need)
-    if probe is None or not probe.is_current:
-        if len(known) > _MOST_REMEMBERED:
-            known.clear()
-        probe = known[need] = Probe(txn, IndexView(space), need)
-    return probe

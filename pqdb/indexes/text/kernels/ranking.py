@@ -32,6 +32,7 @@ from pqdb.indexes.text.structs import (
 )
 from pqdb.kernels.abi import Float32s, UInt8s
 from pqdb.kernels.compiler import float32, helper, int64
+from pqdb.kernels.heap import never_wins, replace_worst
 from pqdb.kernels.lanes import address_of, advance, floats_at, int32s_at, int64s_at, lowest_bit, uint16s_at
 
 _FIRST_WINDOW = 512  # small, since nothing can be skipped until there is a floor
@@ -144,19 +145,12 @@ def drop_beaten(job: Ranking) -> None:
 
 @helper
 def offer(job: Ranking, k: int, score: float, item: int, margin: float) -> None:
-    """Keep a row, and raise the floor. The heap holds the best k scores, and starts as zeros."""
+    """Keep a row, and raise the floor. The heap holds minus the best k scores, and starts as zeros."""
     job.found[job.count], job.scores[job.count] = item, score
     job.count += 1
-    heap, place = job.heap, 0
-    if score > heap[0]:
-        while 2 * place + 1 < k:
-            child = 2 * place + 1
-            child += child + 1 < k and heap[child + 1] < heap[child]
-            if heap[child] >= score:
-                break
-            heap[place], place = heap[child], child
-        heap[place] = score
-        job.floor = max(job.floor, heap[0] * margin)
+    if -score < job.heap[0]:
+        replace_worst(job.heap, advance(job.heap, k), k, -score, int64(0), never_wins, 0)
+        job.floor = max(job.floor, -job.heap[0] * margin)
 
 
 @helper

@@ -1,4 +1,4 @@
-"""The parts of a score: meeting rows in the order of one space's index, and scoring any row in each space."""
+"""The parts of a score: seeing rows in the order of one space's index, and scoring any row in each space."""
 
 import math
 
@@ -23,10 +23,11 @@ from pqdb.kernels.lanes import (
     lowest_bit,
     most,
     smaller,
+    square_root,
     where,
 )
-from pqdb.query.kernels import measure_into, place_in_tail
-from pqdb.query.score.kernels.met import keep_best, meet
+from pqdb.query.retrievers.kernels import measure_into, place_in_tail
+from pqdb.query.score.kernels.candidates import keep_best, see
 from pqdb.query.score.kernels.structs import TOP, Part, Ranking, Term
 from pqdb.query.score.kernels.terms import add_terms
 from pqdb.rows.structs import COSINE, NEEDS_BLOCKS
@@ -35,24 +36,51 @@ _LEFT_OUT = -1e305  # for rows in cells that the caller chose not to scan: lower
 
 
 @helper
-def turned(part: Part, distance: float) -> float:
+def mirrored(part: Part, distance: float) -> float:
     """Between the distance to the query and that to what the index was asked for."""
-    return distance if part.gain >= 0 else 2.0 * (part.rows.metric == COSINE) - distance
+    if part.gain >= 0:
+        return distance
+    return 2.0 - distance if part.rows.metric == COSINE else -distance
+
+
+@helper
+def share_of(part: Part, distance: float) -> float:
+    return part.base - part.gain * (distance * abs(distance) if part.is_squared else distance)
+
+
+@helper
+def distance_for(part: Part, share: float) -> float:
+    """The inverse of `share_of`."""
+    loss = (part.base - share) / part.gain
+    if not part.is_squared:
+        return loss
+    return square_root(loss) if loss >= 0 else -square_root(-loss)
 
 
 @helper
 def share_at(part: Part, estimate: float) -> float:
-    return part.base - part.gain * turned(part, distance_of(part.job, part.rows, estimate))
+    return share_of(part, mirrored(part, distance_of(part.job, part.rows, estimate)))
 
 
 @helper
 def cut_for(part: Part, share: float) -> float:
-    return estimate_of(part.job, part.rows, turned(part, (part.base - share) / part.gain))
+    return estimate_of(part.job, part.rows, mirrored(part, distance_for(part, share)))
+
+
+@helper
+def farthest_allowed(ranking: Ranking, part: Part, are_estimates: bool) -> float:
+    """In the first space. An estimate may be too high by the margin, and by anything until that is known."""
+    if not are_estimates or ranking.max_distance == math.inf:
+        return ranking.max_distance
+    if not (ranking.margin and part.gain):
+        return 1e308
+    slack = 2 * ranking.margin if part.gain > 0 else -2 * ranking.margin
+    return distance_for(part, share_of(part, ranking.max_distance) - slack)
 
 
 @helper
 def find_distances(ranking: Ranking, part: Part, first: int, last: int) -> None:
-    """Of some met rows; infinite without a vector. Estimates will do for those past the measured ones."""
+    """Of some seen rows; infinite without a vector. Estimates will do for those past the measured ones."""
     slots, distances, rows, count = ranking.slots, ranking.distances, part.rows, int64(0)
     by_code = (first >= ranking.measured or part.is_coded) and part.index.entry_count > 0
     if by_code:
@@ -65,7 +93,7 @@ def find_distances(ranking: Ranking, part: Part, first: int, last: int) -> None:
     for i in range(first, last):
         slot = slots[i]
         if by_code and is_coded(rows, slot):
-            distances[i] = turned(part, distance_of(part.job, rows, distances[i]))
+            distances[i] = mirrored(part, distance_of(part.job, rows, distances[i]))
         elif (slot < rows.slots and rows.states[slot] != ABSENT) or place_in_tail(rows, slot) >= 0:
             listed[count], distances[i], count = slot, -math.inf, count + 1
         else:
@@ -85,18 +113,16 @@ def find_distances(ranking: Ranking, part: Part, first: int, last: int) -> None:
 
 @helper
 def add_parts(ranking: Ranking, parts: Part, terms: Term, first: int, last: int, known: int) -> None:
-    """To the scores of some met rows, but for the part whose share they have."""
+    """To the scores of some seen rows, but for the part whose share they have."""
     scores, distances = ranking.scores, ranking.distances
     for number in range(ranking.part_count):
         part = advance(parts, number)
         if number == known or ranking.failure:
             continue
         find_distances(ranking, part, first, last)
-        limit = ranking.max_distance if number == 0 else math.inf
-        if first >= ranking.measured and limit < math.inf:
-            limit = limit + 2 * ranking.margin / abs(part.gain) if ranking.margin and part.gain else 1e308
+        limit = farthest_allowed(ranking, part, first >= ranking.measured) if number == 0 else math.inf
         for i in range(first, last):
-            share = part.base - part.gain * distances[i]
+            share = share_of(part, distances[i])
             if distances[i] == math.inf:
                 share = (
                     -math.inf if ranking.needs_either and not terms.buckets[ranking.slots[i]] else part.absent
@@ -105,15 +131,15 @@ def add_parts(ranking: Ranking, parts: Part, terms: Term, first: int, last: int,
 
 
 @helper
-def meet_uncoded(ranking: Ranking, parts: Part, terms: Term, part: Part) -> None:
+def see_uncoded(ranking: Ranking, parts: Part, terms: Term, part: Part) -> None:
     """The rows that have a vector which no scan would show."""
     rows, first = part.rows, ranking.count
     for i in range(rows.tail_count):
-        meet(ranking, int64(rows.tail_slots[i]), 0.0, int64(0))
+        see(ranking, int64(rows.tail_slots[i]), 0.0, int64(0))
     for i in range(rows.uncoded_count if part.index.cells else rows.slots):
         slot = int64(rows.uncoded[i]) if part.index.cells else i
         if rows.states[slot] == UNCODED or (rows.states[slot] != ABSENT and not part.index.cells):
-            meet(ranking, slot, 0.0, int64(0))
+            see(ranking, slot, 0.0, int64(0))
     add_terms(ranking, terms, first, ranking.count)
     add_parts(ranking, parts, terms, first, ranking.count, int64(-1))
     keep_best(ranking, first)
@@ -121,10 +147,10 @@ def meet_uncoded(ranking: Ranking, parts: Part, terms: Term, part: Part) -> None
 
 @helper
 def sweep(ranking: Ranking, parts: Part, terms: Term, number: int, cut: float) -> None:
-    """Meet the scanned rows whose estimates are up to `cut`, unless their levels leave them no chance."""
+    """See the scanned rows whose estimates are up to `cut`, unless their levels leave them no chance."""
     part, first, lack = advance(parts, number), ranking.count, ranking.bar - ranking.floor
     for other in range(ranking.part_count):
-        lack -= most_unmet(ranking, advance(parts, other), other) if other != number else 0.0
+        lack -= unseen_bound(ranking, advance(parts, other), other) if other != number else 0.0
     job, rows, estimates = part.job, part.rows, part.job.route.estimates
     for block in range(job.route.length):
         lanes = rows_between(job, block, part.cut if block < part.swept else -math.inf, cut)
@@ -133,7 +159,7 @@ def sweep(ranking: Ranking, parts: Part, terms: Term, number: int, cut: float) -
             slot, part.depth = slot_at(job, rows, block, lane), part.depth + 1
             share, level = share_at(part, estimates[64 * block + lane]), ranking.levels[max(slot, 0)]
             if slot >= 0 and not (share + ranking.step * level < lack and level < TOP):
-                meet(ranking, slot, share, block << 16 | number << 8)
+                see(ranking, slot, share, block << 16 | number << 8)
     part.cut, part.swept = cut, job.route.length
     add_terms(ranking, terms, first, ranking.count)
     add_parts(ranking, parts, terms, first, ranking.count, number)
@@ -198,22 +224,22 @@ def last_cut(ranking: Ranking, part: Part, number: int) -> float:
     """Rows beyond it are too far to be hits, or get less than a row without a vector."""
     cut = cut_for(part, part.least - ranking.margin) if part.least > -math.inf else OPEN
     if number == 0 and part.gain > 0 and ranking.max_distance < math.inf:
-        cut = min(cut, cut_for(part, part.base - part.gain * ranking.max_distance - ranking.margin))
+        cut = min(cut, cut_for(part, share_of(part, ranking.max_distance) - ranking.margin))
     return float32(min(cut, OPEN))
 
 
 @helper
-def is_spent(ranking: Ranking, part: Part, number: int) -> bool:
+def is_exhausted(ranking: Ranking, part: Part, number: int) -> bool:
     return not (part.index.cells and part.gain) or part.cut >= last_cut(ranking, part, number)
 
 
 @helper
-def most_unmet(ranking: Ranking, part: Part, number: int) -> float:
-    """The highest share that a row which has not been met is likely to get."""
+def unseen_bound(ranking: Ranking, part: Part, number: int) -> float:
+    """The highest share that a row which has not been seen is likely to get."""
     if not part.index.cells:
         return part.least
     if not part.gain:
         return max(part.base, part.least)
-    if is_spent(ranking, part, number):
+    if is_exhausted(ranking, part, number):
         return max(part.least, _LEFT_OUT if ranking.keeps_cells else -math.inf)
     return max(share_at(part, part.cut), part.least) if part.cut > -math.inf else math.inf

@@ -27,16 +27,17 @@ class Part(Struct):
     query: Float32s
     base: float  # as in `Share`
     gain: float
-    absent: float
+    is_squared: int
+    absent: float  # what a row without a vector gets; minus infinity if it is then no hit
     least: float  # what a row that the index does not hold may still get
     job: Job  # that has just searched the index for the query, or for its opposite if `gain` is negative
     rows: Rows
     index: Index  # it has no cells if every row is to be measured
     is_coded: int  # whether estimates stand for the vectors, which were dropped
-    scan_cost: float  # rough nanoseconds a code, and a row that another source has met
+    scan_cost: float  # rough nanoseconds a code, and a row that another source has seen
     row_cost: float
     # The kernel's own:
-    cut: float  # every scanned row with an estimate up to this has been met
+    cut: float  # every scanned row with an estimate up to this has been seen
     depth: int  # how many those are
     swept: int  # blocks
 
@@ -59,14 +60,14 @@ class Ranking(Struct):
     keeps_cells: int  # whether the caller has said how many cells to scan
     candidates: int  # to measure, if the caller has said
     # Memory:
-    levels: UInt8s  # a slot: 0 if it is not allowed or has been met, and else a bound on its terms
+    levels: UInt8s  # a slot: 0 if it is not allowed or has been seen, and else a bound on its terms
     tables: UInt8s  # [terms][256]: what each bucket adds to the level
     bounds: Float64s  # [terms][256]
     counts: Int64s  # about how many rows have each level
-    room: int  # for rows that have been met; each array has 64 more, and `slots` and `distances` twice that
+    room: int  # for rows that have been seen; each array has 64 more, and `slots` and `distances` twice that
     slots: Int64s
     scores: Float64s  # exact for the first `measured`, and then estimates; minus infinity for no hit
-    origins: Int64s  # how each was met: block << 16 | part << 8 | level
+    origins: Int64s  # how each was seen: block << 16 | part << 8 | level
     distances: Float64s
     spare: Float64s
     output: UInt8s
@@ -77,7 +78,7 @@ class Ranking(Struct):
     last_wanted: int
     count: int
     measured: int
-    level: int  # every row above it has been met
+    level: int  # every row above it has been seen
     floor: float  # the terms of a row at some level add up to at most floor + step * level
     step: float
     drawn: float  # nanoseconds spent on rows by their level

@@ -1,7 +1,7 @@
 """The best rows by a score of several parts: Fagin's threshold algorithm, on estimates.
 
-Rows are met through *sources*: each space's index, nearest first, and the levels, highest terms first.
-A met row is estimated in every other space. The sources go deeper, the cheapest first, until the most that
+Rows are seen through *sources*: each space's index, nearest first, and the levels, highest terms first.
+A seen row is estimated in every other space. The sources go deeper, the cheapest first, until the most that
 they could still give adds up to less than the k-th best score. Then the best estimates are measured.
 """
 
@@ -16,13 +16,13 @@ from pqdb.kernels.lanes import (
     doubles_at,
     square_root,
 )
-from pqdb.query.kernels import write_best
-from pqdb.query.score.kernels.met import (
+from pqdb.query.retrievers.kernels import write_best
+from pqdb.query.score.kernels.candidates import (
     bring_forward,
     keep_best,
     kth_best,
-    meet_above,
-    set_bars,
+    see_above,
+    set_thresholds,
     watched_rows,
 )
 from pqdb.query.score.kernels.parts import (
@@ -31,11 +31,12 @@ from pqdb.query.score.kernels.parts import (
     cut_for,
     deepen,
     find_distances,
-    is_spent,
+    is_exhausted,
     last_cut,
-    meet_uncoded,
-    most_unmet,
     scan_on,
+    see_uncoded,
+    share_of,
+    unseen_bound,
 )
 from pqdb.query.score.kernels.structs import TOP, Part, Ranking, Term
 from pqdb.query.score.kernels.terms import add_terms, find_shares, level_of, set_levels
@@ -46,9 +47,21 @@ _BATCH = 512  # rows that are drawn and scored at once
 _FEWEST_DRAWN, _FEWEST_ERRORS = 128, 8
 # Of the best rows, so many times the share that may be missed can come from the later half of the cells.
 _LATE_HITS = 2.5
-_MARGIN_SHARE = 0.6  # a row that is yet to be met seldom has the most in every source, and the worst estimate
+_MARGIN_SHARE = (
+    0.6  # a row that is yet to be seen seldom has the most in every source, and the worst estimate
+)
 _FADING = 0.96  # of earlier errors at each new one, as the next rows will be like the latest
 _TERM_COST, _LEVEL_COST = 4.0, 0.02  # rough nanoseconds a row
+_MOST_OVERDRAWN = 1.5  # times the rows that a draw wants, beyond which a level is left for the next
+_ELSEWHERE_COST = (
+    4  # times a space's usual cost, where the rows of the next level seem to lie far from the query
+)
+_OVERSHOOT = 1.05  # a space goes so much further than needed
+# The share of a space's rows up to the cut that may come from the later half of its cells: with nothing
+# missed, more for each share missed, and at most.
+_LATE_ROWS, _LATE_ROWS_A_MISS, _MOST_LATE_ROWS = 0.2, 3.0, 0.4
+_FEWEST_ERRORS_FOR_SPREAD = 1.5  # two, as earlier ones fade
+_WIDTHS_OFFSET = 0.7  # the expected maximum of n normal errors is about sqrt(2 ln n) less this
 
 
 @helper
@@ -64,7 +77,7 @@ def next_level(ranking: Ranking, parts: Part, needed: int) -> tuple[int, int]:
     """One that about doubles the work on levels, or stops short of a crowded one; and the rows down to it."""
     level, rows = ranking.level - 1, ranking.counts[ranking.level]
     wanted = max(ranking.drawn / row_cost(ranking, parts), _FEWEST_DRAWN)
-    while level > needed and rows + ranking.counts[level] <= 1.5 * wanted:
+    while level > needed and rows + ranking.counts[level] <= _MOST_OVERDRAWN * wanted:
         rows, level = rows + ranking.counts[level], level - 1
     return level, rows
 
@@ -86,11 +99,11 @@ def put_back(ranking: Ranking, first: int) -> None:
 
 @helper
 def draw(ranking: Ranking, parts: Part, terms: Term, level: int) -> None:
-    """Meet the rows over a level."""
+    """See the rows over a level."""
     start, ranking.level = int64(0), level
     while start < ranking.size and not ranking.failure:
         first = ranking.count
-        start = meet_above(ranking, level, start, max(first, _BATCH))
+        start = see_above(ranking, level, start, max(first, _BATCH))
         add_terms(ranking, terms, first, ranking.count)
         if level:
             put_back(ranking, first)
@@ -121,24 +134,25 @@ def scan_where_late(ranking: Ranking, parts: Part, terms: Term) -> bool:
 
 @helper
 def widen(ranking: Ranking, parts: Part, terms: Term) -> bool:
-    """Take one source further, unless no row that is yet to be met is likely to be a hit."""
+    """Take one source further, unless no row that is yet to be seen is likely to be a hit."""
     if not ranking.level:
         return False
-    unmet = by_terms = ranking.floor + ranking.step * ranking.level
+    unseen = by_terms = ranking.floor + ranking.step * ranking.level
     for number in range(ranking.part_count):
-        unmet += most_unmet(ranking, advance(parts, number), number)
-    excess = unmet - ranking.kth + ranking.margin * _MARGIN_SHARE
-    if unmet == -math.inf or excess < 0:
+        unseen += unseen_bound(ranking, advance(parts, number), number)
+    excess = unseen - ranking.kth + ranking.margin * _MARGIN_SHARE
+    if unseen == -math.inf or excess < 0:
         return scan_where_late(ranking, parts, terms)
     level, rows = next_level(ranking, parts, level_of(ranking, by_terms - excess) - 1)
     chosen, least_cost = -1, ranking.drawn + rows * row_cost(ranking, parts) + ranking.size * _LEVEL_COST
     for number in range(ranking.part_count):
         part = advance(parts, number)
-        if not is_spent(ranking, part, number):
+        if not is_exhausted(ranking, part, number):
             cost = part.job.route.rows * part.scan_cost
             cost += part.depth * (row_cost(ranking, parts) - part.row_cost - _TERM_COST * ranking.term_count)
-            # By now it should have met enough of the next level's rows, so they lie elsewhere.
-            cost *= 4 if level and part.depth * rows > 2 * ranking.k * ranking.size else 1
+            # By now it should have seen enough of the next level's rows, so they lie elsewhere.
+            if level and part.depth * rows > 2 * ranking.k * ranking.size:
+                cost *= _ELSEWHERE_COST
             if cost < least_cost:
                 least_cost, chosen = cost, number
     if chosen < 0:
@@ -147,12 +161,13 @@ def widen(ranking: Ranking, parts: Part, terms: Term) -> bool:
     part = advance(parts, chosen)
     # A little further than needed, and never so little that the cut would not move.
     needed = (
-        cut_for(part, most_unmet(ranking, part, chosen) - 1.05 * excess - 1e-9 * abs(unmet))
+        cut_for(part, unseen_bound(ranking, part, chosen) - _OVERSHOOT * excess - 1e-9 * abs(unseen))
         if excess < math.inf
         else OPEN
     )
     needed = min(max(needed, part.cut + 1e-5 * abs(part.cut) + 1e-30), last_cut(ranking, part, chosen))
-    deepen(ranking, parts, terms, chosen, 2 * part.depth + 16, needed, min(0.2 + 3 * ranking.missed, 0.4))
+    most_late = min(_LATE_ROWS + _LATE_ROWS_A_MISS * ranking.missed, _MOST_LATE_ROWS)
+    deepen(ranking, parts, terms, chosen, 2 * part.depth + 16, needed, most_late)
     return True
 
 
@@ -163,7 +178,8 @@ def rerank(ranking: Ranking, parts: Part, terms: Term) -> bool:
     is_blind = (
         ranking.errors < _FEWEST_ERRORS
         and first < 4 * k + 64
-        and ranking.part_count > 0 == ranking.candidates
+        and ranking.part_count > 0
+        and not ranking.candidates
     )
     batch = max(first // 2, 8) if first else max(ranking.candidates, k + k // 4 + 4)
     bar = kth_best(advance(ranking.scores, first), ranking.count - first, batch)
@@ -183,15 +199,15 @@ def rerank(ranking: Ranking, parts: Part, terms: Term) -> bool:
                 _FADING * ranking.error_sum + error,
             )
             ranking.error_squares = _FADING * ranking.error_squares + error * error
-    if ranking.errors > 1.5 and not ranking.candidates:
+    if ranking.errors > _FEWEST_ERRORS_FOR_SPREAD and not ranking.candidates:
         mean = ranking.error_sum / ranking.errors
         spread = square_root(
             max(ranking.error_squares - mean * ranking.error_sum, 0.0) / (ranking.errors - 1)
         )
         # The more estimates crowd near the k-th score, the more of them could be too low.
-        widths = square_root(2.0 * logarithm(float32(2 + last / (k * ranking.missed)))) - 0.7
+        widths = square_root(2.0 * logarithm(float32(2 + last / (k * ranking.missed)))) - _WIDTHS_OFFSET
         ranking.margin = max(mean + widths * spread, 0.5 * widths * spread)
-    set_bars(ranking)
+    set_thresholds(ranking)
     return last > first
 
 
@@ -200,10 +216,10 @@ def find_best(ranking: Ranking, parts: Part, terms: Term) -> None:
     ranking.level = TOP if ranking.term_count else 1
     for number in range(ranking.part_count):
         advance(parts, number).cut = -math.inf
-        meet_uncoded(ranking, parts, terms, advance(parts, number))
+        see_uncoded(ranking, parts, terms, advance(parts, number))
     for number in range(ranking.part_count):
         part = advance(parts, number)
-        if not is_spent(ranking, part, number):
+        if not is_exhausted(ranking, part, number):
             ranking.scanned += part.job.route.rows
             while part.cut == -math.inf:  # the index's own rule has judged the cells for this depth
                 deepen(ranking, parts, terms, number, max(2 * ranking.k + 4, ranking.candidates), OPEN, 1.0)
@@ -253,9 +269,7 @@ def write_hits(ranking: Ranking, records: Records, parts: Part, terms: Term) -> 
         find_distances(ranking, part, int64(0), count)
         for i in range(count):
             distance = details[i * width] = ranking.distances[i]
-            details[i * width + 1 + number] = (
-                part.base - part.gain * distance if distance < math.inf else part.absent
-            )
+            details[i * width + 1 + number] = share_of(part, distance) if distance < math.inf else part.absent
     ranking.vectors, ranking.scanned = vectors, scanned
     return size + 8 * count * width
 
@@ -263,7 +277,7 @@ def write_hits(ranking: Ranking, records: Records, parts: Part, terms: Term) -> 
 def rank(ranking: Ranking, records: Records, parts: Part, terms: Term) -> int:
     """Write the best rows as packed hits. Returns their size, or why it could not."""
     set_levels(ranking, terms)
-    set_bars(ranking)
+    set_thresholds(ranking)
     if ranking.exhaustive:
         ranking.measured = ranking.size + 1
         draw(ranking, parts, terms, int64(0))

@@ -7,32 +7,31 @@ import numpy as np
 from pqdb.errors import InvalidInput
 from pqdb.query.found import Found
 from pqdb.query.request import Request
-from pqdb.query.score.formula import all_distances
-from pqdb.query.source import Source
+from pqdb.query.source import Rank, Source
 from pqdb.rows import packed
-from pqdb.rows.head import main_space
+from pqdb.rows.head import Shape, main_space
+from pqdb.values.metrics import METRICS
 
 _QUERIES_AT_ONCE = 64  # whose hits' vectors are in memory together
+_POOL_A_HIT, _SMALLEST_POOL = 5, 50  # of the best hits, to choose among
 _RIVALS = 128  # hits whose merits are kept current between two passes over all
 Places = np.ndarray | list[int] | slice
 Between = Callable[[Places, Places], np.ndarray]
 
 
-def pool_size(k: int) -> int:
-    """How many of the best hits diversity chooses among."""
-    return max(5 * k, 50)
-
-
-def _between(metric: str, dim: int, vectors: list[np.ndarray | None]) -> Between:
+def _between(shape: Shape, vectors: list[np.ndarray | None]) -> Between:
     """Distances among a pool's hits. One without a vector scores 0, or under l2 stands at the pool's mean."""
-    has, rows = np.array([each is not None for each in vectors]), np.ones((len(vectors), dim))
+    metric, has = METRICS[shape.metric], np.array([each is not None for each in vectors])
+    rows = np.ones((len(vectors), shape.dim))
     if has.any():
         rows[has] = [each for each in vectors if each is not None]
-        rows[~has] = rows[has].mean(axis=0) if metric == "l2" else 1
+        rows[~has] = 1 if metric.is_product else rows[has].mean(axis=0)
 
     def between(some: Places, others: Places) -> np.ndarray:
-        found = all_distances(metric, rows[some], rows[others])
-        return found if metric == "l2" else np.where(has[some, None] & has[others], found, metric == "cosine")
+        found = metric.distance_matrix(rows[some], rows[others])
+        return (
+            np.where(has[some, None] & has[others], found, metric.best_score) if metric.is_product else found
+        )
 
     return between
 
@@ -61,10 +60,7 @@ def _choose(
     source: Source, request: Request, hits: bytes, vectors: dict[str, list[np.ndarray | None]]
 ) -> bytes:
     spaces = [
-        (
-            abs(request.weights.get(name, 1.0)),
-            _between(source.spaces[name].metric, source.spaces[name].dim, own),
-        )
+        (abs(request.weights.get(name, 1.0)), _between(source.spaces[name], own))
         for name, own in vectors.items()
     ]
 
@@ -77,7 +73,12 @@ def _choose(
     return packed.take(hits, _most_varied(between, costs, request.k, request.diversity))
 
 
-def chosen(source: Source, request: Request, pools: Found) -> Found:
+def applies(request: Request) -> bool:
+    return request.diversity > 0
+
+
+def collect(source: Source, request: Request, rank: Rank) -> Found:
+    pools = rank(request.but(k=max(_POOL_A_HIT * request.k, _SMALLEST_POOL)))
     names, found = list(request.vectors) or [main_space(source.spaces) or ""], Found(steps=pools.steps)
     if not names[0]:
         raise InvalidInput("diversity compares the hits' vectors, so it needs a default space or only one")

@@ -4,6 +4,7 @@ from typing import Any
 
 from pqdb.kernels.abi import Float32s, Float64s, Int64s
 from pqdb.kernels.compiler import helper, int64
+from pqdb.kernels.heap import push, sort_heap
 from pqdb.kernels.lanes import (
     address_of,
     advance,
@@ -17,61 +18,40 @@ from pqdb.kernels.lanes import (
     total,
     uint16s_at,
 )
-from pqdb.rows.kernels import fill_hits, find_block, find_vector, id_precedes, start_hits
+from pqdb.rows.kernels import fill_hits, find_block, find_vector, id_precedes, position_of, start_hits
 from pqdb.rows.structs import COSINE, DOT, L2, NEEDS_BLOCKS, Records, Vectors
 
 _PREFETCH_BYTES, _PREFETCH_ROWS = 2048, 4
 
 
 @helper
-def precedes(records: Records, slots: Int64s, scores: Float64s, one: int, other: int) -> int:
-    """1 if one row ranks before another, 0 if not, NEEDS_BLOCKS if their ids decide and are not at hand."""
-    if scores[one] != scores[other]:
-        return int64(scores[one] > scores[other])
-    if not (find_block(records, slots[one])[0] and find_block(records, slots[other])[0]):
-        return NEEDS_BLOCKS
-    return int64(id_precedes(records, slots[one], slots[other]))
-
-
-@helper
-def put_in_order(records: Records, slots: Int64s, scores: Float64s, count: int, k: int, order: Int64s) -> int:
-    """Set order[:k] to the places of the best k, by score and then by id. `order` has room for all."""
-    # A heap that grows down from the end of `order`, so that what is taken off its top fills the start.
-    for place in range(count):
-        order[place] = place
-    last, size, parent = count - 1, count, count // 2
-    while size > count - min(k, count):
-        if parent:
-            parent -= 1
-        else:
-            size -= 1
-            order[last], order[last - size] = order[last - size], order[last]
-        at = parent
-        while 2 * at + 1 < size:
-            child = 2 * at + 1
-            right = 0
-            if child + 1 < size:
-                right = precedes(records, slots, scores, order[last - child - 1], order[last - child])
-            child += right > 0
-            rises = precedes(records, slots, scores, order[last - child], order[last - at])
-            if min(right, rises) < 0:
-                return NEEDS_BLOCKS
-            if not rises:
-                break
-            order[last - at], order[last - child], at = order[last - child], order[last - at], child
-    return count - size
+def wins_tie(context: tuple[Records, Int64s, Int64s], place: int, other: int) -> bool:
+    """By id. If an id is not at hand, it sets the context's flag."""
+    records, slots, is_lacking = context
+    if find_block(records, slots[place])[0] and find_block(records, slots[other])[0]:
+        return id_precedes(records, slots[place], slots[other])
+    is_lacking[0] = 1
+    return False
 
 
 def best_hits(
     records: Records, slots: Int64s, scores: Float64s, count: int, k: int, order: Int64s, out: int, room: int
 ) -> int:
-    """Write the best k as packed hits, and return their size. `room` suffices for them without records."""
-    count = put_in_order(records, slots, scores, count, k, order)
-    if count < 0:
-        return count
-    _, distances, hit_slots, _ = start_hits(out, count)
-    for i in range(count):
-        distances[i], hit_slots[i] = -scores[order[i]], slots[order[i]]
+    """Write the best k as packed hits, and their places among the slots in `order`. Returns the hits' size.
+
+    `room` suffices for them without records.
+    """
+    wanted, kept = min(k, count), int64(0)
+    ids, distances, hit_slots, _ = start_hits(out, wanted)
+    is_lacking = ids  # a spare word, until the ids are filled in
+    is_lacking[0], context = 0, (records, slots, is_lacking)
+    for place in range(count if wanted else 0):
+        kept = push(distances, order, kept, wanted, -scores[place], place, wins_tie, context)
+    sort_heap(distances, order, kept, wins_tie, context)
+    if is_lacking[0]:
+        return NEEDS_BLOCKS
+    for i in range(kept):
+        hit_slots[i] = slots[order[i]]
     return fill_hits(records, out, room)
 
 
@@ -99,13 +79,8 @@ def stored_at(space: Vectors, slot: int) -> int:
 
 @helper
 def place_in_tail(space: Vectors, slot: int) -> int:
-    """-1 if the tail has no vector for the slot. Its slots are sorted."""
-    low, size = int64(0), space.tail_count
-    while size > 1:
-        half = size >> 1
-        low += half * (space.tail_slots[low + half] <= slot)
-        size -= half
-    return low if size and space.tail_slots[low] == slot else -1
+    """-1 if the tail has no vector for the slot."""
+    return position_of(space.tail_slots, space.tail_count, slot)
 
 
 def measure(space: Vectors, query: Float32s, slots: Int64s, count: int, out: Float64s) -> int:

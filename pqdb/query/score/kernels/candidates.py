@@ -1,4 +1,4 @@
-"""The rows that have been met: adding them, finding the k-th best, and letting go of those far below it."""
+"""The candidates, which are the rows seen so far: adding them, finding the k-th best, and dropping some."""
 
 import math
 
@@ -20,10 +20,17 @@ from pqdb.kernels.lanes import (
 from pqdb.query.score.kernels.structs import Ranking
 from pqdb.rows.structs import NEEDS_ROOM
 
+_WATCHED_A_HIT, _WATCHED_MISSES = (
+    3,
+    1.5,
+)  # see `watched_rows`: for each hit, and enough to hold so many misses
+_KEPT_A_WATCHED = 3
+_MARGIN_GROWTH = 3  # the margin may grow so many times over, once rows far from the query are measured
+
 
 @helper
-def meet(ranking: Ranking, slot: int, score: float, origin: int) -> None:
-    """Unless the row has been met, or is not allowed."""
+def see(ranking: Ranking, slot: int, score: float, origin: int) -> None:
+    """Unless the row has been seen, or is not allowed."""
     level, count = int64(ranking.levels[slot]), ranking.count
     ranking.slots[count], ranking.scores[count], ranking.origins[count] = slot, score, origin | level
     if count < ranking.room:
@@ -33,8 +40,8 @@ def meet(ranking: Ranking, slot: int, score: float, origin: int) -> None:
 
 
 @helper
-def meet_above(ranking: Ranking, level: int, start: int, wanted: int) -> int:
-    """Meet about so many of the rows over a level, from one slot on. Returns the next slot."""
+def see_above(ranking: Ranking, level: int, start: int, wanted: int) -> int:
+    """See about so many of the rows over a level, from one slot on. Returns the next slot."""
     levels, slots, first, size = ranking.levels, ranking.slots, ranking.count, ranking.size
     count, enough = first, min(first + wanted, ranking.room - 64)
     if count >= enough:
@@ -103,19 +110,18 @@ def bring_forward(ranking: Ranking, first: int, bar: float) -> int:
 
 @helper
 def watched_rows(ranking: Ranking) -> int:
-    """How many of the best rows tell, by where they were met, whether to scan on."""
-    return max(3 * ranking.k, int64(1.5 / ranking.missed))
+    """How many of the best rows tell, by where they were seen, whether to scan on."""
+    return max(_WATCHED_A_HIT * ranking.k, int64(_WATCHED_MISSES / ranking.missed))
 
 
 @helper
-def set_bars(ranking: Ranking) -> None:
+def set_thresholds(ranking: Ranking) -> None:
     """A bound on the distance may yet rule out any estimate, so it lets none go."""
     scores, count = ranking.scores, ranking.count
     ranking.kth = ranking.bar = max(kth_best(scores, count, ranking.k), ranking.min_score)
     if not ranking.exhaustive:
-        # The margin may grow several times over, once rows far from the query are measured.
-        kept = max(3 * watched_rows(ranking), ranking.candidates)
-        ranking.bar = min(kth_best(scores, count, kept), ranking.kth - 3 * ranking.margin)
+        kept = max(_KEPT_A_WATCHED * watched_rows(ranking), ranking.candidates)
+        ranking.bar = min(kth_best(scores, count, kept), ranking.kth - _MARGIN_GROWTH * ranking.margin)
         ranking.bar = ranking.bar if ranking.max_distance == math.inf else -math.inf
 
 
@@ -124,7 +130,7 @@ def keep_best(ranking: Ranking, first: int) -> None:
     """Once the rows from `first` on have their scores."""
     ranking.count = bring_forward(ranking, first, ranking.bar)
     if ranking.count > first:
-        set_bars(ranking)
+        set_thresholds(ranking)
         ranking.count = bring_forward(
             ranking, int64(0) if ranking.exhaustive else ranking.measured, ranking.bar
         )

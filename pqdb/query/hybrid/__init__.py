@@ -1,0 +1,1 @@
+"""Hybrid search: the sum of two retrievers' scores."""

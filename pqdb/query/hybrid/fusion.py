@@ -1,0 +1,141 @@
+"""Ranking by the sum of a space's similarity and the text's, through the `Retriever` interface alone.
+
+This is the threshold algorithm. Each retriever gives its best rows, and measures the other's. A row that
+neither gave scores at most the sum of their last rows' shares, so they go deeper while that could be a hit.
+"""
+
+import math
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pqdb.query.found import Found, Ranking, Step
+from pqdb.query.request import Request
+from pqdb.query.retrievers import scored
+from pqdb.query.retrievers.base import Ranker, first_within
+from pqdb.query.score.formula import Formula
+from pqdb.rows import packed
+from pqdb.rows.selection import Scope
+from pqdb.rows.view import View
+from pqdb.store.transaction import Transaction
+from pqdb.values.metrics import Share
+
+_FUSE = "query.hybrid.kernels.fuse"
+_FEWEST_ROWS, _ROWS_A_HIT = 20, 2  # that each retriever gives at first
+_DEEPER = 4  # times as many, in each further round
+# Few rows lie just past the end of both lists. On real text, the bound can beat the k-th hit by about so many
+# times the share that may be missed, times the lesser spread of the two parts' shares.
+_LEAD = 3.6
+_ROUNDING = 1e-12  # of a score; a row within it of the k-th hit may win the tie
+_FIRST_SPREAD, _SECOND_SPREAD = 4, 9  # their places in two `Blend` structs
+
+
+def _first_depth(k: int) -> int:
+    return max(_FEWEST_ROWS, _ROWS_A_HIT * k)
+
+
+class Fusion(Ranker):
+    def __init__(self, formula: Formula) -> None:
+        """For a formula of one space with a positive weight, and a text."""
+        self._formula = formula
+        self._space, self._text = formula.retrievers
+
+    def rank(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Ranking:
+        vector, words = self._space.queries(txn, view, request)[0], self._text.queries(txn, view, request)[0]
+        depth = _first_depth(request.k)
+        near = self._space.best(txn, view, vector, depth, scope)
+        matching = self._text.best(txn, view, words, depth, scope)
+        return self._finish(txn, view, request, 0, scope, (vector, words), near, matching)
+
+    def rank_batch(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Found:
+        vectors, texts = self._space.queries(txn, view, request), self._text.queries(txn, view, request)
+        depth = _first_depth(request.k)
+        by_space = self._space.best_of_each(txn, view, vectors, depth, scope, request.threads)
+        by_text = self._text.best_of_each(txn, view, texts, depth, scope, request.threads)
+        found = Found(steps=[*by_space.steps, *by_text.steps])
+        for number, queries in enumerate(zip(vectors, texts, strict=True)):
+            near, matching = ((each[number], each.more[number], ()) for each in (by_space, by_text))
+            found.add(
+                *self._finish(txn, view, request, number, scope.of_query(number), queries, near, matching)
+            )
+        return found
+
+    def _finish(
+        self,
+        txn: Transaction,
+        view: View,
+        request: Request,
+        number: int,
+        scope: Scope,
+        queries: tuple[Any, Any],
+        near: Ranking,
+        matching: Ranking,
+    ) -> Ranking:
+        """From one query's first hits of the space and of the text."""
+        space, text, (vector, words) = self._space, self._text, queries
+        shares = self._formula.shares(request, number, queries)
+        min_score, max_distance = self._formula.bounds(request)
+        is_bounded = min_score > -math.inf or max_distance < math.inf
+        k = request.k + 1 if is_bounded else request.k
+        blend = array("d", (*shares[0], max_distance, 0, *shares[1], math.inf, 0))
+        steps: list[Step] = [*near[2], *matching[2]]
+        near_in_text = text.distances(txn, view, words, packed.slots(near[0]))
+        matching_in_space = space.distances(txn, view, vector, packed.slots(matching[0]))
+        tolerance = None
+        while True:
+            hits = _fused(txn, view, blend, near[0], near_in_text, matching[0], matching_in_space, k)
+            keys = packed.distance_list(hits)
+            kth = max(-keys[-1], min_score) if len(keys) == k else min_score
+            bound = self._bound(view, shares, near, matching, max_distance)
+            if bound == -math.inf or bound < kth - _ROUNDING:
+                break
+            if tolerance is None:
+                miss_rate = space.miss_rate(txn, view, _first_depth(request.k), scope)
+                tolerance = _LEAD * miss_rate * min(blend[_FIRST_SPREAD], blend[_SECOND_SPREAD])
+            if bound < kth + tolerance - _ROUNDING:
+                break
+            # An exact search of a space reads every row again, so it goes deeper only once the text cannot.
+            if near[1] and (miss_rate or not matching[1]):
+                near = space.best(txn, view, vector, _DEEPER * packed.count(near[0]), scope)
+                near_in_text = text.distances(txn, view, words, packed.slots(near[0]))
+                steps += near[2]
+            if matching[1]:
+                matching = text.best(txn, view, words, _DEEPER * packed.count(matching[0]), scope)
+                matching_in_space = space.distances(txn, view, vector, packed.slots(matching[0]))
+                steps += matching[2]
+        if is_bounded:
+            return *first_within(hits, -min_score, request.k), steps
+        more = near[1] or matching[1] or len(np.union1d(packed.slots(near[0]), packed.slots(matching[0]))) > k
+        return hits, more, steps
+
+    def _bound(
+        self, view: View, shares: Sequence[Share], near: Ranking, matching: Ranking, max_distance: float
+    ) -> float:
+        """The highest score of a hit that neither retriever has given; minus infinity if there is none."""
+        by_text = shares[1].at(packed.distance_list(matching[0])[-1]) if matching[1] else 0.0
+        bound = -math.inf
+        if near[1] and (distance := packed.distance_list(near[0])[-1]) <= max_distance:
+            bound = shares[0].at(distance) + by_text
+        if matching[1] and max_distance == math.inf and not self._space.covers(view):
+            bound = max(bound, by_text)  # for a row without a vector
+        return bound
+
+
+def _fused(
+    txn: Transaction,
+    view: View,
+    blend: "array[float]",
+    near: bytes,
+    near_in_text: np.ndarray,
+    matching: bytes,
+    matching_in_space: np.ndarray,
+    k: int,
+) -> bytes:
+    def read_blocks() -> None:
+        scored.read_records(txn, view, np.append(packed.slots(near), packed.slots(matching)))
+
+    lists = near, near_in_text.tobytes(), matching, matching_in_space.tobytes()
+    arguments = view.kernel_records(txn).address, blend.buffer_info()[0], *lists, k
+    return scored.written_hits(_FUSE, arguments, len(near_in_text) + len(matching_in_space), read_blocks)

@@ -1,0 +1,93 @@
+"""Plans. A request's shape decides how its rows are ranked, so that is worked out once and kept."""
+
+from collections.abc import Iterator, Mapping
+
+from pqdb.query import scope
+from pqdb.query.found import BM25, Found, Layout, Ranking
+from pqdb.query.hybrid.fusion import Fusion
+from pqdb.query.request import Request
+from pqdb.query.retrievers.base import Ranker
+from pqdb.query.score.engine import WeightedSum
+from pqdb.query.score.examples import BestExample
+from pqdb.query.score.formula import Formula
+from pqdb.rows import packed
+from pqdb.rows.head import Head, Shape
+from pqdb.rows.selection import Scope
+from pqdb.rows.view import View
+from pqdb.store.transaction import Transaction
+
+_TEXTS_AT_ONCE = 512  # each is held as its lists in the index while it is searched
+
+
+def layout_of(spaces: Mapping[str, Shape], request: Request) -> Layout:
+    """A part is named after its space or field, or is `text` or `where`. A repeated name gets a number."""
+    names = list(request.vectors)
+    metric = spaces[names[0]].metric if names else BM25
+    others = [] if request.texts is None else ["text"]
+    for wanted in others + [term.field if term.where is None else "where" for term in request.boost]:
+        name, number = wanted, 1
+        while name in names:
+            name, number = f"{wanted} {number + 1}", number + 1
+        names.append(name)
+    return Layout(metric, tuple(names), request.fields)
+
+
+def _ranker_for(head: Head, request: Request) -> Ranker:
+    """The simplest that can work out the request's score."""
+    formula = Formula(head, request)
+    if request.examples is not None:
+        return BestExample(formula, _rank_batch)
+    if not request.boost:
+        if len(formula.retrievers) == 1 and not request.weights and request.factors is None:
+            return formula.retrievers[0]
+        if request.is_hybrid and len(formula.spaces) == 1 and formula.weights[0] > 0:
+            return Fusion(formula)
+    return WeightedSum(formula)
+
+
+class Plan:
+    """For all requests of one `Request.shape`, on the views of one head."""
+
+    def __init__(self, head: Head, request: Request) -> None:
+        self.layout, self.ranker = layout_of(head.spaces, request), _ranker_for(head, request)
+        self._lazy_hits = request.k if self.ranker.tests_rows_lazily else 0
+
+    def rank_one(self, txn: Transaction, view: View, request: Request) -> Ranking:
+        """Select the rows that a request's only query may find, and rank them."""
+        return self.ranker.rank(txn, view, request, scope.select(txn, view, request, self._lazy_hits))
+
+
+def plan_for(view: View, request: Request) -> Plan:
+    shape = request.shape()
+    return view.plans.get(shape) or view.plans.put(shape, Plan(view.head, request))
+
+
+def _rank_batch(txn: Transaction, view: View, request: Request, selected: Scope) -> Found:
+    return plan_for(view, request).ranker.rank_batch(txn, view, request, selected)
+
+
+def rank(txn: Transaction, view: View, request: Request) -> Found:
+    """Each query's best k rows by the whole score."""
+    count = request.queries
+    if request.where_each is None and request.exclude_each is None and count == 1:
+        hits, more, steps = plan_for(view, request).rank_one(txn, view, request)
+        return Found([hits], [more], steps)
+    if request.where_each is None and (request.texts is None or count <= _TEXTS_AT_ONCE):
+        return _rank_batch(txn, view, request, scope.select(txn, view, request))
+    found = Found([packed.EMPTY] * count, [False] * count)
+    for numbers in _batches(request):
+        own = request.only(numbers).but(where=request.filter_of(numbers[0]), where_each=None)
+        found.put(numbers, rank(txn, view, own))
+    return found
+
+
+def _batches(request: Request) -> Iterator[list[int]]:
+    """The numbers of queries that are ranked together: those that share a filter, or so many texts."""
+    if request.where_each is None:
+        for start in range(0, request.queries, _TEXTS_AT_ONCE):
+            yield list(range(start, min(start + _TEXTS_AT_ONCE, request.queries)))
+        return
+    sharing: dict[int, list[int]] = {}
+    for number, where in enumerate(request.where_each):
+        sharing.setdefault(id(where), []).append(number)
+    yield from sharing.values()

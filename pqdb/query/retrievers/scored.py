@@ -1,0 +1,93 @@
+"""For retrievers: from slots to their distances, and from scored slots to packed hits."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pqdb.kernels.abi import address_of
+from pqdb.kernels.fallback import Fallback
+from pqdb.kernels.loader import kernel
+from pqdb.kernels.retry import NEEDS_BLOCKS, until_done
+from pqdb.rows.structs import Vectors
+from pqdb.rows.view import SpaceView, View
+from pqdb.store.transaction import Transaction
+from pqdb.values.metrics import METRICS
+
+_BEST_HITS, _MEASURE = "query.retrievers.kernels.best_hits", "query.retrievers.kernels.measure"
+_NUMPY = Fallback(_MEASURE)
+_KEPT_BYTES = 1 << 17
+_WORK_BYTES = 72  # for each row that a kernel ranks; the hits need no more until they have records
+
+
+class _Scratch:
+    """Memory for a kernel to write in."""
+
+    def __init__(self, size: int) -> None:
+        words = np.empty(size // 8, np.int64)
+        self.address, self.size, self.bytes = address_of(words), words.nbytes, words.data.cast("B")
+
+
+class _Kept(threading.local):
+    def __init__(self) -> None:
+        self.scratch = _Scratch(_KEPT_BYTES)
+
+
+_kept = _Kept()
+
+
+def written_hits(name: str, arguments: tuple[Any, ...], count: int, read_blocks: Callable[[], None]) -> bytes:
+    """Run a kernel that ranks so many rows. It also takes working memory, an output, and its size."""
+    function, work = kernel(name).raw, _WORK_BYTES * count + 16
+    scratch = _kept.scratch if 2 * work <= _KEPT_BYTES else _Scratch(2 * work)
+
+    def run() -> int:
+        return function(*arguments, scratch.address, scratch.address + work, scratch.size - work)
+
+    def supply(reason: int) -> None:
+        nonlocal scratch
+        if reason == NEEDS_BLOCKS:
+            read_blocks()
+        else:
+            scratch = _Scratch(4 * scratch.size)
+
+    size = until_done(run, supply)
+    return scratch.bytes[work : work + size].tobytes()
+
+
+def read_records(txn: Transaction, view: View, slots: np.ndarray) -> None:
+    view.stored.records.locate(txn, np.setdiff1d(slots, list(view.tail.rows)))
+
+
+def best_hits(txn: Transaction, view: View, slots: np.ndarray, scores: np.ndarray, k: int) -> bytes:
+    """The best k of live int64 slots, by float64 score and then by id. A distance is minus the score."""
+    arguments = view.kernel_records(txn).address, slots.tobytes(), scores.tobytes(), len(slots), k
+    return written_hits(_BEST_HITS, arguments, len(slots), partial(read_records, txn, view, slots))
+
+
+def distances(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """From a checked query to each of some live int64 slots: infinite where the row has no vector."""
+    if space.is_whole:
+        return _measured(txn, space, query, slots)
+    found, has = np.full(len(slots), np.inf), space.has(txn, slots)
+    found[has] = _measured(txn, space, query, slots[has])
+    return found
+
+
+def _measured(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    if not space.form.has_vectors or _NUMPY.applies(space.count):
+        with _NUMPY.timed():
+            return METRICS[space.metric].distances(space.read(txn, slots), query)
+
+    def read_vectors(_: int) -> None:
+        space.table.row_addresses(txn, np.setdiff1d(slots, list(space.changed())))
+
+    vectors = space.view.remember(
+        (space.blocks.owner, "vectors"), lambda: Vectors(**space.kernel_fields(txn))
+    )
+    found = np.empty(len(slots))
+    arguments = vectors.address, query.tobytes(), slots.tobytes(), len(slots), address_of(found)
+    until_done(partial(kernel(_MEASURE).raw, *arguments), read_vectors)
+    return found

@@ -1,0 +1,143 @@
+"""The retriever of one space, which reads its vector index."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pqdb.indexes.ivfpq.search import engine
+from pqdb.indexes.ivfpq.search.nearest import PreparedSearch, nearest
+from pqdb.indexes.ivfpq.search.plan import Need, Plan, roughly
+from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.query.found import Found, Ranking, Step
+from pqdb.query.request import Request
+from pqdb.query.retrievers import scored
+from pqdb.query.retrievers.base import Retriever
+from pqdb.rows.cache import Cache
+from pqdb.rows.head import Head
+from pqdb.rows.selection import Scope, Selection
+from pqdb.rows.view import SpaceView, View
+from pqdb.store.transaction import Transaction
+from pqdb.values.metrics import METRICS, Share
+
+_MOST_ONE_BY_ONE = 3  # queries, for which that takes less Python than a batch
+_FEW_EXCLUDED = 4  # rows, which make a search no harder than leaving out the query's own row does
+
+
+class VectorRetriever(Retriever[np.ndarray]):
+    tests_rows_lazily = True
+
+    def __init__(self, head: Head, space: str, request: Request) -> None:
+        self.name, self._blocks, self._exact = space, head.spaces[space], request.exact
+        self.metric = METRICS[self._blocks.metric]
+        self.best_score = self.metric.best_score
+        self._recall = request.recall or head.vector_index(self._blocks.owner).recall
+        effort = request.nprobe, request.candidates, request.like_rows, request.parts
+        self.need = Need(request.k, request.recall, None, *effort)
+        self._searches: Cache[tuple[int, int | None, bool], PreparedSearch] = Cache(64)
+        self._by_rows = f"every matching vector of {space!r}"
+        self._by_codes = f"the matching rows' codes in {space!r}"
+        self._by_cells = f"the nearest cells of {space!r}"
+
+    def space(self, view: View) -> SpaceView:
+        return SpaceView(view, self._blocks)
+
+    def queries(self, txn: Transaction, view: View, request: Request) -> Any:
+        return request.vectors[self.name]
+
+    def distances(self, txn: Transaction, view: View, query: np.ndarray, slots: np.ndarray) -> np.ndarray:
+        return scored.distances(txn, self.space(view), query, slots)
+
+    def similarity(self, query: np.ndarray, weight: float) -> Share:
+        return self.metric.similarity(query, weight)
+
+    def covers(self, view: View) -> bool:
+        return self._blocks.count + view.tail.space_growth.get(self._blocks.owner, 0) == view.count
+
+    def miss_rate(self, txn: Transaction, view: View, k: int, scope: Scope) -> float:
+        search = self._prepared(txn, view, k, self._with_vectors(txn, view, scope.allowed), scope.excluded)
+        return 0.0 if search is None or search.plan.exact else 1 - self._recall
+
+    def best(self, txn: Transaction, view: View, query: np.ndarray, k: int, scope: Scope) -> Ranking:
+        allowed, excluded, _ = scope
+        if allowed is not None:
+            allowed = self._with_vectors(txn, view, allowed)
+        search = self._prepared(txn, view, k, allowed, excluded)
+        if search is None:
+            self.metric.check(query)
+            found = self._batch(txn, view, query[None], k, scope, 1)
+            return found[0], found.more[0], found.steps
+        hits, scanned, measured = search.run(txn, view, query, allowed, excluded)
+        if search.is_outdated(hits):
+            self._searches.clear()
+            return self.best(txn, view, query, k, scope)
+        rows = search.count if allowed is None else allowed.count
+        surely_left = rows if excluded is None else rows - len(excluded)
+        more = surely_left > k or self._has_more(txn, view, k, scope)
+        return hits, more, [self._step(search.plan, 1, rows, scanned, measured)]
+
+    def best_of_each(
+        self,
+        txn: Transaction,
+        view: View,
+        queries: Sequence[np.ndarray],
+        k: int,
+        scope: Scope,
+        threads: int | None,
+    ) -> Found:
+        if len(queries) <= _MOST_ONE_BY_ONE:
+            return super().best_of_each(txn, view, queries, k, scope, threads)
+        return self._batch(txn, view, np.asarray(queries), k, scope, threads)
+
+    def _batch(
+        self, txn: Transaction, view: View, queries: np.ndarray, k: int, scope: Scope, threads: int | None
+    ) -> Found:
+        space, count, work = self.space(view), len(queries), engine.Work()
+        allowed, lists = self._with_vectors(txn, view, scope.allowed), scope.lists(count)
+        hits = nearest(
+            txn, space, queries, allowed, lists, self.need._replace(k=k), self._exact, threads, work
+        )
+        rows = space.count if allowed is None else allowed.count
+        excluded = [0] * count if lists is None else np.diff(lists.spans).ravel().tolist()
+        more = [
+            rows - size > k or (rows > k and self._has_more(txn, view, k, scope.of_query(number)))
+            for number, size in enumerate(excluded)
+        ]
+        return Found(hits, more, [self._step(work.plan, count, rows * count, work.scanned, work.measured)])
+
+    def _with_vectors(self, txn: Transaction, view: View, allowed: Selection | None) -> Selection | None:
+        if allowed is None or self.covers(view):
+            return allowed
+        return Selection(view, slots=allowed.slots[self.space(view).has(txn, allowed.slots)])
+
+    def _prepared(
+        self, txn: Transaction, view: View, k: int, allowed: Selection | None, excluded: np.ndarray | None
+    ) -> PreparedSearch | None:
+        """None while NumPy serves the space. Filters that keep about as many rows share one."""
+        matches = None if allowed is None else roughly(allowed.count)
+        excludes = excluded is not None and len(excluded) > _FEW_EXCLUDED
+        search = self._searches.get((k, matches, excludes))
+        if search is not None and search.serves(view):
+            return search
+        space = self.space(view)
+        search = search and search.following(space)
+        if search is None:
+            if engine.stays_plain(IndexView(space)):
+                return None
+            need = self.need._replace(k=k, matches=matches, excludes=excludes)
+            search = PreparedSearch(txn, space, need, self._exact)
+        return self._searches.put((k, matches, excludes), search)
+
+    def _has_more(self, txn: Transaction, view: View, k: int, scope: Scope) -> bool:
+        """Whether one query may find over k rows, where their counts do not show that it may."""
+        if scope.excluded is None or scope.rows(view) <= k:
+            return False
+        return (
+            int(np.count_nonzero(scope.mask(txn, view)[: view.slot_limit] & self.space(view).present(txn)))
+            > k
+        )
+
+    def _step(self, plan: Plan | None, queries: int, rows: int, scanned: int, measured: int) -> Step:
+        if plan is None or plan.exact:
+            return self._by_rows, queries, rows, 0, rows, 0
+        return self._by_codes if plan.by_slot else self._by_cells, queries, rows, scanned, measured, 0
