@@ -261,8 +261,36 @@ class Collection:
 
     # Searching
 
-    def search(self, query: Any = None, k: int = 10, **options: Any) -> Hits:
+    def search(
+        self,
+        query: Any = None,
+        k: int = 10,
+        *,
+        weights: Mapping[str, float] | None = None,
+        text: str | None = None,
+        text_weight: float | None = None,
+        boost: Any = None,
+        where: Any = None,
+        among: Any = None,
+        exclude: Any = None,
+        min_score: float | None = None,
+        max_distance: float | None = None,
+        after: str | None = None,
+        fields: Any = None,
+        recall: float | None = None,
+        exact: bool = False,
+        diversity: float = 0.0,
+        group_by: str | None = None,
+        per_group: int = 1,
+        nprobe: int | None = None,
+        candidates: int | None = None,
+    ) -> Hits:
         """The best k rows by one score, of vectors, a text and boosts, among those that the options allow."""
+        options = {"where": where, "among": among, "exclude": exclude, "recall": recall, "exact": exact}
+        options |= {"weights": weights, "boost": boost, "after": after, "fields": fields}
+        options |= {"min_score": min_score, "max_distance": max_distance}
+        options |= {"diversity": diversity, "group_by": group_by, "per_group": per_group}
+        options |= {"nprobe": nprobe, "candidates": candidates, "text": text, "text_weight": text_weight}
         return searching.search(self._connection.environment, self.name, query, checked_request(k, options))
 
     def search_many(

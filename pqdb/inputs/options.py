@@ -138,7 +138,7 @@ def space_weights(given: Any) -> dict[str, float]:
 
 
 # For each option: the field of `Request` that it sets, and its check.
-_SEARCH_OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+SEARCH_OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "where": ("where", filters.parse),
     "among": ("among", lambda ids: own_ids(ids, "among")),
     "exclude": ("exclude", lambda ids: own_ids(ids, "exclude")),
@@ -168,11 +168,11 @@ def request(k: Any, options: Mapping[str, Any]) -> Request:
     if not options:
         return checked
     for name, value in options.items():
-        if name not in _SEARCH_OPTIONS:
-            closest = difflib.get_close_matches(name, _SEARCH_OPTIONS, 1, 0)[0]
+        if name not in SEARCH_OPTIONS:
+            closest = difflib.get_close_matches(name, SEARCH_OPTIONS, 1, 0)[0]
             raise InvalidInput(f"unknown search option {name!r}; the closest is {closest!r}")
         if value is not None:
-            field, check = _SEARCH_OPTIONS[name]
+            field, check = SEARCH_OPTIONS[name]
             setattr(checked, field, check(value))
     if checked.per_group != 1 and checked.group_by is None:
         raise InvalidInput("per_group needs group_by, the field whose values are the groups")

@@ -94,6 +94,13 @@ def test_the_one_row_with_a_word_comes_first_though_its_vector_is_unrelated(data
         assert database["cosine"].search(unrelated, text="zebra").ids[0] == 77
 
 
+def test_the_one_row_with_an_identifier_comes_first_though_it_is_long(db):
+    rows = db.create_collection("rows", 2, text="body")
+    texts = [{"body": "restart the router"}] * 9 + [{"body": "ERR_CONN_4012 " + "and so on " * 4}]
+    rows.insert(range(10), [[1, 0]] * 9 + [[0, 1]], texts)
+    assert rows.search([1, 0], text="ERR_CONN_4012").ids[0] == 9
+
+
 def test_every_metric_gives_the_cosine_on_unit_vectors_and_scaling_changes_nothing(db):
     units, query = VECTORS[:200] / np.linalg.norm(VECTORS[:200], axis=1, keepdims=True), QUERIES[0]
     found = []

@@ -12,7 +12,19 @@ import numpy as np
 from pqdb.indexes.text import structs, tokens
 from pqdb.indexes.text.scheme import Scheme
 from pqdb.indexes.text.segment import Segment
-from pqdb.indexes.text.structs import FREQUENCIES, K1, LISTS, SEGMENT_ROWS, WEIGHTS, WINDOW, B, Ranking, Terms
+from pqdb.indexes.text.structs import (
+    FREQUENCIES,
+    K1,
+    LISTS,
+    ONCE,
+    REPEATS,
+    SEGMENT_ROWS,
+    WEIGHTS,
+    WINDOW,
+    B,
+    Ranking,
+    Terms,
+)
 from pqdb.kernels.abi import address_of, checked_address
 from pqdb.kernels.loader import kernel
 from pqdb.kernels.retry import until_done
@@ -140,21 +152,31 @@ class Query:
             self._words, 8 * _HEADER - _NORM.size, saturation * (1 - B), saturation * B * rows / (length or 1)
         )
 
-    @property
-    def _frequencies(self) -> slice:
-        return slice(_HEADER + FREQUENCIES * self.size, _HEADER + (FREQUENCIES + 1) * self.size)
+    def _section(self, number: int) -> slice:
+        return slice(_HEADER + number * self.size, _HEADER + (number + 1) * self.size)
 
     def total_idf(self) -> float:
-        """The sum of its terms' idfs, which is the BM25 of a row of mean length that has each term once."""
+        """The sum of its terms' idfs, which is the BM25 of a row of mean length that has each term once.
+
+        In a query of identifiers alone each counts once here, though in BM25 once for each of its parts.
+        That puts a row that has it before the rows that are only near.
+        """
         weights = struct.unpack_from(f"{self.size}d", self._words, 8 * (_HEADER + WEIGHTS * self.size))
+        repeats = self._words[self._section(REPEATS)]
+        if min(repeats, default=ONCE) < ONCE // 2:  # as only the parts in such a query are
+            weights = tuple(
+                [weight * min(ONCE / count, 1) for weight, count in zip(weights, repeats, strict=True)]
+            )
         return sum(weights) / (K1 + 1)
 
     def statistics(self) -> Statistics:
         """This corpus's own, unless others were adopted."""
-        return Statistics(self.corpus.rows, self.corpus.length, tuple(self._words[self._frequencies]))
+        return Statistics(
+            self.corpus.rows, self.corpus.length, tuple(self._words[self._section(FREQUENCIES)])
+        )
 
     def adopt(self, statistics: Statistics) -> None:
-        memoryview(self._words)[self._frequencies] = array("q", statistics.frequencies)
+        memoryview(self._words)[self._section(FREQUENCIES)] = array("q", statistics.frequencies)
         kernel(_SCORING + "weigh").raw(self.address, statistics.rows)
         self._normalise(statistics.rows, statistics.length)
 

@@ -54,7 +54,7 @@ class _Sizes(NamedTuple):
     slots: int
     terms: int
     parts: int
-    values: int  # of the queries in all spaces
+    queries: int  # bytes, in all spaces
     room: int  # for candidates
     output: int  # bytes
 
@@ -63,7 +63,7 @@ class _Workspace:
     """One thread's memory for the kernel. Of the room for rows, only what a query reaches is ever touched."""
 
     def __init__(self, sizes: _Sizes) -> None:
-        self.sizes = slots, terms, parts, values, room, output = sizes
+        self.sizes = slots, terms, parts, query_bytes, room, output = sizes
         self._arrays: list[np.ndarray] = []
         self.slots, hits = np.empty(2 * room + 128, np.int64), np.empty(output, np.uint8)
         self.memory = (  # the fields of `Ranking` from `levels` to `output_room`
@@ -84,11 +84,11 @@ class _Workspace:
             np.empty(_RANKING.size // 8, np.int64),
             np.empty(_PART.size * parts + 1, np.uint8),
         )
-        queries = np.empty(values + 1, np.float32)
+        queries = np.empty(query_bytes + 1, np.uint8)
         self.output = hits.data
         self.ranking, self.ranking_address = ranking.data, self._keep(ranking)
         self.parts, self.parts_address = packed_parts.data, self._keep(packed_parts)
-        self.queries: Any = queries.data
+        self.queries = queries.data
         self.queries_address = self._keep(queries)
         self.word_buckets = self._keep(np.empty(slots, np.uint8))
 
@@ -182,7 +182,7 @@ class Compiled:
         )
         terms, values = len(request.boost) + (formula.text is not None), sum(space.dim for space in spaces)
         self._counts = k, len(spaces), terms, size
-        self._sizes = _Sizes(size, terms + 1, len(spaces), values, _FIRST_ROOM + 8 * k, _FIRST_OUTPUT)
+        self._sizes = _Sizes(size, terms + 1, len(spaces), 4 * values, _FIRST_ROOM + 8 * k, _FIRST_OUTPUT)
         self._points = [column_of(txn, view, term) if term.where is None else None for term in request.boost]
         self._records, self._live = view.kernel_records(txn), live_mask(txn, view)
         self._live_address = address_of(self._live)
@@ -270,10 +270,10 @@ class Compiled:
                     workers.append((probe, worker))
                 else:
                     self._formula.spaces[number].metric.check(vector)
-                work.queries[start : start + len(vector)] = vector
-                part = work.queries_address + 4 * start, *share, *self._floors[number], job, *probe.fields
+                work.queries[start : start + vector.nbytes] = vector.tobytes()
+                part = work.queries_address + start, *share, *self._floors[number], job, *probe.fields
                 _PART.pack_into(work.parts, number * _PART.size, *part)
-                start += len(vector)
+                start += vector.nbytes
             return self._run(work.ranking_address, self._records.address, work.parts_address, terms)
         finally:
             for probe, worker in workers:
