@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import pqdb
+from pqdb.kernels.fallback import Fallback
+from pqdb.query.score import engine
 from tests import oracle
 from tests.ranking.reference import DIMS, Shop
 from tests.ranking.test_combinations import query_in, random_examples, random_options, random_spaces
@@ -19,6 +21,12 @@ def trained(tmp_path_factory):
             shop.collection.train(space=space)
         shop.churn()
         yield shop
+
+
+@pytest.fixture(autouse=True)
+def by_the_kernel(monkeypatch):
+    """NumPy would score every row of so small a collection, until the kernel is compiled."""
+    monkeypatch.setattr(engine, "_NUMPY", Fallback())
 
 
 def recall_of(hits, truth):

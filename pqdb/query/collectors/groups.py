@@ -7,8 +7,9 @@ from pqdb.query.request import Request, Seen
 from pqdb.query.source import Rank, Source
 from pqdb.rows import packed
 from pqdb.values.filters import All, Not, one_of
-from pqdb.values.keys import NULL, OTHER, flatten, value_key
+from pqdb.values.keys import NULL, OTHER, value_key
 from pqdb.values.metadata import Id, unpack_metadata
+from pqdb.values.paths import items_of, value_at
 
 SPARE_HITS, _MOST_SPARE_HITS = 16, 256
 _NO_GROUP = {NULL, OTHER}
@@ -18,9 +19,7 @@ Offer = tuple[int, tuple[Id, bytes]]  # a hit's place among all that a page was 
 def groups_of(metadata: bytes, field: str | None) -> set[bytes]:
     if field is None:
         return set()
-    fields = unpack_metadata(metadata)
-    value = fields[field] if field in fields else flatten(fields).get(field)
-    return (set(map(value_key, value)) if type(value) is list else {value_key(value)}) - _NO_GROUP
+    return set(map(value_key, items_of(value_at(unpack_metadata(metadata), field)))) - _NO_GROUP
 
 
 class PageBuilder:
