@@ -9,10 +9,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import lmdb
 import numpy as np
 
 import pqdb
-from tools.released import RELEASED, ROOT, Interpreter, unpack
+from tools.released import BY_FORMAT, ROOT, Interpreter, unpack
 
 FIXTURES = ROOT / "tests" / "faults" / "fixtures"
 DIM = 12
@@ -82,20 +83,81 @@ def _untrained(db: pqdb.Database) -> None:
     films.upsert(id_of(5), vectors_of([-5]))
 
 
+SHOP_ROWS, COLOURS = 2000, ("teal", "dark red", "blue")
+
+
+def product_of(row: int) -> dict[str, Any]:
+    """Its variants are a list of dicts, a lone dict, or absent."""
+    variants = [{"colour": COLOURS[(row + n) % 3], "size": 36 + (row + n) % 9} for n in range(row % 3)]
+    title = f"{('boot', 'sandal', 'clog', 'mulé')[row % 4]} number{row}"
+    product: dict[str, Any] = {"title": title, "note": "padding " * 12}
+    if variants:
+        product["variants"] = variants[0] if row % 10 == 1 else variants
+    return product
+
+
+def shop_rows() -> dict[int, dict[str, Any]]:
+    """The metadata with which `_shop` ends."""
+    rows = {row: product_of(row) for row in range(SHOP_ROWS + 3) if row not in (5, 8, 11)}
+    return rows | {row: product_of(row + 1) for row in (*range(2, 1700, 50), 14)}
+
+
+def _shop(db: pqdb.Database, **options: Any) -> pqdb.Collection:
+    """Lists of dicts in two runs of columns, in rows that were replaced or deleted, and in the tail."""
+    films = db.create_collection("films", auto_train=False, **options)
+
+    def put(rows: range) -> None:
+        films.upsert(list(rows), vectors_of(rows), list(map(product_of, rows)))
+
+    put(range(1700))
+    films.train()
+    films.delete([5, 8])
+    scattered = range(2, 1700, 50)
+    films.upsert(list(scattered), vectors_of(scattered), [product_of(row + 1) for row in scattered])
+    put(range(1700, SHOP_ROWS))
+    put(range(SHOP_ROWS, SHOP_ROWS + 3))
+    films.delete(11)
+    films.upsert(14, vectors_of([14]), product_of(15))
+    return films
+
+
+def _shop_in_format_1(db: pqdb.Database) -> None:
+    _shop(db, dim=DIM, keep="float16")
+
+
+def _shop_in_format_2(db: pqdb.Database) -> None:
+    """Also text, patches, the digest of a past field, and a second space that some rows lack."""
+    spaces = {"default": pqdb.Space(DIM, keep="float16"), "picture": pqdb.Space(2, metric="l2")}
+    films = _shop(db, spaces=spaces, text={"title": 2, "variants.colour": 1})
+    films.update_vectors(range(100, 200), {"picture": vectors_of(range(100, 200))[:, :2]})
+    notes = db.create_collection("notes", text="body", language=None, metadata={"owner": "Å"})
+    notes.upsert("a", None, {"past": True})
+    notes.upsert("a", None, {"body": "kept"})
+    notes.upsert(range(300), None, [{"body": f"word{row}"} for row in range(300)])
+
+
 def write(name: str) -> None:
-    with tempfile.TemporaryDirectory() as scratch, pqdb.open(Path(scratch, "db")) as db:
-        BUILDERS[name](db)
-        db.backup(Path(scratch, "copy"))  # in 0.1 it leaves out free pages, and keeps holes and tails
+    """The copy leaves out free pages, and keeps everything else as it is."""
+    with tempfile.TemporaryDirectory() as scratch:
+        with pqdb.open(Path(scratch, "db")) as db:
+            BUILDERS[name](db)
         (FIXTURES / name).mkdir(parents=True)
-        shutil.copyfile(Path(scratch, "copy", "data.mdb"), FIXTURES / name / "data.mdb")
+        with lmdb.open(str(Path(scratch, "db")), readonly=True) as store:
+            store.copy(str(FIXTURES / name), compact=True)
 
 
-BUILDERS = {"format-1": _trained, "format-1-untrained": _untrained}
+BUILDERS = {
+    "format-1": _trained,
+    "format-1-untrained": _untrained,
+    "format-1-shop": _shop_in_format_1,
+    "format-2-shop": _shop_in_format_2,
+}
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as tree, Interpreter(unpack(RELEASED, Path(tree))) as released:
-        for folder in ("tools", "tests"):
-            shutil.rmtree(Path(tree, folder))
-            Path(tree, folder).symlink_to(ROOT / folder)
-        for missing in (name for name in BUILDERS if not (FIXTURES / name).exists()):
+    for missing in (name for name in BUILDERS if not (FIXTURES / name).exists()):
+        commit = BY_FORMAT[int(missing.split("-")[1])]
+        with tempfile.TemporaryDirectory() as tree, Interpreter(unpack(commit, Path(tree))) as released:
+            for folder in ("tools", "tests"):
+                shutil.rmtree(Path(tree, folder))
+                Path(tree, folder).symlink_to(ROOT / folder)
             released.run("from tools.make_fixture import write; write(name)", name=missing)

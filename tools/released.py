@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
-RELEASED = "ebbbcc3"  # 0.1.0, which writes format 1
+RELEASED = "ebbbcc3"  # 0.1.0
+BY_FORMAT = {1: RELEASED, 2: "0871a73"}  # the commit of the release that writes each
 _SERVE = """
 import pickle, sys
 names = {}

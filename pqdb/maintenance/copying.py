@@ -16,7 +16,7 @@ from pqdb.maintenance.upkeep import Lane
 from pqdb.platform import files, system
 from pqdb.rows.access import Place, fresh_view
 from pqdb.rows.rewriting import rewrite_collection
-from pqdb.store import catalog, folder
+from pqdb.store import catalog, folder, registry
 from pqdb.store.environment import Environment
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.transaction import Transaction, translating
@@ -95,7 +95,7 @@ def restore(environment: Environment, path: Path, replace: bool) -> None:
                 f"{path} exists already", advice="pass replace=True to overwrite the database there"
             )
         with contextlib.closing(folder.presence(path)) as presence:
-            if not presence.lock(wait=False):
+            if registry.is_open(path) or not presence.lock(wait=False):
                 raise Busy(f"{path} is open, here or in another process; close it before restoring over it")
             with _draft_in(path) as draft:
                 _copy_rows(txn, draft)

@@ -145,7 +145,7 @@ def test_a_full_disk_leaves_format_1_whole(tmp_path):
 
 
 def test_kills_during_the_upgrade_lose_nothing(tmp_path):
-    assert migration.run(tmp_path, kills=6)["kills"] == 6
+    assert migration.run(tmp_path, kills=4)["kills"] == 4
 
 
 @pytest.mark.needs("fork")

@@ -206,11 +206,41 @@ def test_verify_compares_the_index_with_the_rows(tmp_path, fields):
         assert any("differs from the text of" in problem for problem in db.verify())
 
 
-def test_stems_of_another_stemmer_are_never_used_and_are_replaced(db):
+@pytest.mark.parametrize("other", [{"stemmer": "0.1"}, {"unicode": "99.0.0"}, {"revision": 0}])
+def test_terms_of_other_versions_are_never_used_and_are_replaced(db, other):
     rows, expected = filled(db, text="title", language=None), Plain(FLAT, {"title": 1}).scores(QUERY)
-    change_index(rows, language="english", stemmer="0.1")
+    change_index(rows, **{"language": "english", "stemmer": tokens.stemmer_version("english")} | other)
+    assert db.verify() == []
     assert_best(rows.search(text=QUERY, k=700), expected, 700)
     rows.update_metadata(0, {"seen": True})
     rows.wait()
     assert not rows._read(lambda local: local.view.head.index("text").is_stale)
     assert_best(rows.search(text=QUERY, k=700), expected, 700)
+
+
+def test_a_language_that_this_stemmer_lacks_is_named(db):
+    rows = filled(db, text="title")
+    change_index(rows, language="klingon", stemmer="99")
+    with pytest.raises(pqdb.UnsupportedFormat, match=r"in Klingon, which PyStemmer .* upgrade PyStemmer"):
+        rows.search(text=QUERY)
+    assert rows.get(3).metadata == ROWS[3] and len(rows.search([1])) == 10 and db.verify() == []
+    rows.configure(language="english")
+    assert rows.search(text=QUERY).ids
+
+
+def test_phrases_that_repeat_their_words(db):
+    rng, notes = np.random.default_rng(0), db.create_collection("notes", text="body", language=None)
+
+    def repetitive(pieces):
+        units = [list(rng.choice(list("xyz"), rng.integers(1, 4), p=[0.6, 0.3, 0.1])) for _ in range(pieces)]
+        return " ".join(word for unit in units for word in unit * rng.integers(1, 9))
+
+    texts = [repetitive(4) for _ in range(300)]
+    notes.upsert(range(300), None, [{"body": text} for text in texts])
+    telling = 0
+    for _ in range(200):
+        phrase = repetitive(rng.integers(1, 3))
+        expected = [id for id, text in enumerate(texts) if phrase in text]
+        assert [record.id for record in notes.scan(where={"body": {"$phrase": phrase}})] == expected, phrase
+        telling += bool(expected)
+    assert telling > 100

@@ -1,4 +1,4 @@
-"""Kill -9 a process during the write that upgrades a format-1 database, and see what is left."""
+"""Kill -9 a process during the write that upgrades a database of an older format, and see what is left."""
 
 import shutil
 import time
