@@ -1,5 +1,8 @@
 """pqdb: an embedded vector database. Start with `pqdb.open(path)`."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from pqdb.collection import Collection
 from pqdb.database import Database, open, restore
 from pqdb.errors import (
@@ -25,6 +28,8 @@ from pqdb.results.records import Evaluation, Health, Info, Observation, Recalls,
 __version__ = "0.2.0"
 __all__ = [
     "AlreadyExists",
+    "AsyncCollection",
+    "AsyncDatabase",
     "BatchHits",
     "Busy",
     "Collection",
@@ -51,6 +56,20 @@ __all__ = [
     "UnsupportedFormat",
     "lloyd",
     "open",
+    "open_async",
     "restore",
     "warm_up",
 ]
+
+if TYPE_CHECKING:
+    from pqdb.aio import AsyncCollection, AsyncDatabase, open_async
+else:
+
+    def __getattr__(name: str) -> Any:
+        """asyncio is slow to import, and most programs do not need it."""
+        if name in ("AsyncCollection", "AsyncDatabase", "open_async"):
+            return getattr(importlib.import_module("pqdb.aio"), name)
+        raise AttributeError(f"module 'pqdb' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -96,7 +96,8 @@ class Collection:
         place = Place(environment, head.number, self._connection.sync, self.name)
         with upkeep.training(place, replaces_it=call == "train()"):
             for space, task in tasks.items():
-                task(Trainer(place, head.spaces[space].owner, progress))
+                trainer = Trainer(place, head.spaces[space].owner, progress)
+                self._connection.with_timeout(functools.partial(task, trainer))
 
     # Writing
 
