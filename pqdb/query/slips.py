@@ -48,19 +48,26 @@ class Slip(NamedTuple):
     wrong_type: str | None  # a message, or None if no row has the field
 
 
-def _uses_of(leaf: Leaf, is_negated: bool) -> list[Use]:
-    if type(leaf) is Test:
-        is_on_lists = not leaf.on_values and leaf.substring is None
-        among = Among.IDS if leaf.field == ID else Among.ELEMENTS if is_on_lists else Among.ALL
-        return [(leaf.field, leaf.operands, among, is_negated)]
-    if type(leaf) is Ids:
-        return [(ID, leaf.operands, Among.IDS, is_negated)]
-    if type(leaf) is Words:
-        return [(leaf.field, (keys.TEXT,), Among.ALL, is_negated)]
-    if type(leaf) is Within:
-        return _uses_of_place(leaf.field, is_negated)
-    assert type(leaf) is Element
-    return [(leaf.field, (keys.OTHER if leaf.of_dicts else _SCALARS,), Among.ELEMENTS, is_negated)]
+def _add_uses(node: Filter, is_negated: bool, uses: list[Use]) -> None:
+    """Those of all the conditions in a filter. Every search runs this, so it is one plain recursion."""
+    if type(node) is Test:
+        is_on_lists = not node.on_values and node.substring is None
+        among = Among.IDS if node.field == ID else Among.ELEMENTS if is_on_lists else Among.ALL
+        uses.append((node.field, node.operands, among, is_negated))
+    elif type(node) is All or type(node) is AnyOf:
+        for part in node.parts:
+            _add_uses(part, is_negated, uses)
+    elif type(node) is Not:
+        _add_uses(node.part, not is_negated, uses)
+    elif type(node) is Ids:
+        uses.append((ID, node.operands, Among.IDS, is_negated))
+    elif type(node) is Words:
+        uses.append((node.field, (keys.TEXT,), Among.ALL, is_negated))
+    elif type(node) is Within:
+        uses += _uses_of_place(node.field, is_negated)
+    elif type(node) is Element:
+        uses.append((node.field, (keys.OTHER if node.of_dicts else _SCALARS,), Among.ELEMENTS, is_negated))
+        _add_uses(node.part, is_negated, uses)
 
 
 def _uses_of_place(field: str, is_negated: bool) -> list[Use]:
@@ -68,19 +75,14 @@ def _uses_of_place(field: str, is_negated: bool) -> list[Use]:
     return [(field, (keys.OTHER,), Among.ALL, is_negated), *degrees]
 
 
-def _uses_of_filter(where: Filter) -> list[Use]:
-    if type(where) is Test:
-        return _uses_of(where, False)
-    return [use for leaf, is_negated in filters.leaves_of(where) for use in _uses_of(leaf, is_negated)]
-
-
-def _uses_of_boost(term: boosts.Term) -> list[Use]:
+def _add_uses_of_boost(term: boosts.Term, uses: list[Use]) -> None:
     if term.where is not None:
-        return _uses_of_filter(term.where)
-    if term.reading == boosts.PLACE:
-        return _uses_of_place(term.field, False)
-    kinds = keys.MOMENTS if term.reading == boosts.MOMENT else keys.NUMBER
-    return [(term.field, (kinds,), Among.SINGLES, False)]
+        _add_uses(term.where, False, uses)
+    elif term.reading == boosts.PLACE:
+        uses += _uses_of_place(term.field, False)
+    else:
+        kinds = keys.MOMENTS if term.reading == boosts.MOMENT else keys.NUMBER
+        uses.append((term.field, (kinds,), Among.SINGLES, False))
 
 
 def _row_count(txn: Transaction, view: View) -> int:
@@ -201,12 +203,14 @@ def warn(
     `fields` are those that it groups, orders or counts by, and `text` says that it searches by words.
     Call it on every read: for parts that have passed before, it is one look-up in a set each.
     """
-    uses = [] if where is None else _uses_of_filter(where)
+    uses: list[Use] = []
+    if where is not None:
+        _add_uses(where, False, uses)
     for field in fields:
         if field is not None:
             uses.append((field, (_SCALARS,), Among.ALL, False))
     for term in boost:
-        uses += _uses_of_boost(term)
+        _add_uses_of_boost(term, uses)
     if uses and not source.confirmed.issuperset(uses):
         _warn_of_first(source, uses, "field")
     if text and _TEXT not in source.confirmed and warn_of_text_fields(source, source.ask(_text_fields)[0]):
@@ -216,7 +220,10 @@ def warn(
 def _slips_of_write(source: Source, where: Filter) -> Iterator[tuple[Slip, Leaf, bool]]:
     known: dict[Use, Slip | None] = {}
     for leaf, is_negated in filters.leaves_of(where):
-        for use in _uses_of(leaf, is_negated):
+        uses: list[Use] = []
+        # The conditions inside an `Element` come as leaves of their own.
+        _add_uses(leaf._replace(part=All([])) if isinstance(leaf, Element) else leaf, is_negated, uses)
+        for use in uses:
             if use not in known:
                 known[use] = _slip_in(source, use, for_write=True)
             if slip := known[use]:

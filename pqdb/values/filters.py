@@ -37,9 +37,7 @@ class Test(NamedTuple):
 
     def sides(self) -> tuple["Test", "Test"]:
         """The two comparisons of a two-sided test."""
-        above = Test(self.field, self.lows, [value_keys.next_kind(low) for low in self.lows], self.operands)
-        below = Test(self.field, [high[:1] for high in self.highs], self.highs, self.operands)
-        return above, below
+        return _above(self.field, self.lows), _below(self.field, self.highs)
 
 
 class Ids(NamedTuple):
@@ -145,33 +143,48 @@ def _key_of(value: Any, path: Path) -> bytes:
     raise _refusal(path, f"{describe(value)} cannot be compared with stored values")
 
 
-def _bound(field: str, operator: str, value: Any, path: Path) -> Test:
-    """A range from the value to the end of its type, and the same for each other type that it can meet."""
+def _edges(operator: str, value: Any, path: Path) -> list[bytes]:
+    """Where a comparison's range begins or ends, for each kind that its operand can meet."""
     key = _key_of(value, path)
-    if key[:1] in (value_keys.NULL, value_keys.BOOL):
+    if key < value_keys.NUMBER:
         raise _refusal(path, f"expected a number, text or date, got {describe(value)}")
-    edges = value_keys.edges_at(key, after=operator in ("$gt", "$lte"))
-    operands = (value_keys.KINDS_MET[key[0]],)
-    if operator in ("$gt", "$gte"):
-        return Test(field, edges, [value_keys.next_kind(edge) for edge in edges], operands)
-    return Test(field, [edge[:1] for edge in edges], edges, operands)
+    return value_keys.edges_at(key, operator == "$gt" or operator == "$lte")
 
 
-def _joined_bounds(above: list[Test], below: list[Test]) -> list[Test]:
-    if len(above) == 1 == len(below) and above[0].operands == below[0].operands:
-        field, lows, _, operands = above[0][:4]
-        return [Test(field, lows, below[0].highs, operands, is_two_sided=True)]
-    return above + below
+def _kinds(edges: list[bytes]) -> bytes:
+    return edges[0][:1] if len(edges) == 1 else bytes([edge[0] for edge in edges])
 
 
-def _equal_to_any(field: str, keys: list[bytes], may_be_none: bool = False) -> Test:
+def _above(field: str, lows: list[bytes]) -> Test:
+    return Test(field, lows, list(map(value_keys.next_kind, lows)), (_kinds(lows),))
+
+
+def _below(field: str, highs: list[bytes]) -> Test:
+    return Test(field, [high[:1] for high in highs], highs, (_kinds(highs),))
+
+
+def _ranges(field: str, all_lows: list[list[bytes]], all_highs: list[list[bytes]]) -> list[Test]:
+    if len(all_lows) == 1 == len(all_highs) and (kinds := _kinds(all_lows[0])) == _kinds(all_highs[0]):
+        return [Test(field, all_lows[0], all_highs[0], (kinds,), is_two_sided=True)]
+    return [_above(field, lows) for lows in all_lows] + [_below(field, highs) for highs in all_highs]
+
+
+def _equal_to(field: str, key: bytes) -> Test:
+    if key[0] in value_keys.MOMENTS:
+        return one_of(field, value_keys.equal_keys(key), (value_keys.KINDS_MET[key[0]],))
+    return Test(field, [key], [key + b"\0"], (key[:1],))
+
+
+def _equal_to_any(field: str, keys: list[bytes], may_be_none: bool) -> Test:
     """None beside other values, or if `may_be_none`, is no slip even where no row holds it."""
+    if len(keys) == 1 and not may_be_none:
+        return _equal_to(field, keys[0])
     kinds = {key[0] for key in keys}
     if may_be_none or len(kinds) > 1:
         kinds.discard(value_keys.NULL[0])
     if not kinds.isdisjoint(value_keys.MOMENTS):
         keys = [each for key in keys for each in value_keys.equal_keys(key)]
-    return one_of(field, keys, tuple([value_keys.KINDS_MET[kind] for kind in sorted(kinds)]))
+    return one_of(field, keys, tuple(map(value_keys.KINDS_MET.__getitem__, kinds)))
 
 
 def _checked_id(value: Any, path: Path) -> int | str:
@@ -263,28 +276,26 @@ class _Parser:
             self._count(1, depth)
             if field == ID:
                 return _with_ids([_checked_id(value, path)])
-            key = _key_of(value, path)
-            if key[0] in value_keys.MOMENTS:
-                return _equal_to_any(field, [key])
-            return Test(field, [key], [key + b"\0"], (key[:1],))
+            return _equal_to(field, _key_of(value, path))
         if not value:
             raise _refusal(path, "expected a value or an operator, got an empty dict")
         self._count(len(value), depth)
         parts: list[Filter] = []
-        above: list[Test] = []
-        below: list[Test] = []
+        all_lows: list[list[bytes]] = []
+        all_highs: list[list[bytes]] = []
         for name, each in value.items():
             if not isinstance(name, str):
                 raise _not_a_name(path, name)
             if field == ID and name not in _ID_OPERATORS:
                 raise _refusal((path, name), f"$id takes one of {' '.join(_ID_OPERATORS)}")
             if name in _BOUNDS:
-                (above if name in ("$gt", "$gte") else below).append(_bound(field, name, each, (path, name)))
+                (all_lows if name in ("$gt", "$gte") else all_highs).append(_edges(name, each, (path, name)))
             elif name in ("$eq", "$ne", "$in", "$nin"):
                 parts.append(self._equality(field, name, each, (path, name), "$exists" in value))
             else:
                 parts.append(self._operator(field, name, each, (path, name), depth))
-        parts += _joined_bounds(above, below)
+        if all_lows or all_highs:
+            parts += _ranges(field, all_lows, all_highs)
         return parts[0] if len(parts) == 1 else All(parts)
 
     def _equality(self, field: str, operator: str, value: Any, path: Path, may_be_none: bool) -> Filter:
@@ -302,7 +313,7 @@ class _Parser:
         if operator == "$contains":
             key = _key_of(value, path)
             substring = key[1:] if key[:1] == value_keys.TEXT else None
-            return _equal_to_any(field, [key])._replace(substring=substring, on_values=False)
+            return _equal_to(field, key)._replace(substring=substring, on_values=False)
         if operator == "$prefix":
             if (key := _key_of(value, path))[:1] != value_keys.TEXT:
                 raise _refusal(path, f"expected a str, got {describe(value)}")

@@ -103,7 +103,7 @@ def value_key(value: Any) -> bytes:
 
 def next_kind(key: bytes) -> bytes:
     """The edge at which the keys of this one's kind end."""
-    return bytes([key[0] + 1])
+    return (key[0] + 1).to_bytes()
 
 
 def _day_and_time(key: bytes) -> tuple[int, int]:
@@ -126,8 +126,10 @@ def equal_keys(key: bytes) -> list[bytes]:
 
 def edges_at(key: bytes, after: bool) -> list[bytes]:
     """For each kind that the key compares with, the edge just before it, or just `after` it."""
+    if key[0] not in MOMENTS:
+        return [key + b"\0" if after else key]
     edges = [each + b"\0" if after else each for each in equal_keys(key)]
-    if key[0] in MOMENTS and len(edges) == 1:  # it lies between two dates
+    if len(edges) == 1:  # it lies between two dates
         edges.append(_date_key(_day_and_time(key)[0]) + b"\0")
     return edges
 
