@@ -7,6 +7,7 @@ from typing import Any
 
 import pqdb
 from pqdb import inputs
+from pqdb.aio.runner import Pools, Runner
 from pqdb.inputs.options import space_name
 from pqdb.operations import reading, schema
 from pqdb.rows.head import DEFAULT_SPACE
@@ -44,14 +45,16 @@ class DeferredCollection:
         text_field: str,
         options: dict[str, Any],
     ) -> None:
-        """Beside `space` and `hybrid`, `options` are for `create_collection`; an existing one must agree."""
+        """All `options` but `space`, `hybrid` and `timeout` go to `create_collection`."""
         self.name, self._options = inputs.collection_name(name), dict(options)
         self._space, hybrid = self._options.pop("space", None), self._options.pop("hybrid", None)
+        timeout = self._options.pop("timeout", None)
         self.is_hybrid = hybrid is not None and inputs.flag(hybrid, "hybrid")
         self._text: dict[str, Any] = {} if hybrid is not None and not hybrid else {"text": text_field}
         # Refused now, not after the first texts are embedded.
         schema.Design.of(**self._shape(MOST_DIMENSIONS) | self._text | self._options)
-        self.database = pqdb.open(path, readonly=readonly)
+        self.database = pqdb.open(path, readonly=readonly, timeout=timeout)
+        self._pools = Pools()
         try:
             if readonly or name in self.database:  # a reader cannot create it, so a missing one is a slip
                 own = {
@@ -63,6 +66,15 @@ class DeferredCollection:
         except pqdb.Error:
             self.database.close()
             raise
+
+    @property
+    def runner(self) -> Runner:
+        """What `pqdb.open_async` runs its calls with."""
+        return Runner(self.database._connection, self._pools)
+
+    def close(self) -> None:
+        self.database.close()
+        self._pools.release()
 
     def _shape(self, dim: int) -> dict[str, Any]:
         return {"spaces": {DEFAULT_SPACE if self._space is None else self._space: dim}}

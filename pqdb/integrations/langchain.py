@@ -1,6 +1,5 @@
 """A LangChain vector store on a pqdb collection."""
 
-import asyncio
 import os
 import uuid
 from collections.abc import Callable, Iterable, Sequence
@@ -18,6 +17,7 @@ except ModuleNotFoundError as error:
 
 import pqdb
 from pqdb import inputs
+from pqdb.aio.jobs import on_own_thread
 from pqdb.integrations.deferred import DeferredCollection, id_text
 from pqdb.integrations.options import SEARCH, understood
 from pqdb.integrations.relevance import of_score, relevance
@@ -27,6 +27,8 @@ Filter = dict[str, Any] | Callable[[Document], bool] | None
 Metadatas = list[dict[str, Any]] | None
 Ids = Sequence[Any] | None
 Scored = list[tuple[Document, float]]
+# Under a filter that is a function: how many times k hits are tried first, and how that grows until k pass.
+_FIRST_DEPTH, _DEPTH_GROWTH = 4, 8
 
 
 def _with_where(filter: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -113,7 +115,7 @@ class PqdbVectorStore(VectorStore):
         ids: Ids = None,
         **options: Any,
     ) -> Self:
-        store = await asyncio.to_thread(cls, embedding=embedding, **options)
+        store = await on_own_thread(lambda: cls(embedding=embedding, **options))
         await store.aadd_texts(texts, metadatas, ids=ids)
         return store
 
@@ -127,7 +129,7 @@ class PqdbVectorStore(VectorStore):
         return self._rows.existing()
 
     def close(self) -> None:
-        self._rows.database.close()
+        self._rows.close()
 
     # Writing
 
@@ -152,7 +154,7 @@ class PqdbVectorStore(VectorStore):
         understood(kwargs)
         texts = list(texts)
         vectors = await self._embedding.aembed_documents(texts) if texts else []
-        return await asyncio.to_thread(self.add_embeddings, _paired(texts, vectors), metadatas, ids=ids)
+        return await self._rows.runner.write(self.add_embeddings, _paired(texts, vectors), metadatas, ids=ids)
 
     def add_embeddings(
         self,
@@ -183,6 +185,9 @@ class PqdbVectorStore(VectorStore):
         self._rows.delete(ids, **_with_where(filter, understood(kwargs, ("where",))))
         return True  # also for unknown ids: LangChain's indexer takes False for a failure
 
+    async def adelete(self, ids: Ids = None, **kwargs: Any) -> bool:
+        return await self._rows.runner.write(self.delete, ids, **kwargs)
+
     def clear(self) -> None:
         """Delete every document."""
         self._rows.clear()
@@ -200,19 +205,22 @@ class PqdbVectorStore(VectorStore):
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         return list(map(self._document, self._rows.get(ids)))
 
+    async def aget_by_ids(self, ids: Sequence[str], /) -> list[Document]:
+        return await self._rows.runner.read(self.get_by_ids, ids)
+
     def _search(
         self, vector: list[float], k: int, filter: Filter, given: dict[str, Any]
     ) -> Sequence[pqdb.Hit]:
         options = understood(given, SEARCH)
         if not callable(filter):
             return self._rows.search(vector, k, **_with_where(filter, options))
-        depth = 4 * whole_number(k, "k", 0)
+        depth = _FIRST_DEPTH * whole_number(k, "k", 0)
         while True:
             hits = self._rows.search(vector, depth, **options)
             passed = [hit for hit in hits if filter(self._document(hit))]
             if len(passed) >= k or len(hits) < depth:
                 return passed[:k]
-            depth *= 8
+            depth *= _DEPTH_GROWTH
 
     def similarity_search_with_score_by_vector(
         self, embedding: list[float], k: int = 4, filter: Filter = None, **kwargs: Any
@@ -225,6 +233,9 @@ class PqdbVectorStore(VectorStore):
         self, embedding: list[float], k: int = 4, filter: Filter = None, **kwargs: Any
     ) -> list[Document]:
         return list(map(self._document, self._search(embedding, k, filter, kwargs)))
+
+    async def asimilarity_search_by_vector(self, *args: Any, **kwargs: Any) -> list[Document]:
+        return await self._rows.runner.read(self.similarity_search_by_vector, *args, **kwargs)
 
     def _relevances_by_vector(
         self, embedding: list[float], k: int, filter: Filter = None, **kwargs: Any
@@ -248,7 +259,7 @@ class PqdbVectorStore(VectorStore):
         filter: Filter = None,
         **kwargs: Any,
     ) -> list[Document]:
-        """Choose k of the `fetch_k` nearest; a `lambda_mult` of 1 is pure relevance, and 0 pure variety."""
+        """Choose k of the `fetch_k` nearest; a `lambda_mult` of 1 is pure relevance, and 0 pure diversity."""
         pool = max(whole_number(k, "k", 0), whole_number(fetch_k, "fetch_k", 0))
         weight = real_number(lambda_mult, "lambda_mult", 0, 1)
         with self._rows.database.snapshot():
@@ -257,6 +268,9 @@ class PqdbVectorStore(VectorStore):
         vectors = [self._rows.vector_of(record).tolist() for record in records]
         chosen = maximal_marginal_relevance(np.array(embedding), vectors, weight, k)
         return [self._document(records[place]) for place in chosen]
+
+    async def amax_marginal_relevance_search_by_vector(self, *args: Any, **kwargs: Any) -> list[Document]:
+        return await self._rows.runner.read(self.max_marginal_relevance_search_by_vector, *args, **kwargs)
 
     # The same searches by text. The async ones await the model, which the base class would run in a thread.
 
@@ -277,7 +291,7 @@ class PqdbVectorStore(VectorStore):
         return search(self._embedding.embed_query(query), *args, **self._with_words(query, kwargs))
 
     async def _aby_text(self, search: Callable[..., Any], query: str, *args: Any, **kwargs: Any) -> Any:
-        return await asyncio.to_thread(
+        return await self._rows.runner.read(
             search, await self._embedding.aembed_query(query), *args, **self._with_words(query, kwargs)
         )
 

@@ -1,7 +1,5 @@
 """A LlamaIndex vector store on a pqdb collection."""
 
-import asyncio
-import dataclasses
 import decimal
 import itertools
 import os
@@ -29,13 +27,16 @@ except ModuleNotFoundError as error:
 import pqdb
 from pqdb.integrations.deferred import DeferredCollection, id_texts
 from pqdb.integrations.llama_filters import EMPTY, as_where
-from pqdb.integrations.llama_retrievers import meant_node_ids
+from pqdb.integrations.llama_retrievers import WHOLE_INDEX, mark_retrievers_of
 from pqdb.integrations.options import SEARCH, understood
 from pqdb.values.arrays import is_column, python_list, real_number, whole_number
 from pqdb.values.scalars import plain_scalar
 
 _DOCUMENT, _NO_DOCUMENT = "ref_doc_id", "None"  # as node_to_metadata_dict writes a node's document
 _TEXT = "_text"
+_ROWS_A_WRITE = 4096
+_EVERY_ROW = 2**31  # a k beyond the most rows of a collection
+_MMR_THRESHOLD = 0.5  # LlamaIndex's own default
 _Mode = VectorStoreQueryMode
 _BY_WORDS, _BY_BOTH = (_Mode.SPARSE, _Mode.TEXT_SEARCH), (_Mode.HYBRID, _Mode.SEMANTIC_HYBRID)
 
@@ -73,10 +74,19 @@ def _node(row: pqdb.Hit | pqdb.Record) -> BaseNode:
 def _add_texts(collection: pqdb.Collection) -> None:
     """Rows that pqdb 0.1 wrote have their text only inside the node's JSON."""
     records = (record for record in collection.scan(vectors=False) if _TEXT not in record.metadata)
-    while page := list(itertools.islice(records, 4096)):
+    while page := list(itertools.islice(records, _ROWS_A_WRITE)):
         fields = [_fields(_node(record)) for record in page]
         updates = [{name: own[name] for name in (_TEXT, "_node_content")} for own in fields]
         collection.update_metadata([record.id for record in page], updates)
+
+
+def _top_k(query: VectorStoreQuery) -> int:
+    k = query.similarity_top_k
+    if query.mode in _BY_BOTH and query.hybrid_top_k is not None:
+        k = query.hybrid_top_k
+    if query.mode in _BY_WORDS and query.sparse_top_k is not None:
+        k = query.sparse_top_k
+    return _EVERY_ROW if k is None else whole_number(k, "similarity_top_k", 0)
 
 
 class PqdbVectorStore(BasePydanticVectorStore):
@@ -125,7 +135,7 @@ class PqdbVectorStore(BasePydanticVectorStore):
         return self._rows.existing()
 
     def close(self) -> None:
-        self._rows.database.close()
+        self._rows.close()
 
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         """Add or replace, all or nothing."""
@@ -166,15 +176,7 @@ class PqdbVectorStore(BasePydanticVectorStore):
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         """`kwargs` are `mmr_threshold` and the options of `Collection.search`."""
         options, vector = self._options(query, kwargs), query.query_embedding
-        own_k = (
-            query.hybrid_top_k
-            if query.mode in _BY_BOTH
-            else query.sparse_top_k
-            if query.mode in _BY_WORDS
-            else None
-        )
-        k = query.similarity_top_k if own_k is None else own_k
-        k = 2**31 if k is None else whole_number(k, "similarity_top_k", 0)
+        k = _top_k(query)
         ranks_by_vector = query.mode not in _BY_WORDS and self._ranks_by(vector)
         rows: Sequence[pqdb.Hit | pqdb.Record]
         if ranks_by_vector or "text" in options:
@@ -200,15 +202,17 @@ class PqdbVectorStore(BasePydanticVectorStore):
         if query.mode not in (modes := (_Mode.DEFAULT, _Mode.MMR, *_BY_BOTH, *_BY_WORDS)):
             names = ", ".join(mode.value for mode in modes)
             raise pqdb.InvalidInput(f"the query mode must be one of {names}, got {query.mode!r}")
-        options = understood(given, (*SEARCH, "mmr_threshold"))
+        options = understood(given, (*SEARCH, "mmr_threshold", WHOLE_INDEX))
+        node_ids = None if options.pop(WHOLE_INDEX, False) else query.node_ids
         if query.mode in _BY_WORDS or (query.mode in _BY_BOTH and query.query_str):
             options.setdefault("text", query.query_str or "")
             if query.alpha is not None:
                 options.setdefault("text_weight", 1 - real_number(query.alpha, "alpha", 0, 1))
-        relevance = options.pop("mmr_threshold", 0.5 if query.mmr_threshold is None else query.mmr_threshold)
+        relevance = _MMR_THRESHOLD if query.mmr_threshold is None else query.mmr_threshold
+        relevance = options.pop("mmr_threshold", relevance)
         if query.mode == _Mode.MMR:
             options["diversity"] = 1 - real_number(relevance, "mmr_threshold", 0, 1)
-        if (node_ids := meant_node_ids(query)) is not None:
+        if node_ids is not None:
             allowed = set(id_texts(options.get("among", node_ids)))
             options["among"] = [id for id in id_texts(node_ids) if id in allowed]
         of_documents = None if query.doc_ids is None else {_DOCUMENT: {"$in": id_texts(query.doc_ids)}}
@@ -218,24 +222,26 @@ class PqdbVectorStore(BasePydanticVectorStore):
     # The base class would run these on the event loop, where a wait for the write lock stops every task.
 
     async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
-        return await asyncio.to_thread(self.add, nodes, **kwargs)
+        return await self._rows.runner.write(self.add, nodes, **kwargs)
 
     async def adelete(self, ref_doc_id: str, **kwargs: Any) -> None:
-        await asyncio.to_thread(self.delete, ref_doc_id, **kwargs)
+        await self._rows.runner.write(self.delete, ref_doc_id, **kwargs)
 
     async def adelete_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None, **kwargs: Any
     ) -> None:
-        await asyncio.to_thread(self.delete_nodes, node_ids, filters, **kwargs)
+        await self._rows.runner.write(self.delete_nodes, node_ids, filters, **kwargs)
 
     async def aclear(self) -> None:
-        await asyncio.to_thread(self.clear)
+        await self._rows.runner.write(self.clear)
 
     async def aget_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
     ) -> list[BaseNode]:
-        return await asyncio.to_thread(self.get_nodes, node_ids, filters)
+        return await self._rows.runner.read(self.get_nodes, node_ids, filters)
 
     async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        query = dataclasses.replace(query, node_ids=meant_node_ids(query))  # while the caller is on the stack
-        return await asyncio.to_thread(self.query, query, **kwargs)
+        return await self._rows.runner.read(self.query, query, **kwargs)
+
+
+mark_retrievers_of(PqdbVectorStore)

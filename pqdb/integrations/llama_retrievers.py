@@ -2,44 +2,32 @@
 
 `as_retriever` passes the ids in the index's own table, and means every node. But with a store that keeps
 text, that table holds only the IndexNodes and ImageNodes, and mostly nothing. A caller who passes the same
-list means just those nodes, and by an empty one none. The queries are alike: only the retriever can tell.
+list means just those nodes, and by an empty one none: it may be a list of what a user is allowed to see.
+
+The two queries are alike, and LlamaIndex has no hook between them. So `as_retriever` is wrapped to say which
+it is, in an option for the store. For an index on any other store, the wrapper changes nothing.
 """
 
-import inspect
+import functools
+from collections.abc import Callable
 from typing import Any
 
-from llama_index.core.callbacks import CallbackManager
-from llama_index.core.indices.multi_modal.retriever import MultiModalVectorIndexRetriever
-from llama_index.core.indices.vector_store.retrievers import VectorIndexRetriever
-from llama_index.core.vector_stores.types import VectorStoreQuery
+from llama_index.core.indices import MultiModalVectorStoreIndex, VectorStoreIndex
+
+WHOLE_INDEX = "whole_index"
 
 
-def _retriever_of(query: VectorStoreQuery) -> Any:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if frame.f_globals.get("__name__", "").startswith("llama_index."):
-            caller = frame.f_locals.get("self")
-            is_retriever = isinstance(caller, VectorIndexRetriever | MultiModalVectorIndexRetriever)
-            if is_retriever and vars(caller)["_node_ids"] is query.node_ids:
-                return caller
-    return None
+def _marking(as_retriever: Callable[..., Any], store_class: type) -> Callable[..., Any]:
+    @functools.wraps(as_retriever)
+    def wrapper(index: VectorStoreIndex, **options: Any) -> Any:
+        # With the override the table is complete, and keeps apart the indexes that share a store.
+        if isinstance(index.vector_store, store_class) and not index._store_nodes_override:
+            options["vector_store_kwargs"] = {**options.get("vector_store_kwargs", {}), WHOLE_INDEX: True}
+        return as_retriever(index, **options)
+
+    return wrapper
 
 
-def _is_made_by_hand(retriever: Any) -> bool:
-    """`as_retriever` hands on the index's callback manager; whoever replaces that does so to add handlers."""
-    manager = retriever.callback_manager
-    is_default = (
-        manager is not retriever._index._callback_manager and manager.handlers == CallbackManager().handlers
-    )
-    return is_default and isinstance(retriever, VectorIndexRetriever)
-
-
-def meant_node_ids(query: VectorStoreQuery) -> list[str] | None:
-    """The nodes to which the query is limited, or None if it is not."""
-    if query.node_ids is None or (retriever := _retriever_of(query)) is None:
-        return query.node_ids
-    index = retriever._index
-    if index._store_nodes_override or _is_made_by_hand(retriever):  # with the override, the table is whole
-        return query.node_ids
-    table = list(index.index_struct.nodes_dict.values())  # it may have grown since
-    return None if table[: len(query.node_ids)] == query.node_ids else query.node_ids
+def mark_retrievers_of(store_class: type) -> None:
+    for index_class in (VectorStoreIndex, MultiModalVectorStoreIndex):
+        index_class.as_retriever = _marking(index_class.as_retriever, store_class)  # type: ignore[method-assign]

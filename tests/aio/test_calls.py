@@ -78,9 +78,8 @@ def test_calls_give_what_the_plain_ones_do(run, db):
             await rows.insert(1, [1])
         with pytest.raises(pqdb.NotFound):
             awaited["other"]
-        with pytest.raises(pqdb.Busy):
-            async for _ in rows:
-                await awaited.compact()
+        with pytest.raises(pqdb.InvalidInput):
+            await ids(rows.scan(limit=-1))
         await awaited.close()
         with pytest.raises(pqdb.InvalidInput, match="closed"):
             await rows.count()

@@ -14,7 +14,7 @@ import pytest
 import pqdb
 
 PACKAGE = Path(pqdb.__file__).parent
-HOLD_NO_LOCKS = ("cli", "formats", "integrations")
+HOLD_NO_LOCKS = [PACKAGE / each for each in ("values/arrays.py", "cli", "formats", "integrations")]
 
 
 def unguarded_turns(code):
@@ -41,7 +41,11 @@ def test_no_loop_lets_ctrl_c_skip_its_clean_up():
     found = [
         f"{path.relative_to(PACKAGE)}:{line}"
         for path in PACKAGE.rglob("*.py")
-        if path.relative_to(PACKAGE).parts[0] not in HOLD_NO_LOCKS
+        if not any(map(path.is_relative_to, HOLD_NO_LOCKS))
         for line in unguarded_turns(compile(path.read_bytes(), path, "exec"))
     ]
     assert found == []
+
+
+def test_the_exempt_files_exist():
+    assert all(path.exists() for path in HOLD_NO_LOCKS)

@@ -83,8 +83,25 @@ def test_text_nodes_come_back_beside_index_and_image_nodes(store, tmp_path):
     for each in (index, VectorStoreIndex.from_vector_store(store, **PARTS)):
         each.insert_nodes([IndexNode(id_="more", text="dog dog", index_id="y")])
         assert found_by(each.as_retriever(similarity_top_k=9)) == found_by(early) == [*everything, "more"]
-    early.callback_manager = CallbackManager([LlamaDebugHandler(print_trace_on_end=False)])
-    assert found_by(early) == [*everything, "more"]
+
+
+@pytest.mark.parametrize("nodes", [text_nodes, mixed_nodes])
+@pytest.mark.parametrize("handlers", [0, 1])
+def test_a_retrievers_callback_manager_does_not_change_its_nodes(store, nodes, handlers):
+    index = index_of(store, nodes())
+    whole, none = index.as_retriever(similarity_top_k=9), VectorIndexRetriever(index, node_ids=[])
+    for retriever in (whole, none):
+        retriever.callback_manager = CallbackManager([LlamaDebugHandler(print_trace_on_end=False)] * handlers)
+    assert found_by(whole) == sorted(node.node_id for node in nodes()) and found_by(none) == []
+
+
+def test_the_retrievers_of_other_stores_are_left_alone(monkeypatch):
+    index, seen = VectorStoreIndex(text_nodes(), **PARTS), []
+    query = type(index.vector_store).query
+    monkeypatch.setattr(
+        type(index.vector_store), "query", lambda *args, **more: seen.append(more) or query(*args)
+    )
+    assert found_by(index.as_retriever()) == ["bird", "cat"] and seen == [{}, {}]
 
 
 @pytest.mark.parametrize("nodes", [text_nodes, mixed_nodes])
