@@ -56,7 +56,7 @@ class Connection:
         if isinstance(environment := self.environment, Environment):
             is_last = len(environment.handles) == 1 and not environment.in_use_here
             if finishes and (is_last or self.has_written):
-                self.with_timeout(lambda: upkeep.finish(environment))
+                self.finish_upkeep()
             with upkeep.paused(environment) if is_last else contextlib.nullcontext():
                 registry.release(environment, self)
                 self.environment = _Closed()  # type: ignore[assignment]
@@ -70,10 +70,19 @@ class Connection:
     def transaction(self, handed: Block | None, handle_of: Callable[[Block], Any]) -> BlockManager:
         return self.for_writing().transaction(self.sync, self.timeout, handed, handle_of)
 
+    def timed(self) -> contextlib.AbstractContextManager[None, None]:
+        """Each write that begins inside this waits for its turn no longer than the timeout."""
+        return waiting.limited_to(self.timeout)
+
     def with_timeout(self, call: Callable[[], Result]) -> Result:
-        """Each write that `call` makes waits for its turn no longer than this connection allows."""
-        return waiting.with_timeout(self.timeout, call)
+        with self.timed():
+            return call()
+
+    def finish_upkeep(self) -> None:
+        with self.timed():
+            upkeep.finish(self.environment)
 
     def write(self, work: Callable[[Transaction], Result], *, shared: bool = False) -> Result:
         self.has_written = True
-        return self.with_timeout(lambda: access.write(self.for_writing(), work, self.sync, shared=shared))
+        with self.timed():
+            return access.write(self.for_writing(), work, self.sync, shared=shared)

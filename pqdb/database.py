@@ -297,7 +297,7 @@ class Database:
             ...     db.backup("monday.pqdb")
         """
         destination = absolute(path)
-        self._connection.with_timeout(lambda: upkeep.finish(self._environment))
+        self._connection.finish_upkeep()
         copying.backup(self._environment, destination)
 
     def compact(self) -> None:
@@ -315,7 +315,7 @@ class Database:
         """
         environment = self._connection.for_writing()
         environment.require_plain_thread("compact()")
-        self._connection.with_timeout(lambda: upkeep.finish(environment))
+        self._connection.finish_upkeep()
         with upkeep.paused(environment):
             copying.compact(environment)
 

@@ -26,8 +26,12 @@ class Job(Generic[Result]):
         self._caller = waiting.Caller(timeout, is_awaited=True, blocks=owners.around_the_caller())
         self._is_done, self._call_on_loop = _new_event()
         context = owners.context_outside_blocks()  # `call` says itself which block it is in
-        self._future = threads.submit(context.run, waiting.on_behalf_of, self._caller, call)
+        self._future = threads.submit(context.run, self._run, call)
         self._future.add_done_callback(self._wake)
+
+    def _run(self, call: Callable[[], Result]) -> Result:
+        with waiting.on_behalf_of(self._caller):
+            return call()
 
     def _wake(self, _: object) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has ended

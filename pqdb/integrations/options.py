@@ -1,16 +1,12 @@
 """Frameworks hand every store the same keywords, and expect it to pass over those that it has no use for."""
 
 import difflib
-import inspect
 from typing import Any
 
 import pqdb
+from pqdb.inputs.options import SEARCH_OPTIONS
 
-SEARCH = tuple(
-    name
-    for name, parameter in inspect.signature(pqdb.Collection.search).parameters.items()
-    if parameter.kind is parameter.KEYWORD_ONLY and name != "fields"  # a document needs all of its own
-)
+SEARCH = tuple(name for name in SEARCH_OPTIONS if name != "fields")  # a document needs all of its own
 # Other stores' ways to narrow a call. Passing over one would show or delete rows that it was to protect.
 _NARROWING = ("filter", "where", "namespace", "tenant", "partition", "expr")
 

@@ -31,7 +31,7 @@ def _of_any_vectors(metric: str, length: float, distance: float) -> float:
 
 
 def of_score(score: float) -> float:
-    """For a score of several parts, which is itself from 0 to 1 in a hybrid search without boosts."""
+    """For a score of several parts, which is about 0 to 1 in a hybrid search without boosts."""
     return _of_unit_vectors("dot", -score)
 
 

@@ -1,13 +1,15 @@
 """How long a write waits for its turn: a handle's `timeout`, and the cancelling of an awaited call."""
 
+import contextlib
 import contextvars
 import math
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from typing import Any, TypeVar
 
 from pqdb.errors import Busy
 from pqdb.platform.files import Descriptor
+from pqdb.store.interrupts import contextmanager
 
 Result = TypeVar("Result")
 _POLL = 0.001  # seconds between tries at another process's lock, since no system call waits with a timeout
@@ -93,7 +95,7 @@ class Wait:
             lock.lock()
 
 
-_WITHOUT_TIMEOUT = Caller()
+_WITHOUT_TIMEOUT, _UNCHANGED = Caller(), contextlib.nullcontext()
 _caller = contextvars.ContextVar("pqdb_caller", default=_WITHOUT_TIMEOUT)
 
 
@@ -101,18 +103,18 @@ def current() -> Caller:
     return _caller.get()
 
 
-def on_behalf_of(caller: Caller, call: Callable[[], Result]) -> Result:
+@contextmanager
+def on_behalf_of(caller: Caller) -> Iterator[None]:
     before = _caller.get()
     try:
         _caller.set(caller)
-        result = call()
+        yield
         _caller.set(before)
     except BaseException:
         _caller.set(before)
         raise
-    return result
 
 
-def with_timeout(timeout: float | None, call: Callable[[], Result]) -> Result:
-    """Each write that `call` makes waits at most so many seconds."""
-    return call() if timeout == current().timeout else on_behalf_of(Caller(timeout), call)
+def limited_to(timeout: float | None) -> contextlib.AbstractContextManager[None, None]:
+    """Each write that begins inside this waits at most so many seconds for its turn."""
+    return _UNCHANGED if timeout == current().timeout else on_behalf_of(Caller(timeout))

@@ -247,8 +247,8 @@ class WritableFile(ReadableFile):
         try:
             if outer is None:
                 self.widen()
-                txn = waiting.with_timeout(timeout, partial(Write, owner, block))
-                block.begin(self._outermost(txn, durable))
+                with waiting.limited_to(timeout):
+                    block.begin(self._outermost(Write(owner, block), durable))
             else:
                 self._call(outer, self._nest, block)
             session.last_used = time.monotonic()
@@ -265,7 +265,8 @@ class WritableFile(ReadableFile):
             raise
         if outer is None:
             for task in session.after_commit.copy().values():
-                waiting.with_timeout(timeout, task)
+                with waiting.limited_to(timeout):
+                    task()
 
     def _commit(self, block: Block) -> None:
         _require_only_call(block.session)

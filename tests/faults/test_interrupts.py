@@ -14,7 +14,19 @@ from pqdb import connection, handles, store
 from pqdb.maintenance import copying
 from pqdb.platform import locks
 from pqdb.platform.files import Descriptor
-from pqdb.store import catalog, environment, folder, keys, pages, reading, transaction, tree, writing
+from pqdb.store import (
+    catalog,
+    environment,
+    folder,
+    interrupts,
+    keys,
+    pages,
+    reading,
+    transaction,
+    tree,
+    waiting,
+    writing,
+)
 from tests.faults.support import DIM, VECTORS, contents, elsewhere, fill, wait_until
 from tools.faults.processes import Child, shared_numbers, stay
 
@@ -111,6 +123,14 @@ def test_a_transaction_at_every_point(rich):
     for _ in interruptions(write, files=CORE):
         assert_released(rich)
         assert rows.get(1).metadata == rows.get(2).metadata
+
+
+def test_a_write_with_a_timeout_at_every_point(rich):
+    with pqdb.open(rich.path, sync=False, timeout=60) as timed:
+        rows = timed.create_collection("small", DIM)
+        for _ in interruptions(lambda: rows.upsert(1, VECTORS[0]), files=files_of(waiting, interrupts)):
+            assert_released(rich)
+            assert waiting.current().timeout is None
 
 
 def test_a_generators_transaction_at_every_point(rich):
