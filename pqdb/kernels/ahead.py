@@ -1,6 +1,5 @@
 """Compile a large kernel in another process, while this one compiles and runs those that come before it."""
 
-import atexit
 import contextlib
 import os
 import subprocess
@@ -60,10 +59,13 @@ def result(name: str) -> bytes | None:
     return image if image.startswith(b"[") and not has_failed else None
 
 
-@atexit.register
-def _stop() -> None:
-    for name, (child, _) in list(_children.items()):
+def kill_all() -> None:
+    for child, _ in list(_children.values()):
         child.kill()
+
+
+def reap_all() -> None:
+    for name in list(_children):
         result(name)
 
 

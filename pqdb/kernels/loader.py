@@ -8,6 +8,8 @@ import json
 import logging
 import os
 import sys
+import threading
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,9 +23,10 @@ from pqdb.platform import code, package, processes, signals, system
 
 _SCALARS = {"int": ctypes.c_int64, "float": ctypes.c_double}
 _WAIT = "pqdb is compiling its kernels, once for this machine; `pqdb warm-up` does that in advance"
+_STOP_EVERY = 0.05  # seconds
 _loaded: dict[str, "Kernel"] = {}
 _lock = processes.fork_safe_lock()
-_is_working = False  # under the lock
+_working_thread: int | None = None  # which holds the lock
 _log = logging.getLogger("pqdb")
 
 
@@ -120,24 +123,29 @@ def _one_at_a_time(work: Callable[..., None], *arguments: Any) -> None:
     """Run a step of compiling or loading, neither of which is reentrant."""
 
     def run() -> None:
-        global _is_working
+        global _working_thread
         with _lock:
-            if _is_working:  # there was no real thread to shield it on, and a signal handler has cut in
+            if _working_thread is not None:  # it is this one, which had no other to shield the work on
                 raise Busy("a signal handler needs a kernel while the code that it interrupted loads one")
             try:
-                _is_working = True
+                _working_thread = threading.get_ident()
                 work(*arguments)
             finally:
-                _is_working = False
+                _working_thread = None
 
     signals.run_shielded(run)
 
 
 @atexit.register
-def _finish_step() -> None:
-    """One may be left if Ctrl-C ended the wait for it. LLVM must not be running while the process ends."""
+def _stop_step() -> None:
+    """One is left if Ctrl-C ended the wait for it. LLVM must not be running while the process ends."""
+    while (thread := _working_thread) is not None:  # again, since a finalizer would swallow the request
+        signals.stop_thread(thread)
+        ahead.kill_all()
+        time.sleep(_STOP_EVERY)
+    ahead.kill_all()
     with _lock:
-        pass
+        ahead.reap_all()
 
 
 def kernel(name: str) -> Kernel:

@@ -1,6 +1,7 @@
 """Work that a signal handler must not cut into, such as importing and compiling."""
 
 import _thread
+import ctypes
 import queue
 import sys
 from collections.abc import Callable
@@ -46,3 +47,8 @@ def start_thread(work: Callable[..., object], *arguments: Any) -> bool:
     except RuntimeError:
         return False
     return True
+
+
+def stop_thread(thread: int) -> None:
+    """Raise SystemExit in it, as soon as it runs Python code."""
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
