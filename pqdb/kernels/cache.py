@@ -63,6 +63,8 @@ def _with_imports(module: str) -> list[str]:
 
 @cache
 def _imports(module: str) -> list[str]:
+    if module.startswith("platform."):  # it imports errors and locks, which shape no machine code
+        return []
     found = []
     for parent, names in _IMPORT.findall(_source(module).decode()):
         for name in re.findall(r"(\w+)(?: as \w+)?", names):
@@ -133,7 +135,7 @@ def _make_public(folder: Path) -> None:
     if not folder.is_dir():
         _make_public(folder.parent)
         folder.mkdir(exist_ok=True)
-        if folder.name != ".cache":
+        if folder.name != ".cache":  # which is the user's own
             folder.chmod(folder.stat().st_mode | 0o555)
 
 

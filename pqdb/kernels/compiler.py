@@ -24,8 +24,7 @@ from pqdb.kernels import cpu
 from pqdb.kernels.abi import Struct, kind_of
 
 # Kernels never allocate or raise, so their code needs nothing of Numba at run time.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "debug": False}
-_OPTIONS["no_cpython_wrapper"] = True
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "debug": False, "no_cpython_wrapper": True}
 _C_LIBRARY = {"memcpy", "memmove", "memset", "memset_pattern16"}  # the last is macOS's
 _NEEDLESS_PASSES = re.compile(
     "(?i)inline_|nopython_(rewrites|supported)|legalization|lifting|raises|make_function|literal|parfor"
@@ -48,9 +47,8 @@ def helper(function: Function) -> Function:
 
         def generic(self, kinds: Any, named: Any) -> Any:
             given = signature.bind(*kinds, **named).arguments
-            kinds = [
-                given.get(each.name) or numba.typeof(each.default) for each in signature.parameters.values()
-            ]
+            parameters = signature.parameters.values()
+            kinds = [given.get(each.name) or numba.typeof(each.default) for each in parameters]
             return _translate(function, tuple(map(types.unliteral, kinds))).signature.replace(pysig=signature)
 
     @lower_builtin(function, types.VarArg(types.Any))
@@ -78,13 +76,13 @@ class _Library(codegen.JITCodeLibrary):
         self.callees.append(library)
 
     def linked(self, entry: ir.Module) -> Any:
+        """One module with the entry, this function and all that it calls."""
         libraries, module = [self], llvm.parse_assembly(str(entry))
-        for library in libraries:
-            libraries += dict.fromkeys(
-                each for each in getattr(library, "callees", ()) if each not in libraries
-            )
-        for text in [text for library in libraries for text in getattr(library, "texts", ())]:
-            module.link_in(llvm.parse_assembly(text))
+        for library in libraries:  # which grows meanwhile
+            if isinstance(library, _Library):
+                libraries += [each for each in dict.fromkeys(library.callees) if each not in libraries]
+                for text in library.texts:
+                    module.link_in(llvm.parse_assembly(text))
         for library in libraries:
             if not isinstance(library, _Library):  # one of Numba's own, such as `min`
                 module.link_in(library._get_module_for_linking(), preserve=True)
@@ -123,13 +121,14 @@ def _entry(compiled: Any) -> ir.Module:
 
 @cache
 def _as_usual(function: Any, kinds: tuple[Any, ...]) -> Any:
+    """For `with_plain_numba`."""
     return numba.njit(kinds, **_OPTIONS)(function).overloads[kinds]
 
 
-_translate: Callable[..., Any] = _as_text
+_translate: Callable[..., Any] = _as_text  # how helpers are compiled; see `_compiling`
 
 
-def _remembering(resolve: Callable[..., Any]) -> Callable[..., Any]:
+def _memoized(resolve: Callable[..., Any]) -> Callable[..., Any]:
     """Numba tries every meaning of `+` again at each `+`, several times over."""
     known = cache(lambda function, kinds, named: resolve(function, kinds, dict(named)))
     return lambda function, kinds, named: known(function, tuple(kinds), tuple(dict(named).items()))
@@ -145,7 +144,7 @@ def _compiling(translate: Callable[..., Any]) -> Iterator[None]:
         _translate, was_disabled = translate, settings.DISABLE_JIT
         typing: Any = cpu_target.typing_context
         try:
-            settings.DISABLE_JIT, typing.resolve_function_type = 0, _remembering(typing.resolve_function_type)
+            settings.DISABLE_JIT, typing.resolve_function_type = 0, _memoized(typing.resolve_function_type)
             yield
         finally:
             settings.DISABLE_JIT = was_disabled
@@ -202,6 +201,7 @@ def _find(name: str) -> tuple[Any, list[Any]]:
 
 
 def to_image(name: str) -> bytes:
+    """A kernel in the form that `loader.image_of` describes."""
     function, parameters = _find(name)
     with _compiling(_as_text):
         compiled = _as_text(function, tuple(map(_numba_type, parameters)), types.int64)

@@ -15,6 +15,8 @@ disk_reads = system.disk_reads
 
 def request(address: int, size: int) -> None:
     """Start reading these bytes, and no others, without waiting for them."""
+    if not _FUNCTION:
+        return
     end = address + size
-    for start in range(address & -PAGE, end, _MOST_BYTES) if _FUNCTION else ():
+    for start in range(address - address % PAGE, end, _MOST_BYTES):
         _request(start, min(end - start, _MOST_BYTES), _ADVICE)

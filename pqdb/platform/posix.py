@@ -23,12 +23,12 @@ _F_OFD_SETLK = getattr(fcntl, "F_OFD_SETLK", 90 if sys.platform == "darwin" else
 
 def _lock_range(file: int, kind: int, start: int, length: int) -> bool:
     """Returns False if the system has no such locks. A length of 0 means all that follows."""
-    if sys.platform == "darwin":
+    if _F_OFD_SETLK is None:
+        return False
+    if sys.platform == "darwin":  # `struct flock` has its fields in another order there
         request = struct.pack("qqihh", start, length, 0, kind, os.SEEK_SET)
     else:
         request = struct.pack("hhqqi4x", kind, os.SEEK_SET, start, length, 0)
-    if _F_OFD_SETLK is None:
-        return False
     try:
         fcntl.fcntl(file, _F_OFD_SETLK, request)
     except OSError as error:
@@ -155,6 +155,19 @@ def can_write(path: Path) -> bool:
     return os.access(path, os.W_OK, effective_ids=True)
 
 
+def _common_to_group_and_others(mode: int) -> int:
+    """The permissions that both have, given to both."""
+    common = mode >> 3 & mode & stat.S_IRWXO
+    return common << 3 | common
+
+
+def _granted_by_folder(mode: int) -> int:
+    """Reading and writing, for the group and for others if they may enter it."""
+    for_group = stat.S_IRGRP | stat.S_IWGRP if mode & stat.S_IXGRP else 0
+    for_others = stat.S_IROTH | stat.S_IWOTH if mode & stat.S_IXOTH else 0
+    return for_group | for_others
+
+
 def copy_access(original: Path, path: Path, for_owner: int = 0) -> None:
     """Give a file the original's permissions plus `for_owner`, and its owner and group as far as allowed."""
     status = original.stat()
@@ -164,8 +177,7 @@ def copy_access(original: Path, path: Path, for_owner: int = 0) -> None:
             break
     mode = status.st_mode & 0o2777 | for_owner
     if path.stat().st_gid != status.st_gid:  # either group's members now count as the others did
-        shared = mode >> 3 & mode & 0o7
-        mode = mode & 0o700 | shared << 3 | shared
+        mode = mode & stat.S_IRWXU | _common_to_group_and_others(mode)
     with contextlib.suppress(PermissionError):  # some file systems have no permissions
         os.chmod(path, mode)
 
@@ -182,8 +194,8 @@ def create_within(originals: Iterable[Path], path: Path, flags: int = 0) -> int:
     for original in map(Path.resolve, originals):
         for each in (original, *(each for each in original.parents if not folder.is_relative_to(each))):
             status = each.stat()
-            allowed = status.st_mode if each is original else (status.st_mode & 0o011) * 0o6
+            allowed = status.st_mode if each is original else _granted_by_folder(status.st_mode)
             if status.st_gid != group:  # a member of either group may be a stranger to the other
-                allowed = (allowed >> 3 & allowed & 0o7) * 0o11
+                allowed = _common_to_group_and_others(allowed)
             mode &= allowed | 0o600
     return os.open(path, os.O_WRONLY | os.O_CREAT | flags, mode)

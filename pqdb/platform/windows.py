@@ -24,6 +24,10 @@ _ERRNOS |= {206: errno.ENAMETOOLONG, 223: errno.EFBIG, _USER_MAPPED_FILE: errno.
 _VERBATIM, _LONGEST_PLAIN = "\\\\?\\", 170  # which leaves room under MAX_PATH for a draft and its files
 _LONGEST = 32_768
 _ACCESS_LIST = 4
+_FAIL_AT_ONCE, _EXCLUSIVE = 1, 2  # flags of LockFileEx
+_LOCKED_BYTE = 1 << 62  # and the one after it; a folder's stand-in has the next two
+_FIRST_PAUSE, _PAUSE_GROWTH, _LONGEST_PAUSE = 0.0002, 1.2, 0.01  # seconds between tries at a lock
+_OPEN_PATIENCE, _RENAME_PATIENCE = 0.2, 2.0  # seconds
 _libraries = [ctypes.WinDLL(name, use_last_error=True) for name in ("kernel32", "advapi32")]
 
 
@@ -68,11 +72,11 @@ def _patiently(call: Callable[[], Result], seconds: float) -> Result:
         except PermissionError:
             if time.monotonic() > deadline:
                 raise
-            time.sleep(0.01)
+            time.sleep(_LONGEST_PAUSE)
 
 
 def open_file(path: Path, flags: int, mode: int) -> int:
-    return _patiently(lambda: os.open(path, flags | os.O_BINARY, mode), 0.2)
+    return _patiently(lambda: os.open(path, flags | os.O_BINARY, mode), _OPEN_PATIENCE)
 
 
 class Lock:
@@ -83,11 +87,13 @@ class Lock:
     """
 
     def __init__(self, file: int, for_folder: bool) -> None:
-        self._handle, self._byte = msvcrt.get_osfhandle(file), (1 << 62) + 2 * for_folder
+        self._handle = msvcrt.get_osfhandle(file)
+        self._byte = _LOCKED_BYTE + 2 if for_folder else _LOCKED_BYTE
         self._is_shared: bool | None = None
 
     def _try(self, byte: int, shared: bool) -> bool:
-        if _lock_file(self._handle, 1 if shared else 3, 0, 1, 0, _at(byte)):
+        flags = _FAIL_AT_ONCE if shared else _FAIL_AT_ONCE | _EXCLUSIVE
+        if _lock_file(self._handle, flags, 0, 1, 0, _at(byte)):
             return True
         if ctypes.get_last_error() != _LOCK_VIOLATION:
             raise _error()
@@ -97,7 +103,7 @@ class Lock:
         if self._is_shared is shared:
             return True
         self.release()
-        is_next, pause = False, 0.0002
+        is_next, pause = False, _FIRST_PAUSE
         try:
             while True:
                 is_next = is_next or (wait and self._try(self._byte + 1, False))
@@ -106,7 +112,8 @@ class Lock:
                     return True
                 if not wait:
                     return False
-                time.sleep(pause := min(1.2 * pause, 0.01))
+                pause = min(_PAUSE_GROWTH * pause, _LONGEST_PAUSE)
+                time.sleep(pause)
         finally:
             _unlock_file(self._handle, 0, 1, 0, _at(self._byte + 1))
 
@@ -156,7 +163,7 @@ def rename(draft: Path, path: Path) -> None:
             raise _error(path)
 
     try:
-        _patiently(move, 2.0)
+        _patiently(move, _RENAME_PATIENCE)
     except PermissionError:
         if path.is_file() and can_write(path):  # Windows denies access to replace a file that is open
             raise OSError(errno.EBUSY, "it is open, here or in another program", os.fspath(path)) from None
@@ -253,8 +260,10 @@ def _let_in(originals: Iterable[Path], path: Path, owner: bool) -> None:
     entries = dict.fromkeys(re.findall(r"\([AD];[^()]*\)", "".join(lists)))
     denied = [entry for entry in entries if entry[1] == "D"]
     allowed = [entry for entry in entries if entry[1] == "A" and all(entry in each for each in lists)]
+    if owner:
+        allowed.append("(A;OICI;FA;;;OW)")  # full access
     if lists:
-        set_access_list(path, "".join(["D:P", *denied, *allowed, "(A;OICI;FA;;;OW)" * owner]))
+        set_access_list(path, "".join(["D:P", *denied, *allowed]))
 
 
 def copy_access(original: Path, path: Path, for_owner: int = 0) -> None:

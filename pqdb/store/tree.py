@@ -44,8 +44,8 @@ class Tree:
     @cached_property
     def _metas(self) -> tuple[pages.Meta, pages.Meta]:
         """Its own header and the other."""
-        own, other = (pages.parse_header(self._headers[(self.commit + turn) % 2]) for turn in (0, 1))
-        return own, other
+        own = self.commit % 2
+        return pages.parse_header(self._headers[own]), pages.parse_header(self._headers[1 - own])
 
     @cached_property
     def address(self) -> int:
@@ -98,7 +98,10 @@ class Tree:
 
     def _known_leaf(self, key: bytes) -> Page | None:
         place = bisect.bisect(self._leaves, (key, AFTER_LAST + b"\0"))
-        return leaf if place and (leaf := self._leaves[place - 1]).low <= key < leaf.high else None
+        if place == 0:
+            return None
+        leaf = self._leaves[place - 1]
+        return leaf if leaf.low <= key < leaf.high else None
 
     def _descend(self, wanted: Sequence[bytes], is_cold: bool) -> list[Page]:
         """The leaf of each key. New ones are sought side by side, so that each level is read at once."""
@@ -153,7 +156,7 @@ class Trees:
     """
 
     def __init__(self) -> None:
-        self.is_sound, self._allowance = False, FEW_PAGES
+        self.is_sound, self._affordable_pages = False, FEW_PAGES
         self._memory: Any = None
         self.commits: Any = None  # those in the file's two headers
         self.last: Tree | None = None  # that a transaction began with
@@ -179,8 +182,8 @@ class Trees:
         headers = pages.copy_headers(self._memory, self._page_size)
         if not self.is_sound:
             if (last := self.last) is not None:
-                self._allowance += _PAGES_A_COMMIT + len(last.checked)
+                self._affordable_pages += _PAGES_A_COMMIT + len(last.checked)
             shape = pages.parse_header(headers[commit & 1]).main
-            if shape.branches + shape.leaves <= self._allowance:
+            if shape.branches + shape.leaves <= self._affordable_pages:
                 self.check_all(commit)
         return Tree(commit, headers, self._memory, self._file, self.is_sound)

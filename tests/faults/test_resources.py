@@ -183,6 +183,15 @@ def test_an_unmapped_database_follows_its_file_but_not_another_folder(path, tmp_
             len(rows)
 
 
+def test_an_unmapped_database_still_counts_as_open_for_a_restore_here(path, tmp_path, monkeypatch):
+    monkeypatch.setattr(eviction, "MOST_MAPPED", 1)
+    pqdb.open(tmp_path / "empty").close()
+    with pqdb.open(path) as db:
+        with pytest.raises(pqdb.Busy, match="is open"):
+            pqdb.restore(tmp_path / "empty", path, replace=True)  # opening the backup evicts it
+        assert len(db["rows"]) == 1000
+
+
 def make_read_only(path):
     for each in (*path.iterdir(), path):
         each.chmod(0o555 if each.is_dir() else 0o444)
