@@ -15,6 +15,7 @@ from pqdb.store.interrupts import contextmanager
 from pqdb.store.transaction import Transaction
 
 Result = TypeVar("Result")
+_MOST_DROPPED = 1 / 16  # the share of collections whose views may outlive them
 
 
 def read_head(txn: Transaction, number: int) -> Head:
@@ -50,13 +51,15 @@ def view_by_number(environment: Environment, txn: Transaction, number: int) -> V
     else:
         stored = Stored(read_head(txn, number), older and older.stored, bool(txn.written), environment.demand)
         stored.paging = environment.prefetch.for_kernels
-    tail = Tail()
     if older is not None and older.head.flushes == stored.head.flushes and older.tail.records <= tail_records:
         tail = older.tail
+    else:
+        tail = Tail()
     tail = tail.extended(txn, stored.head, tail_records)
-    view = (
-        older if older is not None and stored is older.stored and tail is older.tail else View(stored, tail)
-    )
+    if older is not None and stored is older.stored and tail is older.tail:
+        view = older
+    else:
+        view = View(stored, tail)
     txn.views[number] = view
     if not txn.written and (shared is None or view.order > shared.order):
         environment.views[number] = view
@@ -78,7 +81,7 @@ def view_of(environment: Environment, txn: Transaction, name: str) -> View:
 
 def _forget_dropped(environment: Environment, txn: Transaction) -> None:
     """Listing the catalog takes long, so among many collections it waits until many have gone."""
-    if max(len(environment.views), len(environment.names)) > catalog.count(txn) * 17 // 16:
+    if max(len(environment.views), len(environment.names)) > catalog.count(txn) * (1 + _MOST_DROPPED):
         collections = catalog.names(txn)
         for number in environment.views.copy().keys() - collections.values():
             environment.views.pop(number, None)

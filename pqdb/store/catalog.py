@@ -3,6 +3,7 @@
 Numbers are never used again, so caches may rely on them. Format 1 kept all names in the root.
 """
 
+import functools
 import hashlib
 import itertools
 import struct
@@ -39,6 +40,7 @@ def write_root(txn: Transaction, last: int, count: int) -> None:
     txn.put(keys.CATALOG, pack({"format": FORMAT_VERSION, "last": last, "count": count}))
 
 
+@functools.lru_cache(1024)
 def _entry_key(name: str) -> bytes:
     digest = hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest()
     return keys.key(0, _NAMES, *struct.unpack(">II", digest))
@@ -86,8 +88,9 @@ def number_of(txn: Transaction, name: str) -> int:
     number = find(txn, name)
     if number is None:
         some = sorted(dict(itertools.islice(_listed(txn), _MOST_NAMED)))
-        more = [f"and {count(txn) - len(some):,} more"] * (count(txn) > len(some))
-        known = ", ".join([*map(repr, some), *more]) or "none"
+        known = ", ".join(map(repr, some)) or "none"
+        if count(txn) > len(some):
+            known += f", and {count(txn) - len(some):,} more"
         raise NotFound(f"there is no collection {name!r}; the database has: {known}")
     return number
 

@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.values.paths import flatten as flatten
-
 NULL, BOOL, NUMBER, TEXT, BYTES, INSTANT, LOCAL_TIME, DATE, OTHER = (bytes([tag]) for tag in range(1, 10))
 ZONED_CLOCK, CLOCK, DURATION = (bytes([tag]) for tag in range(10, 13))
 GATHERED = OTHER + b"\1"  # in a column, the value of a row whose field lies inside a list of dicts

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from pqdb.indexes.columns import reading
+from pqdb.indexes.columns.points import points_of
 from pqdb.indexes.columns.view import ColumnsView
 from tests.api.reference import counted, in_order, matches
 from tests.api.support import filled
@@ -87,3 +88,12 @@ def test_long_strs_are_put_in_order_once(db, monkeypatch):
     rows.update_metadata(5, model[5])
     assert [record.id for record in rows.scan(order_by="url", limit=10)] == in_order(model, ["url"])[:10]
     assert 0 < sum(read) < 300
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_rows_that_arrive_in_order_are_spread_over_a_boosts_buckets(db, step):
+    rows = db.create_collection("rows", 1, auto_train=False)
+    for ids in (range(20_000), range(20_000, 21_000), range(21_000, 22_000)):
+        rows.insert(ids, np.ones((len(ids), 1)), [{"at": step * id} for id in ids])
+    points = rows._read(lambda local: points_of(local.txn, local.view, "at", "number"))
+    assert np.bincount(points.buckets[:22_000]).max() < 200

@@ -94,3 +94,7 @@ def test_updates(rows):
     rows.update_metadata([0, 1, 2, 3], unset=["variants.size"])
     assert rows.count({"variants.size": {"$exists": True}}) == 0
     assert rows.get(0).metadata["variants"] == [{"colour": "teal"}, {"colour": "dark red"}]
+
+
+def test_groups(rows):
+    assert rows.search([1], group_by="variants.colour").ids == [0, 3, 4]

@@ -21,6 +21,7 @@ _RANKING_COST = 20  # of a row, over that of testing it against a filter
 _MOST_TIES_FETCHED = 64  # beyond those that are wanted
 _MOST_SHARE_WALKED = 0.25  # of the rows; for more, ranking them all is quicker than walking each run's order
 _GROWTH = 4  # of the stretch of a run that is tested, each time that too few of its rows have passed
+_STRETCH = 64  # slots, whose records lie together
 _NO_PLACE = NULL, OTHER, GATHERED
 
 
@@ -194,6 +195,13 @@ def _id_ranks(context: Context, slots: np.ndarray) -> np.ndarray:
     return ranks
 
 
+def _scrambled(slots: np.ndarray) -> np.ndarray:
+    """Short stretches in a random order. If ids fell throughout, each would enter the heap of the lowest."""
+    whole = len(slots) - len(slots) % _STRETCH
+    stretches = slots[:whole].reshape(-1, _STRETCH)
+    return np.append(np.random.default_rng(0).permutation(stretches), slots[whole:])
+
+
 def first_slots(
     context: Context, order: Sequence[SortKey], allowed: Condition | None, count: int
 ) -> np.ndarray:
@@ -207,6 +215,7 @@ def first_slots(
             sure.append(tied[ranks < edge])
             tied, wanted = tied[ranks == edge], wanted - len(sure[-1])
     if len(tied) > wanted + _MOST_TIES_FETCHED and uses_kernels(view.count, ("keep_lowest_ids",)):
+        tied = _scrambled(tied)
         reading.on_records(txn, view, "keep_lowest_ids", tied, wanted)
         tied = tied[:wanted]
     slots = np.concatenate([*sure, tied])

@@ -4,9 +4,10 @@ Rows are also sorted into 256 buckets of near points. A search bounds its boost 
 then reads one byte a row to find the rows that the boost could lift.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,20 +23,32 @@ from pqdb.values.paths import value_at
 from pqdb.values.places import MOST_LATITUDE, MOST_LONGITUDE, places_in
 
 BUCKETS = 256  # the first is for the rows without a point
-_STRIPS, _END_BUCKETS = 16, 16
+# The rows of later, small runs get buckets of their own. If they shared those of the large runs, rows that
+# arrive in order, as dates do, would all fall into the last one.
+_OF_LARGE_RUNS, _OF_SMALL_RUNS = range(1, 208), range(208, BUCKETS)
+_END_BUCKETS = 12  # at each end of the numbers, they get ever smaller, so that an outlier shares none
+_STRIP_WIDTH = 8  # in order keys: more than the 2 pi of a strip's longitudes
 _LARGE_RUN = 16  # a run is large if it covers one slot in so many
+
+
+class Bucketing(NamedTuple):
+    """How points are sorted into buckets."""
+
+    first: int  # the number of the first bucket
+    strips: np.ndarray  # of latitude, within which places are ordered by longitude
+    edges: np.ndarray  # between the buckets, in that order
+
+    def buckets_of(self, points: np.ndarray) -> np.ndarray:
+        return self.first + self.edges.searchsorted(_order_keys(points, self.strips), "right")
 
 
 @dataclass(eq=False)
 class Points:
     values: np.ndarray  # float64 (slots, 1 or 3); 0 where the bucket is 0
     buckets: np.ndarray  # uint8 a slot, padded to 64
-    boxes: (
-        np.ndarray
-    )  # float64 (2, BUCKETS, 1 or 3): no point of a bucket is below the one or above the other
+    boxes: np.ndarray  # float64 (2, BUCKETS, 1 or 3): the least and the greatest coordinates in each bucket
     sizes: np.ndarray  # int64 a bucket: about how many rows it has
-    strips: np.ndarray  # of latitude, within which places are ordered by longitude
-    edges: np.ndarray  # between the buckets, in that order
+    bucketing: Bucketing  # of the newest rows
 
     @cached_property
     def addresses(self) -> list[int]:
@@ -88,29 +101,35 @@ def _read(txn: Transaction, run: Run, field: str, reading: str) -> np.ndarray:
 def _order_keys(values: np.ndarray, strips: np.ndarray) -> np.ndarray:
     if values.shape[1] == 1:
         return values[:, 0]
-    return 8 * strips.searchsorted(values[:, 2]) + 4 + np.arctan2(values[:, 1], values[:, 0])
+    return _STRIP_WIDTH * (strips.searchsorted(values[:, 2]) + 0.5) + np.arctan2(values[:, 1], values[:, 0])
 
 
 def _at_shares(keys: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return np.sort(keys)[np.rint(shares * (len(keys) - 1)).astype(np.intp)] if len(keys) else keys
 
 
-def _empty_for(values: np.ndarray) -> Points:
-    """With buckets that suit these points. They shrink towards both ends, so that an outlier shares none."""
-    values, dims = values[~np.isnan(values[:, 0])], values.shape[1]
-    even = np.linspace(0, 1, BUCKETS - 2 - 2 * _END_BUCKETS)[1:-1]
+def _bucketing(changes: list[tuple[Run, np.ndarray]], dims: int, buckets: range) -> Bucketing:
+    """One that spreads the points of these runs over those buckets."""
+    values = np.concatenate([np.empty((0, dims)), *(points for _, points in changes)])
+    values = values[~np.isnan(values[:, 0])]
     if dims == 1:
+        even = np.linspace(0, 1, len(buckets) - 2 * _END_BUCKETS)[1:-1]
         ends = np.geomspace(1 / (len(values) + 1), even[0], _END_BUCKETS + 1)[:-1]
-        strips, edges = np.empty(0), _at_shares(values[:, 0], np.concatenate([ends, even, 1 - ends, [1]]))
-    else:
-        strips = _at_shares(values[:, 2], np.arange(1, _STRIPS) / _STRIPS)
-        edges = np.append(_at_shares(_order_keys(values, strips), even), 8.0 * np.arange(1, _STRIPS))
+        edges = _at_shares(values[:, 0], np.concatenate([ends, even, 1 - ends, [1]]))
+        return Bucketing(buckets.start, np.empty(0), np.unique(edges))
+    borders = np.arange(1, math.isqrt(len(buckets)) + 1)
+    strips = _at_shares(values[:, 2], borders / (len(borders) + 1))
+    even = np.linspace(0, 1, len(buckets) - len(borders))[1:-1]
+    edges = np.append(_at_shares(_order_keys(values, strips), even), _STRIP_WIDTH * borders)
+    return Bucketing(buckets.start, strips, np.unique(edges))
+
+
+def _no_points(dims: int, bucketing: Bucketing) -> Points:
     boxes = np.stack([np.full((BUCKETS, dims), np.inf), np.full((BUCKETS, dims), -np.inf)])
-    nothing = np.empty((0, dims)), np.empty(0, np.uint8)
-    return Points(*nothing, boxes, np.zeros(BUCKETS, np.int64), strips, np.unique(edges))
+    return Points(np.empty((0, dims)), np.empty(0, np.uint8), boxes, np.zeros(BUCKETS, np.int64), bucketing)
 
 
-def _overlaid(older: Points, size: int, changes: list[tuple[Run, np.ndarray]]) -> Points:
+def _overlaid(older: Points, size: int, changes: list[tuple[Run, np.ndarray]], bucketing: Bucketing) -> Points:
     """Boxes only grow, so they hold whatever a run has replaced as well."""
     if not changes and size == len(older.buckets):
         return older
@@ -121,13 +140,13 @@ def _overlaid(older: Points, size: int, changes: list[tuple[Run, np.ndarray]]) -
     for run, points in changes:
         has = ~np.isnan(points[:, 0])
         points = np.where(has[:, None], points, 0)
-        own = has * (1 + older.edges.searchsorted(_order_keys(points, older.strips), "right"))
+        own = has * bucketing.buckets_of(points)
         values[run.where], buckets[run.where] = points, own
         sizes += np.bincount(own, minlength=BUCKETS)
         for axis in range(points.shape[1]):
             np.minimum.at(boxes[0, :, axis], own, points[:, axis])
             np.maximum.at(boxes[1, :, axis], own, points[:, axis])
-    return Points(values, buckets, boxes, sizes, older.strips, older.edges)
+    return Points(values, buckets, boxes, sizes, bucketing)
 
 
 def points_of(txn: Transaction, view: View, field: str, reading: str) -> Points:
@@ -138,25 +157,29 @@ def points_of(txn: Transaction, view: View, field: str, reading: str) -> Points:
 
     def of_large() -> Points:
         changes = read(stored[:large])
-        every = np.concatenate([np.empty((0, 3 if reading == PLACE else 1)), *(each for _, each in changes)])
-        return _overlaid(_empty_for(every), size, changes)
+        bucketing = _bucketing(changes, dims, _OF_LARGE_RUNS)
+        return _overlaid(_no_points(dims, bucketing), size, changes, bucketing)
 
     def of_stored() -> Points:
         index = view.head.index("columns")
         numbers = [each[0] for each in index.runs[:large]] or [None]
         first = view.stored.remember((index.owner, "run", numbers[-1], *name, *numbers), of_large)
-        return _overlaid(first, size, read(stored[large:]))
+        changes = read(stored[large:])
+        bucketing = _bucketing(changes, dims, _OF_SMALL_RUNS) if changes else first.bucketing
+        return _overlaid(first, size, changes, bucketing)
 
     def of_all() -> Points:
         kept = kept_for(view)
         points = kept.get(txn, name, [field, f"{field}.lat", f"{field}.lon"])
         if points is None:
             recent = read(tail_runs(view.stored, view.tail))
-            points = _overlaid(view.stored.remember(name, of_stored), mask_size(view), recent)
+            older = view.stored.remember(name, of_stored)
+            points = _overlaid(older, mask_size(view), recent, older.bucketing)
             kept.put(txn, name, points)
         return points
 
     name, stored = ("points", field, reading), stored_runs(txn, view)
+    dims = 3 if reading == PLACE else 1
     size = view.head.slots + -view.head.slots % 64
     large = max((i + 1 for i, run in enumerate(stored) if run.rows * _LARGE_RUN >= size), default=len(stored))
     return view.remember(name, of_all)
