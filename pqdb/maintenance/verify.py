@@ -50,16 +50,16 @@ def _collection(txn: Transaction, name: str, number: int) -> Iterator[str]:
         head, stored = view.head, View(view.stored, Tail())
         if head.parts() != set(catalog.parts(txn, number)):
             yield f"{prefix}its spaces and indexes are not those that the catalog lists"
-        yield from _attempt(prefix, check.problems(txn, view))
-        for index in head.indexes:
-            yield from _attempt(prefix, index.verify(txn, stored))
+        for problems in (check.problems(txn, view), *(index.verify(txn, stored) for index in head.indexes)):
+            yield from _until_unreadable(prefix, (prefix + problem for problem in problems))
 
-    return _attempt(prefix, parts(), label=False)
+    return _until_unreadable(prefix, parts())
 
 
-def _attempt(prefix: str, check: Iterator[str], label: bool = True) -> Iterator[str]:
+def _until_unreadable(prefix: str, problems: Iterator[str]) -> Iterator[str]:
+    """The problems that a check finds, and then the reason if it could not go on."""
     try:
-        yield from (prefix * label + problem for problem in check)
+        yield from problems
     except Corrupt as error:
         yield str(error)
     except _MISFITS as error:

@@ -203,7 +203,7 @@ def facets(source: Source, ask: Ask, field: Any, where: Any, limit: Any) -> dict
     found, *others = ask(partial(_values, field=field, keys=tally.keys[top]))
     for part in others:
         found.set(np.flatnonzero(part.is_known), part.values[part.is_known])
-    counts = counts[top] * found.is_known  # on a shard, a value's last row may have gone meanwhile
+    counts = np.where(found.is_known, counts[top], 0)  # on a shard, a value may have gone meanwhile
     order = (-counts).argsort(kind="stable")[: np.count_nonzero(counts)]
     return _summed(found.values[order].tolist(), counts[order].tolist())
 

@@ -20,6 +20,7 @@ from pqdb.rows import blocks, writer
 from pqdb.rows.access import read_head
 from pqdb.rows.head import DEFAULT_SPACE, Blocks, Head, SpaceKind, VectorBlocks, write_head
 from pqdb.rows.index import Index, Written
+from pqdb.rows.tail import Tail
 from pqdb.store import catalog
 from pqdb.store.transaction import Transaction
 from pqdb.values.forms import FORMS
@@ -130,20 +131,20 @@ def exists(txn: Transaction, name: str, design: Design, exist_ok: bool) -> bool:
         space = head.spaces.get(options.main_space(head.spaces) or "" if asked == DEFAULT_SPACE else asked)
         if space is None:
             raise AlreadyExists(f"collection {name!r} exists without the space {asked!r}")
-        stored, place = vars(head.vector_index(space.owner).settings(space)), f" in {asked!r}"
+        stored = vars(head.vector_index(space.owner).settings(space))
+        place = "" if asked == DEFAULT_SPACE else f" in {asked!r}"
         for option, value in settings.items():
             if stored[option] != value:
-                difference = f"{option}={stored[option]!r}{place * (asked != DEFAULT_SPACE)}, not {value!r}"
+                difference = f"{option}={stored[option]!r}{place}, not {value!r}"
                 raise AlreadyExists(f"collection {name!r} exists with {difference}")
     return True
 
 
 def save(local: Local, head: Head) -> Outcome:
     """Write a changed head. The tail stays, unless the head is from `writer.flushed_head`."""
-    view, has_tail = local.view, head.flushes == local.view.head.flushes
-    write_head(local.txn, head, view.tail.records * has_tail)
-    growth = view.tail.space_growth
-    sizes = {space.owner: space.count + growth[space.owner] * has_tail for space in head.spaces.values()}
+    tail = local.view.tail if head.flushes == local.view.head.flushes else Tail()
+    write_head(local.txn, head, tail.records)
+    sizes = {space.owner: space.count + tail.space_growth[space.owner] for space in head.spaces.values()}
     return Outcome(Written(head, sizes))
 
 

@@ -117,7 +117,7 @@ def _save(txn: Transaction, owner: int, kind: int, bits: Bits, slots: int, slots
 def save_live(txn: Transaction, head: Head, bits: Bits, old_slots: int) -> None:
     """The head has its new counts already."""
     if head.has_live_bits or head.count < head.slots:
-        _save(txn, head.number, Kind.LIVE, bits, head.slots, old_slots * head.has_live_bits)
+        _save(txn, head.number, Kind.LIVE, bits, head.slots, old_slots if head.has_live_bits else 0)
         head.has_live_bits = True
     else:
         txn.delete_numbers(head.number, Kind.LIVE)
@@ -125,7 +125,9 @@ def save_live(txn: Transaction, head: Head, bits: Bits, old_slots: int) -> None:
 
 def save_present(txn: Transaction, head: Head, space: VectorBlocks, bits: Bits, old_slots: int) -> None:
     if space.has_present_bits or 0 < space.count < head.count:
-        _save(txn, space.owner, SpaceKind.PRESENT, bits, head.slots, old_slots * space.has_present_bits)
+        _save(
+            txn, space.owner, SpaceKind.PRESENT, bits, head.slots, old_slots if space.has_present_bits else 0
+        )
         space.has_present_bits = True
 
 

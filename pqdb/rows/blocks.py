@@ -19,7 +19,11 @@ from pqdb.store.transaction import BLOCK_HEADER, Transaction
 from pqdb.values.forms import FORMS
 
 _OVERHEAD = PAGE_HEADER + BLOCK_HEADER
-_RECORD_BLOCK_BYTES = 16384
+_RECORD_BLOCK_BYTES, _VECTOR_BLOCK_BYTES = 16384, 32768
+_FEWEST_VECTORS = 4  # in a block
+_MOST_WASTE = 0.025  # the share of a block of vectors that its last page may leave unused
+_ENTRY_BYTES = 12  # beside each record: an int64 id and the int32 end
+_MOST_MISFIT = 4  # the factor by which blocks of records may be too large or too small
 _GATHER, _FIND = "rows.kernels.gather", "rows.kernels.find_records"
 _FEWEST_GATHERED = 8  # slots, for which a kernel's call pays
 _FIRST = np.zeros(1, np.int64)
@@ -29,14 +33,20 @@ ReadBlock = Callable[[int], np.ndarray]
 
 def vector_rows_for(row_bytes: int, page_size: int) -> int:
     """Rows a block: about 32 KiB, since a write rewrites whole blocks, and nearly filling its pages."""
-    rows = max(4, (32768 - _OVERHEAD) // row_bytes)
-    while -(rows * row_bytes + _OVERHEAD) % page_size > 0.025 * rows * row_bytes:
+    rows = max(_FEWEST_VECTORS, (_VECTOR_BLOCK_BYTES - _OVERHEAD) // row_bytes)
+    while -(rows * row_bytes + _OVERHEAD) % page_size > _MOST_WASTE * rows * row_bytes:
         rows += 1
     return rows
 
 
 def record_rows_for(mean_record_bytes: float, page_size: int) -> int:
-    return int(np.clip(_RECORD_BLOCK_BYTES // (12 + mean_record_bytes), 1, (page_size - _OVERHEAD) // 12))
+    return int(
+        np.clip(
+            _RECORD_BLOCK_BYTES // (_ENTRY_BYTES + mean_record_bytes),
+            1,
+            (page_size - _OVERHEAD) // _ENTRY_BYTES,
+        )
+    )
 
 
 def by_block(slots: np.ndarray, rows: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
@@ -194,8 +204,9 @@ def write_records(
 def fit_record_blocks(txn: Transaction, head: Head, live: Flags, mean_record_bytes: float, new: int) -> None:
     """If the blocks have become far too large or small, cut them anew: now if many records are `new`."""
     rows = record_rows_for(mean_record_bytes, txn.page_size)
-    fits = head.records.rows / 4 < rows < head.records.rows * 4
-    head.recut_rows = 0 if fits or head.count <= 4 * new else rows
+    fits = head.records.rows / _MOST_MISFIT < rows < head.records.rows * _MOST_MISFIT
+    is_large_write = head.count <= _MOST_MISFIT * new
+    head.recut_rows = 0 if fits or is_large_write else rows
     if head.recut_rows or (fits and head.count):
         return
     slots = np.flatnonzero(live[0 : head.slots])

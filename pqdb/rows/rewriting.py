@@ -16,6 +16,8 @@ from pqdb.store.transaction import Transaction
 from pqdb.values.forms import FORMS
 
 _BYTES_A_TRANSACTION = 16 << 20
+# About how much memory a row takes while it is copied:
+_OVERHEAD_A_RECORD, _OVERHEAD_A_VECTOR, _COPIES_OF_A_RECORD = 300, 48, 3
 _NOTHING = np.empty(0, bool)
 
 
@@ -23,8 +25,10 @@ def rewrite_collection(source: Transaction, view: View, write: Callable[[Any], A
     """Rows keep their order and close their gaps. The tail stays a tail, with each row's last state alone."""
     head, staying = view.head.copy(), view.live(source)[: view.head.slots] & view.stored.live(source)
     head.slots = head.count = int(np.count_nonzero(staying))
-    head.numbering += view.count < view.slot_limit or head.slots < view.head.slots
-    moved_to = staying.cumsum(dtype=np.int32) * staying - 1
+    if view.count < view.slot_limit or head.slots < view.head.slots:
+        head.numbering += 1
+    moved_to = staying.cumsum(dtype=np.int32) - 1
+    moved_to[~staying] = -1
     rewrite = Rewrite(source, view, head, write, moved_to)
     _copy_records(rewrite)
     for name, space in view.head.spaces.items():
@@ -61,7 +65,9 @@ def _copy_records(rewrite: Rewrite) -> None:
             stored[row] = records.make_record(records.id_of(numbers[row], stored[row]), b"")
         blocks.write_records(txn, head, _NOTHING, moved_to[slots].astype(np.int64), numbers, stored)
 
-    for page in _pages(moved_to, head.records.rows, 300 + 3 * int(mean_bytes)):
+    for page in _pages(
+        moved_to, head.records.rows, _OVERHEAD_A_RECORD + _COPIES_OF_A_RECORD * int(mean_bytes)
+    ):
         write(partial(copy, slots=page))
     if head.flushes:
         idmap.copy(source, view.stored.ids(source), moved_to, head, write)
@@ -75,7 +81,11 @@ def _copy_vectors(rewrite: Rewrite, old: SpaceView, name: str) -> None:
         slots = slots[is_copied[slots]]
         blocks.write_vectors(txn, space, _NOTHING, moved_to[slots], old.read_stored(source, slots))
 
-    for page in _pages(moved_to, space.rows, 4 * space.dim + 48) if FORMS[space.keep].has_vectors else ():
+    for page in (
+        _pages(moved_to, space.rows, 4 * space.dim + _OVERHEAD_A_VECTOR)
+        if FORMS[space.keep].has_vectors
+        else ()
+    ):
         write(partial(copy, slots=page))
     space.count, space.has_present_bits = int(np.count_nonzero(is_copied)), False
     write(lambda txn: bits.save_present(txn, head, space, bits.of_array(is_copied[moved_to >= 0]), 0))

@@ -96,7 +96,8 @@ class VectorTable(BlockTable):
         known = self.addresses[blocks]
         if not txn.is_cold:
             return self.resolve(txn, np.unique(blocks[known <= 0]).tolist())
-        lacking, wanted = self.parts.needed(places) & ~-known * (known <= 0), defaultdict[int, int](int)
+        lacking = np.where(known <= 0, self.parts.needed(places) & ~-known, 0)  # a bit for each part
+        wanted = defaultdict[int, int](int)
         for entry in np.unique((blocks << MOST_PARTS | lacking)[lacking != 0]).tolist():
             wanted[entry >> MOST_PARTS] |= entry % (1 << MOST_PARTS)
         count, every_part = self.parts.count, (1 << self.parts.count) - 1

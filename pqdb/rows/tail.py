@@ -11,6 +11,8 @@ from pqdb.values.metadata import Id
 
 _MOST_BYTES = 192 * 1024  # every search measures the whole tail, so it should stay in cache
 _FEWEST_ROWS, MOST_ROWS = 16, 256
+_MOST_BYTES_OF_FEW = 4 * _MOST_BYTES  # so that very wide rows, too, are flushed only now and then
+METADATA_DISCOUNT = 8  # so many of its bytes count as one, since searches seldom read it
 
 # By the space's owner number: float32, or None to remove it. Other spaces keep what is stored.
 ChangedVectors = dict[int, bytes | None]
@@ -38,7 +40,7 @@ class Tail:
 
     def has_room(self, steps: int, size: int) -> bool:
         steps, size = len(self.steps) + steps, self.bytes + size
-        return steps <= MOST_ROWS and size <= _MOST_BYTES * (4 if steps <= _FEWEST_ROWS else 1)
+        return steps <= MOST_ROWS and size <= (_MOST_BYTES_OF_FEW if steps <= _FEWEST_ROWS else _MOST_BYTES)
 
     def live_rows(self) -> dict[int, Row]:
         return {slot: row for slot, row in self.rows.items() if row is not None}
@@ -68,7 +70,7 @@ class Tail:
             self.growth -= 1
             return
         self.rows[slot] = Row(id, metadata, vectors if earlier is None else earlier.vectors | vectors)
-        self.bytes += sum(map(len, filter(None, vectors.values()))) + len(metadata) // 8  # seldom read
+        self.bytes += sum(map(len, filter(None, vectors.values()))) + len(metadata) // METADATA_DISCOUNT
         if is_new:
             self.ids[id] = slot
             self.taken += 1

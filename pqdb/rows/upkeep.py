@@ -19,7 +19,7 @@ from pqdb.store.transaction import Transaction
 PATCHED_SHARE = 1 / 16  # of the rows, beyond which rewriting their blocks costs little more for each
 _FEWEST_FOLDED = 1024
 _BLOCKS_A_STEP = 64
-_MERGES_BEHIND = 8
+_MERGES_BEHIND, _FOLDS_BEHIND = 8, 4  # how much work may pile up before writers are slowed
 
 
 class IdMerges(Chore):
@@ -44,10 +44,10 @@ class IdMerges(Chore):
 
 class PatchFolding(Chore):
     def is_due(self, written: Written) -> bool:
-        return 4 * self.lag(written) > 1
+        return self.lag(written) > 1 / _FOLDS_BEHIND
 
     def lag(self, written: Written) -> float:
-        return written.head.patched / max(_FEWEST_FOLDED, written.head.count * PATCHED_SHARE) / 4
+        return written.head.patched / max(_FEWEST_FOLDED, written.head.count * PATCHED_SHARE) / _FOLDS_BEHIND
 
     def maintain(self, place: Place, progress: Progress | None) -> None:
         with place.reading() as (_, view):

@@ -8,9 +8,10 @@ import numpy as np
 
 from pqdb.rows import bits, blocks, idmap, patches, records
 from pqdb.rows.changes import Given
+from pqdb.rows.check import pages_of
 from pqdb.rows.head import Head, Kind, SpaceKind, write_head
 from pqdb.rows.index import Flush, NewVectors, Written
-from pqdb.rows.tail import ChangedVectors, Step
+from pqdb.rows.tail import METADATA_DISCOUNT, ChangedVectors, Step
 from pqdb.rows.upkeep import PATCHED_SHARE
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
@@ -59,9 +60,8 @@ def put_rows(
         slots = slots.copy()
         slots[is_new] = view.unused_slots(txn, new_count)
     if view.tail.has_room(len(ids), 0):
-        size = (
-            sum(each.vectors.nbytes for each in vectors.values()) + sum(map(len, filter(None, metadata))) // 8
-        )
+        size = sum(each.vectors.nbytes for each in vectors.values())
+        size += sum(map(len, filter(None, metadata))) // METADATA_DISCOUNT
         if view.tail.has_room(len(ids), size):
             return _log_rows(txn, view, ids, slots, is_new, vectors, metadata)
     change = Change(slots, ids, [each or b"" for each in metadata], mapped_slots=slots[is_new])
@@ -112,11 +112,7 @@ def _log(txn: Transaction, view: View, steps: list[Step], growth: dict[int, int]
 
 def delete_rows(txn: Transaction, view: View, slots: np.ndarray) -> Written:
     """Delete distinct live slots."""
-    ids = [
-        id
-        for start in range(0, len(slots), 65536)
-        for id in view.records(txn, slots[start : start + 65536])[0]
-    ]
+    ids = [id for page in pages_of(slots) for id in view.records(txn, page)[0]]
     if view.tail.has_room(len(ids), 0):
         steps: list[Step] = [
             (slot, id, False, None, {}) for slot, id in zip(slots.tolist(), ids, strict=True)

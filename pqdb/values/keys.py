@@ -14,7 +14,10 @@ import numpy as np
 
 NULL, BOOL, NUMBER, TEXT, BYTES, INSTANT, LOCAL_TIME, DATE, OTHER = (bytes([tag]) for tag in range(1, 10))
 ZONED_CLOCK, CLOCK, DURATION = (bytes([tag]) for tag in range(10, 13))
-GATHERED = OTHER + b"\1"  # in a column, the value of a row whose field lies inside a list of dicts
+# In a column, these stand for the value of a row whose field lies inside a list of dicts. It is ALIGNED if
+# each of the dicts has exactly one value there.
+GATHERED, ALIGNED = OTHER + b"\1", OTHER + b"\2"
+PAST_GATHERED = OTHER + b"\3"  # the edge after both
 PAST_ALL = b"\xff"  # sorts after every key, and after every byte of a text's key
 MOMENTS = INSTANT + LOCAL_TIME + DATE
 # By a key's first byte, its *kind*: the kinds that it compares with. A date stands for its midnight.

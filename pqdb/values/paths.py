@@ -12,10 +12,13 @@ class Gathered(list[Any]):
     def __init__(self) -> None:
         super().__init__()
         self.texts: list[str] = []  # the strs that a dict holds directly, which `$contains` looks into
+        self.has_lists = False  # whether some dict holds one
+        self.is_aligned = False  # whether it has exactly one value from each dict
 
     def add(self, value: Any) -> None:
         if isinstance(value, list):
             self.extend(value)
+            self.has_lists = True
         else:
             self.append(value)
         self.texts += texts_of(value)
@@ -58,11 +61,14 @@ def flatten(metadata: dict[str, Any]) -> dict[str, Any]:
 
 def _gathered(items: list[Any]) -> dict[str, Gathered]:
     found: dict[str, Gathered] = {}
-    for each in dicts_in(items):
+    dicts = list(dicts_in(items))
+    for each in dicts:
         for name, value in flatten(each).items():
             if name not in found:
                 found[name] = Gathered()
             found[name].add(value)
+    for values in found.values():
+        values.is_aligned = len(values) == len(dicts) and not values.has_lists
     return found
 
 

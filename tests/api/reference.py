@@ -159,6 +159,8 @@ def _value(rng, field):
     if field == "a" and rng.random() < 0.8:
         inner = {"b": _value(rng, "mixed"), "c": {"d": _scalar(rng, "mixed")}}
         if rng.random() < 0.3:
+            if rng.random() < 0.5:  # dicts that are alike
+                return [{"b": _scalar(rng, "mixed"), "c": {"d": _scalar(rng, "number")}} for _ in range(3)]
             others = [_value(rng, "a") for _ in range(rng.randrange(3))]
             return [inner, *others, *rng.choice([[], [{"c": [{"d": _scalar(rng, "text")}]}]])]
         return rng.choice([inner, inner, {"c.d": _scalar(rng, "number")}, inner | {"c.d": 1}, {}])

@@ -1,11 +1,13 @@
 """Dotted names through lists of dicts, in every call that names a field."""
 
 import datetime as dt
+import random
 
 import numpy as np
 import pytest
 
 import pqdb
+from tests.api.reference import matches
 from tests.api.support import filled
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -98,3 +100,32 @@ def test_updates(rows):
 
 def test_groups(rows):
     assert rows.search([1], group_by="variants.colour").ids == [0, 3, 4]
+
+
+def test_random_elem_matches_agree_with_plain_python(db, columns):
+    rng, values = random.Random(0), [1, 2, 3, "a", None]
+
+    def variant(is_regular):
+        if is_regular:
+            return {"x": rng.choice(values), "y": rng.choice(values)}
+        return {name: rng.choice([*values, [], [1, 2]]) for name in "xy" if rng.random() < 0.7}
+
+    def condition():
+        operator = rng.choice(["$eq", "$ne", "$gt", "$lte", "$in", "$exists"])
+        return {
+            operator: {"$in": rng.sample(values, 2), "$exists": rng.random() < 0.7}.get(
+                operator, rng.randint(1, 3)
+            )
+        }
+
+    model = {id: {"v": [variant(id % 2) for _ in range(rng.randrange(4))]} for id in range(1300)}
+    rows = db.create_collection("rows", 1)
+    for start in range(0, 1300, 300):  # runs that are merged, and a tail
+        ids = list(model)[start : start + 300]
+        rows.insert(ids, np.ones((len(ids), 1)), [model[id] for id in ids])
+    for _ in range(60):
+        x, y = {"x": condition()}, {"y": condition()}
+        where = {"v": {"$elemMatch": rng.choice([x, x | y, x | y, {"$or": [x, y]}, {"$not": x | y}])}}
+        assert {record.id for record in rows.scan(where=where)} == {
+            id for id in model if matches(model[id], where)
+        }

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb.indexes.columns.structs import Inverted
-from pqdb.values.keys import CUT_AT, GATHERED, OTHER, stored_key, value_key
+from pqdb.values.keys import ALIGNED, CUT_AT, GATHERED, OTHER, PAST_GATHERED, stored_key, value_key
 from pqdb.values.metadata import unpack_metadata
 from pqdb.values.paths import Gathered, flatten
 
 LEFT_OUT = b"\xfe"  # a stored key that stands for any long value; it sorts last
+_DENSE_SHARE = 0.25  # of a run's rows, from which a code for every row takes less room than a list of them
 _KINDS = np.array([bytes([kind]) for kind in range(1, 256)])
 
 
@@ -27,7 +28,7 @@ class Column(NamedTuple):
     def of(cls, keys: np.ndarray, codes: np.ndarray, rows: np.ndarray, run_rows: int | None) -> "Column":
         """With a code for each of `run_rows` rows, if that is given and enough of them have the field."""
         codes = codes.astype(np.min_scalar_type(len(keys)))
-        if run_rows is None or 4 * len(rows) < run_rows:
+        if run_rows is None or len(rows) < _DENSE_SHARE * run_rows:
             return cls(keys, codes, rows.astype("<i4"))
         dense = np.full(run_rows, len(keys), codes.dtype)
         dense[rows] = codes
@@ -64,6 +65,21 @@ class Column(NamedTuple):
         code = self.code_of(key)
         return np.empty(0, np.int64) if code is None else self.rows_between(code, code + 1)
 
+    def gathered_codes(self) -> range:
+        """Those that stand for the values in a list of dicts."""
+        return range(*first_at_or_after(self.keys, [GATHERED, PAST_GATHERED]).tolist())
+
+    def gathered_rows(self) -> np.ndarray:
+        codes = self.gathered_codes()
+        return self.rows_between(codes.start, codes.stop)
+
+    def are_between(self, edges: list[bytes], codes: np.ndarray) -> np.ndarray:
+        """Whether each code's key is in one of some ranges, whose lows and highs are given in turn."""
+        if not edges:
+            return np.zeros(len(codes), bool)
+        bounds = np.maximum.accumulate(first_at_or_after(self.keys, edges))
+        return bounds.searchsorted(codes, "right") % 2 == 1
+
     def kinds(self) -> set[int]:
         """The first bytes of its keys."""
         starts = self.keys.searchsorted(_KINDS)
@@ -75,7 +91,7 @@ class Column(NamedTuple):
 
     def inverted(self, run_rows: int) -> Inverted:
         keys, codes, rows = self
-        shift = max(len(keys).bit_length() - 8, 0)
+        shift = max(len(keys).bit_length() - 8, 0)  # which fits a code into a byte
         pairs = np.sort(codes.astype(np.int64) << 32 | (np.arange(run_rows) if rows is None else rows))
         pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])]  # a list may repeat an element
         inverted = Inverted(
@@ -137,14 +153,14 @@ class Field(NamedTuple):
     @property
     def has_gathered(self) -> bool:
         """Whether it lies inside a list of dicts in some row."""
-        return self.elements is not None and self.values.code_of(GATHERED) is not None
+        return self.elements is not None and len(self.values.gathered_codes()) > 0
 
     def gathered(self, run_rows: int) -> Column | None:
         """The elements of those rows in which it does."""
         if self.elements is None or not self.has_gathered:
             return None
         is_gathered = np.zeros(run_rows, bool)
-        is_gathered[self.values.rows_with(GATHERED)] = True
+        is_gathered[self.values.gathered_rows()] = True
         rows, codes = self.elements.among(is_gathered)
         return Column(self.elements.keys, codes, rows)
 
@@ -161,7 +177,7 @@ class _ColumnBuilder:
         if kind is str and len(value) >= CUT_AT:
             value = LEFT_OUT if self._is_prose else stored_key(value_key(value))
         elif kind is Gathered:
-            value = GATHERED
+            value = ALIGNED if value.is_aligned else GATHERED
         elif kind is not str and kind is not int:  # which would equal a bool
             value = OTHER if kind is list or kind is dict else stored_key(value_key(value))
         self.rows.append(row)

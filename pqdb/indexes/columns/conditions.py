@@ -38,7 +38,7 @@ class Condition(ABC):
     def holds(self, slots: np.ndarray) -> np.ndarray:
         """Whether each of some slots meets it."""
 
-    def linked(self, if_met: int, if_not: int) -> int:
+    def linked(self, if_true: int, if_false: int) -> int:
         """Chain its tests, so that a row goes on to one of these. Returns the first; see `Ranges`."""
         raise NotImplementedError
 
@@ -84,8 +84,8 @@ class Opposite(Condition):
         self.size, self.fewest = rows - part.fewest, max(rows - part.size, 0)
         self.is_linkable = part.is_linkable
 
-    def linked(self, if_met: int, if_not: int) -> int:
-        return self._part.linked(if_not, if_met)
+    def linked(self, if_true: int, if_false: int) -> int:
+        return self._part.linked(if_false, if_true)
 
     def holds(self, slots: np.ndarray) -> np.ndarray:
         return ~self._part.holds(slots)
@@ -108,10 +108,10 @@ class Every(Condition):
         self.cost = self._parts[-1].cost if parts else CHEAP
         self.is_linkable = all(part.is_linkable for part in parts)
 
-    def linked(self, if_met: int, if_not: int) -> int:
+    def linked(self, if_true: int, if_false: int) -> int:
         for part in reversed(self._parts):
-            if_met = part.linked(if_met, if_not)
-        return if_met
+            if_true = part.linked(if_true, if_false)
+        return if_true
 
     def holds(self, slots: np.ndarray) -> np.ndarray:
         return _until(False, self._parts, slots)
@@ -141,10 +141,10 @@ class Some(Condition):
         self.cost = self._parts[-1].cost if parts else CHEAP
         self.is_linkable = all(part.is_linkable for part in parts)
 
-    def linked(self, if_met: int, if_not: int) -> int:
+    def linked(self, if_true: int, if_false: int) -> int:
         for part in reversed(self._parts):
-            if_not = part.linked(if_met, if_not)
-        return if_not
+            if_false = part.linked(if_true, if_false)
+        return if_false
 
     def holds(self, slots: np.ndarray) -> np.ndarray:
         return _until(True, self._parts, slots)
@@ -169,23 +169,23 @@ class Untested(Selection):
 
     is_listed = False
 
-    def __init__(self, met: Condition, is_sieved: bool) -> None:
+    def __init__(self, condition: Condition, is_sieved: bool) -> None:
         """`is_sieved` if a scan of cells would meet too few rows for marking them all to pay."""
-        self._met, self._is_sieved, self.count = met, is_sieved, met.fewest
+        self._condition, self._is_sieved, self.count = condition, is_sieved, condition.fewest
 
     def sieve(self) -> tuple[int, int] | None:
         """Good until the condition is next used."""
         if not self._is_sieved:
             return None
-        return loader.kernel(KERNELS["check_slots"]).address, self._met.linked(HOLDS, FAILS)
+        return loader.kernel(KERNELS["check_slots"]).address, self._condition.linked(HOLDS, FAILS)
 
     @cached_property
     def mask(self) -> np.ndarray:
-        return self._met.marked()
+        return self._condition.marked()
 
     @cached_property
     def slots(self) -> np.ndarray:
-        return self._met.listed()
+        return self._condition.listed()
 
 
 def _until(verdict: bool, parts: list[Condition], slots: np.ndarray) -> np.ndarray:

@@ -149,7 +149,7 @@ def check_slots(first: int, slots: Int32s, size: int, out: UInt8s) -> int:
             address = first
             while address > HOLDS:
                 test = _ranges_at(address)
-                address = test.if_not + meets(test, int64(slots[i])) * (test.if_met - test.if_not)
+                address = test.if_false + meets(test, int64(slots[i])) * (test.if_true - test.if_false)
             out[i] = address
     return 0
 

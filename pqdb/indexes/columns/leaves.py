@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pqdb.indexes.columns import reading
-from pqdb.indexes.columns.column import distinct, first_at_or_after
+from pqdb.indexes.columns.column import distinct
 from pqdb.indexes.columns.conditions import ARITHMETIC, READING, Condition
 from pqdb.indexes.columns.structs import FAILS, HOLDS, IN_DOUBT, Ranges
 from pqdb.indexes.columns.view import ELEMENTS, KERNELS, VALUES, ColumnsView, uses_kernels
@@ -22,6 +22,7 @@ from pqdb.values.metadata import unpack_each
 from pqdb.values.places import metres_between
 
 _WORDS = len(Ranges.annotations)
+_TABLE, _EDGES, _BOUNDS, _IF_TRUE, _IF_FALSE = range(_WORDS)  # the places of its fields
 _SIZES = [bytes([size]) for size in range(256)]
 _ROWS_A_KEY = 16  # that can be tested in the time that listing one key takes
 _MOST_READ_DIRECTLY = 4096  # rows whose texts are quicker to read than to look up
@@ -44,17 +45,18 @@ class Keys(Condition):
         # A `Ranges` followed by its bounds, which is several times quicker to make than a `Struct`.
         self._ranges = ranges = (c_int64 * (_WORDS + len(self._table.runs) * len(edges)))()
         self._address = address = addressof(ranges)
-        ranges[0], ranges[1], ranges[2] = self._table.struct.address, len(edges), address + 8 * _WORDS
+        ranges[_TABLE], ranges[_EDGES] = self._table.struct.address, len(edges)
+        ranges[_BOUNDS] = address + 8 * _WORDS
         joined = b"".join([_SIZES[len(edge)] + edge for edge in edges])
-        self.size = loader.kernel(KERNELS["locate"]).raw(
-            address, joined, test.on_values + 2 * test.on_elements
-        )
-        self._may_repeat = columns.contents(txn, test.field).has_lists and edges[1:] != [edges[0] + b"\0"]
+        sides = test.on_values << VALUES | test.on_elements << ELEMENTS
+        self.size = loader.kernel(KERNELS["locate"]).raw(address, joined, sides)
+        is_one_value = edges[1:] == [edges[0] + b"\0"]
+        self._may_repeat = columns.contents(txn, test.field).has_lists and not is_one_value
         if not self._may_repeat:
             self.fewest = max(self.size - self._table.stale, 0)
 
-    def linked(self, if_met: int, if_not: int) -> int:
-        self._ranges[3], self._ranges[4] = if_met, if_not
+    def linked(self, if_true: int, if_false: int) -> int:
+        self._ranges[_IF_TRUE], self._ranges[_IF_FALSE] = if_true, if_false
         return self._address
 
     def holds(self, slots: np.ndarray) -> np.ndarray:
@@ -85,13 +87,13 @@ class PlainKeys(Condition):
     def __init__(self, context: Context, test: Test, edges: list[bytes]) -> None:
         self._txn, _, self.columns = context
         self.size, self._field, self._edges = self.columns.count, test.field, edges
-        self._sides = (VALUES,) * test.on_values + (ELEMENTS,) * test.on_elements
+        wanted = {VALUES: test.on_values, ELEMENTS: test.on_elements}
+        self._sides = tuple(side for side in wanted if wanted[side])
 
     def holds(self, slots: np.ndarray) -> np.ndarray:
         found = np.zeros(len(slots), bool)
         for column, positions, codes in self.columns.entries(self._txn, self._field, slots, self._sides):
-            bounds = np.maximum.accumulate(first_at_or_after(column.keys, self._edges))
-            found[positions[bounds.searchsorted(codes, "right") & 1 > 0]] = True
+            found[positions[column.are_between(self._edges, codes)]] = True
         return found
 
 
@@ -131,12 +133,13 @@ class Substring(Read):
     """Many rows are decided by their keys, where those are whole."""
 
     def _verdicts(self, keys: np.ndarray) -> np.ndarray:
-        has_it = (
-            np.strings.find(keys.astype(f"S{min(keys.itemsize, CUT_AT)}"), self._test.substring or b"", 1)
-            >= 0
-        )
-        is_cut = np.strings.str_len(keys) > CUT_AT
-        return np.strings.startswith(keys, TEXT) * np.where(has_it, np.uint8(1), is_cut * np.uint8(IN_DOUBT))
+        """HOLDS, FAILS or IN_DOUBT for each key."""
+        starts = keys.astype(f"S{min(keys.itemsize, CUT_AT)}")
+        verdicts = np.full(len(keys), FAILS, np.uint8)
+        verdicts[np.strings.str_len(keys) > CUT_AT] = IN_DOUBT
+        verdicts[np.strings.find(starts, self._test.substring or b"", 1) >= 0] = HOLDS
+        verdicts[~np.strings.startswith(keys, TEXT)] = FAILS
+        return verdicts
 
     def holds(self, slots: np.ndarray) -> np.ndarray:
         is_few = self._is_compiled and len(slots) <= _MOST_READ_DIRECTLY
@@ -159,7 +162,7 @@ class Substring(Read):
         ]
         if len(keys) < len(fields) or _ROWS_A_KEY * sum(map(len, keys)) > np.count_nonzero(mask):
             return super().narrow(mask)
-        having = sorted({key for own in keys for key in own[self._verdicts(own) > 0].tolist()})
+        having = sorted({key for own in keys for key in own[self._verdicts(own) == HOLDS].tolist()})
         edges = [key + end for key in having for end in (b"", b"\0")] or [TEXT, TEXT]
         test = self._test._replace(on_values=True, on_elements=False)
         return np.logical_and(mask, between(self._context, test, edges).marked(), out=mask)

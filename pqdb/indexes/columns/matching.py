@@ -6,15 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb.indexes.columns import ids
+from pqdb.indexes.columns import elements, ids
 from pqdb.indexes.columns.conditions import Condition, Every, Given, Opposite, Some
 from pqdb.indexes.columns.leaves import Context, Near, OnMetadata, Read, Substring, between
 from pqdb.rows.selection import Selection
-from pqdb.values.filters import ID, All, AnyOf, Element, Filter, Ids, Not, Test, Within, Words, one_of
-from pqdb.values.keys import CUT_AT, GATHERED, NULL, PAST_ALL, PAST_DIGESTS, stored_key, value_key
+from pqdb.values.filters import ID, All, AnyOf, Element, Filter, Ids, Not, Test, Within, Words
+from pqdb.values.keys import (
+    CUT_AT,
+    GATHERED,
+    NULL,
+    PAST_ALL,
+    PAST_DIGESTS,
+    PAST_GATHERED,
+    stored_key,
+    value_key,
+)
 from pqdb.values.places import box_around
 
-_NOT_GATHERED = (NULL, GATHERED), (GATHERED + b"\0", PAST_ALL)  # ranges of keys
+_NOT_GATHERED = (NULL, GATHERED), (PAST_GATHERED, PAST_ALL)  # ranges of keys
 
 
 class TextIndex(NamedTuple):
@@ -54,7 +63,7 @@ def _in_long_range(context: Context, test: Test) -> Condition:
 
 def _gathered_rows(context: Context, field: str) -> Condition:
     """Those in which the field lies inside a list of dicts."""
-    return _in_ranges(context, one_of(field, [GATHERED]))
+    return _in_ranges(context, Test(field, [GATHERED], [PAST_GATHERED]))
 
 
 def _contains(context: Context, test: Test) -> Condition:
@@ -111,10 +120,13 @@ def _implied(node: Filter) -> Filter:
 
 
 def _with_element(context: Context, node: Element, text: TextIndex) -> Condition:
-    """The columns narrow the rows down, and those that remain are read."""
+    """The columns narrow the rows down, and each that remains is tested dict by dict."""
     has_elements = Test(node.field, [NULL], [PAST_ALL], on_values=False)
     candidates = condition(context, All([has_elements, _implied(node)]), text)
-    return Every(context.columns, [candidates, _on_metadata(context, node, text)])
+    exact = _on_metadata(context, node, text)
+    if elements.suits_columns(node):
+        exact = elements.InOneDict(context, node, otherwise=exact)
+    return Every(context.columns, [candidates, exact])
 
 
 def _joined(context: Context, node: Filter) -> list[Filter]:

@@ -1,6 +1,9 @@
 """Which runs to merge, and what comes of merging them."""
 
+import itertools
+import operator
 from collections.abc import Container
+from functools import partial
 
 import numpy as np
 
@@ -9,23 +12,23 @@ from pqdb.indexes.columns.runs import Run
 from pqdb.store.transaction import Transaction
 
 RUN_ROWS = 1 << 18
-_RUNS_A_TIER = 4
+_RUNS_A_TIER = 4  # so many runs of like size are merged
+_TIER_WIDTH = 2  # sizes are alike up to this factor
 
 
 def runs_to_absorb(sizes: list[int], new_rows: int) -> int:
     """How many of the newest runs to merge with the new rows: several of like size, or small ones."""
-    absorbed = 0
+    staying = list(sizes)
     while new_rows < RUN_ROWS:
-        alike = 0
-        for size in reversed(sizes[: len(sizes) - absorbed]):
-            if size > 2 * new_rows or 2 * size > RUN_ROWS:
-                break
-            alike += 1
-        rows = sum(sizes[len(sizes) - absorbed - alike : len(sizes) - absorbed])
-        if not alike or (alike < _RUNS_A_TIER - 1 and 2 * rows > new_rows):
+        largest = min(_TIER_WIDTH * new_rows, RUN_ROWS / _TIER_WIDTH)
+        alike = list(itertools.takewhile(partial(operator.ge, largest), reversed(staying)))
+        is_full_tier = len(alike) + 1 >= _RUNS_A_TIER
+        are_small = _TIER_WIDTH * sum(alike) <= new_rows
+        if not alike or not (is_full_tier or are_small):
             break
-        absorbed, new_rows = absorbed + alike, new_rows + rows
-    return absorbed
+        del staying[-len(alike) :]
+        new_rows += sum(alike)
+    return len(sizes) - len(staying)
 
 
 def parts_of(slots: np.ndarray) -> list[np.ndarray]:

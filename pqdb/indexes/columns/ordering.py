@@ -14,7 +14,7 @@ from pqdb.indexes.columns.structs import Inverted
 from pqdb.indexes.columns.view import ELEMENTS, uses_kernels
 from pqdb.rows.check import pages_of
 from pqdb.rows.packed import id_order
-from pqdb.values.keys import BOOL, CUT_AT, GATHERED, NULL, OTHER, next_kind, stored_key, value_key
+from pqdb.values.keys import ALIGNED, BOOL, CUT_AT, GATHERED, NULL, OTHER, next_kind, stored_key, value_key
 from pqdb.values.paths import Gathered
 
 _RANKING_COST = 20  # of a row, over that of testing it against a filter
@@ -22,7 +22,7 @@ _MOST_TIES_FETCHED = 64  # beyond those that are wanted
 _MOST_SHARE_WALKED = 0.25  # of the rows; for more, ranking them all is quicker than walking each run's order
 _GROWTH = 4  # of the stretch of a run that is tested, each time that too few of its rows have passed
 _STRETCH = 64  # slots, whose records lie together
-_NO_PLACE = NULL, OTHER, GATHERED
+_NO_PLACE = NULL, OTHER, GATHERED, ALIGNED
 
 
 class SortKey(NamedTuple):
@@ -45,7 +45,7 @@ def _entries(context: Context, name: str, slots: np.ndarray) -> list[tuple[Colum
     txn, _, columns = context
     entries = list(columns.entries(txn, name, slots))
     if columns.contents(txn, name).has_gathered:
-        parts = [positions[codes == column.code_of(GATHERED)] for column, positions, codes in entries]
+        parts = [positions[np.isin(codes, column.gathered_codes())] for column, positions, codes in entries]
         gathered = np.concatenate([np.empty(0, np.int64), *parts])
         for column, positions, codes in columns.entries(txn, name, slots[gathered], (ELEMENTS,)):
             entries.append((column, gathered[positions], codes))

@@ -18,7 +18,7 @@ from pqdb.rows.selection import mask_size
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 from pqdb.values.boosts import LOG, MOMENT, MOST_VALUE, PLACE
-from pqdb.values.keys import GATHERED, microseconds_of, nearest_doubles
+from pqdb.values.keys import microseconds_of, nearest_doubles
 from pqdb.values.paths import value_at
 from pqdb.values.places import MOST_LATITUDE, MOST_LONGITUDE, places_in
 
@@ -88,7 +88,7 @@ def _places(txn: Transaction, run: Run, name: str) -> np.ndarray:
     lats, lons = (_column(txn, run, f"{name}.{axis}", PLACE) for axis in ("lat", "lon"))
     field = run.field(txn, f"{name}.lat")
     if field is not None and field.has_gathered:
-        rows = field.values.rows_with(GATHERED)
+        rows = field.values.gathered_rows()
         for row, metadata in zip(rows.tolist(), run.metadata_at(txn, rows), strict=True):
             lats[row], lons[row] = next(places_in(value_at(metadata, name)), (np.nan, np.nan))
     return on_sphere(lats, lons)
@@ -129,7 +129,9 @@ def _no_points(dims: int, bucketing: Bucketing) -> Points:
     return Points(np.empty((0, dims)), np.empty(0, np.uint8), boxes, np.zeros(BUCKETS, np.int64), bucketing)
 
 
-def _overlaid(older: Points, size: int, changes: list[tuple[Run, np.ndarray]], bucketing: Bucketing) -> Points:
+def _overlaid(
+    older: Points, size: int, changes: list[tuple[Run, np.ndarray]], bucketing: Bucketing
+) -> Points:
     """Boxes only grow, so they hold whatever a run has replaced as well."""
     if not changes and size == len(older.buckets):
         return older
@@ -140,7 +142,7 @@ def _overlaid(older: Points, size: int, changes: list[tuple[Run, np.ndarray]], b
     for run, points in changes:
         has = ~np.isnan(points[:, 0])
         points = np.where(has[:, None], points, 0)
-        own = has * bucketing.buckets_of(points)
+        own = np.where(has, bucketing.buckets_of(points), 0)
         values[run.where], buckets[run.where] = points, own
         sizes += np.bincount(own, minlength=BUCKETS)
         for axis in range(points.shape[1]):

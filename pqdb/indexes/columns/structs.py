@@ -51,5 +51,5 @@ class Ranges(Struct):
     table: FieldTable
     edges: int  # twice the ranges
     bounds: Int32s  # for each run, for its values and then its elements, the low and high code of each range
-    if_met: int  # the address of the next test for a row that meets it, or else FAILS or HOLDS
-    if_not: int
+    if_true: int  # the address of the next test for a row that meets it, or else FAILS or HOLDS
+    if_false: int

@@ -176,7 +176,7 @@ class ColumnsView:
         """For each row of a run, whether it is current."""
         return self.run_of[self.runs[number].where] == number
 
-    def _by_run(self, slots: np.ndarray) -> Iterator[tuple[Run, np.ndarray, np.ndarray]]:
+    def by_run(self, slots: np.ndarray) -> Iterator[tuple[Run, np.ndarray, np.ndarray]]:
         """For each run that is current for some slots: their positions in `slots`, and their rows."""
         for number, positions, _ in by_block(self.run_of[slots], 1):
             if number < len(self.runs):
@@ -186,7 +186,7 @@ class ColumnsView:
         self, txn: Transaction, name: str, slots: np.ndarray, sides: tuple[int, ...] = (VALUES,)
     ) -> Iterator[tuple[Column, np.ndarray, np.ndarray]]:
         """What some live slots have in a field, column by column: positions in `slots`, and their codes."""
-        for run, positions, rows in self._by_run(slots):
+        for run, positions, rows in self.by_run(slots):
             field = run.field(txn, name)
             for column in (field[side] for side in sides) if field else ():
                 if column is not None:

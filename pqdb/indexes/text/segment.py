@@ -18,6 +18,7 @@ from pqdb.store.transaction import BLOCK_HEADER, Transaction
 
 _KERNELS = "indexes.text.kernels.lists."
 _PIECE_BYTES, _PAGE_BYTES = 32 * 1024, 4096  # a search reads and checks one piece a term
+_ENTRY_BYTES = 10  # beside each list in a piece: its int64 term and its uint16 offset
 _PADDING = bytes(8)  # kernels read whole words
 
 
@@ -33,7 +34,7 @@ class Kind(IntEnum):
 
 def _piece_starts(starts: np.ndarray) -> list[int]:
     """Each piece's first list, from the lists' offsets and their end. Pieces fill their pages if they can."""
-    totals, firsts = starts + 10 * np.arange(len(starts)), [0]
+    totals, firsts = starts + _ENTRY_BYTES * np.arange(len(starts)), [0]
     overhead = PAGE_HEADER + BLOCK_HEADER + 8 + len(_PADDING)
     while totals[-1] - (base := totals[firsts[-1]]) > _PIECE_BYTES:
         low, high = totals.searchsorted([base + _PIECE_BYTES, base + 2 * _PIECE_BYTES])
