@@ -103,18 +103,18 @@ class Block:
 class BlockManager(Manager):
     """The context manager of a block. Whoever enters it becomes the owner, and gets the block's handle."""
 
-    __slots__ = ("_consumers", "_handle_of", "owner")
+    __slots__ = ("_generators", "_handle_of", "owner")
 
     def __init__(self, steps: Callable[[Owner], Iterator[Block]], handle_of: Callable[[Block], Any]) -> None:
         self.owner, self._handle_of = Owner(), handle_of
-        self._consumers: Any = None
+        self._generators: Any = None
         super().__init__(steps(self.owner))
 
     def claim(self, opener: FrameType) -> None:
         """The first half of entering, which must run in the owner's thread and context."""
-        if self._consumers is not None:
+        if self._generators is not None:
             raise InvalidInput("a block can be entered only once; call transaction() or snapshot() again")
-        self._consumers = self.owner.open_block(opener, is_with_statement=self.watch is not None)
+        self._generators = self.owner.open_block(opener, is_with_statement=self.watch is not None)
 
     def begin(self) -> Any:
         """The second half, which may wait."""

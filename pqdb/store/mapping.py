@@ -15,6 +15,7 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
+from typing import Any
 
 import lmdb
 
@@ -33,6 +34,7 @@ FORKED = (
     "this process was forked during a transaction, snapshot or call on the database; "
     "fork outside them, or use the spawn start method"
 )
+_INTERRUPTED = "a signal handler cannot use the database while its thread opens, closes or compacts it"
 BRIEF_PATIENCE = 1.0  # the same for growing a map before it is full, which can be put off
 
 
@@ -51,12 +53,23 @@ class MappedFile(DataFile):
         self.reads, self.sessions = SharedLock(), SharedLock()
         self.snapshots: set[Transaction] = set()  # the holders that are open `snapshot()` blocks
         self.writers = WriterQueue()
-        self._opening = locks.Lock()
+        self._opening: Any = locks.RLock()
+        self._is_opening = False
         self._writer_file = None
 
     @property
     def is_being_written(self) -> bool:
         return bool(self.writers.writes)
+
+    def _open(self) -> Any:
+        with self._opening:
+            if self._is_opening:
+                raise Busy(_INTERRUPTED)
+            try:
+                self._is_opening = True
+                return super()._open()
+            finally:
+                self._is_opening = False
 
     def check_pages(self, *, thorough: bool = False) -> None:
         """Raise Corrupt unless LMDB can follow the newest commit's pages."""
@@ -179,6 +192,9 @@ class MappedFile(DataFile):
         while True:
             shared.holders[txn] = threading.get_ident() if thread is None else thread
             if shared.is_wanted:
+                # The lock would let its taker through, whose own steps are never any of these.
+                if threading.get_ident() in (self.reads.taker, shared.taker if txn.writable else None):
+                    raise Busy(_INTERRUPTED)
                 shared.wait(txn)
             try:
                 if txn.writable:

@@ -2,9 +2,7 @@
 
 A block's owner is the thread and context that opened it. A child task or a worker thread gets a copy of that
 context, and is not the owner. `ContextVar.reset` tells the two apart: it refuses a token of another context.
-
-A generator shares its context with the loop that consumes it. If that loop were inside the generator's
-transaction, a `break` would undo writes that had returned. So the caller's own stack decides there.
+Generators are the one exception: see `generators.py`.
 """
 
 import contextvars
@@ -12,11 +10,12 @@ import inspect
 import sys
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
 from pqdb.errors import Busy
+from pqdb.store.generators import Generators, stack_from
 
 USE_THE_HANDLE = (
     "to join the block from another thread or task, use its handle: "
@@ -25,14 +24,7 @@ USE_THE_HANDLE = (
 _OUTSIDE = "this call comes from a thread or task that was started inside a block, but is not inside it"
 _opened: contextvars.ContextVar[tuple["Owner", ...]] = contextvars.ContextVar("pqdb_blocks", default=())
 _probe: contextvars.ContextVar[None] = contextvars.ContextVar("pqdb_probe")  # only its tokens matter
-_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
-_CAN_PAUSE = _GENERATOR | inspect.CO_COROUTINE
-
-
-def _stack(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
+_CAN_PAUSE = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR | inspect.CO_COROUTINE
 
 
 def asyncio_task() -> Any:
@@ -61,10 +53,6 @@ def context_outside_blocks() -> contextvars.Context:
     return context
 
 
-class Consumers(dict[FrameType, FrameType]):
-    """The generators that were running when a block opened, innermost first, and who had resumed each."""
-
-
 class Owner:
     """Of a block, or of a single call. It keeps no task or generator alive."""
 
@@ -77,7 +65,7 @@ class Owner:
     _is_in_event_loop = False
     _token: contextvars.Token[None] | None = None
     _task: "weakref.ref[Any] | None" = None
-    _consumers: "weakref.ref[Consumers] | None" = None
+    _generators: "weakref.ref[Generators] | None" = None
 
     def __init__(self) -> None:
         self.thread = threading.get_ident()
@@ -89,7 +77,7 @@ class Owner:
         owner.is_visitor, owner._token = True, _probe.set(None)
         return owner
 
-    def open_block(self, opener: FrameType, *, is_with_statement: bool) -> Consumers:
+    def open_block(self, opener: FrameType, *, is_with_statement: bool) -> Generators:
         """Give it to the calling thread and context. The caller keeps the result until the block ends.
 
         A consumer's frame may hold the generator, so kept here it would keep an abandoned block open.
@@ -103,25 +91,21 @@ class Owner:
             self._task = weakref.ref(task)
         if not self.is_fixed:
             self._thread_object = threading.current_thread()
-        consumers = Consumers()
-        for frame in _stack(opener):
-            if frame.f_code.co_flags & _GENERATOR and frame.f_back is not None:
-                consumers[frame] = frame.f_back
-        if consumers:
-            self._consumers = weakref.ref(consumers)
-        if opener in consumers:
-            self.generator = opener
+        generators = Generators(opener)
+        if generators.frames:
+            self._generators = weakref.ref(generators)
+            self.generator = opener if opener is generators.frames[0] else None
         self._token = _probe.set(None)
         _opened.set((*(owner for owner in _opened.get() if owner.is_open), self))
-        return consumers
+        return generators
 
     def release(self) -> None:
         self.is_open = False
-        self.generator = self._token = self._consumers = None
+        self.generator = self._token = self._generators = None
 
     @property
-    def consumers(self) -> Consumers | None:
-        reference = self._consumers
+    def generators(self) -> Generators | None:
+        reference = self._generators
         return None if reference is None else reference()
 
     def is_the_caller(self) -> bool:
@@ -140,26 +124,6 @@ class Owner:
             self._token = fresh
             raise
         return True
-
-    def is_paused_for(self, stack: Sequence[FrameType]) -> bool:
-        """Whether it was opened in a generator that has yielded to a function on this stack.
-
-        If that function has returned, as a context manager's `__enter__` does, it opened the block for its
-        own caller.
-        """
-        for generator, consumer in list((self.consumers or {}).items()):
-            if generator in stack:
-                return False
-            if consumer in stack:
-                return True
-        return False
-
-    def forget_finished_consumers(self, stack: Sequence[FrameType]) -> None:
-        """Only for the owner. Their variables may be all that keeps an abandoned generator's block open."""
-        consumers = self.consumers or Consumers()
-        for generator in list(consumers):
-            if not (consumers[generator] in stack or consumers[generator].f_code.co_flags & _GENERATOR):
-                consumers[generator] = generator  # which stands for nobody
 
     def started_the_caller(self) -> bool:
         """Whether the calling code has its context or a copy, so that the block may be waiting for it."""
@@ -193,7 +157,7 @@ class Owner:
     @property
     def is_gone(self) -> bool:
         """Whether its task or thread has ended inside the block. Another may still end the block."""
-        if self.is_fixed or self.consumers:  # a generator can be resumed by anybody
+        if self.is_fixed or self.generators:  # a generator can be resumed by anybody
             return False
         if self._task is not None:
             return (task := self._task()) is None or task.done() or task.get_loop().is_closed()
@@ -207,19 +171,23 @@ def innermost(owners: Sequence[Owner], *, strict: bool = False) -> Owner | None:
     """
     stack: list[FrameType] = []
     running = None  # the nearest generator on the stack that has a block open
-    if generators := {owner.generator for owner in owners if owner.consumers}:
-        stack = list(_stack(sys._getframe(1)))
-        running = next((frame for frame in stack if frame in generators), None)
+    if openers := {owner.generator for owner in owners if owner.generators}:
+        stack = list(stack_from(sys._getframe(1)))
+        running = next((frame for frame in stack if frame in openers), None)
     for owner in reversed(owners):
+        generators = owner.generators
         if running is not None:
-            if owner.generator is running:
+            if owner.generator is running:  # on whatever thread it has been resumed
                 return owner
-            if not owner.is_visitor and running not in (owner.consumers or ()):
-                continue  # the block of the generator's consumer
+            if not (owner.is_visitor or (generators and running in generators.frames)):
+                continue  # a block of that generator's consumer
+        if generators and owner.thread == threading.get_ident() and generators.is_consumer(stack):
+            continue
         if owner.is_the_caller():
-            owner.forget_finished_consumers(stack)
-            if owner.is_open and not owner.is_paused_for(stack):
+            if generators:
+                generators.forget_returned(stack)
+            if owner.is_open:
                 return owner
-        elif strict and owner.refuses_the_caller() and not owner.is_paused_for(stack):
+        elif strict and owner.refuses_the_caller():
             raise Busy(_OUTSIDE, advice=USE_THE_HANDLE)
     return None

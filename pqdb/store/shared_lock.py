@@ -14,11 +14,12 @@ ANY_THREAD = 0  # in place of a holder's thread, for one that is suspended and r
 class SharedLock:
     """To leave it, remove the key from `holders`: one step that Ctrl-C cannot cut in two."""
 
-    __slots__ = ("_lock", "holders", "is_wanted")
+    __slots__ = ("_lock", "holders", "is_wanted", "taker")
 
     def __init__(self) -> None:
         self.holders: dict[Any, int] = {}  # each one's thread
         self.is_wanted = False
+        self.taker: int | None = None  # the thread that wants it for itself
         self._lock = locks.RLock()
 
     def share(self, key: object) -> None:
@@ -27,6 +28,7 @@ class SharedLock:
             self.wait(key)
 
     def wait(self, key: object) -> None:
+        """Step aside until the thread that wants it for itself has finished."""
         thread = self.holders.pop(key)
         with self._lock:
             self.holders[key] = thread
@@ -50,15 +52,15 @@ class SharedLock:
         deadline = time.monotonic() + patience
         while True:
             with self._lock:
-                was_wanted = self.is_wanted
+                was_wanted, taker = self.is_wanted, self.taker
                 try:
-                    self.is_wanted = True
+                    self.is_wanted, self.taker = True, threading.get_ident()
                     left = await_threads()
                     if not left or time.monotonic() >= deadline:
                         yield not left
                         return
                 finally:
-                    self.is_wanted = was_wanted
+                    self.is_wanted, self.taker = was_wanted, taker
             # Any thread that was kept waiting might be the one to resume that holder.
             while ANY_THREAD in threads() and time.monotonic() < deadline:
                 time.sleep(0.001)

@@ -148,20 +148,24 @@ class WriterQueue:
         self.writes.append(write)
         if self.writes[0] is write:
             return
-        thread = threading.get_ident()
-        if any(each.owner.needs_the_caller() for each in self._ahead_of(write)):
-            raise Busy(_DEADLOCK, advice=USE_THE_HANDLE)
-        # Only a new wait can close a circle, so it alone is refused.
-        _waiting[write] = thread, self
-        earlier = dict(itertools.takewhile(lambda item: item[0] is not write, _waiting.copy().items()))
-        if _need_through(earlier, self._ahead_of(write), thread):
-            raise Busy(_DEADLOCK)
+        deadlock = self._deadlock(write)
         while ahead := self._ahead_of(write):
-            refusal = _reason_to_give_up(write, ahead[0])
+            refusal, deadlock = deadlock or _reason_to_give_up(write, ahead[0]), None
+            # If a write ahead has taken its work, that may be committed, so it must wait for the outcome.
             if refusal is not None and (not write.is_shared or write.take_offer()):
                 raise refusal
             write.wake.acquire(timeout=_LOOK_AGAIN if refusal else write.wait.seconds_left(_LOOK_AGAIN))
-        del _waiting[write]
+        _waiting.pop(write, None)
+
+    def _deadlock(self, write: Write) -> Busy | None:
+        """Note a new wait, and return the error to raise if it could never end."""
+        if any(each.owner.needs_the_caller() for each in self._ahead_of(write)):
+            return Busy(_DEADLOCK, advice=USE_THE_HANDLE)
+        # Only a new wait can close a circle, so it alone is refused.
+        thread = threading.get_ident()
+        _waiting[write] = thread, self
+        earlier = dict(itertools.takewhile(lambda item: item[0] is not write, _waiting.copy().items()))
+        return Busy(_DEADLOCK) if _need_through(earlier, self._ahead_of(write), thread) else None
 
     def offers(self) -> Iterator[tuple[Write, Work]]:
         """For the first write: those that it may run, with any that come meanwhile, up to a block."""
@@ -178,7 +182,8 @@ class WriterQueue:
         """Tell the guests how their work ended."""
         for guest, outcome in guests.items():
             guest.outcome = outcome
-            self.writes.remove(guest)
+            with contextlib.suppress(ValueError):  # its greenlet was killed, and has left
+                self.writes.remove(guest)
             with contextlib.suppress(RuntimeError):
                 guest.wake.release()
 

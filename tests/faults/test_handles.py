@@ -208,6 +208,28 @@ def test_a_write_that_times_out_is_in_nobodys_commit(db, rows, monkeypatch):
     assert ids(rows) == returned != set()
 
 
+def test_a_write_whose_work_another_has_taken_is_no_longer_refused(db, rows, monkeypatch):
+    def refuse_too_late(queue, write):
+        may_commit.set()
+        wait_until(lambda: write.outcome or any(write in each.guests for each in queue.writes[:]))
+        return pqdb.Busy("deadlock")
+
+    def run_guests(txn):
+        may_commit.wait(PATIENCE)
+        real(txn)
+        time.sleep(0.05)
+
+    environment, may_commit = db._environment, threading.Event()
+    real = environment._run_guests
+    monkeypatch.setattr(environment, "_run_guests", run_guests)
+    monkeypatch.setattr(writers.WriterQueue, "_deadlock", refuse_too_late)
+    first = in_thread(rows.insert, 1, [1])
+    wait_until(environment.writers.writes.copy)
+    elsewhere(rows.insert, 2, [1])
+    first.result(PATIENCE)
+    assert ids(rows) == {1, 2}
+
+
 @pytest.mark.parametrize("timeout", [-1, float("nan"), "5", True])
 def test_a_wrong_timeout_is_refused(tmp_path, timeout):
     with pytest.raises(pqdb.InvalidInput, match="timeout"):

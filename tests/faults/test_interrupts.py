@@ -1,5 +1,6 @@
 """Ctrl-C. Python raises it when a function starts or a built-in returns, so those are the points tried."""
 
+import contextlib
 import itertools
 import os
 import signal
@@ -16,10 +17,12 @@ from pqdb.platform import locks
 from pqdb.platform.files import Descriptor
 from pqdb.store import (
     catalog,
+    data_file,
     environment,
     folder,
     interrupts,
     keys,
+    mapping,
     pages,
     reading,
     transaction,
@@ -215,6 +218,29 @@ def test_a_signal_handler_that_writes_during_a_read_in_a_transaction_is_refused(
 
     elsewhere(search)
     assert pqdb.Busy in outcomes
+
+
+@pytest.mark.parametrize("module", [copying, mapping, data_file])
+def test_a_signal_handlers_write_during_compaction_or_reopening_is_refused_or_kept(rich, module):
+    rows, ids, stored, tried = rich.create_collection("small", DIM), itertools.count(), set(), set()
+
+    def handler(frame, event, _):
+        place = frame.f_code, frame.f_lineno
+        if event == "c_return" and frame.f_code.co_filename == module.__file__ and place not in tried:
+            tried.add(place)
+            with contextlib.suppress(pqdb.Busy):
+                assert len(rows) == len(stored)
+            with contextlib.suppress(pqdb.Busy):
+                rows.insert(id := next(ids), VECTORS[0])
+                stored.add(id)
+
+    def compact():
+        sys.setprofile(handler)
+        rich.compact()
+        len(rows)
+
+    elsewhere(compact)
+    assert {record.id for record in rows} == stored and len(stored) < next(ids)
 
 
 def test_a_large_write_is_whole_or_absent(rich):

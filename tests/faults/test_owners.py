@@ -198,6 +198,29 @@ def test_a_break_undoes_no_write_of_the_consumer(db, rows):
         assert rows.ids() == set()
 
 
+def test_a_generator_that_a_helper_has_started_keeps_its_transaction(db, rows):
+    def writing():
+        with db.transaction():
+            yield rows.add(1)
+
+    def started(generator):
+        next(generator)
+        return generator
+
+    generator = started(writing())
+    rows.refuse(2, "as tx")
+    generator.close()
+    assert rows.ids() == set()
+
+
+def test_blocks_that_a_generator_expression_enters_belong_to_its_caller(db, rows):
+    with pytest.raises(Stop), contextlib.ExitStack() as stack:
+        tuple(stack.enter_context(each.transaction()) for each in [db])
+        rows.add(1)
+        raise Stop
+    assert rows.ids() == set()
+
+
 def test_a_generator_that_its_consumer_drops_lets_go(db, rows):
     def writing():
         with db.transaction():
