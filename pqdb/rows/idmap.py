@@ -8,8 +8,9 @@ A slot of -1 marks a deleted id. Int and str ids have runs of their own.
 import bisect
 import hashlib
 import itertools
+from array import array
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,16 +43,40 @@ def _text_key(id: str) -> bytes:
     return (b"\xff" + hashlib.blake2b(text, digest_size=15).digest()).rstrip(b"\0")
 
 
-def _families(ids: Sequence[Id]) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """For the int ids and the str ids: the family, their sorted keys, and those keys' positions in `ids`."""
+def _keys(ids: Sequence[Id]) -> Iterator[tuple[int, np.ndarray, np.ndarray | None]]:
+    """For the int ids and the str ids: the family, their keys, and their positions unless it has all."""
+    if type(ids) is array:  # of int64
+        yield 0, np.frombuffer(ids, np.int64), None
+        return
     kinds = set(map(type, ids))
     for family, kind in enumerate((int, str)):
         if kind in kinds:
             places = None if len(kinds) == 1 else [i for i, id in enumerate(ids) if type(id) is kind]
             own: Any = ids if places is None else [ids[i] for i in places]
             found = np.fromiter(map(_text_key, own) if family else own, _DTYPES[family], len(own))
-            order = found.argsort()
-            yield family, found[order], order if places is None else np.array(places)[order]
+            yield family, found, None if places is None else np.array(places)
+
+
+def _families(ids: Sequence[Id]) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """The same with the keys sorted, and always with positions."""
+    for family, found, places in _keys(ids):
+        order = found.argsort()
+        yield family, found[order], order if places is None else places[order]
+
+
+def _joined(run: list[Chunk]) -> list[Chunk]:
+    """For searching: chunks whose keys and slots go on counting from one to the next, as one."""
+    joined = run[:1]
+    for chunk in run[1:]:
+        last = joined[-1]
+        if last.slot >= 0 and (chunk.first, chunk.slot) == (
+            last.first + last.entries,
+            last.slot + last.entries,
+        ):
+            joined[-1] = last._replace(entries=last.entries + chunk.entries)
+        else:
+            joined.append(chunk)
+    return joined
 
 
 def _read_chunk(txn: Transaction, collection: int, family: int, chunk: Chunk) -> Entries:
@@ -121,13 +146,32 @@ class IdMap:
         """int64 slots, -1 for an unknown id."""
         if len(ids) <= 8:
             return np.array([self.find_one(txn, id) for id in ids], np.int64)
-        result = np.full(len(ids), -1)
-        for family, wanted, positions in _families(ids):
-            for run in self._runs[family]:
-                for chunk, share in _shares(run, wanted):
-                    if share.start < share.stop:
-                        hit, slots = self._find_in(txn, family, chunk, wanted[share])
-                        result[positions[share][hit]] = slots
+        result = np.empty(len(ids), np.int64)
+        for family, wanted, places in _keys(ids):
+            if places is None:
+                return self._find_keys(txn, family, wanted)
+            result[places] = self._find_keys(txn, family, wanted)
+        return result
+
+    @cached_property
+    def _joined_runs(self) -> list[list[list[Chunk]]]:
+        return [list(map(_joined, runs)) for runs in self._runs]
+
+    def _find_keys(self, txn: Transaction, family: int, wanted: np.ndarray) -> np.ndarray:
+        result, order = np.full(len(wanted), -1), None
+        for run in self._joined_runs[family]:
+            first = run[0]
+            if len(run) == 1 and first.slot >= 0:  # ids that count up, which need no sorting
+                places = wanted - first.first
+                np.add(places, first.slot, out=result, where=places.view(np.uint64) < first.entries)
+                continue
+            if order is None:
+                order = wanted.argsort()
+                in_order = wanted[order]
+            for chunk, share in _shares(run, in_order):
+                if share.start < share.stop:
+                    hit, slots = self._find_in(txn, family, chunk, in_order[share])
+                    result[order[share][hit]] = slots
         return result
 
     def _find_in(self, txn: Transaction, family: int, chunk: Chunk, wanted: np.ndarray) -> Entries:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pqdb.kernels.abi import Float32s, Float64s, Int32s, Int64s
+from pqdb.kernels.bisecting import first_from
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import (
     address_of,
@@ -48,12 +49,8 @@ def find_vector(space: Vectors, slot: int, size: int) -> int:
 @helper
 def position_of(slots: Int32s, count: int, slot: int) -> int:
     """Among sorted slots, or -1."""
-    low, size = int64(0), count
-    while size > 1:
-        half = size >> 1
-        low += half * (slots[low + half] <= slot)
-        size -= half
-    return low if size and slots[low] == slot else -1
+    place = first_from(slots, int64(0), count, slot)
+    return place if place < count and slots[place] == slot else -1
 
 
 @helper

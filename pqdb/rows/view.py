@@ -1,5 +1,6 @@
 """A collection as one transaction sees it: stored blocks, with the tail laid over them."""
 
+from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -58,11 +59,22 @@ class View:
     def find(self, txn: Transaction, ids: Sequence[Id]) -> np.ndarray:
         """int64 slots, -1 for an unknown id."""
         slots, recent = self.stored.ids(txn).find(txn, ids), self.tail.ids
-        if recent and not recent.keys().isdisjoint(ids):
+        if recent and type(ids) is array:  # of int64, which NumPy compares several times as fast as a dict
+            known, known_slots = self.remember("recent numbers", self._recent_numbers)
+            if len(known):
+                numbers = np.frombuffer(ids, np.int64)
+                places = known[:-1].searchsorted(numbers)
+                np.copyto(slots, known_slots[places], where=known[places] == numbers)
+        elif recent and not recent.keys().isdisjoint(ids):
             for position, id in enumerate(ids):
                 if id in recent:
                     slots[position] = recent[id]
         return slots
+
+    def _recent_numbers(self) -> np.ndarray:
+        """The int ids that the tail adds or deletes, sorted, and their slots."""
+        pairs = sorted(pair for pair in self.tail.ids.items() if type(pair[0]) is int)
+        return np.array(pairs, np.int64).reshape(-1, 2).T.copy()
 
     def find_one(self, txn: Transaction, id: Id) -> int:
         slot = self.tail.ids.get(id)

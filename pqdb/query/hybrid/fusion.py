@@ -1,7 +1,8 @@
-"""Ranking by the sum of a space's similarity and the text's, through the `Retriever` interface alone.
+"""Ranking by the sum of a space's similarity and the text's, from the best rows of each.
 
 This is the threshold algorithm. Each retriever gives its best rows, and measures the other's. A row that
 neither gave scores at most the sum of their last rows' shares, so they go deeper while that could be a hit.
+Where giving every row its BM25 costs less than the next round would, `WeightedSum` takes over.
 """
 
 import math
@@ -15,6 +16,7 @@ from pqdb.query.found import Found, Ranking, Step
 from pqdb.query.request import Request
 from pqdb.query.retrievers import scored
 from pqdb.query.retrievers.base import Ranker, first_within
+from pqdb.query.score.engine import WeightedSum
 from pqdb.query.score.formula import Formula
 from pqdb.rows import packed
 from pqdb.rows.selection import Scope
@@ -28,6 +30,7 @@ _DEEPER = 4  # times as many, in each further round
 # Few rows lie just past the end of both lists. On real text, the bound can beat the k-th hit by about so many
 # times the share that may be missed, times the lesser spread of the two parts' shares.
 _LEAD = 3.6
+_ROW_COST = 4000  # rough nanoseconds that a round takes for each row of its depth
 _ROUNDING = 1e-12  # of a score; a row within it of the k-th hit may win the tie
 _FIRST_SPREAD, _SECOND_SPREAD = 4, 9  # their places in two `Blend` structs
 
@@ -39,23 +42,27 @@ def _first_depth(k: int) -> int:
 class Fusion(Ranker):
     def __init__(self, formula: Formula) -> None:
         """For a formula of one space with a positive weight, and a text."""
-        self._formula = formula
+        self._formula, self._sum = formula, WeightedSum(formula)
         self._space, self._text = formula.retrievers
 
     def rank(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Ranking:
         vector, words = self._space.queries(txn, view, request)[0], self._text.queries(txn, view, request)[0]
         depth = _first_depth(request.k)
+        if self._sum.text_cost(view, words) < _ROW_COST * depth:
+            return self._sum.rank_query(txn, view, request, 0, (vector, words), scope)
         near = self._space.best(txn, view, vector, depth, scope)
         matching = self._text.best(txn, view, words, depth, scope)
         return self._finish(txn, view, request, 0, scope, (vector, words), near, matching)
 
     def rank_batch(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Found:
         vectors, texts = self._space.queries(txn, view, request), self._text.queries(txn, view, request)
-        depth = _first_depth(request.k)
+        depth, pairs = _first_depth(request.k), list(zip(vectors, texts, strict=True))
+        if all(self._sum.text_cost(view, words) < _ROW_COST * depth for words in texts):
+            return self._sum.rank_queries(txn, view, request, pairs, scope)
         by_space = self._space.best_of_each(txn, view, vectors, depth, scope, request.threads)
         by_text = self._text.best_of_each(txn, view, texts, depth, scope, request.threads)
         found = Found(steps=[*by_space.steps, *by_text.steps])
-        for number, queries in enumerate(zip(vectors, texts, strict=True)):
+        for number, queries in enumerate(pairs):
             near, matching = ((each[number], each.more[number], ()) for each in (by_space, by_text))
             found.add(
                 *self._finish(txn, view, request, number, scope.of_query(number), queries, near, matching)
@@ -83,7 +90,7 @@ class Fusion(Ranker):
         steps: list[Step] = [*near[2], *matching[2]]
         near_in_text = text.distances(txn, view, words, packed.slots(near[0]))
         matching_in_space = space.distances(txn, view, vector, packed.slots(matching[0]))
-        tolerance = None
+        depth, tolerance = _first_depth(request.k), None
         while True:
             hits = _fused(txn, view, blend, near[0], near_in_text, matching[0], matching_in_space, k)
             keys = packed.distance_list(hits)
@@ -92,10 +99,17 @@ class Fusion(Ranker):
             if bound == -math.inf or bound < kth - _ROUNDING:
                 break
             if tolerance is None:
-                miss_rate = space.miss_rate(txn, view, _first_depth(request.k), scope)
+                miss_rate = space.miss_rate(txn, view, depth, scope)
                 tolerance = _LEAD * miss_rate * min(blend[_FIRST_SPREAD], blend[_SECOND_SPREAD])
             if bound < kth + tolerance - _ROUNDING:
                 break
+            depth, tolerance = (
+                _DEEPER * depth,
+                tolerance / 2,
+            )  # more rows lie just past the ends of longer lists
+            if self._sum.text_cost(view, words) < _ROW_COST * depth:
+                hits, more, last_steps = self._sum.rank_query(txn, view, request, number, queries, scope)
+                return hits, more, [*steps, *last_steps]
             # An exact search of a space reads every row again, so it goes deeper only once the text cannot.
             if near[1] and (miss_rate or not matching[1]):
                 near = space.best(txn, view, vector, _DEEPER * packed.count(near[0]), scope)

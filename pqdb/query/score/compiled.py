@@ -1,5 +1,6 @@
 """Running the ranking kernel: its arguments, its working memory, and the blocks that it asks for."""
 
+import contextlib
 import math
 import struct
 import threading
@@ -206,9 +207,9 @@ class Compiled:
         queries: Sequence[Any],
         terms: Terms,
         scope: Scope,
-        lock: locks.Lock,
+        lock: locks.Lock | None = None,
     ) -> found.Ranking:
-        """One of the request's queries, as each retriever takes it. `lock` guards the transaction."""
+        """One of the request's queries, as each retriever takes it. Threads that share `txn` pass a lock."""
         formula, (allowed, excluded, _) = self._formula, scope
         shares, (min_score, max_distance) = formula.shares(request, number, queries), formula.bounds(request)
         bm25 = None if formula.text is None else queries[-1].all_scores(self._sizes.slots)
@@ -238,7 +239,7 @@ class Compiled:
             nonlocal work, stops
             if reason != NEEDS_ROOM:
                 stops += 1
-                with lock:
+                with lock or contextlib.nullcontext():
                     self._read_blocks(txn, view, allowed, work, stops)
             elif work.ranking[_FAILURE]:
                 work = _kept.at_least(work.sizes._replace(room=8 * work.sizes.room))
@@ -258,7 +259,7 @@ class Compiled:
         shares: Sequence[Share],
         terms: bytes,
         work: _Workspace,
-        lock: locks.Lock,
+        lock: locks.Lock | None,
     ) -> int:
         start, workers = 0, []
         try:

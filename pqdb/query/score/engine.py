@@ -1,5 +1,6 @@
 """Ranking by a score of several parts: in the kernel, or in NumPy while a collection is small."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pqdb.indexes.ivfpq.search.plan import roughly
+from pqdb.indexes.text.corpus import Query
 from pqdb.kernels.fallback import Fallback
 from pqdb.kernels.threads import in_chunks
 from pqdb.platform import locks
@@ -21,6 +23,7 @@ from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
 _NUMPY = Fallback(KERNEL)
+_SLOT_COST, _ENTRY_COST = 0.7, 2.0  # rough nanoseconds for each slot, and each entry of the words' lists
 
 
 def stays_plain(formula: Formula, view: View) -> bool:
@@ -33,35 +36,56 @@ class WeightedSum(Ranker):
         self._formula = formula
 
     def rank(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Ranking:
+        queries = [each.queries(txn, view, request)[0] for each in self._formula.retrievers]
+        return self.rank_query(txn, view, request, 0, queries, scope)
+
+    def rank_query(
+        self,
+        txn: Transaction,
+        view: View,
+        request: Request,
+        number: int,
+        queries: Sequence[Any],
+        scope: Scope,
+    ) -> Ranking:
+        """One of the request's queries, as each retriever takes it."""
         compiled = self._compiled(txn, view, request, scope)
         if compiled is None:
-            return self._rank_plainly(txn, view, request, scope)
-        queries = [each.queries(txn, view, request)[0] for each in self._formula.retrievers]
-        terms = compiled.terms(txn, view, request)
-        return compiled.rank(txn, view, request, 0, queries, terms, scope, locks.Lock())
+            return self._rank_plainly(txn, view, request.only([number]), scope)
+        return compiled.rank(txn, view, request, number, queries, compiled.terms(txn, view, request), scope)
 
     def rank_batch(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Found:
-        found, count = Found(), request.queries
-        while len(found) < count and self._compiled(txn, view, request, scope) is None:
+        each_part = [each.queries(txn, view, request) for each in self._formula.retrievers]
+        return self.rank_queries(txn, view, request, list(zip(*each_part, strict=True)), scope)
+
+    def rank_queries(
+        self, txn: Transaction, view: View, request: Request, queries: Sequence[Sequence[Any]], scope: Scope
+    ) -> Found:
+        found = Found()
+        while len(found) < len(queries) and self._compiled(txn, view, request, scope) is None:
             number = len(found)
             found.add(*self._rank_plainly(txn, view, request.only([number]), scope.of_query(number)))
         done, compiled = len(found), self._compiled(txn, view, request, scope)
         if compiled is None:
             return found
-        each_part: list[Sequence[Any]] = [
-            each.queries(txn, view, request) for each in self._formula.retrievers
-        ]
         terms, lock = compiled.terms(txn, view, request), locks.Lock()
 
         def rank(compiled: Compiled, place: int, _: int) -> Ranking:
             number = done + place
-            queries = [own[number] for own in each_part]
-            return compiled.rank(txn, view, request, number, queries, terms, scope.of_query(number), lock)
+            return compiled.rank(
+                txn, view, request, number, queries[number], terms, scope.of_query(number), lock
+            )
 
         threads = 1 if txn.writable else request.threads  # a write transaction stays on its thread
-        for ranking in in_chunks(partial(rank, compiled), count - done, 1, threads):
+        for ranking in in_chunks(partial(rank, compiled), len(queries) - done, 1, threads):
             found.add(*ranking)
         return found
+
+    def text_cost(self, view: View, words: Query) -> float:
+        """Rough nanoseconds that a text adds to a search, as every row gets its BM25. Infinite in NumPy."""
+        if (self, view.count) not in view.prepared and stays_plain(self._formula, view):
+            return math.inf
+        return _SLOT_COST * view.slot_limit + _ENTRY_COST * words.entries
 
     def _compiled(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Compiled | None:
         """None while NumPy serves. Filters that keep about as many rows share one."""

@@ -3,7 +3,6 @@
 What it leaves in its worker is read, and extended, through `kernels/stream.py`.
 """
 
-import threading
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from pqdb.indexes.ivfpq.search.plan import UNLIMITED, Costs, Need, Plan, plan
 from pqdb.indexes.ivfpq.search.worker import UNRESTRICTED, Worker, pointers
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels.abi import ENTRY_CODE
+from pqdb.platform import locks
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
@@ -56,7 +56,7 @@ class Probe:
     def is_current(self) -> bool:
         return self._caution == self._audit.caution
 
-    def search(self, txn: Transaction, view: View, query: np.ndarray, resolving: threading.Lock) -> Worker:
+    def search(self, txn: Transaction, view: View, query: np.ndarray, resolving: locks.Lock | None) -> Worker:
         try:
             worker = self._idle.pop()
         except IndexError:

@@ -8,7 +8,6 @@ and the rows that stay above it are scored again exactly.
 from pqdb.indexes.text.kernels.lists import (
     List,
     count_at,
-    first_from,
     is_dead,
     most_share,
     open_list,
@@ -31,6 +30,7 @@ from pqdb.indexes.text.structs import (
     Terms,
 )
 from pqdb.kernels.abi import Float32s, UInt8s
+from pqdb.kernels.bisecting import first_from
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.heap import never_wins, replace_worst
 from pqdb.kernels.lanes import address_of, advance, floats_at, int32s_at, int64s_at, lowest_bit, uint16s_at

@@ -7,7 +7,6 @@ however the rows lie in segments or shards.
 from pqdb.indexes.text.kernels.lists import (
     count_at,
     find_list,
-    first_from,
     guess_place,
     is_dead,
     list_rows,
@@ -33,6 +32,7 @@ from pqdb.indexes.text.structs import (
     Terms,
 )
 from pqdb.kernels.abi import Float64s, Int32s, Int64s
+from pqdb.kernels.bisecting import first_from
 from pqdb.kernels.compiler import float64, helper, int64
 from pqdb.kernels.lanes import address_of, advance, doubles_at, floats_at, int32s_at, int64s_at, prefetch
 
