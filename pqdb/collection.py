@@ -81,7 +81,8 @@ class Collection:
             shared=progress is None and writing.are_few(ids),
         )
         place = Place(environment, written.head.number, connection.sync, name)
-        upkeep.after_write(place, written, rows, upkeep.Cost.since(environment, start), progress, now)
+        with connection.timed():
+            upkeep.after_write(place, written, rows, upkeep.Cost.since(environment, start), progress, now)
         if warning:
             warnings.warn(warning, TrainingWarning, stacklevel=3)
         return rows
@@ -94,10 +95,9 @@ class Collection:
         environment.require_plain_thread(call)
         head, tasks = self._read(lambda local: (local.view.head, plan(local)))
         place = Place(environment, head.number, self._connection.sync, self.name)
-        with upkeep.training(place, replaces_it=call == "train()"):
+        with upkeep.training(place, replaces_it=call == "train()"), self._connection.timed():
             for space, task in tasks.items():
-                trainer = Trainer(place, head.spaces[space].owner, progress)
-                self._connection.with_timeout(functools.partial(task, trainer))
+                task(Trainer(place, head.spaces[space].owner, progress))
 
     # Writing
 
@@ -196,7 +196,8 @@ class Collection:
         """Return when no upkeep is due or running. What has not begun is done on this thread."""
         connection, number = self._connection, self._read(lambda local: local.view.head.number)
         place = Place(connection.environment, number, connection.sync, self.name)
-        upkeep.wait(place, inputs.callback(progress), connection.readonly)
+        with connection.timed():
+            upkeep.wait(place, inputs.callback(progress), connection.readonly)
 
     def tune(self, queries: Any, *, recall: float | None = None, space: str | None = None) -> None:
         """Calibrate on the application's own queries, now and after each training. `recall` is kept."""
@@ -262,36 +263,8 @@ class Collection:
 
     # Searching
 
-    def search(
-        self,
-        query: Any = None,
-        k: int = 10,
-        *,
-        weights: Mapping[str, float] | None = None,
-        text: str | None = None,
-        text_weight: float | None = None,
-        boost: Any = None,
-        where: Any = None,
-        among: Any = None,
-        exclude: Any = None,
-        min_score: float | None = None,
-        max_distance: float | None = None,
-        after: str | None = None,
-        fields: Any = None,
-        recall: float | None = None,
-        exact: bool = False,
-        diversity: float = 0.0,
-        group_by: str | None = None,
-        per_group: int = 1,
-        nprobe: int | None = None,
-        candidates: int | None = None,
-    ) -> Hits:
+    def search(self, query: Any = None, k: int = 10, **options: Any) -> Hits:
         """The best k rows by one score, of vectors, a text and boosts, among those that the options allow."""
-        options = {"where": where, "among": among, "exclude": exclude, "recall": recall, "exact": exact}
-        options |= {"weights": weights, "boost": boost, "after": after, "fields": fields}
-        options |= {"min_score": min_score, "max_distance": max_distance}
-        options |= {"diversity": diversity, "group_by": group_by, "per_group": per_group}
-        options |= {"nprobe": nprobe, "candidates": candidates, "text": text, "text_weight": text_weight}
         return searching.search(self._connection.environment, self.name, query, checked_request(k, options))
 
     def search_many(

@@ -19,7 +19,8 @@ _FEW_IDS = 4  # which are quicker to check one by one
 
 
 def checked_id(id: Any, name: str, row: int | None = None) -> Id:
-    id = plain_scalar(id)
+    if type(id) is not int:
+        id = plain_scalar(id)
     if type(id) is int and -(2**63) <= id < 2**63:
         return id
     if type(id) is str and 0 < utf8_size(id, name, row) <= MOST_ID_BYTES:

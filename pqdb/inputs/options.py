@@ -12,6 +12,7 @@ from pqdb.inputs.ids import own_ids
 from pqdb.quantize.product import checked_bits
 from pqdb.query import cursor
 from pqdb.query.request import Request, widened
+from pqdb.rows.cache import Cache
 from pqdb.rows.head import DEFAULT_SPACE, main_space
 from pqdb.values import boosts, filters
 from pqdb.values.arrays import MOST_DIMENSIONS, describe, real_number, whole_number
@@ -124,10 +125,6 @@ def thread_count(threads: Any) -> int | None:
     return None if threads is None else whole_number(threads, "threads", 1, 1024)
 
 
-def _hit_count(k: Any) -> int:
-    return k if type(k) is int and 0 < k < _MOST_HITS else min(whole_number(k, "k"), _MOST_HITS)
-
-
 def space_weights(given: Any) -> dict[str, float]:
     if not isinstance(given, dict | Mapping):
         raise InvalidInput(f"weights must be a dict of a number for each space, got {describe(given)}")
@@ -159,14 +156,15 @@ SEARCH_OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "candidates": ("candidates", lambda value: whole_number(value, "candidates")),
 }
 _DEFAULTS = Request()
+_PLAIN: Cache[int, Request] = Cache()  # by k, those without options
 
 
 def request(k: Any, options: Mapping[str, Any]) -> Request:
-    """A new one, without its vectors. An option that is None is as if not given."""
+    """Without its vectors. An option that is None is as if not given."""
+    if not options and type(k) is int and k in _PLAIN:
+        return _PLAIN[k]
     checked = _DEFAULTS.copy()
-    checked.k = _hit_count(k)
-    if not options:
-        return checked
+    checked.k = k if type(k) is int and 0 < k < _MOST_HITS else min(whole_number(k, "k"), _MOST_HITS)
     for name, value in options.items():
         if name not in SEARCH_OPTIONS:
             closest = difflib.get_close_matches(name, SEARCH_OPTIONS, 1, 0)[0]
@@ -176,7 +174,10 @@ def request(k: Any, options: Mapping[str, Any]) -> Request:
             setattr(checked, field, check(value))
     if checked.per_group != 1 and checked.group_by is None:
         raise InvalidInput("per_group needs group_by, the field whose values are the groups")
-    return checked
+    is_collected = checked.group_by is not None or checked.diversity
+    if not is_collected and checked.after is None and checked.text_weight not in (0, 1):
+        checked.first_page_shape = checked.shape()
+    return checked if options else _PLAIN.put(checked.k, checked)
 
 
 def distance_limit(metric: str, max_distance: Any, min_score: Any) -> float:

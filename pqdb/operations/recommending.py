@@ -106,7 +106,7 @@ def recommend(source: Source, like: Any, unlike: Any, k: Any, space: Any, given:
         if any(weight for _, weight in liked.named or ()):
             raise NotFound("no row has one of these ids and a vector", argument="like")
         raise InvalidInput("like is empty; recommend needs at least one example with a weight above 0")
-    request.exclude = [*request.exclude, *(id for each in both for id, _ in each.named or ())]
+    request = request.but(exclude=[*request.exclude, *(id for each in both for id, _ in each.named or ())])
     # A row that is named counts as the same example from page to page, even if its vector changes.
     subject = source.name, strategy, liked.named, unliked.named
     vectors = {str(number): each.vectors[spaces[0]] for number, each in enumerate(both) if each.named is None}

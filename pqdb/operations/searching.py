@@ -12,14 +12,14 @@ from pqdb import inputs
 from pqdb.errors import InvalidInput
 from pqdb.inputs import options
 from pqdb.query import continuation, cursor, pipeline, slips
-from pqdb.query.found import Step
+from pqdb.query.found import Layout, Step
 from pqdb.query.local import Local
-from pqdb.query.plan import layout_of, plan_for
+from pqdb.query.plan import Plan, layout_of, plan_for
 from pqdb.query.request import Request
 from pqdb.query.source import Source, require_vectors
 from pqdb.results.hits import BatchHits, Hits, Origin
 from pqdb.rows.access import view_of
-from pqdb.rows.head import Shape, main_space
+from pqdb.rows.head import Shape
 from pqdb.rows.no_transaction import NO_TRANSACTION, NeedsTransaction, require
 from pqdb.rows.view import View
 from pqdb.store.environment import Environment
@@ -29,6 +29,7 @@ from pqdb.values.arrays import describe, python_list, whole_number
 from pqdb.values.metadata import Id
 
 _FLOAT32 = np.dtype(np.float32)
+_MAIN_SPACE = (None,)
 Vectors = dict[str, np.ndarray]  # rows, by space
 
 
@@ -40,8 +41,8 @@ def warn_of_slips(source: Source, request: Request) -> None:
 
 
 def checked(source: Source, k: Any, given: Mapping[str, Any]) -> Request:
-    """A request for several queries, which it does not have yet."""
-    request = options.request(k, given)
+    """A new request for several queries, which it does not have yet."""
+    request = options.request(k, given).copy()
     if request.after is not None:
         raise InvalidInput("a cursor belongs to one query, so only search and recommend take after")
     warn_of_slips(source, request)
@@ -75,32 +76,13 @@ def _checked_query(spaces: Mapping[str, Shape], query: Any) -> Vectors:
     }
 
 
-def _as_row(values: Any, shape: Shape) -> np.ndarray:
-    if type(values) is np.ndarray and values.dtype is _FLOAT32 and values.shape == (shape.dim,):
-        return np.ndarray((1, shape.dim), _FLOAT32, values.tobytes())  # `copy` would give up the GIL
-    return inputs.query(values, shape).copy()
-
-
-def _converted_query(spaces: Mapping[str, Shape], query: Any) -> Vectors:
-    """`_checked_query`, except that the values of a float32 array are left for the ranker to check."""
-    if type(query) is np.ndarray and (name := main_space(spaces)):
-        return {name: _as_row(query, spaces[name])}
-    if query is None:
-        return {}
-    return {name: _as_row(values, spaces[name]) for name, values in _by_space(spaces, query).items()}
-
-
 def settled(spaces: Mapping[str, Shape], request: Request) -> Request:
-    """Once the queries are known: with a text for each vector, and only the parts and weights that count."""
+    """Once the queries are known: with a text for each vector, and without a part that has no weight."""
     if not request.vectors and request.texts is None:
         raise InvalidInput("search needs a query vector, a text, or both, got NoneType for each")
-    if request.weights:
-        for name in request.weights.keys() - request.vectors.keys():
-            name = options.space_name(spaces, name)
-            raise InvalidInput(f"weights names the space {name!r}, and the query does not")
-        request = request.but(
-            weights={name: weight for name, weight in request.weights.items() if weight != 1}
-        )
+    for name in request.weights.keys() - request.vectors.keys():
+        name = options.space_name(spaces, name)
+        raise InvalidInput(f"weights names the space {name!r}, and the query does not")
     if request.texts is None or not request.vectors:
         if request.text_weight is not None:
             raise InvalidInput("text_weight weighs a text against a vector, so the search needs both")
@@ -119,46 +101,74 @@ def settled(spaces: Mapping[str, Shape], request: Request) -> Request:
 
 def search(environment: Environment, name: str, query: Any, request: Request) -> Hits:
     """In one collection: without a transaction, if all that it needs has been read before."""
-    hits = environment.repeat(name, _search_if_ready, query, request)
+    hits = environment.repeat(name, _search, query, request)
     if hits is None:
-        return environment.read(_search_in_transaction, environment, name, query, request)
+        hits = environment.read(
+            lambda txn: _search(view_of(environment, txn, name), name, query, request, txn)
+        )
     return hits
 
 
-def _search_if_ready(view: View, name: str, query: Any, request: Request) -> Hits | None:
+def _search(view: View, name: str, query: Any, request: Request, txn: Transaction = NO_TRANSACTION) -> Any:
+    """The hits, or None if they need a transaction.
+
+    A first page of the best rows takes only its plan and the query's values. Others go through the pipeline.
+    """
     try:
-        return _search(NO_TRANSACTION, view, name, query, request)
+        shape = request.first_page_shape
+        if shape is None:
+            require(txn)
+            return search_source(Local(txn, view, name), query, request)
+        names: Any
+        given: Sequence[Any]
+        if query is None:
+            names, given = (), ()
+        elif type(query) is np.ndarray or not isinstance(query, dict | Mapping):
+            names, given = _MAIN_SPACE, (query,)
+        else:
+            names, given = tuple(query) or None, tuple(query.values())
+        key = shape, names
+        plan = view.plans.get(key) or view.plans.put(key, _plan(Local(txn, view, name), query, request))
+        vectors, copies = [], []
+        for place, values in enumerate(given):
+            # The kernel checks the values of a float32 array, in less time than NumPy takes to start.
+            if (
+                type(values) is not np.ndarray
+                or values.dtype is not _FLOAT32
+                or values.shape != plan.dims[place]
+            ):
+                values = inputs.query(values, view.head.spaces[plan.layout.parts[place]])[0]
+            vectors.append(values)
+            copies.append(values.tobytes())  # for the cursor; NumPy's `copy` would give up the GIL
+        try:
+            hits, more, steps = plan.rank_one(txn, view, request, vectors)
+        except InvalidInput:
+            _checked_query(view.head.spaces, query)  # says what is wrong with a vector
+            raise
+        if request.where is not None or request.boost or request.texts is not None:
+            warn_of_slips(
+                Local(txn, view, name), request
+            )  # last, so that a search that begins again warns once
     except NeedsTransaction:
         return None
+    return Hits(hits, plan.layout, (_origin_from_copies, name, request, plan.layout, copies, more, steps))
 
 
-def _search_in_transaction(
-    txn: Transaction, environment: Environment, name: str, query: Any, request: Request
-) -> Hits:
-    return _search(txn, view_of(environment, txn, name), name, query, request)
+def _plan(local: Local, query: Any, request: Request) -> Plan:
+    """With the checks that hold for every search of its shape."""
+    request = settled(local.spaces, request.but(vectors=_checked_query(local.spaces, query)))
+    local.check(request)
+    return plan_for(local.view, request)
 
 
-def _search(txn: Transaction, view: View, name: str, query: Any, request: Request) -> Hits:
-    """`search_source`, which for a first page of the best rows comes to running the plan."""
-    if request.after is not None or not pipeline.only_ranks(request):
-        require(txn)
-        return search_source(Local(txn, view, name), query, request)
-    spaces = view.head.spaces
-    request.vectors = _converted_query(spaces, query)
-    if request.exact or request.recall is not None:
-        Local(txn, view, name).check(request)
-    if request.text_weight == 1:  # no ranker will see the vectors
-        _checked_query(spaces, query)
-    request = settled(spaces, request)
-    plan = plan_for(view, request)
-    try:
-        hits, more, steps = plan.rank_one(txn, view, request)
-    except InvalidInput:
-        _checked_query(spaces, query)  # says what is wrong with a vector
-        raise
-    if request.where is not None or request.boost or request.texts is not None:
-        warn_of_slips(Local(txn, view, name), request)  # last, so that a search that begins again warns once
-    return Hits(hits, plan.layout, (_first_origin, name, request, request.vectors, more, steps))
+def _origin_from_copies(
+    name: str, request: Request, layout: Layout, copies: list[bytes], more: bool, steps: Sequence[Step]
+) -> Origin:
+    vectors = {
+        space: np.frombuffer(copy, np.float32)[None]
+        for space, copy in zip(layout.parts, copies, strict=False)
+    }
+    return _first_origin(name, request.but(vectors=vectors), vectors, more, steps)
 
 
 def search_source(source: Source, query: Any, request: Request) -> Hits:

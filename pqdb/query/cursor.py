@@ -71,7 +71,8 @@ def fingerprint_of(subject: Any, request: Request, sketch: np.ndarray) -> Finger
     among = None if request.among is None else sorted(set(request.among), key=packed.id_order)
     text = request.texts[0] if request.texts else None
     rows = subject, sorted(request.vectors), request.filter_of(0), among
-    score = sorted(request.weights.items()), text, request.text_weight, terms
+    weights = sorted((space, weight) for space, weight in request.weights.items() if weight != 1)
+    score = weights, text, request.text_weight, terms
     rules = request.group_by, request.per_group, request.diversity, request.min_score, request.max_distance
     digest = hashlib.blake2b(ascii((rows, score, rules)).encode(), digest_size=8).digest()
     return Fingerprint(digest, sketch.tolist())

@@ -18,11 +18,6 @@ _FIRST_WITHIN, _GROWTH = (
 )  # hits that `within` asks for, and how many times more while that is too few
 
 
-def only_ranks(request: Request) -> bool:
-    """Whether the hits are just the best rows, as no collector applies."""
-    return request.group_by is None and not request.diversity and request.shares is None
-
-
 def search(source: Source, request: Request) -> Found:
     """Rank the rows that no earlier page gave, and collect the hits."""
     if source.is_sharded and request.texts is not None:

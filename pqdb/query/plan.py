@@ -1,6 +1,8 @@
 """Plans. A request's shape decides how its rows are ranked, so that is worked out once and kept."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
 
 from pqdb.query import scope
 from pqdb.query.found import BM25, Found, Layout, Ranking
@@ -32,13 +34,12 @@ def layout_of(spaces: Mapping[str, Shape], request: Request) -> Layout:
     return Layout(metric, tuple(names), request.fields)
 
 
-def _ranker_for(head: Head, request: Request) -> Ranker:
+def _ranker_for(formula: Formula, request: Request) -> Ranker:
     """The simplest that can work out the request's score."""
-    formula = Formula(head, request)
     if request.examples is not None:
         return BestExample(formula, _rank_batch)
     if not request.boost:
-        if len(formula.retrievers) == 1 and not request.weights and request.factors is None:
+        if len(formula.retrievers) == 1 and formula.weights in ([], [1]) and request.factors is None:
             return formula.retrievers[0]
         if request.is_hybrid and len(formula.spaces) == 1 and formula.weights[0] > 0:
             return Fusion(formula)
@@ -46,20 +47,27 @@ def _ranker_for(head: Head, request: Request) -> Ranker:
 
 
 class Plan:
-    """For all requests of one `Request.shape`, on the views of one head."""
+    """For all requests of one `Request.shape` and the same spaces, on the views of one head."""
 
     def __init__(self, head: Head, request: Request) -> None:
-        self.layout, self.ranker = layout_of(head.spaces, request), _ranker_for(head, request)
-        self._lazy_hits = request.k if self.ranker.tests_rows_lazily else 0
+        formula = Formula(head, request)
+        self.layout, self.ranker = layout_of(head.spaces, request), _ranker_for(formula, request)
+        self.dims = [(head.spaces[name].dim,) for name in request.vectors]  # the shape of each query vector
+        self._text, self._lazy_hits = formula.text, request.k if self.ranker.tests_rows_lazily else 0
 
-    def rank_one(self, txn: Transaction, view: View, request: Request) -> Ranking:
-        """Select the rows that a request's only query may find, and rank them."""
-        return self.ranker.rank(txn, view, request, scope.select(txn, view, request, self._lazy_hits))
+    def rank_one(
+        self, txn: Transaction, view: View, request: Request, vectors: Sequence[np.ndarray]
+    ) -> Ranking:
+        """Select the rows that one query may find, and rank them. `vectors` stand for the request's own."""
+        queries = vectors if self._text is None else [*vectors, *self._text.queries(txn, view, request)]
+        return self.ranker.rank(
+            txn, view, request, queries, scope.select(txn, view, request, self._lazy_hits)
+        )
 
 
 def plan_for(view: View, request: Request) -> Plan:
-    shape = request.shape()
-    return view.plans.get(shape) or view.plans.put(shape, Plan(view.head, request))
+    key = request.shape(), tuple(request.vectors)
+    return view.plans.get(key) or view.plans.put(key, Plan(view.head, request))
 
 
 def _rank_batch(txn: Transaction, view: View, request: Request, selected: Scope) -> Found:
@@ -70,7 +78,8 @@ def rank(txn: Transaction, view: View, request: Request) -> Found:
     """Each query's best k rows by the whole score."""
     count = request.queries
     if request.where_each is None and request.exclude_each is None and count == 1:
-        hits, more, steps = plan_for(view, request).rank_one(txn, view, request)
+        vectors = [rows[0] for rows in request.vectors.values()]
+        hits, more, steps = plan_for(view, request).rank_one(txn, view, request, vectors)
         return Found([hits], [more], steps)
     if request.where_each is None and (request.texts is None or count <= _TEXTS_AT_ONCE):
         return _rank_batch(txn, view, request, scope.select(txn, view, request))

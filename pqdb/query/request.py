@@ -32,7 +32,7 @@ class Seen(NamedTuple):
 
 @dataclass
 class Request:
-    """One query or a batch of them. Whoever makes a request may fill it in; others change it with `but`."""
+    """One query or a batch of them. Threads may share a request, so once it is made, change it with `but`."""
 
     # Which rows may be found:
     where: Filter | None = None
@@ -41,7 +41,7 @@ class Request:
     min_score: float = -math.inf
     max_distance: float = math.inf
     # How they score:
-    weights: Mapping[str, float] = field(default_factory=dict)  # of the spaces where they are not 1
+    weights: Mapping[str, float] = field(default_factory=dict)  # of the spaces; 1 where none is given
     text_weight: float | None = None
     boost: Sequence[Term] = ()
     # Which of them are returned:
@@ -70,8 +70,11 @@ class Request:
     factors: Sequence[float] | None = None  # by which the spaces' weights are multiplied
     examples: Sequence[Examples] | None = None  # in place of the query's own vectors
 
+    # Set by the input checks: `shape()` if the hits are simply the best rows, on a first page, or else None.
+    first_page_shape: tuple[Any, ...] | None = None
+
     def shape(self) -> tuple[Any, ...]:
-        """All that a `Plan` may depend on. Requests of one shape differ in their queries and their rows."""
+        """All that a `Plan` may depend on, besides the spaces. The rest are values, bound at each call."""
         return (
             self.k,
             self.fields,
@@ -86,8 +89,7 @@ class Request:
             self.factors is None,
             self.examples is None,
             tuple(self.weights.items()) if self.weights else None,
-            tuple([term.shape for term in self.boost]) if self.boost else None,
-            *self.vectors,
+            tuple(map(Term.shape, self.boost)) if self.boost else None,
         )
 
     @property
@@ -118,7 +120,7 @@ class Request:
 
     def but(self, **changes: Any) -> "Request":
         changed = self.copy()
-        changed.__dict__.update(changes)
+        changed.__dict__.update(changes, first_page_shape=None)
         return changed
 
     def only(self, numbers: Sequence[int]) -> "Request":

@@ -19,6 +19,7 @@ from pqdb.values.metadata import Id
 # In the time that marking one row takes: making a mask at all, and testing the rows that a search meets for
 # each hit where all pass.
 _MARKING, _TESTING = 300_000, 20_000
+_INT32 = np.dtype(np.int32)
 _FEW_IDS = 8  # which are quicker to find one by one than with NumPy
 _MANY_EXCLUDED = 1 / 32  # of the rows; from there on, a search is planned as for a filter
 
@@ -26,7 +27,13 @@ _MANY_EXCLUDED = 1 / 32  # of the rows; from there on, a search is planned as fo
 def known_slots(txn: Transaction, view: View, ids: Sequence[Id]) -> np.ndarray:
     """Sorted int32 slots, without the unknown ids."""
     if len(ids) <= _FEW_IDS:
-        return np.array(sorted([slot for id in ids if (slot := view.find_one(txn, id)) >= 0]), np.int32)
+        few = []
+        for id in ids:
+            slot = view.find_one(txn, id)
+            if slot >= 0:
+                few.append(slot)
+        few.sort()
+        return np.array(few, _INT32)
     slots = view.find(txn, ids).astype(np.int32)
     slots.sort()
     return slots[slots.searchsorted(np.int32(0)) :]
@@ -80,4 +87,4 @@ def select(txn: Transaction, view: View, request: Request, hits: int = 0) -> Sco
         return Scope(allowed, None, each)
     if each is None and (len(excluded) <= _FEW_IDS or len(excluded) < _MANY_EXCLUDED * view.count):
         return Scope(allowed, excluded)
-    return Scope(without(txn, view, allowed, excluded), None, each)
+    return Scope(without(txn, view, allowed, excluded), None, each, len(excluded))

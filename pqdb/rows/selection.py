@@ -1,8 +1,7 @@
 """The rows that a search may return."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,17 @@ from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
 _FEWEST_FOR_KERNEL = 100_000  # slots
+
+
+class lazy:
+    """`functools.cached_property`, without the lock that it takes up to Python 3.11."""
+
+    def __init__(self, make: Callable[[Any], Any]) -> None:
+        self._make, self._name = make, make.__name__
+
+    def __get__(self, instance: Any, _: Any = None) -> Any:
+        value = instance.__dict__[self._name] = self._make(instance)
+        return value
 
 
 def mask_size(view: View) -> int:
@@ -49,14 +59,14 @@ class Selection:
         """
         return None
 
-    @cached_property
+    @lazy
     def mask(self) -> np.ndarray:
         """A bool for each slot, padded to 64."""
         mask = np.zeros(self._size, bool)
         mask.put(self.slots, True)
         return mask
 
-    @cached_property
+    @lazy
     def slots(self) -> np.ndarray:
         """int32, distinct, in any order."""
         if self._size < _FEWEST_FOR_KERNEL:
@@ -65,7 +75,7 @@ class Selection:
         loader.kernel("kernels.masks.list_marked").raw(address_of(self.mask), self._size, address_of(slots))
         return slots[:-1]
 
-    @cached_property
+    @lazy
     def count(self) -> int:
         if self._size < _FEWEST_FOR_KERNEL:
             return int(np.count_nonzero(self.mask))
@@ -114,6 +124,7 @@ class Scope(NamedTuple):
     allowed: Selection | None = None  # None for all
     excluded: np.ndarray | None = None  # sorted int32 slots, which no query may find
     excluded_each: Lists | None = None
+    removed: int = 0  # rows that were excluded from `allowed` itself, as they were many
 
     def of_query(self, number: int) -> "Scope":
         return self if self.excluded_each is None else Scope(self.allowed, self.excluded_each.row(number))

@@ -77,8 +77,10 @@ class View:
         return np.array(pairs, np.int64).reshape(-1, 2).T.copy()
 
     def find_one(self, txn: Transaction, id: Id) -> int:
-        slot = self.tail.ids.get(id)
-        return self.stored.ids(txn).find_one(txn, id) if slot is None else slot
+        if id in self.tail.ids:
+            return self.tail.ids[id]
+        stored_ids = self._known.get("ids") or self.remember("ids", lambda: self.stored.ids(txn))
+        return stored_ids.find_one(txn, id)
 
     def find_all(self, txn: Transaction, ids: Sequence[Id], argument: str) -> np.ndarray:
         """`find`, where an unknown id is an error in the argument."""
@@ -132,7 +134,9 @@ class View:
         return self.remember("record fields", describe)
 
     def kernel_records(self, txn: Transaction) -> Records:
-        return self.remember("records", lambda: Records(**self.record_fields(txn)))
+        return self._known.get("records") or self.remember(
+            "records", lambda: Records(**self.record_fields(txn))
+        )
 
 
 class SpaceView:

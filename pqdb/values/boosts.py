@@ -30,7 +30,6 @@ class Term(NamedTuple):
     half: float = 0.0  # in the same unit, or metres
     where: filters.Filter | None = None
 
-    @property
     def shape(self) -> tuple[str, str] | None:
         """What a plan may depend on: the field and how it is read, or None for a filter."""
         return (self.field, self.reading) if self.where is None else None

@@ -4,7 +4,6 @@ import struct
 import threading
 from array import array
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,10 +26,10 @@ from pqdb.indexes.text.structs import (
 )
 from pqdb.kernels.abi import address_of, checked_address
 from pqdb.kernels.loader import kernel
-from pqdb.kernels.retry import until_done
 from pqdb.store.transaction import Transaction
 
 _SCORING = "indexes.text.kernels.scoring."
+_LOCATE, _RANK = _SCORING + "locate", "indexes.text.kernels.ranking.rank"
 _HEADER, _NORM = len(Terms.annotations), struct.Struct("2d")  # its words, and the last two of them
 _LOOK_UP_STEPS = 8  # rows of a list that can be scored in the time of finding one
 
@@ -137,13 +136,12 @@ class Query:
         self._words = words = array("q", [0, self.size, *corpus.table, 0, 0, *repeats, *repeats.values()])
         words.frombytes(bytes(8 * self.size * (LISTS - FREQUENCIES + len(corpus.parts))))
         self.address = words.buffer_info()[0]
-        words[0], locate = self.address + 8 * _HEADER, kernel(_SCORING + "locate").raw
-
-        def read_pieces(_: int) -> None:
+        words[0], locate = self.address + 8 * _HEADER, kernel(_LOCATE).raw
+        self.entries = locate(self.address, corpus.rows)  # in all its lists
+        if self.entries == structs.NEEDS_PIECES:
             for part in corpus.parts:
                 part.segment.read_pieces(txn, np.array(list(repeats), np.int64))
-
-        self.entries = until_done(partial(locate, self.address, corpus.rows), read_pieces)  # in all its lists
+            self.entries = locate(self.address, corpus.rows)
         self._normalise(corpus.rows, corpus.length)
 
     def _normalise(self, rows: int, length: float) -> None:
@@ -180,21 +178,20 @@ class Query:
         kernel(_SCORING + "weigh").raw(self.address, statistics.rows)
         self._normalise(statistics.rows, statistics.length)
 
-    def best(self, k: int, allowed: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def best(self, k: int, allowed: np.ndarray | None = None) -> tuple[bytes, bytes]:
         """int64 slots and float64 scores, in no order: the best k, all that tie with them, maybe a few more.
 
         `allowed` has a uint8 for each slot. A row with none of the terms is never among them.
         """
         k, mask = min(k, self.entries), None if allowed is None else checked_address(allowed, "uint8")
         if not k:
-            return np.empty(0, np.int64), np.empty(0)
-        rank, room = kernel("indexes.text.kernels.ranking.rank").raw, 2 * (k + WINDOW)
-        while True:
-            job = _workspace.with_room(self.size, room)
+            return b"", b""
+        rank, job = kernel(_RANK).raw, _workspace.with_room(self.size, 2 * (k + WINDOW))
+        count = rank(self.address, job.address, k, mask)
+        while count == structs.NEEDS_ROOM:  # for ties
+            job = _workspace.with_room(self.size, 8 * job.room)
             count = rank(self.address, job.address, k, mask)
-            if count != structs.NEEDS_ROOM:
-                return job.found[:count].copy(), job.scores[:count].copy()
-            room = 8 * job.room
+        return job.found[:count].tobytes(), job.scores[:count].tobytes()
 
     def is_quicker_to_score(self, slots: int) -> bool:
         """Whether looking so many slots up is quicker than going through the lists."""

@@ -45,11 +45,12 @@ class Fusion(Ranker):
         self._formula, self._sum = formula, WeightedSum(formula)
         self._space, self._text = formula.retrievers
 
-    def rank(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Ranking:
-        vector, words = self._space.queries(txn, view, request)[0], self._text.queries(txn, view, request)[0]
-        depth = _first_depth(request.k)
+    def rank(
+        self, txn: Transaction, view: View, request: Request, queries: Sequence[Any], scope: Scope
+    ) -> Ranking:
+        (vector, words), depth = queries, _first_depth(request.k)
         if self._sum.text_cost(view, words) < _ROW_COST * depth:
-            return self._sum.rank_query(txn, view, request, 0, (vector, words), scope)
+            return self._sum.rank(txn, view, request, queries, scope)
         near = self._space.best(txn, view, vector, depth, scope)
         matching = self._text.best(txn, view, words, depth, scope)
         return self._finish(txn, view, request, 0, scope, (vector, words), near, matching)
@@ -108,7 +109,7 @@ class Fusion(Ranker):
                 tolerance / 2,
             )  # more rows lie just past the ends of longer lists
             if self._sum.text_cost(view, words) < _ROW_COST * depth:
-                hits, more, last_steps = self._sum.rank_query(txn, view, request, number, queries, scope)
+                hits, more, last_steps = self._sum.rank(txn, view, request, queries, scope, number)
                 return hits, more, [*steps, *last_steps]
             # An exact search of a space reads every row again, so it goes deeper only once the text cannot.
             if near[1] and (miss_rate or not matching[1]):
@@ -147,9 +148,6 @@ def _fused(
     matching_in_space: np.ndarray,
     k: int,
 ) -> bytes:
-    def read_blocks() -> None:
-        scored.read_records(txn, view, np.append(packed.slots(near), packed.slots(matching)))
-
+    slots = packed.slots(near).tobytes() + packed.slots(matching).tobytes()
     lists = near, near_in_text.tobytes(), matching, matching_in_space.tobytes()
-    arguments = view.kernel_records(txn).address, blend.buffer_info()[0], *lists, k
-    return scored.written_hits(_FUSE, arguments, len(near_in_text) + len(matching_in_space), read_blocks)
+    return scored.written_hits(_FUSE, txn, view, slots, blend.buffer_info()[0], *lists, k)

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -25,8 +25,10 @@ class Ranker(ABC):
     tests_rows_lazily = False  # whether a filter may be left to test only the rows that a search comes to
 
     @abstractmethod
-    def rank(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Ranking:
-        """The best k rows within the bounds, for a request of one query.
+    def rank(
+        self, txn: Transaction, view: View, request: Request, queries: Sequence[Any], scope: Scope
+    ) -> Ranking:
+        """The best k rows within the bounds, for one query, which `queries` has as each retriever takes it.
 
         Its vectors have the right type and shape. Their values may be unchecked, so refuse bad ones.
         """
@@ -84,11 +86,12 @@ class Retriever(Ranker, Generic[Query]):
             found.add(*self.best(txn, view, query, k, scope.of_query(number)))
         return found
 
-    def rank(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Ranking:
-        query = self.queries(txn, view, request)[0]
+    def rank(
+        self, txn: Transaction, view: View, request: Request, queries: Sequence[Any], scope: Scope
+    ) -> Ranking:
         if request.min_score == -math.inf and request.max_distance == math.inf:
-            return self.best(txn, view, query, request.k, scope)
-        hits, _, steps = self.best(txn, view, query, request.k + 1, scope)
+            return self.best(txn, view, queries[0], request.k, scope)
+        hits, _, steps = self.best(txn, view, queries[0], request.k + 1, scope)
         return *first_within(hits, self._limit(request), request.k), steps
 
     def rank_batch(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Found:

@@ -1,7 +1,6 @@
 """For retrievers: from slots to their distances, and from scored slots to packed hits."""
 
 import threading
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,7 @@ from pqdb.values.metrics import METRICS
 _BEST_HITS, _MEASURE = "query.retrievers.kernels.best_hits", "query.retrievers.kernels.measure"
 _NUMPY = Fallback(_MEASURE)
 _KEPT_BYTES = 1 << 17
-_WORK_BYTES = 72  # for each row that a kernel ranks; the hits need no more until they have records
+_WORK_A_BYTE = 9  # of the slots that a kernel ranks; the hits need no more until they have records
 
 
 class _Scratch:
@@ -38,33 +37,27 @@ class _Kept(threading.local):
 _kept = _Kept()
 
 
-def written_hits(name: str, arguments: tuple[Any, ...], count: int, read_blocks: Callable[[], None]) -> bytes:
-    """Run a kernel that ranks so many rows. It also takes working memory, an output, and its size."""
-    function, work = kernel(name).raw, _WORK_BYTES * count + 16
+def written_hits(name: str, txn: Transaction, view: View, slots: bytes, *arguments: Any) -> bytes:
+    """Run a kernel that ranks some int64 slots. It takes the records, `arguments`, and memory to write in."""
+    run, records, work = kernel(name).raw, view.kernel_records(txn).address, _WORK_A_BYTE * len(slots) + 16
     scratch = _kept.scratch if 2 * work <= _KEPT_BYTES else _Scratch(2 * work)
-
-    def run() -> int:
-        return function(*arguments, scratch.address, scratch.address + work, scratch.size - work)
-
-    def supply(reason: int) -> None:
-        nonlocal scratch
-        if reason == NEEDS_BLOCKS:
-            read_blocks()
+    while True:
+        size = run(records, *arguments, scratch.address, scratch.address + work, scratch.size - work)
+        if size >= 0:
+            return scratch.bytes[work : work + size].tobytes()
+        if size == NEEDS_BLOCKS:
+            read_records(txn, view, np.frombuffer(slots, np.int64))
         else:
             scratch = _Scratch(4 * scratch.size)
-
-    size = until_done(run, supply)
-    return scratch.bytes[work : work + size].tobytes()
 
 
 def read_records(txn: Transaction, view: View, slots: np.ndarray) -> None:
     view.stored.records.locate(txn, np.setdiff1d(slots, list(view.tail.rows)))
 
 
-def best_hits(txn: Transaction, view: View, slots: np.ndarray, scores: np.ndarray, k: int) -> bytes:
+def best_hits(txn: Transaction, view: View, slots: bytes, scores: bytes, k: int) -> bytes:
     """The best k of live int64 slots, by float64 score and then by id. A distance is minus the score."""
-    arguments = view.kernel_records(txn).address, slots.tobytes(), scores.tobytes(), len(slots), k
-    return written_hits(_BEST_HITS, arguments, len(slots), partial(read_records, txn, view, slots))
+    return written_hits(_BEST_HITS, txn, view, slots, slots, scores, len(slots) // 8, k)
 
 
 def distances(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.ndarray) -> np.ndarray:

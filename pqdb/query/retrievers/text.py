@@ -16,20 +16,20 @@ from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 from pqdb.values.metrics import Share
 
-Scored = tuple[np.ndarray, np.ndarray]  # int64 slots, and their BM25
+Scored = tuple[bytes, bytes]  # int64 slots, and their BM25 as float64
 _WAY = "the text index, exactly"
 _ENTRIES_WORTH_THREADS = 100_000  # a query; under that, threads mostly wait for the interpreter's lock
 
 
 def _top_rows(txn: Transaction, view: View, query: Query, k: int, scope: Scope) -> Scored:
     """`Query.best` among the rows that one query may find."""
-    allowed, excluded, _ = scope
+    allowed, excluded = scope.allowed, scope.excluded
     if allowed is not None and query.is_quicker_to_score(allowed.count):
         slots = allowed.slots if excluded is None else np.setdiff1d(allowed.slots, excluded)
         scores = query.scores(slots)
         least = np.partition(scores, -k)[-k] if len(scores) > k else 0
         chosen = np.flatnonzero(scores >= least if least else scores)
-        return slots[chosen].astype(np.int64), scores[chosen]
+        return slots[chosen].astype(np.int64).tobytes(), scores[chosen].tobytes()
     if excluded is None or not len(excluded):
         return query.best(k, None if allowed is None else allowed.mask.view(np.uint8))
     mask = np.ones(view.slot_limit, np.uint8) if allowed is None else allowed.mask.astype(np.uint8)
@@ -41,7 +41,7 @@ def _as_ranking(txn: Transaction, view: View, query: Query, k: int, scope: Scope
     """`top` was asked for with one row to spare."""
     slots, scores = top
     step = _WAY, 1, scope.rows(view), 0, 0, query.entries
-    return scored.best_hits(txn, view, slots, scores, k), len(slots) > k, [step]
+    return scored.best_hits(txn, view, slots, scores, k), len(slots) > 8 * k, [step]
 
 
 class TextRetriever(Retriever[Query]):

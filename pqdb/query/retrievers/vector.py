@@ -13,15 +13,21 @@ from pqdb.query.found import Found, Ranking, Step
 from pqdb.query.request import Request
 from pqdb.query.retrievers import scored
 from pqdb.query.retrievers.base import Retriever
+from pqdb.rows import packed
 from pqdb.rows.cache import Cache
 from pqdb.rows.head import Head
-from pqdb.rows.selection import Scope, Selection
+from pqdb.rows.selection import EVERY_ROW, Scope, Selection
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
+from pqdb.values.forms import FORMS
 from pqdb.values.metrics import METRICS, Share
 
 _MOST_ONE_BY_ONE = 3  # queries, for which that takes less Python than a batch
 _FEW_EXCLUDED = 4  # rows, which make a search no harder than leaving out the query's own row does
+# Codes cannot tell which rows lie just past many nearer ones. Once the excluded rows are so many for each row
+# that is left, the index measures more rows than an exact search does in the same time.
+_DEEP_EXCLUSION = 1 / 3
+_NEAREST_TRIED = 10
 
 
 class VectorRetriever(Retriever[np.ndarray]):
@@ -34,7 +40,10 @@ class VectorRetriever(Retriever[np.ndarray]):
         self._recall = request.recall or head.vector_index(self._blocks.owner).recall
         effort = request.nprobe, request.candidates, request.like_rows, request.parts
         self.need = Need(request.k, request.recall, None, *effort)
-        self._searches: Cache[tuple[int, int | None, bool], PreparedSearch] = Cache(64)
+        self._may_be_exact = FORMS[self._blocks.keep].has_vectors and not (
+            request.nprobe or request.candidates
+        )
+        self._searches: Cache[Any, PreparedSearch] = Cache(64)
         self._by_rows = f"every matching vector of {space!r}"
         self._by_codes = f"the matching rows' codes in {space!r}"
         self._by_cells = f"the nearest cells of {space!r}"
@@ -55,20 +64,22 @@ class VectorRetriever(Retriever[np.ndarray]):
         return self._blocks.count + view.tail.space_growth.get(self._blocks.owner, 0) == view.count
 
     def miss_rate(self, txn: Transaction, view: View, k: int, scope: Scope) -> float:
-        search = self._prepared(txn, view, k, self._with_vectors(txn, view, scope.allowed), scope.excluded)
+        allowed = self._with_vectors(txn, view, scope.allowed)
+        search = self._prepared(txn, view, k, allowed, scope.excluded, self._exact)
         return 0.0 if search is None or search.plan.exact else 1 - self._recall
 
     def best(self, txn: Transaction, view: View, query: np.ndarray, k: int, scope: Scope) -> Ranking:
-        allowed, excluded, _ = scope
-        if allowed is not None:
+        allowed, excluded = scope.allowed, scope.excluded
+        if allowed is not None and not self.covers(view):
             allowed = self._with_vectors(txn, view, allowed)
-        search = self._prepared(txn, view, k, allowed, excluded)
+        exact = self._exact or (scope.removed > 0 and self._lies_deep(txn, view, query, scope))
+        search = self._prepared(txn, view, k, allowed, excluded, exact)
         if search is None:
             self.metric.check(query)
-            found = self._batch(txn, view, query[None], k, scope, 1)
+            found = self._batch(txn, view, query[None].copy(), k, scope, 1)
             return found[0], found.more[0], found.steps
         hits, scanned, measured = search.run(txn, view, query, allowed, excluded)
-        if search.is_outdated(hits):
+        if search.outdated is not None and not search.outdated.isdisjoint(packed.slot_list(hits)):
             self._searches.clear()
             return self.best(txn, view, query, k, scope)
         rows = search.count if allowed is None else allowed.count
@@ -105,19 +116,37 @@ class VectorRetriever(Retriever[np.ndarray]):
         ]
         return Found(hits, more, [self._step(work.plan, count, rows * count, work.scanned, work.measured)])
 
+    def _lies_deep(self, txn: Transaction, view: View, query: np.ndarray, scope: Scope) -> bool:
+        """Whether very many rows are excluded, and they seem to be the nearest."""
+        if (
+            scope.allowed is None
+            or scope.removed < _DEEP_EXCLUSION * scope.allowed.count
+            or not self._may_be_exact
+        ):
+            return False
+        nearest_rows = packed.slots(self.best(txn, view, query, _NEAREST_TRIED, EVERY_ROW)[0])
+        return not scope.allowed.mask[nearest_rows].any()
+
     def _with_vectors(self, txn: Transaction, view: View, allowed: Selection | None) -> Selection | None:
         if allowed is None or self.covers(view):
             return allowed
         return Selection(view, slots=allowed.slots[self.space(view).has(txn, allowed.slots)])
 
     def _prepared(
-        self, txn: Transaction, view: View, k: int, allowed: Selection | None, excluded: np.ndarray | None
+        self,
+        txn: Transaction,
+        view: View,
+        k: int,
+        allowed: Selection | None,
+        excluded: np.ndarray | None,
+        exact: bool,
     ) -> PreparedSearch | None:
         """None while NumPy serves the space. Filters that keep about as many rows share one."""
         matches = None if allowed is None else roughly(allowed.count)
         excludes = excluded is not None and len(excluded) > _FEW_EXCLUDED
-        search = self._searches.get((k, matches, excludes))
-        if search is not None and search.serves(view):
+        key = k if matches is None and not excludes else (k, matches, excludes, exact)
+        search = self._searches.get(key)
+        if search is not None and search.tail is view.tail and search.caution == search.audit.caution:
             return search
         space = self.space(view)
         search = search and search.following(space)
@@ -125,8 +154,8 @@ class VectorRetriever(Retriever[np.ndarray]):
             if engine.stays_plain(IndexView(space)):
                 return None
             need = self.need._replace(k=k, matches=matches, excludes=excludes)
-            search = PreparedSearch(txn, space, need, self._exact)
-        return self._searches.put((k, matches, excludes), search)
+            search = PreparedSearch(txn, space, need, exact)
+        return self._searches.put(key, search)
 
     def _has_more(self, txn: Transaction, view: View, k: int, scope: Scope) -> bool:
         """Whether one query may find over k rows, where their counts do not show that it may."""

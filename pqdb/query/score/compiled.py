@@ -210,7 +210,7 @@ class Compiled:
         lock: locks.Lock | None = None,
     ) -> found.Ranking:
         """One of the request's queries, as each retriever takes it. Threads that share `txn` pass a lock."""
-        formula, (allowed, excluded, _) = self._formula, scope
+        formula, allowed, excluded = self._formula, scope.allowed, scope.excluded
         shares, (min_score, max_distance) = formula.shares(request, number, queries), formula.bounds(request)
         bm25 = None if formula.text is None else queries[-1].all_scores(self._sizes.slots)
         if bm25 is not None and not formula.spaces and max_distance < 0:

@@ -35,23 +35,19 @@ class WeightedSum(Ranker):
     def __init__(self, formula: Formula) -> None:
         self._formula = formula
 
-    def rank(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Ranking:
-        queries = [each.queries(txn, view, request)[0] for each in self._formula.retrievers]
-        return self.rank_query(txn, view, request, 0, queries, scope)
-
-    def rank_query(
+    def rank(
         self,
         txn: Transaction,
         view: View,
         request: Request,
-        number: int,
         queries: Sequence[Any],
         scope: Scope,
+        number: int = 0,
     ) -> Ranking:
-        """One of the request's queries, as each retriever takes it."""
+        """`number` says which of the request's queries it is."""
         compiled = self._compiled(txn, view, request, scope)
         if compiled is None:
-            return self._rank_plainly(txn, view, request.only([number]), scope)
+            return self._rank_plainly(txn, view, request, number, queries, scope)
         return compiled.rank(txn, view, request, number, queries, compiled.terms(txn, view, request), scope)
 
     def rank_batch(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Found:
@@ -64,7 +60,9 @@ class WeightedSum(Ranker):
         found = Found()
         while len(found) < len(queries) and self._compiled(txn, view, request, scope) is None:
             number = len(found)
-            found.add(*self._rank_plainly(txn, view, request.only([number]), scope.of_query(number)))
+            found.add(
+                *self._rank_plainly(txn, view, request, number, queries[number], scope.of_query(number))
+            )
         done, compiled = len(found), self._compiled(txn, view, request, scope)
         if compiled is None:
             return found
@@ -97,12 +95,20 @@ class WeightedSum(Ranker):
             return None
         return view.prepared.put((self, rows), Compiled(self._formula, txn, view, request, rows))
 
-    def _rank_plainly(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Ranking:
+    def _rank_plainly(
+        self,
+        txn: Transaction,
+        view: View,
+        request: Request,
+        number: int,
+        queries: Sequence[Any],
+        scope: Scope,
+    ) -> Ranking:
         spaces, k = self._formula.spaces, request.k
-        for space in spaces:
-            space.metric.check(request.vectors[space.name][0])
+        for space, vector in zip(spaces, queries, strict=False):
+            space.metric.check(vector)
         with _NUMPY.timed():
             slots = np.flatnonzero(scope.mask(txn, view))
-            hits = Scorer(self._formula, txn, view, request).best(slots, k + 1)
+            hits = Scorer(self._formula, txn, view, request, number, queries).best(slots, k + 1)
         step = EVERY_ROW, 1, len(slots), 0, len(slots) * len(spaces), 0
         return packed.first(hits, k), packed.count(hits) > k, [step]

@@ -5,7 +5,8 @@ more deeply while rows that an unliked example rules out leave a gap.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -46,21 +47,32 @@ class BestExample(Ranker):
         """`rank_batch` takes a request of any shape."""
         self._formula, self._rank_batch = formula, rank_batch
 
-    def rank(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Ranking:
+    def rank(
+        self, txn: Transaction, view: View, request: Request, queries: Sequence[Any], scope: Scope
+    ) -> Ranking:
         steps: list[Step] = []
-        hits = self._best(txn, view, request, scope, request.k + 1, steps)
+        scorer = Scorer(self._formula, txn, view, request, 0, queries)
+        hits = self._best(txn, view, request, scorer, scope, request.k + 1, steps)
         return packed.first(hits, request.k), packed.count(hits) > request.k, steps
 
     def rank_batch(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Found:
         found = Found()
-        for number in range(request.queries):
-            found.add(*self.rank(txn, view, request.only([number]), scope.of_query(number)))
+        each_part = [each.queries(txn, view, request) for each in self._formula.retrievers]
+        for number, queries in enumerate(zip(*each_part, strict=True)):
+            found.add(*self.rank(txn, view, request.only([number]), queries, scope.of_query(number)))
         return found
 
     def _best(
-        self, txn: Transaction, view: View, request: Request, scope: Scope, k: int, steps: list[Step]
+        self,
+        txn: Transaction,
+        view: View,
+        request: Request,
+        scorer: Scorer,
+        scope: Scope,
+        k: int,
+        steps: list[Step],
     ) -> bytes:
-        (examples,), scorer = request.examples or (), Scorer(self._formula, txn, view, request)
+        (examples,) = request.examples or ()
         (each, factors), best_score = _one_by_one(request, examples), self._formula.spaces[0].best_score
         has_unliked = len(examples.vectors[request.space]) > len(factors)
         may_drop_hits = has_unliked or self._formula.bounds(request) != (-math.inf, math.inf)

@@ -101,25 +101,34 @@ class Formula:
 
     def bounds(self, request: Request) -> tuple[float, float]:
         """The least score and the greatest distance of a hit."""
+        if request.min_score == -math.inf and request.max_distance == math.inf:
+            return -math.inf, math.inf
         best_score = self.retrievers[0].best_score
         return -widened(-request.min_score, 0), widened(request.max_distance, best_score)
 
 
 class Scorer:
-    """The whole score of given rows, for a request of one checked query."""
+    """The whole score of given rows, for one of a request's queries, which is checked."""
 
-    def __init__(self, formula: Formula, txn: Transaction, view: View, request: Request) -> None:
+    def __init__(
+        self,
+        formula: Formula,
+        txn: Transaction,
+        view: View,
+        request: Request,
+        number: int,
+        queries: Sequence[Any],
+    ) -> None:
         self._formula, self._txn, self._view, self._request = formula, txn, view, request
-        self._queries = [each.queries(txn, view, request)[0] for each in formula.retrievers]
-        self._shares = formula.shares(request, 0, self._queries)
+        self._queries, self._shares = queries, formula.shares(request, number, queries)
         self._columns = [column_of(txn, view, term) for term in request.boost]
-        self._examples = request.examples[0] if request.examples else None
+        self._examples = request.examples[number] if request.examples else None
 
     def best(self, slots: np.ndarray, k: int) -> bytes:
         """The best k of some sorted, live slots, as packed hits."""
         txn, view, text = self._txn, self._view, self._formula.text
         bm25 = None if text is None else -text.distances(txn, view, self._queries[-1], slots)
-        values_a_row = sum(rows.shape[1] for rows in self._request.vectors.values()) + len(self._columns) + 8
+        values_a_row = sum(map(len, self._queries[: len(self._formula.spaces)])) + len(self._columns) + 8
         values_a_row += len(self._examples.weights) if self._examples else 0
         step = max(64, _VALUES_AT_ONCE // values_a_row)
         pages = [slice(start, start + step) for start in range(0, len(slots) or 1, step)]

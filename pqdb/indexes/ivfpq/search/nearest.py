@@ -106,32 +106,26 @@ class PreparedSearch:
     def __init__(self, txn: Transaction, space: SpaceView, need: Need, exact: bool) -> None:
         """The need's `matches` is about how many rows each search will allow."""
         index, self._owner, self._exact = IndexView(space), space.blocks.owner, exact
-        self._audit = audit_of(index)
-        self._need = need._replace(caution=self._audit.caution)
+        self.audit = audit_of(index)
+        self.caution = self.audit.caution  # once the audit raises it, the plan is out of date
+        self._need = need._replace(caution=self.caution)
         self.plan = _exact_plan(need, space) if exact else plan(txn, index, self._need)
         self._structs = engine.structs_for(txn, index, self.plan, 1)
         self._rows, self._cells = pointers(self._structs)
         self._idle = engine.idle_workers(index, self.plan)
         self.tail, self.count = space.view.tail, space.count
         self._tail_vectors = space.changed()
-        self._outdated: Set[int] | None = None  # slots whose metadata may be newer than the structs'
-
-    def serves(self, view: View) -> bool:
-        return self.tail is view.tail and self._need.caution == self._audit.caution
+        self.outdated: Set[int] | None = None  # slots whose hits would have older metadata than the view's
 
     def following(self, space: SpaceView) -> "PreparedSearch | None":
         """The same for a later view with the same head, unless the commits between changed a vector."""
         tail = space.view.tail
         is_unaffected = self.tail.rows.keys() <= tail.rows.keys() and self._tail_vectors == space.changed()
-        if not is_unaffected or self._need.caution != self._audit.caution:
+        if not is_unaffected or self.caution != self.audit.caution:
             return None
         later = object.__new__(PreparedSearch)
-        later.__dict__ = self.__dict__ | {"tail": tail, "_outdated": tail.rows.keys()}
+        later.__dict__ = self.__dict__ | {"tail": tail, "outdated": tail.rows.keys()}
         return later
-
-    def is_outdated(self, hits: bytes) -> bool:
-        """Whether the metadata of one of its hits may have changed since it was prepared."""
-        return self._outdated is not None and not self._outdated.isdisjoint(packed.slot_list(hits))
 
     def run(
         self,
@@ -145,7 +139,7 @@ class PreparedSearch:
 
         The query is float32, and the kernel checks its values.
         """
-        started, audit, chosen = perf_counter(), self._audit, self.plan
+        started, audit, chosen = perf_counter(), self.audit, self.plan
         is_audited = audit.searches + 1 >= audit.next_at and not self._exact
         if is_audited:
             require(txn)
