@@ -58,7 +58,7 @@ class Listing(NamedTuple):
         return None if self.parts.vectors else ()
 
     def warn(self, source: Source) -> None:
-        slips.warn(source, self.where, *[key.field for key in self.order or ()])
+        slips.warn(source, self.where, order=[key.field for key in self.order or ()])
 
 
 def _row_count(value: Any, name: str, default: int) -> int:

@@ -4,6 +4,7 @@ A read warns of them. A write must not depend on them: it is refused if an opera
 some row matches only because a field is unknown.
 """
 
+import itertools
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,6 +35,13 @@ _TYPE_NAMES = {
     keys.DURATION: "timedeltas",
 }
 _SCALARS = b"".join(_TYPE_NAMES)
+_ID_TYPE_NAMES = {keys.NUMBER: "ints", keys.TEXT: "strs"}
+_OPERAND_NAMES = {
+    _SCALARS: "single values",
+    keys.MOMENTS: "dates or datetimes",
+    keys.OTHER: "dicts",
+    keys.NULL: "None",
+}
 _LIKELY_MISSPELT = 0.75  # the likeness of two names from which one is probably meant as the other
 _MOST_CONFIRMED = 4096
 _TEXT = "text fields"  # among the confirmed, for all of them
@@ -97,33 +105,31 @@ def _are_met(source: Source, needs: list[survey.Need]) -> list[bool]:
     return list(map(any, zip(*source.ask(partial(survey.are_met, needs=needs)), strict=True)))
 
 
-def _types_held(source: Source, field: str, among: Among) -> list[str]:
+def _types_held(source: Source, field: str) -> list[str]:
     """In words. None and empty lists say nothing of a field's type, so they are left out."""
-    is_id = among == Among.IDS
-    singles = _are_met(source, [(field, kind, among if is_id else Among.SINGLES) for kind in _TYPE_NAMES])
-    if is_id:
-        return [name for name, is_held in zip(("", "ints", "strs"), singles, strict=False) if is_held]
-    listed = _are_met(source, [(field, kind, Among.ELEMENTS) for kind in _TYPE_NAMES])
+    singles = _are_met(source, [(field, kind, Among.SINGLES) for kind in _TYPE_NAMES])
+    *listed, has_nested = _are_met(
+        source, [(field, kind, Among.ELEMENTS) for kind in (*_TYPE_NAMES, keys.OTHER)]
+    )
     held = [
         name if is_single else f"lists of {name}"
         for name, is_single, is_listed in zip(_TYPE_NAMES.values(), singles, listed, strict=True)
         if is_single or is_listed
     ]
     if any(source.ask(partial(survey.has_inner_fields, name=field))):
-        held.append(
-            "lists of dicts" if _are_met(source, [(field, keys.OTHER, Among.ELEMENTS)])[0] else "dicts"
-        )
+        held.append("lists of dicts" if has_nested else "dicts")
+    elif has_nested:
+        held.append("nested lists")
     return held
 
 
+def _id_types_held(source: Source) -> list[str]:
+    are_met = _are_met(source, [(ID, kind, Among.IDS) for kind in _ID_TYPE_NAMES])
+    return list(itertools.compress(_ID_TYPE_NAMES.values(), are_met))
+
+
 def _type_wanted(kinds: bytes, among: Among) -> str:
-    names = {
-        _SCALARS: "single values",
-        keys.MOMENTS: "dates or datetimes",
-        keys.OTHER: "dicts",
-        keys.NULL: "None",
-    }
-    name = names.get(kinds) or _TYPE_NAMES[kinds[:1]]
+    name = _OPERAND_NAMES.get(kinds) or _TYPE_NAMES[kinds[:1]]
     return f"lists of {name}" if among == Among.ELEMENTS else name
 
 
@@ -141,10 +147,11 @@ def _slip_in(source: Source, use: Use, for_write: bool) -> Slip | None:
     # Any field may hold None, but `$ne: None` matches every row if none does, even those without the field.
     if kinds == keys.NULL and not (for_write and is_negated):
         return None
-    if held := _types_held(source, field, among):
-        holder = "the ids are" if among == Among.IDS else f"the field {field!r} holds"
-        return Slip(field, f"{holder} {' and '.join(held)}, not {_type_wanted(kinds, among)}")
-    return None
+    if among == Among.IDS:
+        subject, held = "the ids are", _id_types_held(source)
+    else:
+        subject, held = f"the field {field!r} holds", _types_held(source, field)
+    return Slip(field, f"{subject} {' and '.join(held)}, not {_type_wanted(kinds, among)}") if held else None
 
 
 def _closest(source: Source, field: str) -> survey.Hint | None:
@@ -195,12 +202,13 @@ def warn(
     source: Source,
     where: Filter | None,
     *fields: str | None,
+    order: Sequence[str] = (),
     boost: Sequence[boosts.Term] = (),
     text: bool = False,
 ) -> None:
     """Warn of the first part of a read that cannot apply to any row.
 
-    `fields` are those that it groups, orders or counts by, and `text` says that it searches by words.
+    It groups or counts by `fields`, and sorts by those in `order`. `text` says that it searches by words.
     Call it on every read: for parts that have passed before, it is one look-up in a set each.
     """
     uses: list[Use] = []
@@ -209,6 +217,8 @@ def warn(
     for field in fields:
         if field is not None:
             uses.append((field, (_SCALARS,), Among.ALL, False))
+    for field in order:
+        uses.append((field, (_SCALARS,), Among.SINGLES, False))
     for term in boost:
         _add_uses_of_boost(term, uses)
     if uses and not source.confirmed.issuperset(uses):

@@ -79,7 +79,7 @@ def test_hints_come_from_live_rows(make):
 
 
 ROW = {"at": ZONED, "year": 1999, "ok": True, "tags": ["a"], "by": {"name": "x"}, "parts": [{"n": 1}]}
-ROW |= {"iso": "2024-05-01", "spot": [48.9, 2.4]}
+ROW |= {"iso": "2024-05-01", "spot": [48.9, 2.4], "grid": [[1]]}
 
 
 @pytest.mark.parametrize(
@@ -95,6 +95,7 @@ ROW |= {"iso": "2024-05-01", "spot": [48.9, 2.4]}
         ({"year": {"$prefix": "19"}}, "holds numbers, not strs"),
         ({"ok": {"$ne": 1}}, "holds bools, not numbers"),
         ({"tags": {"$ne": 1}}, "holds lists of strs, not numbers"),
+        ({"grid": {"$ne": 1}}, "holds nested lists, not numbers"),
         ({"by": {"$ne": "x"}}, "holds dicts, not strs"),
         ({"by": {"$not": {"$elemMatch": {"name": "x"}}}}, "holds dicts, not lists of dicts"),
         ({"parts": {"$ne": 1}}, "holds lists of dicts, not numbers"),
@@ -113,6 +114,15 @@ def test_an_operand_that_no_value_can_meet(make, where, message):
     with pytest.raises(pqdb.InvalidInput, match=f"{message}.*; nothing was changed"):
         rows.update_metadata(where=where, metadata={"x": 1})
     assert [record.metadata for record in rows] == [ROW, {}]
+
+
+def test_an_order_or_a_count_that_cannot_apply_warns(make):
+    rows = make([{}, ROW])
+    with pytest.warns(pqdb.UnknownFieldWarning, match="lists of strs, not single values"):
+        rows.scan(order_by="tags")
+    with pytest.warns(pqdb.UnknownFieldWarning, match="lists of dicts, not single values"):
+        rows.facets("parts")
+    assert rows.facets("tags") == {"a": 1} and next(rows.scan(order_by="parts.n")).id == 1
 
 
 def test_types_are_those_of_live_rows(make):

@@ -196,7 +196,7 @@ SHAPES = {
 }
 
 
-@pytest.mark.filterwarnings("error::pqdb.UnknownFieldWarning", "ignore::pqdb.TrainingWarning")
+@pytest.mark.filterwarnings("ignore::pqdb.UnknownFieldWarning", "ignore::pqdb.TrainingWarning")
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_compaction_changes_no_answer(rich, shape, monkeypatch):
     def observe():

@@ -221,7 +221,7 @@ def test_terms_of_other_versions_are_never_used_and_are_replaced(db, other):
 def test_a_language_that_this_stemmer_lacks_is_named(db):
     rows = filled(db, text="title")
     change_index(rows, language="klingon", stemmer="99")
-    with pytest.raises(pqdb.UnsupportedFormat, match=r"in Klingon, which PyStemmer .* upgrade PyStemmer"):
+    with pytest.raises(pqdb.UnsupportedFormat, match=r"in Klingon, which .* upgrade PyStemmer"):
         rows.search(text=QUERY)
     assert rows.get(3).metadata == ROWS[3] and len(rows.search([1])) == 10 and db.verify() == []
     rows.configure(language="english")

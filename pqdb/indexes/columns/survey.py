@@ -60,8 +60,10 @@ def _slots_that_have(txn: Transaction, view: View, need: Need) -> Iterator[np.nd
         yield ids.slots_with(txn, view, Test(ID, lows, list(map(next_kind, lows))))
         return
     columns, wanted = columns_of(txn, view), set(kinds + LEFT_OUT if TEXT in kinds else kinds)
+    is_prose = any(name in index.prose_fields() for index in view.head.indexes)
     for number, run in enumerate(columns.runs):
-        field = run.stored_field(txn, name)
+        # What a column of running text leaves out is all strs, so those need not be read.
+        field = run.stored_field(txn, name) if is_prose else run.field(txn, name)
         for column in _columns_for(field, among, run.rows) if field else ():
             for kind in wanted & column.kinds():
                 codes = first_at_or_after(column.keys, [bytes([kind]), bytes([kind + 1])])

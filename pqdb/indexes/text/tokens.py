@@ -71,6 +71,7 @@ _classify(0)
 
 
 def stemmer_version(language: str | None) -> str:
+    """PyStemmer 3.0 calls itself 2.0.1, which still tells it from the later ones."""
     return Stemmer.version() if language else ""
 
 
@@ -130,7 +131,7 @@ def _stemmer(language: str | None) -> Any:
     if language and language not in known:
         if language not in Stemmer.algorithms():
             raise UnsupportedFormat(
-                f"the text index is in {language.title()}, which PyStemmer {Stemmer.version()} does not know",
+                f"the text index is in {language.title()}, which the installed PyStemmer does not know",
                 advice="upgrade PyStemmer",
             )
         known[language] = Stemmer.Stemmer(language, 0).stemWord
