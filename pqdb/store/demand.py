@@ -10,7 +10,8 @@ import os
 import time
 from pathlib import Path
 
-_RECENT, _TOUCH_EVERY = 60.0, 1.0  # seconds
+_RECENT = 60.0  # seconds for which a search counts
+_TOUCH_EVERY = 1.0  # seconds
 
 
 class Demand:
@@ -19,6 +20,7 @@ class Demand:
         self._stamp: int | None = None
 
     def note(self) -> None:
+        """Called by each search."""
         if (now := time.monotonic()) > self._searched + _TOUCH_EVERY:
             self._searched = now
             with contextlib.suppress(OSError):

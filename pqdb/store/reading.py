@@ -125,11 +125,8 @@ class ReadableFile(MappedFile):
         reads, holder, result = self.reads, object(), None
         try:
             reads.holders[holder] = threading.get_ident()
-            if (
-                self.writable
-                and not (reads.is_wanted or self.blocks)
-                and monotonic() < self.prefetch.next_look
-            ):
+            is_inside = self.blocks and self._block(strict=True) is not None
+            if self.writable and not (reads.is_wanted or is_inside) and monotonic() < self.prefetch.next_look:
                 commit, view = self.names.get(name, _UNKNOWN)
                 if view is not None:
                     raw = self.store.begin()

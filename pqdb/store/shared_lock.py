@@ -9,6 +9,7 @@ from pqdb.platform import locks
 from pqdb.store.interrupts import contextmanager
 
 ANY_THREAD = 0  # in place of a holder's thread, for one that is suspended and resumed, such as a task
+_POLL, _POLL_FOR_TASKS = 0.0002, 0.001  # seconds; holders do not signal, so that leaving costs them nothing
 
 
 class SharedLock:
@@ -46,7 +47,7 @@ class SharedLock:
 
         def await_threads() -> set[int]:
             while (left := threads()) and ANY_THREAD not in left and time.monotonic() < deadline:
-                time.sleep(0.0002)
+                time.sleep(_POLL)
             return left
 
         deadline = time.monotonic() + patience
@@ -63,4 +64,4 @@ class SharedLock:
                     self.is_wanted, self.taker = was_wanted, taker
             # Any thread that was kept waiting might be the one to resume that holder.
             while ANY_THREAD in threads() and time.monotonic() < deadline:
-                time.sleep(0.001)
+                time.sleep(_POLL_FOR_TASKS)

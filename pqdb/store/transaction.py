@@ -21,8 +21,11 @@ BLOCK_HEADER = 48  # after LMDB's own 16 bytes, this puts a block's contents on 
 _PIECE = 256 * 1024 - pages.PAGE_HEADER - 4  # long values are cut up, as LMDB needs adjoining pages
 _SUM, _LENGTH = struct.Struct("<I"), struct.Struct("<Q")
 _BLOCK_START = bytes(BLOCK_HEADER - 4)
-_BLOCKS_AHEAD, _FEWEST_SCANNED = 64, 12
+_BLOCKS_AHEAD = 64  # how many are requested from the disk at once
+_FEWEST_SCANNED = 12  # fewer blocks than this never count as a scan
+_SMALL_VALUE = 1024  # bytes; up to here a value never has pages of its own
 _ARRAY = 1  # msgpack extension code
+_ARRAY_HEADER = 64  # bytes for an array's dtype and shape
 
 
 def translate(error: lmdb.Error | OSError) -> errors.Error:
@@ -64,15 +67,15 @@ def translating(*, files: bool = True) -> Iterator[None]:
 def _pack_array(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
-    header = msgpack.packb([value.dtype.str, value.shape]).ljust(64)
+    header = msgpack.packb([value.dtype.str, value.shape]).ljust(_ARRAY_HEADER)
     return msgpack.ExtType(_ARRAY, header + value.tobytes())
 
 
 def _unpack_array(_: int, data: bytes) -> np.ndarray:
     header = msgpack.Unpacker()
-    header.feed(data[:64])
+    header.feed(data[:_ARRAY_HEADER])
     dtype, shape = header.unpack()
-    return np.frombuffer(data, dtype, offset=64).reshape(shape)
+    return np.frombuffer(data, dtype, offset=_ARRAY_HEADER).reshape(shape)
 
 
 def pack(value: Any) -> bytes:
@@ -168,7 +171,7 @@ class Transaction:
     def _store(self, key: bytes, checksum: int, parts: Iterable[Any]) -> None:
         value = b"".join([_SUM.pack(checksum), *parts])
         old = self.raw.get(key)
-        if old is not None and len(old) > 1024:  # so that an extent is never longer than its value needs
+        if old is not None and len(old) > _SMALL_VALUE:  # or LMDB would keep all of its pages
             self._free(key, old)
         self.written += len(value)
         self.raw.put(key, value)

@@ -220,7 +220,7 @@ class WritableFile(ReadableFile):
         _require_only_call(session)
         try:
             session.is_writing = True
-            for _ in range(2):
+            for _ in range(2):  # the second time, after making room
                 with contextlib.suppress(lmdb.TxnFullError), _steps(self._nested(parent)) as txn:
                     return work(txn)
                 with contextlib.suppress(lmdb.TxnFullError):
