@@ -8,6 +8,7 @@ from typing import Any
 import pqdb
 from pqdb import inputs
 from pqdb.aio.runner import Pools, Runner
+from pqdb.indexes.columns import survey
 from pqdb.inputs.options import space_name
 from pqdb.operations import reading, schema
 from pqdb.rows.head import DEFAULT_SPACE
@@ -144,6 +145,13 @@ class DeferredCollection:
             matching = set(collection._read(reading.ids_matching, among, inputs.where_filter(where)))
             records = [record for record in records if record.id in matching]
         return iter(records)
+
+    def holds(self, field: str, kinds: bytes) -> bool:
+        """Whether some row has a value of one of these kinds in the field. See `values.keys`."""
+        collection, needs = self.existing(), [(field, kinds, survey.Among.ALL)]
+        return collection is not None and collection._read(
+            lambda local: survey.are_met(local.txn, local.view, needs)[0]
+        )
 
     def get(self, ids: Any) -> list[pqdb.Record]:
         """The records of the ids that exist."""

@@ -21,6 +21,7 @@ from pqdb.aio.jobs import on_own_thread
 from pqdb.integrations.deferred import DeferredCollection, id_text
 from pqdb.integrations.options import SEARCH, understood
 from pqdb.integrations.relevance import of_score, relevance
+from pqdb.integrations.self_query import fitted
 from pqdb.values.arrays import python_list, real_number, whole_number
 
 Filter = dict[str, Any] | Callable[[Document], bool] | None
@@ -213,7 +214,7 @@ class PqdbVectorStore(VectorStore):
     ) -> Sequence[pqdb.Hit]:
         options = understood(given, SEARCH)
         if not callable(filter):
-            return self._rows.search(vector, k, **_with_where(filter, options))
+            return self._rows.search(vector, k, **_with_where(fitted(filter, self._rows), options))
         depth = _FIRST_DEPTH * whole_number(k, "k", 0)
         while True:
             hits = self._rows.search(vector, depth, **options)

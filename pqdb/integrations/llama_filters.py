@@ -11,6 +11,7 @@ from llama_index.core.vector_stores.types import (
 
 import pqdb
 from pqdb.integrations.deferred import DeferredCollection
+from pqdb.values import keys
 
 Where = dict[str, Any]
 EMPTY = "_empty_fields"  # the names of a row's fields that hold None, "" or []
@@ -35,18 +36,26 @@ def as_where(filters: MetadataFilters | None, rows: DeferredCollection) -> Where
     return {"$or" if filters.condition == FilterCondition.OR else "$and": parts}
 
 
-def _one_of(field: str, values: list[Any]) -> Where:
-    """A MetadataFilter cannot hold a bool, so it asks for one as 1 or 0."""
-    return {field: {"$in": values + [bool(value) for value in values if value in (0, 1)]}}
+def _one_of(field: str, values: list[Any], rows: DeferredCollection) -> Where:
+    """A MetadataFilter cannot hold a bool, so it asks for one as 1 or 0.
+
+    pqdb takes an operand of a type that the field never has for a mistake, so none is added or left in.
+    """
+    flags = [bool(value) for value in values if value in (0, 1)]
+    if not (flags and rows.holds(field, keys.BOOL)):
+        return {field: {"$in": values}}
+    if not rows.holds(field, keys.NUMBER):
+        values = [value for value in values if value not in (0, 1)]
+    return {field: {"$in": values + flags}}
 
 
 def _equal(field: str, value: Any, rows: DeferredCollection) -> Where:
     if not isinstance(value, list):
-        return _one_of(field, [value])
+        return _one_of(field, [value], rows)
     if not value:
         return {EMPTY: field, field: {"$nin": [None, ""]}}
     # A filter sees elements, not their order, so the rows that have them all are read.
-    records = rows.scan({"$and": [_one_of(field, [each]) for each in value]})
+    records = rows.scan({"$and": [_one_of(field, [each], rows) for each in value]})
     same = [row.metadata[_CONTENT] for row in records if row.metadata.get(field) == value]
     return {field: {"$exists": True}, _CONTENT: {"$in": same}}
 
@@ -68,11 +77,11 @@ def _condition(condition: MetadataFilter, rows: DeferredCollection) -> Where:
         case FilterOperator.NE:
             return {"$not": _equal(field, value, rows)}
         case FilterOperator.IN | FilterOperator.ANY:
-            return _one_of(field, values)
+            return _one_of(field, values, rows)
         case FilterOperator.NIN:
-            return {"$not": _one_of(field, values)}
+            return {"$not": _one_of(field, values, rows)}
         case FilterOperator.ALL:
-            return {"$and": [_one_of(field, [each]) for each in values] or [{field: {"$exists": True}}]}
+            return {"$and": [_one_of(field, [each], rows) for each in values] or [{field: {"$exists": True}}]}
         case FilterOperator.CONTAINS | FilterOperator.TEXT_MATCH:
             return {field: {"$contains": value}}
         case FilterOperator.TEXT_MATCH_INSENSITIVE:

@@ -251,6 +251,20 @@ def test_the_self_query_retriever(store, filter, expected):
     assert "".join(sorted(texts_of(retriever.invoke("question")))) == expected
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", [str, dt.date.fromisoformat])
+@pytest.mark.parametrize(("comparator", "expected"), [("gt", "ab"), ("ne", "b"), ("eq", "ac")])
+def test_a_self_query_by_date_warns_of_nothing(store, form, comparator, expected):
+    store.add_texts("abc", [{"day": form(f"2024-01-0{day}")} for day in (1, 2, 3)])
+    filter = Operation("not", [Comparison(comparator, "day", DAY)])
+    retriever = SelfQueryRetriever(
+        vectorstore=store,
+        query_constructor=RunnableLambda(lambda _: StructuredQuery("a", filter)),
+        structured_query_translator=PqdbTranslator(),
+    )
+    assert "".join(sorted(texts_of(retriever.invoke("question")))) == expected
+
+
 def test_what_loaders_put_in_metadata_is_found_again(store):
     fields = {
         "source": pathlib.Path("a.pdf"),

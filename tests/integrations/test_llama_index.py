@@ -172,3 +172,18 @@ def test_an_empty_store_answers_with_nothing(db):
     store.delete("a")
     assert (store.add([]), store.get_nodes(), store.query(VectorStoreQuery([1, 0])).ids) == ([], [], [])
     assert db.collections() == []
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("field", ["number", "flag"])
+@pytest.mark.parametrize(("operator", "value"), [("!=", 1), ("nin", [1]), ("==", 0)])
+def test_one_and_zero_delete_by_a_field_of_numbers_or_of_bools(db, field, operator, value):
+    store = PqdbVectorStore(db.path)
+    store.add(
+        [TextNode(id_=str(n), embedding=[1, n], metadata={"number": n, "flag": bool(n)}) for n in (0, 1)]
+    )
+    filters = MetadataFilters(filters=[MetadataFilter(key=field, operator=operator, value=value)])
+    assert [node.node_id for node in store.get_nodes(filters=filters)] == ["0"]
+    store.delete_nodes(filters=filters)
+    assert [node.node_id for node in store.get_nodes()] == ["1"]
+    store.close()
