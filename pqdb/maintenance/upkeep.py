@@ -318,6 +318,8 @@ def training(place: Place, *, replaces_it: bool) -> Iterator[None]:
         Lane.TRAINING.lock(place, wait=True),
     ):
         yield
+    if Lane.TRAINING in _due(_current(place)):  # a training may leave work of its own for the background
+        background.ask(place, Lane.TRAINING, _run)
 
 
 def finish(environment: Environment) -> None:
