@@ -132,11 +132,7 @@ def _search(view: View, name: str, query: Any, request: Request, txn: Transactio
         vectors, copies = [], []
         for place, values in enumerate(given):
             # The kernel checks the values of a float32 array, in less time than NumPy takes to start.
-            if (
-                type(values) is not np.ndarray
-                or values.dtype is not _FLOAT32
-                or values.shape != plan.dims[place]
-            ):
+            if type(values) is not np.ndarray or values.dtype != _FLOAT32 or values.shape != plan.dims[place]:
                 values = inputs.query(values, view.head.spaces[plan.layout.parts[place]])[0]
             vectors.append(values)
             copies.append(values.tobytes())  # for the cursor; NumPy's `copy` would give up the GIL

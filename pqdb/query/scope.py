@@ -21,7 +21,6 @@ from pqdb.values.metadata import Id
 _MARKING, _TESTING = 300_000, 20_000
 _INT32 = np.dtype(np.int32)
 _FEW_IDS = 8  # which are quicker to find one by one than with NumPy
-_MANY_EXCLUDED = 1 / 32  # of the rows; from there on, a search is planned as for a filter
 
 
 def known_slots(txn: Transaction, view: View, ids: Sequence[Id]) -> np.ndarray:
@@ -85,6 +84,6 @@ def select(txn: Transaction, view: View, request: Request, hits: int = 0) -> Sco
     each = None if request.exclude_each is None else _lists_of(txn, view, request.exclude_each)
     if not request.exclude or not len(excluded := known_slots(txn, view, request.exclude)):
         return Scope(allowed, None, each)
-    if each is None and (len(excluded) <= _FEW_IDS or len(excluded) < _MANY_EXCLUDED * view.count):
+    if each is None:
         return Scope(allowed, excluded)
-    return Scope(without(txn, view, allowed, excluded), None, each, len(excluded))
+    return Scope(without(txn, view, allowed, excluded), None, each)

@@ -124,7 +124,6 @@ class Scope(NamedTuple):
     allowed: Selection | None = None  # None for all
     excluded: np.ndarray | None = None  # sorted int32 slots, which no query may find
     excluded_each: Lists | None = None
-    removed: int = 0  # rows that were excluded from `allowed` itself, as they were many
 
     def of_query(self, number: int) -> "Scope":
         return self if self.excluded_each is None else Scope(self.allowed, self.excluded_each.row(number))

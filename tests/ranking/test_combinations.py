@@ -104,7 +104,7 @@ def test_search(shop, scorer, seed):
     [(["image"], False), (["shape", "taste"], False), ([], True), (["shape"], True), (["taste"], True)],
     ids=str,
 )
-def test_every_subset_of_the_options(shop, spaces, has_text):
+def test_every_subset_of_the_options(shop, scorer, spaces, has_text):
     """Each search runs twice, since the second takes the prepared plan. So few rows are searched exactly."""
     rng = np.random.default_rng(40)
     names = ["where", "among", "exclude", "boost", "bounds", "group_by"] + (["diversity"] if spaces else [])

@@ -16,7 +16,7 @@ from pqdb.query.retrievers.base import Retriever
 from pqdb.rows import packed
 from pqdb.rows.cache import Cache
 from pqdb.rows.head import Head
-from pqdb.rows.selection import EVERY_ROW, Scope, Selection
+from pqdb.rows.selection import Scope, Selection, without
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 from pqdb.values.forms import FORMS
@@ -24,9 +24,9 @@ from pqdb.values.metrics import METRICS, Share
 
 _MOST_ONE_BY_ONE = 3  # queries, for which that takes less Python than a batch
 _FEW_EXCLUDED = 4  # rows, which make a search no harder than leaving out the query's own row does
-# Codes cannot tell which rows lie just past many nearer ones. Once the excluded rows are so many for each row
-# that is left, the index measures more rows than an exact search does in the same time.
-_DEEP_EXCLUSION = 1 / 3
+# From this share of the rows on, exclusions are planned for as a filter is. If they are the nearest rows, the
+# search is exact: codes cannot tell which rows lie just past so many, and the index would measure as many again.
+_MANY_EXCLUDED = 1 / 4
 _NEAREST_TRIED = 10
 
 
@@ -69,10 +69,16 @@ class VectorRetriever(Retriever[np.ndarray]):
         return 0.0 if search is None or search.plan.exact else 1 - self._recall
 
     def best(self, txn: Transaction, view: View, query: np.ndarray, k: int, scope: Scope) -> Ranking:
-        allowed, excluded = scope.allowed, scope.excluded
+        allowed, excluded, exact = scope.allowed, scope.excluded, self._exact
+        if (
+            excluded is not None
+            and len(excluded) > _FEW_EXCLUDED
+            and len(excluded) > _MANY_EXCLUDED * scope.rows(view)
+        ):
+            exact = exact or (self._may_be_exact and self._are_nearest_excluded(txn, view, query, scope))
+            allowed, excluded = without(txn, view, allowed, excluded), None
         if allowed is not None and not self.covers(view):
             allowed = self._with_vectors(txn, view, allowed)
-        exact = self._exact or (scope.removed > 0 and self._lies_deep(txn, view, query, scope))
         search = self._prepared(txn, view, k, allowed, excluded, exact)
         if search is None:
             self.metric.check(query)
@@ -116,16 +122,9 @@ class VectorRetriever(Retriever[np.ndarray]):
         ]
         return Found(hits, more, [self._step(work.plan, count, rows * count, work.scanned, work.measured)])
 
-    def _lies_deep(self, txn: Transaction, view: View, query: np.ndarray, scope: Scope) -> bool:
-        """Whether very many rows are excluded, and they seem to be the nearest."""
-        if (
-            scope.allowed is None
-            or scope.removed < _DEEP_EXCLUSION * scope.allowed.count
-            or not self._may_be_exact
-        ):
-            return False
-        nearest_rows = packed.slots(self.best(txn, view, query, _NEAREST_TRIED, EVERY_ROW)[0])
-        return not scope.allowed.mask[nearest_rows].any()
+    def _are_nearest_excluded(self, txn: Transaction, view: View, query: np.ndarray, scope: Scope) -> bool:
+        nearest_rows = self.best(txn, view, query, _NEAREST_TRIED, Scope(scope.allowed))[0]
+        return not scope.mask(txn, view)[packed.slots(nearest_rows)].any()
 
     def _with_vectors(self, txn: Transaction, view: View, allowed: Selection | None) -> Selection | None:
         if allowed is None or self.covers(view):
