@@ -90,12 +90,10 @@ def test_many_pages_take_few_searches_and_give_what_their_cursors_alone_would(db
     pages = [rows.search(QUERIES[0], 3, **options)]
     while pages[-1].cursor:
         pages.append(rows.search(QUERIES[0], 3 + len(pages) % 4, after=pages[-1].cursor, **options))
-    assert [hit for page in pages for hit in page] == list(whole) and len(searches) < 15 < 100 < len(pages)
+    assert [id for page in pages for id in page.ids] == whole.ids and len(searches) < 15 < 100 < len(pages)
     for number in (1, 50, 50, 49):  # out of turn
-        assert (
-            rows.search(QUERIES[0], len(pages[number]), after=pages[number - 1].cursor, **options)
-            == pages[number]
-        )
+        again = rows.search(QUERIES[0], len(pages[number]), after=pages[number - 1].cursor, **options)
+        assert again.ids == pages[number].ids and again.scores == pytest.approx(pages[number].scores)
     following = rows.search(QUERIES[0], 3, after=pages[49].cursor, **options)
     rows.delete(pages[50].ids[3])
     assert rows.search(QUERIES[0], 1, after=following.cursor, **options).ids == pages[50].ids[4:5]

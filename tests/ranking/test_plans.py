@@ -118,10 +118,10 @@ def test_any_number_of_the_nearest_rows_can_be_excluded(rows, count):
     recalls = []
     for query in QUERIES:
         ranked = rows.search(query, count + 10, exact=True).ids
-        hits = rows.search(query, exclude=[*ranked[:count], 150, 10**12])
+        hits = rows.search(query, exclude=[*ranked[:count], 150, 10**12], recall=0.99)
         assert len(hits) == 10 and not set(hits.ids) & set(ranked[:count])
         recalls.append(len(set(hits.ids) & set(ranked[count:])) / 10)
-    assert np.mean(recalls) >= 0.92
+    assert np.mean(recalls) >= 0.97
 
 
 def test_hybrid_search_from_the_best_rows_alone_meets_its_target(rows, monkeypatch):

@@ -24,8 +24,8 @@ from pqdb.values.metrics import METRICS, Share
 
 _MOST_ONE_BY_ONE = 3  # queries, for which that takes less Python than a batch
 _FEW_EXCLUDED = 4  # rows, which make a search no harder than leaving out the query's own row does
-# From this share of the rows on, exclusions are planned for as a filter is. If they are the nearest rows, the
-# search is exact: codes cannot tell which rows lie just past so many, and the index would measure as many again.
+# From this share of the rows on, exclusions are planned for as a filter is. If they are the nearest rows,
+# the search is exact: codes cannot tell which rows lie just past so many, so the index would measure as many.
 _MANY_EXCLUDED = 1 / 4
 _NEAREST_TRIED = 10
 
