@@ -6,9 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from pqdb.indexes.columns import reading
+from pqdb.indexes.columns import reading, view
 from pqdb.indexes.columns.points import points_of
-from pqdb.indexes.columns.view import ColumnsView
 from tests.api.reference import counted, in_order, matches
 from tests.api.support import filled
 
@@ -75,7 +74,7 @@ def test_a_write_to_another_field_rebuilds_nothing(db, columns, monkeypatch):
     rows = filled(db, np.ones((300, 1)), [{"n": n % 3} for n in range(300)])
     assert rows.count({"n": 1}) == 100
     rows.update_metadata(1, {"other": 1})
-    monkeypatch.setattr(ColumnsView, "runs", property(lambda _: pytest.fail("the runs were looked at")))
+    monkeypatch.delattr(view, "tail_runs")
     assert rows.count({"n": 1}) == 100
 
 

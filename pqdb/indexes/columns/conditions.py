@@ -1,7 +1,6 @@
 """A filter's parts on one view, and how they combine: the cheap and the selective go first."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from operator import attrgetter
 
 import numpy as np
@@ -10,7 +9,7 @@ from pqdb.indexes.columns.column import distinct
 from pqdb.indexes.columns.structs import FAILS, HOLDS
 from pqdb.indexes.columns.view import KERNELS, ColumnsView
 from pqdb.kernels import loader
-from pqdb.rows.selection import Selection
+from pqdb.rows.selection import Selection, lazy
 
 # What it takes to test a row. A condition that is not CHEAP meets only the rows that the others leave.
 CHEAP, ARITHMETIC, READING = range(3)
@@ -179,11 +178,11 @@ class Untested(Selection):
             return None
         return loader.kernel(KERNELS["check_slots"]).address, self._condition.linked(HOLDS, FAILS)
 
-    @cached_property
+    @lazy
     def mask(self) -> np.ndarray:
         return self._condition.marked()
 
-    @cached_property
+    @lazy
     def slots(self) -> np.ndarray:
         return self._condition.listed()
 

@@ -6,7 +6,6 @@ then reads one byte a row to find the rows that the boost could lift.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from pqdb.indexes.columns.runs import Run, stored_runs, tail_runs
 from pqdb.kernels.abi import address_of
 from pqdb.rows.keeping import kept_for
-from pqdb.rows.selection import mask_size
+from pqdb.rows.selection import lazy, mask_size
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 from pqdb.values.boosts import LOG, MOMENT, MOST_VALUE, PLACE
@@ -50,7 +49,7 @@ class Points:
     sizes: np.ndarray  # int64 a bucket: about how many rows it has
     bucketing: Bucketing  # of the newest rows
 
-    @cached_property
+    @lazy
     def addresses(self) -> list[int]:
         return list(map(address_of, (self.values, self.buckets, self.boxes, self.sizes)))
 

@@ -1,7 +1,6 @@
 """The columns of one view: which run is current for each slot, and each field across the runs."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +11,7 @@ from pqdb.indexes.columns.structs import NO_ROW, NO_RUN, FieldTable, Inverted
 from pqdb.kernels.fallback import SMALL_ROWS, Fallback
 from pqdb.rows.blocks import by_block
 from pqdb.rows.keeping import kept_for
-from pqdb.rows.selection import mask_size
+from pqdb.rows.selection import lazy, mask_size
 from pqdb.rows.tail import Tail
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
@@ -107,11 +106,11 @@ class ColumnsView:
         self._contents: dict[str, Contents] = {}
         self._tables: dict[str, Table] = {}
 
-    @cached_property
+    @lazy
     def runs(self) -> list[Run]:
         return self._stored_runs + tail_runs(self._stored, self._tail)
 
-    @cached_property
+    @lazy
     def _coverage(self) -> Coverage:
         return _with_tail(self._stored_coverage, self._tail, len(self._stored_runs), self.size)
 
@@ -119,7 +118,7 @@ class ColumnsView:
     def run_of(self) -> np.ndarray:
         return self._coverage.run_of
 
-    @cached_property
+    @lazy
     def stale(self) -> int:
         """How many rows of the runs are not current."""
         return sum(run.rows for run in self.runs) - self.count + len(self._coverage.bare)
@@ -148,15 +147,16 @@ class ColumnsView:
         return Contents.of([field for run in self.runs if (field := run.stored_field(txn, name))])
 
     def _new_table(self, txn: Transaction, name: str) -> Table:
-        pairs = [run.inverted(txn, name) for run in self.runs]
-        by_slot = np.zeros((len(self.runs) + 1, 2), np.int64)
-        for place, run, (values, elements) in zip(by_slot, self.runs, pairs, strict=False):
+        runs = self.runs  # once, since another thread may be making an equal list
+        pairs = [run.inverted(txn, name) for run in runs]
+        by_slot = np.zeros((len(runs) + 1, 2), np.int64)
+        for place, run, (values, elements) in zip(by_slot, runs, pairs, strict=False):
             if values and values.is_dense and not elements and run.extent.first >= 0:
                 place[:] = values.written("codes") - values.code_bytes * run.extent.first, values.code_bytes
         run_of, bare, empty = self._coverage
         struct = FieldTable(
-            runs=len(self.runs),
-            extents=np.array([run.extent.address for run in self.runs], np.int64),
+            runs=len(runs),
+            extents=np.array([run.extent.address for run in runs], np.int64),
             columns=np.array([each.address if each else 0 for pair in pairs for each in pair], np.int64),
             by_slot=by_slot,
             run_of=run_of,
@@ -166,7 +166,7 @@ class ColumnsView:
             empty=empty,
             empty_count=len(empty),
         )
-        return Table(struct, pairs, self.runs, self.stale)
+        return Table(struct, pairs, runs, self.stale)
 
     def live(self) -> np.ndarray:
         """A new mask."""
