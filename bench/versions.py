@@ -20,6 +20,7 @@ SET_UP = """
 import functools, shutil, time
 import numpy as np
 
+queries = queries.astype(np.float32)  # an unpickled array has its own dtype object, which slows 0.2 down
 rng, count = np.random.default_rng(0), len(rows)
 planes, centre = rng.normal(size=(rows.shape[1], 40)).astype(np.float32), rows[::20].mean(axis=0)
 

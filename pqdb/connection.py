@@ -74,10 +74,6 @@ class Connection:
         """Each write that begins inside this waits for its turn no longer than the timeout."""
         return waiting.limited_to(self.timeout)
 
-    def with_timeout(self, call: Callable[[], Result]) -> Result:
-        with self.timed():
-            return call()
-
     def finish_upkeep(self) -> None:
         with self.timed():
             upkeep.finish(self.environment)

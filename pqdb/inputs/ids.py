@@ -47,14 +47,17 @@ def id_list(ids: Any, name: str = "ids") -> list[Id]:
     return [checked_id(id, name, row) for row, id in enumerate(ids)]
 
 
-def own_ids(ids: Any, name: str) -> Sequence[Id]:
+def own_ids(name: str, ids: Any) -> Sequence[Id]:
     """Checked ids that the caller cannot change. Many ints come as an `array`, which NumPy reads at once."""
     if type(ids) is np.ndarray and ids.ndim == 1 and ids.dtype.kind == "i":
         return array("q", ids.astype(np.int64, copy=False).tobytes())
     if type(ids) is not list:
         return id_list(ids, name)
     if len(ids) <= _FEW_IDS:
-        return [checked_id(id, name, row) for row, id in enumerate(ids)]
+        for id in ids:
+            if type(id) is not int or not -(2**63) <= id < 2**63:
+                return [checked_id(id, name, row) for row, id in enumerate(ids)]
+        return ids.copy()
     if type(ids[0]) is int:
         with contextlib.suppress(struct.error, TypeError):
             numbers = struct.pack(f"{len(ids)}q", *ids)

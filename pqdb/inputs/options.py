@@ -4,7 +4,10 @@ import dataclasses
 import difflib
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from pqdb.errors import InvalidInput
 from pqdb.inputs.arguments import collection_name, field_name, flag, wanted_fields
@@ -137,8 +140,8 @@ def space_weights(given: Any) -> dict[str, float]:
 # For each option: the field of `Request` that it sets, and its check.
 SEARCH_OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "where": ("where", filters.parse),
-    "among": ("among", lambda ids: own_ids(ids, "among")),
-    "exclude": ("exclude", lambda ids: own_ids(ids, "exclude")),
+    "among": ("among", partial(own_ids, "among")),
+    "exclude": ("exclude", partial(own_ids, "exclude")),
     "min_score": ("min_score", lambda value: real_number(value, "min_score")),
     "max_distance": ("max_distance", lambda value: real_number(value, "max_distance")),
     "text": ("texts", lambda value: [filters.query_text(value, "text")]),
@@ -161,10 +164,14 @@ _PLAIN: Cache[int, Request] = Cache()  # by k, those without options
 
 def request(k: Any, options: Mapping[str, Any]) -> Request:
     """Without its vectors. An option that is None is as if not given."""
-    if not options and type(k) is int and k in _PLAIN:
-        return _PLAIN[k]
+    if type(k) is np.int64:
+        k = int(k)
+    if type(k) is not int or not 0 < k < _MOST_HITS:
+        k = min(whole_number(k, "k"), _MOST_HITS)
+    if not options and (plain := _PLAIN.get(k)):
+        return plain
     checked = _DEFAULTS.copy()
-    checked.k = k if type(k) is int and 0 < k < _MOST_HITS else min(whole_number(k, "k"), _MOST_HITS)
+    checked.k = k
     for name, value in options.items():
         if name not in SEARCH_OPTIONS:
             closest = difflib.get_close_matches(name, SEARCH_OPTIONS, 1, 0)[0]
@@ -177,7 +184,7 @@ def request(k: Any, options: Mapping[str, Any]) -> Request:
     is_collected = checked.group_by is not None or checked.diversity
     if not is_collected and checked.after is None and checked.text_weight not in (0, 1):
         checked.first_page_shape = checked.shape()
-    return checked if options else _PLAIN.put(checked.k, checked)
+    return checked if options else _PLAIN.put(k, checked)
 
 
 def distance_limit(metric: str, max_distance: Any, min_score: Any) -> float:

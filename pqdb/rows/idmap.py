@@ -114,6 +114,10 @@ class IdMap:
         self._collection, self._private = head.number, private
         self._runs = _read_runs(txn, head)
         self._firsts = [[[chunk.first for chunk in run] for run in runs] for runs in self._runs]
+        self._newest_first = [
+            list(zip(runs, firsts, strict=True))[::-1]
+            for runs, firsts in zip(self._runs, self._firsts, strict=True)
+        ]
         self._chunks: dict[int, Entries] = {}  # checked; in the map unless private
         if older is not None:
             current = (chunk.number for runs in self._runs for run in runs for chunk in run)
@@ -130,7 +134,7 @@ class IdMap:
 
     def find_one(self, txn: Transaction, id: Id) -> int:
         family, key = (1, _text_key(id)) if isinstance(id, str) else (0, id)
-        for run, firsts in zip(reversed(self._runs[family]), reversed(self._firsts[family]), strict=True):
+        for run, firsts in self._newest_first[family]:
             if key < firsts[0]:
                 continue
             if (chunk := run[bisect.bisect_right(firsts, key) - 1]).slot < 0:

@@ -147,9 +147,9 @@ class VectorRetriever(Retriever[np.ndarray]):
         search = self._searches.get(key)
         if search is not None and search.tail is view.tail and search.caution == search.audit.caution:
             return search
-        space = self.space(view)
-        search = search and search.following(space)
+        search = search and search.following(txn, view)
         if search is None:
+            space = self.space(view)
             if engine.stays_plain(IndexView(space)):
                 return None
             need = self.need._replace(k=k, matches=matches, excludes=excludes)

@@ -13,7 +13,6 @@ from pqdb.indexes.ivfpq.search.audit import DEEP_MISSED, audit_of
 from pqdb.indexes.ivfpq.search.plan import LEAST_MISSED, UNLIMITED, Need, Plan, plan, roughly
 from pqdb.indexes.ivfpq.search.worker import UNRESTRICTED, Worker, pointers
 from pqdb.indexes.ivfpq.view import IndexView
-from pqdb.kernels.abi import address_of
 from pqdb.rows import packed
 from pqdb.rows.no_transaction import require
 from pqdb.rows.selection import Lists, Scope, Selection
@@ -23,6 +22,7 @@ from pqdb.store.transaction import Transaction
 _COLD_SEARCHES_A_CHECK = 200  # at least, since a deeper search reads several times as much from the disk
 # The fields of `Allowed` from `excluding` to `lists`, which are several times quicker to set at once.
 _EXCLUSION, _EXCLUSION_AT = struct.Struct("4q"), 8 * list(Allowed.annotations).index("excluding")
+_SPAN = struct.Struct("2q")
 
 
 def _exact_plan(need: Need, space: SpaceView) -> Plan:
@@ -114,17 +114,23 @@ class PreparedSearch:
         self._rows, self._cells = pointers(self._structs)
         self._idle = engine.idle_workers(index, self.plan)
         self.tail, self.count = space.view.tail, space.count
-        self._tail_vectors = space.changed()
+        self._is_committed = not txn.written  # else its tail may be undone, and no later one begins with it
         self.outdated: Set[int] | None = None  # slots whose hits would have older metadata than the view's
 
-    def following(self, space: SpaceView) -> "PreparedSearch | None":
-        """The same for a later view with the same head, unless the commits between changed a vector."""
-        tail = space.view.tail
-        is_unaffected = self.tail.rows.keys() <= tail.rows.keys() and self._tail_vectors == space.changed()
-        if not is_unaffected or self.caution != self.audit.caution:
+    def following(self, txn: Transaction, view: View) -> "PreparedSearch | None":
+        """The same for a later view with the same head, unless the writes between changed a vector."""
+        tail, steps = view.tail, len(self.tail.steps)
+        if not self._is_committed or len(tail.steps) < steps or self.caution != self.audit.caution:
             return None
+        for slot in tail.steps[steps:]:
+            row, earlier = tail.rows[slot], self.tail.rows.get(slot)
+            if row is None or (
+                self._owner in row.vectors and (not earlier or earlier.vectors != row.vectors)
+            ):
+                return None
         later = object.__new__(PreparedSearch)
-        later.__dict__ = self.__dict__ | {"tail": tail, "outdated": tail.rows.keys()}
+        later.__dict__ = self.__dict__.copy()
+        later.tail, later.outdated, later._is_committed = tail, tail.rows.keys(), not txn.written
         return later
 
     def run(
@@ -155,9 +161,11 @@ class PreparedSearch:
             restriction = engine.restriction_of(allowed, None, chosen, self._structs[0])
             worker.restrict(restriction)
         if excluded is not None:
-            span = array("q", (0, len(excluded)))
-            addresses = span.buffer_info()[0], address_of(excluded)
-            _EXCLUSION.pack_into(worker.job.allowed.words, _EXCLUSION_AT, True, False, *addresses)
+            span_and_slots = array("i", _SPAN.pack(0, len(excluded)) + excluded.tobytes())
+            start = span_and_slots.buffer_info()[0]
+            _EXCLUSION.pack_into(
+                worker.job.allowed.words, _EXCLUSION_AT, True, False, start, start + _SPAN.size
+            )
         size = worker.run(worker.address, self._rows, self._cells)
         if size >= 0:
             hits = worker.output[:size].tobytes()
