@@ -17,9 +17,9 @@ from pqdb.maintenance import background
 from pqdb.maintenance.background import Job
 from pqdb.platform import processes
 from pqdb.rows.access import Place
-from pqdb.rows.index import Chore, Progress, Written, is_bulk
+from pqdb.rows.index import Progress, UpkeepTask, Written, is_bulk
 from pqdb.rows.tail import MOST_ROWS
-from pqdb.rows.upkeep import ROW_CHORES
+from pqdb.rows.upkeep import ROW_TASKS
 from pqdb.rows.view import View
 from pqdb.store.environment import Environment
 from pqdb.store.interrupts import contextmanager
@@ -68,9 +68,9 @@ class Cost(NamedTuple):
         )
 
 
-def _due(written: Written) -> dict[Lane, list[Chore]]:
-    due: dict[Lane, list[Chore]] = {}
-    for task in (*ROW_CHORES, *written.head.indexes):
+def _due(written: Written) -> dict[Lane, list[UpkeepTask]]:
+    due: dict[Lane, list[UpkeepTask]] = {}
+    for task in (*ROW_TASKS, *written.head.indexes):
         if task.is_due(written):
             due.setdefault(Lane.TRAINING if task.trains else Lane.MERGING, []).append(task)
     return due
@@ -210,7 +210,7 @@ def _replaces_much(environment: Environment, rows: int, cost: Cost) -> bool:
     return is_large and cost.replaced > _PINNED_SHARE * _in_use(environment)
 
 
-def _has_first(tasks: list[Chore], written: Written) -> bool:
+def _has_first(tasks: list[UpkeepTask], written: Written) -> bool:
     return any(task.is_first(written) for task in tasks)
 
 
@@ -232,7 +232,9 @@ def _after_commit(
     _throttle(place, _start_jobs(place, written, due, rows, cost), cost)
 
 
-def _start_jobs(place: Place, written: Written, due: dict[Lane, list[Chore]], rows: int, cost: Cost) -> float:
+def _start_jobs(
+    place: Place, written: Written, due: dict[Lane, list[UpkeepTask]], rows: int, cost: Cost
+) -> float:
     """Returns the largest lag of those that run now."""
     is_load, lag = rows > MOST_ROWS and not place.environment.demand.is_recent, 0.0
     for lane, tasks in due.items():

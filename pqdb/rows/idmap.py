@@ -133,6 +133,7 @@ class IdMap:
         return entries
 
     def find_one(self, txn: Transaction, id: Id) -> int:
+        key: Any
         family, key = (1, _text_key(id)) if isinstance(id, str) else (0, id)
         for run, firsts in self._newest_first[family]:
             if key < firsts[0]:

@@ -90,7 +90,7 @@ class Rewrite(NamedTuple):
         self.write(lambda txn: txn.put_blob(owner, kind, number, data))
 
 
-class Chore:
+class UpkeepTask:
     """Work that is too long for a write's own transaction. `maintenance.upkeep` decides when it is done."""
 
     trains: ClassVar[bool] = False  # so that it may take long
@@ -115,11 +115,11 @@ class Chore:
         return 0.0
 
     def maintain(self, place: Place, progress: Progress | None) -> None:
-        """Do some of it, in short transactions. Others write meanwhile, but none does this chore."""
+        """Do some of it, in short transactions. Others write meanwhile, but none does this task."""
 
 
 @dataclass
-class Index(IndexRecord, Chore, ABC):
+class Index(IndexRecord, UpkeepTask, ABC):
     """Methods that write are called on a copy of the head's record, and bring its fields up to date."""
 
     kinds: ClassVar[type[IntEnum]]  # of its values, which dropping it deletes

@@ -10,7 +10,7 @@ import numpy as np
 from pqdb.rows import bits, blocks, idmap, patches, records
 from pqdb.rows.access import Place
 from pqdb.rows.head import Blocks, Head, Kind, write_head
-from pqdb.rows.index import Chore, Progress, Written
+from pqdb.rows.index import Progress, UpkeepTask, Written
 from pqdb.rows.tables import live_blocks
 from pqdb.rows.view import View
 from pqdb.store import catalog, keys
@@ -22,7 +22,7 @@ _BLOCKS_A_STEP = 64
 _MERGES_BEHIND, _FOLDS_BEHIND = 8, 4  # how much work may pile up before writers are slowed
 
 
-class IdMerges(Chore):
+class IdMerges(UpkeepTask):
     def is_due(self, written: Written) -> bool:
         return written.head.id_merges > 0
 
@@ -42,7 +42,7 @@ class IdMerges(Chore):
             pass
 
 
-class PatchFolding(Chore):
+class PatchFolding(UpkeepTask):
     def is_due(self, written: Written) -> bool:
         return self.lag(written) > 1 / _FOLDS_BEHIND
 
@@ -83,7 +83,7 @@ class _Cut(NamedTuple):
     exists: np.ndarray
 
 
-class Recutting(Chore):
+class Recutting(UpkeepTask):
     """Copies the records to a spare owner, copies again what writers change meanwhile, and then switches."""
 
     def is_due(self, written: Written) -> bool:
@@ -148,4 +148,4 @@ class Recutting(Chore):
         return None
 
 
-ROW_CHORES = IdMerges(), PatchFolding(), Recutting()
+ROW_TASKS = IdMerges(), PatchFolding(), Recutting()
