@@ -76,7 +76,8 @@ def distance_list(packed: bytes) -> Sequence[float]:
     return memoryview(packed).cast("d")[1 + hits : 1 + 2 * hits]
 
 
-def slot_list(packed: bytes) -> Sequence[int]:
+def slot_list(packed: bytes) -> memoryview:
+    """`slots`, likewise."""
     words = memoryview(packed).cast("q")
     return words[1 + 2 * words[0] : 1 + 3 * words[0]]
 

@@ -16,7 +16,6 @@ from pqdb.indexes.text.structs import (
     K1,
     LISTS,
     ONCE,
-    REPEATS,
     SEGMENT_ROWS,
     WEIGHTS,
     WINDOW,
@@ -29,7 +28,8 @@ from pqdb.kernels.loader import kernel
 from pqdb.store.transaction import Transaction
 
 _SCORING = "indexes.text.kernels.scoring."
-_LOCATE, _RANK = _SCORING + "locate", "indexes.text.kernels.ranking.rank"
+_LOCATE, _SCORE_SLOTS = _SCORING + "locate", _SCORING + "score_slots"
+_RANK = "indexes.text.kernels.ranking.rank"
 _HEADER, _NORM = len(Terms.annotations), struct.Struct("2d")  # its words, and the last two of them
 _LOOK_UP_STEPS = 8  # rows of a list that can be scored in the time of finding one
 
@@ -128,10 +128,10 @@ _workspace = _Workspace()
 class Query:
     """Good for as long as the transaction that it was made under."""
 
-    __slots__ = ("_words", "address", "corpus", "entries", "size")
+    __slots__ = ("_repeats", "_words", "address", "corpus", "entries", "size")
 
     def __init__(self, txn: Transaction, corpus: Corpus, repeats: dict[int, int]) -> None:
-        self.corpus, self.size = corpus, len(repeats)
+        self.corpus, self.size, self._repeats = corpus, len(repeats), repeats.values()
         # `Terms` followed by its sections, which is several times quicker to make than a `Struct`.
         self._words = words = array("q", [0, self.size, *corpus.table, 0, 0, *repeats, *repeats.values()])
         words.frombytes(bytes(8 * self.size * (LISTS - FREQUENCIES + len(corpus.parts))))
@@ -159,13 +159,13 @@ class Query:
         In a query of identifiers alone each counts once here, though in BM25 once for each of its parts.
         That puts a row that has it before the rows that are only near.
         """
-        weights = struct.unpack_from(f"{self.size}d", self._words, 8 * (_HEADER + WEIGHTS * self.size))
-        repeats = self._words[self._section(REPEATS)]
-        if min(repeats, default=ONCE) < ONCE // 2:  # as only the parts in such a query are
-            weights = tuple(
-                [weight * min(ONCE / count, 1) for weight, count in zip(weights, repeats, strict=True)]
-            )
-        return sum(weights) / (K1 + 1)
+        weights = memoryview(self._words[self._section(WEIGHTS)].tobytes()).cast("d")
+        if min(self._repeats, default=ONCE) >= ONCE // 2:  # only the parts in such a query count less
+            return sum(weights) / (K1 + 1)
+        once_each = (
+            weight * min(ONCE / count, 1) for weight, count in zip(weights, self._repeats, strict=True)
+        )
+        return sum(once_each) / (K1 + 1)
 
     def statistics(self) -> Statistics:
         """This corpus's own, unless others were adopted."""
@@ -201,8 +201,8 @@ class Query:
         """The exact float64 score of each slot: 0 if it has none of the terms, or no row."""
         if 64 * len(slots) > self.corpus.slot_limit and not self.is_quicker_to_score(len(slots)):
             return self.all_scores()[slots]
-        out, score = np.empty(len(slots)), kernel(_SCORING + "score_slots").raw
-        score(self.address, slots.astype(np.int64).tobytes(), len(slots), address_of(out))
+        out, score = np.empty(len(slots)), kernel(_SCORE_SLOTS).raw
+        score(self.address, slots.astype(np.int64, copy=False).tobytes(), len(slots), address_of(out))
         return out
 
     def all_scores(self, size: int = 0) -> np.ndarray:

@@ -29,8 +29,8 @@ _FEWEST_ROWS, _ROWS_A_HIT = 20, 2  # that each retriever gives at first
 _DEEPER = 4  # times as many, in each further round
 # Few rows lie just past the end of both lists. On real text, the bound can beat the k-th hit by about so many
 # times the share that may be missed, times the lesser spread of the two parts' shares.
-_LEAD = 3.6
-_ROW_COST = 4000  # rough nanoseconds that a round takes for each row of its depth
+_LEAD = 5.0
+_ROW_COST = 2500  # rough nanoseconds that a round takes for each row of its depth
 _ROUNDING = 1e-12  # of a score; a row within it of the k-th hit may win the tie
 _FIRST_SPREAD, _SECOND_SPREAD = 4, 9  # their places in two `Blend` structs
 
@@ -49,7 +49,7 @@ class Fusion(Ranker):
         self, txn: Transaction, view: View, request: Request, queries: Sequence[Any], scope: Scope
     ) -> Ranking:
         (vector, words), depth = queries, _first_depth(request.k)
-        if self._sum.text_cost(view, words) < _ROW_COST * depth:
+        if self._sum.costs_less(view, words, _ROW_COST * depth):
             return self._sum.rank(txn, view, request, queries, scope)
         near = self._space.best(txn, view, vector, depth, scope)
         matching = self._text.best(txn, view, words, depth, scope)
@@ -58,7 +58,7 @@ class Fusion(Ranker):
     def rank_batch(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Found:
         vectors, texts = self._space.queries(txn, view, request), self._text.queries(txn, view, request)
         depth, pairs = _first_depth(request.k), list(zip(vectors, texts, strict=True))
-        if all(self._sum.text_cost(view, words) < _ROW_COST * depth for words in texts):
+        if all(self._sum.costs_less(view, words, _ROW_COST * depth) for words in texts):
             return self._sum.rank_queries(txn, view, request, pairs, scope)
         by_space = self._space.best_of_each(txn, view, vectors, depth, scope, request.threads)
         by_text = self._text.best_of_each(txn, view, texts, depth, scope, request.threads)
@@ -108,7 +108,7 @@ class Fusion(Ranker):
                 _DEEPER * depth,
                 tolerance / 2,
             )  # more rows lie just past the ends of longer lists
-            if self._sum.text_cost(view, words) < _ROW_COST * depth:
+            if self._sum.costs_less(view, words, _ROW_COST * depth):
                 hits, more, last_steps = self._sum.rank(txn, view, request, queries, scope, number)
                 return hits, more, [*steps, *last_steps]
             # An exact search of a space reads every row again, so it goes deeper only once the text cannot.
@@ -148,6 +148,6 @@ def _fused(
     matching_in_space: np.ndarray,
     k: int,
 ) -> bytes:
-    slots = packed.slots(near).tobytes() + packed.slots(matching).tobytes()
+    slots = packed.slot_list(near).tobytes() + packed.slot_list(matching).tobytes()
     lists = near, near_in_text.tobytes(), matching, matching_in_space.tobytes()
     return scored.written_hits(_FUSE, txn, view, slots, blend.buffer_info()[0], *lists, k)

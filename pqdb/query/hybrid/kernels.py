@@ -3,7 +3,7 @@
 import math
 
 from pqdb.kernels.abi import Float64s, Int64s, UInt8s
-from pqdb.kernels.compiler import helper
+from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import address_of, advance, doubles_at, int64s_at
 from pqdb.query.hybrid.structs import Blend
 from pqdb.query.retrievers.kernels import write_best
@@ -81,7 +81,7 @@ def fuse(
             own[0], own[1], own[2] = in_first, share_of(first, in_first), share_of(second, in_second)
             slots[count], scores[count], count = slot, own[1] + own[2], count + 1
     first.spread, second.spread = spread_of(advance(details, 1), count), spread_of(advance(details, 2), count)
-    used = write_best(records, slots, scores, count, k, order, out, room)
+    used = write_best(records, slots, scores, count, k, int64(0), order, out, room)
     if used < 0:
         return used
     values = _DETAILS * min(k, count)

@@ -53,7 +53,10 @@ class Retriever(Ranker, Generic[Query]):
 
     @abstractmethod
     def best(self, txn: Transaction, view: View, query: Query, k: int, scope: Scope) -> Ranking:
-        """The k nearest rows in the scope, by distance and then by id."""
+        """The k nearest rows in the scope, by distance and then by id.
+
+        For one part of a hybrid score they may be *bare*: only their distances and slots are read.
+        """
 
     @abstractmethod
     def distances(self, txn: Transaction, view: View, query: Query, slots: np.ndarray) -> np.ndarray:

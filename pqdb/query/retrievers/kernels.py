@@ -35,14 +35,22 @@ def wins_tie(context: tuple[Records, Int64s, Int64s], place: int, other: int) ->
 
 
 def best_hits(
-    records: Records, slots: Int64s, scores: Float64s, count: int, k: int, order: Int64s, out: int, room: int
+    records: Records,
+    slots: Int64s,
+    scores: Float64s,
+    count: int,
+    k: int,
+    bare: int,
+    order: Int64s,
+    out: int,
+    room: int,
 ) -> int:
     """Write the best k as packed hits, and their places among the slots in `order`. Returns the hits' size.
 
-    `room` suffices for them without records.
+    `room` suffices for them without records. If they are `bare`, they get none.
     """
     wanted, kept = min(k, count), int64(0)
-    ids, distances, hit_slots, _ = start_hits(out, wanted)
+    ids, distances, hit_slots, ends = start_hits(out, wanted)
     is_lacking = ids  # a spare word, until the ids are filled in
     is_lacking[0], context = 0, (records, slots, is_lacking)
     for place in range(count if wanted else 0):
@@ -51,8 +59,8 @@ def best_hits(
     if is_lacking[0]:
         return NEEDS_BLOCKS
     for i in range(kept):
-        hit_slots[i] = slots[order[i]]
-    return fill_hits(records, out, room)
+        ids[i], hit_slots[i], ends[i] = 0, slots[order[i]], 0
+    return 8 + 32 * kept if bare else fill_hits(records, out, room)
 
 
 @helper

@@ -55,9 +55,9 @@ def read_records(txn: Transaction, view: View, slots: np.ndarray) -> None:
     view.stored.records.locate(txn, np.setdiff1d(slots, list(view.tail.rows)))
 
 
-def best_hits(txn: Transaction, view: View, slots: bytes, scores: bytes, k: int) -> bytes:
+def best_hits(txn: Transaction, view: View, slots: bytes, scores: bytes, k: int, bare: bool) -> bytes:
     """The best k of live int64 slots, by float64 score and then by id. A distance is minus the score."""
-    return written_hits(_BEST_HITS, txn, view, slots, slots, scores, len(slots) // 8, k)
+    return written_hits(_BEST_HITS, txn, view, slots, slots, scores, len(slots) // 8, k, bare)
 
 
 def distances(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.ndarray) -> np.ndarray:

@@ -37,14 +37,10 @@ def _top_rows(txn: Transaction, view: View, query: Query, k: int, scope: Scope) 
     return query.best(k, mask)
 
 
-def _as_ranking(txn: Transaction, view: View, query: Query, k: int, scope: Scope, top: Scored) -> Ranking:
-    """`top` was asked for with one row to spare."""
-    slots, scores = top
-    step = _WAY, 1, scope.rows(view), 0, 0, query.entries
-    return scored.best_hits(txn, view, slots, scores, k), len(slots) > 8 * k, [step]
-
-
 class TextRetriever(Retriever[Query]):
+    def __init__(self, request: Request) -> None:
+        self._is_bare = request.is_hybrid
+
     def queries(self, txn: Transaction, view: View, request: Request) -> list[Query]:
         corpus, texts = corpus_of(txn, view), request.texts or ()
         if request.statistics is None:
@@ -52,7 +48,7 @@ class TextRetriever(Retriever[Query]):
         return [corpus.query(txn, *each) for each in zip(texts, request.statistics, strict=True)]
 
     def best(self, txn: Transaction, view: View, query: Query, k: int, scope: Scope) -> Ranking:
-        return _as_ranking(txn, view, query, k, scope, _top_rows(txn, view, query, k + 1, scope))
+        return self._as_ranking(txn, view, query, k, scope, _top_rows(txn, view, query, k + 1, scope))
 
     def best_of_each(
         self,
@@ -69,7 +65,7 @@ class TextRetriever(Retriever[Query]):
         is_light = sum(query.entries for query in queries) < _ENTRIES_WORTH_THREADS * len(queries)
         found, tops = Found(), in_chunks(top_rows, len(queries), 1, 1 if is_light else threads)
         for query, top in zip(queries, tops, strict=True):
-            found.add(*_as_ranking(txn, view, query, k, scope, top))
+            found.add(*self._as_ranking(txn, view, query, k, scope, top))
         return found
 
     def distances(self, txn: Transaction, view: View, query: Query, slots: np.ndarray) -> np.ndarray:
@@ -78,3 +74,11 @@ class TextRetriever(Retriever[Query]):
 
     def similarity(self, query: Query, weight: float) -> Share:
         return Share(0.0, weight / (query.total_idf() or 1))
+
+    def _as_ranking(
+        self, txn: Transaction, view: View, query: Query, k: int, scope: Scope, top: Scored
+    ) -> Ranking:
+        """`top` was asked for with one row to spare."""
+        slots, scores = top
+        step = _WAY, 1, scope.rows(view), 0, 0, query.entries
+        return scored.best_hits(txn, view, slots, scores, k, self._is_bare), len(slots) > 8 * k, [step]

@@ -36,7 +36,7 @@ class VectorRetriever(Retriever[np.ndarray]):
     def __init__(self, head: Head, space: str, request: Request) -> None:
         self.name, self._blocks, self._exact = space, head.spaces[space], request.exact
         self.metric = METRICS[self._blocks.metric]
-        self.best_score = self.metric.best_score
+        self.best_score, self._is_bare = self.metric.best_score, request.is_hybrid
         self._recall = request.recall or head.vector_index(self._blocks.owner).recall
         effort = request.nprobe, request.candidates, request.like_rows, request.parts
         self.need = Need(request.k, request.recall, None, *effort)
@@ -153,7 +153,7 @@ class VectorRetriever(Retriever[np.ndarray]):
             if engine.stays_plain(IndexView(space)):
                 return None
             need = self.need._replace(k=k, matches=matches, excludes=excludes)
-            search = PreparedSearch(txn, space, need, exact)
+            search = PreparedSearch(txn, space, need, exact, self._is_bare)
         return self._searches.put(key, search)
 
     def _has_more(self, txn: Transaction, view: View, k: int, scope: Scope) -> bool:

@@ -1,6 +1,5 @@
 """Ranking by a score of several parts: in the kernel, or in NumPy while a collection is small."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -79,11 +78,11 @@ class WeightedSum(Ranker):
             found.add(*ranking)
         return found
 
-    def text_cost(self, view: View, words: Query) -> float:
-        """Rough nanoseconds that a text adds to a search, as every row gets its BM25. Infinite in NumPy."""
-        if (self, view.count) not in view.prepared and stays_plain(self._formula, view):
-            return math.inf
-        return _SLOT_COST * view.slot_limit + _ENTRY_COST * words.entries
+    def costs_less(self, view: View, words: Query, nanoseconds: float) -> bool:
+        """Whether the kernel gives every row its BM25 in less than so long."""
+        if _SLOT_COST * view.slot_limit + _ENTRY_COST * words.entries >= nanoseconds:
+            return False
+        return (self, view.count) in view.prepared or not stays_plain(self._formula, view)
 
     def _compiled(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Compiled | None:
         """None while NumPy serves. Filters that keep about as many rows share one."""

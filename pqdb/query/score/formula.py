@@ -68,7 +68,7 @@ class Formula:
 
     def __init__(self, head: Head, request: Request) -> None:
         self.spaces = [VectorRetriever(head, name, request) for name in request.vectors]
-        self.text = None if request.texts is None else TextRetriever()
+        self.text = None if request.texts is None else TextRetriever(request)
         self.retrievers: list[Retriever[Any]] = [*self.spaces, self.text] if self.text else [*self.spaces]
         self.weights = [request.weights.get(name, 1.0) for name in request.vectors]
         self._text_weight = (request.text_weight or TEXT_WEIGHT) if request.is_hybrid else None
@@ -79,15 +79,18 @@ class Formula:
             0.0 if self.needs_either or (len(self.spaces) > 1 and space.metric.is_product) else -math.inf
             for space in self.spaces
         ]
-        self._usual_shares = self.space_shares([None] * len(self.spaces), 1.0) if not self.text else None
+        self._usual_shares = None if self.text else self.space_shares((), 1.0)
 
     def space_shares(self, vectors: Sequence[Any], factor: float) -> list[Share]:
         """Each space's score, or beside a text its similarity, times its weight."""
-        if self._text_weight is None:
-            return [space.metric.score(factor * weight) for space, weight in zip(self.spaces, self.weights)]  # noqa: B905
-        factor *= 1 - self._text_weight
-        weighted = zip(self.spaces, vectors, self.weights, strict=False)
-        return [space.similarity(vector, factor * weight) for space, vector, weight in weighted]
+        shares = []
+        for place, space in enumerate(self.spaces):
+            weight = factor * self.weights[place]
+            if self._text_weight is None:
+                shares.append(space.metric.score(weight))
+            else:
+                shares.append(space.similarity(vectors[place], weight * (1 - self._text_weight)))
+        return shares
 
     def shares(self, request: Request, number: int, queries: Sequence[Any]) -> list[Share]:
         """For one of the request's queries, which is given as each retriever takes it."""

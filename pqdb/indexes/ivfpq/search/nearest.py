@@ -103,13 +103,15 @@ def _settle(
 class PreparedSearch:
     """A search for one query at a time, with the least Python for each. It serves the views of one `tail`."""
 
-    def __init__(self, txn: Transaction, space: SpaceView, need: Need, exact: bool) -> None:
-        """The need's `matches` is about how many rows each search will allow."""
+    def __init__(self, txn: Transaction, space: SpaceView, need: Need, exact: bool, bare: bool) -> None:
+        """The need's `matches` is about how many rows each search will allow. `bare` hits have no records."""
         index, self._owner, self._exact = IndexView(space), space.blocks.owner, exact
         self.audit = audit_of(index)
         self.caution = self.audit.caution  # once the audit raises it, the plan is out of date
         self._need = need._replace(caution=self.caution)
         self.plan = _exact_plan(need, space) if exact else plan(txn, index, self._need)
+        if bare:
+            self.plan = self.plan._replace(bare=True)
         self._structs = engine.structs_for(txn, index, self.plan, 1)
         self._rows, self._cells = pointers(self._structs)
         self._idle = engine.idle_workers(index, self.plan)

@@ -252,7 +252,9 @@ def write_hits(ranking: Ranking, records: Records, parts: Part, terms: Term) -> 
     ranking.has_more, ranking.first_wanted, ranking.last_wanted = found > count, 0, found
     if room < 16 + 32 * count:
         return NEEDS_ROOM
-    size = write_best(records, ranking.slots, ranking.scores, found, count, ranking.origins, out, room)
+    size = write_best(
+        records, ranking.slots, ranking.scores, found, count, int64(0), ranking.origins, out, room
+    )
     if size < 0:
         return size
     slots, details, ranking.count = start_hits(out, count)[2], doubles_at(out + size), count
