@@ -30,6 +30,7 @@ from pqdb.integrations.llama_filters import EMPTY, as_where
 from pqdb.integrations.llama_retrievers import WHOLE_INDEX, mark_retrievers_of
 from pqdb.integrations.options import SEARCH, understood
 from pqdb.values.arrays import is_column, python_list, real_number, whole_number
+from pqdb.values.metrics import METRICS
 from pqdb.values.scalars import plain_scalar
 
 _DOCUMENT, _NO_DOCUMENT = "ref_doc_id", "None"  # as node_to_metadata_dict writes a node's document
@@ -196,7 +197,7 @@ class PqdbVectorStore(BasePydanticVectorStore):
         """A question that is only filters comes from an auto retriever with no vector, or with zeros."""
         if vector is None or np.any(vector):
             return vector is not None
-        return self.collection is not None and self._rows.info().metric != "cosine"
+        return self.collection is not None and not METRICS[self._rows.info().metric].normalises
 
     def _options(self, query: VectorStoreQuery, given: dict[str, Any]) -> dict[str, Any]:
         if query.mode not in (modes := (_Mode.DEFAULT, _Mode.MMR, *_BY_BOTH, *_BY_WORDS)):

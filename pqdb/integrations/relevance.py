@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pqdb.integrations.deferred import DeferredCollection
+from pqdb.values.forms import FORMS
 
 _SAMPLED_ROWS = 32
 _UNIT_TOLERANCE = 0.02  # models that normalise in half precision miss 1 by less
@@ -40,7 +41,9 @@ def relevance(rows: DeferredCollection, length: float = 1.0) -> Callable[[float]
     if rows.existing() is None or (info := rows.info()).metric == "cosine":
         return functools.partial(_of_unit_vectors, "cosine")
     sample = (
-        () if info.keep == "codes" else map(rows.vector_of, itertools.islice(rows.scan(None), _SAMPLED_ROWS))
+        ()
+        if not FORMS[info.keep].has_vectors
+        else map(rows.vector_of, itertools.islice(rows.scan(None), _SAMPLED_ROWS))
     )
     lengths = np.array(
         [length, *(np.linalg.norm(each.astype(np.float64)) for each in sample if each is not None)]

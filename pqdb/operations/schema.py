@@ -144,7 +144,9 @@ def save(local: Local, head: Head) -> Outcome:
     """Write a changed head. The tail stays, unless the head is from `writer.flushed_head`."""
     tail = local.view.tail if head.flushes == local.view.head.flushes else Tail()
     write_head(local.txn, head, tail.records)
-    sizes = {space.owner: space.count + tail.space_growth[space.owner] for space in head.spaces.values()}
+    sizes = {
+        space.owner: space.count + tail.space_growth.get(space.owner, 0) for space in head.spaces.values()
+    }
     return Outcome(Written(head, sizes))
 
 

@@ -18,6 +18,7 @@ from pqdb.query.plan import Plan, layout_of, plan_for
 from pqdb.query.request import Request
 from pqdb.query.source import Source, require_vectors
 from pqdb.results.hits import BatchHits, Hits, Origin
+from pqdb.rows import packed
 from pqdb.rows.access import view_of
 from pqdb.rows.head import Shape
 from pqdb.rows.no_transaction import NO_TRANSACTION, NeedsTransaction, require
@@ -126,7 +127,7 @@ def _search(view: View, name: str, query: Any, request: Request, txn: Transactio
         elif type(query) is np.ndarray or not isinstance(query, dict | Mapping):
             names, given = _MAIN_SPACE, (query,)
         else:
-            names, given = tuple(query) or None, tuple(query.values())
+            names, given = tuple(query) or None, tuple(query.values())  # no plan is kept for an empty dict
         key = shape, names
         plan = view.plans.get(key) or view.plans.put(key, _plan(Local(txn, view, name), query, request))
         vectors, copies = [], []
@@ -141,13 +142,21 @@ def _search(view: View, name: str, query: Any, request: Request, txn: Transactio
         except InvalidInput:
             _checked_query(view.head.spaces, query)  # says what is wrong with a vector
             raise
-        if request.where is not None or request.boost or request.texts is not None:
-            warn_of_slips(
-                Local(txn, view, name), request
-            )  # last, so that a search that begins again warns once
+        where = request.where
+        if type(where) is filters.Test and hits != packed.EMPTY:  # which shows that it can apply to a row
+            where = None
+        if where is not None or (plan.reads_fields and plan not in view.prepared):
+            _warn_after(Local(txn, view, name), plan, request, where)
     except NeedsTransaction:
         return None
     return Hits(hits, plan.layout, (_origin_from_copies, name, request, plan.layout, copies, more, steps))
+
+
+def _warn_after(local: Local, plan: Plan, request: Request, where: filters.Filter | None) -> None:
+    """Last, so that a search that begins again warns once. A plan's own fields need pass only once a view."""
+    has_passed = slips.warn(local, where, boost=request.boost, text=request.texts is not None)
+    if has_passed and all(term.where is None for term in request.boost):
+        local.view.prepared.put(plan, True)
 
 
 def _plan(local: Local, query: Any, request: Request) -> Plan:

@@ -52,6 +52,7 @@ class Plan:
     def __init__(self, head: Head, request: Request) -> None:
         formula = Formula(head, request)
         self.layout, self.ranker = layout_of(head.spaces, request), _ranker_for(formula, request)
+        self.reads_fields = bool(request.boost) or request.texts is not None
         self.dims = [(head.spaces[name].dim,) for name in request.vectors]  # the shape of each query vector
         self._text, self._lazy_hits = formula.text, request.k if self.ranker.tests_rows_lazily else 0
 

@@ -205,8 +205,8 @@ def warn(
     order: Sequence[str] = (),
     boost: Sequence[boosts.Term] = (),
     text: bool = False,
-) -> None:
-    """Warn of the first part of a read that cannot apply to any row.
+) -> bool:
+    """Warn of the first part of a read that cannot apply to any row. Says whether every part can.
 
     It groups or counts by `fields`, and sorts by those in `order`. `text` says that it searches by words.
     Call it on every read: for parts that have passed before, it is one look-up in a set each.
@@ -221,10 +221,12 @@ def warn(
         uses.append((field, (_SCALARS,), Among.SINGLES, False))
     for term in boost:
         _add_uses_of_boost(term, uses)
-    if uses and not source.confirmed.issuperset(uses):
-        _warn_of_first(source, uses, "field")
-    if text and _TEXT not in source.confirmed and warn_of_text_fields(source, source.ask(_text_fields)[0]):
+    has_passed = not uses or source.confirmed.issuperset(uses) or _warn_of_first(source, uses, "field")
+    if text and _TEXT not in source.confirmed:
+        if not warn_of_text_fields(source, source.ask(_text_fields)[0]):
+            return False
         source.confirmed.add(_TEXT)
+    return has_passed
 
 
 def _slips_of_write(source: Source, where: Filter) -> Iterator[tuple[Slip, Leaf, bool]]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pqdb.results import display
+from pqdb.values.forms import FORMS
 
 Info = Any  # `results.Info`, which prints itself through this module
 
@@ -29,7 +30,9 @@ def _of_space(info: Info) -> dict[str, str]:
     lines = {
         "dimensions": str(info.dim),
         "metric": info.metric,
-        "keeps": "codes only; distances are estimates" if info.keep == "codes" else f"{info.keep} vectors",
+        "keeps": f"{info.keep} vectors"
+        if FORMS[info.keep].has_vectors
+        else "codes only; distances are estimates",
         "index": "none; search is exact",
     }
     if info.trained:

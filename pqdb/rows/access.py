@@ -70,18 +70,18 @@ def view_of(environment: Environment, txn: Transaction, name: str) -> View:
     commit, view = environment.names.get(name, (-1, None))
     if commit == txn.commit and not txn.written:
         return view
-    is_known = view is not None
-    view = view_by_number(environment, txn, catalog.number_of(txn, name))
+    is_known, root = view is not None, catalog.read_root(txn)
+    view = view_by_number(environment, txn, catalog.number_of(txn, name, root))
     if not txn.written and txn.commit > commit:
         environment.names[name] = txn.commit, view
         if len(environment.views) > 1 or not is_known:
-            _forget_dropped(environment, txn)
+            _forget_dropped(environment, txn, catalog.count(txn, root))
     return view
 
 
-def _forget_dropped(environment: Environment, txn: Transaction) -> None:
+def _forget_dropped(environment: Environment, txn: Transaction, count: int) -> None:
     """Listing the catalog takes long, so among many collections it waits until many have gone."""
-    if max(len(environment.views), len(environment.names)) > catalog.count(txn) * (1 + _MOST_DROPPED):
+    if max(len(environment.views), len(environment.names)) > count * (1 + _MOST_DROPPED):
         collections = catalog.names(txn)
         for number in environment.views.copy().keys() - collections.values():
             environment.views.pop(number, None)

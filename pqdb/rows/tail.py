@@ -1,6 +1,5 @@
 """The tail: recent small writes, logged one record a commit and held in memory until they are flushed."""
 
-from collections import Counter
 from typing import NamedTuple
 
 from pqdb.rows import format1
@@ -36,7 +35,7 @@ class Tail:
         self.bytes: int = older.bytes if older else 0
         self.taken: int = older.taken if older else 0  # slots given out
         self.growth: int = older.growth if older else 0  # rows added, less rows deleted
-        self.space_growth: Counter[int] = older.space_growth.copy() if older else Counter()
+        self.space_growth: dict[int, int] = dict(older.space_growth) if older else {}  # by the space's owner
 
     def has_room(self, steps: int, size: int) -> bool:
         steps, size = len(self.steps) + steps, self.bytes + size
@@ -56,7 +55,7 @@ class Tail:
             for step in record["steps"]:
                 tail._apply(*step)
             for owner, growth in record["growth"].items():
-                tail.space_growth[owner] += growth
+                tail.space_growth[owner] = tail.space_growth.get(owner, 0) + growth
         tail.records = records
         return tail
 

@@ -61,13 +61,14 @@ def enter(txn: Transaction, name: str, number: int | None) -> None:
         txn.delete(_entry_key(name))
 
 
-def find(txn: Transaction, name: str) -> int | None:
-    root = read_root(txn)
+def find(txn: Transaction, name: str, root: dict[str, Any] | None = None) -> int | None:
+    """`root`, here and below, spares reading it again."""
+    root = root or read_root(txn)
     return (root["collections"] if root["format"] == 1 else _entry(txn, name)).get(name)
 
 
-def count(txn: Transaction) -> int:
-    root = read_root(txn)
+def count(txn: Transaction, root: dict[str, Any] | None = None) -> int:
+    root = root or read_root(txn)
     return len(root["collections"]) if root["format"] == 1 else root["count"]
 
 
@@ -84,8 +85,8 @@ def names(txn: Transaction) -> dict[str, int]:
     return found
 
 
-def number_of(txn: Transaction, name: str) -> int:
-    number = find(txn, name)
+def number_of(txn: Transaction, name: str, root: dict[str, Any] | None = None) -> int:
+    number = find(txn, name, root)
     if number is None:
         some = sorted(dict(itertools.islice(_listed(txn), _MOST_NAMED)))
         known = ", ".join(map(repr, some)) or "none"

@@ -13,6 +13,7 @@ from pqdb.cli import output, params
 from pqdb.formats import delimited, jsonl
 from pqdb.operations import exporting
 from pqdb.results.summaries import counted
+from pqdb.values.forms import FORMS
 
 _PAIR_FORMATS = ("csv", "tsv", "jsonl")
 _ROWS_BETWEEN_UPDATES = 1024  # of the progress bar
@@ -83,7 +84,11 @@ def export(
             with_vectors = selection.with_vectors and vectors in (None, path)
             kind.write(stream, dataclasses.replace(selection, with_vectors=with_vectors))
         _say_what_is_left_out(file, targets, selection)
-        if any(own.keep == "codes" for each, own in rows.info().spaces.items() if space in (None, each)):
+        if any(
+            not FORMS[own.keep].has_vectors
+            for each, own in rows.info().spaces.items()
+            if space in (None, each)
+        ):
             output.say("the vectors were dropped, so these are decoded from their codes")
     _wrote("-" if "-" in targets else file, selection.count, "row", as_json)
 

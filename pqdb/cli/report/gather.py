@@ -11,6 +11,8 @@ import pqdb
 from pqdb.formats.batches import Progress
 from pqdb.formats.values import id_text, to_json
 from pqdb.inputs.options import space_name
+from pqdb.values.forms import FORMS
+from pqdb.values.metrics import METRICS
 
 _MAX_POINTS, _MAX_SAMPLE_VALUES, _QUERY_TARGETS = 2000, 1 << 23, (0.8, 0.9, 0.95, 0.99)
 _MAX_GROUPS, _LONGEST_TEXT = 8, 60
@@ -56,7 +58,7 @@ def _findings(rows: pqdb.Collection, info: pqdb.Info, color_by: str | None, prog
     sample = _sample(rows, info, color_by, progress)
     if sample and color_by is not None and not any(color_by in each.metadata for each in sample):
         raise pqdb.InvalidInput(f"no sampled row has a field {color_by!r} to colour by")
-    if info.trained and info.keep != "codes" and info.count > 1:
+    if info.trained and FORMS[info.keep].has_vectors and info.count > 1:
         targets = sorted({*_QUERY_TARGETS, info.target_recall})
         for done, target in enumerate(targets):
             progress("measuring recall", done, len(targets))
@@ -120,7 +122,7 @@ def _label(record: pqdb.Record) -> str:
 
 def _map(sample: list[pqdb.Record], metric: str, field: str | None) -> Map:
     vectors = np.array([each.vector for each in sample], np.float64)
-    if metric == "cosine":
+    if METRICS[metric].normalises:
         vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
     field = _field_to_color_by(sample) if field is None else field
     values = [None if field is None else each.metadata.get(field) for each in sample]

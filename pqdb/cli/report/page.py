@@ -14,6 +14,7 @@ from pqdb.cli.report.charts import escape
 from pqdb.cli.report.gather import Findings, Map, Report
 from pqdb.results.summaries import KIND_COLUMNS, compression, counted, facts, kind_rows, size_text
 from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.values.forms import FORMS
 
 _COLOURS = ("#2f74c9", "#e0731d", "#1f9e78", "#c9508f", "#8265d0", "#c2a010", "#3bb3d1", "#9a5b3c")
 _STYLE = """
@@ -94,7 +95,7 @@ def _space_notes(found: Findings) -> list[str]:
         said.append(
             f"There is no index, so every search is exact. {when}; `pqdb train` builds one from 256 rows on."
         )
-    if info.keep == "codes":
+    if not FORMS[info.keep].has_vectors:
         said.append(
             "The vectors were dropped. Distances are estimates, the map shows decoded codes, and recall "
             "is the last one measured, since there is nothing left to measure it against."

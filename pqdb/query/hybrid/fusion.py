@@ -27,9 +27,10 @@ from pqdb.values.metrics import Share
 _FUSE = "query.hybrid.kernels.fuse"
 _FEWEST_ROWS, _ROWS_A_HIT = 20, 2  # that each retriever gives at first
 _DEEPER = 4  # times as many, in each further round
-# Few rows lie just past the end of both lists. On real text, the bound can beat the k-th hit by about so many
-# times the share that may be missed, times the lesser spread of the two parts' shares.
-_LEAD = 5.0
+# Few rows lie just past the end of both lists, so the bound may beat the k-th hit by a *lead* times the share that
+# may be missed, times the lesser spread of the two parts' shares. Where words and vectors are unrelated the lead
+# must be small. It may grow as the lists overlap, up to this share of their rows.
+_LEAST_LEAD, _MOST_LEAD, _FULL_OVERLAP = 2.5, 5.0, 0.1
 _ROW_COST = 2500  # rough nanoseconds that a round takes for each row of its depth
 _ROUNDING = 1e-12  # of a score; a row within it of the k-th hit may win the tie
 _FIRST_SPREAD, _SECOND_SPREAD = 4, 9  # their places in two `Blend` structs
@@ -37,6 +38,11 @@ _FIRST_SPREAD, _SECOND_SPREAD = 4, 9  # their places in two `Blend` structs
 
 def _first_depth(k: int) -> int:
     return max(_FEWEST_ROWS, _ROWS_A_HIT * k)
+
+
+def _lead(near: bytes, matching: bytes, depth: int) -> float:
+    overlap = len(set(packed.slot_list(near)).intersection(packed.slot_list(matching))) / depth
+    return _LEAST_LEAD + (_MOST_LEAD - _LEAST_LEAD) * min(overlap / _FULL_OVERLAP, 1)
 
 
 class Fusion(Ranker):
@@ -101,13 +107,12 @@ class Fusion(Ranker):
                 break
             if tolerance is None:
                 miss_rate = space.miss_rate(txn, view, depth, scope)
-                tolerance = _LEAD * miss_rate * min(blend[_FIRST_SPREAD], blend[_SECOND_SPREAD])
+                spread = min(blend[_FIRST_SPREAD], blend[_SECOND_SPREAD])
+                tolerance = _lead(near[0], matching[0], depth) * miss_rate * spread
             if bound < kth + tolerance - _ROUNDING:
                 break
-            depth, tolerance = (
-                _DEEPER * depth,
-                tolerance / 2,
-            )  # more rows lie just past the ends of longer lists
+            depth *= _DEEPER
+            tolerance /= 2  # more rows lie just past the ends of longer lists
             if self._sum.costs_less(view, words, _ROW_COST * depth):
                 hits, more, last_steps = self._sum.rank(txn, view, request, queries, scope, number)
                 return hits, more, [*steps, *last_steps]

@@ -31,6 +31,7 @@ from pqdb.values.metrics import Share
 
 KERNEL = "query.score.kernels.threshold.rank"
 EVERY_ROW, BEST_ROWS = "the whole score of every row", "the whole score, from each part's best rows"
+Terms = tuple[bytes, Sequence[Column]]  # a request's boosts as the kernel reads them, and what they point to
 _FIRST_ROOM, _MOST_KEPT_ROOM = 1 << 14, 1 << 18
 _MOST_STOPS = 12  # for blocks, before all are checked
 _PROBING_COST = 15_000  # nanoseconds, as in `plan.Costs`
@@ -99,11 +100,13 @@ class _Workspace:
 
 
 class _Kept(threading.local):
-    workspace: _Workspace | None = None
+    workspace: _Workspace | None = None  # which only grows
+    served: _Sizes | None = None  # the latest that it was large enough for
 
     def at_least(self, sizes: _Sizes) -> _Workspace:
         kept = self.workspace
-        if kept is not None and (kept.sizes is sizes or all(map(int.__ge__, kept.sizes, sizes))):
+        if kept is not None and (self.served is sizes or all(map(int.__ge__, kept.sizes, sizes))):
+            self.served = sizes
             return kept
         if kept is not None and any(map(int.__gt__, kept.sizes, sizes)):
             sizes = _Sizes(*map(max, sizes, kept.sizes))
@@ -140,13 +143,6 @@ def can_rank(formula: Formula, view: View) -> bool:
         and (space.space(view).form.has_vectors or not _seeks_far(space, weight))
         for space, weight in zip(formula.spaces, formula.weights, strict=True)
     )
-
-
-class Terms(NamedTuple):
-    """A request's boosts as the kernel reads them."""
-
-    packed: bytes
-    columns: Sequence[Column]  # which they point to
 
 
 class Compiled:
@@ -192,11 +188,12 @@ class Compiled:
         return all(map(Probe.is_current, self._probes))
 
     def terms(self, txn: Transaction, view: View, request: Request) -> Terms:
-        columns = [
-            points or column_of(txn, view, term)
-            for term, points in zip(request.boost, self._points, strict=True)
-        ]
-        return Terms(b"".join(map(_packed_term, request.boost, columns)), columns)
+        packed, columns = b"", []
+        for number, term in enumerate(request.boost):
+            column = self._points[number] or column_of(txn, view, term)
+            packed += _packed_term(term, column)
+            columns.append(column)
+        return packed, columns
 
     def rank(
         self,
@@ -228,7 +225,7 @@ class Compiled:
         work, stops = _kept.at_least(self._sizes), 0
 
         def run() -> int:
-            packed_terms = terms.packed
+            packed_terms = terms[0]
             if bm25 is not None:
                 words = WORDS, shares[-1].gain, address_of(bm25), work.word_buckets
                 packed_terms = _TERM.pack(*words, 0, 0, 0, 0, 0, 0) + packed_terms

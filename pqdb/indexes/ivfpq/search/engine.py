@@ -101,9 +101,8 @@ def restriction_of(allowed: Selection | None, lists: Lists | None, plan: Plan, r
     if allowed is None:
         return Restriction(None, None, lists)
     if plan.by_slot or (plan.exact and allowed.is_listed):
-        return Restriction(
-            allowed.mask if rows.tail_count or rows.uncoded_count else None, allowed.slots, lists
-        )
+        has_unlisted_rows = rows.tail_count or rows.uncoded_count
+        return Restriction(allowed.mask if has_unlisted_rows else None, allowed.slots, lists)
     if plan.exact or (sieve := allowed.sieve()) is None:
         return Restriction(allowed.mask, None, lists)
     return Restriction(None, None, lists, sieve)
