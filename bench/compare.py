@@ -47,7 +47,7 @@ def costs(race: Race, build: dict) -> list[dict]:
     ]
 
 
-def measure(source: Path, args: argparse.Namespace, build: dict) -> dict:
+def measure(source: str, args: argparse.Namespace, build: dict) -> dict:
     data = Dataset(source)
     results = {"speed": [], "threads": [], "neighbors": [], "costs": []}
     with pqdb.open(ours.store(data), readonly=True) as db:
@@ -107,7 +107,10 @@ def publish(results: dict[str, dict], args: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "sets", nargs="*", default=["wallpapers", "wordnet", "fashion"], help="names or HDF5 paths"
+        "sets",
+        nargs="*",
+        default=["passages", "wallpapers", "wordnet", "fashion"],
+        help="names or HDF5 paths",
     )
     parser.add_argument("--peers", type=report.names(PEERS), default=list(PEERS), help=",".join(PEERS))
     parser.add_argument("--modes", type=report.names(MODES), default=list(MODES), help=",".join(MODES))
@@ -122,11 +125,11 @@ def main() -> None:
     results = {}
     for data in map(Dataset, args.sets):
         build = {} if args.reuse and ours.store(data).exists() else isolated(ours.build, data.path)
-        results[data.name] = isolated(measure, data.path, args, build)
+        results[data.source] = isolated(measure, data.source, args, build)
         if "avx2" in args.modes and " avx2" in CPU_INFO:
             log(f"{data.name}: held to AVX2")
-            rows = isolated(held_to_avx2, data.path, args.peers, args.rounds, env={"BENCH_AVX2": "1"})
-            results[data.name]["speed"] += rows
+            rows = isolated(held_to_avx2, data.source, args.peers, args.rounds, env={"BENCH_AVX2": "1"})
+            results[data.source]["speed"] += rows
     publish(results, args)
 
 

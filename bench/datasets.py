@@ -1,7 +1,7 @@
 """Read any ann-benchmarks HDF5 file, and build the real sets: python -m bench.datasets [SET...]
 
 A file has `train`, `test` (queries that are not in `train`), `neighbors` (the exact top 100) and the
-attribute `distance`. `factors` also has `other`, queries from the other side of its factorisation.
+attribute `distance`. Some also have `other`, queries of another kind.
 """
 
 import sys
@@ -20,9 +20,13 @@ MOST_QUERIES = 1000
 
 
 class Dataset:
-    """A set by name (built on first use) or by path. The rows are read only when asked for."""
+    """A set by name (built on first use) or by path. The rows are read only when asked for.
+
+    With `:other` after it, the queries are the set's other kind.
+    """
 
     def __init__(self, source: str | Path):
+        self.source, source = str(source), str(source).removesuffix(":other")
         self.path = build(str(source)) if str(source) in RECIPES else Path(source)
         if not self.path.is_file():
             sys.exit(f"{source} is neither a file nor one of {', '.join(RECIPES)}")
@@ -36,6 +40,9 @@ class Dataset:
             self.test = file["test"][:MOST_QUERIES].astype(np.float32)
             self.other = file["other"][:].astype(np.float32) if "other" in file else None
             self._neighbors = file["neighbors"][:MOST_QUERIES] if "neighbors" in file else None
+        self.queries = "test" if self.source == source else "other"
+        if self.queries == "other":
+            self.test, self._neighbors = self.other, None
 
     @cached_property
     def train(self) -> np.ndarray:

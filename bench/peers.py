@@ -17,9 +17,10 @@ import numpy as np
 
 from bench.datasets import Dataset
 from bench.truth import unit
-from tools.released import RELEASED, unpack
+from tools.released import BY_FORMAT, unpack
 
 CACHE = Path(__file__).parent / "cache"
+RELEASED = BY_FORMAT[2]
 BUILD_THREADS = 2
 LARGE = 500_000  # above this many rows, the systems that build slowly get fewer variants
 
@@ -78,27 +79,23 @@ class Faiss(Peer):
 
     @staticmethod
     def variants(data):
-        """Fast scan behind each kind of coarse quantizer, on the strongest principal axes of wide rows."""
-        cells, is_l2 = root(data), data.metric == "l2"
-        widths = (128, 192) if data.dim > 256 and data.metric != "dot" else (data.dim,)
-        usual, other = ("fsr", "fs") if is_l2 else ("fs", "fsr")
+        """Fast scan, on all axes and on the strongest principal ones.
 
-        def factory(width, coarse, scan=usual, refine="SQ8", depth=2):
+        Few cells without residuals usually win: then one set of tables serves every cell of a query.
+        """
+        cells, is_wide = root(data), data.dim > 256 and data.metric != "dot"
+        width = data.dim if not is_wide else 128 if data.metric == "l2" else 192
+
+        def factory(width, cells, scan="fs", refine="Flat"):
             axes = f"PCAR{width}," * (width < data.dim)
-            subspaces = width // depth if width % depth == 0 else width
-            coarse = coarse.format(f"PQ{subspaces}x4fs,RFlat")
-            return {"factory": f"{axes}IVF{coarse},PQ{subspaces}x4{scan},Refine({refine})"}
+            subspaces = width // 2 if width % 2 == 0 else width
+            return {"factory": f"{axes}IVF{cells},PQ{subspaces}x4{scan},Refine({refine})"}
 
-        width = widths[0 if is_l2 else -1]
         return [
-            *(factory(each, f"{cells * more}") for each in widths for more in (1, 2)),
-            *(factory(each, f"{2 * cells}") for each in (256, 384) if data.dim > 512 and not is_l2),
-            factory(width, f"{2 * cells}", other),
-            factory(width, f"{2 * cells}", refine="SQfp16"),
-            factory(width, f"{4 * cells}_HNSW32"),
-            factory(width, f"{4 * cells}({{}})"),
-            factory(width, f"{4 * cells}({{}})", other),
-            factory(data.dim, f"{2 * cells}", refine="Flat", depth=2 if data.dim <= 256 else 4),
+            factory(data.dim, cells // 2),
+            factory(width, cells, refine="SQ8"),
+            factory(width, 2 * cells, refine="SQ8" if is_wide else "Flat"),
+            factory(width, 2 * cells, "fsr", "SQfp16"),
         ]
 
     def build(self):
@@ -130,13 +127,7 @@ class Faiss(Peer):
         import faiss
 
         faiss.omp_set_num_threads(threads)
-        cells = faiss.extract_index_ivf(self.index)
-        cells.nprobe, self.index.k_factor = effort, depth
-        coarse = faiss.downcast_index(cells.quantizer)
-        if isinstance(coarse, faiss.IndexHNSW):
-            coarse.hnsw.efSearch = max(16, effort)
-        elif isinstance(coarse, faiss.IndexRefine):
-            coarse.k_factor = 2
+        faiss.extract_index_ivf(self.index).nprobe, self.index.k_factor = effort, depth
         search = self.index.search
         return (lambda queries: search(queries, k)[1]) if batch else lambda q: search(q[None], k)[1][0]
 
@@ -246,7 +237,7 @@ class SymphonyQG(Peer):
         search = self.index.search
         if batch:
             return lambda queries: search(queries, k, effort, num_threads=threads)[0]
-        return lambda q: search(q[None], k, effort)[0][0]
+        return lambda q: search(q[None], k, effort, num_threads=1)[0][0]
 
 
 class LanceDB(Peer):
@@ -396,7 +387,7 @@ def released_pqdb():
 class Released(Peer):
     """Its effort is the odds of finding a neighbour, which it is given as `recall=`."""
 
-    label, module, package = "pqdb 0.1", "pqdb", "pqdb"
+    label, module, package = "pqdb 0.2", "pqdb", "pqdb"
     graph = False
 
     @staticmethod

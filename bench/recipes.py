@@ -9,7 +9,7 @@ import re
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,6 +18,7 @@ import numpy as np
 from bench.truth import unit
 
 QUERIES = 1000
+MINILM = "Xenova/all-MiniLM-L6-v2"
 Recipe = tuple[str, dict[str, np.ndarray]]
 
 
@@ -78,25 +79,65 @@ def wallpapers() -> Recipe:
     return "euclidean", hold_out(np.unique(descriptors, axis=0), 1_000_000)
 
 
-def embedded(texts: list[str]) -> np.ndarray:
-    """By all-MiniLM-L6-v2. It is quickest with texts in order of length."""
-    import onnxruntime
+def minilm_tokenizer():
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    repo = "Xenova/all-MiniLM-L6-v2"
-    model = onnxruntime.InferenceSession(hf_hub_download(repo, "onnx/model_quantized.onnx"))
-    tokenizer = Tokenizer.from_file(hf_hub_download(repo, "tokenizer.json"))
-    tokenizer.enable_padding()
-    tokenizer.enable_truncation(32)
-    pooled = []
-    for start in range(0, len(texts), 64):
-        batch = tokenizer.encode_batch(texts[start : start + 64])
-        ids = np.array([item.ids for item in batch])
-        mask = np.array([item.attention_mask for item in batch])
+    return Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
+
+
+def embedded_tokens(batches: Iterable[np.ndarray]) -> np.ndarray:
+    """By all-MiniLM-L6-v2, for batches of token ids that are padded with 0."""
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+
+    model, pooled = onnxruntime.InferenceSession(hf_hub_download(MINILM, "onnx/model_quantized.onnx")), []
+    for ids in batches:
+        mask = (ids > 0).astype(np.int64)
         feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
         pooled.append(np.einsum("btd,bt->bd", model.run(None, feed)[0], mask.astype(np.float32)))
     return unit(np.vstack(pooled))
+
+
+def embedded(texts: list[str]) -> np.ndarray:
+    """It is quickest with texts in order of length."""
+    tokenizer = minilm_tokenizer()
+    tokenizer.enable_padding()
+    tokenizer.enable_truncation(32)
+    batches = (tokenizer.encode_batch(texts[start : start + 64]) for start in range(0, len(texts), 64))
+    return embedded_tokens(np.array([item.ids for item in batch]) for batch in batches)
+
+
+def prose_tokens() -> np.ndarray:
+    """The paragraphs of the GCIDE dictionary and of the Linux documentation, as one stream of token ids."""
+    with unpacked("dict-gcide", "linux-doc-6.1") as share:
+        files = [*share.rglob("gcide.dict.dz"), *sorted(share.rglob("*.rst.gz"))]
+        texts = [gzip.decompress(file.read_bytes()).decode(errors="replace") for file in files]
+    paragraphs = [part for text in texts for part in re.split(r"\n\s*\n", text) if len(part.split()) >= 5]
+    tokenizer = minilm_tokenizer()
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return np.concatenate([tokenizer.encode(part, add_special_tokens=False).ids for part in paragraphs])
+
+
+def embedded_runs(runs: np.ndarray) -> np.ndarray:
+    runs = np.pad(runs.astype(np.int64), ((0, 0), (1, 1)), constant_values=(101, 102))  # start and end tokens
+    return embedded_tokens(np.array_split(runs, len(runs) // 64))
+
+
+def short_queries(stream: np.ndarray) -> np.ndarray:
+    starts = np.random.default_rng(0).choice(len(stream) - 5, QUERIES, replace=False)
+    return embedded_runs(stream[starts[:, None] + np.arange(5)])
+
+
+def passages() -> Recipe:
+    """The same model on runs of 16 tokens of prose: up to 1,000,000 x 384. `other` has runs of 5.
+
+    It takes up to 50 minutes of a core.
+    """
+    stream = prose_tokens()
+    runs = np.unique(stream[: len(stream) // 16 * 16].reshape(-1, 16), axis=0)
+    return "angular", {**hold_out(embedded_runs(runs), 1_000_000), "other": short_queries(stream)}
 
 
 def wordnet() -> Recipe:
@@ -192,5 +233,5 @@ def phrases() -> Recipe:
 
 RECIPES = {
     recipe.__name__: recipe
-    for recipe in (wallpapers, wordnet, mpnet, fashion, factors, tokens, phrases, sentences, pieces)
+    for recipe in (passages, wallpapers, wordnet, mpnet, fashion, factors, tokens, phrases, sentences, pieces)
 }

@@ -29,8 +29,10 @@ STAGES = {
     "rotation": ("place_query",),
     "ranking cells": ("score_cells", "extend_route"),
     "tables": ("build_tables",),
-    "scan": ("scan_route",),
-    "stop rule": ("probe_cells", "rerank"),
+    "scan": ("estimate_blocks",),
+    "edges": ("walk_more",),
+    "nodes": ("estimate_block",),
+    "stop rule": ("find_candidates", "rerank"),
     "re-ranking": ("measure_best",),
     "results": ("search",),
 }

@@ -48,7 +48,7 @@ class Index:
         self.data, self.facts = data, built(name, data, variant)
         self.name, self.variant = name, variant
         self.unloaded = locate(name, data, variant)
-        self.file = self.unloaded.folder.with_suffix(".sweep")
+        self.file = self.unloaded.folder.with_suffix(f".{data.queries}-sweep")
         self.points = json.loads(self.file.read_text()) if self.file.exists() else {}
 
     @cached_property

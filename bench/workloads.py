@@ -161,13 +161,24 @@ def heavy_users(rng: np.random.Generator, size: int = 60_000) -> Workload:
     return Workload(items.astype("f4"), users.astype("f4"), "dot", excluded=seen)
 
 
+def another_model(rng: np.random.Generator, size: int = 60_000) -> Workload:
+    """Queries from another model than the rows', with half of their energy on the rows' weaker axes."""
+    axes = np.linalg.qr(rng.normal(size=(128, 128)))[0]
+    points = rng.normal(size=(200, 128))[rng.integers(200, size=size)] + 0.8 * rng.normal(size=(size, 128))
+    rows = (points / (1 + np.arange(128)) ** 0.9) @ axes
+    return Workload(rows.astype("f4"), rng.normal(size=(QUERIES, 128)).astype("f4"), "dot")
+
+
 Maker = Callable[..., Workload]
 MADE: dict[str, Maker] = {
     **{make.__name__: make for make in (other_categories, half_the_categories, categories_deleted)},
     **{make.__name__: make for make in (new_product_line, short_queries)},
     "late_product_line": partial(new_product_line, is_late=True),
     "late_short_line": partial(new_product_line, length=0.9, is_late=True),
-    **{make.__name__: make for make in (late_topics, two_modalities, keyword_counts, heavy_users)},
+    **{
+        make.__name__: make
+        for make in (late_topics, two_modalities, keyword_counts, heavy_users, another_model)
+    },
 }
 
 
@@ -195,12 +206,17 @@ def real(name: str, read: Callable) -> dict[str, Maker]:
 def unseen(read: Callable) -> dict[str, Maker]:
     """Real sets, and kinds of query, that the fit never met."""
 
-    def of(name: str, queries: Callable) -> Maker:
+    def of(name: str, queries: Callable, metric: str | None = None) -> Maker:
         def make(rng: np.random.Generator) -> Workload:
             data = read(name)
-            return Workload(data.train[:120_000], queries(data)[:QUERIES], data.metric)
+            return Workload(data.train[:120_000], queries(data)[:QUERIES], metric or data.metric)
 
         return make
+
+    def weak_axes(data) -> np.ndarray:
+        """The queries' own coordinates along the rows' axes, in the opposite order, added to themselves."""
+        axes = np.linalg.eigh(np.cov(data.train[:5000].T))[1].astype("f4")
+        return data.test + (data.test @ axes)[:, ::-1] @ axes.T
 
     def new_season(rng: np.random.Generator) -> Workload:
         """The tenth of the rows at one end of their main axis arrive after training, and are asked for."""
@@ -219,5 +235,8 @@ def unseen(read: Callable) -> dict[str, Maker]:
         "pieces_plain": of("pieces", lambda data: data.test),
         "pieces_opposites": of("pieces", lambda data: -data.test),
         "fashion_half_hidden": of("fashion", lambda data: data.test * (np.arange(784) < 392)),
+        "fashion_edges": of("fashion", lambda data: np.diff(data.test, prepend=0).astype("f4"), "dot"),
+        "fashion_less_the_mean": of("fashion", lambda data: data.test - data.test.mean(axis=0), "dot"),
+        "wordnet_weak_axes": of("wordnet", weak_axes, "dot"),
         "fashion_outlines": of("fashion", lambda data: (data.test > 40) * np.float32(255)),
     }

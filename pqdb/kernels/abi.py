@@ -41,9 +41,10 @@ def kind_of(annotation: Any) -> str:
 
 def address_of(array: np.ndarray) -> int:
     """Several times quicker than `array.ctypes.data`, where the array is writable."""
-    if array.flags.writeable and array.size:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
-    return array.ctypes.data
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # it is read-only or empty
+        return array.ctypes.data
 
 
 def checked_address(array: np.ndarray, kind: str) -> int:
@@ -89,7 +90,7 @@ class Struct:
         cls._fields = {name: (i, kind_of(kind)) for i, (name, kind) in enumerate(cls.annotations.items())}
 
     def __init__(self, **values: Any) -> None:
-        words = np.zeros(len(self._fields), np.int64)
+        words = np.zeros(-(-len(self._fields) // 16) * 16, np.int64)  # so that SIMD can read any of them
         self.__dict__.update(words=words.data, _reals=words.view(np.float64).data, address=address_of(words))
         for name, value in values.items():
             setattr(self, name, value)

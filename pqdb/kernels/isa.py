@@ -132,12 +132,11 @@ def join(builder: Any, kinds: Any, first: Any, second: Any) -> Any:
     return shuffle(builder, first, second, range(64))
 
 
-def _add_quads(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+def _add_products(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """Add to each sum the products of its own four unsigned and four signed bytes."""
     ints, words = Vector(I32, REGISTER // 4), Vector(I16, REGISTER // 2)
-    quad = splat(builder, read(builder, unsigned, I64(0), I32), ints.count)
-    quad = builder.bitcast(quad, Vector(I8, REGISTER))
 
-    def step(total: Any, part: Any) -> Any:
+    def step(total: Any, quad: Any, part: Any) -> Any:
         if _HAS_VNNI:  # as words, which LLVM 20 needs and later ones convert
             factors = builder.bitcast(quad, ints), builder.bitcast(part, ints)
             return call(builder, "llvm.x86.avx512.vpdpbusd.512", ints, total, *factors)
@@ -156,7 +155,22 @@ def _add_quads(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
             total = builder.add(total, builder.sext(column, ints))
         return total
 
-    return _by_register(builder, step, sums, builder.bitcast(signed, Vector(I8, 4 * sums.type.count)))
+    as_bytes = Vector(I8, 4 * sums.type.count)
+    return _by_register(
+        builder, step, sums, *(builder.bitcast(each, as_bytes) for each in (unsigned, signed))
+    )
+
+
+def _add_quads(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    quad = splat(builder, read(builder, unsigned, I64(0), I32), sums.type.count)
+    return _add_products(builder, sums, quad, signed)
+
+
+@operation(lambda sums, *_: sums)
+def add_byte_products(builder: Any, kinds: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """Add the dot product of a run of unsigned bytes with one of signed bytes, four bytes to each sum."""
+    run = Vector(I8, 4 * sums.type.count)
+    return _add_products(builder, sums, *(read(builder, each, I64(0), run) for each in (unsigned, signed)))
 
 
 @operation(lambda sums, *_: sums)

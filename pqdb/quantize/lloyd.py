@@ -8,10 +8,14 @@ import numpy as np
 
 from pqdb.errors import InvalidInput
 from pqdb.kernels.loader import kernel
-from pqdb.quantize.linear import Nearest, centred
+from pqdb.quantize.linear import Nearest, centred, squared_norms
 from pqdb.values.arrays import float_rows, numeric_array, real_number, whole_number
 
 _MOST_HELD_OUT = 1024
+_SMALL_CELL, _LARGE_CELL = 0.35, 1.5  # times the mean size
+_APART = 3.0  # times the usual squared error
+_SPLIT = 0.05  # of the way to one of its samples, that each half of a split cell moves
+_SETTLING = 2  # last iterations, which split no cells
 _REACH_BITS = 48  # sums of squares stay finite, and values 2**110 times smaller still have squares
 
 
@@ -90,6 +94,28 @@ def _move(
         codebook[empty[: len(strays)]] = samples[strays]
 
 
+def _even_out(
+    codebook: np.ndarray, samples: np.ndarray, labels: np.ndarray, sizes: np.ndarray, usual_error: float
+) -> None:
+    """Use the codewords of the smallest cells to split the largest.
+
+    In many dimensions, a mean of few samples lies far out and never gains more, while its neighbours grow
+    large. A small cell that lies apart from all others has a reason to be small, and stays.
+    """
+    is_small = sizes < _SMALL_CELL * sizes.mean()
+    small, others = np.flatnonzero(is_small), codebook[~is_small]
+    gaps = squared_norms(codebook[small] - others[Nearest(others, rough=True)(codebook[small])])
+    small = small[gaps < _APART * usual_error]
+    small = small[sizes[small].argsort(kind="stable")]
+    large = np.argsort(-sizes, kind="stable")[: len(small)]
+    large = large[sizes[large] > _LARGE_CELL * sizes.mean()]
+    members = np.zeros(len(codebook), np.int64)
+    members[labels] = np.arange(len(labels))
+    steps = np.float32(_SPLIT) * (samples[members[large]] - codebook[large])
+    codebook[small[: len(large)]] = codebook[large] + steps
+    codebook[large] -= steps
+
+
 def coarse_cells(
     samples: np.ndarray,
     size: int,
@@ -117,6 +143,8 @@ def coarse_cells(
         labels = nearest(some)
         sums, sizes, errors = _tally(some, codebook, labels)
         _move(codebook, some, sums, sizes, errors, rng)
+        if done <= len(shares) - _SETTLING:
+            _even_out(codebook, some, labels, sizes, float(np.median(errors)))
         on_iteration(done)
     return LloydResult(codebook, distortions), labels, errors
 

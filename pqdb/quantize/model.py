@@ -15,6 +15,7 @@ from pqdb.kernels.loader import kernel
 from pqdb.kernels.threads import in_chunks
 from pqdb.quantize.linear import Nearest, centred, multiply, rounded_to_bytes, row_dots, squared_norms, tiled
 from pqdb.quantize.product import decode_codes, encode_rows, split_columns
+from pqdb.values.metrics import METRICS
 
 _COORDINATES_A_CHUNK = 1 << 18  # keeps a chunk's temporaries in cache
 _LOST_WEIGHT = 0.5  # near rows share about half of their energy in the dimensions that are rotated away
@@ -39,6 +40,10 @@ class Model:
     misfit_error: float = np.inf  # a row with a larger squared error is left uncoded
     along_weight: float = 1.0  # under dot, how much more an error along the row counts than one across
     faithful: bool = False  # gains that decode best, in place of gains that rank best
+
+    @property
+    def is_euclidean(self) -> bool:
+        return METRICS[self.metric].is_euclidean
 
     @property
     def subspaces(self) -> int:
@@ -97,7 +102,7 @@ class Model:
 
     def place(self, vectors: np.ndarray) -> np.ndarray:
         """Vectors centred and scaled, before any rotation."""
-        return centred(vectors, self.centre, self.scale, self.metric == "cosine")
+        return centred(vectors, self.centre, self.scale, METRICS[self.metric].normalises)
 
     def rotate(self, placed: np.ndarray) -> np.ndarray:
         tiles = self._rotation_tiles
@@ -147,6 +152,10 @@ class Model:
             entries = np.concatenate([entries, more])
         return entries, errors
 
+    def nearest_cells(self, points: np.ndarray, count: int) -> np.ndarray:
+        """int32 (points, count), for points in the index's space."""
+        return np.minimum(self._nearest.several(points, count), len(self.centroids) - 1)
+
     def _homes(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Each point's cell and, if rows are spilled, its second."""
         if not self.spills:
@@ -178,7 +187,7 @@ class Model:
         errors = np.maximum(squares - gains * overlaps, 0) + lost
         if self.faithful:
             squares = gains * overlaps
-        elif self.metric != "dot":
+        elif self.is_euclidean:
             # A near query's residual resembles the row's, so the estimate should be exact along it.
             gains = squares / np.maximum(overlaps, 0.25 * lengths * np.sqrt(shape_squares) + TINY)
         elif self.along_weight > 1:
@@ -191,7 +200,7 @@ class Model:
             )
         entries = np.zeros(len(points), entry_dtype(self.code_bytes))
         entries["cell"], entries["slot"], entries["gain"] = cells, slots, to_bfloat16(gains)
-        if self.metric != "dot":
+        if self.is_euclidean:
             across = 2 * from_bfloat16(entries["gain"]) * row_dots(centroids, shapes)
             entries["offset"] = (
                 self._centroid_squares[cells] + across + squares + (not self.faithful) * _LOST_WEIGHT * lost

@@ -55,7 +55,7 @@ def test_batches_are_audited_and_exact_searches_are_not(work, clock):
 def test_a_shortfall_raises_the_effort_and_shows_in_info(work, clock, monkeypatch):
     work, truth = work
     with work.loaded() as collection:
-        careless = on_index(collection, plan.calibration_for)._replace(cell_bias=-2.0, candidate_bias=-2.0)
+        careless = on_index(collection, plan.calibration_for)._replace(cell_bias=-2.4, candidate_bias=-2.4)
         monkeypatch.setattr(plan, "calibration_for", lambda *_: careless)
         assert recalls(work.search(collection), truth).mean() < 0.92
         for _ in range(3):

@@ -75,9 +75,9 @@ def test_parts_that_were_read_cold_serve_a_warm_database_and_outlast_writes(buil
     with pqdb.open(shutil.copytree(built, tmp_path / "db"), sync=False) as db:
         with pytest.MonkeyPatch.context() as patch:
             as_if_large_and_cold(patch.setattr)
-            db._environment.warmth.next_look = 0
+            db._environment.prefetch.next_look = 0
             nearest = CALLS["search"](rows := db["rows"])[0][0].id
-        db._environment.warmth._note(-1.0)
+        db._environment.prefetch._note(-1.0)
         assert CALLS["search"](rows) == warm["search"]
         rows.upsert([nearest, *range(ROWS, ROWS + 300)], np.full((301, DIM), 99))
         assert nearest not in rows.search(QUERIES[0]).ids

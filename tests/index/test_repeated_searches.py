@@ -23,7 +23,7 @@ def collection(db, monkeypatch):
     collection.train()
     expected = collection.search(QUERY)
     on_index(collection, lambda _, index: audit_of(index)).next_at = math.inf
-    collection._connection.environment.warmth.next_look = math.inf
+    collection._connection.environment.prefetch.next_look = math.inf
     with monkeypatch.context() as patched:
         patched.setattr(Environment, "read", None)
         assert collection.search(QUERY) == expected

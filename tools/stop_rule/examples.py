@@ -1,4 +1,4 @@
-"""Stopping real searches at fixed points, to note the signs there and the share that was truly missed."""
+"""Stopping real searches at fixed points, to note the signals there and the share that was truly missed."""
 
 import itertools
 import tempfile
@@ -10,42 +10,49 @@ from unittest import mock
 import numpy as np
 
 import pqdb
-from pqdb.indexes.ivfpq.kernels.structs import LIMITS, SIGNS, UNITS
+from pqdb.indexes.ivfpq.kernels.signal_structs import SIGNALS, UNITS, WEIGHT_ROWS
 from pqdb.indexes.ivfpq.search import engine, products
-from pqdb.indexes.ivfpq.search.plan import Plan
+from pqdb.indexes.ivfpq.search.plan import UNLIMITED, Plan, calibration_for
 from pqdb.indexes.ivfpq.search.worker import Restriction, Worker
-from pqdb.indexes.ivfpq.training import calibration
+from pqdb.indexes.ivfpq.training import calibration, trainer
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.rows import packed
 from pqdb.rows.selection import Lists, Selection
 from tools.stop_rule.sets import Set, kinds_of_query
 
-_QUERIES = 64
+STAGES = "cell", "walk", "candidate"  # in the order of the weights
+_QUERIES, _WALK_QUERIES = 64, 128
 _ENOUGH = 0.0015  # a mean miss at which longer searches have nothing to add
+_LONGEST_WALK, _MOST_CANDIDATES = 40_000, 8000
+_NEVER_FILTERED = "noisy", "detail", "foreign", "weak axes", "whitened", "in part"
+_STOP = -99.0  # a bias at which the rule stops at its first pause
 
 
 class Examples(NamedTuple):
-    """One kind of search on one set. The axes are queries and pauses; signs are NaN where none were read."""
+    """One kind of search on one set. Axes are queries and pauses. Signals start with NaN where unread."""
 
+    stage: str
     name: tuple[str, str, int]  # the set, the kind, and k
-    signs: np.ndarray
+    signals: np.ndarray
     missed: np.ndarray
     work: np.ndarray
 
 
-def unlimited_weights() -> np.ndarray:
-    weights = np.zeros((LIMITS + 1, UNITS), np.float32)
-    weights[LIMITS] = np.repeat([-1e4, 1e4], SIGNS)
-    return weights
+class _Case(NamedTuple):
+    query: np.ndarray
+    restriction: Restriction
+    true: bytes
 
 
 class _Searcher:
     def __init__(self, txn, index: IndexView, rng: np.random.Generator) -> None:
         self.txn, self.index, self.rng = txn, index, rng
         self.structs = engine.structs_for(txn, index, Plan(1))
+        self.structs[0].paging = np.zeros(1, np.int64)  # so that it walks even if the file is cold
         self.worker = Worker(*self.structs)
-        rule = self.worker.job.rule
-        rule.cell_weights = rule.candidate_weights = unlimited_weights()
+        for stage in STAGES:
+            setattr(self.worker.job.rule, f"{stage}_weights", np.zeros((WEIGHT_ROWS, UNITS), np.float32))
+        index.graph().check_all(txn)
         index.space.table.resolve_all(txn, index.space.stored_present(txn))
         index.view.stored.records.resolve_all(txn, index.view.stored.live(txn))
         directory = index.directory(txn)
@@ -53,59 +60,76 @@ class _Searcher:
         entries.append(index.layers(txn).fresh[["slot", "cell"]])
         slots, cells = (np.concatenate([each[name] for each in entries]) for name in ("slot", "cell"))
         self.homes = np.full((index.view.slot_limit, 2), -1)  # -1 for a row that is always measured
+        self._marks = np.zeros(index.view.slot_limit + 1, bool)
         self.homes[slots, 0], self.homes[slots[::-1], 1] = cells, cells[::-1]
 
-    def ask(self, query: np.ndarray, restriction: Restriction, true: bytes, signs: np.ndarray) -> tuple:
-        """The signs, the share of `true` in cells not scanned, and the share not found."""
-        signs[:] = np.nan
+    def _unmet(self, true: np.ndarray) -> float:
+        """The share of some slots that the last search gave no estimate."""
+        job, homes = self.worker.job, self.homes[true]
+        if job.tally[2]:
+            met, wanted = job.frontier.slots[: job.frontier.written("count")], true[:, None]
+        else:
+            met, wanted = job.cells.order[: job.cells.written("taken")], homes
+        self._marks[met] = True
+        is_met = self._marks[wanted].any(axis=1)
+        self._marks[met] = False
+        return 1 - np.mean(is_met | (homes[:, 0] < 0))
+
+    def _ask(self, stage: str, case: _Case) -> tuple[np.ndarray, float, int]:
+        """The stage's signals, the share that it missed, and its work."""
+        job = self.worker.job
+        signals = np.frombuffer(getattr(job.rule, f"{stage}_signals").words, np.float64)[:SIGNALS]
+        signals[0] = np.nan
         (hits,) = self.worker.answer(
-            self.txn, self.index, self.structs, query[None], restriction, threading.Lock()
+            self.txn, self.index, self.structs, case.query[None], case.restriction, threading.Lock()
         )
-        homes = self.homes[packed.slots(true)]
-        cells = self.worker.job.cells
-        is_met = np.isin(homes, cells.order[: cells.written("taken")]) | (homes < 0)
-        found = packed.distances(hits).searchsorted(packed.distances(true)[-1], "right")
-        return signs[:SIGNS].copy(), 1 - is_met.any(axis=1).mean(), 1 - found / len(homes)
+        unmet = self._unmet(packed.slots(case.true))
+        if stage != "candidate":
+            return signals.copy(), unmet, job.route.written("rows")
+        true = packed.distances(case.true)
+        found = packed.distances(hits).searchsorted(true[-1], "right") / len(true)
+        return signals.copy(), max(1 - found - unmet, 0), job.shortlist.written("count")
+
+    def _ladder(self, stage: str, name: tuple, cases: list[_Case], plans: list[Plan]) -> Examples:
+        steps = []
+        for plan in plans:
+            self.worker.prepare(plan)
+            steps.append(list(map(np.array, zip(*(self._ask(stage, case) for case in cases), strict=True))))
+            if len(steps) > 2 and steps[-1][1].mean() + steps[-2][1].mean() / 3 < _ENOUGH:
+                break
+        with np.errstate(over="ignore"):
+            parts = [np.stack(part, axis=1, dtype=np.float32) for part in zip(*steps, strict=True)]
+        return Examples(stage, name, *parts)
 
     def examples(self, name, queries, allowed: Selection | None, excluded: Lists | None) -> list[Examples]:
-        k, job, codes = name[2], self.worker.job, self.structs[1].code_count
+        k, codes, rng = name[2], self.structs[1].code_count, self.rng
         truth = products.search(self.txn, self.index, queries, k, allowed, excluded, bare=True)
         mask, share = allowed and allowed.mask, allowed.count / self.index.count if allowed else 1.0
-        each = [
-            Restriction(mask, None, excluded and excluded.part(slice(i, i + 1))) for i in range(len(truth))
+        cases = [
+            _Case(query, Restriction(mask, None, excluded and excluded.part(slice(i, i + 1))), true)
+            for i, (query, true) in enumerate(zip(queries, truth, strict=True))
         ]
-        plan = Plan(k, bare=True, own_hits=k, matching=share, cell_bias=-99.0, candidate_bias=-99.0)
-        plan = plan._replace(pool_size=2 * k + 16, most_candidates=codes)
-        shift = self.rng.uniform(0.8, 1.25)
-
-        def ladder(plans: Iterator[Plan], signs: np.ndarray, is_cells: bool) -> Examples:
-            steps = []
-            for step in plans:
-                self.worker.prepare(step)
-                rows = []
-                for one in zip(queries, each, truth, strict=True):
-                    seen, in_cells, in_all = self.ask(*one, signs)
-                    work = job.route.written("rows") if is_cells else job.shortlist.written("count")
-                    rows.append((seen, in_cells if is_cells else max(in_all - in_cells, 0), work))
-                steps.append(list(map(np.array, zip(*rows, strict=True))))
-                if len(steps) > 2 and steps[-1][1].mean() + steps[-2][1].mean() / 3 < _ENOUGH:
-                    break
-            return Examples(
-                name, *(np.stack(part, axis=1, dtype=np.float32) for part in zip(*steps, strict=True))
-            )
-
+        plan = Plan(k, bare=True, own_hits=k, matching=share, pool_size=2 * k + 16, most_candidates=codes)
+        plan = plan._replace(cell_bias=_STOP, walk_bias=_STOP, candidate_bias=_STOP, most_walked=UNLIMITED)
+        shift = rng.uniform(0.8, 1.25)
         goals = [round(each) for each in shift * max(100, 4 * k) * 1.5 ** np.arange(24) if each < 1.5 * codes]
-        plans = (plan._replace(estimates=True, first_rows=goal) for goal in goals)
-        cells = ladder(plans, job.rule.cell_signs, True)
-        enough = np.append(
-            cells.missed.mean(axis=0)[:-1] < self.rng.choice([0.1, 0.04, 0.015]), True
-        ).argmax()
+        ways = [plan._replace(first_rows=goal) for goal in goals]
+        found = [
+            self._ladder("cell", name, cases[:_QUERIES], [each._replace(estimates=True) for each in ways])
+        ]
+        finding = found[0]
+        if self.index.state.graph_slots and k <= 100:
+            walks = [plan._replace(first_walked=goal) for goal in goals if 200 < goal < _LONGEST_WALK]
+            briefly = [each._replace(candidates=k, first_candidates=k) for each in walks]
+            found.append(self._ladder("walk", name, cases, briefly))
+            if rng.random() < 0.6:
+                finding, ways = found[1], walks
+        enough = np.append(finding.missed.mean(axis=0)[:-1] < rng.choice([0.1, 0.04, 0.015]), True).argmax()
         counts = np.unique(np.round(k + 2 + shift * (1 + k / 8) * (1.55 ** np.arange(17) - 0.5)).astype(int))
-        plans = (
-            plan._replace(first_rows=goals[enough], first_candidates=m)
-            for m in counts[counts < 8000].tolist()
-        )
-        return [cells, ladder(plans, job.rule.candidate_signs, False)]
+        plans = [
+            ways[enough]._replace(first_candidates=m) for m in counts[counts < _MOST_CANDIDATES].tolist()
+        ]
+        return [*found, self._ladder("candidate", name, cases[:_QUERIES], plans)]
 
 
 def _restrictions(txn, index: IndexView, data: Set, queries: np.ndarray, rng) -> Iterator[tuple]:
@@ -127,35 +151,43 @@ def _restrictions(txn, index: IndexView, data: Set, queries: np.ndarray, rng) ->
     yield "other topics", None, Lists.of([np.flatnonzero(topic == topic[slots[0]]) for slots in nearest])
 
 
-def collect(name: str, data: Set) -> list[list[Examples]]:
-    """For each kind of search on the set, the examples for cells and for candidates."""
+def _kept_graph(txn, index: IndexView, _) -> dict:
+    return {"stored": calibration_for(txn, index)._replace(walked=1.0)}
+
+
+def collect(name: str, data: Set) -> list[Examples]:
+    """For each kind of search on the set, the examples for each stage."""
+    count = _WALK_QUERIES if data.has_graph else _QUERIES
     rng, first = np.random.default_rng(list(name.encode())), len(data.rows) - data.late
 
-    def work(local) -> list[list[Examples]]:
+    def work(local) -> list[Examples]:
         txn, index = local.txn, IndexView(local.space("default"))
         searcher, found = _Searcher(txn, index, rng), []
-        for kind, queries in kinds_of_query(data, _QUERIES, rng):
+        for kind, queries in kinds_of_query(data, count, rng):
             queries = np.ascontiguousarray(queries, np.float32)
             ks = (1, 3, 10, 10, 100, 700) if kind == "plain" else (10, int(rng.choice([1, 4, 30, 100])))
             for number, k in enumerate(ks):
                 if kind == "plain":
-                    queries = np.ascontiguousarray(data.spare[number * _QUERIES :][:_QUERIES], np.float32)
-                found.append(
-                    searcher.examples((name, kind, k), queries[: 24 if k > 100 else None], None, None)
-                )
+                    queries = np.ascontiguousarray(data.spare[number * count :][:count], np.float32)
+                found += searcher.examples((name, kind, k), queries[: 24 if k > 100 else None], None, None)
             restrictions = (
-                list(_restrictions(txn, index, data, queries, rng)) if kind not in ("noisy", "detail") else []
+                list(_restrictions(txn, index, data, queries, rng)) if kind not in _NEVER_FILTERED else []
             )
             for way, *limits in itertools.compress(restrictions, rng.random(5) < (kind == "plain") + 0.25):
                 k = int(rng.choice([2, 10, 10, 10, 40]))
-                found.append(searcher.examples((name, f"{kind}, {way}", k), queries, *limits))
+                found += searcher.examples((name, f"{kind}, {way}", k), queries, *limits)
         return found
 
     with tempfile.TemporaryDirectory() as folder, pqdb.open(folder, sync=False) as db:
         options = {"metric": data.metric, "auto_train": False, **(data.options or {})}
         collection = db.create_collection("rows", data.rows.shape[1], **options)
         collection.insert(range(first), data.rows[:first])
-        with mock.patch.object(calibration, "STORED_QUERIES", 4):  # it would run on the old weights
+        with (  # calibration would run on the old weights
+            mock.patch.object(calibration, "STORED_QUERIES", 4),
+            mock.patch.object(calibration, "on_graph", _kept_graph),
+            mock.patch.object(trainer, "is_worth_a_graph", lambda *_: data.has_graph),
+        ):
             collection.train()
+            collection.wait()
         collection.insert(range(first, len(data.rows)), data.rows[first:])
         return collection._read(work)

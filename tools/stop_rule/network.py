@@ -1,10 +1,19 @@
-"""Fitting one of the rule's networks, in NumPy, and trying it on the examples."""
+"""Fitting one of the rule's networks, in NumPy."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from pqdb.indexes.ivfpq.kernels.structs import BIASES, DIRECT, LIMITS, OUTPUTS, SIGNS, UNITS
+from pqdb.indexes.ivfpq.kernels.signal_structs import (
+    BIASES,
+    DIRECT,
+    GAINS,
+    LIMITS,
+    OUTPUTS,
+    SIGNALS,
+    UNITS,
+    WEIGHT_ROWS,
+)
 from tools.stop_rule.examples import Examples
 
 _MEMBERS = 2  # small networks, whose mean errs less on a new set than one large network does
@@ -13,27 +22,45 @@ _SET_DECAY = 0.1  # on each set's own bias, which calibration will supply
 _ROUNDS = 4  # of overstating the misses of those kinds of search that miss more than was predicted
 
 
-def log_odds(weights: np.ndarray, signs: np.ndarray) -> np.ndarray:
-    """As the kernel's, for signs that it has squashed already."""
-    signs = np.clip(signs, weights[LIMITS, :SIGNS], weights[LIMITS, SIGNS:])
-    units = np.maximum(signs @ weights[:SIGNS] + weights[BIASES], 0)
-    return units @ weights[OUTPUTS] + signs @ weights[DIRECT, :SIGNS] + weights[DIRECT, SIGNS]
+def _logarithms(values: np.ndarray) -> np.ndarray:
+    """As rough as the kernel's."""
+    return (values.astype(np.float32).view(np.int32) - np.int32(0x3F800000)) * np.float32(np.log(2) / 2**23)
+
+
+def squashed(signals: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    return np.sign(signals) * _logarithms(1 + np.minimum(np.abs(signals), 1e25) * gains)
+
+
+def log_odds(weights: np.ndarray, signals: np.ndarray) -> np.ndarray:
+    """As the kernel's."""
+    inputs = squashed(signals, weights[GAINS, :SIGNALS]).clip(
+        weights[LIMITS, :SIGNALS], weights[LIMITS, SIGNALS:]
+    )
+    units = np.maximum(inputs @ weights[:SIGNALS] + weights[BIASES], 0)
+    return units @ weights[OUTPUTS] + inputs @ weights[DIRECT, :SIGNALS] + weights[DIRECT, SIGNALS]
+
+
+def _gain(values: np.ndarray) -> float:
+    """One that makes squashing a logarithm for a signal of one sign, and nearly linear for one of both."""
+    sizes = np.abs(values[np.abs(values) > 1e-6])
+    has_both_signs = np.mean(values < 0) > 0.02
+    return 1 / np.quantile(sizes, 0.5 if has_both_signs else 0.03) if len(sizes) else 0.0
 
 
 def _chance(odds: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-np.clip(odds, -30, 30)))
 
 
-def _descend(signs, missed, sets, emphasis, rng, steps: int) -> list[np.ndarray]:
+def _descend(signals, missed, sets, emphasis, rng, steps: int) -> list[np.ndarray]:
     """Adam on the cross-entropy. Returns hidden weights and biases, outputs, direct weights, and biases."""
     units = UNITS // _MEMBERS
-    starts = [rng.normal(size=(SIGNS, units)) / SIGNS**0.5, np.zeros(units), 0.1 * rng.normal(size=units)]
-    starts += [np.zeros(SIGNS), np.full(1, -3.0), np.zeros(sets.max() + 1)]
+    starts = [rng.normal(size=(SIGNALS, units)) / SIGNALS**0.5, np.zeros(units), 0.1 * rng.normal(size=units)]
+    starts += [np.zeros(SIGNALS), np.full(1, -3.0), np.zeros(sets.max() + 1)]
     values = hidden, biases, outputs, direct, constant, own = [each.astype(np.float32) for each in starts]
     means, squares = [0 * each for each in values], [0 * each for each in values]
-    draws = rng.choice(len(signs), (steps, _BATCH), p=emphasis / emphasis.sum())
+    draws = rng.choice(len(signals), (steps, _BATCH), p=emphasis / emphasis.sum())
     for step, some in enumerate(draws, 1):
-        given = signs[some]
+        given = signals[some]
         active = np.maximum(given @ hidden + biases, 0)
         errors = (
             _chance(active @ outputs + given @ direct + constant + own[sets[some]]) - missed[some]
@@ -52,16 +79,22 @@ def _descend(signs, missed, sets, emphasis, rng, steps: int) -> list[np.ndarray]
 def fit(examples: Sequence[Examples]) -> np.ndarray:
     """Weights in the kernel's layout."""
     rng, names = np.random.default_rng(0), sorted({each.name[0] for each in examples})
-    known = [~np.isnan(each.signs[:, :, 0]) for each in examples]
-    signs = np.concatenate([each.signs[mask] for each, mask in zip(examples, known, strict=True)])
+    known = [~np.isnan(each.signals[:, :, 0]) for each in examples]
+    signals = np.concatenate([each.signals[mask] for each, mask in zip(examples, known, strict=True)])
     missed = np.concatenate([each.missed[mask] for each, mask in zip(examples, known, strict=True)])
     sizes = [mask.sum() for mask in known]
     sets = np.repeat([names.index(each.name[0]) for each in examples], sizes)
     kinds = np.repeat(np.unique([str(each.name[:2]) for each in examples], return_inverse=True)[1], sizes)
-    limits = np.quantile(signs, [0.0005, 0.9995], axis=0).astype(np.float32)
-    signs = np.clip(signs, *limits)
-    centre, scale = signs.mean(axis=0), np.maximum(signs.std(axis=0), 0.01)
-    standard, emphasis, wary = (signs - centre) / scale, np.ones(len(signs)), np.ones(len(signs), np.float32)
+    gains = np.array([_gain(each) for each in signals.T], np.float32)
+    signals = squashed(signals, gains).astype(np.float32)
+    limits = np.quantile(signals, [0.0005, 0.9995], axis=0).astype(np.float32)
+    signals = np.clip(signals, *limits)
+    centre, scale = signals.mean(axis=0), np.maximum(signals.std(axis=0), 0.01)
+    standard, emphasis, wary = (
+        (signals - centre) / scale,
+        np.ones(len(signals)),
+        np.ones(len(signals), np.float32),
+    )
     for _ in range(_ROUNDS):
         fitted = _descend(standard, np.minimum(missed * wary, 1), sets, emphasis, rng, _STEPS // 3)
         hidden, biases, outputs, direct, constant, own = fitted
@@ -72,16 +105,16 @@ def fit(examples: Sequence[Examples]) -> np.ndarray:
         wary = np.clip(wary * (seen / predicted)[kinds], 1, 3).astype(np.float32)
         emphasis = wary * np.where(chance < 0.25, 1.0, 0.2)
     missed = np.minimum(missed * wary, 1)
-    weights = np.zeros((LIMITS + 1, UNITS), np.float32)
-    weights[LIMITS] = limits.ravel()
+    weights = np.zeros((WEIGHT_ROWS, UNITS), np.float32)
+    weights[LIMITS], weights[GAINS, :SIGNALS] = limits.ravel(), gains
     for part in np.split(np.arange(UNITS), _MEMBERS):
         hidden, biases, outputs, direct, constant, _ = _descend(standard, missed, sets, emphasis, rng, _STEPS)
-        weights[:SIGNS, part], weights[BIASES, part] = (
+        weights[:SIGNALS, part], weights[BIASES, part] = (
             hidden / scale[:, None],
             biases - centre / scale @ hidden,
         )
         weights[OUTPUTS, part] = outputs / _MEMBERS
-        weights[DIRECT, : SIGNS + 1] += (
+        weights[DIRECT, : SIGNALS + 1] += (
             np.append(direct / scale, constant - centre / scale @ direct) / _MEMBERS
         )
     return weights

@@ -18,6 +18,8 @@ class Set(NamedTuple):
     other: np.ndarray | None = None  # queries of another kind
     options: dict[str, Any] | None = None
     late: int = 0  # the last rows, written after training
+    has_graph: bool = False
+    is_ordered: bool = False  # whether neighbouring coordinates are alike, as pixels are
 
 
 def _split(points: np.ndarray, metric: str, **more: Any) -> Set:
@@ -96,7 +98,26 @@ def newcomers(data: Set, share: float) -> Set:
     return data._replace(rows=np.vstack([rows[~is_new], new[128:]]), other=new[:128], late=len(new) - 128)
 
 
+def pictures(name: str, count: int, metric: str, columns: Any = slice(None)) -> Set:
+    return real(name, count, metric, columns)._replace(is_ordered=True)
+
+
+def linked(make: Callable[[], Set]) -> Callable[[], Set]:
+    return lambda: make()._replace(has_graph=True)
+
+
 SETS: dict[str, Callable[[], Set]] = {
+    "passages": partial(real, "passages", 1_000_000),
+    "passages narrow": partial(real, "passages", 350_000, "dot", slice(128)),
+    "passages l2": partial(real, "passages", 200_000, "l2", slice(64, 320)),
+    "pictures dot": partial(pictures, "fashion", 40_000, "dot", slice(None, None, 2)),
+    "pictures' middles dot": partial(pictures, "fashion", 15_000, "dot", slice(112, 672)),
+    "pictures l2": partial(pictures, "fashion", 35_000, "l2", slice(56, 728)),
+    "pictures cosine": partial(pictures, "fashion", 20_000, "cosine", slice(1, None, 2)),
+    "descriptors dot": partial(pictures, "wallpapers", 60_000, "dot"),
+    "wordnet dot": partial(real, "wordnet", 30_000, "dot"),
+    "phrases wide dot": partial(real, "phrases", 40_000, "dot"),
+    "tokens wide dot": partial(real, "tokens", 25_000, "dot"),
     "fashion": partial(real, "fashion", 60_000),
     "fashion cosine": partial(real, "fashion", 30_000, "cosine", slice(None, None, 3)),
     "fashion dot": partial(real, "fashion", 20_000, "dot"),
@@ -164,6 +185,16 @@ SETS: dict[str, Callable[[], Set]] = {
     "islands l2": partial(made, "l2", 25_000, 72, 36, 200, 0.6),
     "late line": partial(two_lines, "dot", 0.02, 2.5, True),
 }
+_LINKED = (
+    *("passages", "passages narrow", "passages l2", "wordnet", "wallpapers large cells", "factors"),
+    *("factors cosine", "phrases", "tokens cosine", "fashion", "normal", "tight", "small groups", "uneven"),
+    *("texts", "near copies", "exact copies", "counts", "islands", "two lines"),
+)
+SETS |= {name: linked(SETS[name]) for name in _LINKED}
+
+
+def _directions(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
 def kinds_of_query(data: Set, count: int, rng: np.random.Generator) -> Iterator[tuple[str, np.ndarray]]:
@@ -181,6 +212,22 @@ def kinds_of_query(data: Set, count: int, rng: np.random.Generator) -> Iterator[
     nearest = (first.astype(np.float32) @ others.T - np.square(others).sum(axis=1) / 2).argmax(axis=1)
     yield "detail", np.where(half, centre, 1e-3 * centre) + first - others[nearest]
     yield "with a stored row", data.rows[rng.integers(len(data.rows), size=count)] + half * some()
+    # From another model: nothing of such a query lies where the rows' energy does, but by chance.
+    length = np.linalg.norm(data.spare, axis=1).mean()
+    unlike = np.where(half, rng.permuted(some(), axis=1), length * _directions(noise))
+    yield "foreign", unlike
+    energies, axes = np.linalg.eigh(np.cov(others[:5000].T))
+    weaker = axes[:, : max(1, len(centre) // 2)]
+    weak = _directions(rng.normal(size=(count, weaker.shape[1])) @ weaker.T)
+    yield "weak axes", some() + length * rng.choice([0.7, 1.0, 2.0], (count, 1)) * weak
+    for power in (0.25, 0.5, 0.5) if data.is_ordered else ():
+        whitened = (some() - half * centre) @ axes / (energies + energies.mean() / 10) ** power @ axes.T
+        yield "whitened", length * _directions(whitened)
+        starts = rng.integers(len(centre), size=(count, 1))
+        yield (
+            "in part",
+            some() * ((np.arange(len(centre)) - starts) % len(centre) < len(centre) * 0.55) + 1e-3,
+        )
     if data.other is not None:
         yield "other", data.other[:count]
         yield "other", data.other[count : 2 * count]

@@ -30,7 +30,7 @@ class Refit:
         is_empty, centroids = np.equal(sizes, 0), model.centroids.copy()
         self._is_moved = is_empty
         # Without their vectors, rows cannot be coded again without changing.
-        if (index.state.rewritten or index.space.changed()) and index.space.keep != "codes":
+        if (index.state.rewritten or index.space.changed()) and index.space.form.has_vectors:
             members = _members(remaining, index.state.slots, self._step)
             self._is_moved = _lies_off(model, members)
             sums, counts = np.zeros(centroids.shape), np.zeros(len(centroids))

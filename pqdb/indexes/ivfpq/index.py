@@ -19,6 +19,7 @@ from pqdb.rows.access import Place
 from pqdb.rows.index import Flush, Index, Progress, Rewrite, Written, is_bulk
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
+from pqdb.values.forms import FORMS
 
 
 @dataclass(kw_only=True)
@@ -57,7 +58,7 @@ class IvfPq(State, Index):
         try:
             return IndexView.of(flush.before, self.space).model(txn)
         except Corrupt:
-            if space.keep == "codes":
+            if not FORMS[space.keep].has_vectors:
                 raise
             return None
 

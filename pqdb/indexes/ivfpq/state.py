@@ -25,6 +25,7 @@ class Kind(IntEnum):
     CALIBRATION = 14
     QUERIES = 15
     TRAINING = 16
+    GRAPH = 20
 
 
 @dataclass
@@ -55,6 +56,8 @@ class State(IndexRecord):
     deferred: int = 0  # rows whose coding was left to the next training or merge
     is_loading: bool = False  # whether the last of those came in a batch too large for the tail
     model: int = 0  # the generation that trained it; 0 for none
+    wants_graph: bool = False  # whether a scan takes so long that one is worth trying
+    graph_slots: int = 0  # that the generation's graph covers; 0 while it has none
     calibration: int = 0
     has_queries: bool = False
     figures: dict[str, Any] = field(default_factory=dict)  # of the last training
@@ -66,10 +69,11 @@ class State(IndexRecord):
     misfits: int = 0
 
     def parts(self) -> dict[str, Any]:
-        layers = self.generation, self.deltas, self.slots
+        layers = self.generation, self.deltas, self.slots, self.graph_slots
         return {
             "model": self.model,
             "cells": self.generation,
+            "graph": (self.generation, self.graph_slots),
             "calibration": self.calibration,
             "layers": layers,
             "process": 0,

@@ -7,17 +7,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pqdb.indexes.ivfpq import cells
-from pqdb.indexes.ivfpq.by_slot import FreshEntries, merged_table
 from pqdb.indexes.ivfpq.deltas import Delta
+from pqdb.indexes.ivfpq.graph.stored import StoredGraph
 from pqdb.indexes.ivfpq.kernels.structs import MERGED
 from pqdb.indexes.ivfpq.layers import FreshCells, Layers, padded_states
+from pqdb.indexes.ivfpq.nodes import FreshNodes, merged_table
 from pqdb.indexes.ivfpq.state import Kind, Settings, State
 from pqdb.quantize.model import Model
+from pqdb.rows.head import Head
+from pqdb.rows.stored import Stored
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 
 Value = TypeVar("Value")
-Follower = TypeVar("Follower", FreshCells, FreshEntries)
+Follower = TypeVar("Follower", FreshCells, FreshNodes)
 
 
 class IndexView:
@@ -30,6 +33,12 @@ class IndexView:
     @classmethod
     def of(cls, view: View, space: int) -> "IndexView":
         return cls(SpaceView(view, view.head.space(space)))
+
+    def under(self, head: Head) -> "IndexView":
+        """As it would be if a changed copy of its head were committed. The rows must be the same."""
+        stored = Stored(head, None, False)
+        stored.vectors, stored.records = self.view.stored.vectors, self.view.stored.records
+        return IndexView.of(View(stored, self.view.tail), self.state.space)
 
     @property
     def settings(self) -> Settings:
@@ -99,6 +108,9 @@ class IndexView:
     def merged_cells(self, txn: Transaction) -> cells.CellTable:
         return self.remember("cells", "table", lambda: cells.CellTable(self.directory(txn)))
 
+    def graph(self) -> StoredGraph:
+        return self.remember("graph", "graph", lambda: StoredGraph(self.state))
+
     def _followed(self, txn: Transaction, name: str, none: Callable[[], Follower]) -> Follower:
         """Something made of the deltas, going on from what an earlier view made of fewer."""
 
@@ -120,12 +132,12 @@ class IndexView:
         none = partial(FreshCells, len(directory.sizes), directory.code_bytes)
         return self._followed(txn, "fresh cells", none).addresses
 
-    def entries_by_slot(self, txn: Transaction) -> tuple[np.ndarray, FreshEntries]:
+    def nodes_by_slot(self, txn: Transaction) -> tuple[np.ndarray, FreshNodes]:
         """Of the slots whose state is merged, and of the fresh ones."""
         directory = self.directory(txn)
         parts = (directory.entries(txn, segment) for segment in directory.segments)
         merged = partial(merged_table, parts, self.state.slots, directory.code_bytes)
-        fresh = self._followed(txn, "fresh entries", partial(FreshEntries.none, directory.code_bytes))
+        fresh = self._followed(txn, "fresh nodes", partial(FreshNodes.none, directory.code_bytes))
         return self.remember("cells", "by slot", merged), fresh
 
     def slots_by_cell(self, txn: Transaction) -> np.ndarray:

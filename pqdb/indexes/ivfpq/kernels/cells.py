@@ -65,7 +65,7 @@ def score_cells(query: Query, cells: Cells, index: Index, is_exact: bool) -> flo
         store(cells.scores, start, scores)
         minima = smaller(minima, scores)
     store(cells.minima, 0, minima)
-    cells.taken = cells.listed = 0
+    cells.biases, cells.taken, cells.listed = table.biases, 0, 0
     cells.reach = -FAR
     return least(minima)
 

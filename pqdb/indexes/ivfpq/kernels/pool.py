@@ -2,7 +2,18 @@
 
 from pqdb.indexes.ivfpq.kernels.allowed import judge
 from pqdb.indexes.ivfpq.kernels.selecting import append_chosen, cutoff
-from pqdb.indexes.ivfpq.kernels.structs import BATCH, OPEN, POOL_SPARE, Job, Pool, Route, Rows
+from pqdb.indexes.ivfpq.kernels.structs import (
+    BATCH,
+    BROAD,
+    MERGED,
+    OPEN,
+    POOL_SPARE,
+    Index,
+    Job,
+    Pool,
+    Route,
+    Rows,
+)
 from pqdb.kernels.abi import FAR, Float32s, Int32s
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.isa import HAS_COMPRESS, store_chosen
@@ -20,6 +31,16 @@ from pqdb.kernels.lanes import (
 )
 
 _SCATTERING = 0x9E3779B1  # of slots over the hash table
+
+
+@helper
+def empty_route(job: Job, index: Index) -> None:
+    """Forget every estimate. The cells stay in their order."""
+    route, pool = job.route, job.pool
+    route.rows, route.length, route.gaps, route.gap_squares = 0, 0, 0.0, 0.0
+    route.first_state, route.last_state, job.cells.taken = MERGED, index.last_state, 0
+    pool.count, pool.sifted, pool.size, pool.bound = 0, 0, job.effort.pool_size, OPEN
+    pool.is_wary = job.effort.matching < BROAD
 
 
 @helper

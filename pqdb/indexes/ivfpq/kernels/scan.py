@@ -69,10 +69,12 @@ def extend_route(job: Job, rows: Rows, index: Index, goal: int, most: int) -> No
     take_cells(job, index, goal, most)
     for place in range(first, job.cells.taken):
         cell = int64(job.cells.order[place])
+        if route.first_state != MERGED and not index.fresh[2 * cell + 1]:
+            continue
         prefetch(index.merged[2 * cell])  # starts the walk of the page table early
         for offset in range(0, index.width, 64):
             prefetch(address_of(index.centroids) + cell * index.width + offset)
-        for state in range(MERGED, index.last_state + 1):
+        for state in range(route.first_state, route.last_state + 1):
             directory = index.merged if state == MERGED else index.fresh
             address, size = directory[2 * cell], directory[2 * cell + 1]
             slots, end = address + 64 * index.code_bytes + _SLOTS, length + (size + 63 >> 6)
@@ -117,12 +119,12 @@ def table_sums(query: Query, index: Index, block: int, ahead: int) -> Any:
 
 
 @helper
-def scan_route(job: Job, rows: Rows, index: Index, first: int) -> None:
-    """Estimate the rows of the route's blocks from `first` on."""
+def estimate_blocks(job: Job, rows: Rows, index: Index, first: int, is_pooled: bool) -> None:
+    """Estimate the rows of the route's blocks from `first` on, and perhaps pool the promising ones."""
     query, pool, route = job.query, job.pool, job.route
     stops, length, code_bytes = route.stops, route.length, index.code_bytes
     cell, cell_term, gap_sums, gap_squares = -1, float32(0), floats64(0), floats64(0)
-    slot_lines = _SLOT_LINES * (pool.is_wary & route.is_selective)
+    slot_lines = _SLOT_LINES * (pool.is_wary & route.is_selective & is_pooled)
     lines, to_slots = code_bytes + (_SLOTS >> 6) + slot_lines, 64 * code_bytes + _SLOTS
     lead = max(2, min(_LEAD_LINES // lines, 6))
     for block in range(first, min(first + lead, length)):
@@ -143,11 +145,12 @@ def scan_route(job: Job, rows: Rows, index: Index, first: int) -> None:
         estimates = sums * load_bfloats64(uint16s_at(offsets + _GAINS), 0)
         estimates += load_floats64(floats_at(offsets), 0) + cell_term
         store(route.estimates, 64 * block, estimates)
+        if not is_pooled:
+            continue
         gaps = (estimates - route.blocks.means[block]) * route.blocks.sharpness[block]
         gaps = where(estimates > OPEN, 0.0, gaps)
         gap_sums, gap_squares = gap_sums + gaps, gap_squares + gaps * gaps
         admit(job, rows, block, estimates < pool.bound)
-    settle_pool(job, rows)
     route.gaps, route.gap_squares = route.gaps + total(gap_sums), route.gap_squares + total(gap_squares)
 
 
@@ -157,4 +160,5 @@ def scan_more(job: Job, rows: Rows, index: Index, goal: int, most: int) -> None:
     first = job.route.length
     extend_route(job, rows, index, goal, most)
     if not job.best.wanted_count:
-        scan_route(job, rows, index, first)
+        estimate_blocks(job, rows, index, first, True)
+        settle_pool(job, rows)

@@ -11,12 +11,12 @@ from pqdb.indexes.ivfpq.kernels.exact import (
     products,
 )
 from pqdb.indexes.ivfpq.kernels.heap import has_record, offer, sort_best
-from pqdb.indexes.ivfpq.kernels.pool import edge_of_best, fill_pool, slot_address
+from pqdb.indexes.ivfpq.kernels.pool import edge_of_best, empty_route, fill_pool, slot_address
 from pqdb.indexes.ivfpq.kernels.prepare import build_tables, place_query
-from pqdb.indexes.ivfpq.kernels.rule import probe_cells, rerank
+from pqdb.indexes.ivfpq.kernels.rule import find_candidates, rerank
 from pqdb.indexes.ivfpq.kernels.scan import scan_more
 from pqdb.indexes.ivfpq.kernels.sparse import scan_listed
-from pqdb.indexes.ivfpq.kernels.structs import BAD_QUERY, BROAD, FRESH, OPEN, Index, Job, Rows
+from pqdb.indexes.ivfpq.kernels.structs import BAD_QUERY, FRESH, Index, Job, Rows
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import address_of, advance, int32s_at, square_root
 from pqdb.rows.kernels import fill_hits, start_hits
@@ -48,16 +48,14 @@ def offer_estimates(job: Job, rows: Rows) -> None:
 @helper
 def search_index(job: Job, rows: Rows, index: Index) -> bool:
     """Add the coded rows to the heap. False if an exact search would be cheaper than going on."""
-    effort, route, pool, missed = job.effort, job.route, job.pool, 0.0
+    effort, route, missed = job.effort, job.route, 0.0
     place_query(job.query, rows, index)
     build_tables(job.query, index)
     nearest = score_cells(job.query, job.cells, index, effort.by_slot | effort.estimates != 0)
     job.query.cell_gap = max(nearest * job.query.pull + job.query.reach, 1e-12)
-    route.rows, route.length, route.gaps, route.gap_squares = 0, 0, 0.0, 0.0
     route.may_be_stale = not effort.by_slot and (index.last_state == FRESH or not rows.all_merged_current)
     route.is_selective = route.may_be_stale or is_filtered(job.allowed) or job.allowed.end > job.allowed.start
-    pool.count, pool.sifted, pool.size, pool.bound = 0, 0, effort.pool_size, OPEN
-    pool.is_wary = effort.matching < BROAD
+    empty_route(job, index)
     if effort.by_slot:
         scan_listed(job, rows, index)
         fill_pool(job, rows, effort.pool_size)
@@ -65,7 +63,7 @@ def search_index(job: Job, rows: Rows, index: Index) -> bool:
         scan_given_cells(job, rows, index)
         missed = effort.missed_in_cells
     else:
-        missed = probe_cells(job, rows, index)
+        missed = find_candidates(job, rows, index)
     if job.best.wanted_count:
         return True
     job.tally[0] += route.rows
@@ -120,7 +118,7 @@ def search(job: Job, rows: Rows, index: Index) -> int:
     query, allowed = job.query, job.allowed
     job.best.wanted_count = allowed.start = allowed.end = 0
     if job.current == 0:
-        job.tally[0] = job.tally[1] = 0
+        job.tally[0] = job.tally[1] = job.tally[2] = 0
     for number in range(job.current, job.count):
         job.current = number
         given, vector = advance(job.queries, number * rows.dim), query.vector
@@ -140,6 +138,6 @@ def search(job: Job, rows: Rows, index: Index) -> int:
         if end < 0:
             return end
         job.output_ends[number + 1] = end
-    job.current = 0
+    job.current = job.has_asked_for_graph = 0
     lift(allowed)
     return job.output_ends[job.count]

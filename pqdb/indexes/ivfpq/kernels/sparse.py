@@ -1,10 +1,22 @@
-"""Estimating listed rows, which lie in many cells. Their entries are gathered into blocks for the scan."""
+"""Estimating rows that are named by slot. Their nodes are gathered into blocks for the tables."""
 
 from typing import Any
 
+from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, SEGMENT_SHIFT, SEGMENT_SLOTS
 from pqdb.indexes.ivfpq.kernels.scan import table_sums
-from pqdb.indexes.ivfpq.kernels.structs import ABSENT, CODE_STEP, FRESH, MERGED, Index, Job, Rows
-from pqdb.kernels.abi import ENTRY_CODE, ENTRY_GAIN, ENTRY_OFFSET, FAR
+from pqdb.indexes.ivfpq.kernels.structs import (
+    ABSENT,
+    CODE_STEP,
+    FRESH,
+    MERGED,
+    NODE_CELL,
+    NODE_GAIN,
+    NODE_OFFSET,
+    Index,
+    Job,
+    Rows,
+)
+from pqdb.kernels.abi import FAR, Float32s, Int64s
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.isa import transpose_bytes
 from pqdb.kernels.lanes import (
@@ -24,60 +36,82 @@ from pqdb.kernels.lanes import (
 
 
 @helper
-def send_for_entry(rows: Rows, index: Index, slot: int) -> int:
-    """Returns its address. For a row that is not coded, that is 0 or the entry's cell is -1."""
-    state, size = MERGED, ENTRY_CODE + index.code_bytes
-    if index.last_state == FRESH or not rows.all_merged_current:
-        state = rows.states[slot] if slot < rows.slots else ABSENT
-    if state == MERGED and slot < index.entry_count:
-        entry = address_of(index.entries) + slot * size
-    elif state == FRESH:
-        entry = address_of(index.fresh_entries) + index.fresh_places[slot] * size
-    else:
-        return 0
-    line, last = entry, entry + ENTRY_CODE + ((index.code_bytes + CODE_STEP - 1) & -CODE_STEP) - 1
-    prefetch(last)
-    while line < last:
-        prefetch(line)
-        line += 64
-    return entry
+def fetch(node: int, index: Index) -> int:
+    prefetch(node)
+    if index.node_bytes > 64:
+        for offset in range(index.node_bytes - 1, 0, -64):
+            prefetch(node + offset)
+    return node
 
 
 @helper
-def gather_block(job: Job, rows: Rows, index: Index, slots: Any, first: int, count: int) -> None:
-    """From the slots at `first`, with each piece of a code where `transpose_bytes` expects it."""
-    codes, offsets, gains = address_of(job.gathered.codes), job.gathered.offsets, job.gathered.gains
-    coming, code_bytes = job.gathered.coming, index.code_bytes
-    scores, biases = job.cells.scores, index.fine_centroids.biases
+def edges_of(index: Index, slot: int) -> int:
+    """Their address in the stored graph."""
+    return index.graph.segments[slot >> SEGMENT_SHIFT] + 4 * DEGREE * (slot & SEGMENT_SLOTS - 1)
+
+
+@helper
+def send_for_node(index: Index, slot: int) -> int:
+    """Returns its address in the stored graph."""
+    nodes = index.graph.segments[slot >> SEGMENT_SHIFT] + 4 * DEGREE * SEGMENT_SLOTS
+    return fetch(nodes + index.node_bytes * (slot & SEGMENT_SLOTS - 1), index)
+
+
+@helper
+def send_for_current_node(rows: Rows, index: Index, slot: int) -> int:
+    """Returns its address. For a row that is not coded, that is 0 or the node's cell is -1."""
+    state = MERGED
+    if index.last_state == FRESH or not rows.all_merged_current:
+        state = rows.states[slot] if slot < rows.slots else ABSENT
+    if state == MERGED and slot < index.entry_count:
+        return fetch(address_of(index.nodes) + slot * index.node_bytes, index)
+    if state == FRESH:
+        return fetch(address_of(index.fresh_nodes) + index.fresh_places[slot] * index.node_bytes, index)
+    return 0
+
+
+@helper
+def estimate_nodes(job: Job, index: Index, addresses: Int64s, count: int, out: Float32s) -> None:
+    """64 estimates from the addresses of up to 64 nodes, with FAR where there is none."""
+    codes, offsets, gains = job.gathered.codes, job.gathered.offsets, job.gathered.gains
+    scores, biases, code_bytes, node_bytes = (
+        job.cells.scores,
+        job.cells.biases,
+        index.code_bytes,
+        index.node_bytes,
+    )
     store(offsets, 0, floats64(FAR))
     store(gains, 0, ints64(0))
-    for row in range(min(64, count - first)):
-        entry = coming[row]
-        if first + 64 + row < count:
-            coming[row] = send_for_entry(rows, index, int64(slots[first + 64 + row]))
-        if not entry or int32s_at(entry)[0] < 0:
+    for row in range(count):
+        node = addresses[row]
+        end = node + node_bytes
+        if not node or int32s_at(end + NODE_CELL)[0] < 0:
             continue
-        cell, gains[row] = int32s_at(entry)[0], uint16s_at(entry + ENTRY_GAIN)[0]
-        offsets[row] = floats_at(entry + ENTRY_OFFSET)[0] + (scores[cell] - biases[cell])
+        cell, gains[row] = int32s_at(end + NODE_CELL)[0], uint16s_at(end + NODE_GAIN)[0]
+        offsets[row] = floats_at(end + NODE_OFFSET)[0] + (scores[cell] - biases[cell])
+        # Each piece of the code goes where `transpose_bytes` expects it.
         lane = 2 * (row & 31) + (row >> 5)  # a line of codes alternates between the block's halves
-        target, start = codes + 64 * (lane & 15) + (lane & 48), 0
+        target, start = address_of(codes) + 64 * (lane & 15) + (lane & 48), 0
         while start < code_bytes:
-            copy_bytes(target + 64 * start, entry + ENTRY_CODE + start, int64(CODE_STEP))
+            copy_bytes(target + 64 * start, node + start, int64(CODE_STEP))
             start += CODE_STEP
+    for start in range(0, code_bytes, CODE_STEP):
+        transpose_bytes(advance(codes, 64 * start))
+    sums = table_sums(job.query, index, address_of(codes), address_of(codes))
+    store(out, 0, sums * load_bfloats64(gains, 0) + load_floats64(offsets, 0))
 
 
 @helper
 def estimate_slots(job: Job, rows: Rows, index: Index, slots: Any, count: int, out: Any) -> None:
     """`out` is filled to a multiple of 64, with FAR for the rows that are not coded."""
-    block = job.gathered
-    for row in range(min(64, count)):
-        block.coming[row] = send_for_entry(rows, index, int64(slots[row]))
-    for first in range(0, count, 64):
-        gather_block(job, rows, index, slots, first, count)
-        for start in range(0, index.code_bytes, CODE_STEP):
-            transpose_bytes(advance(block.codes, 64 * start))
-        sums = table_sums(job.query, index, address_of(block.codes), address_of(block.codes))
-        store(out, first, sums * load_bfloats64(block.gains, 0) + load_floats64(block.offsets, 0))
+    addresses = job.gathered.addresses
+    for first in range(-64, count, 64):
+        for i in range(first + 64, min(first + 128, count)):
+            addresses[i & 127] = send_for_current_node(rows, index, int64(slots[i]))
+        if first >= 0:
+            estimate_nodes(
+                job, index, advance(addresses, first & 127), min(64, count - first), advance(out, first)
+            )
 
 
 @helper

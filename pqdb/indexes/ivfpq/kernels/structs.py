@@ -4,6 +4,8 @@ A *score* is a squared distance in the index's space less a constant of the quer
 it is -2 query . row. A *distance* is in the caller's units, as float64, except that l2 is squared.
 """
 
+from pqdb.indexes.ivfpq.kernels.graph_structs import Frontier, Graph
+from pqdb.indexes.ivfpq.kernels.signal_structs import Rule
 from pqdb.kernels.abi import Float32s, Float64s, Int8s, Int32s, Int64s, Struct, UInt8s, UInt16s
 from pqdb.rows.structs import Vectors
 
@@ -18,7 +20,7 @@ BLOCK_ROWS = 64
 BLOCK_EXTRA_LINES = 10
 
 BAD_QUERY = -3  # why `search` stopped, beside the reasons in `rows.structs`
-MOST_WANTED, WANTED_CELL = 2048, 1 << 32
+MOST_WANTED, WANTED_CELL, WANTED_GRAPH = 2048, 1 << 32, 1 << 33
 BATCH = 256  # rows gathered for one call of `measure_batch`
 POOL_SPARE = 64  # entries past twice its size, from which a pool is cut down
 BROAD = 0.7  # the least share of the rows that a filter keeps, for a pool not to be wary of it
@@ -30,9 +32,8 @@ CODE_STEP = 16  # bytes of one entry's code that are gathered together
 ENERGY, MEAN_SHIFT, SIZE, STEP, TRAITS = range(5)
 SAMPLE = 256  # the first cells, which are as good as random, and stand for all that a search has not listed
 
-# The stop rule's networks, as rows of UNITS weights: one for each sign, and then these.
-SIGNS, UNITS = 32, 64
-BIASES, OUTPUTS, DIRECT, LIMITS = range(SIGNS, SIGNS + 4)
+# A node is a row's entry where it can be found by slot: its code, padding, and these, counted from its end.
+NODE_GAIN, NODE_CELL, NODE_OFFSET = -10, -8, -4
 
 
 class Rows(Vectors):
@@ -75,6 +76,7 @@ class Index(Struct):
     traits: Float32s  # [cells][TRAITS]
     sample: Float32s  # [TRAITS][SAMPLE], with sizes scaled up to all the cells
     code_count: int
+    mean_energy: float  # over the cells
     code_error: float  # a code's mean squared error along one dimension
     worst_error: float  # the whole squared error that one row in a thousand reaches
     subspaces: int  # padded to whole code bytes
@@ -88,10 +90,12 @@ class Index(Struct):
     merged: Int64s  # [cells][2]: address of the first block, 0 until Python has checked it, and rows
     fresh: Int64s
     last_state: int  # FRESH if some cell has such rows, or else MERGED
-    entries: UInt8s  # for a `by_slot` job: an `entry_dtype` record at each merged slot; see `by_slot.py`
+    node_bytes: int
+    nodes: UInt8s  # for a `by_slot` job: one at each merged slot; see `nodes.py`
     entry_count: int
-    fresh_entries: UInt8s
+    fresh_nodes: UInt8s
     fresh_places: Int32s
+    graph: Graph
 
 
 class Effort(Struct):
@@ -115,6 +119,12 @@ class Effort(Struct):
     pool_size: int
     most_rows: int
     most_candidates: int
+    first_walked: int
+    most_walked: int
+    walk_bias: float
+    seed_scan: float
+    fresh_scan: float
+    hides_excluded: int
 
 
 class Allowed(Struct):
@@ -167,6 +177,7 @@ class Cells(Struct):
     """The cells in the order of their scores, as far as that is known."""
 
     scores: Float32s  # of every cell
+    biases: Float32s  # what those have beside -2 query . centroid
     minima: Float32s  # of those that are not listed, in each of 64 lanes
     reach: float  # the cells with a score up to this are listed
     order: Int32s  # those
@@ -188,17 +199,19 @@ class Route(Struct):
     estimates: Float32s  # [length][64]
     gaps: float  # the sum of the estimates' distances from their cells' means, in those cells' widths
     gap_squares: float
+    first_state: int  # a scan takes the rows in the states from this to the next
+    last_state: int
     may_be_stale: int  # whether a code may be that of a row which has changed since
     is_selective: int  # whether some rows may have to be turned away
 
 
 class Gathered(Struct):
-    """A block that is made for the query, from the entries of listed rows."""
+    """A block that is made for the query, from the nodes of some rows."""
 
     codes: UInt8s  # [code_bytes padded to CODE_STEP][64]
     offsets: Float32s  # with their cells' terms
     gains: UInt16s
-    coming: Int64s  # [64]: the addresses of the next block's entries, which have been sent for; 0 for none
+    addresses: Int64s  # [128]: of the nodes of this block and the next, which have been sent for; 0 for none
 
 
 class Pool(Struct):
@@ -238,17 +251,8 @@ class Best(Struct):
     batch_distances: Float64s
     verdicts: UInt8s  # whether each is allowed
     addresses: Int64s
-    wanted: Int64s  # for Python to check: slots of vectors, ~record blocks and WANTED_CELL + cells
+    wanted: Int64s  # for Python to check: slots of vectors, ~record blocks, WANTED_CELL + cells, WANTED_GRAPH
     wanted_count: int
-
-
-class Rule(Struct):
-    """The stop rule's networks, and what each was last shown."""
-
-    cell_weights: Float32s
-    cell_signs: Float32s
-    candidate_weights: Float32s
-    candidate_signs: Float32s
 
 
 class Job(Struct):
@@ -260,12 +264,14 @@ class Job(Struct):
     output: UInt8s
     output_room: int
     output_ends: Int64s  # [count + 1]
-    tally: Int64s  # the codes scanned and the candidates measured, since the first query was last started
+    tally: Int64s  # codes estimated, candidates measured and queries that walked, from the first query on
+    has_asked_for_graph: int  # so that a graph which is still not checked is done without
     effort: Effort
     allowed: Allowed
     query: Query
     cells: Cells
     route: Route
+    frontier: Frontier
     gathered: Gathered
     pool: Pool
     shortlist: Shortlist

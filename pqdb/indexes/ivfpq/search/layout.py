@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pqdb.indexes.ivfpq.kernels.graph_structs import WALK_ROOM
 from pqdb.indexes.ivfpq.kernels.structs import (
     ABSENT,
     FRESH,
@@ -15,6 +16,7 @@ from pqdb.indexes.ivfpq.kernels.structs import (
     Index,
     Rows,
 )
+from pqdb.indexes.ivfpq.nodes import node_bytes
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import cpu
 from pqdb.kernels.abi import FAR, aligned_copy, from_bfloat16
@@ -74,7 +76,7 @@ def _table(
 def _tables(model: Model, energies: np.ndarray, leanings: np.ndarray) -> tuple[Centroids, Centroids]:
     """Exact centroids, and those to rank by. A cell's score is its squared distance plus its leaning."""
     small, centroids = _widened(model.cell_codes, 8), _widened(model.centroids, 8)
-    pull, ones = model.metric != "dot", np.ones(small.shape[1], np.float32)
+    pull, ones = model.is_euclidean, np.ones(small.shape[1], np.float32)
     fine = _table(small, small, ones, model.cell_steps, pull * squared_norms(centroids) + leanings)
     if small.nbytes < _FEWEST_FOR_NIBBLES:
         return fine, fine
@@ -102,11 +104,11 @@ def _coarsest_step(model: Model) -> float:
 def _model_fields(model: Model) -> dict[str, Any]:
     (cells, width), pairs = model.centroids.shape, 8 // model.bits
     energies = np.maximum(model.spreads**2, np.float32(1e-12))
-    if model.metric == "dot":
+    if not model.is_euclidean:
         leanings = -2 * _DEVIATIONS / width**0.5 * model.spreads
     else:
         leanings = _SPREAD_SHARE * energies
-    mean_shifts = (model.metric != "dot") * energies - leanings
+    mean_shifts = (model.is_euclidean) * energies - leanings
     fine, ranking = _tables(model, energies, leanings)
     fields = {
         "centre": padded(model.centre, 16),
@@ -135,6 +137,7 @@ def _model_fields(model: Model) -> dict[str, Any]:
         "subspace_dim": model.codebooks.shape[2],
         "codewords": model.codebooks.shape[1],
         "code_bytes": model.code_bytes,
+        "mean_energy": float(energies.mean()),
         "spilled": model.spills,
         "worst_error": model.worst_error,
     }
@@ -151,15 +154,17 @@ def kernel_index(txn: Transaction, index: IndexView, by_slot: bool) -> Index:
         sample[:, SIZE], sample[: len(sizes)] = 0, built.traits[:SAMPLE]
         sample[:, SIZE] *= max(len(sizes) / SAMPLE, 1)
         built.sample = aligned_copy(sample.T)
-        rounding = _ROUNDING * float(np.mean(np.square(index.model(txn).spreads)))
-        built.code_error = (index.state.figures["error"] + rounding) / index.space.dim
+        built.code_error = (index.state.figures["error"] + _ROUNDING * built.mean_energy) / index.space.dim
         built.code_count = int(sizes.sum())
-        # A route has room for every cell, or for a list of every slot.
+        # A route has room for every cell, for a list of every slot, or for a walk and the fresh cells.
         built.blocks = max(built.code_count, index.state.slots + 512) // 64 + 2 * len(sizes)
+        built.graph, built.node_bytes = index.graph().for_kernels, node_bytes(built.code_bytes)
+        if index.state.graph_slots:
+            built.blocks += WALK_ROOM // 64 + 2
         if by_slot:
-            entries, (_, fresh_entries, built.fresh_places) = index.entries_by_slot(txn)
-            built.entries, built.fresh_entries = entries.view(np.uint8), fresh_entries.view(np.uint8)
-            built.entry_count = len(entries) - 1
+            nodes, (_, fresh_nodes, built.fresh_places) = index.nodes_by_slot(txn)
+            built.nodes, built.fresh_nodes = nodes.view(np.uint8), fresh_nodes.view(np.uint8)
+            built.entry_count = len(nodes)
         return built
 
     return index.remember("layers", ("index", by_slot), build)

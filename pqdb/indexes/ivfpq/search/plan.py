@@ -3,23 +3,33 @@
 import math
 from typing import NamedTuple
 
-from pqdb.indexes.ivfpq.kernels.structs import BLOCK_EXTRA_LINES
+from pqdb.indexes.ivfpq.nodes import node_bytes
+from pqdb.indexes.ivfpq.search.costs import SEED_SCAN, USUAL_K, USUAL_MISSED, Calibration, Costs
 from pqdb.indexes.ivfpq.state import Kind
 from pqdb.indexes.ivfpq.view import IndexView
-from pqdb.kernels.abi import ENTRY_CODE
+from pqdb.rows.cache import Cache
+from pqdb.rows.tail import MOST_ROWS
 from pqdb.store.transaction import Transaction
+from pqdb.values.forms import FORMS
 
 UNLIMITED = 1 << 40
-USUAL_K, USUAL_MISSED = 10, 0.05  # what a calibration's amounts of work are for
 LEAST_MISSED = 0.00099  # a higher target is met by exact search
-_FEWEST_CANDIDATES = 8  # to judge the estimates' errors by
+_LOW_TARGET_POWER = 0.88  # very short searches give the rule few signals, so low targets are overshot
 _LOWEST_UNTRIED = -0.3  # bias: calibration tries only one k, and few ways of leaving rows out
-_STALE_CAUTION = math.log(2)  # added to both biases while a training is due
-_REFUSAL = 3.0  # in the units of `Costs`
-_PREPARING = 15_000.0  # a query's tables and cell scores, in the same units
-_UNCERTAINTY = 2.0  # a scan of cells costs more than planned where the filter follows the vectors
-_MOST_LISTED_BYTES = 64 << 20  # of a process's own copy of the entries, in slot order
-_MOST_REMEMBERED = 512
+_STALE_CAUTION = math.log(2)  # added to the biases while a training is due
+_LEAST_FOR_FINDING, _MOST_FOR_FINDING = 0.3, 0.8  # of the misses that are allowed; the rest is for measuring
+
+# Where the rule is first asked, and where a way is given up, as multiples of the usual work.
+_FIRST_SCAN, _FIRST_WALK, _FIRST_CANDIDATES = 0.45, 0.45, 0.7
+_LONGEST_WALK, _POOL, _MOST_POOLS, _MOST_CANDIDATES = 10, 1.5, 64, 512
+_FEWEST_SCANNED, _FEWEST_CANDIDATES, _FEWEST_SPARE = 64, 8, 3
+_MET_TWICE = 1.5  # estimates for each candidate, where rows are in two cells
+_FRESH_DEPTH = 0.7  # of a usual scan: rows without edges are few, so they may be missed twice as often
+
+# In the units of `Costs`: a good estimate that the filter turns away, and a query's tables and cell scores.
+_REFUSAL, _PREPARING = 9.0, 15_000.0
+_UNCERTAINTY = 2.0  # a scan or a walk costs more than planned where the filter follows the vectors
+_MOST_LISTED_BYTES = 64 << 20  # of a process's own copy of the nodes
 
 
 class Need(NamedTuple):
@@ -49,7 +59,7 @@ class Plan(NamedTuple):
     own_hits: int = 1  # how many of the k will be kept, once merged with other parts'
     matching: float = 1.0  # the share of the rows that the filter keeps
     missed: float = USUAL_MISSED  # the share of the true neighbours that may be
-    missed_in_cells: float = USUAL_MISSED / 2  # of which in cells that are not scanned
+    missed_in_cells: float = USUAL_MISSED / 2  # of which among the rows that get no estimate
     cell_bias: float = 0.0  # added to the rule's log odds of a miss
     candidate_bias: float = 0.0
     first_rows: int = 1  # to scan before the rule is first asked
@@ -57,54 +67,12 @@ class Plan(NamedTuple):
     pool_size: int = 1
     most_rows: int = UNLIMITED  # going on past these turns into an exact search
     most_candidates: int = 0
-
-
-class Calibration(NamedTuple):
-    """What one index adds to the stop rule, and the work that a usual search then takes."""
-
-    cell_bias: float
-    candidate_bias: float
-    rows: float  # codes scanned
-    candidates: float
-    codes: int  # in the index at the time
-    target: float | None = None  # for which `recall` was measured
-    recall: float = 0.0
-
-    @classmethod
-    def guessed(cls, codes: int) -> "Calibration":
-        """For an index that has not been measured: the rule as it is, and work typical for its size."""
-        return cls(0.0, 0.0, 1.3 * codes**0.65, 40.0, codes)
-
-    def work(self, codes: int, k: float, missed: float) -> tuple[float, float]:
-        """Codes scanned and candidates measured. These steer costs only: the stop rule decides recall."""
-        depth, care = k / USUAL_K, USUAL_MISSED / missed
-        rows = self.rows * (codes / max(self.codes, 1)) ** 0.6 * depth**0.45 * care**0.5
-        candidates = k + max(self.candidates - USUAL_K, 4) * depth**0.7 * care**0.4
-        return min(max(rows, 8 * k), codes), candidates
-
-    def with_work(self, rows: float, candidates: float, missed: float) -> "Calibration":
-        """The inverse of `work`, at the usual k."""
-        care = USUAL_MISSED / missed
-        return self._replace(rows=rows / care**0.5, candidates=USUAL_K + (candidates - USUAL_K) / care**0.4)
-
-
-class Costs(NamedTuple):
-    """Rough nanoseconds; only their ratios matter. They are fixed, so that results are repeatable."""
-
-    scanned_row: float
-    candidate: float
-    exact_row: float
-    listed_row: float  # estimated from its own entry
-
-    @classmethod
-    def of(cls, dim: int, keep: str, code_bytes: int) -> "Costs":
-        row_bytes = dim * (2 if keep == "float16" else 4)
-        scanned_row, listed_row = (code_bytes + BLOCK_EXTRA_LINES) * 0.035, 4.5 + code_bytes * 0.05
-        return cls(scanned_row, 60 + row_bytes * 0.035, 4 + row_bytes * 0.025, listed_row)
-
-    def exact(self, matches: int, count: int) -> float:
-        """Scattered rows cost more each than rows in sequence."""
-        return min(matches * (self.exact_row + 40), count * self.exact_row)
+    first_walked: int = 0  # rows to meet in the graph before the rule is first asked; 0 for no walk
+    most_walked: int = 0  # going on past these turns into a scan
+    walk_bias: float = 0.0
+    seed_scan: float = SEED_SCAN  # codes that are scanned for seeds, for each row that is met
+    fresh_scan: float = 0.0  # cells with so many codes for each row that was met are searched for fresh rows
+    hides_excluded: bool = False  # the walk does not pass through the rows that a query leaves out
 
 
 def calibrations(txn: Transaction, index: IndexView) -> dict[str, Calibration]:
@@ -129,75 +97,130 @@ def roughly(count: int) -> int:
     return count >> shift << shift
 
 
+def costs_of(index: IndexView) -> Costs:
+    return Costs.of(index.space.dim, index.space.keep, index.state.figures["code_bytes"])
+
+
 def plan(txn: Transaction, index: IndexView, need: Need) -> Plan:
-    plans: dict[Need, Plan] = index.remember("head", "plans", dict)
+    plans: Cache[Need, Plan] = index.remember("head", "plans", Cache)
     found = plans.get(need)
     if found is None:
-        if len(plans) > _MOST_REMEMBERED:
-            plans.clear()
-        k = max(1, min(need.k, index.state.slots + 512))  # the tail is smaller than that
+        k = max(1, min(need.k, index.state.slots + 2 * MOST_ROWS))
         found = Plan(k, exact=True)
         if index.state.model:
             caution = need.caution + _STALE_CAUTION * index.state.is_stale(index.space.blocks.count)
             calibration = calibration_for(txn, index, need.like_rows)
             found = plan_with(txn, index, need._replace(k=k, caution=caution), calibration)
-        plans[need] = found
+        plans.put(need, found)
     return found
 
 
 def plan_with(
     txn: Transaction, index: IndexView, need: Need, calibration: Calibration, keep: str | None = None
 ) -> Plan:
-    """`keep` stands in for the space's own, while its vectors are being dropped."""
-    state, k, keep = index.state, need.k, keep or index.space.keep
-    count, codes = max(index.space.blocks.count, 1), index.entry_count(txn)
-    matches = count if need.matches is None else max(1, min(need.matches, count))
-    asked = 1 - (state.recall if need.recall is None else need.recall)
-    # Very short searches give the rule few signs, and cost little to lengthen.
-    missed = max(min(asked, USUAL_MISSED * (asked / USUAL_MISSED) ** 0.75), LEAST_MISSED)
-    own_hits, share = math.ceil(1 + (k - 1) / need.parts), matches / count
-    # Among a share of the rows, the best k lie as far out as the best k / share of all rows do.
-    rows = calibration.work(codes, own_hits / share, missed)[0]
-    candidates = calibration.work(codes, k, missed)[1]
-    costs = Costs.of(index.space.dim, keep, state.figures["code_bytes"])
-    scanning, measuring = rows * costs.scanned_row, candidates * costs.candidate
-    estimates = candidates * (1.5 if index.model(txn).spills else 1)  # a row may be met twice
-    first_candidates = need.candidates or round(max(0.7 * estimates, k + 3, _FEWEST_CANDIDATES))
-    is_as_tried = matches == count and not need.excludes and 2 * k >= USUAL_K
-    lowest = -math.inf if is_as_tried else _LOWEST_UNTRIED
-    found = Plan(
-        k,
-        cells=min(need.nprobe or 0, state.figures["nlist"]),
-        candidates=min(need.candidates or 0, codes + k),
-        own_hits=own_hits,
-        matching=share,
-        missed=missed,
-        # Each stage may miss in proportion to what it costs to miss less.
-        missed_in_cells=missed * min(max(scanning / (scanning + measuring / 2), 0.3), 0.8),
-        cell_bias=max(calibration.cell_bias, lowest) + need.caution,
-        candidate_bias=max(calibration.candidate_bias, lowest) + need.caution,
-        first_rows=max(64, round(0.45 * rows * share**0.25)),
-        first_candidates=min(max(first_candidates, k), codes + k),
-    )
-    wanted = found.first_candidates + 1 if need.candidates else 1.5 * estimates
-    pool_size = round(max(wanted, 2 * k + 16))
-    found = found._replace(pool_size=pool_size, most_candidates=min(64 * pool_size, codes + pool_size))
-    if keep == "codes":  # there is no exact search to fall back on
-        return found._replace(estimates=True, missed_in_cells=missed, pool_size=2 * k + 16)
-    if need.nprobe or need.candidates:
-        return found
-    exact_cost, by_slot_cost = costs.exact(matches, count), math.inf
-    refused = min(rows, 3 * candidates * (1 / share - 1))  # good estimates that the filter turns away
-    cells_cost = scanning + measuring + _REFUSAL * refused
-    if 2 * matches < count and state.slots * (ENTRY_CODE + state.figures["code_bytes"]) <= _MOST_LISTED_BYTES:
-        by_slot_cost = _PREPARING + matches * costs.listed_row + measuring
-    if asked < LEAST_MISSED or min(cells_cost, by_slot_cost) > exact_cost:
-        return Plan(k, exact=True)
-    most_candidates = max(2 * pool_size, int(min(512 * estimates, exact_cost / costs.candidate / 2)))
-    if by_slot_cost < _UNCERTAINTY * cells_cost:
-        first = round(max(0.7 * candidates, k + 3, _FEWEST_CANDIDATES))
-        return found._replace(by_slot=True, first_candidates=first, most_candidates=most_candidates)
-    most_rows = int(exact_cost / costs.scanned_row)
-    return found._replace(
-        most_candidates=most_candidates, most_rows=most_rows if most_rows < codes else UNLIMITED
-    )
+    """The cheapest way. `keep` stands in for the space's own, while its vectors are being dropped."""
+    planner = Planner(txn, index, need, calibration, keep or index.space.keep)
+    if not FORMS[keep or index.space.keep].has_vectors:  # there is no exact search to fall back on
+        scan = planner.scan()
+        return scan._replace(estimates=True, missed_in_cells=scan.missed, pool_size=_least_pool(need.k))
+    return planner.scan() if need.nprobe or need.candidates else planner.cheapest()
+
+
+def _least_pool(k: int) -> int:
+    """What the stop rule looks at."""
+    return 2 * k + 16
+
+
+class Planner:
+    """The ways in which one need could be met, and what each would cost."""
+
+    def __init__(
+        self, txn: Transaction, index: IndexView, need: Need, calibration: Calibration, keep: str
+    ) -> None:
+        self._state, self._need, self._calibration = index.state, need, calibration
+        self._count, self._codes = max(index.space.blocks.count, 1), index.entry_count(txn)
+        self._matches = self._count if need.matches is None else max(1, min(need.matches, self._count))
+        self._share, self._own_hits = self._matches / self._count, math.ceil(1 + (need.k - 1) / need.parts)
+        self._asked = 1 - (index.state.recall if need.recall is None else need.recall)
+        softened = USUAL_MISSED * (self._asked / USUAL_MISSED) ** _LOW_TARGET_POWER
+        self._missed = max(min(self._asked, softened), LEAST_MISSED)
+        # Among a share of the rows, the best k lie as far out as the best k / share of all rows do.
+        self._scanned = calibration.to_scan(self._codes, self._own_hits / self._share, self._missed)
+        self._walked = calibration.to_walk(self._own_hits / self._share, self._missed)
+        self._measured = calibration.to_measure(need.k, self._missed)
+        self._estimates = self._measured * (_MET_TWICE if index.model(txn).spills else 1)
+        self._costs = Costs.of(index.space.dim, keep, index.state.figures["code_bytes"])
+
+    def _bias(self, calibrated: float) -> float:
+        need = self._need
+        is_as_tried = self._share == 1 and not need.excludes and 2 * need.k >= USUAL_K
+        return (calibrated if is_as_tried else max(calibrated, _LOWEST_UNTRIED)) + need.caution
+
+    def _first(self, usual: float, share: float) -> int:
+        """A filter's rows may lie near the query, so under one the rule is asked sooner."""
+        return max(_FEWEST_SCANNED, round(share * usual * self._share**0.25))
+
+    def _first_candidates(self, usual: float) -> int:
+        return round(max(_FIRST_CANDIDATES * usual, self._need.k + _FEWEST_SPARE, _FEWEST_CANDIDATES))
+
+    def _missed_in_finding(self, cost: float) -> float:
+        """Each stage may miss in proportion to what it costs to miss less."""
+        share = cost / (cost + self._measured * self._costs.candidate / 2)
+        return self._missed * min(max(share, _LEAST_FOR_FINDING), _MOST_FOR_FINDING)
+
+    def scan(self) -> Plan:
+        """Through the cells, whatever that costs."""
+        need, k, codes = self._need, self._need.k, self._codes
+        first_candidates = min(max(need.candidates or self._first_candidates(self._estimates), k), codes + k)
+        wanted = first_candidates + 1 if need.candidates else _POOL * self._estimates
+        pool_size = round(max(wanted, _least_pool(k)))
+        return Plan(
+            k,
+            cells=min(need.nprobe or 0, self._state.figures["nlist"]),
+            candidates=min(need.candidates or 0, codes + k),
+            own_hits=self._own_hits,
+            matching=self._share,
+            missed=self._missed,
+            missed_in_cells=self._missed_in_finding(self._scanned * self._costs.scanned_row),
+            cell_bias=self._bias(self._calibration.cell_bias),
+            candidate_bias=self._bias(self._calibration.candidate_bias),
+            first_rows=self._first(self._scanned, _FIRST_SCAN),
+            first_candidates=first_candidates,
+            pool_size=pool_size,
+            most_candidates=min(_MOST_POOLS * pool_size, codes + pool_size),
+        )
+
+    def walk(self) -> Plan:
+        """Through the graph, and through the cells where the walk fails or grows dearer than they are."""
+        costs = self._costs
+        as_dear_as_a_scan = self._scanned * costs.scanned_row / costs.walked_row
+        return self.scan()._replace(
+            first_candidates=self._first_candidates(self._measured),
+            first_walked=self._first(self._walked, _FIRST_WALK),
+            most_walked=round(max(as_dear_as_a_scan, _LONGEST_WALK * self._walked)),
+            walk_bias=self._bias(self._calibration.walk_bias),
+            fresh_scan=_FRESH_DEPTH * self._scanned / self._walked,
+        )
+
+    def _listing_cost(self) -> float:
+        copy_bytes = self._state.slots * node_bytes(self._state.figures["code_bytes"])
+        if 2 * self._matches >= self._count or copy_bytes > _MOST_LISTED_BYTES:
+            return math.inf
+        return _PREPARING + self._matches * self._costs.listed_row
+
+    def cheapest(self) -> Plan:
+        costs, measuring = self._costs, self._measured * self._costs.candidate
+        found, finding = self.scan(), self._scanned * costs.scanned_row
+        if self._state.graph_slots and self._calibration.walked and self._walked * costs.walked_row < finding:
+            found, finding = self.walk(), self._walked * costs.walked_row
+        refused = min(self._scanned / 3, self._measured * (1 / self._share - 1))
+        index_cost, listing_cost = finding + measuring + _REFUSAL * refused, self._listing_cost() + measuring
+        exact_cost = costs.exact(self._matches, self._count)
+        if self._asked < LEAST_MISSED or min(index_cost, listing_cost) > exact_cost:
+            return Plan(found.k, exact=True)
+        affordable = min(_MOST_CANDIDATES * self._estimates, exact_cost / costs.candidate / 2)
+        found = found._replace(most_candidates=max(2 * found.pool_size, int(affordable)))
+        if listing_cost < _UNCERTAINTY * index_cost:
+            return found._replace(by_slot=True, first_candidates=self._first_candidates(self._measured))
+        most_rows = int(exact_cost / costs.scanned_row)
+        return found._replace(most_rows=most_rows if most_rows < self._codes else UNLIMITED)

@@ -18,13 +18,15 @@ from pqdb.kernels.threads import in_chunks
 from pqdb.quantize.linear import centred, pairs_under, robust_frame, squared_norms, tiled
 from pqdb.rows.selection import Lists, Selection
 from pqdb.store.transaction import Transaction
+from pqdb.values.metrics import METRICS
 
 FEWEST_QUERIES, MOST_K = 24, 512  # outside these, one query at a time is quicker
 _QUERIES_AT_ONCE, _ROWS_A_CALL = 2048, 384
 _COORDINATES_AT_ONCE = 1 << 22
 _PAIRS_A_CALL = 1 << 21
 _UNDERFLOW, _CLIPPED = 1e-30, 1e30
-_ROUGH_ROUNDING = 0.08
+_ROUGH_ROUNDING = 0.08  # over the root of the dimension: many deviations of the error of int8 products
+_COSINE_ROUNDING = 1e-14
 _ROWS_A_RUN = 16  # consecutive rows that are sampled together, so that reading them stays quick
 _SAMPLE_GROWTH = 8  # how many times as large each sample is as the one before
 
@@ -98,9 +100,11 @@ def _shortlist(
     rough: bool,
 ) -> tuple[_Kept, np.ndarray]:
     """For each query, slots that include its best k; and which queries that failed for."""
-    metric, dim = index.space.metric, index.space.dim
-    centre, scale = robust_frame(index.space.read(txn, slots[:: len(slots) // 256 + 1]), metric == "cosine")
-    points = _directions(queries) if metric == "dot" else centred(queries, centre, scale, metric == "cosine")
+    metric, dim = METRICS[index.space.metric], index.space.dim
+    centre, scale = robust_frame(index.space.read(txn, slots[:: len(slots) // 256 + 1]), metric.normalises)
+    points = (
+        centred(queries, centre, scale, metric.normalises) if metric.is_euclidean else _directions(queries)
+    )
     matrix = tiled(-2 * points, rough)
     rounding = np.float32(_ROUGH_ROUNDING / dim**0.5) if matrix.rough else _rounding(dim)
     margins = rounding * squared_norms(points) + np.float32(_UNDERFLOW)
@@ -110,10 +114,10 @@ def _shortlist(
         vectors, squares = index.space.read(txn, some), np.empty(len(some), np.float32)
 
         def rows_of(part: slice) -> tuple[np.ndarray, np.ndarray]:
-            rows = centred(vectors[part], centre, scale, metric == "cosine")
+            rows = centred(vectors[part], centre, scale, metric.normalises)
             own = squared_norms(rows)
             squares[part] = np.where(own < CLIP**2, own, _CLIPPED)  # of which nothing is known
-            return rows, (metric != "dot") * own - rounding * squares[part]
+            return rows, metric.is_euclidean * own - rounding * squares[part]
 
         found, which, scores = _pairs(len(some), rows_of, matrix, bounds + margins, threads)
         highs = scores + margins[which] + 2 * rounding * squares[found]
@@ -180,17 +184,16 @@ def search(
     return found
 
 
-def _maybe_close(metric: str, left: np.ndarray, right: np.ndarray, limit: float) -> list[np.ndarray]:
+def _maybe_close(name: str, left: np.ndarray, right: np.ndarray, limit: float) -> list[np.ndarray]:
+    metric = METRICS[name]
     both, rounding = np.concatenate([left, right]), _rounding(left.shape[1])
-    if metric == "dot":
+    if not metric.is_euclidean:
         centre, scale = np.zeros(both.shape[1]), 2.0 ** -float(np.frexp(np.abs(both).max())[1])
     else:  # clipping a stray only brings it nearer
-        centre, scale = robust_frame(both[:: len(both) // 128 + 1], metric == "cosine")
-    placed = centred(both, centre, scale, metric == "cosine")
-    squares = squared_norms(placed) * (np.float32(metric != "dot") - rounding)
-    reach = (
-        (limit * abs(limit) if metric == "l2" else 2 * limit + 1e-14 * (metric == "cosine")) * scale * scale
-    )
+        centre, scale = robust_frame(both[:: len(both) // 128 + 1], metric.normalises)
+    placed = centred(both, centre, scale, metric.normalises)
+    squares = squared_norms(placed) * (np.float32(metric.is_euclidean) - rounding)
+    reach = (metric.squared_gap(limit) + _COSINE_ROUNDING * metric.normalises) * scale * scale
     reach = float(np.clip(reach * (1 + math.copysign(1e-6, reach)) + _UNDERFLOW, -1e37, 1e37))
     bounds = np.nextafter(reach - squares[len(left) :], np.float32(FAR))
     return _pairs(

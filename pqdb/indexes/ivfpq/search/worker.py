@@ -1,17 +1,26 @@
 """One thread's working memory for the search kernel, and the calls that feed it the blocks it asks for."""
 
+import io
 import itertools
 import struct
 import threading
 from collections import Counter
 from ctypes import c_void_p as pointer
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pqdb.errors import InvalidInput
+from pqdb.indexes.ivfpq.graph.linking import frontier_for
+from pqdb.indexes.ivfpq.kernels.graph_structs import WALK_ROOM
+from pqdb.indexes.ivfpq.kernels.signal_structs import (
+    SIGNALS,
+    CandidateSignals,
+    CellSignals,
+    Rule,
+    WalkSignals,
+)
 from pqdb.indexes.ivfpq.kernels.structs import (
     BAD_QUERY,
     BATCH,
@@ -19,8 +28,8 @@ from pqdb.indexes.ivfpq.kernels.structs import (
     MOST_WANTED,
     POOL_SPARE,
     SAMPLE,
-    SIGNS,
     WANTED_CELL,
+    WANTED_GRAPH,
     Allowed,
     Best,
     Cells,
@@ -33,20 +42,20 @@ from pqdb.indexes.ivfpq.kernels.structs import (
     Query,
     Route,
     Rows,
-    Rule,
     Shortlist,
 )
 from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import loader
 from pqdb.kernels.abi import address_of, aligned, aligned_copy
+from pqdb.platform import package
 from pqdb.rows.selection import Lists
 from pqdb.rows.structs import NEEDS_ROOM
 from pqdb.store.transaction import Transaction
 
 KERNEL = "indexes.ivfpq.kernels.search.search"
-WEIGHTS = Path(__file__).with_name("stop_rule.npy")  # written by tools/stop_rule
-TALLY = struct.Struct("2q")  # the codes scanned and the candidates measured
+WEIGHTS = "indexes/ivfpq/search/stop_rule.npy"  # written by tools/stop_rule
+TALLY = struct.Struct("2q8x")  # the first two of `Job.tally`
 _FILTER = struct.Struct("7q")  # the first fields of `Allowed`
 _MOST_KEPT_BYTES = 1 << 22  # a worker that grew past this is not kept for the next search
 _MOST_STOPS = 6
@@ -70,7 +79,7 @@ def pointers(structs: tuple[Rows, Index]) -> tuple[Any, Any]:
 
 @cache
 def _weights() -> np.ndarray:
-    return aligned_copy(np.load(WEIGHTS).astype(np.float32))
+    return aligned_copy(np.load(io.BytesIO(package.read(WEIGHTS))).astype(np.float32))
 
 
 def _zeros(count: int, dtype: type) -> np.ndarray:
@@ -117,7 +126,20 @@ def _gathered(index: Index) -> Gathered:
         codes=_zeros(64 * (index.code_bytes + CODE_STEP), np.uint8),
         offsets=_zeros(64, np.float32),
         gains=_zeros(64, np.uint16),
-        coming=_zeros(64, np.int64),
+        addresses=np.empty(WALK_ROOM + 192 if index.graph.slots else 128, np.int64),
+    )
+
+
+def _rule() -> Rule:
+    cell_weights, walk_weights, candidate_weights = _weights()
+    return Rule(
+        cell_weights=cell_weights,
+        cell_signals=CellSignals(),
+        walk_weights=walk_weights,
+        walk_signals=WalkSignals(),
+        candidate_weights=candidate_weights,
+        candidate_signals=CandidateSignals(),
+        squashed=_zeros(SIGNALS, np.float32),
     )
 
 
@@ -148,12 +170,13 @@ class Worker:
             ),
         )
         if cells.cells:
-            job, (cell_weights, candidate_weights) = self.job, _weights()
+            job = self.job
             job.cells, job.route, job.gathered = _cells(cells), _route(cells), _gathered(cells)
             job.pool, job.shortlist = Pool(), Shortlist()
-            signs = _floats("cell_signs", "candidate_signs", count=SIGNS)
-            job.rule = Rule(cell_weights=cell_weights, candidate_weights=candidate_weights, **signs)
-        self.address, self.tally = pointer(self.job.address), self.job.tally.data
+            job.rule = _rule()
+            if cells.graph.slots:
+                job.frontier = frontier_for(cells.graph.slots, WALK_ROOM)
+        self.address, self.tally = pointer(self.job.address), self.job.tally[:2].data
         self._make_room(4096)
 
     def _make_room(self, size: int) -> None:
@@ -226,8 +249,12 @@ class Worker:
                 self._make_room(max(4 * len(self.output), len(queries) * (16 + 32 * job.effort.k)))
                 self.output[: len(done)] = done
                 continue
+            wanted = job.best.wanted[: job.best.written("wanted_count")]
             with resolving:  # a transaction serves one thread at a time
-                _resolve(txn, index, job.best.wanted[: job.best.written("wanted_count")], scanned, stops)
+                if WANTED_GRAPH in wanted:
+                    index.graph().check_more(txn)
+                    job.has_asked_for_graph = True
+                _resolve(txn, index, wanted[wanted != WANTED_GRAPH], scanned, stops)
         output, offsets = self.output[: ends[-1]].tobytes(), ends.tolist()
         job.queries, job.count, job.output_ends = self.query, 1, self._ends
         return [output[start:stop] for start, stop in itertools.pairwise(offsets)]

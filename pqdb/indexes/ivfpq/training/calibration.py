@@ -9,14 +9,14 @@ import numpy as np
 
 from pqdb.indexes.ivfpq.search import engine, products
 from pqdb.indexes.ivfpq.search.audit import audit_of, can_testify, interval
+from pqdb.indexes.ivfpq.search.costs import USUAL_K, USUAL_MISSED, Calibration
 from pqdb.indexes.ivfpq.search.plan import (
-    USUAL_K,
-    USUAL_MISSED,
-    Calibration,
     Need,
     Plan,
+    Planner,
     calibration_for,
     calibrations,
+    costs_of,
     plan_with,
 )
 from pqdb.indexes.ivfpq.state import Kind
@@ -35,6 +35,8 @@ _USED_BY_ROWS, _USED_BY_KNOWN, _USED_BY_HARDER = 0.78, 0.87, 0.84
 _MOST_TURNS, _NEAR = 6, 0.08  # how close to the goal the misses must come, as a logarithm
 _PILOT, _CHEAP_ROWS = 32, 15_000  # queries that show whether searches scan much, and codes that are not much
 _THOROUGH = 3.0  # added to the candidates' bias, to see what the cells alone miss
+_GUESSED_WALK = 1500.0  # rows
+_WORTH_WALKING = 0.8  # the most that a walk may cost, against a scan
 _PRIOR_MISSES = 8.0  # added to both those seen and those allowed, so that a few move nothing far
 
 
@@ -47,7 +49,7 @@ class Leeway(NamedTuple):
 
 
 # Fewer candidates save little time, and it is there that queries of other kinds would lose.
-_USUAL, _TUNED, _NONE = Leeway(-0.85, 0.0, 2), Leeway(-3.0, -3.0, 4), Leeway(0.0, 0.0, 0)
+_USUAL, _TUNED, _NONE = Leeway(-0.5, 0.0, 2), Leeway(-3.0, -3.0, 4), Leeway(0.0, 0.0, 0)
 
 
 class Trial(NamedTuple):
@@ -132,9 +134,8 @@ def _known_trials(txn: Transaction, index: IndexView, queries: np.ndarray) -> li
 
 def _missed(txn: Transaction, index: IndexView, trial: Trial, plan: Plan, work: engine.Work | None) -> float:
     """The mean share of the true neighbours that a search misses. A row as near as one counts for it."""
-    found = engine.search(
-        txn, index, trial.queries, plan._replace(bare=True), None, trial.excluded, work=work
-    )
+    plan = plan._replace(bare=True, hides_excluded=True)
+    found = engine.search(txn, index, trial.queries, plan, None, trial.excluded, work=work)
     if plan.estimates:
         pairs = zip(map(packed.slots, found), map(packed.slots, trial.exact), strict=True)
         right = sum(len(np.intersect1d(*pair)) for pair in pairs)
@@ -150,9 +151,9 @@ def _excess(trials: Sequence[Trial], missed: np.ndarray, allowed: float | np.nda
     return float(np.log((np.maximum(missed, 0) + prior) / (allowed + prior)).max())
 
 
-def _through_cells(txn: Transaction, index: IndexView, fitted: Calibration, target: float) -> Plan:
-    """`nprobe` keeps a plan to the cells, where exact search might be cheaper."""
-    return plan_with(txn, index, Need(USUAL_K, target, nprobe=1), fitted, "float32")._replace(cells=0)
+def _planner(txn: Transaction, index: IndexView, fitted: Calibration, target: float) -> Planner:
+    """Calibration measures against the vectors, also while they are being dropped."""
+    return Planner(txn, index, Need(USUAL_K, target), fitted, "float32")
 
 
 def _fit(
@@ -162,16 +163,16 @@ def _fit(
     fitted = Calibration.guessed(index.entry_count(txn))._replace(cell_bias=max(leeway.cells, _USUAL.cells))
     goals, queries = (1 - target) * np.array([trial.used for trial in trials]), len(trials[0].queries)
     for turn in range(_MOST_TURNS):
-        plan, work = _through_cells(txn, index, fitted, target), engine.Work()
+        plan, work = _planner(txn, index, fitted, target).scan(), engine.Work()
         in_all = np.array(
             [_missed(txn, index, each, plan, None if i else work) for i, each in enumerate(trials)]
         )
-        tried, fitted = fitted, fitted.with_work(work.scanned / queries, work.measured / queries, plan.missed)
+        tried, fitted = fitted, fitted.with_scan(work.scanned / queries, work.measured / queries, plan.missed)
         for_cells = for_candidates = excess = _excess(trials, in_all, goals)
         is_lowest = turn >= leeway.turns or fitted[:2] == leeway[:2]
         if turn and excess < _NEAR and (excess > -_NEAR or is_lowest):
             # Planning needs the work roughly; where searches start is best left as it was tried.
-            is_alike = fitted.rows < 2 * tried.rows and fitted.candidates < 2 * tried.candidates
+            is_alike = fitted.rows < 1.5 * tried.rows and fitted.candidates < 2 * tried.candidates
             return tried._replace(target=target, recall=1 - float(in_all.max())) if is_alike else fitted
         if turn and 2 * work.scanned > queries * fitted.codes:
             for_cells = min(for_cells, 0.2)  # few cells are left to add
@@ -195,6 +196,39 @@ def _fit(
     )  # which plans exact search
 
 
+def _fit_walk(
+    txn: Transaction,
+    index: IndexView,
+    trials: Sequence[Trial],
+    scan: Calibration,
+    target: float,
+    lowest: float,
+) -> Calibration:
+    """Add the walk's bias to a calibration of the cells, if the walk then meets the target sooner."""
+    index.graph().check_all(txn)
+    fitted, costs = scan._replace(walk_bias=0.0, walked=_GUESSED_WALK, target=None), costs_of(index)
+    goals = (1 - target) * np.array([trial.used for trial in trials])
+    for turn in range(_MOST_TURNS):
+        plan, work = (
+            _planner(txn, index, fitted, target).walk(),
+            engine.Work(),
+        )
+        missed = np.array(
+            [_missed(txn, index, each, plan, None if i else work) for i, each in enumerate(trials)]
+        )
+        excess = _excess(trials, missed, goals)
+        if (
+            turn
+            and excess < _NEAR
+            and (excess > -_NEAR or fitted.walk_bias == lowest or turn >= _MOST_TURNS - 2)
+        ):
+            is_quicker = fitted.walked * costs.walked_row < _WORTH_WALKING * scan.rows * costs.scanned_row
+            return fitted if is_quicker else scan._replace(walked=0.0)
+        bias = max(fitted.walk_bias + excess * plan.missed / plan.missed_in_cells, lowest)
+        fitted = fitted._replace(walk_bias=bias).with_walk(work.scanned / len(trials[0].queries), plan.missed)
+    return scan._replace(walked=0.0)
+
+
 def _measured(
     txn: Transaction, index: IndexView, trials: Sequence[Trial], fitted: Calibration, target: float
 ) -> Calibration:
@@ -210,7 +244,7 @@ def _measured(
 def on_stored_rows(txn: Transaction, index: IndexView, slots: np.ndarray) -> Calibration:
     own, leeway = _own_rows(txn, index, slots[:STORED_QUERIES]), _USUAL
     guess = Calibration.guessed(index.entry_count(txn))._replace(cell_bias=leeway.cells)
-    plan, work, pilot = _through_cells(txn, index, guess, 1 - USUAL_MISSED), engine.Work(), own.first(_PILOT)
+    plan, work, pilot = _planner(txn, index, guess, 1 - USUAL_MISSED).scan(), engine.Work(), own.first(_PILOT)
     engine.search(txn, index, pilot.queries, plan._replace(bare=True), None, pilot.excluded, work=work)
     if work.scanned > _PILOT * max(guess.codes / 8, _CHEAP_ROWS):  # many cost much, and could save little
         own, extra, leeway = own.first(len(own.queries) // 4 + 1), own.first(0), _NONE
@@ -230,8 +264,23 @@ def on_stored_rows(txn: Transaction, index: IndexView, slots: np.ndarray) -> Cal
 
 def on_known_queries(txn: Transaction, index: IndexView, queries: np.ndarray, target: float) -> Calibration:
     trials = _known_trials(txn, index, queries)
-    fitted = _fit(txn, index, trials, min(max(target, 0.7), 0.99), _TUNED)
+    tried = min(max(target, 0.7), 0.99)
+    fitted = _fit(txn, index, trials, tried, _TUNED)
+    if index.state.graph_slots:
+        fitted = _fit_walk(txn, index, trials, fitted, tried, _TUNED.cells)
     return _measured(txn, index, trials, fitted, target)
+
+
+def on_graph(txn: Transaction, index: IndexView, slots: np.ndarray) -> dict[str, Calibration]:
+    """The index's calibrations, extended to its new graph. `slots` are of random rows."""
+    own, target = _own_rows(txn, index, slots[:STORED_QUERIES]), index.state.recall
+    trials, _ = _stored_trials(txn, index, own, own.first(0))
+    scan = calibration_for(txn, index, like_rows=True)
+    fitted = _fit_walk(txn, index, trials, scan, 1 - USUAL_MISSED, _USUAL.cells)
+    found = {"stored": _measured(txn, index, trials, fitted, target)}
+    if index.state.has_queries:
+        found["known"] = on_known_queries(txn, index, txn.load(index.state.owner, Kind.QUERIES), target)
+    return found
 
 
 def measured_recall(txn: Transaction, index: IndexView) -> float:
@@ -244,7 +293,7 @@ def measured_recall(txn: Transaction, index: IndexView) -> float:
     if not state.model or not index.count:
         return 1.0
     fitted = calibration_for(txn, index)
-    if index.space.keep == "codes":  # format 1 has the figure alone
+    if not index.space.form.has_vectors:  # format 1 has the figure alone
         return fitted.recall or txn.load(state.owner, Kind.CALIBRATION, state.calibration).get("recall", 0.0)
 
     def measure() -> float:

@@ -25,6 +25,7 @@ from pqdb.quantize.lloyd import coarse_cells
 from pqdb.quantize.model import MISFIT_FACTOR, TINY, Model
 from pqdb.quantize.product import decode_codes, encode_rows, fit_codebooks, random_start, split_columns
 from pqdb.rows.index import Progress
+from pqdb.values.metrics import METRICS
 
 _SHARES = (0.25, 0.25, 0.5, 0.5, 1.0, 1.0)  # of the sample, in each iteration for the cells
 _ALONG_WEIGHTS = (1.0, 3.0, 9.0)  # tried under dot
@@ -92,12 +93,12 @@ def fit(sample: Sample, rows: int, progress: Progress) -> tuple[Model, dict[str,
         sample.rows(slice(_PILOT)),
         sample.rows(slice(-2 * _HELD_OUT, None)),
     )
-    rng, is_cosine = np.random.default_rng(rows), settings.metric == "cosine"
-    centre, scale = robust_frame(pilot[:1024], is_cosine)
-    pilot = centred(pilot, centre, scale, is_cosine)
+    rng, metric = np.random.default_rng(rows), METRICS[settings.metric]
+    centre, scale = robust_frame(pilot[:1024], metric.normalises)
+    pilot = centred(pilot, centre, scale, metric.normalises)
     chosen = shape.choose(pilot[squared_norms(pilot) < 1e4], settings, rows)
     count = SAMPLES_A_CODEWORD * max(chosen.cells, 1 << chosen.bits, 128)
-    points = _placed(sample, count, lambda some: centred(some, centre, scale, is_cosine), chosen.axes)
+    points = _placed(sample, count, lambda some: centred(some, centre, scale, metric.normalises), chosen.axes)
     cells = min(chosen.cells, len(points))
     coarse, labels, squares = coarse_cells(
         points, cells, _SHARES, rng, lambda done: progress("cells", done, len(_SHARES))
@@ -124,7 +125,7 @@ def fit(sample: Sample, rows: int, progress: Progress) -> tuple[Model, dict[str,
     model = Model(
         settings.metric, centre, scale, stored_axes, *rounded_to_bytes(centroids), spreads, codebooks
     )
-    if settings.metric == "dot":
+    if not metric.is_euclidean:
         options = [dataclasses.replace(model, along_weight=weight) for weight in _ALONG_WEIGHTS]
         model = min(options, key=lambda option: _score_error(option, held))
     _, errors = model.encode(held, np.arange(len(held)))

@@ -10,15 +10,17 @@ import numpy as np
 
 from pqdb.indexes.ivfpq import cells, health
 from pqdb.indexes.ivfpq.deltas import Delta
+from pqdb.indexes.ivfpq.graph import stored
 from pqdb.indexes.ivfpq.kernels.structs import MERGED
 from pqdb.indexes.ivfpq.state import Kind, State
+from pqdb.indexes.ivfpq.training import graph_building
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels.abi import entry_dtype
 from pqdb.quantize.model import Model
 from pqdb.rows import blocks, writer
 from pqdb.rows.access import Place
 from pqdb.rows.head import Head, SpaceKind, write_head
-from pqdb.rows.stored import Stored
+from pqdb.rows.index import Progress
 from pqdb.rows.view import View
 from pqdb.store.environment import Environment
 from pqdb.store.interrupts import contextmanager
@@ -28,8 +30,9 @@ _BYTES_IN_MEMORY = 16 << 20
 _COORDINATES_A_DELTA = 1 << 22
 _COORDINATES_UNDER_LOCK = 1 << 18  # the most that the switch codes
 _MOST_ROUNDS = 8  # of catching up with writers
+_MOST_RELINKED = 0.3  # of the rows. A merge of more leaves the graph to be built anew.
 _RECODED = 1 << 31  # plus the number of the last delta that one stands for
-_INDEX_KINDS = (Kind.MODEL, Kind.CELL_DIRECTORY, Kind.CELLS)
+_INDEX_KINDS = (Kind.MODEL, Kind.CELL_DIRECTORY, Kind.CELLS, Kind.GRAPH)
 
 
 class CellSorter:
@@ -94,6 +97,7 @@ class Generation:
         self.start, self.settings, self.present = place.write(self._begin)
         self._number = self.start.generation + 1
         self.cells = cells.Builder(self.start.owner, self._number, self._write)
+        self._graph_slots = 0
         self._model: Model | None = None  # set if it differs from the collection's
         self._recoded: dict[int, tuple[Delta, np.ndarray]] = {}  # with the errors of their rows
         self._followed = self.start.deltas  # the last delta that those stand for
@@ -129,7 +133,7 @@ class Generation:
         self._model = model
         self._write(lambda txn: txn.save(self.start.owner, Kind.MODEL, self._number, model.as_dict()))
 
-    def merge_cells(self) -> None:
+    def merge_cells(self, progress: Progress) -> None:
         """Fill it with the current generation's live entries and those of the deltas."""
         with self.reading() as (txn, index):
             layers, directory = index.layers(txn), index.directory(txn)
@@ -146,16 +150,36 @@ class Generation:
         for entries, stop in current_entries(self.reading, directory, layers.states, np.concatenate(fresh)):
             self.cells.add(entries.compress(was_present[entries["slot"]]), stop)
         self.cells.finish(directory.code_bytes, uncoded)
+        if self.start.graph_slots and self.start.unmerged <= _MOST_RELINKED * self.start.graph_slots:
+            self._carry_graph((layers.states == MERGED) & was_present, progress)
+
+    def _carry_graph(self, is_unchanged: np.ndarray, progress: Progress) -> None:
+        """Keep the edges between the rows that have not changed, and link the others."""
+        slots, owner = len(self.present), self.start.owner
+        with self.reading() as (txn, index):
+            model, directory = index.model(txn), cells.Directory.load(txn, owner, self._number)
+            if not graph_building.fits_in_memory(model, slots):
+                return
+            edges = index.graph().edges(txn)
+        edges = graph_building.renumbered(
+            edges, np.where(is_unchanged, np.arange(len(is_unchanged)), -1), slots
+        )
+        table = graph_building.node_table(self.reading, directory, slots)
+        edges = graph_building.build(self.reading, model, table, edges, progress)
+        stored.save(self._write, owner, self._number, edges, table)
+        self._graph_slots = slots
 
     def _next_head(self, head: Head) -> tuple[Head, State]:
         head = head.copy()
         state = head.vector_index(self._space)
         state.generation, state.merged, state.recoded = self._number, self._followed, list(self._recoded)
+        state.graph_slots = self._graph_slots
         state.deferred -= self.start.deferred
         state.unmerged -= self.start.unmerged
         state.is_loading &= state.unmerged > 0
         if self._model is not None or not self.cells.cells:
             state.model = self._number if self.cells.cells else 0
+            state.wants_graph = False
             state.rewritten -= self.start.rewritten
             state.coded, state.coded_error, state.misfits = 0, 0.0, 0
         return head, state
@@ -199,13 +223,14 @@ class Generation:
 
     def preview(self, txn: Transaction, index: IndexView) -> IndexView:
         """The index as it would be after the switch, for calibration. The very latest rows lack codes."""
-        view = index.view
-        stored = Stored(self._next_head(view.head)[0], None, False)
-        stored.vectors, stored.records = view.stored.vectors, view.stored.records
-        return IndexView.of(View(stored, view.tail), self._space)
+        return index.under(self._next_head(index.view.head)[0])
 
     def switch(
-        self, calibration: Any = None, figures: dict[str, Any] | None = None, drop_vectors: bool = False
+        self,
+        calibration: Any = None,
+        figures: dict[str, Any] | None = None,
+        drop_vectors: bool = False,
+        wants_graph: bool = False,
     ) -> None:
         """Make it current. With no cells added, the space is left without an index."""
         if self._model is not None:
@@ -224,6 +249,7 @@ class Generation:
                 state.deferred = sum(len(delta.moved) for delta in behind.values())
                 for _, errors in self._recoded.values():
                     state.note_errors(self._model, errors)
+            state.wants_graph |= wants_graph
             state.deferred *= bool(state.model)
             if calibration is not None or not state.model:
                 save_calibration(txn, head, state, calibration)

@@ -3,6 +3,7 @@
 from enum import Enum
 
 from pqdb.indexes.ivfpq.state import Settings, State
+from pqdb.values.forms import FORMS
 
 SAMPLES_A_CODEWORD = 50
 FEWEST_AUTOMATIC_ROWS = SAMPLES_A_CODEWORD * 256
@@ -12,6 +13,7 @@ _FEWEST_UNMERGED = 2048
 class Task(Enum):
     TRAIN = "train"
     MERGE = "merge"  # fold the deltas into the stored cells, with the same model
+    LINK = "link"  # give the stored cells a graph
     CLEAR = "clear"  # leave the collection without an index or deltas
 
 
@@ -25,7 +27,7 @@ def fewest_rows(settings: Settings) -> int:
 
 
 def retrains_itself(settings: Settings) -> bool:
-    return settings.auto_train and settings.keep != "codes"
+    return settings.auto_train and FORMS[settings.keep].has_vectors
 
 
 def _most_unmerged(state: State, count: int) -> int:
@@ -41,6 +43,8 @@ def due(state: State, settings: Settings, count: int) -> Task | None:
             return Task.CLEAR if has_shrunk or count < fewest_rows(settings) else Task.TRAIN
     if state.deferred or state.unmerged > _most_unmerged(state, count):
         return Task.MERGE if state.model else Task.CLEAR
+    if state.wants_graph and not state.graph_slots:
+        return Task.LINK
     return None
 
 

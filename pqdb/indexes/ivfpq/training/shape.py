@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pqdb.indexes.ivfpq.kernels.structs import BLOCK_EXTRA_LINES
+from pqdb.indexes.ivfpq.nodes import CODE_BYTES_IN_A_LINE, LINE
+from pqdb.indexes.ivfpq.search.costs import usual_scan
 from pqdb.indexes.ivfpq.state import Settings
 from pqdb.indexes.ivfpq.training.policy import SAMPLES_A_CODEWORD
 from pqdb.quantize.linear import Nearest
@@ -17,6 +19,7 @@ from pqdb.quantize.rotation import principal_axes
 MOST_SAMPLE_BYTES = 256 << 20
 _MOST_ROTATED_DIM = 2048  # finding axes takes time as the cube of this
 _MOST_CELLS = 12_288
+_MANY_ROWS = 300_000  # from which rows with long codes are likely to get a graph
 _ERROR_SHARE = 0.26  # of a residual's energy, that its code may miss; re-ranking absorbs it
 _LEFT_OUT_SHARE = 0.9  # of that error, which may come from axes that are left out
 _EFFICIENCY = 0.8  # of a small codebook's bits, against the theoretical limit
@@ -53,7 +56,7 @@ def choose(points: np.ndarray, settings: Settings, rows: int) -> Shape:
     dim, bits, half = settings.dim, settings.bits or 4, len(points) // 2
     depth = 1 if dim <= 8 else 2 if dim <= 96 else 3 if dim <= 512 else 4
     subspaces, axes = settings.subspaces or max(1, -(-dim * 4 // (depth * bits))), None
-    scanned = rows if settings.nlist == 1 else min(rows, 1.3 * rows**0.65)
+    scanned = rows if settings.nlist == 1 else min(rows, usual_scan(rows))
 
     def cost(subspaces: int, width: int, is_rotated: bool) -> float:
         cached = most_cells(settings, rows) * width + 2 * dim * width * is_rotated + (4 << bits) * width
@@ -74,6 +77,10 @@ def choose(points: np.ndarray, settings: Settings, rows: int) -> Shape:
         else:
             level = int((-missed).searchsorted(-_ERROR_SHARE))
         fewer = settings.subspaces or max(64 // bits, 2 * round(needed[level] / bits / 2))
+        if not settings.subspaces and rows >= _MANY_ROWS and LINE // 2 < fewer * bits // 8 <= LINE:
+            # A walk of the graph reads a row's whole cache line, so the code may as well fill it.
+            fewer = CODE_BYTES_IN_A_LINE * 8 // bits
+            level = min(int(needed.searchsorted(fewer * bits)), len(levels) - 1)
         left_out = np.append(energies[::-1].cumsum()[::-1], 0)
         width = max(fewer, int(np.argmax(left_out <= _LEFT_OUT_SHARE * missed[level] * local.sum())))
         width = min(dim, width + -width % 32)

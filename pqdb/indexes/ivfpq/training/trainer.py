@@ -10,9 +10,11 @@ import numpy as np
 
 from pqdb.errors import Corrupt, InvalidInput
 from pqdb.indexes.ivfpq.search import plan
+from pqdb.indexes.ivfpq.search.costs import Costs
 from pqdb.indexes.ivfpq.state import Kind
 from pqdb.indexes.ivfpq.training import calibration, design, policy
 from pqdb.indexes.ivfpq.training.generation import CellSorter, Generation, save_calibration
+from pqdb.indexes.ivfpq.training.linker import is_worth_a_graph, link_rows
 from pqdb.indexes.ivfpq.training.policy import Task
 from pqdb.indexes.ivfpq.training.sample import Sample, sample_size
 from pqdb.indexes.ivfpq.view import IndexView
@@ -57,10 +59,12 @@ class Trainer:
                 Trainer(self._place, self._space, partial(self._give_way_to_load, index)).train()
             except InvalidInput as error:  # rows came or went meanwhile, so something else is due
                 _log.info("gave up training %r: %s", self._place.name, error)
+        elif task is Task.LINK:
+            link_rows(self._place, self._space, self._progress)
         elif task is not None:
             generation = self._begin()
             if task is Task.MERGE:
-                generation.merge_cells()
+                generation.merge_cells(self._progress)
             generation.switch()
             _log.info("merged the recent rows of %r in %.2f s", self._place.name, time.monotonic() - started)
 
@@ -92,7 +96,8 @@ class Trainer:
         figures |= self._fill(generation, model, slots, drawn[:held])
         fitted = self._calibrate(generation, drawn[:held], figures)
         figures |= {"finished": time.time(), "seconds": time.time() - started}
-        generation.switch(fitted, figures)
+        costs = Costs.of(settings.dim, settings.keep, model.code_bytes)
+        generation.switch(fitted, figures, wants_graph=is_worth_a_graph(fitted["stored"], costs))
         _log.info("trained %r on %d rows in %.2f s", self._place.name, len(slots), time.time() - started)
 
     def _fill(
@@ -173,7 +178,7 @@ class Trainer:
     def drop_vectors(self) -> None:
         """Code every row once, to decode as well as it can, and switch to those codes alone."""
         index = self._current()
-        if index.space.keep == "codes":
+        if not index.space.form.has_vectors:
             return
         if not index.state.model or index.state.is_outgrown(index.count):
             self.train()

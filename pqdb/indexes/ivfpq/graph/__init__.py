@@ -1,0 +1,1 @@
+"""Edges between near rows, which a search walks where scanning cells would take long."""

@@ -1,0 +1,94 @@
+"""Best-first order without a heap: every row that was met stays in a flat list, which SIMD passes sift.
+
+A walk expands several rows at a time, so that their cache misses overlap, and more as it gets longer, so
+that all its passes together cost a few times the last.
+"""
+
+from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, Frontier
+from pqdb.indexes.ivfpq.kernels.selecting import append_chosen, append_numbers, cutoff
+from pqdb.kernels.abi import FAR, Float32s, Int32s
+from pqdb.kernels.compiler import float32, helper, int64
+from pqdb.kernels.lanes import advance, floats64, least, load_floats64, smaller, store, where
+
+_FEWEST_AT_ONCE, _MOST_LANES = 12, 40
+_GROWTH_SHIFT = 2  # a step expands about a quarter of what went before
+_NOTHING = 1e38  # no row scores this much
+
+
+@helper
+def start_frontier(frontier: Frontier) -> None:
+    frontier.count = frontier.expanded = frontier.scanned = 0
+    frontier.novelty = DEGREE
+    store(frontier.minima, 0, floats64(FAR))
+
+
+@helper
+def clear_frontier(frontier: Frontier) -> None:
+    seen, slots = frontier.seen, frontier.slots
+    for i in range(frontier.count):
+        seen[slots[i] >> 3] = 0
+
+
+@helper
+def meet(frontier: Frontier, slots: Int32s, count: int) -> None:
+    """Add those of some rows that are new. No slot comes twice among them, unless it has been met.
+
+    All the bits are read before any is written, so that the reads need not wait for one another.
+    """
+    seen, met, first, end = frontier.seen, frontier.slots, frontier.count, frontier.count
+    for start in range(0, count, 16):
+        some, is_new = advance(slots, start), 0
+        for i in range(min(16, count - start)):
+            is_new |= (~seen[some[i] >> 3] >> (some[i] & 7) & 1) << i
+        end = append_numbers(met, end, some, is_new)
+    for i in range(first, end):
+        seen[met[i] >> 3] |= 1 << (met[i] & 7)
+    frontier.count = end
+
+
+@helper
+def note_scores(frontier: Frontier, scores: Float32s, first: int) -> None:
+    """For the rows that were met from a multiple of 64 on. `scores` is padded as `waiting` is."""
+    minima = load_floats64(frontier.minima, 0)
+    for i in range(first, frontier.count, 64):
+        some = load_floats64(scores, i)
+        store(frontier.waiting, i, some)
+        minima = smaller(minima, some)
+    store(frontier.minima, 0, minima)
+
+
+@helper
+def pad(frontier: Frontier, filler: int) -> None:
+    """Fill the list up to a multiple of 64, with a slot that has been met."""
+    end = (frontier.count + 63) & -64
+    for i in range(frontier.count, end):
+        frontier.slots[i] = filler
+    frontier.count = end
+
+
+@helper
+def best_waiting(frontier: Frontier) -> float:
+    return least(load_floats64(frontier.minima, 0))
+
+
+@helper
+def choose(frontier: Frontier, goal: int) -> int:
+    """Take the next rows to expand into `chosen`, on the way to so many in all. Returns how many."""
+    expanded = frontier.expanded
+    wanted = min(max(expanded >> _GROWTH_SHIFT, _FEWEST_AT_ONCE), _MOST_LANES, goal - expanded)
+    bound = min(cutoff(frontier.minima, int64(64), wanted, wanted >> 2), float32(_NOTHING))
+    waiting, minima, count = frontier.waiting, floats64(FAR), int64(0)
+    for i in range(0, frontier.count, 64):
+        some = load_floats64(waiting, i)
+        taken = some <= bound
+        if taken:
+            count = append_chosen(
+                frontier.chosen_scores, frontier.chosen, count, advance(waiting, i), i, taken
+            )
+            some = where(taken, FAR, some)
+            store(waiting, i, some)
+        minima = smaller(minima, some)
+    store(frontier.minima, 0, minima)
+    count = max(min(count, (frontier.room - frontier.count) // DEGREE), 0)
+    frontier.expanded += count
+    return count
