@@ -27,9 +27,9 @@ from pqdb.values.metrics import Share
 _FUSE = "query.hybrid.kernels.fuse"
 _FEWEST_ROWS, _ROWS_A_HIT = 20, 2  # that each retriever gives at first
 _DEEPER = 4  # times as many, in each further round
-# Few rows lie just past the end of both lists, so the bound may beat the k-th hit by a *lead* times the share that
-# may be missed, times the lesser spread of the two parts' shares. Where words and vectors are unrelated the lead
-# must be small. It may grow as the lists overlap, up to this share of their rows.
+# Few rows lie just past the end of both lists. So the bound may beat the k-th hit by a *lead*, times the
+# share that may be missed, times the lesser spread of the parts' shares. For unrelated words and vectors,
+# the lead must be small. It grows as the lists overlap, up to this share of their rows.
 _LEAST_LEAD, _MOST_LEAD, _FULL_OVERLAP = 2.5, 5.0, 0.1
 _ROW_COST = 2500  # rough nanoseconds that a round takes for each row of its depth
 _ROUNDING = 1e-12  # of a score; a row within it of the k-th hit may win the tie
