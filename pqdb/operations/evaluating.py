@@ -18,7 +18,7 @@ from pqdb.results.records import Evaluation, Recalls
 from pqdb.values.metadata import Id
 
 QUERIES = 1000  # stored rows that stand in for them
-_TIMING_SECONDS = 0.15
+_TIMING_SECONDS, _MOST_ROUNDS = 0.15, 8
 _MOST_OF_A_KIND, _FEWEST_OF_A_KIND = 250, 10
 _BLEND, _GAP = 4, 50
 
@@ -84,16 +84,18 @@ def evaluate(
         raise InvalidInput("evaluate needs queries, or stored rows to use as queries")
     exact, found = answer(source, request.but(exact=True)), answer(source, request)
     kinds = _by_distance(list(found), list(exact))
-    for name, harder in _harder(source, request, space, ids) if queries is None else ():
-        if harder.queries:
-            kinds[name] = Recalls.of(answer(source, harder), answer(source, harder.but(exact=True)))
+    if queries is None:
+        for name, harder in _harder(source, request, space, ids):
+            if harder.queries:
+                kinds[name] = Recalls.of(answer(source, harder), answer(source, harder.but(exact=True)))
     numbers = range(request.queries)[:most_timed]
     timed = [{name: rows[number] for name, rows in request.vectors.items()} for number in numbers]
+    timed_k = request.k + 1 if queries is None else request.k  # a stored row finds itself too
     rounds: list[float] = []  # short ones are noisy
-    while len(rounds) < 8 and sum(rounds) < _TIMING_SECONDS:
+    while len(rounds) < _MOST_ROUNDS and sum(rounds) < _TIMING_SECONDS:
         started = time.perf_counter()
         for query in timed:
-            search_one(query, request.k + (queries is None))
+            search_one(query, timed_k)
         rounds.append(time.perf_counter() - started)
     whole = Evaluation.of(found, exact, min(rounds) * request.queries / len(timed), request.k)
     return dataclasses.replace(whole, kinds=kinds)

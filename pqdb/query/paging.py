@@ -57,7 +57,7 @@ class Pin(NamedTuple):
 
 
 class Pager:
-    """A row keeps its slot, so one that stays is met once, whatever is written meanwhile."""
+    """A row keeps its slot, so one that stays is visited once, whatever is written meanwhile."""
 
     def __init__(
         self,

@@ -47,14 +47,15 @@ def matches(txn: Transaction, view: View, where: Filter, among: Selection | None
     return rows_of(view, condition(context_of(txn, view), where, among))
 
 
-def rows_of(view: View, met: Condition, hits: int = 0) -> Selection:
+def rows_of(view: View, test: Condition, hits: int = 0) -> Selection:
     """`hits` is given for one search of the vector index, which finds so many."""
-    if met.is_narrow:
-        return Selection(view, slots=met.listed())
-    is_known = 0 < hits < met.fewest and met.size <= 2 * met.fewest  # well enough to plan by
-    if met.is_linkable and is_known:
-        return Untested(met, _TESTING * hits * view.count < (_MARKING + view.count) * met.fewest)
-    return Selection(view, mask=met.marked(), count=met.size if met.size == met.fewest else None)
+    if test.is_narrow:
+        return Selection(view, slots=test.listed())
+    is_size_known = 0 < hits < test.fewest and test.size <= 2 * test.fewest  # well enough to plan by
+    if test.is_linkable and is_size_known:
+        is_testing_quicker = _TESTING * hits * view.count < (_MARKING + view.count) * test.fewest
+        return Untested(test, is_testing_quicker)
+    return Selection(view, mask=test.marked(), count=test.size if test.size == test.fewest else None)
 
 
 def allowed_rows(

@@ -87,3 +87,12 @@ def test_frames_fill_several_spaces_or_none(both, client, tmp_path):
     words.load(dask.dataframe.from_pandas(frame[["id", "title", "votes"]], 3))
     words.upsert(0, None, METADATA[0])
     assert_same(words.search(text="w1 w4"), both[1].search(text="w1 w4"))
+
+
+def test_neighbors_weighs_several_spaces(both, tmp_path):
+    (sharded, single), weights = both, {"image": 1, "taste": 0.3}
+    expected = {id: hits.ids for id, hits in single.neighbors(3, weights=weights)}
+    assert {id: hits.ids for id, hits in sharded.neighbors(3, weights=weights)} == expected
+    assert sharded.write_neighbors(tmp_path / "table", 3, weights=weights) == 3 * len(expected) == 270
+    table = pandas.read_parquet(tmp_path / "table").sort_values("rank")
+    assert table.groupby("id")["neighbor"].apply(list).to_dict() == expected

@@ -163,7 +163,7 @@ class Shop:
             is_out |= self.by_vectors(query, plain)[0] > closest
         return weighted[chosen], distances[chosen], is_out
 
-    def ranking(self, side, options, spaces):
+    def ranking(self, scored, options, spaces):
         """The places of all hits in order, and every row's score and distance."""
         among, exclude = set(options.get("among", self.ids)), set(options.get("exclude", ()))
         rows = zip(self.ids, self.rows, strict=True)
@@ -171,12 +171,12 @@ class Shop:
             n for n, (id, row) in enumerate(rows)
             if row is not None and id in among and id not in exclude and holds(options.get("where"), row)
         ]  # fmt: skip
-        scores, distances, *vetoes = side or (None, None)
+        scores, distances, *vetoes = scored or (None, None)
         is_out = vetoes[0] if vetoes else np.zeros(len(self.rows), bool)
         if "text" in options:
             bm25 = self.bm25(options["text"])
             worded = np.where(bm25 > 0, bm25, np.nan)
-            if side is None:
+            if scored is None:
                 scores, distances = worded, -bm25
             else:
                 weight = options.get("text_weight", 0.55)

@@ -33,9 +33,9 @@ def random_options(rng, shop, spaces):
     return options
 
 
-def with_bounds(rng, shop, side, options, spaces, chance=0.2):
+def with_bounds(rng, shop, scored, options, spaces, chance=0.2):
     """Halfway between two rows, so that rounding decides nothing."""
-    places, scores, distances = shop.ranking(side, options, spaces)
+    places, scores, distances = shop.ranking(scored, options, spaces)
     for name, values in (("min_score", -scores), ("max_distance", distances)):
         steps = np.unique(values[places][np.isfinite(values[places])].round(8))[:40]
         if len(steps) > 1 and rng.random() < chance:
@@ -63,8 +63,8 @@ def assert_page(shop, hits, places, ranking, options):
         assert hit.metadata.keys() == shop.rows[place].keys() & options.get("fields", shop.rows[place])
 
 
-def assert_pages(shop, search, side, options, spaces, k):
-    ranking, earlier, after = shop.ranking(side, options, spaces), [], None
+def assert_pages(shop, search, scored, options, spaces, k):
+    ranking, earlier, after = shop.ranking(scored, options, spaces), [], None
     for _ in range(3):
         hits = search(k=k, exact=True, after=after, **options)
         places, more = expected_page(shop, ranking, k, options, spaces, earlier)
@@ -90,13 +90,13 @@ def test_search(shop, scorer, seed):
     for _ in range(25):
         spaces = random_spaces(rng, 0)
         query, options = query_in(rng, shop, spaces), random_options(rng, shop, spaces)
-        side = shop.by_vectors(query, options) if spaces else None
-        options = with_bounds(rng, shop, side, options, spaces)
+        scored = shop.by_vectors(query, options) if spaces else None
+        options = with_bounds(rng, shop, scored, options, spaces)
 
         def search(query=query, **options):
             return shop.collection.search(query or None, **options)
 
-        assert_pages(shop, search, side, options, spaces, int(rng.choice([1, 5, 12, 40])))
+        assert_pages(shop, search, scored, options, spaces, int(rng.choice([1, 5, 12, 40])))
 
 
 @pytest.mark.parametrize(
@@ -111,8 +111,8 @@ def test_every_subset_of_the_options(shop, scorer, spaces, has_text):
     for chosen in itertools.product([False, True], repeat=len(names)):
         query, k = query_in(rng, shop, spaces), rng.choice([3, 10])
         options = {"text": words(rng, 3)} if has_text else {}
-        side = shop.by_vectors(query, options) if spaces else None
-        best = shop.ranking(side, options, spaces)[0]
+        scored = shop.by_vectors(query, options) if spaces else None
+        best = shop.ranking(scored, options, spaces)[0]
         values = {
             "where": FILTERS[rng.integers(len(FILTERS))][0],
             "among": shop.ids[rng.integers(3) :: 3],
@@ -124,8 +124,8 @@ def test_every_subset_of_the_options(shop, scorer, spaces, has_text):
         }
         options |= {name: values[name] for name in itertools.compress(names, chosen)}
         if options.pop("bounds", False) is None:
-            options = with_bounds(rng, shop, side, options, spaces, chance=0.7)
-        ranking = shop.ranking(side, options, spaces)
+            options = with_bounds(rng, shop, scored, options, spaces, chance=0.7)
+        ranking = shop.ranking(scored, options, spaces)
         places, more = expected_page(shop, ranking, k, options, spaces, [])
         for exact in (True, True, False):
             hits = shop.collection.search(query or None, k, exact=exact, **options)
@@ -149,8 +149,8 @@ def test_search_many(shop, scorer, seed):
         for number, (query, hits) in enumerate(zip(queries, batch, strict=True)):
             own = {name.removesuffix("_each"): values[number] for name, values in each.items()}
             own = options | own | {"exclude": own["exclude"] + options.get("exclude", [])}
-            side = shop.by_vectors(query, own) if spaces else None
-            ranking = shop.ranking(side, own, spaces)
+            scored = shop.by_vectors(query, own) if spaces else None
+            ranking = shop.ranking(scored, own, spaces)
             first, more = expected_page(shop, ranking, 6, own, spaces, [])
             assert_page(shop, hits, first, ranking, own)
             assert (hits.cursor is not None) == more
@@ -191,15 +191,15 @@ def test_recommend(shop, scorer, strategy):
         blend = {
             s: np.float32(mean(liked, s) + (mean(liked, s) - mean(unliked or liked, s)) / 2) for s in spaces
         }
-        side = shop.by_vectors(blend, options)
+        scored = shop.by_vectors(blend, options)
         if strategy == "best":
-            side = shop.by_best_example(liked, [query for query, _ in unliked], options)
-        options = with_bounds(rng, shop, side, options, spaces)
+            scored = shop.by_best_example(liked, [query for query, _ in unliked], options)
+        options = with_bounds(rng, shop, scored, options, spaces)
 
         def recommend(examples=examples, **options):
             return shop.collection.recommend(**examples, strategy=strategy, **options)
 
-        assert_pages(shop, recommend, side, options, spaces, int(rng.choice([1, 5, 12])))
+        assert_pages(shop, recommend, scored, options, spaces, int(rng.choice([1, 5, 12])))
 
 
 def test_spread(shop, scorer):
@@ -207,8 +207,10 @@ def test_spread(shop, scorer):
     for _ in range(25):
         examples, options, spaces, liked, unliked = random_examples(rng, shop)
         options.pop("diversity", None)
-        sides = [shop.by_best_example([(query, 1)], [q for q, _ in unliked], options) for query, _ in liked]
-        rankings, places, scores = [shop.ranking(side, options, spaces) for side in sides], [], []
+        each_scored = [
+            shop.by_best_example([(query, 1)], [q for q, _ in unliked], options) for query, _ in liked
+        ]
+        rankings, places, scores = [shop.ranking(scored, options, spaces) for scored in each_scored], [], []
         for _, number in sorted(
             ((2 * turn + 1) / w, n) for n, (_, w) in enumerate(liked) for turn in range(15)
         ):

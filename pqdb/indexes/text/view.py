@@ -42,7 +42,8 @@ def _tail_parts(view: View, index: TextIndex, scheme: Scheme) -> list[Part]:
         current = {slot: rest.pop(slot) for slot, packed in rows.items() if rest.get(slot) == packed}
         if 0 < len(current) < len(rows):
             parts = [part.without(np.array(list(rows.keys() - current.keys()))) for part in parts]
-        batches += [(current, parts)] if current else []
+        if current:
+            batches.append((current, parts))
     if rest:
         while batches and len(batches[-1][0]) <= len(rest):
             rest |= batches.pop()[0]

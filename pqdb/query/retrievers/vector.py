@@ -24,9 +24,9 @@ from pqdb.values.metrics import METRICS, Share
 
 _MOST_ONE_BY_ONE = 3  # queries, for which that takes less Python than a batch
 _FEW_EXCLUDED = 4  # rows, which make a search no harder than leaving out the query's own row does
-# From this share of the rows on, exclusions are planned for as a filter is. If they are the nearest rows,
-# the search is exact: codes cannot tell which rows lie just past so many, so the index would measure as many.
-_MANY_EXCLUDED = 1 / 4
+# Exclusions over this number, and this share of the rows, are planned for as a filter is. If they are the
+# nearest rows, the search is exact: codes cannot tell which rows lie just past so many.
+_MANY_EXCLUDED, _LARGE_SHARE = 1000, 1 / 4
 _NEAREST_TRIED = 10
 
 
@@ -72,8 +72,8 @@ class VectorRetriever(Retriever[np.ndarray]):
         allowed, excluded, exact = scope.allowed, scope.excluded, self._exact
         if (
             excluded is not None
-            and len(excluded) > _FEW_EXCLUDED
-            and len(excluded) > _MANY_EXCLUDED * scope.rows(view)
+            and len(excluded) > _MANY_EXCLUDED
+            and len(excluded) > _LARGE_SHARE * scope.rows(view)
         ):
             exact = exact or (self._may_be_exact and self._are_nearest_excluded(txn, view, query, scope))
             allowed, excluded = without(txn, view, allowed, excluded), None

@@ -17,7 +17,7 @@ from pqdb.platform import locks
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
-_MOST_ENTRY_BYTES = 256 << 20  # past this, a row that another part has met is measured and not estimated
+_MOST_ENTRY_BYTES = 256 << 20  # past this, a row that another part has found is measured and not estimated
 
 
 class Probe:
@@ -33,7 +33,8 @@ class Probe:
         code_bytes = self._structs[1].code_bytes
         costs = Costs.of(space.dim, space.keep, code_bytes)
         has_entries = chosen.estimates or index.state.slots * (ENTRY_CODE + code_bytes) <= _MOST_ENTRY_BYTES
-        if has_entries := has_entries and not chosen.exact:
+        has_entries = has_entries and not chosen.exact
+        if has_entries:
             self._structs = self._structs[0], layout.kernel_index(txn, index, by_slot=True)
         self.cells, self.missed = self._structs[1].cells, chosen.missed
         self._addresses = pointers(self._structs)

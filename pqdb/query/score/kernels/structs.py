@@ -67,7 +67,7 @@ class Ranking(Struct):
     room: int  # for rows that have been seen; each array has 64 more, and `slots` and `distances` twice that
     slots: Int64s
     scores: Float64s  # exact for the first `measured`, and then estimates; minus infinity for no hit
-    origins: Int64s  # how each was seen: block << 16 | part << 8 | level
+    origins: Int64s  # how each was found: block << 16 | part << 8 | level
     distances: Float64s
     spare: Float64s
     output: UInt8s
