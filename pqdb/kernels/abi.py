@@ -43,7 +43,7 @@ def address_of(array: np.ndarray) -> int:
     """Several times quicker than `array.ctypes.data`, where the array is writable."""
     try:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
-    except (TypeError, ValueError):  # it is read-only or empty
+    except (TypeError, ValueError, BufferError):  # it is read-only or empty
         return array.ctypes.data
 
 

@@ -23,7 +23,7 @@ BLOCK_LEAD = 64  # bytes of its first page that come before its rows
 class Records(Struct):
     """A collection's ids and metadata at one commit."""
 
-    paging: Int64s  # see `Warmth.for_kernels`
+    paging: Int64s  # see `Prefetch.for_kernels`
     record_rows: int
     record_blocks: Int64s  # see `BlockTable`; 0 until Python has checked the block
     recent_count: int

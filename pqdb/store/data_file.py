@@ -34,7 +34,7 @@ class DataFile:
         self.place: tuple[int, int] | None = None  # the identity of the folder
         self.was_used = False
         self.presence: Descriptor | None = None  # its lock keeps other processes from replacing the file
-        self.prefetch = self.warmth = Prefetch()
+        self.prefetch = Prefetch()
         self._opening = locks.Lock()
         self._data: Descriptor | None = None
         self._reader_table: Descriptor | None = None  # see `reader_locks.py`

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+import zipapp
 from importlib import metadata
 from pathlib import Path
 
@@ -20,6 +21,7 @@ import pqdb
 from pqdb.kernels import cache, cpu, requirements
 from pqdb.platform import code, package
 from tests.faults.support import PATIENCE
+from tools import frozen_app
 
 ROOT = Path(pqdb.__file__).parents[1]
 USE_A_KERNEL = """
@@ -240,6 +242,25 @@ def test_no_untested_release_of_the_compiler_is_allowed(name):
 def copy_of_package(tmp_path):
     ignored = shutil.ignore_patterns("__pycache__")
     return shutil.copytree(package.LOCATION, tmp_path / "app" / "pqdb", ignore=ignored).parent
+
+
+def test_a_zipapp_trains_searches_and_knows_its_kernels(python, tmp_path):
+    """tools/check_frozen.sh also compiles them all, and builds a frozen program."""
+    app = copy_of_package(tmp_path)
+    shutil.copy(frozen_app.__file__, app / "__main__.py")
+    zipapp.create_archive(app, archive := tmp_path / "app.pyz")
+    assert python(archive).startswith("trained=True found=([7], [7])")
+    program = """
+import pqdb
+from pqdb.kernels import ahead, cache, loader
+assert "app.pyz" in pqdb.__file__
+print(*cache.kernel_names())
+cache.kernel_names = lambda: ["kernels.dense.centre_rows"]
+ahead.processes.usable_cores = lambda: 2
+ahead.start("kernels.dense.centre_rows")
+assert ahead.result("kernels.dense.centre_rows") == cache.read("kernels.dense.centre_rows", pqdb.warm_up())
+"""
+    assert python("-c", program, first_path=archive).split() == cache.kernel_names()
 
 
 def test_without_sources_kernels_run_but_are_not_kept(python, tmp_path):

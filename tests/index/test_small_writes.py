@@ -83,7 +83,7 @@ def test_a_repeated_row_still_loses_the_space_that_it_is_given_none_for(db):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_merges_between_and_during_writes_change_no_answer(monkeypatch, db, seed):
-    """With every limit made small, and with writes between the transactions of each chore."""
+    """With every limit made small, and with writes between the transactions of each task."""
     for module, name, value in [
         *((idmap, "_CHUNK_ENTRIES", 64), (idmap, "_CHUNKS_A_STEP", 2), (writer, "_FEWEST_PATCHED", 2)),
         *((row_upkeep, "_FEWEST_FOLDED", 50), (row_upkeep, "_BLOCKS_A_STEP", 8), (merging, "RUN_ROWS", 1024)),
@@ -117,9 +117,9 @@ def test_merges_between_and_during_writes_change_no_answer(monkeypatch, db, seed
     place = Interrupted(db._environment, number, False)
     for step in range(70):
         change(int(rng.choice([15, 60, 100])))
-        for chore in upkeep._due(upkeep._current(place)).get(upkeep.Lane.MERGING, ()) if step % 3 else ():
-            chore.maintain(place, None)
-            done.add(type(chore).__name__)
+        for task in upkeep._due(upkeep._current(place)).get(upkeep.Lane.MERGING, ()) if step % 3 else ():
+            task.maintain(place, None)
+            done.add(type(task).__name__)
         if step % 23 == 0:
             assert {record.id: record.metadata for record in rows.scan(vectors=False)} == model
             wanted = {id for id, each in model.items() if each["tags"][0] == 7}
