@@ -14,7 +14,6 @@ import numpy as np
 
 import pqdb
 from pqdb.cli import output, params
-from pqdb.results.summaries import compression
 
 DIM, _HITS, _TIMED_QUERIES = 256, 3, 200
 _END_OF_PLANE_1 = 0x20000  # the later planes hold ideographs
@@ -111,8 +110,7 @@ def demo(words: tuple[str, ...], db: str | None, as_json: bool) -> None:
     output.pairs(
         {
             "stored": f"{info.count:,} names as {DIM} floats each, in {seconds:.1f} s with training",
-            "compression": f"{4 * DIM:,} bytes to a code of {info.code_bytes}, "
-            f"{compression(info):.3g} times smaller",
+            "index": f"a search scans codes of {info.code_bytes} bytes, for vectors of {4 * DIM:,}",
             "recall@10": f"{measured.recall:.3f} against exact search, over {measured.queries:,} queries",
             "speed": f"{measured.latency_ms:.3f} ms a query ({info.simd}), "
             f"{exact_ms / measured.latency_ms:.0f} times as fast as exact search ({exact_ms:.2f} ms)",

@@ -63,7 +63,7 @@ def _delayed(read: Callable[..., Batch], start: int, *columns: Any) -> list[Any]
 def _array_source(vectors: Any, ids: Any, space: str, shape: Shape) -> Source:
     import dask.array
 
-    if vectors.ndim != 2 or vectors.shape[1] != shape.dim:
+    if vectors.ndim != 2 or vectors.shape[1] not in (shape.dim, shape.given_dim):
         raise InvalidInput(f"expected an array of {shape.dim} values a row, got shape {vectors.shape}")
     if np.isnan(vectors.shape[0]):
         raise InvalidInput("the array's length is unknown; call its compute_chunk_sizes() first")

@@ -35,6 +35,7 @@ def _total(name: str, parts: list[Info]) -> Info:
         count=sum(part.count for part in parts),
         nlist=least.nlist and sum(part.nlist or 0 for part in parts),
         recall=min(part.recall for part in parts),
+        ceiling=min(part.ceiling for part in parts),
         disk_bytes=sum(part.disk_bytes for part in parts),
         spaces={each: _total(each, [part.spaces[each] for part in parts]) for each in least.spaces},
     )

@@ -144,9 +144,7 @@ def ask_view(question: Callable[[Transaction, View], Any], rows: pqdb.Collection
 
 
 def shapes(rows: pqdb.Collection) -> dict[str, Shape]:
-    return rows._read(
-        lambda local: {name: Shape(own.dim, own.metric, own.keep) for name, own in local.spaces.items()}
-    )
+    return rows._read(lambda local: {name: own.shape() for name, own in local.spaces.items()})
 
 
 def require_options(rows: pqdb.Collection, design: schema.Design) -> None:
@@ -160,7 +158,7 @@ def rank(rows: pqdb.Collection, request: Request, spaces: Mapping[str, Shape]) -
     def checked(local: Local) -> Found:
         for name in request.vectors:  # which the client checked against `spaces`
             own = local.spaces.get(name)
-            if own is None or (own.dim, own.metric) != (spaces[name].dim, spaces[name].metric):
+            if own is None or (own.given_dim, own.metric) != (spaces[name].given_dim, spaces[name].metric):
                 raise pqdb.Busy(f"another client has changed the space {name!r}; open the collection again")
         return local.rank(request.but(threads=threads))
 

@@ -21,7 +21,8 @@ from pqdb.platform import system
 from pqdb.values.arrays import MOST_DIMENSIONS
 from pqdb.values.scalars import plain_scalar
 
-_METRICS = {"euclidean": "l2", "angular": "cosine", "dot": "dot"}  # ann-benchmarks' names, and ours
+# ann-benchmarks' names, and ours
+_METRICS = {"euclidean": "l2", "angular": "cosine", "dot": "dot", "hamming": "hamming"}
 _DISTANCES = {metric: distance for distance, metric in _METRICS.items()}
 
 

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from pqdb.errors import InvalidInput
+from pqdb.inputs.hashes import packed_rows
 from pqdb.rows.head import Shape
 from pqdb.values.arrays import float_rows, numeric_array
-from pqdb.values.forms import FORMS
+from pqdb.values.forms import FORMS, refuse_large
 from pqdb.values.metrics import METRICS
 
 
@@ -21,8 +22,10 @@ def _are_sound(values: np.ndarray, dim: int) -> bool:
     return bool(squares.min(initial=1) > 0 and squares.max(initial=1) < np.inf)
 
 
-def vectors(values: Any, shape: Shape, name: str) -> np.ndarray:
+def vectors(values: Any, shape: Shape, name: str, is_one: bool = False) -> np.ndarray:
     """Finite, contiguous float32 rows, which may share memory with `values`. One vector is one row."""
+    if shape.bit_count:
+        return packed_rows(values, shape.bit_count, name, is_one).astype(np.float32, order="C")
     if type(values) is np.ndarray:
         rows = values[None] if values.ndim == 1 else values
         if _are_sound(rows, shape.dim):
@@ -43,17 +46,19 @@ def vectors(values: Any, shape: Shape, name: str) -> np.ndarray:
 
 
 def query(values: Any, shape: Shape) -> np.ndarray:
-    rows = vectors(values, shape, "query")
+    rows = vectors(values, shape, "query", is_one=True)
     if len(rows) != 1:
         raise InvalidInput(
-            f"query must be one vector of {shape.dim} values, got {len(rows)}; see search_many"
+            f"query must be one vector of {shape.given_dim} values, got {len(rows)}; see search_many"
         )
     return rows
 
 
 def vectors_to_keep(values: Any, shape: Shape, count: int, name: str = "vectors") -> np.ndarray:
     """float32, already rounded to what the collection keeps."""
-    rows = vectors(values, shape, name)
+    rows = vectors(values, shape, name, is_one=count == 1)
     if len(rows) != count:
         raise InvalidInput(f"expected one vector for each of {count} ids, got {len(rows)}")
+    if shape.compress:
+        refuse_large(rows, name)
     return FORMS[shape.keep].rounded(rows, name)

@@ -20,12 +20,14 @@ from pqdb.rows.head import DEFAULT_SPACE, main_space
 from pqdb.values import boosts, filters
 from pqdb.values.arrays import MOST_DIMENSIONS, describe, real_number, whole_number
 from pqdb.values.forms import FORMS
-from pqdb.values.metrics import METRICS
+from pqdb.values.metrics import METRICS, Hamming, Metric
 
 MOST_CELLS, MOST_SPACES = 1 << 20, 256
 _MOST_HITS = 1 << 31  # more than a collection has rows
 _METRICS = {alias: name for name, metric in METRICS.items() for alias in (name, *metric.aliases)}
-_FORMS = {name: name for name, form in FORMS.items() if form.has_vectors}
+_FORMS = {name: name for name, form in FORMS.items() if form.can_be_chosen}
+_LEAST_COMPRESSION, _MOST_COMPRESSION = 2, 32
+_NOT_FOR_HASHES = "keep", "compress", "subspaces", "bits", "nlist"
 
 
 def recall_target(recall: Any) -> float:
@@ -44,11 +46,17 @@ def metric_name(value: Any) -> str:
     return _choice(value, "metric", _METRICS)
 
 
+def compression(times: Any, name: str = "compress") -> float:
+    factor = real_number(times, name, _LEAST_COMPRESSION, _MOST_COMPRESSION)
+    return int(factor) if factor.is_integer() else factor
+
+
 def index_settings(given: Mapping[str, Any], dim: int = MOST_DIMENSIONS) -> dict[str, Any]:
     """Those of a space's options that are not None, checked."""
     checks: dict[str, Any] = {
         "metric": metric_name,
         "keep": lambda value: _choice(value, "keep", _FORMS),
+        "compress": compression,
         "recall": recall_target,
         "subspaces": lambda value: whole_number(value, "subspaces", 1, dim),
         "bits": checked_bits,
@@ -62,7 +70,12 @@ def index_settings(given: Mapping[str, Any], dim: int = MOST_DIMENSIONS) -> dict
 
 def settings(dim: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     dim = whole_number(dim, "dim", 1, MOST_DIMENSIONS)
-    return {"dim": dim} | index_settings(given, dim)
+    checked = index_settings(given, dim)
+    if checked.get("metric") == Hamming.name:
+        for name in _NOT_FOR_HASHES:
+            if name in checked and checked[name] != "uint8":
+                raise InvalidInput(f'{name} does not apply to metric="hamming", whose rows are packed bits')
+    return {"dim": dim} | checked
 
 
 @dataclass(frozen=True)
@@ -73,6 +86,7 @@ class Space:
     _: KW_ONLY
     metric: str | None = None
     keep: str | None = None
+    compress: float | None = None
     recall: float | None = None
     subspaces: int | None = None
     bits: int | None = None
@@ -87,6 +101,8 @@ def space_settings(space: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
     """The checked options that are given for a `Space` or a dimension, or else in `defaults`."""
     given = dataclasses.asdict(space) if isinstance(space, Space) else {"dim": space}
     own = {name: value for name, value in given.items() if value is not None and name != "dim"}
+    if own.get("metric") == Hamming.name:  # the collection's options are then for its other spaces
+        defaults = {name: value for name, value in defaults.items() if name not in _NOT_FOR_HASHES}
     return settings(given["dim"], {**defaults, **own})
 
 
@@ -187,12 +203,12 @@ def request(k: Any, options: Mapping[str, Any]) -> Request:
     return checked if options else _PLAIN.put(k, checked)
 
 
-def distance_limit(metric: str, max_distance: Any, min_score: Any) -> float:
+def distance_limit(metric: Metric, max_distance: Any, min_score: Any) -> float:
     """The bound as a distance, a rounding error wider so that a distance from an earlier call lies inside."""
     if (max_distance is None) == (min_score is None):
         raise InvalidInput("pass exactly one of max_distance and min_score")
     if min_score is None:
-        limit = real_number(max_distance, "max_distance")
+        limit = real_number(max_distance, "max_distance") / metric.unit
     else:
-        limit = METRICS[metric].best_score - real_number(min_score, "min_score")
-    return widened(limit, METRICS[metric].best_score)
+        limit = metric.best_score - real_number(min_score, "min_score")
+    return widened(limit, metric.best_score)

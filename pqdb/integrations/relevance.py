@@ -40,6 +40,8 @@ def relevance(rows: DeferredCollection, length: float = 1.0) -> Callable[[float]
     """The function for a query of this length. It does not depend on k or on a filter."""
     if rows.existing() is None or (info := rows.info()).metric == "cosine":
         return functools.partial(_of_unit_vectors, "cosine")
+    if info.metric == "hamming":
+        return lambda distance: 1 - distance / info.dim
     sample = (
         ()
         if not FORMS[info.keep].has_vectors

@@ -62,7 +62,7 @@ def look_up_nibbles(builder: Any, kinds: Any, table: Any, codes: Any) -> Any:
     return builder.bitcast(builder.add(low, high), _WORDS.llvm)
 
 
-def _permute256(builder: Any, table: Any, indices: Any) -> Any:
+def permute256(builder: Any, table: Any, indices: Any) -> Any:
     quarters = [read(builder, table, I64(offset), _BYTES) for offset in range(0, 256, 64)]
     name = "llvm.x86.avx512.vpermi2var.qi.512"
     low, high = (call(builder, name, _BYTES, quarters[i], indices, quarters[i + 1]) for i in (0, 2))
@@ -96,7 +96,7 @@ def look_up_bytes(builder: Any, kinds: Any, table: Any, codes: Any) -> Any:
     """For 64 one-byte codes, their entries in a table of 256; two entries a word."""
     if SIMD == "portable":
         return builder.bitcast(_one_by_one(builder, table, codes, 0, 0, 255), _WORDS.llvm)
-    method = _table256 if SIMD == "neon" else _permute256 if cpu.target().has("avx512vbmi") else _shuffle256
+    method = _table256 if SIMD == "neon" else permute256 if cpu.target().has("avx512vbmi") else _shuffle256
     return builder.bitcast(method(builder, table, read(builder, codes, I64(0), _BYTES)), _WORDS.llvm)
 
 

@@ -147,19 +147,22 @@ def _widen_halves(builder: Any, bits: Any) -> Any:
     return builder.fmul(builder.bitcast(moved, Vector(F32, count)), splat(builder, F32(2.0**112), count))
 
 
+def _load_row(builder: Any, element: Any, pointer: Any, index: Any, count: int) -> Any:
+    values = read(builder, pointer, index, Lanes(element, count).llvm)
+    if element == types.uint16:
+        values, element = _widen_halves(builder, values), types.float32
+    return _convert(builder, values, Lanes(element, count), Lanes(types.float64, count))
+
+
 @operation(Lanes(types.float64, 16))
 def load_row16(builder: Any, kinds: Any, pointer: Any, index: Any) -> Any:
-    """Sixteen coordinates from float32, or from float16 behind a uint16 pointer."""
-    values = read(builder, pointer, index, Lanes(kinds[0].dtype, 16).llvm)
-    values = _widen_halves(builder, values) if kinds[0].dtype == types.uint16 else values
-    return builder.fpext(values, Vector(F64, 16))
+    """Sixteen coordinates from float32 or bytes, or from float16 behind a uint16 pointer."""
+    return _load_row(builder, kinds[0].dtype, pointer, index, 16)
 
 
 @operation(types.float64)
 def load_row1(builder: Any, kinds: Any, pointer: Any, index: Any) -> Any:
-    values = read(builder, pointer, index, Lanes(kinds[0].dtype, 1).llvm)
-    values = _widen_halves(builder, values) if kinds[0].dtype == types.uint16 else values
-    return builder.fpext(builder.extract_element(values, I32(0)), F64)
+    return builder.extract_element(_load_row(builder, kinds[0].dtype, pointer, index, 1), I32(0))
 
 
 @operation(types.none)
@@ -179,6 +182,7 @@ def _pointer_at(element: Any) -> Any:
 bytes_at, uint16s_at, int32s_at, int64s_at, floats_at, doubles_at = map(
     _pointer_at, (types.uint8, types.uint16, types.int32, types.int64, types.float32, types.float64)
 )
+int8s_at = _pointer_at(types.int8)
 
 
 @operation(types.int64)

@@ -9,7 +9,8 @@ import numpy as np
 
 from pqdb.indexes.ivfpq import health as index_health
 from pqdb.indexes.ivfpq.search import audit
-from pqdb.indexes.ivfpq.training import calibration
+from pqdb.indexes.ivfpq.state import OPTIONS, Settings
+from pqdb.indexes.ivfpq.training.ceiling import recall_and_ceiling
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.inputs import options
 from pqdb.kernels import cpu
@@ -18,10 +19,11 @@ from pqdb.results import summaries
 from pqdb.results.records import Health, Info, Observation
 from pqdb.store import catalog, folder, keys
 from pqdb.store.pages import PAGE_HEADER
+from pqdb.values.forms import FORMS
 from pqdb.values.metadata import unpack_metadata
 
 _PURPOSES = {
-    "vectors": ("vectors", "present", "vector sums"),
+    "vectors": ("vectors", "present", "vector sums", "codec"),
     "ids and metadata": ("records", "patch", "id runs", "id chunk", "live"),
     "filter columns": ("column directory", "columns"),
     "codes": ("cell directory", "cells", "delta"),
@@ -37,11 +39,12 @@ def _file_bytes(local: Local) -> int:
 def _space_info(local: Local, name: str) -> Info:
     index = IndexView(local.space(name))
     state, space = index.state, index.space
+    recall, ceiling = recall_and_ceiling(local.txn, index)
     figures = state.figures if state.model else vars(state)
     return Info(
         name=name,
         count=space.count,
-        dim=space.dim,
+        dim=space.blocks.given_dim,
         metric=space.metric,
         keep=space.keep,
         auto_train=state.auto_train,
@@ -51,7 +54,9 @@ def _space_info(local: Local, name: str) -> Info:
         subspaces=figures["subspaces"],
         bits=figures["bits"],
         nlist=figures["nlist"],
-        recall=calibration.measured_recall(local.txn, index),
+        recall=recall,
+        ceiling=ceiling,
+        compress=space.blocks.compress,
         code_bytes=figures.get("code_bytes"),
         rate=figures["subspaces"] * figures["bits"] / space.dim if state.model else None,
         distortion=figures.get("distortion"),
@@ -83,6 +88,7 @@ def info(local: Local) -> Info:
             "trained": any(each.trained for each in spaces.values()),
             "trainings": sum(each.trainings for each in spaces.values()),
             "recall": min((each.recall for each in spaces.values()), default=1.0),
+            "ceiling": min((each.ceiling for each in spaces.values()), default=1.0),
             "disk_bytes": _file_bytes(local),
             "simd": cpu.simd(),
         }
@@ -91,14 +97,16 @@ def info(local: Local) -> Info:
     return dataclasses.replace(Info(**fields), name=local.name, count=local.view.count, spaces=spaces)
 
 
+def _as_given(own: Settings) -> options.Space:
+    keep = own.keep if FORMS[own.keep].can_be_chosen else "float32"
+    index = {name: getattr(own, name) for name in OPTIONS}
+    return options.Space(own.given_dim, metric=own.metric, keep=keep, compress=own.compress, **index)
+
+
 def definition(local: Local) -> dict[str, Any]:
     """The options with which `create_collection` makes a collection like this one."""
     head, text = local.view.head, local.view.head.index("text")
-    settings = {name: vars(IndexView(local.space(name)).settings) for name in head.spaces}
-    spaces = {
-        name: options.Space(**own | {"keep": own["keep"].replace("codes", "float32")})
-        for name, own in settings.items()
-    }
+    spaces = {name: _as_given(IndexView(local.space(name)).settings) for name in head.spaces}
     words = {"text": dict(text.weights), "language": text.language} if text else {}
     return (
         {"auto_train": True}

@@ -1,6 +1,7 @@
 """The pairs of rows that lie within a distance of each other."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,12 +10,13 @@ import numpy as np
 from pqdb.indexes.ivfpq.search import engine, products
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.inputs import options
-from pqdb.operations import searching
+from pqdb.operations import hash_pairs, searching
 from pqdb.operations.reading import pages, rows_with
 from pqdb.query.local import Local
 from pqdb.query.paging import Pin, Read
 from pqdb.query.request import Request
 from pqdb.query.source import Source, require_vectors
+from pqdb.rows.head import Shape
 from pqdb.rows.packed import id_order
 from pqdb.values.metadata import Id
 
@@ -28,7 +30,7 @@ def checked(
     """The search around each row, its space, and the greatest distance."""
     name = options.space_name(source.spaces, space)
     require_vectors(source, name, "duplicates()")
-    limit = options.distance_limit(source.spaces[name].metric, max_distance, min_score)
+    limit = options.distance_limit(source.spaces[name].measure, max_distance, min_score)
     request = searching.checked(source, _FIRST_K, {"where": where, "recall": recall, "exact": recall is None})
     return request, name, limit
 
@@ -42,7 +44,7 @@ def searched(
         own, rows, crowded = ids[start : start + step], vectors[start : start + step], []
         found = searching.answer(source, searching.around_rows(request, own, {space: rows}))
         distances = found.distances
-        sizes = np.count_nonzero(distances <= limit, axis=1)
+        sizes = np.count_nonzero(distances <= limit * source.spaces[space].measure.unit, axis=1)
         for row in np.flatnonzero(sizes).tolist():
             if sizes[row] == request.k:
                 crowded.append(row)
@@ -57,13 +59,13 @@ def searched(
 def duplicates(read: Read, *given: Any) -> Iterator[Pair]:
     """Of one collection. Without a recall target, each page of rows is multiplied by each later one."""
 
-    def begin(local: Local) -> tuple[Request, str, float, str, bool, Pin]:
+    def begin(local: Local) -> tuple[Request, str, float, Shape, bool, Pin]:
         request, name, limit = checked(local, *given)
         return (
             request,
             name,
             limit,
-            local.spaces[name].metric,
+            local.spaces[name].shape(),
             engine.stays_plain(IndexView(local.space(name))),
             Pin.of(local, [name]),
         )
@@ -79,11 +81,24 @@ def duplicates(read: Read, *given: Any) -> Iterator[Pair]:
             later = pages(read, request.where, page, start=end)
             for _, others, right in itertools.chain([(end, ids, left)], later):
                 if ids and others:
-                    for this, that, distance in products.close_pairs(metric, left, right, limit, is_small):
+                    for this, that, distance in products.close_pairs(
+                        shape.metric, left, right, limit, is_small
+                    ):
                         yield ids[this], others[that], distance
 
-    request, name, limit, metric, is_small, pin = read(begin)
+    def hashed() -> Iterator[Pair]:
+        ids, hashes = [], [np.empty((0, shape.dim), np.uint8)]
+        for _, some, rows in pages(read, request.where, page):
+            ids += some
+            hashes.append(rows.astype(np.uint8))
+        most = math.floor(min(max(limit, -1), 1) * shape.bit_count)
+        for this, that, distance in hash_pairs.close_pairs(np.concatenate(hashes), shape.bit_count, most):
+            yield ids[this], ids[that], distance
+
+    request, name, limit, shape, is_small, pin = read(begin)
     read = pin.around(read)
+    if shape.bit_count:
+        return hashed()
     if request.exact or is_small:
         return compared()
     return itertools.chain.from_iterable(pages(read, request.where, search, 1 + _FIRST_K, near_in=name))

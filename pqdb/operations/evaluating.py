@@ -3,6 +3,7 @@
 import dataclasses
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,10 @@ def _harder(source: Source, request: Request, space: str, ids: list[Id]) -> Iter
         return
     members = np.arange(count * _BLEND).reshape(_BLEND, count).T
     for name, weights in ("means of four rows", [0.25] * 4), ("a row, away from another", [1.5, -0.5, 0, 0]):
-        queries = (np.array(weights) @ rows[members]).clip(-3e38, 3e38).astype(np.float32)
+        blend = partial(np.matmul, np.array(weights))
+        queries = (
+            source.spaces[space].measure.combined(blend, rows[members]).clip(-3e38, 3e38).astype(np.float32)
+        )
         usable = queries.any(axis=1)
         own = [[ids[i] for i in each] for each in members[usable].tolist()]
         yield name, request.but(vectors={space: queries[usable]}, exclude_each=own, like_rows=False)

@@ -7,7 +7,7 @@ from pqdb.errors import InvalidInput
 from pqdb.formats import Selection
 from pqdb.formats.batches import Progress, Record
 from pqdb.inputs.options import space_name
-from pqdb.operations.loading import Rows
+from pqdb.operations.loading import Rows, values_a_row
 from pqdb.results.summaries import counted
 from pqdb.rows.head import DEFAULT_SPACE
 
@@ -34,7 +34,7 @@ def selection(
         return Selection(
             scan=lambda: ((each.id, each.vectors, each.metadata) for each in rows.scan(where=where)),
             count=matching,
-            dim=sum(own.dim for own in info.spaces.values()),
+            dim=sum(map(values_a_row, info.spaces.values())),
             metric=None,
             with_vectors=False,
             progress=progress,
@@ -52,4 +52,4 @@ def selection(
     count = matching if own.count == info.count else sum(1 for _ in with_a_vector())
     if count < matching:
         say(f"left out {counted(matching - count, 'row')} without a vector in {own.name!r}")
-    return Selection(with_a_vector, count, own.dim, own.metric, True, progress, options)
+    return Selection(with_a_vector, count, values_a_row(own), own.metric, True, progress, options)

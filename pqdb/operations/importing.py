@@ -16,6 +16,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from pqdb.errors import Error, NotFound
 from pqdb.formats import Batch
 from pqdb.formats.batches import Progress
@@ -77,9 +79,17 @@ def _is_unused(rows: Any) -> bool:
     return not rows.health().disk["codebooks and calibration"]
 
 
+def _bit_count(first: Batch, space: str | None, values: int) -> int:
+    """Rows of only zeros and ones are bits, and others are bytes."""
+    rows = first.vectors if space is None else first.vectors[space]
+    return values if all(row is None or np.isin(row, (0, 1)).all() for row in rows) else 8 * values
+
+
 def _new_options(first: Batch, given: dict[str, Any]) -> dict[str, Any]:
     """For a new collection: what the user says, else what the file does, else what its vectors are like."""
     options, dims = {**first.options, **given}, first.dims()
+    if options.get("metric", first.metric) == "hamming":
+        dims = {name: _bit_count(first, name, dim) for name, dim in dims.items()}
     if None in dims:
         return {"metric": first.metric, **options, "dim": dims[None]}
     spaces = {name: Space(dim, metric=first.metric) for name, dim in dims.items() if name}

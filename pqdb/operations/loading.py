@@ -57,6 +57,11 @@ def respelled(text_weights: Mapping[str, float], names: Sequence[str]) -> dict[s
     return {spelling_among(names, field) or field: weight for field, weight in text_weights.items()}
 
 
+def values_a_row(space: Info) -> int:
+    """In a vector that is read back. A hash has one for each byte."""
+    return -(-space.dim // 8) if space.metric == "hamming" else space.dim
+
+
 def check_vectors_fit(first: Batch, info: Info) -> None:
     for space, dim in first.dims().items():
         own = info if space is None else info.spaces.get(space)
@@ -64,7 +69,7 @@ def check_vectors_fit(first: Batch, info: Info) -> None:
             known = ", ".join(map(repr, info.spaces)) or "none"
             problem = "its vectors need a --space" if space is None else f"there is no space {space!r}"
             raise InvalidInput(f"{first.file}: {problem}; {info.name!r} has {known}, and see pqdb add-space")
-        if dim != own.dim:
+        if dim not in (own.dim, values_a_row(own)):
             raise InvalidInput(
                 f"{first.place(0, of_vector=True)}: the vector has {dim} values, "
                 f"and those in {space or info.name!r} have {own.dim}"
@@ -177,7 +182,7 @@ def _located(error: Error, batch: Batch, was_empty: bool) -> str:
     elif argument == "ids" and (first := batch.ids.index(batch.ids[row])) < row:
         cause = f"{batch.ids[row]!r} repeats {batch.unit} {batch.numbers[first]}; --upsert lets the last win"
         cause += ", and --first-id numbers the rows instead"
-    elif is_vector and error.advice:  # only float16 refuses a vector that another setting takes
+    elif is_vector and "keep=" in (error.advice or ""):
         cause += "; use --keep float32"
     subject = {"ids": "id", "vectors": "vector"}.get(argument or "", argument)
     return f"{batch.place(row, of_vector=is_vector)}: {subject}: {cause}"

@@ -66,10 +66,14 @@ def _given(source: Source, spaces: list[str], given: Any, name: str, skip: bool)
 
 
 def _blend(source: Source, space: str, liked: _Given, unliked: _Given) -> np.ndarray:
-    means = [
-        np.average(each.vectors[space], 0, each.weights) for each in (liked, unliked) if len(each.weights)
-    ]
-    return inputs.vectors(means[0] + (means[0] - means[-1]) / 2, source.spaces[space], "the examples' mean")
+    def blend(*sides: np.ndarray) -> np.ndarray:
+        weighted = zip(sides, (liked.weights, unliked.weights), strict=True)
+        means = [np.average(rows, 0, weights) for rows, weights in weighted if len(weights)]
+        return means[0] + (means[0] - means[-1]) / 2
+
+    shape = source.spaces[space]
+    mean = shape.measure.combined(blend, liked.vectors[space], unliked.vectors[space])
+    return inputs.vectors(mean, shape, "the examples' mean")
 
 
 def _examples(liked: _Given, unliked: _Given, which: slice, weights: np.ndarray) -> Examples:

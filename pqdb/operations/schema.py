@@ -18,13 +18,13 @@ from pqdb.query import slips
 from pqdb.query.local import Local
 from pqdb.rows import blocks, writer
 from pqdb.rows.access import read_head
-from pqdb.rows.head import DEFAULT_SPACE, Blocks, Head, SpaceKind, VectorBlocks, write_head
+from pqdb.rows.head import DEFAULT_SPACE, Blocks, Head, Shape, SpaceKind, VectorBlocks, write_head
 from pqdb.rows.index import Index, Written
 from pqdb.rows.tail import Tail
 from pqdb.store import catalog
 from pqdb.store.transaction import Transaction
-from pqdb.values.forms import FORMS
 from pqdb.values.metadata import pack_metadata
+from pqdb.values.metrics import Hamming
 
 
 def own_metadata(metadata: Any) -> bytes:
@@ -36,9 +36,14 @@ def own_metadata(metadata: Any) -> bytes:
 
 def _add_space(txn: Transaction, head: Head, name: str, settings: Mapping[str, Any]) -> None:
     given: dict[str, Any] = {"metric": "cosine", "keep": "float32", **settings}
-    shape = {option: given.pop(option) for option in ("dim", "metric", "keep")}
-    rows = blocks.vector_rows_for(FORMS[shape["keep"]].row_bytes(shape["dim"]), txn.page_size)
-    space = head.spaces[name] = VectorBlocks(**shape, owner=catalog.add_part(txn, head.number), rows=rows)
+    shape = Shape(
+        given.pop("dim"), given.pop("metric"), given.pop("keep"), compress=given.pop("compress", None)
+    )
+    if shape.metric == Hamming.name:
+        shape = Shape(-(-shape.dim // 8), shape.metric, "uint8", bit_count=shape.dim)
+    rows = blocks.vector_rows_for(shape.row_bytes, txn.page_size)
+    space = VectorBlocks(**vars(shape), owner=catalog.add_part(txn, head.number), rows=rows)
+    head.spaces[name] = space
     head.indexes.append(
         IvfPq(catalog.add_part(txn, head.number), space=space.owner, slots=head.slots, **given)
     )
@@ -131,10 +136,10 @@ def exists(txn: Transaction, name: str, design: Design, exist_ok: bool) -> bool:
         space = head.spaces.get(options.main_space(head.spaces) or "" if asked == DEFAULT_SPACE else asked)
         if space is None:
             raise AlreadyExists(f"collection {name!r} exists without the space {asked!r}")
-        stored = vars(head.vector_index(space.owner).settings(space))
+        stored = vars(head.vector_index(space.owner).settings(space)) | {"dim": space.given_dim}
         place = "" if asked == DEFAULT_SPACE else f" in {asked!r}"
         for option, value in settings.items():
-            if stored[option] != value:
+            if stored[option] != value and not (option == "keep" and space.is_compressed):
                 difference = f"{option}={stored[option]!r}{place}, not {value!r}"
                 raise AlreadyExists(f"collection {name!r} exists with {difference}")
     return True

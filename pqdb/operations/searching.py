@@ -213,7 +213,9 @@ def within(source: Source, query: Any, max_distance: Any, min_score: Any, where:
         raise InvalidInput("within measures in one space", advice="search(..., min_score=) takes several")
     require_vectors(source, request.space, "within()")
     layout = layout_of(source.spaces, request)
-    found = pipeline.within(source, request, options.distance_limit(layout.metric, max_distance, min_score))
+    found = pipeline.within(
+        source, request, options.distance_limit(source.spaces[request.space].measure, max_distance, min_score)
+    )
     return Hits(found[0], layout, (Origin, found.steps))
 
 

@@ -21,6 +21,10 @@ Tasks = dict[str, Callable[[Trainer], None]]  # by space
 def train(local: Local, space: Any) -> Tasks:
     """Of several spaces, all that can be trained unless one is named."""
     indexes = {name: IndexView(local.space(name)) for name in local.spaces if space is None}
+    if any(local.spaces[name].bit_count for name in indexes or [options.space_name(local.spaces, space)]):
+        indexes = {name: index for name, index in indexes.items() if not index.settings.bit_count}
+        if not indexes:
+            return {}  # hashes are always searched exactly
     ready = [
         name
         for name, index in indexes.items()
@@ -46,5 +50,24 @@ def tune(local: Local, space: Any, queries: Any, recall: Any) -> Tasks:
     return {name: lambda trainer: trainer.tune(rows, target)}
 
 
+def _not_of_hashes(local: Local, space: Any, call: str) -> str:
+    name = options.space_name(local.spaces, space)
+    if local.spaces[name].bit_count:
+        raise InvalidInput(f'{call} does not apply to metric="hamming", whose rows are packed bits already')
+    return name
+
+
 def drop_vectors(local: Local, space: Any) -> Tasks:
-    return {options.space_name(local.spaces, space): Trainer.drop_vectors}
+    return {_not_of_hashes(local, space, "drop_vectors()"): Trainer.drop_vectors}
+
+
+def compress(local: Local, space: Any, times: Any) -> Tasks:
+    factor, name = options.compression(times, "times"), _not_of_hashes(local, space, "compress()")
+    require_vectors(local, name, "compress()")
+    shape = local.spaces[name]
+    if shape.is_compressed and shape.compress and factor < shape.compress:
+        raise InvalidInput(
+            f"the rows are compressed {shape.compress:g} times already, and what they lost is gone",
+            advice="write the original vectors to a new space or collection",
+        )
+    return {name: lambda trainer: trainer.compress(factor)}

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from pqdb.rows import packed
 from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.values.metrics import METRICS
@@ -17,6 +19,11 @@ class Layout(NamedTuple):
     metric: str
     parts: tuple[str, ...] = (DEFAULT_SPACE,)
     fields: frozenset[str] | None = None
+    bit_count: int = 0  # of the hashes that were compared
+
+    def reported(self, distances: np.ndarray) -> np.ndarray:
+        """As users count them, in a new array."""
+        return np.rint(distances * self.bit_count) if self.bit_count else distances.copy()
 
     @property
     def best_score(self) -> float:

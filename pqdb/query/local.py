@@ -20,6 +20,10 @@ from pqdb.values.metadata import Id
 _MOST_READ_AHEAD = 8  # searches that are being paged through
 
 
+def _as_bytes(row: np.ndarray) -> np.ndarray:
+    return row.astype(np.uint8)
+
+
 class Local:
     is_sharded = False
 
@@ -49,10 +53,11 @@ class Local:
     def vectors_at(self, space: str, slots: np.ndarray) -> list[np.ndarray | None]:
         """Each live slot's vector, or None. They are copies, as views would keep all the others in memory."""
         own = self.space(space)
+        copy: Any = _as_bytes if own.blocks.bit_count else np.ndarray.copy
         if own.is_whole:
-            return list(map(np.ndarray.copy, own.read(self.txn, slots)))
+            return list(map(copy, own.read(self.txn, slots)))
         has = own.has(self.txn, slots)
-        found = map(np.ndarray.copy, own.read(self.txn, slots[has]))
+        found = map(copy, own.read(self.txn, slots[has]))
         return [next(found) if each else None for each in has.tolist()]
 
     def vectors(self, space: str, ids: Sequence[Id]) -> dict[Id, np.ndarray | None]:

@@ -33,7 +33,9 @@ def search(source: Source, request: Request) -> Found:
 
 def within(source: Source, request: Request, limit: float) -> Found:
     """Exactly the hits of one query up to a distance."""
-    request = request.but(k=_FIRST_WITHIN, exact=True, max_distance=limit)
+    request = request.but(
+        k=_FIRST_WITHIN, exact=True, max_distance=limit * source.spaces[request.space].measure.unit
+    )
     while True:
         found = source.rank(request)
         if not found.more[0]:

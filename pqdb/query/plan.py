@@ -24,14 +24,14 @@ _TEXTS_AT_ONCE = 512  # each is held as its lists in the index while it is searc
 def layout_of(spaces: Mapping[str, Shape], request: Request) -> Layout:
     """A part is named after its space or field, or is `text` or `where`. A repeated name gets a number."""
     names = list(request.vectors)
-    metric = spaces[names[0]].metric if names else BM25
+    metric, bit_count = (spaces[names[0]].metric, spaces[names[0]].bit_count) if names else (BM25, 0)
     others = [] if request.texts is None else ["text"]
     for wanted in others + [term.field if term.where is None else "where" for term in request.boost]:
         name, number = wanted, 1
         while name in names:
             name, number = f"{wanted} {number + 1}", number + 1
         names.append(name)
-    return Layout(metric, tuple(names), request.fields)
+    return Layout(metric, tuple(names), request.fields, bit_count)
 
 
 def _ranker_for(formula: Formula, request: Request) -> Ranker:

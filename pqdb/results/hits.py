@@ -97,10 +97,18 @@ def _explained(layout: Layout, steps: Sequence[Step]) -> str:
     return "\n".join([f"score: {score}", *(described(steps) or ["no search was recorded"])])
 
 
+def _layout_for(metric: Any) -> Layout:
+    if options.metric_name(metric) == "hamming":
+        raise InvalidInput("a Hamming score depends on the number of bits, which from_hits does not know")
+    return Layout(options.metric_name(metric))
+
+
 def _shared_layout(parts: Sequence["Hits"] | Sequence["BatchHits"]) -> Layout:
     metrics = sorted({part._layout.metric for part in parts})
     if len(metrics) != 1:
         raise InvalidInput(f"merge needs at least one part, all with the same metric, got {metrics}")
+    if len({part._layout.bit_count for part in parts}) > 1:
+        raise InvalidInput("merge needs hits of hashes with the same number of bits")
     each = (
         hits for part in parts for hits in ([part._packed] if isinstance(part, Hits) else part._packed[:1])
     )
@@ -123,9 +131,7 @@ class Hits(JsonReady, Sequence[Hit]):
         """The hits in the order given; scores follow from their distances."""
         ids, distances = inputs.id_list([hit.id for hit in hits]), np.array([hit.distance for hit in hits])
         metadata = [inputs.packed_row(hit.metadata, row) for row, hit in enumerate(hits)]
-        return cls(
-            packed.pack(np.zeros(len(hits)), distances, ids, metadata), Layout(options.metric_name(metric))
-        )
+        return cls(packed.pack(np.zeros(len(hits)), distances, ids, metadata), _layout_for(metric))
 
     @classmethod
     def merge(cls, parts: Sequence["Hits"], k: int) -> "Hits":
@@ -140,7 +146,7 @@ class Hits(JsonReady, Sequence[Hit]):
     @property
     def distances(self) -> np.ndarray:
         details = packed.details(self._packed)
-        return (details[:, 0] if details.size else packed.distances(self._packed)).copy()
+        return self._layout.reported(details[:, 0] if details.size else packed.distances(self._packed))
 
     @property
     def scores(self) -> np.ndarray:
@@ -175,7 +181,7 @@ class Hits(JsonReady, Sequence[Hit]):
 
     def _all(self) -> list[Hit]:
         if self._hits is None:
-            found, (_, names, fields) = self._packed, self._layout
+            found, (_, names, fields, bit_count) = self._packed, self._layout
             details, metadata = packed.details(found), packed.metadata(found)
             if fields is not None:
                 metadata = [trimmed(each, fields) for each in metadata]
@@ -184,6 +190,8 @@ class Hits(JsonReady, Sequence[Hit]):
                 distances, shares = details[:, 0].tolist(), details[:, 1:].tolist()
             else:
                 distances, shares = packed.distances(found).tolist(), zip(scores)
+            if bit_count:
+                distances = self.distances.tolist()
             parts: Iterable[dict[str, float] | None] = repeat(None)
             if names != (DEFAULT_SPACE,):
                 parts = [dict(zip(names, own, strict=True)) for own in shares]
@@ -245,9 +253,7 @@ class BatchHits(JsonReady, Sequence[Hits]):
 
     @classmethod
     def from_hits(cls, each: Sequence[Sequence[Hit]], metric: str) -> "BatchHits":
-        return cls(
-            [Hits.from_hits(hits, metric)._packed for hits in each], Layout(options.metric_name(metric))
-        )
+        return cls([Hits.from_hits(hits, metric)._packed for hits in each], _layout_for(metric))
 
     @classmethod
     def merge(cls, parts: Sequence["BatchHits"], k: int) -> "BatchHits":
@@ -265,13 +271,13 @@ class BatchHits(JsonReady, Sequence[Hits]):
     def distances(self) -> np.ndarray:
         """(queries, most hits). Where a query has fewer hits than another, its row ends in infinity."""
         if (table := packed.as_table(self._packed)) is not None:
-            return table[:, 1].view(np.float64).copy()
+            return self._layout.reported(table[:, 1].view(np.float64))
         return self._padded([hits.distances for hits in self], np.inf)
 
     @property
     def scores(self) -> np.ndarray:
-        if packed.as_table(self._packed) is not None:
-            return self._layout.best_score - self.distances
+        if (table := packed.as_table(self._packed)) is not None:
+            return self._layout.best_score - table[:, 1].view(np.float64)
         return self._padded([hits.scores for hits in self], -np.inf)
 
     def _padded(self, rows: list[np.ndarray], filler: float) -> np.ndarray:

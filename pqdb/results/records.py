@@ -120,7 +120,7 @@ class Info:
     count: int
     dim: int
     metric: str
-    keep: str  # "float32", "float16", or "codes" after drop_vectors()
+    keep: str  # "float32", "float16", "int8", "uint8", "compressed", or "codes" after drop_vectors()
     auto_train: bool
     target_recall: float
     trained: bool
@@ -129,6 +129,8 @@ class Info:
     bits: int | None
     nlist: int | None
     recall: float  # recall@10 of a default search, the lowest that was measured; 1.0 while search is exact
+    ceiling: float  # the same of an exact search, against the rows as they were given; 1.0 without loss
+    compress: float | None  # how many times smaller than float32 the space is to be
     code_bytes: int | None
     rate: float | None  # bits a dimension
     distortion: float | None  # mean squared distance from a row to its decoded code

@@ -21,29 +21,34 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def compression(info: Info) -> float:
-    """How many times smaller a code is than a float32 vector."""
-    return 4 * info.dim / (info.code_bytes or 4 * info.dim)
+def _kept(info: Info) -> str:
+    if info.metric == "hamming":
+        return "packed bits"
+    if not FORMS[info.keep].has_vectors:
+        return "codes only; distances are estimates"
+    if info.keep == "compressed":
+        return f"compressed vectors (compress={info.compress:g})"
+    return f"{info.keep} vectors" + (f" for now (compress={info.compress:g})" if info.compress else "")
 
 
 def _of_space(info: Info) -> dict[str, str]:
     lines = {
         "dimensions": str(info.dim),
         "metric": info.metric,
-        "keeps": f"{info.keep} vectors"
-        if FORMS[info.keep].has_vectors
-        else "codes only; distances are estimates",
+        "keeps": _kept(info),
         "index": "none; search is exact",
     }
+    loss = {"ceiling": f"{info.ceiling:.3f}, the recall@10 of an exact search"} if info.ceiling < 1 else {}
     if info.trained:
         lines |= {
             "index": f"{counted(info.nlist or 0, 'cell')}, {info.subspaces} subspaces of {info.bits} bits",
-            "code": f"{info.code_bytes} bytes a row, {compression(info):.3g} times smaller than float32",
+            "code": f"{info.code_bytes} bytes a row",
             "rate": f"{info.rate:.3g} bits a dimension",
             "distortion": f"{info.distortion:.4g}",
         }
     return lines | {
         "recall@10": f"{info.recall:.3f} (target {info.target_recall:g})",
+        **loss,
         "trainings": f"{info.trainings} (automatic training is {'on' if info.auto_train else 'off'})",
     }
 
@@ -76,9 +81,10 @@ def as_html(title: str, lines: Mapping[str, str]) -> str:
 
 
 def outline(rows: int, spaces: Mapping[str, Any], text_fields: list[str]) -> str:
-    """In one line. A space has `dim` and `metric`."""
+    """In one line. A space is a `Shape`."""
     parts = [
-        ("" if name == "default" else f"{name!r} of ") + f"{counted(space.dim, 'dimension')} ({space.metric})"
+        ("" if name == "default" else f"{name!r} of ")
+        + f"{counted(space.given_dim, 'dimension')} ({space.metric})"
         for name, space in spaces.items()
     ]
     parts += [f"text in {', '.join(map(repr, text_fields))}"] if text_fields else []

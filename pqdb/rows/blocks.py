@@ -61,8 +61,14 @@ def by_block(slots: np.ndarray, rows: int) -> Iterator[tuple[int, np.ndarray, np
         yield block, order[start:stop], places[start:stop]
 
 
+def _kept_like(space: VectorBlocks) -> tuple[int, np.dtype]:
+    """How many values a row has in a block, and their type."""
+    return (space.code_bytes, np.dtype("u1")) if space.is_compressed else (space.dim, FORMS[space.keep].dtype)
+
+
 def _vectors_in(block: np.ndarray, space: VectorBlocks) -> np.ndarray:
-    return np.ndarray((space.rows, space.dim), FORMS[space.keep].dtype, block)
+    width, dtype = _kept_like(space)
+    return np.ndarray((space.rows, width), dtype, block)
 
 
 def suits_kernel(name: str, rows: int, slots: np.ndarray) -> bool:
@@ -70,25 +76,36 @@ def suits_kernel(name: str, rows: int, slots: np.ndarray) -> bool:
     return len(slots) >= _FEWEST_GATHERED and not Fallback(name).applies(rows)
 
 
-def read_vectors(txn: Transaction, table: VectorTable, space: VectorBlocks, slots: np.ndarray) -> np.ndarray:
-    dim, dtype = space.dim, FORMS[space.keep].dtype
-    vectors = np.empty((len(slots), dim), np.float32)
+def _read_kept(read: ReadBlock, space: VectorBlocks, slots: np.ndarray) -> np.ndarray:
+    width, dtype = _kept_like(space)
+    kept = np.empty((len(slots), width), dtype)
+    for block, positions, places in by_block(slots, space.rows):
+        kept[positions] = _vectors_in(read(block), space)[places]
+    return kept
+
+
+def read_for_writer(txn: Transaction, space: VectorBlocks, slots: np.ndarray) -> np.ndarray:
+    """`read_kept` without a table."""
+    return _read_kept(lambda block: txn.block(keys.key(space.owner, SpaceKind.VECTORS, block)), space, slots)
+
+
+def read_kept(txn: Transaction, table: VectorTable, space: VectorBlocks, slots: np.ndarray) -> np.ndarray:
+    """Rows as `write_vectors` takes them: a compressed row's bytes, or values that float32 holds exactly."""
+    width, dtype = _kept_like(space)
     if not suits_kernel(_GATHER, space.count, slots):
         if txn.is_cold:
             rows = [ctypes.string_at(at, table.row_bytes) for at in table.row_addresses(txn, slots).tolist()]
-            return np.frombuffer(b"".join(rows), dtype).reshape(-1, dim).astype(np.float32)
-        for block, positions, places in by_block(slots, table.rows):
-            vectors[positions] = _vectors_in(table.read(txn, block), space)[places]
-        return vectors
-    addresses = table.row_addresses(txn, slots)
+            return np.frombuffer(bytearray().join(rows), dtype).reshape(-1, width)
+        return _read_kept(lambda block: table.read(txn, block), space, slots)
+    addresses, widens = table.row_addresses(txn, slots), dtype == np.float16  # which NumPy does slowly
+    kept = np.empty((len(slots), width), np.float32 if widens else dtype)
 
     def gather(start: int, stop: int) -> None:
-        loader.kernel(_GATHER)(
-            addresses[start:stop], stop - start, dim, dtype.itemsize == 2, vectors[start:stop]
-        )
+        out = kept[start:stop].view(np.uint8)
+        loader.kernel(_GATHER)(addresses[start:stop], stop - start, table.row_bytes, widens, out)
 
-    in_chunks(gather, len(slots), 1 + (1 << 19) // dim)
-    return vectors
+    in_chunks(gather, len(slots), 1 + (1 << 19) // width)
+    return kept
 
 
 def _read_records(read: ReadBlock, rows: int, slots: np.ndarray) -> tuple[np.ndarray, list[bytes]]:
@@ -153,16 +170,15 @@ def write_vectors(
     vectors: np.ndarray,
     on_rows: Callable[[int], None] = lambda _: None,
 ) -> None:
-    rows, dtype, parts, sums = space.rows, FORMS[space.keep].dtype, VectorParts(space), {}
+    """`vectors` are codes where the space is compressed."""
+    rows, (width, dtype), parts, sums = space.rows, _kept_like(space), VectorParts(space), {}
     for block, positions, places in by_block(slots, rows):
         key = keys.key(space.owner, SpaceKind.VECTORS, block)
         if len(places) == rows:
             stored = vectors.take(positions, axis=0).astype(dtype, copy=False)
         else:
             exists = has_rows(was_present, block, rows)
-            stored = (
-                _vectors_in(txn.block(key), space).copy() if exists else np.zeros((rows, space.dim), dtype)
-            )
+            stored = _vectors_in(txn.block(key), space).copy() if exists else np.zeros((rows, width), dtype)
             stored[places] = vectors[positions]
         sums[block] = txn.put_parts(key, stored, parts.edges)
         on_rows(len(places))

@@ -3,7 +3,7 @@
 import copy
 import struct
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from enum import IntEnum
 from typing import Any, ClassVar
 
@@ -12,6 +12,8 @@ import numpy as np
 from pqdb.errors import NotFound, UnsupportedFormat
 from pqdb.store import keys
 from pqdb.store.transaction import Transaction
+from pqdb.values.forms import COMPRESSED, FORMS
+from pqdb.values.metrics import METRICS, Hamming, Metric
 
 DEFAULT_SPACE = "default"
 TIP = struct.Struct("<QI")  # the head's version, and the number of tail records
@@ -35,6 +37,7 @@ class SpaceKind(IntEnum):
     VECTORS = 4
     PRESENT = 17
     VECTOR_SUMS = 18
+    CODEC = 21
 
 
 @dataclass(kw_only=True)
@@ -64,9 +67,33 @@ class Blocks:
 class Shape:
     """What the vectors of a space are like."""
 
-    dim: int
+    dim: int  # values a row: of a hash, its bytes
     metric: str
-    keep: str  # "float32", "float16", or "codes" once the vectors are dropped
+    keep: str  # a name in `FORMS`
+    _: KW_ONLY
+    bit_count: int = 0  # of a hash
+    compress: float | None = None  # how many times smaller the rows are, or will be once there are enough
+    code_bytes: int = 0  # of a compressed row
+
+    def shape(self) -> "Shape":
+        return Shape(**{each.name: getattr(self, each.name) for each in fields(Shape)})
+
+    @property
+    def given_dim(self) -> int:
+        """As users count it."""
+        return self.bit_count or self.dim
+
+    @property
+    def measure(self) -> Metric:
+        return Hamming(self.bit_count) if self.bit_count else METRICS[self.metric]
+
+    @property
+    def is_compressed(self) -> bool:
+        return FORMS[self.keep].code == COMPRESSED
+
+    @property
+    def row_bytes(self) -> int:
+        return self.code_bytes or FORMS[self.keep].row_bytes(self.dim)
 
 
 @dataclass(kw_only=True)
@@ -75,6 +102,11 @@ class VectorBlocks(Blocks, Shape):
 
     count: int = 0  # stored rows that have it
     has_present_bits: bool = False
+    # Once it is compressed:
+    codec: int = 0  # the digest of the stored one
+    error_ratio: float = 0.0  # the rows' mean squared error, each over its squared gain
+    usual_error: float = 0.0  # of the rows for which a book was last tried
+    book_rows: int = 0  # and how many they were
 
 
 @dataclass
@@ -174,7 +206,7 @@ class Head:
         parts: dict[str, Any] = {
             "records": Blocks(**stored["records"]),
             "spaces": {name: VectorBlocks(**space) for name, space in stored["spaces"].items()},
-            "indexes": [IndexRecord.classes[kind].from_stored(fields) for kind, fields in stored["indexes"]],
+            "indexes": [IndexRecord.classes[kind].from_stored(own) for kind, own in stored["indexes"]],
         }
         return cls(**stored | parts)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pqdb.kernels.abi import Float32s, Float64s, Int32s, Int64s
+from pqdb.kernels.abi import Float64s, Int32s, Int64s, UInt8s
 from pqdb.kernels.bisecting import first_from
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import (
@@ -12,6 +12,7 @@ from pqdb.kernels.lanes import (
     call_address,
     copy_bytes,
     doubles_at,
+    floats_at,
     int32s_at,
     int64s_at,
     load_row1,
@@ -33,9 +34,9 @@ def request(records: Records, address: int, size: int) -> None:
 
 
 @helper
-def find_vector(space: Vectors, slot: int, size: int) -> int:
-    """The address of a stored vector of so many bytes, or 0 if it is unchecked."""
-    block = int64(np.uint32(slot) // np.uint32(space.vector_rows))
+def find_vector(space: Vectors, slot: int) -> int:
+    """The address of a stored vector, or 0 if it is unchecked."""
+    block, size = int64(np.uint32(slot) // np.uint32(space.vector_rows)), space.row_bytes
     start, place = space.vector_blocks[block], slot - block * space.vector_rows
     if start <= 0:
         offset = BLOCK_LEAD + place * size
@@ -149,14 +150,15 @@ def find_records(
     return 0
 
 
-def gather(addresses: Int64s, count: int, dim: int, halves: int, out: Float32s) -> int:
-    """Copy stored vectors side by side, as float32."""
+def gather(addresses: Int64s, count: int, size: int, widens: int, out: UInt8s) -> int:
+    """Copy stored rows of so many bytes side by side. If it `widens`, from float16 to float32."""
+    dim, floats = size >> 1, floats_at(address_of(out))
     for row in range(count):
-        if not halves:
-            copy_bytes(address_of(out) + 4 * row * dim, addresses[row], 4 * dim)
+        if not widens:
+            copy_bytes(address_of(out) + row * size, addresses[row], size)
             continue
         for i in range(0, dim - 15, 16):
-            store(out, row * dim + i, load_row16(uint16s_at(addresses[row]), i))
+            store(floats, row * dim + i, load_row16(uint16s_at(addresses[row]), i))
         for i in range(dim & -16, dim):
-            out[row * dim + i] = load_row1(uint16s_at(addresses[row]), i)
+            floats[row * dim + i] = load_row1(uint16s_at(addresses[row]), i)
     return 0

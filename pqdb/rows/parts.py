@@ -14,14 +14,13 @@ from pqdb.rows.head import SpaceKind, VectorBlocks
 from pqdb.rows.structs import BLOCK_LEAD, MOST_PARTS
 from pqdb.store import keys
 from pqdb.store.transaction import Transaction
-from pqdb.values.forms import FORMS
 
 _LEAST_SHIFT, _SUMS_A_VALUE = 12, 1000
 
 
 class VectorParts:
     def __init__(self, space: VectorBlocks) -> None:
-        self._owner, self.row_bytes = space.owner, FORMS[space.keep].row_bytes(space.dim)
+        self._owner, self.row_bytes = space.owner, space.row_bytes
         size = space.rows * self.row_bytes
         self.shift = max(_LEAST_SHIFT, ((BLOCK_LEAD + size - 1) // MOST_PARTS).bit_length())
         self.edges = [0, *range((1 << self.shift) - BLOCK_LEAD, size, 1 << self.shift), size]  # in bytes

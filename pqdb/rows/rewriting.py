@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.rows import bits, blocks, idmap, records
+from pqdb.rows import bits, blocks, compression, idmap, records
 from pqdb.rows.head import Blocks, Head, write_head
 from pqdb.rows.index import Rewrite
 from pqdb.rows.tail import Step, Tail
@@ -76,10 +76,14 @@ def _copy_records(rewrite: Rewrite) -> None:
 def _copy_vectors(rewrite: Rewrite, old: SpaceView, name: str) -> None:
     source, _, head, write, moved_to = rewrite
     space, is_copied = head.spaces[name], old.stored_present(source) & (rewrite.new_slots(old) >= 0)
+    anchors: set[int] = set()  # that the copied rows use
 
     def copy(txn: Transaction, slots: np.ndarray) -> None:
         slots = slots[is_copied[slots]]
-        blocks.write_vectors(txn, space, _NOTHING, moved_to[slots], old.read_stored(source, slots))
+        kept = old.read_kept(source, slots)
+        blocks.write_vectors(txn, space, _NOTHING, moved_to[slots], kept)
+        if space.is_compressed:
+            anchors.update(np.unique(old.codec(source).anchors_of(kept)).tolist())
 
     for page in (
         _pages(moved_to, space.rows, 4 * space.dim + _OVERHEAD_A_VECTOR)
@@ -87,6 +91,8 @@ def _copy_vectors(rewrite: Rewrite, old: SpaceView, name: str) -> None:
         else ()
     ):
         write(partial(copy, slots=page))
+    if space.is_compressed:
+        write(partial(compression.save_codec, space=space, codec=old.codec(source).with_only(anchors)))
     space.count, space.has_present_bits = int(np.count_nonzero(is_copied)), False
     write(lambda txn: bits.save_present(txn, head, space, bits.of_array(is_copied[moved_to >= 0]), 0))
 

@@ -42,6 +42,7 @@ class Stored:
     def _inherit(self, older: "Stored") -> None:
         current = {
             self._flush,
+            *((each.owner, "codec", each.codec) for each in self.head.spaces.values()),
             *((each.owner, *part) for each in self.head.indexes for part in each.in_use()),
         }
         self._known = {name: value for name, value in older._known.copy().items() if name[:3] in current}

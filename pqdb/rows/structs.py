@@ -2,12 +2,14 @@
 
 from pqdb.kernels.abi import Float32s, Int32s, Int64s, Struct, UInt8s
 from pqdb.kernels.retry import NEEDS_BLOCKS, NEEDS_ROOM
-from pqdb.values.metrics import COSINE, DOT, L2
+from pqdb.kernels.trellis_structs import Decoder
+from pqdb.values.metrics import COSINE, DOT, HAMMING, L2
 
 __all__ = [
     "BLOCK_LEAD",
     "COSINE",
     "DOT",
+    "HAMMING",
     "L2",
     "MOST_PARTS",
     "NEEDS_BLOCKS",
@@ -40,7 +42,10 @@ class Vectors(Records):
 
     dim: int
     metric: int
-    halves: int  # whether stored vectors are float16
+    form: int
+    row_bytes: int
+    bit_count: int  # of a hash
+    decoder: Decoder  # of compressed rows
     slots: int  # that are stored
     vector_rows: int
     part_shift: int

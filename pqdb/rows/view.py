@@ -7,14 +7,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pqdb.errors import NotFound
-from pqdb.rows import blocks, patches, records
+from pqdb.kernels import loader
+from pqdb.kernels.abi import address_of
+from pqdb.quantize.codec import Codec
+from pqdb.rows import blocks, compression, patches, records
 from pqdb.rows.cache import Cache
 from pqdb.rows.head import VectorBlocks
 from pqdb.rows.stored import Stored
-from pqdb.rows.structs import Records
+from pqdb.rows.structs import Records, Vectors
 from pqdb.rows.tail import Tail
 from pqdb.store.transaction import Transaction
-from pqdb.values.forms import FLOAT16, FORMS
+from pqdb.values.forms import FORMS
 from pqdb.values.metadata import Id
 from pqdb.values.metrics import METRICS
 
@@ -184,7 +187,38 @@ class SpaceView:
         """`read`, as if there were no tail."""
         if not self.form.has_vectors:
             return self.view.head.vector_index(self.blocks.owner).decode(txn, self.view, slots)
-        return blocks.read_vectors(txn, self.table, self.blocks, slots)
+        kept = self.read_kept(txn, slots)
+        return (
+            self.codec(txn).decode(kept) if self.blocks.is_compressed else kept.astype(np.float32, copy=False)
+        )
+
+    def read_kept(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
+        """Stored rows in a form that can be written again without loss."""
+        return blocks.read_kept(txn, self.table, self.blocks, slots)
+
+    def codec(self, txn: Transaction) -> Codec:
+        return compression.codec_of(txn, self.view.stored, self.blocks)
+
+    @property
+    def prepared_values(self) -> int:
+        """The float64s that `distances.prepare_query` writes."""
+        return self.dim + -self.dim % 64 if self.blocks.is_compressed or self.blocks.bit_count else 0
+
+    def query_packer(self, txn: Transaction) -> Callable[[np.ndarray], bytes]:
+        """For the kernel `measure`: from a checked query to its bytes, followed by its prepared form."""
+        if not (size := self.prepared_values):
+            return np.ndarray.tobytes
+        vectors, prepare = self.kernel_vectors(txn), loader.kernel("rows.distances.prepare_query").raw
+
+        def packed(query: np.ndarray) -> bytes:
+            given, prepared = query.tobytes(), np.empty(size)
+            prepare(vectors.address, given, address_of(prepared))
+            return given + prepared.tobytes()
+
+        return packed
+
+    def kernel_vectors(self, txn: Transaction) -> Vectors:
+        return self.view.remember((self.blocks.owner, "vectors"), lambda: Vectors(**self.kernel_fields(txn)))
 
     def read(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
         """float32 copies for slots that have a vector; decoded if the vectors were dropped."""
@@ -201,15 +235,22 @@ class SpaceView:
     def kernel_fields(self, txn: Transaction) -> dict[str, Any]:
         """The fields of `structs.Vectors`."""
         recent = {slot: vector for slot, vector in sorted(self.changed().items()) if vector is not None}
-        return self.view.record_fields(txn) | {
-            "dim": self.dim,
-            "metric": METRICS[self.metric].code,
-            "halves": self.form.code == FLOAT16,
-            "slots": self.view.head.slots,
-            "vector_rows": self.blocks.rows,
-            "part_shift": self.table.parts.shift,
-            "vector_blocks": self.table.addresses,
-            "tail_count": len(recent),
-            "tail_slots": np.array(list(recent), np.int32),
-            "tail_vectors": np.frombuffer(b"".join(recent.values()), np.float32),
-        }
+        decoder = {"decoder": self.codec(txn).decoder} if self.blocks.is_compressed else {}
+        return (
+            self.view.record_fields(txn)
+            | decoder
+            | {
+                "dim": self.dim,
+                "metric": METRICS[self.metric].code,
+                "form": self.form.code,
+                "row_bytes": self.table.row_bytes,
+                "bit_count": self.blocks.bit_count,
+                "slots": self.view.head.slots,
+                "vector_rows": self.blocks.rows,
+                "part_shift": self.table.parts.shift,
+                "vector_blocks": self.table.addresses,
+                "tail_count": len(recent),
+                "tail_slots": np.array(list(recent), np.int32),
+                "tail_vectors": np.frombuffer(b"".join(recent.values()), np.float32),
+            }
+        )

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pqdb.rows import bits, blocks, idmap, patches, records
+from pqdb.rows import bits, blocks, compression, idmap, patches, records
 from pqdb.rows.changes import Given
 from pqdb.rows.check import pages_of
-from pqdb.rows.head import Head, Kind, SpaceKind, write_head
+from pqdb.rows.head import Head, Kind, SpaceKind, VectorBlocks, write_head
 from pqdb.rows.index import Flush, NewVectors, Written
 from pqdb.rows.tail import METADATA_DISCOUNT, ChangedVectors, Step
 from pqdb.rows.upkeep import PATCHED_SHARE
@@ -185,7 +185,7 @@ def _apply(
         present = was_present.changed(new.slots, new.removed)
         space.count += len(new.slots) - replaced[space.owner]
         if FORMS[space.keep].has_vectors:
-            blocks.write_vectors(txn, space, was_present, new.slots, new.vectors, on_rows)
+            vectors[space.owner] = _write_vectors(txn, view, head, space, was_present, new, on_rows)
             blocks.drop_empty_blocks(txn, space, SpaceKind.VECTORS, present, new.removed)
         bits.save_present(txn, head, space, present, old_slots)
     bits.save_live(txn, head, live, old_slots)
@@ -193,6 +193,27 @@ def _apply(
     flushed = Flush(head, view, slots, change.metadata, deleted, live, before, vectors, replaced)
     for index in head.indexes:
         index.apply(txn, flushed)
+
+
+def _write_vectors(
+    txn: Transaction,
+    view: View,
+    head: Head,
+    space: VectorBlocks,
+    was_present: bits.Bits,
+    new: NewVectors,
+    on_rows: OnRows,
+) -> NewVectors:
+    """Returns the change as the index must see it, which is with the rows as they will be read back."""
+    kept = new.vectors
+    if compression.is_due(space):
+        compression.compress_stored(txn, view.stored, space, was_present[0 : head.slots], new.vectors)
+    if space.is_compressed and len(kept):
+        codec, kept = compression.encode(txn, view.stored, space, new.vectors)
+        if head.vector_index(space.owner).model:
+            new = new._replace(vectors=codec.decode(kept))
+    blocks.write_vectors(txn, space, was_present, new.slots, kept, on_rows)
+    return new
 
 
 def _write_records(txn: Transaction, head: Head, change: Change, before: bits.Bits) -> None:

@@ -1,16 +1,18 @@
 """The metrics: all that Python knows about each one. Kernels tell them apart by `code`.
 
 A *distance* is what a hit reports, and smaller is nearer. A *score* is `best_score` less the distance.
+Under Hamming, a distance is the share of the bits that differ, and only users see it as their number.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from pqdb.errors import InvalidInput
 
-L2, COSINE, DOT = range(3)
+L2, COSINE, DOT, HAMMING = range(4)
 
 
 class Share(NamedTuple):
@@ -43,6 +45,8 @@ class Metric(ABC):
     normalises: ClassVar[bool] = False  # only a vector's direction counts, so a zero vector is refused
     is_euclidean: ClassVar[bool] = True  # it ranks as Euclidean distance does, after any normalising
     is_product: ClassVar[bool] = True  # so a score of 0 means "unrelated", and -query finds the farthest rows
+    can_be_indexed: ClassVar[bool] = True  # by cells and product codes, and screened by matrix products
+    unit: int = 1  # users' distances are so many times those of this module
 
     @abstractmethod
     def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -66,6 +70,10 @@ class Metric(ABC):
     def squared_gap(self, distance: float) -> float:
         """What rows at this distance have as |a - b|² or, unless `is_euclidean`, as -2 a . b."""
         return 2 * distance
+
+    def combined(self, combine: Callable[..., np.ndarray], *rows: np.ndarray) -> np.ndarray:
+        """The vector that stands for a linear combination of rows."""
+        return combine(*rows)
 
     def check(self, query: np.ndarray) -> None:
         """Refuse what a search kernel would."""
@@ -129,4 +137,38 @@ class _Dot(Metric):
         return Share(0.0, weight / (squared_length(query) or 1))
 
 
-METRICS: dict[str, Metric] = {metric.name: metric for metric in (_Euclidean(), _Cosine(), _Dot())}
+def _bits(rows: np.ndarray) -> np.ndarray:
+    return np.unpackbits(rows.astype(np.uint8), axis=-1)
+
+
+class Hamming(Metric):
+    """A row's values are the bytes of a hash."""
+
+    name, code = "hamming", HAMMING
+    best_score = 1.0
+    is_euclidean = is_product = can_be_indexed = False
+
+    def __init__(self, bit_count: int = 1) -> None:
+        self.unit = bit_count
+
+    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return _bits(first.astype(np.uint8) ^ second.astype(np.uint8)).sum(axis=1) / self.unit
+
+    def distance_matrix(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        left, right = (_bits(rows).astype(np.float64) for rows in (left, right))
+        return (left.sum(axis=1)[:, None] + right.sum(axis=1) - 2 * (left @ right.T)) / self.unit
+
+    def similarity(self, query: np.ndarray, weight: float) -> Share:
+        """The cosine of the bits as -1 and 1."""
+        return Share(weight, 2 * weight)
+
+    def combined(self, combine: Callable[..., np.ndarray], *rows: np.ndarray) -> np.ndarray:
+        return np.packbits(combine(*map(_bits, rows)) > 0.5, axis=-1)
+
+    def check(self, query: np.ndarray) -> None:
+        spare = 8 * len(query) - self.unit
+        if not np.isin(query, np.arange(256)).all() or query[-1] % (1 << spare):
+            raise InvalidInput("a query is not a hash")
+
+
+METRICS: dict[str, Metric] = {each.name: each for each in (_Euclidean(), _Cosine(), _Dot(), Hamming())}

@@ -286,8 +286,8 @@ def test_other_bad_calls(rows, call, message):
     [
         *({"name": name} for name in ("", "x" * 256, "é" * 128, "\ud800", 5, None, b"a")),
         *({"dim": dim} for dim in (0, -1, 65_537, 2.0, "2", True, None)),
-        *({"metric": metric} for metric in ("L2", "hamming", 1, ["l2"])),
-        *({"keep": keep} for keep in ("codes", "int8")),
+        *({"metric": metric} for metric in ("L2", "manhattan", 1, ["l2"])),
+        *({"keep": keep} for keep in ("codes", "int4")),
         *({"bits": bits} for bits in (5, 8.0, True)),
         *({"subspaces": count} for count in (0, 9)),
         *({"nlist": count} for count in (0, 2**20 + 1)),

@@ -1,4 +1,4 @@
-"""Keeping vectors as float16, or not at all."""
+"""Keeping vectors as float16, as bytes, or not at all."""
 
 import numpy as np
 import pytest
@@ -27,6 +27,28 @@ def test_float16_refuses_what_it_cannot_hold(db, row):
     with pytest.raises(pqdb.InvalidInput, match=r'row 1: .*use keep="float32"'):
         collection.insert([0, 1], [[0, 0], row])
     assert collection.search(row) == []
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("keep", ["int8", "uint8"])
+def test_bytes_are_kept_without_loss(db, stage, metric, keep):
+    limits = np.iinfo(keep)
+    rows = np.random.default_rng(0).integers(limits.min, limits.max + 1, (400, 37)).astype(keep)
+    collection, query = filled(db, rows[:390], stage=stage, metric=metric, keep=keep), rows[0] + 0.25
+    collection.insert(range(390, 400), rows[390:].tolist())
+    np.testing.assert_array_equal([record.vector for record in collection], rows)
+    for route in routes(collection):
+        assert_exact(collection.search(query, 400, **route), metric, rows, query, 400)
+        assert_exact(collection.search_many([query] * 30, **route)[-1], metric, rows, query, 10)
+    assert collection.health().disk["vectors"] < 50_000
+
+
+@pytest.mark.parametrize(("keep", "value"), [("int8", 0.5), ("int8", 128), ("uint8", -1), ("uint8", 1e20)])
+def test_bytes_refuse_other_numbers(db, keep, value):
+    collection = db.create_collection("rows", 2, metric="l2", keep=keep)
+    with pytest.raises(pqdb.InvalidInput, match=r"row 1: value 0 is .* whole numbers from"):
+        collection.insert([0, 1], [[0, 0], [value, 1]])
+    assert not len(collection)
 
 
 def test_each_way_to_keep_vectors_takes_its_share_of_the_disk(db):

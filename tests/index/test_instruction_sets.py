@@ -25,6 +25,7 @@ def test_kernels_on(path, name, features):
         pytest.skip(f"this processor has no {path}")
     settings = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "PQDB_EXPECTED_SIMD": path}
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/index/test_kernels.py"]
+    command.append("tests/index/test_form_kernels.py")
     result = subprocess.run(command, cwd=ROOT, env=os.environ | settings, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
 

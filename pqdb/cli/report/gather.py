@@ -122,6 +122,8 @@ def _label(record: pqdb.Record) -> str:
 
 def _map(sample: list[pqdb.Record], metric: str, field: str | None) -> Map:
     vectors = np.array([each.vector for each in sample], np.float64)
+    if metric == "hamming":
+        vectors = np.unpackbits(vectors.astype(np.uint8), axis=1).astype(np.float64)
     if METRICS[metric].normalises:
         vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
     field = _field_to_color_by(sample) if field is None else field

@@ -12,7 +12,7 @@ import pqdb
 from pqdb.cli.report import charts
 from pqdb.cli.report.charts import escape
 from pqdb.cli.report.gather import Findings, Map, Report
-from pqdb.results.summaries import KIND_COLUMNS, compression, counted, facts, kind_rows, size_text
+from pqdb.results.summaries import KIND_COLUMNS, counted, facts, kind_rows, size_text
 from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.values.forms import FORMS
 
@@ -42,6 +42,7 @@ svg { display: block; width: 100% } svg text { font-size: 12px; fill: var(--soft
 table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 5px 8px; text-align: right; border-top: 1px solid var(--rule); white-space: nowrap }
 th { border: 0; color: var(--soft); font-weight: 500 }
+.kinds td:first-child, .kinds th { white-space: normal; overflow-wrap: normal }
 td:first-child, th:first-child, .facts td { text-align: left; padding-left: 0 }
 .facts td:first-child { color: var(--soft) } .facts td:last-child { white-space: normal }
 .scroll { overflow-x: auto } .bar { width: 30% } .bar i { display: block; height: 10px; border-radius: 3px }
@@ -100,6 +101,12 @@ def _space_notes(found: Findings) -> list[str]:
             "The vectors were dropped. Distances are estimates, the map shows decoded codes, and recall "
             "is the last one measured, since there is nothing left to measure it against."
         )
+    if info.keep == "compressed":
+        said.append(
+            f"The vectors are compressed. Against the rows as they were given, recall is about "
+            f"{info.recall:.3f}, and can be at most {info.ceiling:.3f}. The other figures on this page "
+            "compare with an exact search of the stored rows."
+        )
     own = found.curve.get(info.target_recall)
     if own is not None and own.recall < info.target_recall - _NOTABLE_SHORTFALL:
         said.append(
@@ -137,15 +144,14 @@ def _space_tiles(found: Findings) -> list[tuple[str, str]]:
     info, own = found.info, found.curve.get(found.info.target_recall)
     tiles = [(f"{info.count:,}", f"rows, {info.dim}-D, {info.metric}")]
     if own is not None:
-        tiles += [(f"{own.recall:.3f}", "recall@10, measured"), (f"{own.latency_ms:.2g} ms", "a query")]
+        kind = "measured" if info.ceiling == 1 else "among the stored rows"
+        tiles += [(f"{own.recall:.3f}", f"recall@10, {kind}"), (f"{own.latency_ms:.2g} ms", "a query")]
     elif info.count:
         tiles.append(
             (f"{info.recall:.3f}", "recall@10, last measured") if info.trained else ("exact", "search")
         )
-    if info.trained:
-        tiles.append(
-            (f"{info.code_bytes} bytes", f"a code, {compression(info):.3g}\N{MULTIPLICATION SIGN} smaller")
-        )
+    if info.ceiling < 1:
+        tiles.append((f"{info.ceiling:.3f}", "ceiling of recall@10"))
     return tiles
 
 
@@ -179,7 +185,7 @@ def _recall(found: Findings) -> Iterator[str]:
     yield _section("What each target gives", about, _table(["target", "mean", "5th percentile", "ms"], rows))
     if rows := kind_rows(found.curve[own]):
         about = f"At the target of {own:g}, for parts of those queries and harder ones made of them."
-        yield _section("Recall by kind of query", about, _table(KIND_COLUMNS, rows))
+        yield _section("Recall by kind of query", about, _table(KIND_COLUMNS, rows, "kinds"))
 
 
 def _lloyd(health: pqdb.Health) -> Iterator[str]:
@@ -281,6 +287,23 @@ def _space_sections(found: Findings, *more: str) -> list[str]:
     return sections
 
 
+def _size_tiles(report: Report) -> list[tuple[str, str]]:
+    """All that is stored for the vectors, against plain floats."""
+    spaces, parts = (
+        report.info.spaces.values(),
+        ("vectors", "codes", "codebooks and calibration", "ivfpq index"),
+    )
+    floats, stored = sum(4 * own.dim * own.count for own in spaces), sum(report.disk.get(p, 0) for p in parts)
+    if (
+        not report.disk["vectors"] + report.disk["codes"]
+        or not floats
+        or any(own.metric == "hamming" for own in spaces)
+    ):
+        return []
+    factor, words = (floats / stored, "smaller than") if stored < floats else (stored / floats, "as large as")
+    return [(f"{factor:.3g}\N{MULTIPLICATION SIGN}", f"{words} float32, with the index")]
+
+
 def render(report: Report) -> str:
     """Named spaces each get a part of their own, below the collection's."""
     info, tiles, below = report.info, [(f"{report.info.count:,}", "rows")], ""
@@ -296,6 +319,7 @@ def render(report: Report) -> str:
             tiles, sections = _space_tiles(found), _space_sections(found, *sections)
     if info.text:
         tiles.append((size_text(report.disk.get("text index", 0)), f"text index of {', '.join(info.text)}"))
+    tiles += _size_tiles(report)
     tiles.append((size_text(info.disk_bytes), "database on disk"))
     said = "".join(f"<li>{_prose(note)}</li>" for note in notes(report))
     return f"""<!doctype html>

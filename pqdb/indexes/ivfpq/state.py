@@ -14,6 +14,8 @@ from pqdb.store import keys
 _DRIFT = 0.1  # how much larger new rows' mean error may be than the sample's, however many they are
 _EXCESS = 0.04  # and how much they may add to the whole collection's error
 _FEWEST_DRIFTED = 500
+_BESIDE_LOSS = 0.3  # of the share of neighbours that compression loses: a search need miss no fewer
+OPTIONS = "recall", "subspaces", "bits", "nlist", "auto_train"
 
 
 @keys.named
@@ -83,8 +85,16 @@ class State(IndexRecord):
         return self.parts().items()
 
     def settings(self, space: Shape) -> Settings:
-        options = self.recall, self.subspaces, self.bits, self.nlist, self.auto_train
-        return Settings(space.dim, space.metric, space.keep, *options)
+        options = {name: getattr(self, name) for name in OPTIONS}
+        return Settings(**vars(space.shape()), **options)
+
+    def target_for_stored(self, recall: float | None = None) -> float:
+        """What a search must find of the stored rows' nearest, to find so much of the given rows' nearest.
+
+        Where the ceiling forbids that, it stops once its own misses are few beside those.
+        """
+        recall, ceiling = self.recall if recall is None else recall, self.figures.get("ceiling", 1.0)
+        return max(recall, min(recall / ceiling, 1 - _BESIDE_LOSS * (1 - ceiling)))
 
     @property
     def unmerged_deltas(self) -> list[int]:

@@ -10,7 +10,6 @@ from pqdb.query.request import Request
 from pqdb.query.source import Rank, Source
 from pqdb.rows import packed
 from pqdb.rows.head import Shape, main_space
-from pqdb.values.metrics import METRICS
 
 _QUERIES_AT_ONCE = 64  # whose hits' vectors are in memory together
 _POOL_A_HIT, _SMALLEST_POOL = 5, 50  # of the best hits, to choose among
@@ -21,7 +20,7 @@ Between = Callable[[Places, Places], np.ndarray]
 
 def _between(shape: Shape, vectors: list[np.ndarray | None]) -> Between:
     """Distances among a pool's hits. One without a vector scores 0, or under l2 stands at the pool's mean."""
-    metric, has = METRICS[shape.metric], np.array([each is not None for each in vectors])
+    metric, has = shape.measure, np.array([each is not None for each in vectors])
     rows = np.ones((len(vectors), shape.dim))
     if has.any():
         rows[has] = [each for each in vectors if each is not None]

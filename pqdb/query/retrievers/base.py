@@ -46,6 +46,7 @@ class Retriever(Ranker, Generic[Query]):
     """
 
     best_score = 0.0  # a row's score is this less its distance
+    unit = 1  # as in `Metric`
 
     @abstractmethod
     def queries(self, txn: Transaction, view: View, request: Request) -> Sequence[Query]:
@@ -109,7 +110,8 @@ class Retriever(Ranker, Generic[Query]):
 
     def _limit(self, request: Request) -> float:
         """The greatest distance within the request's bounds."""
-        return widened(min(request.max_distance, self.best_score - request.min_score), self.best_score)
+        limit = min(request.max_distance / self.unit, self.best_score - request.min_score)
+        return widened(limit, self.best_score)
 
 
 def first_within(hits: bytes, limit: float, k: int) -> tuple[bytes, bool]:

@@ -1,25 +1,18 @@
 """Ordering scored rows, and measuring given ones."""
 
-from typing import Any
-
 from pqdb.kernels.abi import Float32s, Float64s, Int64s
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.heap import push, sort_heap
 from pqdb.kernels.lanes import (
     address_of,
     advance,
-    doubles16,
-    floats_at,
-    load_doubles16,
-    load_row1,
-    load_row16,
+    doubles_at,
     prefetch,
     square_root,
-    total,
-    uint16s_at,
 )
+from pqdb.rows.distances import products, to_recent, to_stored
 from pqdb.rows.kernels import fill_hits, find_block, find_vector, id_precedes, position_of, start_hits
-from pqdb.rows.structs import COSINE, DOT, L2, NEEDS_BLOCKS, Records, Vectors
+from pqdb.rows.structs import L2, NEEDS_BLOCKS, Records, Vectors
 
 _PREFETCH_BYTES, _PREFETCH_ROWS = 2048, 4
 
@@ -64,25 +57,9 @@ def best_hits(
 
 
 @helper
-def distance_between(metric: int, dim: int, query: Float32s, query_square: float, row: Any) -> float:
-    products, squares = doubles16(0), doubles16(0)
-    for i in range(0, dim - 15, 16):
-        values, asked = load_row16(row, i), load_doubles16(query, i)
-        values = values - asked if metric == L2 else values
-        products, squares = products + values * asked, squares + values * values
-    dot, square = total(products), total(squares)
-    for i in range(dim & -16, dim):
-        value = load_row1(row, i) - (query[i] if metric == L2 else 0.0)
-        dot, square = dot + value * query[i], square + value * value
-    if metric == COSINE:
-        return min(max(1 - dot / square_root(square * query_square), 0.0), 2.0)
-    return square_root(square) if metric == L2 else -dot
-
-
-@helper
 def stored_at(space: Vectors, slot: int) -> int:
     """0 if it is yet to be checked."""
-    return find_vector(space, slot, space.dim * (2 if space.halves else 4)) if slot < space.slots else 0
+    return find_vector(space, slot) if slot < space.slots else 0
 
 
 @helper
@@ -92,24 +69,23 @@ def place_in_tail(space: Vectors, slot: int) -> int:
 
 
 def measure(space: Vectors, query: Float32s, slots: Int64s, count: int, out: Float64s) -> int:
-    """The distance of each slot, all of which have a kept vector."""
-    metric, dim, query_square = space.metric, space.dim, -distance_between(DOT, space.dim, query, 0.0, query)
+    """The distance of each slot, all of which have a kept vector. See `SpaceView.query_packer`."""
+    square = products(query, query, space.dim, address_of(query), int64(0))[1]
+    prepared = doubles_at(address_of(advance(query, space.dim)))
     for i in range(count):
         for later in range(i + _PREFETCH_ROWS if i else 0, min(i + _PREFETCH_ROWS + 1, count)):
             ahead = stored_at(space, slots[later])
             if ahead:
-                for offset in range(0, min(dim * (2 if space.halves else 4), _PREFETCH_BYTES), 64):
+                for offset in range(0, min(space.row_bytes, _PREFETCH_BYTES), 64):
                     prefetch(ahead + offset)
-        row, is_half = stored_at(space, slots[i]), space.halves != 0
-        place = place_in_tail(space, slots[i])
+        row, place = stored_at(space, slots[i]), place_in_tail(space, slots[i])
         if place >= 0:
-            row, is_half = address_of(advance(space.tail_vectors, place * dim)), False
-        if not row:
-            return NEEDS_BLOCKS
-        if is_half:
-            out[i] = distance_between(metric, dim, query, query_square, uint16s_at(row))
+            distance = to_recent(space, query, square, advance(space.tail_vectors, place * space.dim))
+        elif row:
+            distance = to_stored(space, query, square, prepared, row, row)
         else:
-            out[i] = distance_between(metric, dim, query, query_square, floats_at(row))
+            return NEEDS_BLOCKS
+        out[i] = square_root(distance) if space.metric == L2 else distance
     return 0
 
 

@@ -10,10 +10,8 @@ from pqdb.kernels.abi import address_of
 from pqdb.kernels.fallback import Fallback
 from pqdb.kernels.loader import kernel
 from pqdb.kernels.retry import NEEDS_BLOCKS, until_done
-from pqdb.rows.structs import Vectors
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
-from pqdb.values.metrics import METRICS
 
 _BEST_HITS, _MEASURE = "query.retrievers.kernels.best_hits", "query.retrievers.kernels.measure"
 _NUMPY = Fallback(_MEASURE)
@@ -72,15 +70,12 @@ def distances(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.n
 def _measured(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.ndarray) -> np.ndarray:
     if not space.form.has_vectors or _NUMPY.applies(space.count):
         with _NUMPY.timed():
-            return METRICS[space.metric].distances(space.read(txn, slots), query)
+            return space.blocks.measure.distances(space.read(txn, slots), query)
 
     def read_vectors(_: int) -> None:
         space.table.row_addresses(txn, np.setdiff1d(slots, list(space.changed())))
 
-    vectors = space.view.remember(
-        (space.blocks.owner, "vectors"), lambda: Vectors(**space.kernel_fields(txn))
-    )
-    found = np.empty(len(slots))
-    arguments = vectors.address, query.tobytes(), slots.tobytes(), len(slots), address_of(found)
+    found, asked = np.empty(len(slots)), space.query_packer(txn)(query)
+    arguments = space.kernel_vectors(txn).address, asked, slots.tobytes(), len(slots), address_of(found)
     until_done(partial(kernel(_MEASURE).raw, *arguments), read_vectors)
     return found

@@ -20,7 +20,7 @@ from pqdb.rows.selection import Scope, Selection, without
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 from pqdb.values.forms import FORMS
-from pqdb.values.metrics import METRICS, Share
+from pqdb.values.metrics import Share
 
 _MOST_ONE_BY_ONE = 3  # queries, for which that takes less Python than a batch
 _FEW_EXCLUDED = 4  # rows, which make a search no harder than leaving out the query's own row does
@@ -35,7 +35,8 @@ class VectorRetriever(Retriever[np.ndarray]):
 
     def __init__(self, head: Head, space: str, request: Request) -> None:
         self.name, self._blocks, self._exact = space, head.spaces[space], request.exact
-        self.metric = METRICS[self._blocks.metric]
+        self.metric = self._blocks.measure
+        self.unit = self.metric.unit
         self.best_score, self._is_bare = self.metric.best_score, request.is_hybrid
         self._recall = request.recall or head.vector_index(self._blocks.owner).recall
         effort = request.nprobe, request.candidates, request.like_rows, request.parts

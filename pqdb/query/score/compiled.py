@@ -177,7 +177,9 @@ class Compiled:
             request.nprobe is not None,
             min(request.candidates or 0, size),
         )
-        terms, values = len(request.boost) + (formula.text is not None), sum(space.dim for space in spaces)
+        terms = len(request.boost) + (formula.text is not None)
+        values = sum(space.dim + 2 * space.prepared_values for space in spaces)
+        self._packers = [space.query_packer(txn) for space in spaces]
         self._counts = k, len(spaces), terms, size
         self._sizes = _Sizes(size, terms + 1, len(spaces), 4 * values, _FIRST_ROOM + 8 * k, _FIRST_OUTPUT)
         self._points = [column_of(txn, view, term) if term.where is None else None for term in request.boost]
@@ -268,10 +270,11 @@ class Compiled:
                     workers.append((probe, worker))
                 else:
                     self._formula.spaces[number].metric.check(vector)
-                work.queries[start : start + vector.nbytes] = vector.tobytes()
+                asked = self._packers[number](vector)
+                work.queries[start : start + len(asked)] = asked
                 part = work.queries_address + start, *share, *self._floors[number], job, *probe.fields
                 _PART.pack_into(work.parts, number * _PART.size, *part)
-                start += vector.nbytes
+                start += len(asked)
             return self._run(work.ranking_address, self._records.address, work.parts_address, terms)
         finally:
             for probe, worker in workers:

@@ -106,8 +106,8 @@ class Formula:
         """The least score and the greatest distance of a hit."""
         if request.min_score == -math.inf and request.max_distance == math.inf:
             return -math.inf, math.inf
-        best_score = self.retrievers[0].best_score
-        return -widened(-request.min_score, 0), widened(request.max_distance, best_score)
+        first = self.retrievers[0]
+        return -widened(-request.min_score, 0), widened(request.max_distance / first.unit, first.best_score)
 
 
 class Scorer:

@@ -1,78 +1,32 @@
-"""Exact distances to kept vectors. Sums are float64, in which no float32 input overflows or vanishes."""
-
-from typing import Any
+"""Exact distances to kept vectors."""
 
 from pqdb.indexes.ivfpq.kernels.allowed import judge
 from pqdb.indexes.ivfpq.kernels.heap import offer, want
-from pqdb.indexes.ivfpq.kernels.structs import ABSENT, BATCH, UNCODED, Job, Query, Rows
+from pqdb.indexes.ivfpq.kernels.structs import ABSENT, BATCH, UNCODED, Job, Rows
 from pqdb.kernels.abi import Float64s, Int32s
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import (
     address_of,
     advance,
-    doubles16,
-    floats_at,
+    bytes_at,
     load_bytes64,
-    load_doubles16,
-    load_row1,
-    load_row16,
     lowest_bit,
     prefetch,
-    square_root,
-    total,
-    uint16s_at,
 )
+from pqdb.kernels.popcount import RUN, near_in_run
+from pqdb.rows.distances import to_recent, to_stored
 from pqdb.rows.kernels import find_vector, request
-from pqdb.rows.structs import COSINE, L2
 
 _PREFETCH_BYTES = 6144
 _SCAN_STEP = 65536  # rows that follow within so many bytes are left to the system's readahead
 
 
 @helper
-def products(query: Float64s, row: Any, dim: int, ahead: int, line: int) -> tuple[float, float]:
-    """query . row and row . row, while fetching `line` bytes of the row at `ahead` every 16 steps."""
-    dots, squares = doubles16(0), doubles16(0)
-    for i in range(0, dim - 15, 16):
-        prefetch(ahead + (i >> 4) * line)
-        values = load_row16(row, i)
-        dots += values * load_doubles16(query, i)
-        squares += values * values
-    dot, square = total(dots), total(squares)
-    for i in range(dim & -16, dim):
-        value = load_row1(row, i)
-        dot, square = dot + value * query[i], square + value * value
-    return dot, square
-
-
-@helper
-def distance_to(query: Query, rows: Rows, row: Any, ahead: int, line: int) -> float:
-    """The public distance, except that l2 is squared."""
-    vector, dim = query.vector, rows.dim
-    if rows.metric == L2:
-        squares = doubles16(0)
-        for i in range(0, dim - 15, 16):
-            prefetch(ahead + (i >> 4) * line)
-            gaps = load_row16(row, i) - load_doubles16(vector, i)
-            squares += gaps * gaps
-        square = total(squares)
-        for i in range(dim & -16, dim):
-            gap = load_row1(row, i) - vector[i]
-            square += gap * gap
-        return square
-    dot, square = products(vector, row, dim, ahead, line)
-    if rows.metric == COSINE:
-        return min(max(1 - dot / square_root(square * query.square), 0.0), 2.0)
-    return -dot
-
-
-@helper
 def measure_batch(job: Job, rows: Rows, slots: Int32s, distances: Float64s, count: int) -> None:
     """Note the distances of up to BATCH + 64 stored rows, and offer them to the heap."""
-    best, line = job.best, 32 if rows.halves else 64
-    size, addresses = rows.dim * line >> 4, best.addresses
+    best, query, size, addresses = job.best, job.query, rows.row_bytes, job.best.addresses
     for i in range(count):
-        addresses[i] = find_vector(rows, int64(slots[i]), size)
+        addresses[i] = find_vector(rows, int64(slots[i]))
         if addresses[i] == 0:
             want(best, int64(slots[i]))
         prefetch(addresses[i])  # starts the walk of the page table early
@@ -87,10 +41,7 @@ def measure_batch(job: Job, rows: Rows, slots: Int32s, distances: Float64s, coun
             prefetch(addresses[i] + offset)
     for i in range(count):
         ahead = addresses[min(i + lead, count - 1)]
-        if rows.halves:
-            distance = distance_to(job.query, rows, uint16s_at(addresses[i]), ahead, line)
-        else:
-            distance = distance_to(job.query, rows, floats_at(addresses[i]), ahead, line)
+        distance = to_stored(rows, query.vector, query.square, query.prepared, addresses[i], ahead)
         distances[i] = distance
         if best.count < best.room or distance <= best.distances[0]:
             offer(best, rows, distance, int64(slots[i]))
@@ -115,12 +66,8 @@ def measure_tail(job: Job, rows: Rows) -> None:
         for i in range(count):
             if job.best.verdicts[i]:
                 row = advance(rows.tail_vectors, (start + i) * rows.dim)
-                offer(
-                    job.best,
-                    rows,
-                    distance_to(job.query, rows, row, address_of(row), int64(0)),
-                    int64(slots[i]),
-                )
+                distance = to_recent(rows, job.query.vector, job.query.square, row)
+                offer(job.best, rows, distance, int64(slots[i]))
 
 
 @helper
@@ -166,3 +113,27 @@ def measure_all(job: Job, rows: Rows) -> None:
         if count >= BATCH or start + 64 >= rows.slots:
             measure_allowed(job, rows, count, address_of(mask) != 0)
             count = 0
+
+
+@helper
+def measure_hashes(job: Job, rows: Rows) -> None:
+    """`measure_all` for hashes: whole blocks are screened against the worst hit so far."""
+    best, mask, size = job.best, job.allowed.mask, rows.row_bytes
+    query, count, most = bytes_at(address_of(job.query.prepared)), int64(0), rows.bit_count
+    for first in range(0, rows.slots, rows.vector_rows):
+        block, end = rows.vector_blocks[first // rows.vector_rows], min(first + rows.vector_rows, rows.slots)
+        for start in range(first, end, RUN):
+            if block > 0:
+                near = near_in_run(bytes_at(block + (start - first) * size), end - start, query, size, most)
+            else:  # it is unchecked, or does not exist
+                near = (1 << min(RUN, end - start)) - 1
+            while near:
+                slot = best.batch[count] = start + lowest_bit(near)
+                count += rows.states[slot] != ABSENT and (not address_of(mask) or mask[slot] != 0)
+                near &= near - 1
+            if count >= RUN:
+                measure_allowed(job, rows, count, address_of(mask) != 0)
+                count = 0
+                if best.count == best.room:
+                    most = int64(best.distances[0] * rows.bit_count + 0.5)
+    measure_allowed(job, rows, count, address_of(mask) != 0)

@@ -5,10 +5,10 @@ from pqdb.indexes.ivfpq.kernels.cells import score_cells
 from pqdb.indexes.ivfpq.kernels.exact import (
     measure_all,
     measure_chosen,
+    measure_hashes,
     measure_listed,
     measure_tail,
     measure_uncoded,
-    products,
 )
 from pqdb.indexes.ivfpq.kernels.heap import has_record, offer, sort_best
 from pqdb.indexes.ivfpq.kernels.pool import edge_of_best, empty_route, fill_pool, slot_address
@@ -19,8 +19,9 @@ from pqdb.indexes.ivfpq.kernels.sparse import scan_listed
 from pqdb.indexes.ivfpq.kernels.structs import BAD_QUERY, FRESH, Index, Job, Rows
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import address_of, advance, int32s_at, square_root
+from pqdb.rows.distances import prepare_into, products
 from pqdb.rows.kernels import fill_hits, start_hits
-from pqdb.rows.structs import COSINE, DOT, L2, NEEDS_BLOCKS, NEEDS_ROOM
+from pqdb.rows.structs import COSINE, DOT, HAMMING, L2, NEEDS_BLOCKS, NEEDS_ROOM
 
 
 @helper
@@ -87,6 +88,8 @@ def find_best(job: Job, rows: Rows, index: Index) -> None:
         measure_chosen(job, rows)
     elif job.allowed.listed_count >= 0:
         measure_listed(job, rows)
+    elif rows.metric == HAMMING:
+        measure_hashes(job, rows)
     else:
         measure_all(job, rows)
     measure_tail(job, rows)
@@ -127,6 +130,8 @@ def search(job: Job, rows: Rows, index: Index) -> int:
         following, line = address_of(given) + 4 * rows.dim, 64 * (number + 1 < job.count)
         _, query.square = products(vector, given, rows.dim, following, line)
         if not query.square < 1e300 or (rows.metric == COSINE and query.square == 0):
+            return BAD_QUERY
+        if not prepare_into(rows, given, query.prepared):
             return BAD_QUERY
         if allowed.excluding:
             allowed.start, allowed.end = allowed.spans[2 * number], allowed.spans[2 * number + 1]

@@ -148,6 +148,7 @@ class Query(Struct):
 
     vector: Float64s
     square: float
+    prepared: Float64s  # see `distances.prepare_query`
     centred: Float32s
     point: Float32s  # in the index's space
     point_square: float

@@ -31,5 +31,5 @@ def search(txn: Transaction, index: IndexView, query: np.ndarray, k: int, slots:
     found, step = np.empty(len(slots)), max(1, _COORDINATES_AT_ONCE // len(query))
     for start in range(0, len(slots), step):
         vectors = index.space.read(txn, slots[start : start + step])
-        found[start : start + step] = distances(index.space.metric, vectors, query)
+        found[start : start + step] = index.space.blocks.measure.distances(vectors, query)
     return Candidates(slots, found).best(txn, index.view, k).fetch(txn, index.view)

@@ -110,7 +110,8 @@ def plan(txn: Transaction, index: IndexView, need: Need) -> Plan:
         if index.state.model:
             caution = need.caution + _STALE_CAUTION * index.state.is_stale(index.space.blocks.count)
             calibration = calibration_for(txn, index, need.like_rows)
-            found = plan_with(txn, index, need._replace(k=k, caution=caution), calibration)
+            recall = index.state.target_for_stored(need.recall)
+            found = plan_with(txn, index, need._replace(k=k, recall=recall, caution=caution), calibration)
         plans.put(need, found)
     return found
 

@@ -153,7 +153,10 @@ def search(
     k = int(each_k.max(initial=1))
     exact = Plan(k, exact=True, bare=bare)
     spare = int(np.diff(excluded.spans).max(initial=0)) if excluded else 0
-    if len(queries) < FEWEST_QUERIES or k + spare > MOST_K or engine.stays_plain(index):
+    pays = (
+        len(queries) >= FEWEST_QUERIES and k + spare <= MOST_K and index.space.blocks.measure.can_be_indexed
+    )
+    if not pays or engine.stays_plain(index):
         return engine.search(txn, index, queries, exact, allowed, excluded, threads)
     stored = index.space.present(txn) if allowed is None else allowed.mask.copy()
     stored[list(index.space.changed())] = False  # the kernel measures the tail itself

@@ -96,6 +96,7 @@ def _query(dim: int, cells: Index) -> Query:
     entries = cells.subspaces * cells.codewords
     return Query(
         vector=_zeros(dim, np.float64),
+        prepared=_zeros(dim, np.float64),
         centred=_zeros(dim, np.float32),
         point=_zeros(cells.width, np.float32),
         point_bytes=_zeros(max(dim, cells.width), np.uint8),

@@ -258,8 +258,21 @@ def on_stored_rows(txn: Transaction, index: IndexView, slots: np.ndarray) -> Cal
         excess = _excess([details], missed, _USED_BY_HARDER * USUAL_MISSED)
         leeway = leeway._replace(cells=min(leeway.cells + 1.2 * max(excess, 0), 0))
     return _measured(
-        txn, index, trials, _fit(txn, index, trials, 1 - USUAL_MISSED, leeway), index.state.recall
+        txn,
+        index,
+        trials,
+        _fit(txn, index, trials, 1 - USUAL_MISSED, leeway),
+        index.state.target_for_stored(),
     )
+
+
+def ceiling_of_codes(txn: Transaction, index: IndexView, slots: np.ndarray) -> float:
+    """While the vectors are being dropped: the recall of a search that estimates every row."""
+    own = _own_rows(txn, index, slots[:STORED_QUERIES])
+    trial = Trial(own.queries, own.excluded, _exact(txn, index, own.queries, USUAL_K, own.excluded))
+    need = Need(USUAL_K, nprobe=index.state.figures["nlist"])
+    plan = plan_with(txn, index, need, Calibration.guessed(index.entry_count(txn)), "codes")
+    return 1 - _missed(txn, index, trial, plan, None)
 
 
 def on_known_queries(txn: Transaction, index: IndexView, queries: np.ndarray, target: float) -> Calibration:
@@ -273,7 +286,7 @@ def on_known_queries(txn: Transaction, index: IndexView, queries: np.ndarray, ta
 
 def on_graph(txn: Transaction, index: IndexView, slots: np.ndarray) -> dict[str, Calibration]:
     """The index's calibrations, extended to its new graph. `slots` are of random rows."""
-    own, target = _own_rows(txn, index, slots[:STORED_QUERIES]), index.state.recall
+    own, target = _own_rows(txn, index, slots[:STORED_QUERIES]), index.state.target_for_stored()
     trials, _ = _stored_trials(txn, index, own, own.first(0))
     scan = calibration_for(txn, index, like_rows=True)
     fitted = _fit_walk(txn, index, trials, scan, 1 - USUAL_MISSED, _USUAL.cells)
@@ -284,7 +297,7 @@ def on_graph(txn: Transaction, index: IndexView, slots: np.ndarray) -> dict[str,
 
 
 def measured_recall(txn: Transaction, index: IndexView) -> float:
-    """Recall@10 of default searches, for the hardest kind of query that was tried.
+    """Recall@10 of default searches among the stored rows, for the hardest kind of query that was tried.
 
     It is measured now if training did not do so for today's target. If this process's own searches have
     clearly had less, it is theirs.
@@ -292,7 +305,7 @@ def measured_recall(txn: Transaction, index: IndexView) -> float:
     state = index.state
     if not state.model or not index.count:
         return 1.0
-    fitted = calibration_for(txn, index)
+    fitted, target = calibration_for(txn, index), state.target_for_stored()
     if not index.space.form.has_vectors:  # format 1 has the figure alone
         return fitted.recall or txn.load(state.owner, Kind.CALIBRATION, state.calibration).get("recall", 0.0)
 
@@ -304,11 +317,11 @@ def measured_recall(txn: Transaction, index: IndexView) -> float:
             size = min(len(slots), max(64, min(STORED_QUERIES, _MOST_COMPARISONS // len(slots))))
             own = _own_rows(txn, index, np.random.default_rng(0).choice(slots, size, replace=False))
             trials, _ = _stored_trials(txn, index, own, own.first(0))
-        return _measured(txn, index, trials, fitted, state.recall).recall
+        return _measured(txn, index, trials, fitted, target).recall
 
     recall = fitted.recall
-    if fitted.target != state.recall:
-        recall = index.remember("calibration", ("recall", state.recall), measure)
+    if fitted.target != target:
+        recall = index.remember("calibration", ("recall", target), measure)
     checks = [each for each in audit_of(index).checks.copy() if each.allowed == 1 - state.recall]
     if can_testify(checks):
         seen, _, high = interval(checks)

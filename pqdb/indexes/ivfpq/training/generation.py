@@ -85,6 +85,16 @@ def save_calibration(txn: Transaction, head: Head, state: State, calibration: An
         txn.save(state.owner, Kind.CALIBRATION, state.calibration, calibration)
 
 
+def discard_index(txn: Transaction, state: State) -> None:
+    """Leave the space as it is before a first training. Numbers go on, so that readers keep nothing."""
+    for kind in (*_INDEX_KINDS, Kind.DELTA, Kind.CALIBRATION):
+        txn.delete_numbers(state.owner, kind)
+    state.generation, state.merged, state.recoded = state.generation + 1, state.deltas, []
+    state.model = state.calibration = state.graph_slots = state.unmerged = state.deferred = 0
+    state.rewritten = state.coded = state.misfits = 0
+    state.coded_error, state.wants_graph, state.is_loading = 0.0, False, False
+
+
 class Generation:
     """The caller holds the collection's trainer lock throughout.
 
@@ -263,7 +273,9 @@ class Generation:
                 }
                 txn.save(state.owner, Kind.TRAINING, state.training_count, figures)
             if drop_vectors:
-                head.space(self._space).keep = "codes"
+                space = head.space(self._space)
+                space.keep, space.compress, space.code_bytes, space.codec = "codes", None, 0, 0
+                txn.delete_numbers(self._space, SpaceKind.CODEC)
                 state.rewritten, state.has_queries = 0, False
                 txn.delete_numbers(self._space, SpaceKind.VECTORS)
                 txn.delete_numbers(self._space, SpaceKind.VECTOR_SUMS)

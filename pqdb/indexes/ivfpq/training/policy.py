@@ -27,7 +27,7 @@ def fewest_rows(settings: Settings) -> int:
 
 
 def retrains_itself(settings: Settings) -> bool:
-    return settings.auto_train and FORMS[settings.keep].has_vectors
+    return settings.auto_train and FORMS[settings.keep].has_vectors and settings.measure.can_be_indexed
 
 
 def _most_unmerged(state: State, count: int) -> int:

@@ -12,6 +12,7 @@ from pqdb.indexes.ivfpq.kernels.structs import BLOCK_EXTRA_LINES
 from pqdb.indexes.ivfpq.nodes import CODE_BYTES_IN_A_LINE, LINE
 from pqdb.indexes.ivfpq.search.costs import usual_scan
 from pqdb.indexes.ivfpq.state import Settings
+from pqdb.indexes.ivfpq.training import budget
 from pqdb.indexes.ivfpq.training.policy import SAMPLES_A_CODEWORD
 from pqdb.quantize.linear import Nearest
 from pqdb.quantize.rotation import principal_axes
@@ -23,6 +24,7 @@ _MANY_ROWS = 300_000  # from which rows with long codes are likely to get a grap
 _ERROR_SHARE = 0.26  # of a residual's energy, that its code may miss; re-ranking absorbs it
 _LEFT_OUT_SHARE = 0.9  # of that error, which may come from axes that are left out
 _EFFICIENCY = 0.8  # of a small codebook's bits, against the theoretical limit
+_AXES_A_BYTE = 8  # the most that a code which was cut to fit a budget describes
 _CACHED_BYTE = 0.35  # the cost of a byte that every query reads, against one of a scanned code
 
 
@@ -44,6 +46,10 @@ def _round_cells(wanted: float, settings: Settings, rows: int) -> int:
     return cells - cells % 64 if cells > 64 else cells
 
 
+def _affordable(subspaces: int, bits: int, most_bytes: float) -> int:
+    return subspaces if subspaces * bits <= 8 * most_bytes else int(most_bytes) * 8 // bits
+
+
 def _water_filling(energies: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For falling levels of error a dimension: the level, the share of energy missed, and the bits needed."""
     levels = np.geomspace(1, 1e-5, 120)[:, None] * energies.max()
@@ -56,6 +62,7 @@ def choose(points: np.ndarray, settings: Settings, rows: int) -> Shape:
     dim, bits, half = settings.dim, settings.bits or 4, len(points) // 2
     depth = 1 if dim <= 8 else 2 if dim <= 96 else 3 if dim <= 512 else 4
     subspaces, axes = settings.subspaces or max(1, -(-dim * 4 // (depth * bits))), None
+    subspaces = settings.subspaces or _affordable(subspaces, bits, budget.most_code_bytes(settings, rows, 0))
     scanned = rows if settings.nlist == 1 else min(rows, usual_scan(rows))
 
     def cost(subspaces: int, width: int, is_rotated: bool) -> float:
@@ -81,17 +88,29 @@ def choose(points: np.ndarray, settings: Settings, rows: int) -> Shape:
             # A walk of the graph reads a row's whole cache line, so the code may as well fill it.
             fewer = CODE_BYTES_IN_A_LINE * 8 // bits
             level = min(int(needed.searchsorted(fewer * bits)), len(levels) - 1)
+        most_bytes = budget.most_code_bytes(settings, rows, min(dim, _AXES_A_BYTE * fewer * bits // 8))
+        is_cut = not settings.subspaces and fewer * bits > 8 * most_bytes
+        if is_cut:
+            fewer = _affordable(
+                fewer, bits, budget.most_code_bytes(settings, rows, min(dim, int(_AXES_A_BYTE * most_bytes)))
+            )
+            level = min(int(needed.searchsorted(fewer * bits)), len(levels) - 1)
         left_out = np.append(energies[::-1].cumsum()[::-1], 0)
         width = max(fewer, int(np.argmax(left_out <= _LEFT_OUT_SHARE * missed[level] * local.sum())))
+        width = min(width, max(fewer, _AXES_A_BYTE * fewer * bits // 8)) if is_cut else width
         width = min(dim, width + -width % 32)
         if (
             cost(min(fewer, width), width, True) < cost(subspaces, dim, False)
             or settings.subspaces
+            or is_cut
             or dim <= 128
         ):
             subspaces, axes = min(fewer, width), np.ascontiguousarray(all_axes[:, :width])
     entry_bytes = subspaces * bits / 8 + BLOCK_EXTRA_LINES
     # A second cell a row shortens the scan, for more disk and a few more rows to re-rank.
     spills = settings.nlist != 1 and 2.3 * entry_bytes < dim and scanned * entry_bytes > 32 * 4 * dim
-    cells = settings.nlist or _round_cells((6 if spills else 3) * rows**0.5, settings, rows)
+    width, code_bytes = dim if axes is None else axes.shape[1], subspaces * bits / 8
+    spills = spills and code_bytes < budget.most_code_bytes(settings, rows, width, copies=2)
+    affordable = budget.most_cells(settings, rows, width, code_bytes, 1 + spills)
+    cells = settings.nlist or _round_cells(min((6 if spills else 3) * rows**0.5, affordable), settings, rows)
     return Shape(cells, subspaces, bits, axes, spills and cells >= 64)

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 
 from pqdb.errors import Corrupt, InvalidInput
+from pqdb.indexes.ivfpq import erasure
 from pqdb.indexes.ivfpq.search import plan
 from pqdb.indexes.ivfpq.search.costs import Costs
 from pqdb.indexes.ivfpq.state import Kind
-from pqdb.indexes.ivfpq.training import calibration, design, policy
-from pqdb.indexes.ivfpq.training.generation import CellSorter, Generation, save_calibration
+from pqdb.indexes.ivfpq.training import budget, calibration, ceiling, design, policy
+from pqdb.indexes.ivfpq.training.generation import CellSorter, Generation, discard_index, save_calibration
 from pqdb.indexes.ivfpq.training.linker import is_worth_a_graph, link_rows
 from pqdb.indexes.ivfpq.training.policy import Task
 from pqdb.indexes.ivfpq.training.sample import Sample, sample_size
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import loader
 from pqdb.quantize.model import Model
+from pqdb.rows import blocks, compression, writer
 from pqdb.rows.access import Place
 from pqdb.rows.head import write_head
 from pqdb.rows.index import Progress
@@ -78,7 +80,10 @@ class Trainer:
 
     def train(self) -> None:
         loader.expect("indexes.ivfpq.kernels.search.search")  # for the calibration
-        started, generation = time.time(), self._begin()
+        started, index = time.time(), self._current()
+        if compression.would_shrink(index.space.blocks) and index.count >= policy.fewest_rows(index.settings):
+            self._place.write(partial(self._compress_rows, index.settings.compress))
+        generation = self._begin()
         settings, slots = generation.settings, np.flatnonzero(generation.present)
         if len(slots) < policy.fewest_rows(settings):
             raise InvalidInput(
@@ -97,7 +102,8 @@ class Trainer:
         fitted = self._calibrate(generation, drawn[:held], figures)
         figures |= {"finished": time.time(), "seconds": time.time() - started}
         costs = Costs.of(settings.dim, settings.keep, model.code_bytes)
-        generation.switch(fitted, figures, wants_graph=is_worth_a_graph(fitted["stored"], costs))
+        has_room = budget.has_room_for_a_graph(settings, len(slots), model)
+        generation.switch(fitted, figures, wants_graph=has_room and is_worth_a_graph(fitted["stored"], costs))
         _log.info("trained %r on %d rows in %.2f s", self._place.name, len(slots), time.time() - started)
 
     def _fill(
@@ -148,11 +154,17 @@ class Trainer:
                 slots = np.flatnonzero(live)[:_CALIBRATION_QUERIES]
             if not len(slots):
                 raise InvalidInput("every row was deleted during training")
+            if index.space.blocks.is_compressed:
+                figures["ceiling"] = ceiling.estimate(txn, index)
+            if index.model(txn).faithful:
+                figures["codes_ceiling"] = calibration.ceiling_of_codes(txn, index, slots)
             found = {"stored": calibration.on_stored_rows(txn, index, slots)}
             if index.state.has_queries and not index.model(txn).faithful:
                 with contextlib.suppress(Corrupt):  # training must be able to repair an index
                     known = txn.load(index.state.owner, Kind.QUERIES)
-                    found["known"] = calibration.on_known_queries(txn, index, known, index.state.recall)
+                    found["known"] = calibration.on_known_queries(
+                        txn, index, known, index.state.target_for_stored()
+                    )
         self._progress("calibrating", 1, 1)
         return found
 
@@ -161,7 +173,9 @@ class Trainer:
         with self._place.reading() as (txn, view):
             index = IndexView.of(view, self._space)
             if index.state.model and index.count:
-                known = calibration.on_known_queries(txn, index, queries, recall or index.state.recall)
+                known = calibration.on_known_queries(
+                    txn, index, queries, index.state.target_for_stored(recall)
+                )
                 fitted = plan.calibrations(txn, index) | {"known": known}
 
         def write(txn: Transaction, view: View) -> None:
@@ -175,6 +189,32 @@ class Trainer:
 
         self._place.write(write)
 
+    def compress(self, times: float) -> None:
+        """One commit codes the rows. Searches are then exact until the index is trained again."""
+        had_index = bool(self._current().state.model)
+        self._progress("compressing", 0, 1)
+        self._place.write(partial(self._compress_rows, times))
+        self._progress("compressing", 1, 1)
+        index = self._current()
+        is_due = policy.due(index.state, index.settings, index.count) is Task.TRAIN
+        if (
+            not index.state.model
+            and (is_due or had_index)
+            and index.count >= policy.fewest_rows(index.settings)
+        ):
+            self.train()
+
+    def _compress_rows(self, times: float | None, txn: Transaction, view: View) -> None:
+        head = writer.flushed_head(txn, view)
+        space, state = head.space(self._space), head.vector_index(self._space)
+        space.compress = times
+        if space.count and compression.would_shrink(space):
+            present = blocks.read_present(txn, head, space, blocks.read_live(txn, head))
+            compression.compress_stored(txn, view.stored, space, present)
+        if compression.would_shrink(view.head.space(self._space), times):
+            discard_index(txn, state)  # whose codes are of other rows, and may be too large
+        write_head(txn, head, 0)
+
     def drop_vectors(self) -> None:
         """Code every row once, to decode as well as it can, and switch to those codes alone."""
         index = self._current()
@@ -185,7 +225,11 @@ class Trainer:
         generation = self._begin()
         with generation.reading() as (txn, index):
             model = index.model(txn).for_codes_alone()
-        slots = np.flatnonzero(generation.present)
+        slots, step = np.flatnonzero(generation.present), 1 + _COORDINATES_AT_ONCE // index.space.dim
+        pages = (
+            generation.stored_rows(slots[start : start + step])[1] for start in range(0, len(slots), step)
+        )
+        model = erasure.with_crowded_cells(model, pages)
         unseen = np.random.default_rng(0).choice(slots, _query_count(len(slots)), replace=False)
         figures = self._fill(generation, model, slots, unseen)
         generation.switch(self._calibrate(generation, unseen, figures), figures, drop_vectors=True)

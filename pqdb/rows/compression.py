@@ -1,0 +1,145 @@
+"""Keeping a space's rows compressed: when it gets a codec, and when that gets another book."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from pqdb.quantize import codec_training
+from pqdb.quantize.codec import Codec
+from pqdb.rows import blocks
+from pqdb.rows.head import SpaceKind, VectorBlocks
+from pqdb.rows.stored import Stored
+from pqdb.store.transaction import Transaction, pack
+from pqdb.values.forms import refuse_large
+from pqdb.values.metrics import METRICS
+
+FEWEST_ROWS = codec_training.SAMPLE_ROWS  # until a space has so many, they are kept as they were given
+# At some factors, the share of a row's bytes that is left for the index and the models. At 4, more bits
+# for the rows would add little recall, and an index with two cells a row is much quicker.
+_FACTORS, _INDEX_SHARES = (2, 4, 8), (0.23, 0.44, 0.31)
+_LEAST_INDEX_BYTES = 22
+_LEAST_ROW_BYTES = 16
+_COORDINATES_AT_ONCE = 1 << 22
+_FEWEST_FOR_A_BOOK = 2 * codec_training.FEWEST_AVERAGED
+_TRIAL_ROWS = 512
+_DRIFT = 1.15  # times the usual length of a row's error, from which another book is tried
+_WORTH_A_BOOK = 0.92  # the most that its errors may be, against those without it
+_MOST_BOOKS = 64  # each makes coding slower
+_NOTHING = np.empty(0, bool)
+
+
+def allowance(dim: int, times: float) -> float:
+    """The bytes that a row may take, with its share of the index."""
+    return 4 * dim / times
+
+
+def row_bytes_for(dim: int, times: float) -> int:
+    """Even, so that a row's header is aligned."""
+    total, share = allowance(dim, times), float(np.interp(times, _FACTORS, _INDEX_SHARES))
+    own = max(total - max(share * total, _LEAST_INDEX_BYTES), total / 2, _LEAST_ROW_BYTES)
+    return int(own) // 2 * 2
+
+
+def would_shrink(space: VectorBlocks, times: float | None = None) -> bool:
+    """Whether its rows are larger than a factor asks for, which is by default its own."""
+    times = times or space.compress
+    return times is not None and row_bytes_for(space.dim, times) < space.row_bytes
+
+
+def codec_of(txn: Transaction, stored: Stored, space: VectorBlocks) -> Codec:
+    def load() -> Codec:
+        return Codec.from_stored(txn.load(space.owner, SpaceKind.CODEC))
+
+    return stored.remember((space.owner, "codec", space.codec), load)
+
+
+def save_codec(txn: Transaction, space: VectorBlocks, codec: Codec) -> None:
+    """The head names it by a digest, since a serial number could come again after a rollback."""
+    fields = codec.as_stored()
+    txn.save(space.owner, SpaceKind.CODEC, 0, fields)
+    space.codec = int.from_bytes(hashlib.blake2b(pack(fields), digest_size=7).digest(), "little")
+
+
+def _drawn(count: int, size: int) -> np.ndarray:
+    return np.random.default_rng(count).choice(count, min(count, size), replace=False)
+
+
+def _note_errors(space: VectorBlocks, gains: np.ndarray, errors: np.ndarray) -> None:
+    """Keep `error_ratio` the mean over about as many of the latest rows as the space has."""
+    if len(ratios := np.square(errors[gains > 0] / gains[gains > 0])):
+        weight = len(ratios) / max(space.count, len(ratios))
+        space.error_ratio += weight * (float(ratios.mean()) - space.error_ratio)
+
+
+def _usual_error(codec: Codec, rows: np.ndarray) -> float:
+    """A high quantile, which a new kind of row raises even where it is mixed with the old."""
+    return float(np.quantile(codec.encode(rows[:_TRIAL_ROWS])[1], 0.75))
+
+
+def compress_stored(
+    txn: Transaction, stored: Stored, space: VectorBlocks, present: np.ndarray, coming: Any = None
+) -> None:
+    """Give the space a codec, fitted to its stored rows and those that are `coming`, and code the stored."""
+    slots, coming = (
+        np.flatnonzero(present),
+        np.empty((0, space.dim), np.float32) if coming is None else coming,
+    )
+    older = codec_of(txn, stored, space) if space.is_compressed else None
+
+    def read(some: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The rows, and the length of the error that they have already."""
+        kept = blocks.read_for_writer(txn, space, some)
+        if older is None:
+            refuse_large(rows := kept.astype(np.float32, copy=False))
+            return rows, 0.0
+        return older.decode(kept), older.gains(kept) * space.error_ratio**0.5
+
+    drawn = _drawn(len(slots) + len(coming), codec_training.SAMPLE_ROWS)
+    sample, is_stored = np.empty((len(drawn), space.dim), np.float32), drawn < len(slots)
+    sample[is_stored], sample[~is_stored] = (
+        read(slots[drawn[is_stored]])[0],
+        coming[drawn[~is_stored] - len(slots)],
+    )
+    assert space.compress is not None
+    row_bytes = row_bytes_for(space.dim, space.compress)
+    codec = codec_training.fit_codec(sample, row_bytes, METRICS[space.metric].normalises)
+    codes, errors = np.empty((len(slots), row_bytes), np.uint8), np.empty(len(slots))
+    for start in range(0, len(slots), step := 1 + _COORDINATES_AT_ONCE // space.dim):
+        rows, earlier = read(slots[page := slice(start, start + step)])
+        codes[page], added = codec.encode(rows)
+        errors[page] = np.hypot(earlier, added)
+    txn.delete_numbers(space.owner, SpaceKind.VECTORS)
+    txn.delete_numbers(space.owner, SpaceKind.VECTOR_SUMS)
+    space.keep, space.code_bytes = "compressed", row_bytes
+    space.rows = blocks.vector_rows_for(row_bytes, txn.page_size)
+    space.writes, space.latest = space.writes + 1, b""  # so that readers keep no address
+    space.error_ratio, space.usual_error, space.book_rows = 0.0, _usual_error(codec, sample), len(sample)
+    save_codec(txn, space, codec)
+    _note_errors(space, codec.gains(codes), errors)
+    blocks.write_vectors(txn, space, _NOTHING, slots, codes)
+
+
+def encode(
+    txn: Transaction, stored: Stored, space: VectorBlocks, rows: np.ndarray
+) -> tuple[Codec, np.ndarray]:
+    """The rows' codes, and the codec, which first gains a book if that suits them clearly better."""
+    codec = codec_of(txn, stored, space)
+    if len(rows) >= _FEWEST_FOR_A_BOOK and len(codec.books) < _MOST_BOOKS:
+        sample = rows[_drawn(len(rows), codec_training.SAMPLE_ROWS)]
+        error = _usual_error(codec, sample)
+        if error > _DRIFT * space.usual_error or len(sample) >= 4 * space.book_rows:
+            grown = codec_training.with_another_book(codec, sample)
+            space.usual_error, space.book_rows = _usual_error(grown, sample), len(sample)
+            if space.usual_error < _WORTH_A_BOOK * error:
+                save_codec(txn, space, codec := grown)
+            else:
+                space.usual_error = error
+    codes, errors = codec.encode(rows)
+    _note_errors(space, codec.gains(codes), errors)
+    return codec, codes
+
+
+def is_due(space: VectorBlocks) -> bool:
+    """Whether a space that is to be compressed has come to have enough rows."""
+    return not space.is_compressed and space.count >= FEWEST_ROWS and would_shrink(space)
