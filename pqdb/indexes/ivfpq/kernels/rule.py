@@ -176,12 +176,12 @@ def find_candidates(job: Job, rows: Rows, index: Index) -> float:
         missed = walk_graph(job, rows, index)
         clear_frontier(job.frontier)
         hide_excluded(job, index, False)
+        job.tally[2] += job.route.rows if missed >= 0 else 0
         if missed >= 0 and index.last_state == FRESH:  # such rows have no edges yet
             job.route.first_state, job.cells.taken = FRESH, 0
             goal = int64(job.route.rows * (1 + job.effort.fresh_scan))
             scan_more(job, rows, index, goal, index.cells)
         if missed >= 0:
-            job.tally[2] += 1
             return missed
         empty_route(job, index)
     return 0.0 if job.best.wanted_count else probe_cells(job, rows, index)

@@ -265,7 +265,7 @@ class Job(Struct):
     output: UInt8s
     output_room: int
     output_ends: Int64s  # [count + 1]
-    tally: Int64s  # codes estimated, candidates measured and queries that walked, from the first query on
+    tally: Int64s  # codes estimated, candidates measured and rows met by walks that held, over the queries
     has_asked_for_graph: int  # so that a graph which is still not checked is done without
     effort: Effort
     allowed: Allowed

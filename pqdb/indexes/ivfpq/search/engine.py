@@ -31,6 +31,7 @@ class Work:
     scanned: int = 0
     measured: int = 0
     plan: Plan | None = None
+    walked: int = 0  # of the scanned codes
 
 
 def structs_for(
@@ -148,6 +149,7 @@ def search(
             with resolving:
                 work.scanned += worker.tally[0]
                 work.measured += worker.tally[1]
+                work.walked += int(worker.job.tally[2])
         if worker.is_small:
             idle_workers(index, plan).append(worker)
         return answers

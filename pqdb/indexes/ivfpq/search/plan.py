@@ -21,7 +21,7 @@ _LEAST_FOR_FINDING, _MOST_FOR_FINDING = 0.3, 0.8  # of the misses that are allow
 
 # Where the rule is first asked, and where a way is given up, as multiples of the usual work.
 _FIRST_SCAN, _FIRST_WALK, _FIRST_CANDIDATES = 0.45, 0.45, 0.7
-_LONGEST_WALK, _POOL, _MOST_POOLS, _MOST_CANDIDATES = 10, 1.5, 64, 512
+_LONGEST_WALK, _POOL, _MOST_POOLS, _MOST_CANDIDATES = 20, 1.5, 64, 512
 _FEWEST_SCANNED, _FEWEST_CANDIDATES, _FEWEST_SPARE = 64, 8, 3
 _MET_TWICE = 1.5  # estimates for each candidate, where rows are in two cells
 _FRESH_DEPTH = 0.7  # of a usual scan: rows without edges are few, so they may be missed twice as often

@@ -35,6 +35,7 @@ _USED_BY_ROWS, _USED_BY_KNOWN, _USED_BY_HARDER = 0.78, 0.87, 0.84
 _MOST_TURNS, _NEAR = 6, 0.08  # how close to the goal the misses must come, as a logarithm
 _PILOT, _CHEAP_ROWS = 32, 15_000  # queries that show whether searches scan much, and codes that are not much
 _THOROUGH = 3.0  # added to the candidates' bias, to see what the cells alone miss
+_LOWEST_WALK_BIAS = -0.8
 _GUESSED_WALK = 1500.0  # rows
 _WORTH_WALKING = 0.8  # the most that a walk may cost, against a scan
 _PRIOR_MISSES = 8.0  # added to both those seen and those allowed, so that a few move nothing far
@@ -59,6 +60,7 @@ class Trial(NamedTuple):
     excluded: Lists | None
     exact: list[bytes]
     used: float = _USED_BY_HARDER
+    hides_excluded: bool = True  # from a walk, since their own edges would lead straight to the answer
 
 
 class Made(NamedTuple):
@@ -124,7 +126,7 @@ def _stored_trials(txn: Transaction, index: IndexView, own: Made, extra: Made) -
     if has_harder:
         gaps = [np.sort(np.append(packed.slots(found[i])[:_GAP], own.sources[i])) for i in range(half)]
         beyond = [packed.take(hits, range(_GAP, _GAP + USUAL_K)) for hits in found[:half]]
-        trials += [Trial(own.queries[:half], Lists.of(gaps), beyond), blends]
+        trials += [Trial(own.queries[:half], Lists.of(gaps), beyond, hides_excluded=False), blends]
     return [trial for trial in trials if trial.exact], last
 
 
@@ -134,7 +136,7 @@ def _known_trials(txn: Transaction, index: IndexView, queries: np.ndarray) -> li
 
 def _missed(txn: Transaction, index: IndexView, trial: Trial, plan: Plan, work: engine.Work | None) -> float:
     """The mean share of the true neighbours that a search misses. A row as near as one counts for it."""
-    plan = plan._replace(bare=True, hides_excluded=True)
+    plan = plan._replace(bare=True, hides_excluded=trial.hides_excluded)
     found = engine.search(txn, index, trial.queries, plan, None, trial.excluded, work=work)
     if plan.estimates:
         pairs = zip(map(packed.slots, found), map(packed.slots, trial.exact), strict=True)
@@ -206,26 +208,21 @@ def _fit_walk(
 ) -> Calibration:
     """Add the walk's bias to a calibration of the cells, if the walk then meets the target sooner."""
     index.graph().check_all(txn)
-    fitted, costs = scan._replace(walk_bias=0.0, walked=_GUESSED_WALK, target=None), costs_of(index)
-    goals = (1 - target) * np.array([trial.used for trial in trials])
+    fitted, costs = scan._replace(walk_bias=lowest / 2, walked=_GUESSED_WALK, target=None), costs_of(index)
+    goals, queries = (1 - target) * np.array([trial.used for trial in trials]), len(trials[0].queries)
     for turn in range(_MOST_TURNS):
-        plan, work = (
-            _planner(txn, index, fitted, target).walk(),
-            engine.Work(),
-        )
-        missed = np.array(
-            [_missed(txn, index, each, plan, None if i else work) for i, each in enumerate(trials)]
-        )
-        excess = _excess(trials, missed, goals)
-        if (
-            turn
-            and excess < _NEAR
-            and (excess > -_NEAR or fitted.walk_bias == lowest or turn >= _MOST_TURNS - 2)
-        ):
-            is_quicker = fitted.walked * costs.walked_row < _WORTH_WALKING * scan.rows * costs.scanned_row
-            return fitted if is_quicker else scan._replace(walked=0.0)
+        plan, work = _planner(txn, index, fitted, target).walk(), engine.Work()
+        missed = [_missed(txn, index, each, plan, None if i else work) for i, each in enumerate(trials)]
+        excess = _excess(trials, np.array(missed), goals)
+        is_settled = excess > -_NEAR or fitted.walk_bias == lowest or turn >= _MOST_TURNS - 2
+        if turn and excess < _NEAR and is_settled:
+            walking = work.walked * costs.walked_row + (work.scanned - work.walked) * costs.scanned_row
+            scanning = queries * scan.to_scan(scan.codes, USUAL_K, plan.missed) * costs.scanned_row
+            return (
+                fitted if work.walked and walking < _WORTH_WALKING * scanning else scan._replace(walked=0.0)
+            )
         bias = max(fitted.walk_bias + excess * plan.missed / plan.missed_in_cells, lowest)
-        fitted = fitted._replace(walk_bias=bias).with_walk(work.scanned / len(trials[0].queries), plan.missed)
+        fitted = fitted._replace(walk_bias=bias).with_walk(max(work.walked / queries, 1), plan.missed)
     return scan._replace(walked=0.0)
 
 
@@ -289,7 +286,7 @@ def on_graph(txn: Transaction, index: IndexView, slots: np.ndarray) -> dict[str,
     own, target = _own_rows(txn, index, slots[:STORED_QUERIES]), index.state.target_for_stored()
     trials, _ = _stored_trials(txn, index, own, own.first(0))
     scan = calibration_for(txn, index, like_rows=True)
-    fitted = _fit_walk(txn, index, trials, scan, 1 - USUAL_MISSED, _USUAL.cells)
+    fitted = _fit_walk(txn, index, trials, scan, 1 - USUAL_MISSED, _LOWEST_WALK_BIAS)
     found = {"stored": _measured(txn, index, trials, fitted, target)}
     if index.state.has_queries:
         found["known"] = on_known_queries(txn, index, txn.load(index.state.owner, Kind.QUERIES), target)
