@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from pqdb import types
 from pqdb.collection import Collection
 from pqdb.database import Database, open, restore
 from pqdb.errors import (
@@ -58,6 +59,7 @@ __all__ = [
     "open",
     "open_async",
     "restore",
+    "types",
     "warm_up",
 ]
 

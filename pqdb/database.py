@@ -1,7 +1,7 @@
 """A database: a folder of collections, with transactions, snapshots and upkeep."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from types import EllipsisType
 from typing import Any, NoReturn, Self
@@ -18,6 +18,7 @@ from pqdb.store import catalog
 from pqdb.store.blocks import Block
 from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction
+from pqdb.types import Bits, Keep, Metric, TextFields
 
 StrPath = str | os.PathLike[str]
 
@@ -91,14 +92,14 @@ class Database:
         dim: int | None = None,
         *,
         spaces: Mapping[str, int | Space] | None = None,
-        text: str | Sequence[str] | Mapping[str, float] | None = None,
+        text: TextFields | None = None,
         language: str | EllipsisType | None = ...,
         metadata: Mapping[str, Any] | None = None,
-        metric: str | None = None,
-        keep: str | None = None,
+        metric: Metric | None = None,
+        keep: Keep | None = None,
         recall: float | None = None,
         subspaces: int | None = None,
-        bits: int | None = None,
+        bits: Bits | None = None,
         nlist: int | None = None,
         auto_train: bool | None = None,
         exist_ok: bool = False,
@@ -114,8 +115,10 @@ class Database:
             language: The language of that text, which decides how words are reduced to their stems. The
                 default is "english". None keeps words as they are.
             metadata: A dict to keep with the collection itself, read back as `collection.metadata`.
-            metric: How vectors are compared: "cosine" (the default), "l2" or "dot".
-            keep: How vectors are stored: "float32" (the default), or "float16" for half the space.
+            metric: How vectors are compared: "cosine" (the default), "l2" or "dot". "euclidean" and "ip" are
+                other names for the last two.
+            keep: How vectors are stored: "float32" (the default), or "float16" for half the space. That
+                rounds each row once, and distances are to the rounded rows.
             recall: The share of the true nearest rows that searches should find on average. The default is
                 0.95, and 1 searches exactly.
             subspaces: How many parts the index cuts a vector into. By default it is chosen from the data.
@@ -141,7 +144,7 @@ class Database:
             ['boot']
         """
         name = inputs.collection_name(name)
-        given = {"metric": metric, "keep": keep, "recall": recall, "auto_train": auto_train}
+        given: dict[str, Any] = {"metric": metric, "keep": keep, "recall": recall, "auto_train": auto_train}
         given |= {"subspaces": subspaces, "bits": bits, "nlist": nlist}
         design = schema.Design.of(dim, spaces, text, language, metadata, **given)
 

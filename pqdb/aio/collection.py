@@ -1,12 +1,12 @@
 """`Collection` for async code. Each call is one line, which says whether it reads, writes or iterates."""
 
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from pqdb.aio.methods import AsyncHandle, iterates, reads, writes
 from pqdb.collection import Collection
 from pqdb.results.records import Record
-from pqdb.values.metadata import Id
+from pqdb.types import OneId
 
 
 class AsyncCollection(AsyncHandle[Collection]):
@@ -77,13 +77,13 @@ class AsyncCollection(AsyncHandle[Collection]):
     if TYPE_CHECKING:  # type checkers cannot carry overloads through a function; a test compares these
 
         @overload
-        async def get(
-            self, ids: Id, *, fields: Sequence[str] | None = None, vectors: bool = True
+        async def get(  # type: ignore[overload-overlap]
+            self, ids: OneId, *, fields: Sequence[str] | None = None, vectors: bool = True
         ) -> Record | None: ...
         @overload
         async def get(
-            self, ids: Any, *, fields: Sequence[str] | None = None, vectors: bool = True
-        ) -> Any: ...
+            self, ids: Iterable[OneId], *, fields: Sequence[str] | None = None, vectors: bool = True
+        ) -> list[Record | None]: ...
         async def get(self, ids: Any, **options: Any) -> Any: ...
 
     else:

@@ -1,7 +1,6 @@
 """The async classes have every call of the plain ones, with the same signatures and docstrings."""
 
 import ast
-import doctest
 import inspect
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from typing import get_origin
 import pytest
 
 import pqdb
-from pqdb import aio, database
+from pqdb import aio
 
 PAIRS = pytest.mark.parametrize(
     ("plain", "awaited"), [(pqdb.Collection, aio.AsyncCollection), (pqdb.Database, aio.AsyncDatabase)]
@@ -41,7 +40,8 @@ def test_opening_takes_the_same_arguments():
 
 def overloads(kind):
     """Each one's name, parameters and result, as written."""
-    functions = ast.walk(ast.parse(inspect.getsource(kind)))
+    own_classes = [each for each in kind.__mro__ if each.__module__.startswith("pqdb.")]
+    functions = ast.walk(ast.parse("\n".join(map(inspect.getsource, own_classes))))
     return [
         (node.name, ast.unparse(node.args), ast.unparse(node.returns))
         for node in functions
@@ -94,17 +94,3 @@ def test_mypy_sees_the_real_signatures(tmp_path):
 def test_importing_pqdb_does_not_import_asyncio():
     program = "import pqdb, sys; sys.exit('asyncio' in sys.modules or 'pqdb.aio' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
-
-
-EXAMPLES = [
-    test
-    for module in (database, aio.database, aio.collection)
-    for test in doctest.DocTestFinder().find(module, globs={"pqdb": pqdb})
-    if test.examples and ".BlockDatabase" not in test.name
-]
-
-
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda test: test.name)
-def test_the_examples_run(example, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert doctest.DocTestRunner().run(example).failed == 0

@@ -1,0 +1,128 @@
+"""The types of the public calls' arguments, for annotating your own code."""
+
+import datetime
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
+from enum import Enum
+from types import EllipsisType
+from typing import Any, Literal, Protocol, SupportsFloat, TypedDict
+
+import numpy as np
+
+from pqdb.values.metadata import Id as Id  # int | str, as pqdb returns it
+
+
+class Array(Protocol):
+    """A NumPy array, a torch tensor, or a column or table of pandas, Polars or Arrow."""
+
+    def __array__(self) -> Any: ...
+
+
+class UUID(Protocol):
+    """A `uuid.UUID`, whose module is slow to import."""
+
+    @property
+    def urn(self) -> str: ...
+
+
+Metric = Literal["cosine", "l2", "euclidean", "dot", "ip"]
+Keep = Literal["float32", "float16"]
+Bits = Literal[4, 8]
+Strategy = Literal["mean", "best", "spread"]
+
+OneId = Id | UUID | Enum | np.integer  # as pqdb takes it
+Ids = OneId | Iterable[OneId]
+
+Vector = Sequence[SupportsFloat] | Array
+Matrix = Iterable[Vector | None] | Array  # None stands for a row without a vector
+Vectors = Vector | Matrix | Mapping[str, Vector | Matrix | None]  # a dict has a key for each space
+Query = Vector | Mapping[str, Vector]
+Examples = Ids | Mapping[Any, float] | Matrix  # a dict gives each id a weight
+
+Metadata = Mapping[str, Any] | Iterable[Mapping[str, Any] | None] | Array
+TextFields = str | Sequence[str] | Mapping[str, float]  # a dict gives each field a weight
+Progress = Callable[[str, int, int], object]  # takes the stage, how much of it is done, and its total
+
+# The keys are your own fields, which a type checker cannot know. Each has a plain value or a Condition.
+Filter = Mapping[str, Any]
+
+
+class Place(TypedDict):
+    """A point on the Earth, in degrees."""
+
+    lat: float
+    lon: float
+
+
+class Circle(Place):
+    """The places at most so many metres from a point."""
+
+    metres: float
+
+
+Condition = TypedDict(
+    "Condition",
+    {
+        "$eq": object,
+        "$ne": object,
+        "$gt": object,
+        "$gte": object,
+        "$lt": object,
+        "$lte": object,
+        "$in": Iterable[object],
+        "$nin": Iterable[object],
+        "$exists": bool,
+        "$contains": object,
+        "$prefix": str,
+        "$match": str,
+        "$phrase": str,
+        "$elemMatch": Filter,
+        "$within": Circle,
+        "$not": "Condition",
+    },
+    total=False,
+)
+
+
+class Boost(TypedDict, total=False):
+    """One term of `boost`. It has either `field` or `where`, and `near` goes with `half`."""
+
+    field: str
+    log: bool
+    near: float | Decimal | datetime.date | Place
+    half: float | Decimal | datetime.timedelta
+    where: Filter
+    weight: float
+
+
+class SearchOptions(TypedDict, total=False):
+    """The options that all searches share. `Collection.search` explains them. None is as if not given."""
+
+    where: Filter | None
+    among: Ids | None
+    exclude: Ids | None
+    min_score: float | None
+    max_distance: float | None
+    text: str | None
+    text_weight: float | None
+    weights: Mapping[str, float] | None
+    boost: Boost | Sequence[Boost] | None
+    fields: Sequence[str] | None
+    group_by: str | None
+    per_group: int | None
+    diversity: float | None
+    after: str | None
+    recall: float | None
+    exact: bool | None
+    nprobe: int | None
+    candidates: int | None
+
+
+class Settings(TypedDict, total=False):
+    """The options of a collection that `Collection.configure` can change."""
+
+    recall: float | None
+    auto_train: bool | None
+    text: TextFields | None
+    language: str | EllipsisType | None
+    metadata: Mapping[str, Any] | None
