@@ -97,6 +97,7 @@ class Database:
         metadata: Mapping[str, Any] | None = None,
         metric: Metric | None = None,
         keep: Keep | None = None,
+        compress: float | None = None,
         recall: float | None = None,
         subspaces: int | None = None,
         bits: Bits | None = None,
@@ -115,10 +116,13 @@ class Database:
             language: The language of that text, which decides how words are reduced to their stems. The
                 default is "english". None keeps words as they are.
             metadata: A dict to keep with the collection itself, read back as `collection.metadata`.
-            metric: How vectors are compared: "cosine" (the default), "l2" or "dot". "euclidean" and "ip" are
-                other names for the last two.
-            keep: How vectors are stored: "float32" (the default), or "float16" for half the space. That
-                rounds each row once, and distances are to the rounded rows.
+            metric: How vectors are compared: "cosine" (the default), "l2" or "euclidean", "dot" or "ip", or
+                "hamming" for hashes, whose `dim` counts bits.
+            keep: How vectors are stored: "float32" (the default), "float16" for half the space, or "int8"
+                or "uint8" for a quarter. "float16" rounds each row once. The last two hold only whole
+                numbers in their range.
+            compress: From 2 to 32. The vectors and their index then take about that many times fewer bytes
+                than float32, once there are 12,800 rows. It loses some recall: see `Info.ceiling`.
             recall: The share of the true nearest rows that searches should find on average. The default is
                 0.95, and 1 searches exactly.
             subspaces: How many parts the index cuts a vector into. By default it is chosen from the data.
@@ -145,7 +149,7 @@ class Database:
         """
         name = inputs.collection_name(name)
         given: dict[str, Any] = {"metric": metric, "keep": keep, "recall": recall, "auto_train": auto_train}
-        given |= {"subspaces": subspaces, "bits": bits, "nlist": nlist}
+        given |= {"subspaces": subspaces, "bits": bits, "nlist": nlist, "compress": compress}
         design = schema.Design.of(dim, spaces, text, language, metadata, **given)
 
         def create(txn: Transaction) -> None:

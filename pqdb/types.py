@@ -25,15 +25,15 @@ class UUID(Protocol):
     def urn(self) -> str: ...
 
 
-Metric = Literal["cosine", "l2", "euclidean", "dot", "ip"]
-Keep = Literal["float32", "float16"]
+Metric = Literal["cosine", "l2", "euclidean", "dot", "ip", "hamming"]
+Keep = Literal["float32", "float16", "int8", "uint8"]
 Bits = Literal[4, 8]
 Strategy = Literal["mean", "best", "spread"]
 
 OneId = Id | UUID | Enum | np.integer  # as pqdb takes it
 Ids = OneId | Iterable[OneId]
 
-Vector = Sequence[SupportsFloat] | Array
+Vector = Sequence[SupportsFloat] | Array | bytes | int  # a hash may be bytes or an int
 Matrix = Iterable[Vector | None] | Array  # None stands for a row without a vector
 Vectors = Vector | Matrix | Mapping[str, Vector | Matrix | None]  # a dict has a key for each space
 Query = Vector | Mapping[str, Vector]

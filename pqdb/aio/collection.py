@@ -56,6 +56,7 @@ class AsyncCollection(AsyncHandle[Collection]):
     train = writes(Collection.train)
     wait = writes(Collection.wait)
     tune = writes(Collection.tune)
+    compress = writes(Collection.compress)
     drop_vectors = writes(Collection.drop_vectors)
     info = reads(Collection.info)
     health = reads(Collection.health)

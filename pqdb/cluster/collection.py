@@ -261,6 +261,11 @@ class ShardedCollection(ShardReader):
     def wait(self) -> None:
         self._source.everywhere(methodcaller("wait"))
 
+    def compress(self, times: float, *, space: str | None = None) -> None:
+        """Compress every shard, each with a codec of its own. If it is stopped, call it again."""
+        self._source.everywhere(methodcaller("compress", times, space=space))
+        self._source.read_spaces()
+
     def tune(self, queries: Any, *, recall: float | None = None, space: str | None = None) -> None:
         """Calibrate every shard on the application's own queries."""
         name = space_name(self._source.spaces, space)

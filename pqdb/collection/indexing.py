@@ -92,6 +92,29 @@ class Indexing(Handle):
         """
         self._train("tune()", lambda local: training.tune(local, space, queries, recall), None)
 
+    def compress(self, times: float, *, space: str | None = None, progress: Progress | None = None) -> None:
+        """Make the vectors and their index about so many times smaller than float32. This cannot be undone.
+
+        Everything goes on working, on the rows as they are then stored. `info().ceiling` tells what recall
+        is left, and `Database.compact` gives the space back. Other writers wait while the rows are coded.
+
+        Args:
+            times: From 2 to 32. It may be raised later, but not lowered.
+            space: The space to compress, if there are several.
+            progress: Called as `progress(stage, done, total)` as the work advances.
+
+        Raises:
+            InvalidInput: `times` is out of range or lower than before, or the space holds hashes or has
+                dropped its vectors.
+            Busy: The caller is inside a transaction.
+
+        Example:
+            >>> items.compress(4)
+            >>> items.info().compress
+            4
+        """
+        self._train("compress()", lambda local: training.compress(local, space, times), progress)
+
     def drop_vectors(self, *, space: str | None = None, progress: Progress | None = None) -> None:
         """Delete the vectors for good, and keep only the index's short codes for them.
 
