@@ -8,7 +8,7 @@ from bench.workloads import Workload, recalls
 from pqdb.indexes.ivfpq.graph import linking, stored
 from pqdb.indexes.ivfpq.search import engine, plan
 from pqdb.indexes.ivfpq.state import Kind
-from pqdb.indexes.ivfpq.training import graph_building, linker
+from pqdb.indexes.ivfpq.training import calibration, graph_building, linker
 from pqdb.kernels import threads
 from pqdb.store import keys
 from tests.api.support import METRICS
@@ -30,6 +30,7 @@ QUERIES = points(200, seed=1)
 def cheap_walks(monkeypatch):
     usual = plan.Costs.of
     monkeypatch.setattr(linker, "_LONG_SCAN", 0)
+    monkeypatch.setattr(calibration, "_WORTH_WALKING", 100)
     monkeypatch.setattr(plan.Costs, "of", lambda *shape: usual(*shape)._replace(walked_row=0.02))
 
 
@@ -51,8 +52,8 @@ def walks(rows):
         chosen = plan.plan(txn, index, plan.Need(10))
         walked = 0
         for query in QUERIES[:50]:
-            engine.search(txn, index, query[None], chosen)
-            walked += engine.idle_workers(index, chosen)[-1].job.tally[2]
+            engine.search(txn, index, query[None], chosen, work=(work := engine.Work()))
+            walked += work.walked > 0
         return walked / 50
 
     return on_index(rows, count)
