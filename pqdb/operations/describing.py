@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pqdb.indexes.ivfpq import health as index_health
-from pqdb.indexes.ivfpq.search import audit
+from pqdb.indexes.ivfpq.search import audit, nearest
 from pqdb.indexes.ivfpq.state import OPTIONS, Settings
 from pqdb.indexes.ivfpq.training.ceiling import recall_and_ceiling
 from pqdb.indexes.ivfpq.view import IndexView
@@ -68,8 +68,9 @@ def _space_info(local: Local, name: str) -> Info:
 def audits(local: Local, space: Any) -> tuple[list[audit.Check], int]:
     """The latest checks of this process's searches, and how many there were. By default of all spaces."""
     names = local.spaces if space is None else [options.space_name(local.spaces, space)]
-    found = [audit.audit_of(IndexView(local.space(name))) for name in names]
-    return [check for each in found for check in each.checks.copy()], sum(each.audited for each in found)
+    indexes = [IndexView(local.space(name)) for name in names]
+    checks = [check for index in indexes for check in nearest.checks_of(local.txn, index)]
+    return checks, sum(audit.audit_of(index).audited for index in indexes)
 
 
 def observation(parts: Sequence[tuple[list[audit.Check], int]]) -> Observation:

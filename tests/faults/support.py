@@ -26,6 +26,7 @@ NOBODY = 65534
 # The kinds of value in the database that `build` makes, by their owner: collection, columns, space and index.
 OWNED = {1: head.Kind, 2: Columns.kinds, 3: [head.SpaceKind.VECTORS], 4: IvfPq.kinds}
 OWNERS = {kind: owner for owner, kinds in OWNED.items() for kind in kinds}
+del OWNERS[IvfPq.kinds.GRAPH]  # which only a large collection has; tests/index/test_graph.py damages it
 Kind = enum.IntEnum("Kind", {kind.name: kind.value for kind in OWNERS})
 
 

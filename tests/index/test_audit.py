@@ -55,9 +55,11 @@ def test_batches_are_audited_and_exact_searches_are_not(work, clock):
 def test_a_shortfall_raises_the_effort_and_shows_in_info(work, clock, monkeypatch):
     work, truth = work
     with work.loaded() as collection:
-        careless = on_index(collection, plan.calibration_for)._replace(cell_bias=-2.4, candidate_bias=-2.4)
+        careless = on_index(collection, plan.calibration_for)
+        careless = careless._replace(cell_bias=-2.0, candidate_bias=-2.0, rows=careless.rows / 2)
         monkeypatch.setattr(plan, "calibration_for", lambda *_: careless)
-        assert recalls(work.search(collection), truth).mean() < 0.92
+        with audit.paused():
+            assert recalls(work.search(collection), truth).mean() < 0.92
         for _ in range(3):
             work.search(collection)
         assert collection.info().recall == pytest.approx(collection.observed().recall, abs=1e-9)
@@ -106,3 +108,15 @@ def test_a_few_audits_never_make_a_claim(work):
         assert collection.info().recall == calibrated > 0.94
         checks.extend([audit.Check(0.3, 5000, allowed)] * 40)
         assert collection.info().recall < 0.4
+
+
+@pytest.mark.parametrize("is_batch", [False, True])
+def test_the_interval_is_narrow_after_ten_thousand_searches(work, monkeypatch, is_batch):
+    work, truth = work
+    monkeypatch.setattr(nearest, "perf_counter", lambda: 0.0)  # so that no check is ever paid for
+    with work.loaded() as collection:
+        for _ in range(25):
+            found = collection.search_many(work.queries).ids if is_batch else work.search(collection)
+        seen = collection.observed()
+        assert seen.low <= recalls(found, truth).mean() <= seen.high < seen.low + 0.1
+        assert collection.observed() == seen

@@ -48,6 +48,7 @@ class VectorRetriever(Retriever[np.ndarray]):
         self._by_rows = f"every matching vector of {space!r}"
         self._by_codes = f"the matching rows' codes in {space!r}"
         self._by_cells = f"the nearest cells of {space!r}"
+        self._by_graph = f"the nearest cells and the graph of {space!r}"
 
     def space(self, view: View) -> SpaceView:
         return SpaceView(view, self._blocks)
@@ -169,4 +170,5 @@ class VectorRetriever(Retriever[np.ndarray]):
     def _step(self, plan: Plan | None, queries: int, rows: int, scanned: int, measured: int) -> Step:
         if plan is None or plan.exact:
             return self._by_rows, queries, rows, 0, rows, 0
-        return self._by_codes if plan.by_slot else self._by_cells, queries, rows, scanned, measured, 0
+        way = self._by_codes if plan.by_slot else self._by_graph if plan.first_walked else self._by_cells
+        return way, queries, rows, scanned, measured, 0

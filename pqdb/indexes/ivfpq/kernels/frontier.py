@@ -6,7 +6,7 @@ that all its passes together cost a few times the last.
 
 from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, Frontier
 from pqdb.indexes.ivfpq.kernels.selecting import append_chosen, append_numbers, cutoff
-from pqdb.kernels.abi import FAR, Float32s, Int32s
+from pqdb.kernels.abi import FAR, Float32s, Int32s, UInt8s
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.lanes import advance, floats64, least, load_floats64, smaller, store, where
 
@@ -30,19 +30,30 @@ def clear_frontier(frontier: Frontier) -> None:
 
 
 @helper
-def meet(frontier: Frontier, slots: Int32s, count: int) -> None:
-    """Add those of some rows that are new. No slot comes twice among them, unless it has been met.
+def unseen_bit(seen: UInt8s, slot: int) -> int:
+    return ~seen[slot >> 3] >> (slot & 7) & 1
 
-    All the bits are read before any is written, so that the reads need not wait for one another.
+
+@helper
+def mark(seen: UInt8s, slot: int) -> None:
+    seen[slot >> 3] |= 1 << (slot & 7)
+
+
+@helper
+def add_unseen(frontier: Frontier, slots: Int32s, count: int) -> None:
+    """The caller then marks them. No slot comes twice among them, unless it has been met.
+
+    Reading all the bits before any is written keeps the reads from waiting for one another.
     """
-    seen, met, first, end = frontier.seen, frontier.slots, frontier.count, frontier.count
-    for start in range(0, count, 16):
-        some, is_new = advance(slots, start), 0
-        for i in range(min(16, count - start)):
-            is_new |= (~seen[some[i] >> 3] >> (some[i] & 7) & 1) << i
-        end = append_numbers(met, end, some, is_new)
-    for i in range(first, end):
-        seen[met[i] >> 3] |= 1 << (met[i] & 7)
+    seen, met, end = frontier.seen, frontier.slots, frontier.count
+    for start in range(0, count - 15, 16):
+        is_new = 0
+        for i in range(16):
+            is_new |= unseen_bit(seen, int64(slots[start + i])) << i
+        end = append_numbers(met, end, advance(slots, start), is_new)
+    for i in range(count & -16, count):
+        met[end] = slots[i]
+        end += unseen_bit(seen, int64(slots[i]))
     frontier.count = end
 
 

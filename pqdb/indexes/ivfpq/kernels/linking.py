@@ -1,7 +1,15 @@
 """Choosing a row's edges: gather near rows, and keep those that lead in different directions."""
 
-from pqdb.indexes.ivfpq.kernels.frontier import choose, clear_frontier, meet, note_scores, pad, start_frontier
-from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, POINT_TRAILER, REACH, Linking
+from pqdb.indexes.ivfpq.kernels.frontier import (
+    add_unseen,
+    choose,
+    clear_frontier,
+    mark,
+    note_scores,
+    pad,
+    start_frontier,
+)
+from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, POINT_TRAILER, REACH, Frontier, Linking
 from pqdb.indexes.ivfpq.kernels.selecting import append_chosen, cutoff, order_by
 from pqdb.kernels.abi import FAR, Float32s, Int8s, Int32s, Int64s, UInt8s
 from pqdb.kernels.compiler import float32, helper, int64
@@ -56,6 +64,14 @@ def distance(probe: UInt8s, own: Float32s, point: Int8s, stride: int) -> float:
 def fetch_point(graph: Linking, slot: int) -> None:
     for i in range(0, graph.stride, 64):
         prefetch(address_of(graph.points) + slot * graph.stride + i)
+
+
+@helper
+def meet(frontier: Frontier, slots: Int32s, count: int) -> None:
+    first = frontier.count
+    add_unseen(frontier, slots, count)
+    for i in range(first, frontier.count):
+        mark(frontier.seen, int64(frontier.slots[i]))
 
 
 @helper
@@ -143,7 +159,7 @@ def link(
     for number in range(count):
         row = int64(rows[number])
         start_frontier(frontier)
-        frontier.seen[row >> 3] = 1 << (row & 7)
+        mark(frontier.seen, row)
         meet(frontier, advance(graph.edges, DEGREE * row), int64(DEGREE))
         for span in range(number * spans_a_row, (number + 1) * spans_a_row):
             meet(frontier, advance(offers, spans[2 * span]), spans[2 * span + 1] - spans[2 * span])

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, SEGMENT_SHIFT, SEGMENT_SLOTS
 from pqdb.indexes.ivfpq.kernels.scan import table_sums
 from pqdb.indexes.ivfpq.kernels.structs import (
     ABSENT,
@@ -36,25 +35,13 @@ from pqdb.kernels.lanes import (
 
 
 @helper
-def fetch(node: int, index: Index) -> int:
+def fetch_node(node: int, size: int) -> int:
+    """Returns the address that it is given."""
     prefetch(node)
-    if index.node_bytes > 64:
-        for offset in range(index.node_bytes - 1, 0, -64):
+    if size > 64:
+        for offset in range(size - 1, 0, -64):
             prefetch(node + offset)
     return node
-
-
-@helper
-def edges_of(index: Index, slot: int) -> int:
-    """Their address in the stored graph."""
-    return index.graph.segments[slot >> SEGMENT_SHIFT] + 4 * DEGREE * (slot & SEGMENT_SLOTS - 1)
-
-
-@helper
-def send_for_node(index: Index, slot: int) -> int:
-    """Returns its address in the stored graph."""
-    nodes = index.graph.segments[slot >> SEGMENT_SHIFT] + 4 * DEGREE * SEGMENT_SLOTS
-    return fetch(nodes + index.node_bytes * (slot & SEGMENT_SLOTS - 1), index)
 
 
 @helper
@@ -64,9 +51,11 @@ def send_for_current_node(rows: Rows, index: Index, slot: int) -> int:
     if index.last_state == FRESH or not rows.all_merged_current:
         state = rows.states[slot] if slot < rows.slots else ABSENT
     if state == MERGED and slot < index.entry_count:
-        return fetch(address_of(index.nodes) + slot * index.node_bytes, index)
+        return fetch_node(address_of(index.nodes) + slot * index.node_bytes, index.node_bytes)
     if state == FRESH:
-        return fetch(address_of(index.fresh_nodes) + index.fresh_places[slot] * index.node_bytes, index)
+        return fetch_node(
+            address_of(index.fresh_nodes) + index.fresh_places[slot] * index.node_bytes, index.node_bytes
+        )
     return 0
 
 

@@ -4,12 +4,12 @@ Every row that is met gets an estimate on the route, as a scanned row does, so t
 row that is filtered out, deleted or changed is walked through, and only the pool turns it away.
 """
 
-from pqdb.indexes.ivfpq.kernels.frontier import best_waiting, choose, meet, note_scores, pad
-from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE
+from pqdb.indexes.ivfpq.kernels.frontier import add_unseen, best_waiting, choose, mark, note_scores, pad
+from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, SEGMENT_SHIFT, SEGMENT_SLOTS
 from pqdb.indexes.ivfpq.kernels.pool import admit, settle_pool, slot_address
 from pqdb.indexes.ivfpq.kernels.scan import estimate_blocks, extend_route
 from pqdb.indexes.ivfpq.kernels.selecting import cutoff
-from pqdb.indexes.ivfpq.kernels.sparse import edges_of, estimate_nodes, send_for_node
+from pqdb.indexes.ivfpq.kernels.sparse import estimate_nodes, fetch_node
 from pqdb.indexes.ivfpq.kernels.structs import BATCH, MERGED, OPEN, Index, Job, Rows
 from pqdb.kernels.abi import FAR, Int32s
 from pqdb.kernels.compiler import float32, helper, int64
@@ -26,17 +26,27 @@ from pqdb.kernels.lanes import (
 )
 
 _SEEDS = 20
-_LEAD_ROWS = 112  # that have been sent for when the first 64 of them are estimated, while the rest arrive
+_LEAD_ROWS = 160  # that have been sent for when the first 64 of them are estimated, while the rest arrive
 _LEAST_NOVELTY = 4.0
+
+
+@helper
+def edges_of(index: Index, slot: int) -> int:
+    """Their address."""
+    return index.graph.segments[slot >> SEGMENT_SHIFT] + 4 * DEGREE * (slot & SEGMENT_SLOTS - 1)
 
 
 @helper
 def meet_rows(job: Job, index: Index, slots: Int32s, count: int) -> None:
     """Add the new ones to the frontier, and send for their nodes."""
-    frontier, first = job.frontier, job.frontier.count
-    meet(frontier, slots, count)
+    frontier, first, addresses = job.frontier, job.frontier.count, job.gathered.addresses
+    seen, met, segments, size = frontier.seen, frontier.slots, index.graph.segments, index.node_bytes
+    add_unseen(frontier, slots, count)
     for i in range(first, frontier.count):
-        job.gathered.addresses[i] = send_for_node(index, int64(frontier.slots[i]))
+        slot = int64(met[i])
+        mark(seen, slot)
+        nodes = segments[slot >> SEGMENT_SHIFT] + 4 * DEGREE * SEGMENT_SLOTS
+        addresses[i] = fetch_node(nodes + size * (slot & SEGMENT_SLOTS - 1), size)
 
 
 @helper
@@ -65,7 +75,10 @@ def hide_excluded(job: Job, index: Index, is_hidden: bool) -> None:
     allowed, seen = job.allowed, job.frontier.seen
     for i in range(allowed.start, allowed.end if job.effort.hides_excluded else 0):
         slot = min(int64(allowed.lists[i]), index.graph.slots)
-        seen[slot >> 3] = seen[slot >> 3] | 1 << (slot & 7) if is_hidden else 0
+        if is_hidden:
+            mark(seen, slot)
+        else:
+            seen[slot >> 3] = 0
 
 
 @helper

@@ -9,9 +9,14 @@ from contextvars import ContextVar
 from time import perf_counter
 from typing import NamedTuple
 
+import numpy as np
+
+from pqdb.indexes.ivfpq.search.plan import Need
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.rows import packed
 
+KEEP_EVERY = 89  # searches; a prime, so that it does not line up with a repeating pattern
+_MOST_KEPT = 112  # the latest
 DEEP_MISSED = 0.005  # the most that a deeper search may itself miss
 _TIME_SHARE = 0.016  # of the time spent searching
 _LONGEST_SKIP = 15  # searches, so that a repeating pattern of queries cannot line up with the audits
@@ -38,6 +43,7 @@ class Check(NamedTuple):
     recall: float
     searches: int  # that it stands for: those since the check before
     allowed: float | None = None  # the share that it could miss, if the stop rule chose its effort
+    is_plain: bool = False  # whether it had no filter and no exclusions
 
 
 class Audit:
@@ -45,6 +51,9 @@ class Audit:
 
     def __init__(self) -> None:
         self.checks: deque[Check] = deque(maxlen=_MOST_CHECKS)
+        # Checks as they go are too few for a narrow interval, so some plain queries wait for `observed()`.
+        self.kept: deque[tuple[np.ndarray, Need]] = deque(maxlen=_MOST_KEPT)
+        self._late_recalls: deque[float] = deque(maxlen=_MOST_KEPT)
         self.audited = 0
         self.caution = 0.0  # see `Need`; it never falls
         self.seconds, self.searches = 0.0, 0  # of searching since the last check, which callers add to
@@ -53,7 +62,30 @@ class Audit:
         self._credit, self._excess, self._is_armed = 0.0, 0.0, False
         self._last_cost, self._random = 2e-4, random.Random(0)
 
-    def settle(self, found: Sequence[bytes], deeper: Callable[[int], bytes], allowed: float | None) -> None:
+    def keep(self, query: np.ndarray, need: Need) -> None:
+        if not _is_paused.get():
+            self.kept.append((query.copy(), need))
+
+    def all_checks(self, repeat: Callable[[np.ndarray, Need], tuple[bytes, bytes]]) -> list[Check]:
+        """With those of the kept queries, for which `repeat` gives the usual hits and the deeper ones."""
+        kept, self.kept = self.kept, deque(maxlen=_MOST_KEPT)
+        for query, need in kept.copy():
+            self._late_recalls.append(self._judge(*repeat(query, need), None))
+            self.audited += 1
+        checks, late = self.checks.copy(), self._late_recalls.copy()
+        plain = [check.searches for check in checks if check.is_plain]
+        if len(late) <= len(plain):
+            return list(checks)
+        weight = max(round(sum(plain) / len(late)), 1) if plain else KEEP_EVERY
+        return [*(check for check in checks if not check.is_plain), *(Check(each, weight) for each in late)]
+
+    def settle(
+        self,
+        found: Sequence[bytes],
+        deeper: Callable[[int], bytes],
+        allowed: float | None,
+        is_plain: bool = False,
+    ) -> None:
         """Check what time allows among the last call's hits. `deeper` answers its n-th query again."""
         if _is_paused.get():
             self.seconds, self.searches, self._settled, self.next_at = 0.0, 0, 0, 0
@@ -70,7 +102,9 @@ class Audit:
             self._last_cost = min(max(perf_counter() - started, 2e-5), _MOST_A_CALL)
             self._credit -= max(perf_counter() - started, self._last_cost)
         if recalls:
-            self.checks.extend(Check(each, -(-self.searches // len(recalls)), allowed) for each in recalls)
+            self.checks.extend(
+                Check(each, -(-self.searches // len(recalls)), allowed, is_plain) for each in recalls
+            )
             self.audited, self.searches = self.audited + len(recalls), 0
         saving = max(self._last_cost - self._credit, 0) / (a_search + 1e-12)  # searches that pay for one more
         self._is_armed, self._settled = saving <= _LONGEST_SAVING, self.searches

@@ -9,7 +9,7 @@ import numpy as np
 
 from pqdb.indexes.ivfpq.kernels.structs import Allowed
 from pqdb.indexes.ivfpq.search import engine, products
-from pqdb.indexes.ivfpq.search.audit import DEEP_MISSED, audit_of
+from pqdb.indexes.ivfpq.search.audit import DEEP_MISSED, KEEP_EVERY, Check, audit_of
 from pqdb.indexes.ivfpq.search.plan import LEAST_MISSED, UNLIMITED, Need, Plan, plan, roughly
 from pqdb.indexes.ivfpq.search.worker import UNRESTRICTED, Worker, pointers
 from pqdb.indexes.ivfpq.view import IndexView
@@ -19,6 +19,7 @@ from pqdb.rows.selection import Lists, Scope, Selection
 from pqdb.rows.view import SpaceView, View
 from pqdb.store.transaction import Transaction
 
+_DEEPER = 10  # times fewer misses
 _COLD_SEARCHES_A_CHECK = 200  # at least, since a deeper search reads several times as much from the disk
 # The fields of `Allowed` from `excluding` to `lists`, which are several times quicker to set at once.
 _EXCLUSION, _EXCLUSION_AT = struct.Struct("4q"), 8 * list(Allowed.annotations).index("excluding")
@@ -62,10 +63,30 @@ def nearest(
     if work is not None:
         work.plan = chosen
     if not exact:
+        for query in queries[-audit.searches % KEEP_EVERY :: KEEP_EVERY] if allowed is lists is None else ():
+            audit.keep(query, need)
         audit.seconds, audit.searches = audit.seconds + perf_counter() - started, audit.searches + len(found)
         if audit.searches >= audit.next_at:
             _settle(txn, index, queries, allowed, lists, need, chosen, found)
     return found
+
+
+def _deeper(
+    txn: Transaction,
+    index: IndexView,
+    query: np.ndarray,
+    allowed: Selection | None,
+    lists: Lists | None,
+    need: Need,
+    chosen: Plan,
+) -> bytes:
+    """The hits that a search for one query is judged by."""
+    missed = min(max(chosen.missed / _DEEPER, 1.01 * LEAST_MISSED), DEEP_MISSED)
+    deep = plan(txn, index, need._replace(recall=1 - missed, nprobe=None, candidates=None))
+    # It scans, and starts far beyond where the rule would, so that it does not share the search's mistakes.
+    deep = deep._replace(first_walked=0, first_rows=3 * deep.first_rows, first_candidates=deep.pool_size - 1)
+    (hits,) = engine.search(txn, index, query[None], deep._replace(bare=True), allowed, lists)
+    return hits if need.parts == 1 else packed.take(hits, range(min(chosen.own_hits, packed.count(hits))))
 
 
 def _settle(
@@ -83,21 +104,32 @@ def _settle(
     def deeper(number: int) -> bytes:
         if chosen.exact:
             return found[number]
-        missed = min(max(chosen.missed / 10, 1.01 * LEAST_MISSED), DEEP_MISSED)
-        deep = plan(txn, index, need._replace(recall=1 - missed, nprobe=None, candidates=None))
-        # It starts far beyond where the rule would, so that it does not share the rule's mistakes.
-        deep = deep._replace(bare=True, first_rows=3 * deep.first_rows, first_candidates=deep.pool_size - 1)
-        part = slice(number, number + 1)
-        (hits,) = engine.search(txn, index, queries[part], deep, allowed, lists and lists.part(part))
-        return hits if need.parts == 1 else packed.take(hits, range(min(chosen.own_hits, packed.count(hits))))
+        own = lists and lists.part(slice(number, number + 1))
+        return _deeper(txn, index, queries[number], allowed, own, need, chosen)
 
+    audit = audit_of(index)
     if chosen.estimates:  # without the vectors there is nothing to check against
-        audit_of(index).next_at = UNLIMITED
+        audit.next_at = UNLIMITED
         return
-    if txn.is_cold and audit_of(index).searches < _COLD_SEARCHES_A_CHECK:
+    if txn.is_cold and audit.searches < _COLD_SEARCHES_A_CHECK:
         return
     allowed_miss = 1 - (index.state.recall if need.recall is None else need.recall)
-    audit_of(index).settle(found, deeper, None if chosen.cells or chosen.candidates else allowed_miss)
+    is_fixed = chosen.cells or chosen.candidates
+    audit.settle(found, deeper, None if is_fixed else allowed_miss, is_plain=allowed is lists is None)
+
+
+def checks_of(txn: Transaction, index: IndexView) -> list[Check]:
+    """Of this process's searches. The queries that the audit has kept are searched again now."""
+
+    def repeat(query: np.ndarray, need: Need) -> tuple[bytes, bytes]:
+        chosen = plan(txn, index, need._replace(caution=audit.caution))
+        (hits,) = engine.search(txn, index, query[None], chosen._replace(bare=True))
+        return hits, hits if chosen.exact else _deeper(txn, index, query, None, None, need, chosen)
+
+    audit = audit_of(index)
+    if not index.space.form.has_vectors:
+        audit.kept.clear()
+    return audit.all_checks(repeat)
 
 
 class PreparedSearch:
@@ -180,6 +212,8 @@ class PreparedSearch:
         if not self._exact:
             audit.seconds += perf_counter() - started
             audit.searches += 1
+            if not audit.searches % KEEP_EVERY and allowed is excluded is None:
+                audit.keep(query, self._need)
         if is_audited:
             index, lists = IndexView.of(view, self._owner), Scope(None, excluded).lists(1)
             _settle(txn, index, query[None], allowed, lists, self._need, chosen, [hits])

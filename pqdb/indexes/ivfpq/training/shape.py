@@ -20,7 +20,7 @@ from pqdb.quantize.rotation import principal_axes
 MOST_SAMPLE_BYTES = 256 << 20
 _MOST_ROTATED_DIM = 2048  # finding axes takes time as the cube of this
 _MOST_CELLS = 12_288
-_MANY_ROWS = 300_000  # from which rows with long codes are likely to get a graph
+_MANY_ROWS = 500_000  # from which rows with long codes are likely to get a graph
 _ERROR_SHARE = 0.26  # of a residual's energy, that its code may miss; re-ranking absorbs it
 _LEFT_OUT_SHARE = 0.9  # of that error, which may come from axes that are left out
 _EFFICIENCY = 0.8  # of a small codebook's bits, against the theoretical limit
