@@ -1,4 +1,4 @@
-"""A film recommender on a MovieLens folder (ratings.csv and movies.csv). See docs/recommender.md.
+"""A film recommender on a MovieLens folder (ratings.csv and movies.csv). See docs/guide/recommender.md.
 
 python examples/films.py fit ml-latest-small
 python examples/films.py for 1 --genre Comedy --since 2000 --popularity 0.2

@@ -1,4 +1,4 @@
-"""Search a folder of .txt, .md and .rst files by meaning and by words. See docs/semantic-search.md.
+"""Search a folder of .txt, .md and .rst files by meaning and by words. See docs/guide/semantic-search.md.
 
 pip install sentence-transformers
 python examples/texts.py ~/notes "how do I get my money back?"

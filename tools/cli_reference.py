@@ -1,4 +1,4 @@
-"""Write docs/cli.md from the commands' own help: python -m tools.cli_reference"""
+"""Write docs/reference/cli.md from the commands' own help: python -m tools.cli_reference"""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import click
 
 from pqdb.cli import SECTIONS, main
 
-PAGE = Path(__file__).parent.parent / "docs" / "cli.md"
+PAGE = Path(__file__).parent.parent / "docs" / "reference" / "cli.md"
 INTRODUCTION = """\
 # Command line
 

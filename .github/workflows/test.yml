@@ -1,4 +1,4 @@
-# This workflow has not been run. docs/install.md says what has been tested, and how.
+# This workflow has not been run. docs/guide/install.md says what has been tested, and how.
 name: Test
 on: [push, pull_request]
 permissions:

@@ -1,4 +1,4 @@
-"""Collections spread over the disks of Dask workers. See docs/cluster.md."""
+"""Collections spread over the disks of Dask workers. See docs/guide/cluster.md."""
 
 try:
     import distributed  # noqa: F401

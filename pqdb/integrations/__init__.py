@@ -1,1 +1,1 @@
-"""Vector stores for other frameworks. Each module needs its own extra; see docs/integrations.md."""
+"""Vector stores for other frameworks. Each module needs its own extra; see docs/guide/integrations.md."""

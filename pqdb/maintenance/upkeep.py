@@ -1,4 +1,4 @@
-"""Who does the work that a write has made due, and when. See docs/upkeep.md."""
+"""Who does the work that a write has made due, and when. See docs/guide/upkeep.md."""
 
 import atexit
 import contextlib

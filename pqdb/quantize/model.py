@@ -1,6 +1,7 @@
 """A trained index model: the space that rows are coded in, coarse cells, and a PQ of the residuals.
 
-A row x, centred, scaled and rotated, is coded as centroid + gain * decoded shape. See docs/vector-index.md.
+A row x, centred, scaled and rotated, is coded as centroid + gain * decoded shape.
+See docs/internals/vector-index.md.
 """
 
 import dataclasses

@@ -215,7 +215,7 @@ def test_the_advice_for_x86_is_refused_on_arm_and_on_an_older_x86(monkeypatch):
 
 def test_llvm_knows_the_processors_that_the_guide_names(python):
     advised = re.findall(
-        r"AS base-(\w+)\nENV NUMBA_CPU_NAME=(\S+)", (ROOT / "docs/install.md").read_text("utf-8")
+        r"AS base-(\w+)\nENV NUMBA_CPU_NAME=(\S+)", (ROOT / "docs/guide/install.md").read_text("utf-8")
     )
     triples = {"amd64": "x86_64-unknown-linux-gnu", "arm64": "aarch64-unknown-linux-gnu"}
     assert dict(advised).keys() == triples.keys()

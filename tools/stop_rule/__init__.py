@@ -1,1 +1,1 @@
-"""Fit the stop rule's weights. See docs/recall.md."""
+"""Fit the stop rule's weights. See docs/guide/recall.md."""

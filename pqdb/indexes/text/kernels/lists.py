@@ -1,6 +1,6 @@
 """The bytes of a term's list and of a piece of lists: writing them, finding them and reading them.
 
-docs/format.md describes the layout. Reads may pass a list's end by up to eight bytes.
+docs/internals/format.md describes the layout. Reads may pass a list's end by up to eight bytes.
 """
 
 from typing import NamedTuple
