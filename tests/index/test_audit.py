@@ -56,7 +56,9 @@ def test_a_shortfall_raises_the_effort_and_shows_in_info(work, clock, monkeypatc
     work, truth = work
     with work.loaded() as collection:
         careless = on_index(collection, plan.calibration_for)
-        careless = careless._replace(cell_bias=-2.0, candidate_bias=-2.0, rows=careless.rows / 2)
+        careless = careless._replace(
+            cell_bias=-2.0, candidate_bias=-2.0, rows=careless.rows / 2, candidates=18
+        )
         monkeypatch.setattr(plan, "calibration_for", lambda *_: careless)
         with audit.paused():
             assert recalls(work.search(collection), truth).mean() < 0.92

@@ -73,3 +73,15 @@ def test_equal_rows_at_the_edge_of_the_pool_go_by_id(db):
     collection.train()
     for k in 1, 10, 50:
         assert collection.search(rows[0], k).ids == collection.search(rows[0], k, exact=True).ids
+
+
+@pytest.mark.parametrize("count", [200, 500, 2000])
+def test_a_filter_that_refuses_the_nearest_rows_meets_the_target(db, count):
+    rows, queries = np.split(oracle.clustered(3100, 16), [3000])
+    collection = db.create_collection("c", 16)
+    collection.insert(range(3000), rows, [{"number": number} for number in range(3000)])
+    collection.train()
+    ranked = collection.search_many(queries, count + 10, exact=True).ids
+    filters = [{"number": {"$nin": ids[:count]}} for ids in ranked]
+    found = [collection.search(query, where=where).ids for query, where in zip(queries, filters, strict=True)]
+    assert recalls(found, [set(ids[count:]) for ids in ranked]).mean() >= 0.94

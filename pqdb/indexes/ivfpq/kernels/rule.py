@@ -27,6 +27,7 @@ from pqdb.indexes.ivfpq.kernels.signals import (
     read_candidate_signals,
     read_cell_signals,
     read_walk_signals,
+    refuses_the_best,
     unseen_share,
 )
 from pqdb.indexes.ivfpq.kernels.structs import (
@@ -217,6 +218,7 @@ def rerank(job: Job, rows: Rows, index: Index, missed: float) -> bool:
     most_odds -= _BLIND_CAUTION * blind * blind
     shortlist.count, shortlist.taken, shortlist.edge = 0, 0, -FAR
     is_last, is_done = effort.candidates > 0, False
+    is_mostly_scanned = 2 * job.route.rows > index.code_count and not effort.cells | effort.candidates
     while goal <= effort.most_candidates and not is_done:
         measure_best(job, rows, goal)
         step = _SURE_CANDIDATE_STEP
@@ -224,6 +226,8 @@ def rerank(job: Job, rows: Rows, index: Index, missed: float) -> bool:
             break
         if best.wanted_count or shortlist.edge == OPEN:
             is_done = True
+        elif is_mostly_scanned and refuses_the_best(job):
+            break  # the hits lie so far out that the codes hardly tell them apart
         elif best.count == best.room:
             is_done = is_last
             if not is_done:

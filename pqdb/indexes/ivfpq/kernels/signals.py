@@ -27,7 +27,7 @@ from pqdb.rows.structs import DOT
 
 _LATER_CELL = 15  # its place in the order
 _TINY = 1e-30
-_MANY_LEFT_OUT = 8
+_MANY_LEFT_OUT, _MOSTLY_REFUSED = 8, 2.0  # rows, and times the filter's usual share
 _MOST_SAMPLED = 200  # measured rows, from which the estimates' errors are judged
 
 
@@ -242,6 +242,18 @@ def read_walk_signals(job: Job, rows: Rows, index: Index) -> None:
 
 
 @helper
+def refuses_the_best(job: Job) -> bool:
+    """Whether far more of the best estimates were turned away than the filter's share explains."""
+    route, shortlist = job.route, job.shortlist
+    if job.effort.by_slot or (
+        job.effort.matching == 1 and job.allowed.end - job.allowed.start <= _MANY_LEFT_OUT
+    ):
+        return False
+    anywhere = count_up_to(route.estimates, 64 * route.length, float32(shortlist.edge))
+    return anywhere * job.effort.matching > _MOSTLY_REFUSED * shortlist.taken
+
+
+@helper
 def read_candidate_signals(job: Job, rows: Rows, index: Index) -> float:
     """Returns how far past the k-th a row at the shortlist's edge should lie, in the codes' usual errors.
 
@@ -312,5 +324,5 @@ def read_candidate_signals(job: Job, rows: Rows, index: Index) -> float:
     signals.estimates_spread_in_noise = spread / noise
     signals.unseen_to_seen_length = square_root(query.lost_square / (query.point_square + 1e-12))
     signals.table_energy = table_energy(query, rows.dim)
-    signals.leaves_many_out = job.allowed.end - job.allowed.start > _MANY_LEFT_OUT
+    signals.leaves_many_out = job.allowed.end - job.allowed.start > _MANY_LEFT_OUT or refuses_the_best(job)
     return signals.margin_in_usual
