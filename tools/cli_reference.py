@@ -27,8 +27,8 @@ These rules hold for all commands:
   plain integer, such as `007` or `tt01`, is text.
 - **Filters.** `--where` takes a [filter](filters.md) as JSON, or `@FILE` to read it from a file. Write a
   date as `{"$date": "2024-01-31"}`.
-- **Confirmation.** `drop`, `drop-space`, `drop-vectors` and `--replace` ask before they remove anything. On
-  a terminal, so do `delete --where` and `update --where`. `--yes` skips the question.
+- **Confirmation.** `drop`, `drop-space`, `compress`, `drop-vectors` and `--replace` ask before they remove
+  anything. On a terminal, so do `delete --where` and `update --where`. `--yes` skips the question.
 - **Files.** `-` in place of a file's name means stdin or stdout. A command that fails leaves no
   half-written file.
 """

@@ -25,7 +25,7 @@ SECTIONS = {
     "Start": [demo.demo, collections.create, importing.import_, exporting.export, collections.info],
     "Rows": [search.search, rows.get, rows.list_, rows.count, rows.facets, changes.update, changes.delete],
     "Pairs": [exporting.neighbors, exporting.duplicates],
-    "Index": [index.train, index.eval_, index.tune, index.report, index.drop_vectors],
+    "Index": [index.train, index.eval_, index.tune, index.report, index.compress, index.drop_vectors],
     "Collections": [collections.configure, collections.rename, collections.drop],
     "Spaces": [spaces.add_space, spaces.rename_space, spaces.drop_space],
     "Upkeep": [upkeep.verify, upkeep.compact, upkeep.backup, upkeep.restore, upkeep.warm_up],

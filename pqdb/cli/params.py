@@ -19,6 +19,7 @@ FILE = click.Path(dir_okay=False, allow_dash=True, readable=False)
 INPUT = click.Path(allow_dash=True, readable=False)  # Parquet may be a folder
 FOLDER = click.Path(file_okay=False, readable=False)
 POSITIVE = click.IntRange(min=1)
+FACTOR = click.FloatRange(2, 32)
 RECALL = click.FloatRange(0, 1, min_open=True)
 
 
@@ -153,13 +154,21 @@ effort = together(
 settings = together(
     click.option(
         "--metric",
-        type=click.Choice(["cosine", "l2", "dot", "euclidean", "ip"], case_sensitive=False),
+        type=click.Choice(["cosine", "l2", "dot", "hamming", "euclidean", "ip"], case_sensitive=False),
         help="How vectors are compared. Default: cosine.",
     ),
     click.option(
         "--keep",
-        type=click.Choice(["float32", "float16"]),
-        help="How vectors are stored; float16 takes half the room. Default: float32.",
+        type=click.Choice(["float32", "float16", "int8", "uint8"]),
+        help="How vectors are stored. float16 takes half the room; int8 and uint8 take a quarter, and hold "
+        "only whole numbers. Default: float32.",
+    ),
+    click.option(
+        "--compress",
+        type=FACTOR,
+        metavar="N",
+        help="Make the vectors and their index about N times smaller than float32, from 2 to 32. This "
+        "loses some recall.",
     ),
     click.option(
         "--recall",

@@ -10,7 +10,7 @@ import pqdb
 from pqdb.indexes.columns import index as columns
 from pqdb.indexes.columns import merging
 from pqdb.indexes.ivfpq.training import policy
-from pqdb.rows import bits, idmap, tail
+from pqdb.rows import bits, compression, idmap, tail
 from tests import oracle
 from tests.api.reference import matches, random_filter, random_metadata
 from tests.api.support import routes
@@ -33,9 +33,13 @@ class Undone(Exception):
 class Walk:
     """`rows` maps each id to its vector and metadata, neither of which is ever changed in place."""
 
+    rounding = 1e-9  # of a distance
+
     def __init__(self, path, seed, sizes, **options):
         self.rng, self.sizes, self.options = random.Random(seed), sizes, options
         self.pool = oracle.clustered(5000, DIM, seed)
+        if options["keep"] == "int8":
+            self.pool = np.rint(self.pool * 127 / np.abs(self.pool).max())
         self.db, self.rows, self.depth = pqdb.open(path, sync=False), {}, 0
         self.collection = self.db.create_collection("rows", DIM, **options)
         self.trained_checks = 0
@@ -137,15 +141,31 @@ class Walk:
             vectors = np.reshape([rows[id][0] for id in allowed], (-1, DIM))
             truth = dict(zip(allowed, oracle.distances(self.options["metric"], vectors, query), strict=True))
             hits = collection.search(query, k, **options, **routes(collection)[-1])
-            np.testing.assert_allclose(hits.distances, sorted(truth.values())[:k], atol=1e-9)
+            np.testing.assert_allclose(hits.distances, sorted(truth.values())[:k], atol=self.rounding)
             for found in (hits, collection.search(query, k, **options)):
                 assert len(set(found.ids)) == len(found) == min(k, len(allowed))
-                np.testing.assert_allclose(found.distances, [truth[id] for id in found.ids], atol=1e-9)
+                np.testing.assert_allclose(
+                    found.distances, [truth[id] for id in found.ids], atol=self.rounding
+                )
                 assert [hit.metadata for hit in found[:10]] == [rows[id][1] for id in found.ids[:10]]
 
 
+class CompressedWalk(Walk):
+    """A row may be rounded once, some time after it was written. From then on it must stay as it is."""
+
+    rounding = 1e-4
+
+    def check(self, ids):
+        given = set(map(np.ndarray.tobytes, self.pool))
+        for record in self.collection:
+            vector, metadata = self.rows[record.id]
+            if vector.tobytes() in given and np.linalg.norm(record.vector - vector) < 0.2 * self.pool.std():
+                self.rows[record.id] = record.vector, metadata
+        super().check(ids)
+
+
 def walk(path, seed, steps, sizes, **options):
-    state = Walk(path, seed, sizes, **options)
+    state = (CompressedWalk if "compress" in options else Walk)(path, seed, sizes, **options)
     try:
         for _ in range(steps):
             state.step()
@@ -168,6 +188,7 @@ def small_structures(monkeypatch):
     monkeypatch.setattr(bits, "PAGE_SLOTS", 64)
     monkeypatch.setattr(policy, "_FEWEST_UNMERGED", 50)
     monkeypatch.setattr(policy, "FEWEST_AUTOMATIC_ROWS", 300)
+    monkeypatch.setattr(compression, "FEWEST_ROWS", 200)
 
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::pqdb.UnknownFieldWarning")
@@ -184,6 +205,8 @@ def test_with_the_real_sizes(tmp_path):
     [
         (1, {"metric": "l2", "keep": "float32"}),
         (2, {"metric": "dot", "keep": "float16", "bits": 8, "auto_train": False}),
+        (3, {"metric": "l2", "keep": "int8"}),
+        (4, {"metric": "l2", "keep": "float32", "compress": 2}),
     ],
 )
 def test_with_small_structures(tmp_path, seed, options):

@@ -96,3 +96,18 @@ def test_neighbors_weighs_several_spaces(both, tmp_path):
     assert sharded.write_neighbors(tmp_path / "table", 3, weights=weights) == 3 * len(expected) == 270
     table = pandas.read_parquet(tmp_path / "table").sort_values("rank")
     assert table.groupby("id")["neighbor"].apply(list).to_dict() == expected
+
+
+def test_shards_hold_compressed_rows_and_hashes(client, tmp_path):
+    rng, spaces = np.random.default_rng(1), {"image": 64, "hash": pqdb.Space(20, metric="hamming")}
+    images, hashes = rng.normal(size=(600, 64)), rng.random((600, 20)) < 0.5
+    sharded = ShardedCollection.create(client, tmp_path / "s", spaces=spaces)
+    sharded.insert(range(600), {"image": images, "hash": hashes})
+    sharded.compress(4, space="image")
+    info = sharded.info().spaces
+    assert info["image"].keep == "compressed" and 0.8 < info["image"].ceiling < 1 and info["hash"].dim == 20
+    assert sharded.search({"image": images[9]}, 1).ids == [9]
+    apart = (hashes[:, None] != hashes).sum(axis=2)
+    assert sharded.search({"hash": hashes[9]}).distances.tolist() == sorted(apart[9])[:10]
+    pairs = sorted(pair[:2] for pair in sharded.duplicates(max_distance=2, space="hash"))
+    assert pairs == list(map(tuple, np.argwhere(np.triu(apart <= 2, 1)).tolist()))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pqdb
-from tools.faults import churn, crowd, damage, kills, power, upkeep
+from tools.faults import churn, compression, crowd, damage, kills, power, upkeep
 from tools.faults.script import Disagreement, Script, check_searches, set_up, vectors_of
 
 pytestmark = pytest.mark.usefixtures("original")
@@ -18,6 +18,10 @@ def test_kills_lose_no_acknowledged_write(tmp_path):
 def test_kills_during_upkeep_lose_nothing(tmp_path):
     figures = upkeep.run(tmp_path, kills=8, rows=1200)
     assert figures["during upkeep"] == 8 and figures["taken up"]
+
+
+def test_kills_during_compress_leave_one_form_or_the_other(tmp_path):
+    assert sum(compression.run(tmp_path, kills=6, rows=1500)["left as"].values()) == 6
 
 
 @pytest.mark.needs("a C compiler and LD_PRELOAD")

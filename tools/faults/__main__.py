@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
-from tools.faults import churn, crowd, damage, kills, migration, power, upkeep
+from tools.faults import churn, compression, crowd, damage, kills, migration, power, upkeep
 
 _RUNS: dict[str, Any] = {
     "kills": kills,
     "upkeep": upkeep,
+    "compression": compression,
     "power": power,
     "crowd": crowd,
     "damage": damage,

@@ -174,6 +174,30 @@ def report(
         output.result(as_json, {"path": file, "notes": page.notes(findings)}, f"wrote {file}")
 
 
+@click.command()
+@params.collection
+@click.argument("times", type=params.FACTOR)
+@params.space
+@params.yes
+@params.as_json
+def compress(db: str, name: str, times: float, space: str | None, yes: bool, as_json: bool) -> None:
+    """Make the vectors and their index about TIMES times smaller than float32, for good.
+
+    Some recall is lost, and `pqdb info` shows how much. Everything else goes on working. Run `pqdb compact`
+    afterwards to free the disk space.
+
+    \b
+    Example:
+      pqdb compress shop.pqdb films 4 --yes
+    """
+    with params.opened(db, write=True) as database:
+        rows = database[name]
+        params.confirm(f"Compress the vectors of {counted(len(rows), 'row')} for good?", yes)
+        with output.progress_bar() as progress:
+            rows.compress(times, space=space, progress=progress)
+        _describe(rows.info(), as_json)
+
+
 @click.command("drop-vectors")
 @params.collection
 @params.space
