@@ -12,6 +12,7 @@ from pqdb.kernels.lanes import (
     Vector,
     address_of,
     advance,
+    bytes_at,
     call,
     count_bits,
     int64s_at,
@@ -90,3 +91,53 @@ def pairs_in_buckets(
                 found, near = found + 1, near & (near - 1)
     pairs[0] = last
     return found
+
+
+@helper
+def tally_hit(tally: Int64s, distance: int, k: int) -> None:
+    """A tally is the greatest distance of the best k, the hits within it, and the hits at each distance."""
+    tally[1] += 1
+    tally[2 + distance] += 1
+    while tally[1] - tally[2 + tally[0]] >= k:
+        tally[1] -= tally[2 + tally[0]]
+        tally[0] -= 1
+
+
+def screen(
+    blocks: Int64s,
+    block_rows: int,
+    slots: int,
+    allowed: UInt8s,
+    queries: UInt8s,
+    count: int,
+    size: int,
+    k: int,
+    tallies: Int64s,
+    found: Int64s,
+    room: int,
+) -> int:
+    """Note query, slot and distance of each allowed hash that is among a query's best k so far.
+
+    Returns their number, which is `room` if it had to stop.
+    """
+    noted = int64(0)
+    for first in range(0, slots, block_rows):
+        block, rows = bytes_at(blocks[first // block_rows]), min(block_rows, slots - first)
+        for number in range(count if address_of(block) > 0 else 0):
+            query, tally = advance(queries, number * size), advance(tallies, number * (8 * size + 3))
+            for start in range(0, rows, RUN):
+                near = near_in_run(advance(block, start * size), rows - start, query, size, tally[0])
+                while near:
+                    row, near = start + lowest_bit(near), near & (near - 1)
+                    distance = differing_bits(advance(block, row * size), query, size)
+                    if allowed[first + row] and distance <= tally[0]:
+                        tally_hit(tally, distance, k)
+                        found[3 * noted], found[3 * noted + 1], found[3 * noted + 2] = (
+                            number,
+                            first + row,
+                            distance,
+                        )
+                        noted += 1
+                        if noted == room:
+                            return room
+    return noted

@@ -45,7 +45,7 @@ class Metric(ABC):
     normalises: ClassVar[bool] = False  # only a vector's direction counts, so a zero vector is refused
     is_euclidean: ClassVar[bool] = True  # it ranks as Euclidean distance does, after any normalising
     is_product: ClassVar[bool] = True  # so a score of 0 means "unrelated", and -query finds the farthest rows
-    can_be_indexed: ClassVar[bool] = True  # by cells and product codes, and screened by matrix products
+    can_be_indexed: ClassVar[bool] = True  # by cells and product codes
     unit: int = 1  # users' distances are so many times those of this module
 
     @abstractmethod

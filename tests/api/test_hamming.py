@@ -42,6 +42,20 @@ def test_search_is_exact_in_blocks_and_tail(db, stage, bits):
     np.testing.assert_array_equal(items.get(3).vector, np.packbits(rows[3]))
 
 
+def test_a_batch_copes_with_masses_of_ties_and_with_filters(db, stage):
+    rows, queries = np.split(hashes(6030, 64), [6000])
+    rows[1000:] = rows[1000]
+    items = db.create_collection("items", 64, metric="hamming")
+    items.insert(range(6000), rows, [{"n": id % 3} for id in range(6000)])
+    for options, ids in [
+        ({}, range(6000)),
+        ({"where": {"n": 1}, "exclude": [1000]}, {*range(1, 6000, 3)} - {1000}),
+    ]:
+        for some in (queries, rows[1000:1030]):
+            hits = items.search_many(some, **options)
+            assert [found(hits[n]) for n in (0, 29)] == [nearest(rows, some[n], ids, 10) for n in (0, 29)]
+
+
 def test_every_way_to_give_a_hash_means_the_same(db):
     items, number = db.create_collection("items", 64, metric="hamming"), 0xF0E1_D2C3_B4A5_9600
     raw = number.to_bytes(8, "big")

@@ -122,8 +122,13 @@ def measure_hashes(job: Job, rows: Rows) -> None:
     query, count, most = bytes_at(address_of(job.query.prepared)), int64(0), rows.bit_count
     for first in range(0, rows.slots, rows.vector_rows):
         block, end = rows.vector_blocks[first // rows.vector_rows], min(first + rows.vector_rows, rows.slots)
+        following = rows.vector_blocks[min(end, rows.slots - 1) // rows.vector_rows]
         for start in range(first, end, RUN):
             if block > 0:
+                ahead = (start - first) * size + _PREFETCH_BYTES
+                past = ahead - rows.vector_rows * size
+                for offset in range(0, RUN * size, 64):
+                    prefetch((block + ahead if past < 0 else following + past) + offset)
                 near = near_in_run(bytes_at(block + (start - first) * size), end - start, query, size, most)
             else:  # it is unchecked, or does not exist
                 near = (1 << min(RUN, end - start)) - 1

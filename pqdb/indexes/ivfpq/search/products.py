@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pqdb.indexes.ivfpq.search import engine, plain
+from pqdb.indexes.ivfpq.search import engine, hashes, plain
 from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels.abi import CLIP, FAR, Matrix
@@ -153,10 +153,7 @@ def search(
     k = int(each_k.max(initial=1))
     exact = Plan(k, exact=True, bare=bare)
     spare = int(np.diff(excluded.spans).max(initial=0)) if excluded else 0
-    pays = (
-        len(queries) >= FEWEST_QUERIES and k + spare <= MOST_K and index.space.blocks.measure.can_be_indexed
-    )
-    if not pays or engine.stays_plain(index):
+    if len(queries) < FEWEST_QUERIES or k + spare > MOST_K or engine.stays_plain(index):
         return engine.search(txn, index, queries, exact, allowed, excluded, threads)
     stored = index.space.present(txn) if allowed is None else allowed.mask.copy()
     stored[list(index.space.changed())] = False  # the kernel measures the tail itself
@@ -167,8 +164,12 @@ def search(
     for start in range(0, len(queries), _QUERIES_AT_ONCE):
         part = slice(start, start + _QUERIES_AT_ONCE)
         own, left_out = queries[part], excluded and excluded.part(part)
-        kept, failed = _shortlist(txn, index, own, each_k[part] + spare, slots, threads, rough)
-        pairs = np.sort(kept.queries.astype(np.int64) << 32 | kept.slots)
+        if index.space.blocks.bit_count:
+            pairs, failed = hashes.shortlist(txn, index.space, own, k + spare, stored, threads)
+        else:
+            kept, failed = _shortlist(txn, index, own, each_k[part] + spare, slots, threads, rough)
+            pairs = kept.queries.astype(np.int64) << 32 | kept.slots
+        pairs.sort()
         if left_out:
             barred = np.concatenate([i << 32 | left_out.row(i).astype(np.int64) for i in range(len(own))])
             pairs = pairs[~np.isin(pairs, barred)]
