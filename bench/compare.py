@@ -50,6 +50,7 @@ def costs(race: Race, build: dict) -> list[dict]:
 def measure(source: str, args: argparse.Namespace, build: dict) -> dict:
     data = Dataset(source)
     results = {"speed": [], "threads": [], "neighbors": [], "costs": []}
+    ours.read_through(ours.store(data))
     with pqdb.open(ours.store(data), readonly=True) as db:
         race = Race(data, db[ours.NAME], args.peers, args.rounds, args.retime)
         for heat in (heat for mode in args.modes for heat in HEATS.get(mode, ())):

@@ -111,41 +111,47 @@ def selectivity(args):
                 }
 
 
+def time_kinds(data: Dataset, collection, made: conditions.Fields, rivals=()):
+    """A row for each kind of filter. The collection has the set's rows with the made fields."""
+    scores = conditions.rough_scores(data)
+    collection.search_many(data.test, K)  # has every block's checksum checked before the timing
+    for name, kind in made.kinds().items():
+        work = conditions.Workload(data, kind, scores)
+
+        def search(query, number, filters=work.filters):
+            return collection.search(query, K, where=filters[number].where).ids
+
+        recall, found = work.recall(search), {}
+        jobs = {
+            "plain": ready(ours.one_by_one(collection, K), data.test),
+            "pqdb": work.job(search, data.test),
+        }
+        for rival in rivals:
+            for number, series in enumerate(rival.searches(work.filters)):
+                for other in series:  # the least effort that reaches the target, or else the most
+                    found[rival, number] = work.recall(other, rival.queries)
+                    if found[rival, number] >= 0.94:
+                        break
+                jobs[rival, number] = work.job(other, data.test[: rival.queries], rival.queries)
+        qps = rates(jobs, 2 if rivals else 5)
+        row = {"set": data.name, "filter": name, "recall": recall, "µs": 1e6 / qps["pqdb"]}
+        row["over unfiltered"] = qps["plain"] / qps["pqdb"]
+        for rival in rivals:
+            best = max(
+                (key for key in found if key[0] is rival),
+                key=lambda key: (min(found[key], 0.94), qps[key]),
+            )
+            row[f"speed over {rival.label} (its recall)"] = (
+                f"{qps['pqdb'] / qps[best]:,.1f} ({found[best]:.2f})"
+            )
+        yield row
+
+
 def _kinds(data: Dataset, with_rivals: bool):
-    made, scores = conditions.Fields(data.count), conditions.rough_scores(data)
+    made = conditions.Fields(data.count)
     rivals = conditions.rivals(data, made) if with_rivals else []
     with ours.loaded(data.train, data.metric, made.metadata()) as collection:
-        collection.search_many(data.test, K)  # has every block's checksum checked before the timing
-        for name, kind in made.kinds().items():
-            work = conditions.Workload(data, kind, scores)
-
-            def search(query, number, filters=work.filters):
-                return collection.search(query, K, where=filters[number].where).ids
-
-            recall, found = work.recall(search), {}
-            jobs = {
-                "plain": ready(ours.one_by_one(collection, K), data.test),
-                "pqdb": work.job(search, data.test),
-            }
-            for rival in rivals:
-                for number, series in enumerate(rival.searches(work.filters)):
-                    for other in series:  # the least effort that reaches the target, or else the most
-                        found[rival, number] = work.recall(other, rival.queries)
-                        if found[rival, number] >= 0.94:
-                            break
-                    jobs[rival, number] = work.job(other, data.test[: rival.queries], rival.queries)
-            qps = rates(jobs, 2 if rivals else 5)
-            row = {"set": data.name, "filter": name, "recall": recall, "µs": 1e6 / qps["pqdb"]}
-            row["over unfiltered"] = qps["plain"] / qps["pqdb"]
-            for rival in rivals:
-                best = max(
-                    (key for key in found if key[0] is rival),
-                    key=lambda key: (min(found[key], 0.94), qps[key]),
-                )
-                row[f"speed over {rival.label} (its recall)"] = (
-                    f"{qps['pqdb'] / qps[best]:,.1f} ({found[best]:.2f})"
-                )
-            yield row
+        yield from time_kinds(data, collection, made, rivals)
 
 
 def kinds(args):

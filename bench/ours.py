@@ -69,6 +69,13 @@ def store(data: Dataset) -> Path:
     return CACHE / data.name / "pqdb"
 
 
+def read_through(path: Path) -> None:
+    """Bring a store into the page cache, as the peers are loaded into memory."""
+    with (path / "data.mdb").open("rb", buffering=0) as file:
+        while file.read(1 << 24):
+            pass
+
+
 def build(source: Path) -> dict:
     """Rebuild the set's store on two cores. Run this in a process of its own."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:BUILD_THREADS])

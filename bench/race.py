@@ -138,6 +138,7 @@ class Race:
 def held_to_avx2(source: Path, peers: list[str], rounds: int) -> list[dict]:
     """Run this in a process started with BENCH_AVX2 set. SymphonyQG has no switch, so it is not held."""
     data = Dataset(source)
+    ours.read_through(ours.store(data))
     with pqdb.open(ours.store(data), readonly=True) as db:
         peers = [name for name in peers if name in ("faiss", "symphonyqg")]
         race = Race(data, db[ours.NAME], peers, rounds, retime=False)

@@ -70,14 +70,22 @@ def hand_picked(collection, work: Workload, truth: list[set[int]]) -> list[dict]
     return settings
 
 
-def hard(args):
-    """Recall@10 on each workload's first pass, and processor time over the best fixed setting's at 0.95."""
+def uses(args):
+    """Recall@10 on each workload's first pass, at three targets."""
     for name, work in workloads(args.sets):
         truth = work.truth()
         with work.loaded() as collection:
             found = {
                 each: recalls(work.search(collection, recall=each), truth) for each in (TARGET, 0.8, 0.99)
             }
+        yield {"workload": name, **{f"target {each}": float(found[each].mean()) for each in sorted(found)}}
+
+
+def hard(args):
+    """Processor time on each workload, over that of the best fixed setting at 0.95."""
+    for name, work in workloads(args.sets):
+        truth = work.truth()
+        with work.loaded() as collection:
             settings = [{}, *hand_picked(collection, work, truth)]
             took = [math.inf] * len(settings)
             for turn, (number, setting) in product(range(5), enumerate(settings)):
@@ -88,8 +96,6 @@ def hard(args):
             best = min(range(1, len(settings)), key=took.__getitem__, default=None)
             yield {
                 "workload": name,
-                **{f"target {each}": float(found[each].mean()) for each in sorted(found)},
-                "5th percentile": float(np.quantile(found[TARGET], 0.05)),
                 "µs": 1e6 * took[0],
                 "best fixed": best and " ".join(f"{key}={value}" for key, value in settings[best].items()),
                 "ratio": best and took[0] / took[best],
@@ -211,4 +217,4 @@ def tradeoff(args):
 
 
 if __name__ == "__main__":
-    report.run_parts(__doc__, targets, hard, audit, arrival, rotation, deletion, shift, size, tradeoff)
+    report.run_parts(__doc__, targets, uses, hard, audit, arrival, rotation, deletion, shift, size, tradeoff)

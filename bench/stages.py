@@ -105,6 +105,7 @@ def main() -> None:
     for data in map(Dataset, args.sets):
         if not (args.reuse and ours.store(data).exists()):
             isolated(ours.build, data.path)
+        ours.read_through(ours.store(data))
         with pqdb.open(ours.store(data), readonly=True) as db:
             for calls, way in (("single", ours.one_by_one), ("batch", ours.in_batch)):
                 run = way(db[ours.NAME], 10)
