@@ -91,7 +91,7 @@ def selectivity(args):
     for data in map(Dataset, args.sets or ["wallpapers"]):
         columns = fields(data)
         with ours.loaded(data.train, data.metric, metadata(columns)) as collection:
-            collection.search_many(data.test, K)  # has every block's checksum checked before the timing
+            collection.search_many(data.test, 100)  # has every block's checksum checked before the timing
             cases = [*((share, False) for share in SHARES), (0.01, True)]
             for field, (share, tags) in itertools.product(columns, cases):
                 work = Workload(data, field, columns[field], share, 300, tags)
@@ -114,7 +114,7 @@ def selectivity(args):
 def time_kinds(data: Dataset, collection, made: conditions.Fields, rivals=()):
     """A row for each kind of filter. The collection has the set's rows with the made fields."""
     scores = conditions.rough_scores(data)
-    collection.search_many(data.test, K)  # has every block's checksum checked before the timing
+    collection.search_many(data.test, 100)  # has every block's checksum checked before the timing
     for name, kind in made.kinds().items():
         work = conditions.Workload(data, kind, scores)
 

@@ -1,6 +1,6 @@
 """A collection with a graph, under filters, writes and several callers.
 
-Each part works on a changed copy of the store that `bench.compare` left, and keeps that copy for the next run.
+Each part works on a changed copy of the store that `bench.compare` left, and keeps it for the next run.
 """
 
 import shutil
