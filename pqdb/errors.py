@@ -4,9 +4,18 @@ from typing import Self
 
 
 class Error(Exception):
-    """Base of all pqdb errors. The message is the argument and row where known, the `problem`, and `advice`.
+    """The base of all pqdb errors.
 
-    Only the advice speaks in Python's terms, so that another front end can give its own.
+    A message says where the problem is, what it is and what to do, as in
+    `vectors, row 217: value 3 is nan (NaN and infinity are refused)`.
+
+    Attributes:
+        argument: The name of the argument at fault, or None.
+        row: The row at fault, counted from 0, or None.
+        field: The metadata field at fault, or None.
+        problem: What was expected and what came.
+        advice: What to do about it, or None. Only this part speaks in Python's terms, so that a program with
+            another interface can give its own.
     """
 
     def __init__(
@@ -24,16 +33,28 @@ class Error(Exception):
         super().__init__(f"{message}; {advice}" if advice else message)
 
     def at(self, argument: str, row: int | None = None) -> Self:
-        """The same problem, found in another place."""
+        """Restate the error for another place, such as a row of the file that a batch came from.
+
+        Args:
+            argument: The name of that place.
+            row: The row in it.
+
+        Returns:
+            A new error of the same class.
+
+        Example:
+            >>> str(pqdb.InvalidInput("the id is empty", argument="ids", row=2).at("films.csv", 1002))
+            'films.csv, row 1002: the id is empty'
+        """
         return type(self)(self.problem, argument=argument, row=row, field=self.field, advice=self.advice)
 
 
 class InvalidInput(Error, ValueError):
-    """An argument was refused, and nothing was stored."""
+    """A `ValueError`: an argument is wrong or past a limit, or the database is closed. Nothing was stored."""
 
 
 class NotFound(Error, KeyError):
-    """A database, collection or id does not exist."""
+    """A `KeyError`: a database, a collection or an id does not exist."""
 
     __str__ = Exception.__str__  # KeyError would quote the message
 
@@ -47,7 +68,7 @@ class ReadOnly(Error):
 
 
 class Busy(Error):
-    """The call needs something that another task, thread or process holds."""
+    """Another task, thread or process holds what the call needs, or the call cannot run in a transaction."""
 
 
 class Corrupt(Error):
@@ -59,7 +80,7 @@ class UnsupportedFormat(Error):
 
 
 class DiskFull(Error):
-    """A write did not fit. Earlier data is intact."""
+    """A write did not fit on the disk, or a transaction in the address space. Earlier data is intact."""
 
 
 class UnknownFieldWarning(UserWarning):

@@ -126,3 +126,15 @@ class Settings(TypedDict, total=False):
     text: TextFields | None
     language: str | EllipsisType | None
     metadata: Mapping[str, Any] | None
+
+
+class CollectionOptions(Settings, total=False):
+    """The options of `Database.create_collection`."""
+
+    spaces: Mapping[str, Any] | None  # each is a length or a `pqdb.Space`
+    metric: Metric | None
+    keep: Keep | None
+    compress: float | None
+    subspaces: int | None
+    bits: Bits | None
+    nlist: int | None

@@ -19,6 +19,7 @@ INTRODUCTION = """\
 <!-- Written from the docstrings by `python -m tools.api_reference`. Edit those, not this page. -->
 
 `help()` shows the same text for each call. The examples assume `import numpy as np` and `import pqdb`.
+Those that use `db` or `items` start from [the example of `Collection`](#collection).
 [Data](data.md) says what ids, vectors and metadata may be, [Filters](filters.md) covers `where`, and
 [Limits](limits.md) has the largest sizes."""
 FIRST = {
@@ -53,9 +54,10 @@ def members(kind: type) -> dict[str, Any]:
     return {
         name: getattr(kind, name)
         for base in kind.__mro__
-        if base.__module__.startswith("pqdb.")
+        if base.__module__.startswith("pqdb.") and (base is kind or base not in public().values())
         for name, member in vars(base).items()
         if not name.startswith("_")
+        and name != "keys"  # only there for `dict(result)`
         and (inspect.isfunction(member) or isinstance(member, property | classmethod))
     }
 
@@ -140,7 +142,7 @@ def text() -> str:
         parts.append(f"## {title}")
         for name, documented in group.items():
             parts += _entry(name, documented)
-    parts += ["## Errors and warnings", *_body(errors.pop("Error"))]
+    parts += ["## Errors and warnings", *_entry("Error", errors.pop("Error")), "### Classes"]
     parts.append(_table("Class", {name: _opening(each) for name, each in errors.items()}))
     parts += ["## Types", "`pqdb.types` has the arguments' types, for annotating your own code."]
     parts.append(f"<!-- not run -->\n```python\n{_types()}\n```")

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from operator import methodcaller
 from pathlib import Path, PureWindowsPath
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import distributed
 
@@ -17,13 +17,25 @@ from pqdb.cluster import bulk, table, worker
 from pqdb.cluster.dispatch import Dispatcher
 from pqdb.cluster.layout import MOST_SHARDS, Layout, Shard, ids_by_shard, rows_by_shard
 from pqdb.cluster.reading import ShardReader
+from pqdb.collection import Collection
+from pqdb.collection.docstrings import documented_as
 from pqdb.errors import AlreadyExists, InvalidInput, NotFound
 from pqdb.inputs.options import Space, example_spaces, space_name
 from pqdb.operations import describing, schema, searching, updating, writing
 from pqdb.query import slips
 from pqdb.query.plan import layout_of
 from pqdb.rows.head import Shape
-from pqdb.rows.index import Progress
+from pqdb.types import (
+    CollectionOptions,
+    Filter,
+    Ids,
+    Matrix,
+    Metadata,
+    Progress,
+    SearchOptions,
+    Settings,
+    Vectors,
+)
 from pqdb.values.arrays import describe, whole_number
 from pqdb.values.forms import FORMS
 from pqdb.values.metadata import Id
@@ -61,10 +73,29 @@ def _placement(dispatcher: Dispatcher, workers: Any, shards: Any) -> list[str]:
 
 
 class ShardedCollection(ShardReader):
-    """Made by `create` or `open`. Safe to share among threads.
+    """A collection whose rows are spread over the disks of Dask workers. `create` and `open` give one.
 
-    A write is atomic on each shard, not across them. A call raises `Unreachable` once a worker that it
-    needs has been away for `timeout` seconds.
+    It has the calls of `Collection`, but for `drop_vectors` and `health`, and can be shared among threads.
+    There are no transactions, and a write is all or nothing on each shard, not across them. Any call raises
+    `Unreachable` once a worker that it needs has been away for `timeout` seconds.
+
+    The examples of its calls start from this one. `client` is a Dask client, and `folder` an absolute path.
+
+    Attributes:
+        path: The collection's folder on each worker.
+
+    Example:
+        >>> from pqdb.cluster import ShardedCollection
+        >>> items = ShardedCollection.create(client, f"{folder}/items", dim=2, text="title")
+        >>> items.insert(
+        ...     ["boot", "clog", "sock"],
+        ...     [[1, 0], [0.8, 0.6], [0, 1]],
+        ...     [
+        ...         {"title": "Walking boot", "brand": "Alta", "price": 120},
+        ...         {"title": "Garden clog", "brand": "Bos", "price": 45},
+        ...         {"title": "Walking sock", "brand": "Alta", "price": 9},
+        ...     ],
+        ... )
     """
 
     def __repr__(self) -> str:
@@ -81,11 +112,31 @@ class ShardedCollection(ShardReader):
         shards: int | None = None,
         timeout: float = TIMEOUT,
         exist_ok: bool = False,
-        **options: Any,
+        **options: Unpack[CollectionOptions],
     ) -> Self:
-        """Make a shard under `path` on each of the workers, by default all; `shards` are dealt out in turn.
+        """Make an empty sharded collection.
 
-        The other options are those of `Database.create_collection`, and apply to each shard.
+        Args:
+            client: A Dask client.
+            path: An absolute path, for the folder on each worker.
+            dim: The length of each row's vector.
+            workers: The names of the workers that are to hold shards. By default, all that are connected.
+            shards: How many shards to deal to those workers in turn. By default, one each.
+            timeout: How many seconds a call waits for a worker that is away.
+            exist_ok: Whether to return an existing collection, if it agrees with every option that is given.
+            **options: Those of `Database.create_collection`, for each shard.
+
+        Returns:
+            The collection.
+
+        Raises:
+            AlreadyExists: A worker has a shard at `path` and `exist_ok` is false, or the options differ.
+            NotFound: No connected worker has one of the names.
+            InvalidInput: There are no workers, one was started without a name, or an option is wrong.
+
+        Example:
+            >>> len(ShardedCollection.create(client, f"{folder}/hats", dim=2, shards=4).shard_info())
+            4
         """
         design = schema.Design.of(dim, **options)
         dispatcher, path = Dispatcher(client, timeout), _worker_path(path)
@@ -101,7 +152,7 @@ class ShardedCollection(ShardReader):
             existing._source.on_first(functools.partial(worker.require_options, design=design))
             return existing
         created = cls._start(
-            dispatcher, path, _placement(dispatcher, workers, shards), options | {"dim": dim}
+            dispatcher, path, _placement(dispatcher, workers, shards), {**options, "dim": dim}
         )
         created._for_each_folder(worker.finish)
         return created
@@ -121,7 +172,24 @@ class ShardedCollection(ShardReader):
 
     @classmethod
     def open(cls, client: distributed.Client, path: StrPath, *, timeout: float = TIMEOUT) -> Self:
-        """Raises NotFound if a shard is missing, and Corrupt if one is from another collection."""
+        """Open a sharded collection.
+
+        Args:
+            client: A Dask client.
+            path: The path that was given to `create`.
+            timeout: How many seconds a call waits for a worker that is away.
+
+        Returns:
+            The collection.
+
+        Raises:
+            NotFound: A shard is missing.
+            Corrupt: A shard is from another collection, in the wrong folder or unfinished.
+
+        Example:
+            >>> len(ShardedCollection.open(client, f"{folder}/items"))
+            3
+        """
         dispatcher, path = Dispatcher(client, timeout), _worker_path(path)
         if (layout := cls._find(dispatcher, path)) is None:
             raise NotFound(f"no connected worker has a shard of its own under {path}; check their names")
@@ -145,7 +213,13 @@ class ShardedCollection(ShardReader):
         )
 
     def close(self) -> None:
-        """Have the workers close the shards, as `pqdb compact` needs. Any later call opens them again."""
+        """Have the workers close the shards, as `pqdb compact` needs. Any later call opens them again.
+
+        Example:
+            >>> items.close()
+            >>> len(items)
+            3
+        """
         self._for_each_folder(worker.close)
 
     # Writing
@@ -172,29 +246,33 @@ class ShardedCollection(ShardReader):
     def _stored(self, ids: list[Id]) -> set[Id]:
         return set().union(*self._source.by_id(ids, lambda own: functools.partial(worker.stored, ids=own)))
 
-    def insert(self, ids: Any, vectors: Any, metadata: Any = None) -> None:
-        """Add rows. Bad input or a stored or repeated id refuses the batch before any shard writes."""
+    @documented_as(Collection.insert)
+    def insert(self, ids: Ids, vectors: Vectors | None, metadata: Metadata | None = None) -> None:
+        """Bad input or a stored or repeated id refuses the batch before any shard writes."""
         ids = inputs.paired_ids(ids)
         inputs.refuse_repeats(ids)
         self._put("insert", ids, vectors, metadata)
 
-    def upsert(self, ids: Any, vectors: Any, metadata: Any = None) -> None:
-        """Add or replace rows. After any error it is safe to repeat."""
+    @documented_as(Collection.upsert)
+    def upsert(self, ids: Ids, vectors: Vectors | None, metadata: Metadata | None = None) -> None:
+        """After any error it is safe to repeat."""
         self._put("upsert", inputs.paired_ids(ids), vectors, metadata)
 
-    def update_vectors(self, ids: Any, vectors: Any) -> None:
+    @documented_as(Collection.update_vectors)
+    def update_vectors(self, ids: Ids, vectors: Vectors) -> None:
         self._put("update_vectors", inputs.paired_ids(ids), vectors, None)
 
+    @documented_as(Collection.update_metadata)
     def update_metadata(
         self,
-        ids: Any = None,
-        metadata: Any = None,
+        ids: Ids | None = None,
+        metadata: Metadata | None = None,
         *,
         unset: Sequence[str] = (),
-        where: Any = None,
+        where: Filter | None = None,
         increment: Mapping[str, Any] | None = None,
     ) -> int:
-        """As `Collection.update_metadata`. With `increment` or `where`, a failed try is not repeated."""
+        """With `increment` or `where`, it is not tried again if a worker restarts."""
         update = updating.checked(ids, metadata, unset, where, increment)
         update = updating.without_slips(self._source, update)
         updates = dict.fromkeys(self._shards, update)
@@ -207,17 +285,18 @@ class ShardedCollection(ShardReader):
             works, 1024 * len(update.ids or ()), not update.increment and update.where is None
         )
 
-    def delete(self, ids: Any = None, *, where: Any = None) -> int:
-        """Delete the rows that have one of the ids and meet the filter, and say how many there were."""
-        (ids, where), count = writing.deletion(ids, where), len(self._shards)
-        where = slips.for_write(self._source, ids, where, "deleted")
-        parts = zip(self._shards, [None] * count if ids is None else ids_by_shard(ids, count), strict=True)
+    @documented_as(Collection.delete)
+    def delete(self, ids: Ids | None = None, *, where: Filter | None = None) -> int:
+        (id_list, condition), count = writing.deletion(ids, where), len(self._shards)
+        condition = slips.for_write(self._source, id_list, condition, "deleted")
+        own_ids = [None] * count if id_list is None else ids_by_shard(id_list, count)
+        parts = zip(self._shards, own_ids, strict=True)
         works = {
-            shard: functools.partial(writing.delete, ids=own, where=where)
+            shard: functools.partial(writing.delete, ids=own, where=condition)
             for shard, own in parts
             if own != []
         }
-        return self._change(works, 16 * len(ids or ()), repeatable=False)
+        return self._change(works, 16 * len(id_list or ()), repeatable=False)
 
     def _change(self, works: Mapping[Shard, writing.Work], payload_bytes: int, repeatable: bool) -> int:
         changes = {shard: functools.partial(worker.change, work) for shard, work in works.items()}
@@ -233,41 +312,47 @@ class ShardedCollection(ShardReader):
         self._change(dict.fromkeys(shards, work), 0, repeatable=False)
         self._source.read_spaces()
 
+    @documented_as(Collection.add_space)
     def add_space(self, name: str, dim_or_space: int | Space) -> None:
         name = inputs.collection_name(name, "space")
         self._reshape(
             functools.partial(schema.add_space, name=name, space=dim_or_space), lambda own: name in own
         )
 
+    @documented_as(Collection.drop_space)
     def drop_space(self, name: str) -> None:
         name = inputs.collection_name(name, "space")
         self._reshape(functools.partial(schema.drop_space, name=name), lambda own: name not in own)
 
+    @documented_as(Collection.rename_space)
     def rename_space(self, old: str, new: str, *, replace: bool = False) -> None:
         old = inputs.collection_name(old, "space")
         work = functools.partial(schema.rename_space, old=old, new=new, replace=replace)
         self._reshape(work, lambda own: old not in own)
 
-    def configure(self, **options: Any) -> None:
-        """As `Collection.configure`, on every shard."""
+    @documented_as(Collection.configure)
+    def configure(self, **options: Unpack[Settings]) -> None:
         self._source.everywhere(methodcaller("configure", **options))
 
     # Training
 
+    @documented_as(Collection.train)
     def train(self, *, space: str | None = None) -> None:
-        """Train or retrain every shard now, each on its own rows."""
+        """Each shard trains on its own rows."""
         self._source.everywhere(methodcaller("train", space=space))
 
+    @documented_as(Collection.wait)
     def wait(self) -> None:
         self._source.everywhere(methodcaller("wait"))
 
+    @documented_as(Collection.compress)
     def compress(self, times: float, *, space: str | None = None) -> None:
-        """Compress every shard, each with a codec of its own. If it is stopped, call it again."""
+        """Each shard is compressed by itself. If it is stopped, call it again."""
         self._source.everywhere(methodcaller("compress", times, space=space))
         self._source.read_spaces()
 
-    def tune(self, queries: Any, *, recall: float | None = None, space: str | None = None) -> None:
-        """Calibrate every shard on the application's own queries."""
+    @documented_as(Collection.tune)
+    def tune(self, queries: Matrix, *, recall: float | None = None, space: str | None = None) -> None:
         name = space_name(self._source.spaces, space)
         rows = inputs.vectors(queries, self._source.spaces[name], "queries")
         self._source.everywhere(methodcaller("tune", rows, recall=recall, space=name), rows.nbytes)
@@ -284,10 +369,28 @@ class ShardedCollection(ShardReader):
         space: str | None = None,
         progress: Progress | None = None,
     ) -> int:
-        """Upsert a Dask array or DataFrame, partition by partition, and say how many rows it had.
+        """Upsert the rows of a Dask array or DataFrame, from worker to worker.
 
-        An array's ids are a second Dask array, or else the row numbers. A frame's other columns become
-        metadata. After an error some partitions may be stored, and it is safe to load again.
+        If an id is repeated, its last row wins. After an error some rows may be stored, and it is safe to
+        load again.
+
+        Args:
+            data: A Dask array of vectors, or a Dask DataFrame. A frame's other columns become metadata, and
+                a missing cell gives no field.
+            ids: For an array, a second Dask array with the ids. By default they are the row numbers.
+            id_column: For a frame, the column with the ids.
+            vector_column: For a frame, one column of lists, a list of numeric columns, or a dict of those by
+                space.
+            space: The space that the vectors belong to, if there are several.
+            progress: Called as `progress(stage, done, total)` as the work advances.
+
+        Returns:
+            How many rows the data had.
+
+        Example:
+            >>> import dask.array
+            >>> items.load(dask.array.ones((10, 2), chunks=5))
+            10
         """
         source = bulk.source(data, ids, id_column, vector_column, space, self._source.spaces)
         return bulk.load(self._dispatcher, self._shards, source, inputs.callback(progress))
@@ -300,11 +403,27 @@ class ShardedCollection(ShardReader):
         space: str | None = None,
         text_ids: bool = False,
         progress: Progress | None = None,
-        **options: Any,
+        **options: Unpack[SearchOptions],
     ) -> int:
-        """Write `neighbors` as Parquet files, to a new folder or URL that the client and all workers reach.
+        """Have the workers write the nearest other rows of every row, as Parquet files.
 
-        Returns the number of lines. `text_ids` writes every id as text, which mixed ids need.
+        The columns are `id`, `rank`, `neighbor`, `distance` and `score`. A file `_SUCCESS` appears at the
+        end. On a file system, the files are no more readable than the shards.
+
+        Args:
+            folder: A new or empty folder or URL, which the client and all workers share.
+            k: How many hits to find for each row.
+            space: The space to search in. To search in several, name them in `weights` instead.
+            text_ids: Whether to write every id as text, which a mix of int and str ids needs.
+            progress: Called as `progress(stage, done, total)` as the work advances.
+            **options: Those of `search`, but for `text`, `diversity` and `group_by`.
+
+        Returns:
+            How many lines were written.
+
+        Example:
+            >>> items.write_neighbors(f"{folder}/similar", k=2)
+            6
         """
         request, known = searching.checked(self._source, k, options), self._source.spaces
         if request.diversity or request.group_by is not None or request.texts is not None:
@@ -327,7 +446,28 @@ class ShardedCollection(ShardReader):
         shards: int | None = None,
         progress: Progress | None = None,
     ) -> Self:
-        """Copy the rows to a new collection, placed as by `create`. Writes meanwhile may be missed."""
+        """Copy the rows and options to a new collection with other shards.
+
+        Stop writing first, since the copy may miss later writes, and repeat any `tune` afterwards. The old
+        collection stays until you delete its folders.
+
+        Args:
+            path: An absolute path, for the new folder on each worker.
+            workers: The names of the workers that are to hold shards. By default, all that are connected.
+            shards: How many shards to deal to those workers in turn. By default, one each.
+            progress: Called as `progress(stage, done, total)` as the work advances.
+
+        Returns:
+            The new collection.
+
+        Raises:
+            AlreadyExists: A worker has a shard at `path`.
+            InvalidInput: A shard's vectors were dropped.
+
+        Example:
+            >>> len(items.reshard(f"{folder}/wider", shards=3))
+            3
+        """
         options, names = (
             self._source.on_first(methodcaller("_definition")),
             _placement(self._dispatcher, workers, shards),

@@ -23,7 +23,7 @@ _LARGE_BYTES = 1 << 20  # Dask wants more than this sent as data, not as part of
 
 
 class Unreachable(Busy):
-    """A shard's worker did not answer. A write may have reached some of its shards and not others."""
+    """A `Busy` of `pqdb.cluster`: a worker did not answer. A write may have reached only some shards."""
 
 
 class Attempt:

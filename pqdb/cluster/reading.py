@@ -4,9 +4,9 @@ import dataclasses
 import functools
 import itertools
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter, methodcaller
-from typing import Any
+from typing import Any, Unpack, overload
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from pqdb.cluster import worker
 from pqdb.cluster.dispatch import Dispatcher
 from pqdb.cluster.layout import Batch, Layout, Shard
 from pqdb.cluster.shards import Shards
+from pqdb.collection import Collection
+from pqdb.collection.docstrings import documented_as
 from pqdb.inputs.options import example_spaces, space_name, thread_count
 from pqdb.inputs.options import request as checked_request
 from pqdb.operations import browsing, describing, duplicates, evaluating, reading, recommending, searching
@@ -22,7 +24,7 @@ from pqdb.query import slips
 from pqdb.query.paging import Pin
 from pqdb.results.hits import BatchHits, Hits
 from pqdb.results.records import Evaluation, Info, Observation, Record
-from pqdb.values.metadata import Id
+from pqdb.types import Examples, Filter, Id, Ids, OneId, Query, SearchOptions, Strategy, Vectors
 
 _TIMED_QUERIES, _ORDERED_PAGE_ROWS = 20, 1024
 
@@ -42,6 +44,8 @@ def _total(name: str, parts: list[Info]) -> Info:
 
 
 class ShardReader:
+    """Reading and searching"""
+
     def __init__(self, dispatcher: Dispatcher, path: str, layout: Layout) -> None:
         self.path, self._dispatcher, self._layout = path, dispatcher, layout
         self._source = Shards(dispatcher, path, layout)
@@ -49,8 +53,18 @@ class ShardReader:
 
     # Rows
 
-    def get(self, ids: Any, *, fields: Sequence[str] | None = None, vectors: bool = True) -> Any:
-        """A Record for each id, or None for an unknown one. One id gives one record."""
+    @overload
+    def get(  # type: ignore[overload-overlap]  # a str is one id, though it can be iterated
+        self, ids: OneId, *, fields: Sequence[str] | None = None, vectors: bool = True
+    ) -> Record | None: ...
+    @overload
+    def get(
+        self, ids: Iterable[OneId], *, fields: Sequence[str] | None = None, vectors: bool = True
+    ) -> list[Record | None]: ...
+    @documented_as(Collection.get)
+    def get(
+        self, ids: Ids, *, fields: Sequence[str] | None = None, vectors: bool = True
+    ) -> Record | list[Record | None] | None:
         wanted, asked = inputs.id_list(ids), reading.Parts.of(fields, vectors)._asdict()
         parts = self._source.by_id(wanted, lambda own: methodcaller("get", own, **asked))
         found = {record.id: record for part in parts for record in part if record}
@@ -59,10 +73,11 @@ class ShardReader:
     def __contains__(self, id: Any) -> bool:
         return self.get(inputs.checked_id(id, "id")) is not None
 
-    def count(self, where: Any = None) -> int:
-        where = inputs.where_filter(where)
-        slips.warn(self._source, where)
-        return sum(self._ask(functools.partial(reading.matching_rows, where=where)))
+    @documented_as(Collection.count)
+    def count(self, where: Filter | None = None) -> int:
+        condition = inputs.where_filter(where)
+        slips.warn(self._source, condition)
+        return sum(self._ask(functools.partial(reading.matching_rows, where=condition)))
 
     def __len__(self) -> int:
         return self.count()
@@ -95,6 +110,7 @@ class ShardReader:
         pages = (page.having(spaces) for page in self._pages(where, worker.queries_a_page(k), fields=()))
         return ((ids, vectors) for ids, vectors in pages if ids)
 
+    @documented_as(Collection.missing)
     def missing(self, space: str) -> Iterator[Id]:
         name, pages = space_name(self._source.spaces, space), self._pages(None, worker.PAGE_ROWS, fields=())
         return (
@@ -106,22 +122,24 @@ class ShardReader:
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """A copy of the dict that is kept with the collection itself. `configure` replaces it."""
         return self._source.on_first(attrgetter("metadata"))
 
     def _ask(self, question: Callable[..., Any]) -> list[Any]:
         return self._source.everywhere(functools.partial(worker.ask, question))
 
+    @documented_as(Collection.scan)
     def scan(
         self,
         *,
-        where: Any = None,
+        where: Filter | None = None,
         order_by: str | Sequence[str] | None = None,
         limit: int | None = None,
         offset: int = 0,
         fields: Sequence[str] | None = None,
         vectors: bool = True,
     ) -> Iterator[Record]:
-        """As `Collection.scan`. Without `order_by` it goes a shard at a time, in bounded memory."""
+        """Without `order_by` it goes a shard at a time, in bounded memory."""
         listing = browsing.Listing.of(where, order_by, limit, offset, fields, vectors)
         listing.warn(self._source)
         if listing.order is None:
@@ -146,57 +164,99 @@ class ShardReader:
 
         return browsing.in_pages(browsing.ordered_ids(self._ask, listing), _ORDERED_PAGE_ROWS, fetch)
 
-    def facets(self, field: str, *, where: Any = None, limit: int | None = 20) -> dict[Any, int]:
-        """The counts are exact: each shard sends all of its own."""
+    @documented_as(Collection.facets)
+    def facets(self, field: str, *, where: Filter | None = None, limit: int | None = 20) -> dict[Any, int]:
+        """The counts are exact, since each shard sends all of its own."""
         return browsing.facets(self._source, self._ask, field, where, limit)
 
     def __iter__(self) -> Iterator[Record]:
         return self.scan()
 
     def shard_info(self) -> dict[tuple[str, str], Info]:
-        """Each shard's figures, by its worker's name and its folder."""
+        """Describe each shard.
+
+        Returns:
+            Each shard's `Info`, by its worker's name and its folder.
+
+        Example:
+            >>> sum(info.count for info in items.shard_info().values())
+            3
+        """
         places = [(shard.worker, shard.folder) for shard in self._shards]
         return dict(zip(places, self._source.everywhere(methodcaller("info")), strict=True))
 
+    @documented_as(Collection.info)
     def info(self) -> Info:
-        """Totals of rows, cells and bytes, the lowest recall, and the rest from the least trained shard."""
+        """Sizes are totals, `recall` is the lowest of any shard, and the rest is the least trained one's."""
         return _total(self.path, list(self.shard_info().values()))
 
-    def observed(self) -> Observation:
-        """The recall of the searches that the shards' workers have run, for any client."""
-        work = functools.partial(worker.ask, functools.partial(describing.audits, space=None))
+    @documented_as(Collection.observed)
+    def observed(self, *, space: str | None = None) -> Observation:
+        """On shards, it covers the searches that the workers have run for any client."""
+        work = functools.partial(worker.ask, functools.partial(describing.audits, space=space))
         return describing.observation(self._source.everywhere(work))
 
-    # Searching. The options are those of `Collection`.
+    # Searching
 
-    def search(self, query: Any = None, k: int = 10, **options: Any) -> Hits:
+    @documented_as(Collection.search)
+    def search(self, query: Query | None = None, k: int = 10, **options: Unpack[SearchOptions]) -> Hits:
         return searching.search_source(self._source, query, checked_request(k, options))
 
-    def search_many(self, queries: Any, k: int = 10, **options: Any) -> BatchHits:
-        """`search` for each query, in one round trip. `threads` is for each shard."""
-        return searching.search_many(self._source, queries, k, options)
+    @documented_as(Collection.search_many)
+    def search_many(
+        self,
+        queries: Vectors | None,
+        k: int = 10,
+        *,
+        threads: int | None = None,
+        where_each: Iterable[Filter | None] | None = None,
+        exclude_each: Iterable[Ids] | None = None,
+        text_each: Iterable[str] | None = None,
+        parts: int = 1,
+        **options: Unpack[SearchOptions],
+    ) -> BatchHits:
+        """It makes one round trip. `threads` is for each shard."""
+        each = {"where_each": where_each, "exclude_each": exclude_each, "text_each": text_each}
+        given = {**options, **each, "threads": threads, "parts": parts}
+        return searching.search_many(self._source, queries, k, given)
 
+    @documented_as(Collection.recommend)
     def recommend(
-        self, like: Any, unlike: Any = (), k: int = 10, *, space: str | None = None, **options: Any
+        self,
+        like: Examples,
+        unlike: Examples | None = (),
+        k: int = 10,
+        *,
+        strategy: Strategy = "mean",
+        skip_unknown: bool = False,
+        space: str | None = None,
+        **options: Unpack[SearchOptions],
     ) -> Hits:
-        """The examples may lie on any shards."""
-        return recommending.recommend(self._source, like, unlike, k, space, options)
+        given = {**options, "strategy": strategy, "skip_unknown": skip_unknown}
+        return recommending.recommend(self._source, like, unlike, k, space, given)
 
+    @documented_as(Collection.within)
     def within(
         self,
-        query: Any,
+        query: Query,
         *,
         max_distance: float | None = None,
         min_score: float | None = None,
-        where: Any = None,
+        where: Filter | None = None,
         space: str | None = None,
     ) -> Hits:
         return searching.within(self._source, query, max_distance, min_score, where, space)
 
+    @documented_as(Collection.neighbors)
     def neighbors(
-        self, k: int = 10, *, space: str | None = None, threads: int | None = None, **options: Any
+        self,
+        k: int = 10,
+        *,
+        space: str | None = None,
+        threads: int | None = None,
+        **options: Unpack[SearchOptions],
     ) -> Iterator[tuple[Id, Hits]]:
-        """Every row's id and its nearest other rows, through the client. See also `write_neighbors`."""
+        """All hits pass through the client, which `write_neighbors` avoids."""
         source = self._source
         request = searching.checked(source, k, options).but(threads=thread_count(threads))
         names = example_spaces(source.spaces, space, request)
@@ -208,12 +268,13 @@ class ShardReader:
 
         return pairs()
 
+    @documented_as(Collection.duplicates)
     def duplicates(
         self,
         *,
         max_distance: float | None = None,
         min_score: float | None = None,
-        where: Any = None,
+        where: Filter | None = None,
         recall: float | None = None,
         space: str | None = None,
     ) -> Iterator[tuple[Id, Id, float]]:
@@ -224,10 +285,16 @@ class ShardReader:
             for ids, vectors in self._rows_with([name], where, request.k)
         )
 
+    @documented_as(Collection.evaluate)
     def evaluate(
-        self, queries: Any = None, k: int = 10, *, space: str | None = None, **options: Any
+        self,
+        queries: Vectors | None = None,
+        k: int = 10,
+        *,
+        space: str | None = None,
+        **options: Unpack[SearchOptions],
     ) -> Evaluation:
-        """Of the merged hits. Latency includes the round trip through Dask."""
+        """The latency includes the round trip through Dask."""
         source, size = self._source, -(-evaluating.QUERIES // len(self._shards))
 
         def sample(name: str) -> tuple[list[Id], np.ndarray]:

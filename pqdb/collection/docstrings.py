@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -17,6 +17,13 @@ def sections(documented: Any) -> dict[str, str]:
 def entries(section: str) -> dict[str, str]:
     """The lines of each "name: meaning" in a section, by name."""
     return {each[1]: each[0] for each in re.finditer(r"^ {4}\**(\w+):.*(\n {5,}.*)*", section, re.MULTILINE)}
+
+
+def argument_names(function: Callable[..., Any]) -> set[str]:
+    """Its parameters, and the keys of its `**options: Unpack[...]`."""
+    parameters = inspect.signature(function).parameters
+    unpacked = get_args(parameters["options"].annotation) if "options" in parameters else ()
+    return {*parameters, *(name for keys in unpacked for name in keys.__annotations__)}
 
 
 def _joined(parts: dict[str, str]) -> str:
@@ -39,10 +46,9 @@ def documented_as(source: Callable[..., Any]) -> Callable[[Method], Method]:
     """Give a method the docstring of `source`, but for arguments that it lacks. Its own text is added."""
 
     def decorate(method: Method) -> Method:
-        parts, parameters = sections(source), inspect.signature(method).parameters
+        parts, parameters = sections(source), argument_names(method)
         parts[""] = f"{parts['']}\n\n{sections(method)['']}".strip()
-        arguments = entries(parts.get("Args", ""))
-        if arguments:
+        if arguments := entries(parts.get("Args", "")):
             parts["Args"] = "\n".join(text for name, text in arguments.items() if name in parameters)
         method.__doc__ = _joined(parts)
         return method

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pqdb import types
 from pqdb.errors import InvalidInput
 from pqdb.inputs.arguments import collection_name, field_name, flag, wanted_fields
 from pqdb.inputs.ids import own_ids
@@ -80,16 +81,38 @@ def settings(dim: Any, given: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Space:
-    """One named vector of a row. An option left as None is the collection's own."""
+    """The length and options of one of a row's vectors, for `create_collection` and `add_space`.
+
+    An option that is None is the collection's own. `Database.create_collection` says more about each.
+
+    Args:
+        dim: The length of each vector.
+        metric: How vectors are compared.
+        keep: The type that vectors are stored as.
+        compress: How many times smaller than float32 the vectors and their index are to be.
+        recall: The share of the true nearest rows that searches should find on average.
+        subspaces: How many parts the index cuts a vector into.
+        bits: The size of each part's code, 4 or 8.
+        nlist: How many cells the index groups the rows into.
+        auto_train: Whether writes train the index when that is due.
+
+    Raises:
+        InvalidInput: An option is wrong or past its limit.
+
+    Example:
+        >>> films = db.create_collection("films", spaces={"plot": 384, "taste": pqdb.Space(16, metric="dot")})
+        >>> films.info().spaces["taste"].metric
+        'dot'
+    """
 
     dim: int
     _: KW_ONLY
-    metric: str | None = None
-    keep: str | None = None
+    metric: types.Metric | None = None
+    keep: types.Keep | None = None
     compress: float | None = None
     recall: float | None = None
     subspaces: int | None = None
-    bits: int | None = None
+    bits: types.Bits | None = None
     nlist: int | None = None
     auto_train: bool | None = None
 

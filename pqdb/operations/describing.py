@@ -99,9 +99,9 @@ def info(local: Local) -> Info:
 
 
 def _as_given(own: Settings) -> options.Space:
-    keep = own.keep if FORMS[own.keep].can_be_chosen else "float32"
-    index = {name: getattr(own, name) for name in OPTIONS}
-    return options.Space(own.given_dim, metric=own.metric, keep=keep, compress=own.compress, **index)
+    given = {name: getattr(own, name) for name in (*OPTIONS, "metric", "compress")}
+    given["keep"] = own.keep if FORMS[own.keep].can_be_chosen else "float32"
+    return options.Space(own.given_dim, **given)
 
 
 def definition(local: Local) -> dict[str, Any]:

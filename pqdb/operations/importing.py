@@ -14,7 +14,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from pqdb.operations import loading
 from pqdb.operations.describing import automatic_training
 from pqdb.platform.files import Descriptor
 from pqdb.results.records import Info
+from pqdb.types import Metric
 
 _DRAFT = re.compile(r"\.import-[0-9a-f]{32}")
 
@@ -92,7 +93,8 @@ def _new_options(first: Batch, given: dict[str, Any]) -> dict[str, Any]:
         dims = {name: _bit_count(first, name, dim) for name, dim in dims.items()}
     if None in dims:
         return {"metric": first.metric, **options, "dim": dims[None]}
-    spaces = {name: Space(dim, metric=first.metric) for name, dim in dims.items() if name}
+    metric = cast(Metric | None, first.metric)  # which Space checks
+    spaces = {name: Space(dim, metric=metric) for name, dim in dims.items() if name}
     spaces |= first.options.get("spaces", {})
     stated = {name: given[name] for name in ("metric", "keep") if name in given}
     spaces = {name: dataclasses.replace(space, **stated) for name, space in spaces.items()}

@@ -21,8 +21,15 @@ _REACH_BITS = 48  # sums of squares stay finite, and values 2**110 times smaller
 
 @dataclass(frozen=True)
 class LloydResult:
-    codebook: np.ndarray  # float32 (size, dim)
-    distortions: list[float]  # mean squared distance to the codeword, one an iteration; the last is final
+    """What `lloyd` returns.
+
+    Attributes:
+        codebook: The codewords, as a float32 array of shape (size, dim).
+        distortions: The mean squared distance from a sample to its codeword, after each iteration.
+    """
+
+    codebook: np.ndarray
+    distortions: list[float]
 
 
 def _tally(
@@ -170,10 +177,28 @@ def lloyd(
     max_iterations: int = 100,
     seed: int = 0,
 ) -> LloydResult:
-    """Fit `size` codewords to samples of shape (count, dim), or (count,) for scalars.
+    """Fit codewords to samples by Lloyd's algorithm, also known as k-means. It needs no database.
 
-    Stops when an iteration lowers the distortion by a share of `epsilon` or less. The same seed gives the
-    same result on any number of threads.
+    A codeword that is left without samples is moved to where it helps.
+
+    Args:
+        samples: An array of shape (count, dim), or (count,) for scalars.
+        size: How many codewords to fit.
+        initial: The codewords to start from. By default they are drawn from the samples.
+        epsilon: It stops when an iteration lowers the distortion by this share or less.
+        max_iterations: It also stops after so many iterations.
+        seed: The same seed gives the same result, on any number of threads.
+
+    Returns:
+        A `LloydResult`.
+
+    Raises:
+        InvalidInput: There are fewer samples than codewords, or an argument is wrong.
+
+    Example:
+        >>> result = pqdb.lloyd([0, 2, 10, 12], 2)
+        >>> sorted(result.codebook.ravel().tolist()), result.distortions[-1]
+        ([1.0, 11.0], 1.0)
     """
     samples = _as_rows(samples, None, "samples")
     size = whole_number(size, "size")

@@ -79,10 +79,26 @@ def encode_rows(rows: np.ndarray, columns: np.ndarray, codebooks: np.ndarray) ->
 
 
 class ProductQuantizer:
-    """Codes of one uint8 a subspace.
+    """Cuts vectors into parts, and codes each part as its nearest codeword. It needs no database.
 
-    `codebooks` is float32 (subspaces, 2 ** bits, depth). Where the subspaces do not divide `dim`, the
-    later ones are one dimension narrower, and their last column is zero.
+    Make one with `train`, or rebuild one from its attributes. The examples of its calls start from this one.
+
+    Args:
+        codebooks: The `codebooks` of another.
+        dim: Its `dim`, if the subspaces do not divide that.
+
+    Attributes:
+        codebooks: A float32 array of shape (subspaces, 2 ** bits, depth). If the subspaces do not divide
+            `dim`, the later ones are one dimension narrower, and their last column is zero.
+        dim: The length of a vector.
+        subspaces: How many parts a vector is cut into.
+        bits: The size of each part's code.
+
+    Example:
+        >>> vectors = np.random.default_rng(0).normal(size=(100, 8))
+        >>> pq = pqdb.ProductQuantizer.train(vectors, subspaces=4, bits=4)
+        >>> pqdb.ProductQuantizer(pq.codebooks, pq.dim).subspaces
+        4
     """
 
     def __init__(self, codebooks: Any, dim: int | None = None) -> None:
@@ -99,6 +115,24 @@ class ProductQuantizer:
 
     @classmethod
     def train(cls, samples: Any, subspaces: int = 16, bits: int = 8, seed: int = 0) -> Self:
+        """Fit a quantizer, by Lloyd's algorithm in each subspace.
+
+        Args:
+            samples: Vectors like those to be coded. At most 65,536 of them are used.
+            subspaces: How many parts to cut a vector into. It need not divide the vectors' length.
+            bits: 8 for 256 codewords in each part, or 4 for 16.
+            seed: The same seed gives the same result.
+
+        Returns:
+            The quantizer.
+
+        Raises:
+            InvalidInput: There are fewer samples than codewords, or an argument is wrong.
+
+        Example:
+            >>> pqdb.ProductQuantizer.train(vectors, subspaces=2, bits=4).codebooks.shape
+            (2, 16, 4)
+        """
         samples = float_rows(samples, None, "samples")
         subspaces = whole_number(subspaces, "subspaces", 1, samples.shape[1])
         codewords, seed = 1 << checked_bits(bits), whole_number(seed, "seed", 0)
@@ -112,7 +146,18 @@ class ProductQuantizer:
         return cls(codebooks.astype(np.float64) / scale + shifts[:, None], len(centre))
 
     def encode(self, vectors: Any) -> np.ndarray:
-        """uint8 (count, subspaces)."""
+        """Code vectors.
+
+        Args:
+            vectors: An array of shape (count, dim).
+
+        Returns:
+            A uint8 array of shape (count, subspaces).
+
+        Example:
+            >>> pq.encode(vectors).shape
+            (100, 4)
+        """
         rows = float_rows(vectors, self.dim, "vectors")
         _, scale = standardise(self.codebooks.transpose(1, 0, 2).reshape(1 << self.bits, -1))
         with np.errstate(over="ignore"):  # a row that far out is as far from every codeword
@@ -122,11 +167,33 @@ class ProductQuantizer:
             return encode_rows(rows * factor, self._columns, self.codebooks * factor)
 
     def decode(self, codes: Any) -> np.ndarray:
-        """float32 (count, dim)."""
+        """Give the vectors that codes stand for.
+
+        Args:
+            codes: What `encode` returned.
+
+        Returns:
+            A float32 array of shape (count, dim).
+
+        Example:
+            >>> pq.decode(pq.encode(vectors)).shape
+            (100, 8)
+        """
         return decode_codes(self._checked(codes), self._columns, self.codebooks)
 
     def distance_table(self, query: Any) -> np.ndarray:
-        """float64 (subspaces, codewords): squared distances from each part of the query."""
+        """Measure the squared distance from each part of a query to each codeword.
+
+        Args:
+            query: One vector.
+
+        Returns:
+            A float64 array of shape (subspaces, 2 ** bits).
+
+        Example:
+            >>> pq.distance_table(vectors[7]).shape
+            (4, 16)
+        """
         rows = float_rows(query, self.dim, "query")
         if len(rows) != 1:
             raise InvalidInput(f"query must be one vector, got {len(rows)}")
@@ -134,7 +201,19 @@ class ProductQuantizer:
         return np.square(self.codebooks - parts[:, None]).sum(axis=2)
 
     def distances(self, query: Any, codes: Any) -> np.ndarray:
-        """Squared distances from the query to each code's decoded vector."""
+        """Measure the squared distance from a query to the vector that each code stands for.
+
+        Args:
+            query: One vector.
+            codes: What `encode` returned.
+
+        Returns:
+            A float64 array with a number for each code.
+
+        Example:
+            >>> int(pq.distances(vectors[7], pq.encode(vectors)).argmin())
+            7
+        """
         table, codes = self.distance_table(query), self._checked(codes)
         result = np.zeros(len(codes))
         for entries, column in zip(table, codes.T, strict=True):

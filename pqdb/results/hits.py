@@ -16,6 +16,7 @@ from pqdb.results.json_ready import JsonReady, finite_or_none
 from pqdb.results.row import Row
 from pqdb.rows import packed
 from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.types import Metric
 from pqdb.values.arrays import whole_number
 from pqdb.values.fields import trimmed
 from pqdb.values.metadata import Id, unpack_metadata
@@ -35,7 +36,21 @@ _NO_ORIGIN = (Origin,)
 
 
 class Hit(Row):
-    """One row that a search found. `dict(hit)` is its JSON form."""
+    """One row that a search found.
+
+    It unpacks like a named tuple. `dict(hit)` gives it with only the types of JSON.
+
+    Attributes:
+        id: The row's id.
+        distance: From the query, in its first space. Smaller is nearer.
+        score: What the hits are ranked by. Larger is better.
+        metadata: The row's fields, or those that `fields` named.
+
+    Example:
+        >>> hit = items.search([1, 0])[0]
+        >>> hit.id, hit.distance, hit.score, hit.metadata["brand"]
+        ('boot', 0.0, 1.0, 'Alta')
+    """
 
     __slots__ = ("_parts", "distance", "id", "metadata", "score")
     __match_args__ = _fields = ("id", "distance", "score", "metadata")
@@ -49,14 +64,14 @@ class Hit(Row):
         parts: dict[str, float] | None = None,
     ) -> None:
         self.id = id
-        self.distance = distance  # smaller is nearer
-        self.score = score  # larger is better
+        self.distance = distance
+        self.score = score
         self.metadata = metadata
         self._parts = parts
 
     @property
     def parts(self) -> dict[str, float]:
-        """Each space's, the text's and each boost's share of the score."""
+        """The shares of the score, by name: one for each space, for the text and for each boost."""
         return self._parts or {DEFAULT_SPACE: self.score}
 
     def keys(self) -> tuple[str, ...]:
@@ -118,7 +133,18 @@ def _shared_layout(parts: Sequence["Hits"] | Sequence["BatchHits"]) -> Layout:
 
 
 class Hits(JsonReady, Sequence[Hit]):
-    """One query's hits, best first. `dict(hits)` is their JSON form: the `hits` and the `cursor`."""
+    """The hits of one query: a sequence of `Hit`, best first. They stay valid after later writes.
+
+    Ties go by id: ints by value, then strs by code point. `dict(hits)` gives `hits` and `cursor` with only
+    the types of JSON, which is what FastAPI sends if a route returns them.
+
+    Example:
+        >>> hits = items.search([1, 0], k=2)
+        >>> hits.ids, hits.scores.round(2).tolist()
+        (['boot', 'clog'], [1.0, 0.8])
+        >>> items.search([1, 0], k=2, after=hits.cursor).ids
+        ['sock']
+    """
 
     __slots__ = ("_hits", "_layout", "_lazy_origin", "_packed")
 
@@ -127,47 +153,108 @@ class Hits(JsonReady, Sequence[Hit]):
         self._hits: list[Hit] | None = None
 
     @classmethod
-    def from_hits(cls, hits: Sequence[Hit], metric: str) -> "Hits":
-        """The hits in the order given; scores follow from their distances."""
+    def from_hits(cls, hits: Sequence[Hit], metric: Metric) -> "Hits":
+        """Make `Hits` from single hits. Their scores follow from their distances.
+
+        Args:
+            hits: The hits, in the order that they are to have.
+            metric: The metric of their distances.
+
+        Returns:
+            The hits, without a cursor.
+
+        Raises:
+            InvalidInput: The metric is "hamming", whose score needs the number of bits.
+
+        Example:
+            >>> pqdb.Hits.from_hits([pqdb.Hit("boot", 0.25, 0, {})], "cosine").scores.tolist()
+            [0.75]
+        """
         ids, distances = inputs.id_list([hit.id for hit in hits]), np.array([hit.distance for hit in hits])
         metadata = [inputs.packed_row(hit.metadata, row) for row, hit in enumerate(hits)]
         return cls(packed.pack(np.zeros(len(hits)), distances, ids, metadata), _layout_for(metric))
 
     @classmethod
     def merge(cls, parts: Sequence["Hits"], k: int) -> "Hits":
-        """The best k of one query's hits in several collections with the same metric."""
+        """Merge the hits of one search in several collections.
+
+        Args:
+            parts: The hits from each collection.
+            k: How many to keep.
+
+        Returns:
+            The best `k`, without a cursor.
+
+        Raises:
+            InvalidInput: There are no parts, or their metrics or the parts of their scores differ.
+
+        Example:
+            >>> hats = db.create_collection("hats", dim=2)
+            >>> hats.insert("cap", [1, 0.1])
+            >>> pqdb.Hits.merge([items.search([1, 0]), hats.search([1, 0])], k=2).ids
+            ['boot', 'cap']
+        """
         layout = _shared_layout(parts)
         return cls(packed.merge([part._packed for part in parts], whole_number(k, "k")), layout)
 
     @property
     def ids(self) -> list[Id]:
+        """The hits' ids, as a list."""
         return packed.ids(self._packed)
 
     @property
     def distances(self) -> np.ndarray:
+        """The hits' distances, as a float64 array."""
         details = packed.details(self._packed)
         return self._layout.reported(details[:, 0] if details.size else packed.distances(self._packed))
 
     @property
     def scores(self) -> np.ndarray:
+        """The hits' scores, as a float64 array."""
         return packed.scores(self._packed, self._layout.best_score)
 
     @property
     def cursor(self) -> str | None:
-        """For `after=`, to get the next page. None on the last one."""
+        """A URL-safe str to pass as `after` for the next page. It is None on the last page."""
         _, start, more, group_by = self._origin()
         return cursor.following(start, self._packed, group_by) if more and start is not None else None
 
     def explain(self) -> str:
-        """Which way the search went, and what it scanned and measured."""
+        """Say which way the search went, and what it scanned and measured.
+
+        Returns:
+            A few lines for people to read. Their wording may change.
+
+        Example:
+            >>> items.search([1, 0]).explain().splitlines()[0]
+            'score: default'
+        """
         return _explained(self._layout, self._origin().steps)
 
     def to_dicts(self) -> list[dict[str, Any]]:
-        """Each hit's id, distance, score, metadata and parts. The distance is None if it has no vector."""
+        """Convert the hits to plain dicts.
+
+        Returns:
+            Each hit's `id`, `distance`, `score`, `metadata` and `parts`. The distance is None for a row
+            without a vector.
+
+        Example:
+            >>> items.search([1, 0], k=1, fields=[]).to_dicts()
+            [{'id': 'boot', 'distance': 0.0, 'score': 1.0, 'metadata': {}, 'parts': {'default': 1.0}}]
+        """
         return [hit._as_dict() for hit in self]
 
     def to_pandas(self) -> Any:
-        """A row for each hit: its id, score and distance, any parts of the score, and its fields."""
+        """Convert the hits to a table. This needs pandas.
+
+        Returns:
+            A DataFrame with the columns `id`, `score` and `distance`, `parts.NAME` if the score has several
+            parts, and one for each field. A field whose name is taken gets `metadata.` before it.
+
+        Example:
+            >>> list(items.search([1, 0], fields=["price"]).to_pandas().columns)
+            ['id', 'score', 'distance', 'price']
+        """
         return _frame([hit._as_row() for hit in self])
 
     def keys(self) -> tuple[str, ...]:
@@ -239,7 +326,13 @@ def _with_more(origin: LazyOrigin) -> Origin:
 
 
 class BatchHits(JsonReady, Sequence[Hits]):
-    """The hits of several queries. `origin` takes a query's number as one more argument."""
+    """The hits of several queries: a sequence of `Hits`, in the order of the queries.
+
+    Example:
+        >>> batch = items.search_many([[1, 0], [0, 1]], k=2)
+        >>> batch.ids, batch.scores.shape, batch[1][0].id
+        ([['boot', 'clog'], ['sock', 'clog']], (2, 2), 'sock')
+    """
 
     def __init__(
         self,
@@ -248,16 +341,47 @@ class BatchHits(JsonReady, Sequence[Hits]):
         origin: LazyOrigin | None = None,
         numbers: range | None = None,
     ) -> None:
+        """`origin` takes a query's number as one more argument."""
         self._packed, self._layout, self._lazy_origin = found, layout, origin
         self._numbers = range(len(found)) if numbers is None else numbers
 
     @classmethod
-    def from_hits(cls, each: Sequence[Sequence[Hit]], metric: str) -> "BatchHits":
+    def from_hits(cls, each: Sequence[Sequence[Hit]], metric: Metric) -> "BatchHits":
+        """Make `BatchHits` from single hits, as `Hits.from_hits` does.
+
+        Args:
+            each: A list of hits for each query.
+            metric: The metric of their distances.
+
+        Returns:
+            The batch.
+
+        Example:
+            >>> pqdb.BatchHits.from_hits([[pqdb.Hit("boot", 0.25, 0, {})], []], "cosine").ids
+            [['boot'], []]
+        """
         return cls([Hits.from_hits(hits, metric)._packed for hits in each], _layout_for(metric))
 
     @classmethod
     def merge(cls, parts: Sequence["BatchHits"], k: int) -> "BatchHits":
-        """For each query, the best k of its hits in several collections with the same metric."""
+        """Merge the hits of the same queries in several collections.
+
+        Args:
+            parts: The batch from each collection.
+            k: How many hits to keep for each query.
+
+        Returns:
+            The best `k` of each query.
+
+        Raises:
+            InvalidInput: There are no parts, or they differ in their metrics or their numbers of queries.
+
+        Example:
+            >>> hats = db.create_collection("hats", dim=2)
+            >>> hats.insert("cap", [1, 0.1])
+            >>> pqdb.BatchHits.merge([each.search_many([[1, 0]]) for each in (items, hats)], k=2).ids
+            [['boot', 'cap']]
+        """
         layout = _shared_layout(parts)
         if len(set(map(len, parts))) > 1:
             raise InvalidInput(f"merge needs the same queries in every part, got {list(map(len, parts))}")
@@ -265,17 +389,19 @@ class BatchHits(JsonReady, Sequence[Hits]):
 
     @property
     def ids(self) -> list[list[Id]]:
+        """A list of ids for each query."""
         return packed.ids_of_each(self._packed)
 
     @property
     def distances(self) -> np.ndarray:
-        """(queries, most hits). Where a query has fewer hits than another, its row ends in infinity."""
+        """An array with a row for each query. A row with fewer hits than another ends in infinity."""
         if (table := packed.as_table(self._packed)) is not None:
             return self._layout.reported(table[:, 1].view(np.float64))
         return self._padded([hits.distances for hits in self], np.inf)
 
     @property
     def scores(self) -> np.ndarray:
+        """An array with a row for each query. A row with fewer hits than another ends in minus infinity."""
         if (table := packed.as_table(self._packed)) is not None:
             return self._layout.best_score - table[:, 1].view(np.float64)
         return self._padded([hits.scores for hits in self], -np.inf)
@@ -287,14 +413,39 @@ class BatchHits(JsonReady, Sequence[Hits]):
         return result
 
     def explain(self) -> str:
-        """Which ways the queries went, and what they scanned and measured on average."""
+        """Say which ways the queries went, and what they scanned and measured on average.
+
+        Returns:
+            A few lines for people to read. Their wording may change.
+
+        Example:
+            >>> items.search_many([[1, 0], [0, 1]]).explain().splitlines()[0]
+            'score: default'
+        """
         return self[0].explain() if self else _explained(self._layout, ())
 
     def to_dicts(self) -> list[list[dict[str, Any]]]:
+        """Convert the hits to plain dicts.
+
+        Returns:
+            For each query, what `Hits.to_dicts` gives.
+
+        Example:
+            >>> [hits[0]["id"] for hits in items.search_many([[1, 0], [0, 1]]).to_dicts()]
+            ['boot', 'sock']
+        """
         return [hits.to_dicts() for hits in self]
 
     def to_pandas(self) -> Any:
-        """As for `Hits`, with each query's position in the column `query`."""
+        """Convert the hits to one table. This needs pandas.
+
+        Returns:
+            A DataFrame as from `Hits.to_pandas`, with each query's position in the column `query`.
+
+        Example:
+            >>> items.search_many([[1, 0], [0, 1]], k=2).to_pandas()["query"].tolist()
+            [0, 0, 1, 1]
+        """
         return _frame([{"query": n} | hit._as_row() for n, hits in enumerate(self) for hit in hits], "query")
 
     def keys(self) -> tuple[str, ...]:

@@ -20,6 +20,8 @@ import datetime, uuid
 from typing import assert_type
 import numpy as np
 import pqdb
+from distributed import Client
+from pqdb.cluster import ShardedCollection
 from pqdb.types import Boost, Condition, SearchOptions
 
 db = pqdb.open("db")
@@ -37,6 +39,7 @@ assert_type(items.get("boot"), pqdb.Record | None)
 assert_type(items.get(["boot", 7]), list[pqdb.Record | None])
 
 db.create_collection("items", dim=2, metric="cosin")  # type: ignore[arg-type]
+pqdb.Space(2, metric="cosin")  # type: ignore[arg-type]
 db.create_collection("items", dim=2, bits=5)  # type: ignore[arg-type]
 items.search([1, 0], wher={})  # type: ignore[call-arg]
 items.search_many([[1, 0]], groupby="brand")  # type: ignore[call-arg]
@@ -53,6 +56,13 @@ async def main(awaited: pqdb.AsyncCollection) -> None:
     await awaited.search([1, 0], where=where, group_by="brand")
     await awaited.search([1, 0], wher={})  # type: ignore[call-arg]
     await awaited.count("price > 3")  # type: ignore[arg-type]
+
+def sharded(shards: ShardedCollection) -> None:
+    assert_type(shards.get([1]), list[pqdb.Record | None])
+    shards.search_many([[1, 0]], where=where, threads=2)
+    shards.search([1, 0], wher={})  # type: ignore[call-arg]
+    shards.configure(recal=0.9)  # type: ignore[call-arg]
+    ShardedCollection.create(Client(), "/data", 2, metric="cosin")  # type: ignore[arg-type]
 """
 
 
@@ -77,3 +87,5 @@ def test_the_types_name_what_the_calls_accept():
     assert get_args(types.Strategy) == STRATEGIES
     configured = inspect.signature(pqdb.Collection.configure).parameters.keys() - {"self", "progress"}
     assert types.Settings.__annotations__.keys() == configured
+    created = inspect.signature(pqdb.Database.create_collection).parameters.keys()
+    assert types.CollectionOptions.__annotations__.keys() == created - {"self", "name", "dim", "exist_ok"}

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -20,7 +20,7 @@ def _spaces(given: Sequence[str]) -> dict[str, pqdb.Space] | None:
         dim, _, metric = shape.partition(":")
         if not name or not dim.isdecimal():
             raise ValueError("expected NAME=DIM or NAME=DIM:METRIC")
-        spaces[name] = pqdb.Space(int(dim), metric=metric or None)
+        spaces[name] = pqdb.Space(int(dim), metric=cast(pqdb.types.Metric, metric) or None)
     return spaces or None
 
 
