@@ -1,5 +1,7 @@
 """A database: a folder of collections, with transactions, snapshots and upkeep."""
 
+from __future__ import annotations  # so that help() shows the types by their names
+
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -56,7 +58,7 @@ class Database:
             return Collection(self._connection, name)
         return BlockCollection(self._connection, name, self._block)
 
-    def _handle_of(self, block: Block) -> "Database":
+    def _handle_of(self, block: Block) -> Database:
         return BlockDatabase(self._connection, block)
 
     def __repr__(self) -> str:
@@ -230,7 +232,7 @@ class Database:
         name = inputs.collection_name(name)
         self._connection.write(lambda txn: catalog.drop(txn, name))
 
-    def transaction(self) -> AbstractContextManager["Database", None]:
+    def transaction(self) -> AbstractContextManager[Database, None]:
         """Open a block whose writes commit together when it ends, or not at all if it raises.
 
         Reads inside the block see its writes. Other readers do not, and other writers wait. A call or a
@@ -255,7 +257,7 @@ class Database:
         """
         return self._connection.transaction(self._block, self._handle_of)
 
-    def snapshot(self) -> AbstractContextManager["Database", None]:
+    def snapshot(self) -> AbstractContextManager[Database, None]:
         """Open a block whose reads all see one commit, and whose writes raise `ReadOnly`.
 
         Others go on writing meanwhile. The space that they free is not reused until the block ends.

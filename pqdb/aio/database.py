@@ -1,5 +1,7 @@
 """`Database` and `pqdb.open` for async code."""
 
+from __future__ import annotations  # so that help() shows the types by their names
+
 import functools
 from collections.abc import Callable, Coroutine, Generator
 from contextlib import AbstractAsyncContextManager
@@ -22,7 +24,7 @@ def _gives_collection(
     method: Callable[Concatenate[Any, Arguments], Collection],
 ) -> Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, AsyncCollection]]:
     @functools.wraps(method)
-    async def call(self: "AsyncDatabase", /, *arguments: Any, **options: Any) -> AsyncCollection:
+    async def call(self: AsyncDatabase, /, *arguments: Any, **options: Any) -> AsyncCollection:
         return AsyncCollection(
             await self._runner.write(method, self._plain, *arguments, **options), self._runner
         )
@@ -122,10 +124,10 @@ class AsyncDatabase(AsyncHandle[Database]):
         if not self._runner.connection.is_closed:
             await self._runner.close()
 
-    def _handle_of(self, block: Block) -> "AsyncDatabase":
+    def _handle_of(self, block: Block) -> AsyncDatabase:
         return AsyncDatabase(self._plain, self._runner._replace(block=block))
 
-    def transaction(self) -> AbstractAsyncContextManager["AsyncDatabase", None]:
+    def transaction(self) -> AbstractAsyncContextManager[AsyncDatabase, None]:
         """Open a block whose writes commit together when it ends, or not at all if it raises.
 
         Tasks queue for it in the order in which they ask, while the event loop and reads go on. If a task is
@@ -153,7 +155,7 @@ class AsyncDatabase(AsyncHandle[Database]):
         """
         return AsyncBlock(self._runner, self._handle_of, is_snapshot=False)
 
-    def snapshot(self) -> AbstractAsyncContextManager["AsyncDatabase", None]:
+    def snapshot(self) -> AbstractAsyncContextManager[AsyncDatabase, None]:
         """Open a block whose reads all see one commit, and whose writes raise `ReadOnly`.
 
         Others go on writing meanwhile. The space that they free is not reused until the block ends.

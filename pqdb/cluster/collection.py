@@ -1,5 +1,7 @@
 """A collection whose rows are spread over the disks of Dask workers."""
 
+from __future__ import annotations  # so that help() shows the types by their names
+
 import functools
 import os
 import posixpath

@@ -1,5 +1,7 @@
 """The half of a sharded collection's API that reads: ask the shards, and merge their answers."""
 
+from __future__ import annotations  # so that help() shows the types by their names
+
 import dataclasses
 import functools
 import itertools

@@ -21,7 +21,7 @@ def entries(section: str) -> dict[str, str]:
 
 def argument_names(function: Callable[..., Any]) -> set[str]:
     """Its parameters, and the keys of its `**options: Unpack[...]`."""
-    parameters = inspect.signature(function).parameters
+    parameters = inspect.signature(function, eval_str=True).parameters
     unpacked = get_args(parameters["options"].annotation) if "options" in parameters else ()
     return {*parameters, *(name for keys in unpacked for name in keys.__annotations__)}
 

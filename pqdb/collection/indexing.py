@@ -1,5 +1,7 @@
 """The calls that train a collection's vector index, and report on it."""
 
+from __future__ import annotations  # so that help() shows the types by their names
+
 from collections.abc import Callable
 
 from pqdb import inputs

@@ -1,5 +1,7 @@
 """The calls that fetch, list and count rows."""
 
+from __future__ import annotations  # so that help() shows the types by their names
+
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
 

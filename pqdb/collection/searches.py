@@ -1,5 +1,7 @@
 """The calls that search."""
 
+from __future__ import annotations  # so that help() shows the types by their names
+
 import functools
 from collections.abc import Iterable, Iterator
 from typing import Unpack

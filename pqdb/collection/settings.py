@@ -1,5 +1,7 @@
 """The calls that change a collection's options and spaces."""
 
+from __future__ import annotations  # so that help() shows the types by their names
+
 from collections.abc import Iterator, Mapping
 from types import EllipsisType
 from typing import Any

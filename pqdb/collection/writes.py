@@ -1,5 +1,7 @@
 """The calls that add, change and delete rows."""
 
+from __future__ import annotations  # so that help() shows the types by their names
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -39,7 +39,7 @@ def gaps(documented):
         if "options" in described and "Keyword Args" not in parts:  # it names the call that explains them
             names &= inspect.signature(documented).parameters.keys()
         found += sorted((names ^ described) - ({"options"} - described))
-        if inspect.signature(documented).return_annotation is not None and "Returns" not in parts:
+        if inspect.signature(documented).return_annotation not in (None, "None") and "Returns" not in parts:
             found.append("Returns")
         if ">>>" not in parts.get("Example", ""):
             found.append("Example")
