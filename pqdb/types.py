@@ -35,11 +35,13 @@ Ids = OneId | Iterable[OneId]
 
 Vector = Sequence[SupportsFloat] | Array | bytes | int  # a hash may be bytes or an int
 Matrix = Iterable[Vector | None] | Array  # None stands for a row without a vector
-Vectors = Vector | Matrix | Mapping[str, Vector | Matrix | None]  # a dict has a key for each space
+_InOneSpace = Iterable[SupportsFloat | Vector | None] | Array | bytes | int  # a Vector or a Matrix
+Vectors = _InOneSpace | Mapping[str, _InOneSpace | None]  # a dict has a key for each space
 Query = Vector | Mapping[str, Vector]
-Examples = Ids | Mapping[Any, float] | Matrix  # a dict gives each id a weight
+Examples = OneId | Iterable[OneId | Vector] | Array | Mapping[Any, float]  # a dict gives each id a weight
 
-Metadata = Mapping[str, Any] | Iterable[Mapping[str, Any] | None] | Array
+# One dict, or a dict or None for each row. To a type checker, a list of unlike dicts is a list of objects.
+Metadata = Mapping[str, Any] | Iterable[Any] | Array
 TextFields = str | Sequence[str] | Mapping[str, float]  # a dict gives each field a weight
 Progress = Callable[[str, int, int], object]  # takes the stage, how much of it is done, and its total
 
@@ -111,11 +113,16 @@ class SearchOptions(TypedDict, total=False):
     group_by: str | None
     per_group: int | None
     diversity: float | None
-    after: str | None
     recall: float | None
     exact: bool | None
     nprobe: int | None
     candidates: int | None
+
+
+class PageOptions(SearchOptions, total=False):
+    """The options of `search` and `recommend`, which can go on from an earlier page."""
+
+    after: str | None
 
 
 class Settings(TypedDict, total=False):

@@ -26,7 +26,7 @@ from pqdb.query import slips
 from pqdb.query.paging import Pin
 from pqdb.results.hits import BatchHits, Hits
 from pqdb.results.records import Evaluation, Info, Observation, Record
-from pqdb.types import Examples, Filter, Id, Ids, OneId, Query, SearchOptions, Strategy, Vectors
+from pqdb.types import Examples, Filter, Id, Ids, OneId, PageOptions, Query, SearchOptions, Strategy, Vectors
 
 _TIMED_QUERIES, _ORDERED_PAGE_ROWS = 20, 1024
 
@@ -201,7 +201,7 @@ class ShardReader:
     # Searching
 
     @documented_as(Collection.search)
-    def search(self, query: Query | None = None, k: int = 10, **options: Unpack[SearchOptions]) -> Hits:
+    def search(self, query: Query | None = None, k: int = 10, **options: Unpack[PageOptions]) -> Hits:
         return searching.search_source(self._source, query, checked_request(k, options))
 
     @documented_as(Collection.search_many)
@@ -232,7 +232,7 @@ class ShardReader:
         strategy: Strategy = "mean",
         skip_unknown: bool = False,
         space: str | None = None,
-        **options: Unpack[SearchOptions],
+        **options: Unpack[PageOptions],
     ) -> Hits:
         given = {**options, "strategy": strategy, "skip_unknown": skip_unknown}
         return recommending.recommend(self._source, like, unlike, k, space, given)

@@ -13,13 +13,13 @@ from pqdb.operations import duplicates, evaluating, reading, recommending, searc
 from pqdb.query.local import Local
 from pqdb.results.hits import BatchHits, Hits
 from pqdb.results.records import Evaluation
-from pqdb.types import Examples, Filter, Id, Ids, Query, SearchOptions, Strategy, Vectors
+from pqdb.types import Examples, Filter, Id, Ids, PageOptions, Query, SearchOptions, Strategy, Vectors
 
 
 class Searches(Handle):
     """Searching"""
 
-    def search(self, query: Query | None = None, k: int = 10, **options: Unpack[SearchOptions]) -> Hits:
+    def search(self, query: Query | None = None, k: int = 10, **options: Unpack[PageOptions]) -> Hits:
         """Find the best rows for a vector, for some words, or for both.
 
         A search ranks the matching rows by one score, and every option combines with every other. On a large
@@ -28,6 +28,7 @@ class Searches(Handle):
         Args:
             query: A vector, or a dict of vectors by space. Leave it out to search by `text` alone.
             k: How many hits to return.
+            after: The `cursor` of a page of hits, to get the next page.
             **options: Any of those below.
 
         Keyword Args:
@@ -45,7 +46,6 @@ class Searches(Handle):
             group_by: A field. Only the best `per_group` hits with each of its values are returned.
             per_group: How many hits a group may have. The default is 1.
             diversity: From 0, the default, to 1: how much to prefer hits that differ from each other.
-            after: The `cursor` of a page of hits, to get the next one. Only for `search` and `recommend`.
             recall: The share of the true best rows to find on average. The default is the collection's.
             exact: Whether to measure every matching row, whatever `recall`, `nprobe` and `candidates` say.
             nprobe: How many of the index's cells to scan, in place of what `recall` would choose.
@@ -117,7 +117,7 @@ class Searches(Handle):
         strategy: Strategy = "mean",
         skip_unknown: bool = False,
         space: str | None = None,
-        **options: Unpack[SearchOptions],
+        **options: Unpack[PageOptions],
     ) -> Hits:
         """Find rows that are like some examples, and unlike others.
 
@@ -129,6 +129,7 @@ class Searches(Handle):
                 and "spread" lets the examples take turns to add a hit.
             skip_unknown: Whether to pass over an id that has no row or no vector.
             space: The space to search in. To search in several, name them in `weights` instead.
+            after: The `cursor` of a page of hits, to get the next page.
             **options: Those of `search`.
 
         Returns:

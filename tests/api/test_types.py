@@ -13,6 +13,7 @@ from pqdb import types
 from pqdb.inputs.options import SEARCH_OPTIONS
 from pqdb.operations.recommending import STRATEGIES
 from pqdb.values.metrics import METRICS
+from tests.test_docs import PAGES, blocks
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = """
@@ -48,6 +49,8 @@ items.search([1, 0], where="price > 3")  # type: ignore[arg-type]
 items.delete(where="price > 3")  # type: ignore[arg-type]
 items.recommend([1], strategy="avg")  # type: ignore[arg-type]
 items.get([1, 2]).metadata  # type: ignore[attr-defined]
+items.search_many([[1, 0]], after="cursor")  # type: ignore[call-arg]
+items.insert(1, "a text")  # type: ignore[arg-type]
 items.get(1.5)  # type: ignore[call-overload]
 cheap: Condition = {"$lesser": 3}  # type: ignore[typeddict-unknown-key]
 
@@ -79,8 +82,21 @@ def test_mypy_flags_the_slips_and_nothing_else(tmp_path):
     mypy("--warn-unused-ignores", program)
 
 
+def test_mypy_accepts_the_programs_in_the_users_pages(tmp_path):
+    """Examples fetch ids that they know to be stored, and so do not check `get` for None."""
+    programs = []
+    for page in [page for page in PAGES if page.parent.name != "internals"]:
+        if page.stem == "integrations":  # it imports two classes of one name
+            continue
+        codes = [code for language, _, code in blocks(page.read_text("utf-8")) if language == "python"]
+        programs.append(tmp_path / f"{page.parent.name}_{page.stem}.py".replace("-", "_"))
+        programs[-1].write_text("\n".join(codes), "utf-8")
+    unchecked = [f"--disable-error-code={code}" for code in ("union-attr", "no-redef", "var-annotated")]
+    mypy("--allow-untyped-defs", "--check-untyped-defs", *unchecked, *programs)
+
+
 def test_the_types_name_what_the_calls_accept():
-    assert types.SearchOptions.__annotations__.keys() == SEARCH_OPTIONS.keys()
+    assert types.PageOptions.__annotations__.keys() == SEARCH_OPTIONS.keys()
     assert set(get_args(types.Metric)) == {
         each for name in METRICS for each in (name, *METRICS[name].aliases)
     }
