@@ -79,7 +79,16 @@ def test_every_search_explains_the_shared_options():
         )
 
 
-def test_pqdb_works_without_docstrings():
+def test_a_sharded_call_takes_what_the_plain_one_does():
+    for name, sharded in api_reference.members(ShardedCollection).items():
+        if inspect.isfunction(plain := getattr(pqdb.Collection, name, None)):
+            assert argument_names(sharded) - {"options", "progress"} == argument_names(plain) - {
+                "options",
+                "progress",
+            }, name
+
+
+def test_sharing_docstrings_works_where_python_has_dropped_them():
     program = (
         "from pqdb.collection.docstrings import *; documented_as(sections)(with_options_of(entries)(entries))"
     )

@@ -12,6 +12,7 @@ import pqdb
 from pqdb import types
 from pqdb.inputs.options import SEARCH_OPTIONS
 from pqdb.operations.recommending import STRATEGIES
+from pqdb.values.forms import FORMS
 from pqdb.values.metrics import METRICS
 from tests.test_docs import PAGES, blocks
 
@@ -100,6 +101,7 @@ def test_the_types_name_what_the_calls_accept():
     assert set(get_args(types.Metric)) == {
         each for name in METRICS for each in (name, *METRICS[name].aliases)
     }
+    assert set(get_args(types.Keep)) == {name for name, form in FORMS.items() if form.can_be_chosen}
     assert get_args(types.Strategy) == STRATEGIES
     configured = inspect.signature(pqdb.Collection.configure).parameters.keys() - {"self", "progress"}
     assert types.Settings.__annotations__.keys() == configured
