@@ -13,18 +13,20 @@ from pqdb.errors import (
     DiskFull,
     Error,
     InvalidInput,
+    ModelError,
     NotFound,
     ReadOnly,
     TrainingWarning,
     UnknownFieldWarning,
     UnsupportedFormat,
 )
+from pqdb.inputs.models import Model
 from pqdb.inputs.options import Space
 from pqdb.kernels.loader import warm_up
 from pqdb.quantize.lloyd import LloydResult, lloyd
 from pqdb.quantize.product import ProductQuantizer
 from pqdb.results.hits import BatchHits, Hit, Hits
-from pqdb.results.records import Evaluation, Health, Info, Observation, Recalls, Record
+from pqdb.results.records import Evaluation, Health, Info, Ingested, Observation, Recalls, Record
 
 __version__ = "0.2.0"
 __all__ = [
@@ -43,8 +45,11 @@ __all__ = [
     "Hit",
     "Hits",
     "Info",
+    "Ingested",
     "InvalidInput",
     "LloydResult",
+    "Model",
+    "ModelError",
     "NotFound",
     "Observation",
     "ProductQuantizer",

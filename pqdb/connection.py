@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pqdb import inputs
 from pqdb.errors import InvalidInput, ReadOnly
+from pqdb.inputs.models import own_models
 from pqdb.maintenance import upkeep
 from pqdb.platform import system
 from pqdb.rows import access
@@ -37,15 +38,17 @@ class _Closed:
 
 
 class Connection:
-    def __init__(self, path: Any, readonly: Any, sync: Any, timeout: Any = None) -> None:
+    def __init__(self, path: Any, readonly: Any, sync: Any, timeout: Any = None, models: Any = None) -> None:
         self.path = absolute(path)
         self.readonly, self.sync = inputs.flag(readonly, "readonly"), inputs.flag(sync, "sync")
         self.timeout = None if timeout is None else real_number(timeout, "timeout", 0)
+        self.models = own_models(models)
+        self.model_loader: Any = None  # made by `texts`, when a model is first needed
         self.has_written = False
         self.environment: Environment = registry.acquire(self.path, self, self.readonly, self.sync)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Connection, (self.path, self.readonly, self.sync, self.timeout)
+        return Connection, (self.path, self.readonly, self.sync, self.timeout, self.models)
 
     @property
     def is_closed(self) -> bool:

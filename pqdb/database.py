@@ -13,6 +13,7 @@ from pqdb.collection import Collection
 from pqdb.connection import Connection, absolute
 from pqdb.errors import InvalidInput
 from pqdb.handles import BlockCollection, InBlock, calls_in_block
+from pqdb.inputs.models import Model
 from pqdb.inputs.options import Space
 from pqdb.maintenance import copying, upkeep, verify
 from pqdb.operations import schema
@@ -20,7 +21,7 @@ from pqdb.store import catalog
 from pqdb.store.blocks import Block
 from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction
-from pqdb.types import Bits, Keep, Metric, TextFields
+from pqdb.types import Bits, Keep, Metric, ModelName, Models, TextFields
 
 StrPath = str | os.PathLike[str]
 
@@ -41,9 +42,14 @@ class Database:
     _block: Block | None = None  # set in a block's handle
 
     def __init__(
-        self, path: StrPath, readonly: bool = False, sync: bool = True, timeout: float | None = None
+        self,
+        path: StrPath,
+        readonly: bool = False,
+        sync: bool = True,
+        timeout: float | None = None,
+        models: Models | None = None,
     ) -> None:
-        self._attach(Connection(path, readonly, sync, timeout))
+        self._attach(Connection(path, readonly, sync, timeout, models))
 
     def _attach(self, connection: Connection) -> None:
         self._connection, self.path = connection, connection.path
@@ -65,7 +71,7 @@ class Database:
         return f"<pqdb.Database {self.path}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Database, (self.path, self.readonly, self.sync, self.timeout)
+        return Database, (self.path, self.readonly, self.sync, self.timeout, self._connection.models)
 
     def __enter__(self) -> Self:
         return self
@@ -96,6 +102,7 @@ class Database:
         spaces: Mapping[str, int | Space] | None = None,
         text: TextFields | None = None,
         language: str | EllipsisType | None = ...,
+        model: ModelName | Model | None = None,
         metadata: Mapping[str, Any] | None = None,
         metric: Metric | None = None,
         keep: Keep | None = None,
@@ -111,12 +118,15 @@ class Database:
 
         Args:
             name: Its name, of 1 to 255 bytes in UTF-8.
-            dim: The length of each row's vector. Leave it out with `spaces`, or for rows with only text.
+            dim: The length of each row's vector. Leave it out with `spaces` or `model`, or for rows with
+                only text.
             spaces: For several vectors a row: each one's name, and its length or a `Space`.
             text: The metadata fields that keyword search looks in: a name, a list of names, or a dict of
                 names and their weights.
             language: The language of that text, which decides how words are reduced to their stems. The
                 default is "english". None keeps words as they are.
+            model: The embedding model that makes each row's vector from its text, and a question's: a name
+                on Hugging Face, a folder, a key of `pqdb.open`'s `models`, or a `Model` with options.
             metadata: A dict to keep with the collection itself, read back as `collection.metadata`.
             metric: How vectors are compared: "cosine" (the default), "l2" or "euclidean", "dot" or "ip", or
                 "hamming" for hashes, whose `dim` counts bits.
@@ -140,6 +150,7 @@ class Database:
         Raises:
             AlreadyExists: The name is taken and `exist_ok` is false, or that collection has other options.
             InvalidInput: An option is wrong or past its limit.
+            ModelError: The model cannot be found, downloaded or loaded.
             ReadOnly: The database was opened with `readonly=True`.
 
         Example:
@@ -152,13 +163,20 @@ class Database:
         name = inputs.collection_name(name)
         given: dict[str, Any] = {"metric": metric, "keep": keep, "recall": recall, "auto_train": auto_train}
         given |= {"subspaces": subspaces, "bits": bits, "nlist": nlist, "compress": compress}
-        design = schema.Design.of(dim, spaces, text, language, metadata, **given)
+        design = schema.Design.of(dim, spaces, text, language, metadata, model, **given)
 
         def create(txn: Transaction) -> None:
             if not schema.exists(txn, name, design, exist_ok):
                 schema.create(txn, name, design)
 
         if not (exist_ok and self._environment.read(schema.exists, name, design, exist_ok)):
+            if design.has_models:
+                from pqdb.texts import handle
+
+                self._connection.for_writing().read(
+                    schema.exists, name, design, exist_ok
+                )  # before a download
+                design = handle.with_models(self._connection, design)
             self._connection.write(create)
         return self._collection(name)
 
@@ -351,7 +369,12 @@ class BlockDatabase(InBlock, Database):
 
 
 def open(
-    path: StrPath, *, readonly: bool = False, sync: bool = True, timeout: float | None = None
+    path: StrPath,
+    *,
+    readonly: bool = False,
+    sync: bool = True,
+    timeout: float | None = None,
+    models: Models | None = None,
 ) -> Database:
     """Open the database in a folder, and create it if there is none.
 
@@ -365,6 +388,8 @@ def open(
         timeout: The most seconds that a write waits for its turn, before it raises `Busy`. By default it
             waits without limit, except for a transaction of this process that has made no call for 20
             seconds, or for 5 if that was opened in a coroutine or generator.
+        models: Your own embedding models by name, each a function from a list of strs to their vectors. A
+            collection names one in `model=`. A folder in a function's place says where a model has moved.
 
     Returns:
         The database, which is also a context manager that closes it.
@@ -381,7 +406,7 @@ def open(
         ...     db.collections()
         []
     """
-    return Database(path, readonly, sync, timeout)
+    return Database(path, readonly, sync, timeout, models)
 
 
 def restore(backup: StrPath, path: StrPath, *, replace: bool = False) -> None:

@@ -83,6 +83,10 @@ class DiskFull(Error):
     """A write did not fit on the disk, or a transaction in the address space. Earlier data is intact."""
 
 
+class ModelError(Error):
+    """An embedding model is missing, cannot be loaded or has changed. Rows can still be read and searched."""
+
+
 class UnknownFieldWarning(UserWarning):
     """Part of a call cannot apply to any row: no row has the field, or has a value of that type in it."""
 

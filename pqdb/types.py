@@ -1,6 +1,7 @@
 """The types of the public calls' arguments, for annotating your own code."""
 
 import datetime
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
@@ -37,13 +38,18 @@ Vector = Sequence[SupportsFloat] | Array | bytes | int  # a hash may be bytes or
 Matrix = Iterable[Vector | None] | Array  # None stands for a row without a vector
 _InOneSpace = Iterable[SupportsFloat | Vector | None] | Array | bytes | int  # a Vector or a Matrix
 Vectors = _InOneSpace | Mapping[str, _InOneSpace | None]  # a dict has a key for each space
-Query = Vector | Mapping[str, Vector]
+Query = Vector | str | Mapping[str, Vector | str]  # a str is a question
+Questions = Sequence[str] | Mapping[str, Sequence[str]]
 Examples = OneId | Iterable[OneId | Vector] | Array | Mapping[Any, float]  # a dict gives each id a weight
 
 # One dict, or a dict or None for each row. To a type checker, a list of unlike dicts is a list of objects.
 Metadata = Mapping[str, Any] | Iterable[Any] | Array
 TextFields = str | Sequence[str] | Mapping[str, float]  # a dict gives each field a weight
 Progress = Callable[[str, int, int], object]  # takes the stage, how much of it is done, and its total
+
+ModelName = str | os.PathLike[str]
+Models = Mapping[str, Callable[[list[str]], Any] | ModelName]  # a function gives a vector for each text
+Rerank = Callable[[str, list[str]], Iterable[SupportsFloat]]  # takes a question and texts, and scores each
 
 # The keys are your own fields, which a type checker cannot know. Each has a plain value or a Condition.
 Filter = Mapping[str, Any]
@@ -123,6 +129,18 @@ class PageOptions(SearchOptions, total=False):
     """The options of `search` and `recommend`, which can go on from an earlier page."""
 
     after: str | None
+
+
+class QuestionOptions(SearchOptions, total=False):
+    """The options of `search_many`."""
+
+    rerank: Rerank | None
+    rerank_depth: int | None
+    context: int | None
+
+
+class QuestionPageOptions(QuestionOptions, PageOptions, total=False):
+    """The options of `search`."""
 
 
 class Settings(TypedDict, total=False):

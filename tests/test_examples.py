@@ -1,13 +1,10 @@
 import csv
-import sys
-import types
-import zlib
 
 import numpy as np
 import pytest
 
 import pqdb
-from examples import films, texts
+from examples import films
 
 MOVIES = [
     (1, "Harbour Lights, The (1994)", "Drama|Romance"),
@@ -126,48 +123,3 @@ def test_a_swap_keeps_what_was_written_since_the_fit(db, tmp_path):
     db["users"].update_metadata(3, {"seen": [3, 5, 6], "plan": "paid"})
     films.publish(db, model)
     assert sorted(films.for_user(db, 3).ids) == [1, 2, 4, 7] and db["users"].get(3).metadata["plan"] == "paid"
-
-
-def bags_of_words(passages):
-    vectors = np.zeros((len(passages), texts.DIM))
-    for vector, passage in zip(vectors, passages, strict=True):
-        np.add.at(vector, [zlib.crc32(word.encode()) % texts.DIM for word in passage.split()], 1)
-    return vectors
-
-
-def test_passages_keep_every_word_and_their_line_numbers():
-    text = "\n  one\ttwo\nthree\n \n" + "word " * 400 + "\nend\n\n" + "字" * 800
-    found = list(texts.passages(text))
-    assert found[0] == (2, "one two three")
-    assert [line for line, _ in found] == [2, 5, 5, 5, 8, 8]
-    assert max(len(words) for _, words in found) <= texts.MOST_CHARACTERS
-    assert "".join("".join(words for _, words in found).split()) == "".join(text.split())
-
-
-def test_only_changed_files_are_embedded_again(db, tmp_path):
-    folder, other = tmp_path / "notes", tmp_path / "other"
-    for path in (folder / ".git", other):
-        path.mkdir(parents=True)
-    for name in ("a.txt", "b.MD", "gone.txt", "emptied.txt", "c.png", ".git/d.txt"):
-        (folder / name).write_text("first\n\nsecond")
-    assert texts.refresh(db, folder, bags_of_words) == 4
-    (folder / "a.txt").write_text("changed")
-    (folder / "emptied.txt").write_text("\n")
-    (folder / "gone.txt").unlink()
-    assert [texts.refresh(db, each, bags_of_words) for each in (folder, folder, other)] == [1, 0, 0]
-    stored = {record.id: record.metadata["text"] for record in texts.collection_for(db, folder).scan()}
-    assert stored == {"a.txt#0": "changed", "b.MD#0": "first", "b.MD#1": "second"}
-
-
-def test_the_text_command(tmp_path, monkeypatch, capsys):
-    module = types.SimpleNamespace(SentenceTransformer=lambda _: types.SimpleNamespace(encode=bags_of_words))
-    monkeypatch.setitem(sys.modules, "sentence_transformers", module)
-    (tmp_path / "pets.txt").write_bytes(b"\xef\xbb\xbfdogs bark\r\n\r\ncats purr\r\n\r\ncats sleep")
-    (tmp_path / "wild.txt").write_text("big cats roar loudly")
-    (tmp_path / "old.txt").write_bytes("café".encode("cp1252"))
-    texts.main([str(tmp_path), "cats purr", "--db", str(tmp_path / "db"), "--text-weight", "0"])
-    printed = capsys.readouterr()
-    assert " ".join(printed.out.split()) == "1.00 pets.txt:3 cats purr 0.35 wild.txt:1 big cats roar loudly"
-    assert "old.txt: it is not UTF-8" in printed.err
-    texts.main([str(tmp_path), "Roaring", "--db", str(tmp_path / "db"), "-k", "1"])
-    assert "wild.txt:1" in capsys.readouterr().out

@@ -25,7 +25,7 @@ Those that use `db` or `items` start from [the example of `Collection`](#collect
 FIRST = {
     "Opening a database": ["open", "open_async", "restore", "warm_up"],
     "Databases": ["Database"],
-    "Collections": ["Collection", "Space"],
+    "Collections": ["Collection", "Space", "Model"],
     "Results": [
         "Hits",
         "Hit",
@@ -36,6 +36,7 @@ FIRST = {
         "Evaluation",
         "Recalls",
         "Observation",
+        "Ingested",
     ],
     "Async and sharded collections": ["AsyncDatabase", "AsyncCollection", "ShardedCollection"],
     "Quantizers": ["lloyd", "LloydResult", "ProductQuantizer"],

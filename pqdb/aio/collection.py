@@ -47,6 +47,9 @@ class AsyncCollection(AsyncHandle[Collection]):
     update_metadata = writes(Collection.update_metadata)
     delete = writes(Collection.delete)
 
+    ingest = writes(Collection.ingest)
+    embed = writes(Collection.embed)
+
     configure = writes(Collection.configure)
     add_space = writes(Collection.add_space)
     drop_space = writes(Collection.drop_space)

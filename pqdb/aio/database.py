@@ -18,6 +18,7 @@ from pqdb.collection import Collection
 from pqdb.database import Database, StrPath
 from pqdb.errors import InvalidInput
 from pqdb.store.blocks import Block
+from pqdb.types import Models
 
 
 def _gives_collection(
@@ -207,7 +208,12 @@ class Opening(Coroutine[Any, Any, AsyncDatabase]):
 
 
 def open_async(
-    path: StrPath, *, readonly: bool = False, sync: bool = True, timeout: float | None = None
+    path: StrPath,
+    *,
+    readonly: bool = False,
+    sync: bool = True,
+    timeout: float | None = None,
+    models: Models | None = None,
 ) -> Opening:
     """Open a database for asyncio or trio, and create it if there is none.
 
@@ -222,6 +228,8 @@ def open_async(
         timeout: The most seconds that a write or transaction waits for its turn, before it raises `Busy`.
             By default it waits without limit, except for a transaction of this process that has made no
             call for 20 seconds, or for 5 if that started the waiting task.
+        models: Your own embedding models by name, each a function from a list of strs to their vectors. A
+            collection names one in `model=`. A folder in a function's place says where a model has moved.
 
     Returns:
         A coroutine that gives an `AsyncDatabase`. Await it, or use it in `async with`, which also closes it.
@@ -245,7 +253,7 @@ def open_async(
     """
 
     async def steps() -> AsyncDatabase:
-        plain = await on_own_thread(lambda: Database(path, readonly, sync, timeout))
+        plain = await on_own_thread(lambda: Database(path, readonly, sync, timeout, models))
         return AsyncDatabase(plain, Runner.of(plain._connection))
 
     return Opening(steps())

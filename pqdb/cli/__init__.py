@@ -16,13 +16,25 @@ from click.shell_completion import get_completion_class
 
 import pqdb
 from pqdb.cli import demo
-from pqdb.cli.commands import changes, collections, exporting, importing, index, rows, search, spaces, upkeep
+from pqdb.cli.commands import (
+    changes,
+    collections,
+    exporting,
+    importing,
+    index,
+    rows,
+    search,
+    spaces,
+    texts,
+    upkeep,
+)
 from pqdb.cli.output import say
 from pqdb.formats.escaping import printable
 from pqdb.platform import system
 
 SECTIONS = {
     "Start": [demo.demo, collections.create, importing.import_, exporting.export, collections.info],
+    "Text": [texts.ingest, texts.embed, texts.mcp],
     "Rows": [search.search, rows.get, rows.list_, rows.count, rows.facets, changes.update, changes.delete],
     "Pairs": [exporting.neighbors, exporting.duplicates],
     "Index": [index.train, index.eval_, index.tune, index.report, index.compress, index.drop_vectors],

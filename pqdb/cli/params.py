@@ -120,6 +120,9 @@ fields = click.option(
     "--fields", multiple=True, metavar="A,B", callback=name_list, help="Show only these metadata fields."
 )
 space = click.option("--space", metavar="NAME", help="Which of a row's vectors to use, if it has several.")
+model = click.option(
+    "--model", metavar="MODEL", help="The embedding model: a name on Hugging Face, or a folder."
+)
 text_index = together(
     click.option(
         "--text-field",

@@ -74,6 +74,9 @@ def _placement(dispatcher: Dispatcher, workers: Any, shards: Any) -> list[str]:
     return [names[number % len(names)] for number in range(count)]
 
 
+_NO_MODELS = "a sharded collection cannot have a model; give it vectors"
+
+
 class ShardedCollection(ShardReader):
     """A collection whose rows are spread over the disks of Dask workers. `create` and `open` give one.
 
@@ -141,6 +144,8 @@ class ShardedCollection(ShardReader):
             4
         """
         design = schema.Design.of(dim, **options)
+        if design.has_models:
+            raise InvalidInput(_NO_MODELS)
         dispatcher, path = Dispatcher(client, timeout), _worker_path(path)
         if inputs.flag(exist_ok, "exist_ok") and (layout := cls._find(dispatcher, path)):
             existing = cls._opened(dispatcher, path, layout)
@@ -317,6 +322,8 @@ class ShardedCollection(ShardReader):
     @documented_as(Collection.add_space)
     def add_space(self, name: str, dim_or_space: int | Space) -> None:
         name = inputs.collection_name(name, "space")
+        if isinstance(dim_or_space, Space) and dim_or_space.model is not None:
+            raise InvalidInput(_NO_MODELS)
         self._reshape(
             functools.partial(schema.add_space, name=name, space=dim_or_space), lambda own: name in own
         )

@@ -4,13 +4,14 @@ from pqdb.collection.indexing import Indexing
 from pqdb.collection.reads import Reads
 from pqdb.collection.searches import Searches
 from pqdb.collection.settings import Configuring
+from pqdb.collection.texts import Texts
 from pqdb.collection.writes import Writes
 from pqdb.errors import Error
 from pqdb.operations import describing
 from pqdb.results import summaries
 
 
-class Collection(Writes, Reads, Searches, Configuring, Indexing):
+class Collection(Writes, Reads, Searches, Texts, Configuring, Indexing):
     """Rows that each have an id, vectors and metadata, as `db[name]` and `db.create_collection` give them.
 
     `len(collection)` counts the rows, `id in collection` tells whether one exists, and iterating gives every

@@ -9,6 +9,7 @@ from pqdb.connection import Connection
 from pqdb.errors import TrainingWarning
 from pqdb.maintenance import upkeep
 from pqdb.operations import writing
+from pqdb.operations.embedded import NeedsVectors
 from pqdb.query.local import Local
 from pqdb.rows.access import Place, view_of
 from pqdb.types import Progress
@@ -38,11 +39,19 @@ class Handle:
         """
         connection, environment, name = self._connection, self._connection.environment, self.name
         report = inputs.callback(progress)
-        start = upkeep.Cost.since(environment)
-        written, rows, warning = connection.write(
-            lambda txn: work(Local(txn, view_of(environment, txn, name), name)),
-            shared=progress is None and writing.are_few(ids),
-        )
+        while True:
+            start = upkeep.Cost.since(environment)
+            try:
+                written, rows, warning = connection.write(
+                    lambda txn: work(Local(txn, view_of(environment, txn, name), name)),
+                    shared=progress is None and writing.are_few(ids),
+                )
+                break
+            except NeedsVectors as error:
+                needs = error
+            from pqdb.texts import handle
+
+            handle.supply(connection, needs, report)  # while other writers go on
         place = Place(environment, written.head.number, connection.sync, name)
         with connection.timed():
             upkeep.after_write(place, written, rows, upkeep.Cost.since(environment, start), report, now)

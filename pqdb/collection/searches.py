@@ -6,29 +6,51 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Unpack
 
+from numpy import ndarray
+
 from pqdb.collection.base import Handle
 from pqdb.collection.docstrings import with_options_of
+from pqdb.inputs.options import is_for_texts
 from pqdb.inputs.options import request as checked_request
 from pqdb.operations import duplicates, evaluating, reading, recommending, searching
 from pqdb.query.local import Local
 from pqdb.results.hits import BatchHits, Hits
 from pqdb.results.records import Evaluation
-from pqdb.types import Examples, Filter, Id, Ids, PageOptions, Query, SearchOptions, Strategy, Vectors
+from pqdb.types import (
+    Examples,
+    Filter,
+    Id,
+    Ids,
+    PageOptions,
+    Query,
+    QuestionOptions,
+    QuestionPageOptions,
+    Questions,
+    SearchOptions,
+    Strategy,
+    Vectors,
+)
 
 
 class Searches(Handle):
     """Searching"""
 
-    def search(self, query: Query | None = None, k: int = 10, **options: Unpack[PageOptions]) -> Hits:
-        """Find the best rows for a vector, for some words, or for both.
+    def search(self, query: Query | None = None, k: int = 10, **options: Unpack[QuestionPageOptions]) -> Hits:
+        """Find the best rows for a question, a vector, some words, or a vector and words.
 
         A search ranks the matching rows by one score, and every option combines with every other. On a large
         collection it may miss a row, as often as `recall` allows.
 
         Args:
-            query: A vector, or a dict of vectors by space. Leave it out to search by `text` alone.
+            query: A vector, a question, or a dict of those by space. A question is a str that the
+                collection's model embeds, and it is also the `text` if there is a text index. Leave it out
+                to search by `text` alone.
             k: How many hits to return.
             after: The `cursor` of a page of hits, to get the next page.
+            rerank: A function that takes the question and the best hits' texts, and gives each a new score.
+                The hits then have no cursor.
+            rerank_depth: How many hits `rerank` is given. The default is 50, and it is at least `k`.
+            context: How many passages on each side of a hit to include in `Hit.context`.
             **options: Any of those below.
 
         Keyword Args:
@@ -56,6 +78,7 @@ class Searches(Handle):
 
         Raises:
             InvalidInput: The query does not fit the collection, or an option is unknown or wrong.
+            ModelError: The query is a question, and the model is missing or has changed.
 
         Example:
             >>> items.search([1, 0.1], k=2).ids
@@ -65,12 +88,16 @@ class Searches(Handle):
             >>> items.search([1, 0.1], text="sock", group_by="brand").ids
             ['sock', 'clog']
         """
+        if (options or type(query) is not ndarray) and is_for_texts(query, options):
+            from pqdb.texts import asking
+
+            return asking.search(self, query, k, options)
         return searching.search(self._connection.environment, self.name, query, checked_request(k, options))
 
     @with_options_of(search)
     def search_many(
         self,
-        queries: Vectors | None,
+        queries: Vectors | Questions | None,
         k: int = 10,
         *,
         threads: int | None = None,
@@ -78,12 +105,13 @@ class Searches(Handle):
         exclude_each: Iterable[Ids] | None = None,
         text_each: Iterable[str] | None = None,
         parts: int = 1,
-        **options: Unpack[SearchOptions],
+        **options: Unpack[QuestionOptions],
     ) -> BatchHits:
         """Search for many queries at once, which is much quicker than a loop.
 
         Args:
-            queries: A vector for each query, or a dict of those by space. None to search by `text_each`.
+            queries: A vector or a question for each query, or a dict of those by space. None to search by
+                `text_each`.
             k: How many hits to return for each.
             threads: How many threads to use. By default, one for each core.
             where_each: A filter or None for each query. `where` applies as well.
@@ -91,6 +119,9 @@ class Searches(Handle):
             text_each: Words for each query, in place of `text`.
             parts: If you dealt your rows at random to several collections, how many. The recall target then
                 holds for their hits after `BatchHits.merge`, which takes less work.
+            rerank: As in `search`. It is called once for each query.
+            rerank_depth: As in `search`.
+            context: As in `search`.
             **options: Those of `search`, for all queries.
 
         Returns:
@@ -105,6 +136,10 @@ class Searches(Handle):
         """
         each = {"where_each": where_each, "exclude_each": exclude_each, "text_each": text_each}
         given = {**options, **each, "threads": threads, "parts": parts}
+        if is_for_texts(queries, options):
+            from pqdb.texts import asking
+
+            return asking.search_many(self, queries, k, given)
         return self._read(searching.search_many, queries, k, given)
 
     @with_options_of(search)

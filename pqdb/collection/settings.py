@@ -59,7 +59,7 @@ class Configuring(Handle):
         )
 
     def add_space(self, name: str, dim_or_space: int | Space) -> None:
-        """Let each row have one more vector. Stored rows lack it until a write gives them one.
+        """Let each row have one more vector. Stored rows lack it until a write or `embed` gives them one.
 
         Args:
             name: The new space's name.
@@ -74,6 +74,10 @@ class Configuring(Handle):
             >>> items.search({"image": [1, 2, 2]}).ids
             ['boot']
         """
+        if isinstance(dim_or_space, Space) and dim_or_space.model is not None:
+            from pqdb.texts import handle
+
+            dim_or_space = handle.with_model(self, dim_or_space)
         self._write(lambda local: schema.add_space(local, name, dim_or_space))
 
     def drop_space(self, name: str) -> None:

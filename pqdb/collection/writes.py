@@ -28,10 +28,12 @@ class Writes(Handle):
 
         Args:
             ids: An int or a str for each row. One id alone goes with one vector and one dict.
-            vectors: A vector for each id, or a dict of those by space. None for rows without vectors.
+            vectors: A vector for each id, or a dict of those by space. None to have the collection's model
+                embed each row's text, or for rows without vectors.
             metadata: A dict or None for each id, or a table with a column for each field.
-            progress: Called as `progress(stage, done, total)`. The stage is "writing", and then each step of
-                any training that follows. An exception from it during "writing" cancels the write.
+            progress: Called as `progress(stage, done, total)`. The stages are "embedding" if a model runs,
+                "writing", and each step of any training that follows. An exception from it before the
+                training cancels the write.
 
         Raises:
             AlreadyExists: An id is stored already.
@@ -59,7 +61,8 @@ class Writes(Handle):
         Args:
             ids: An int or a str for each row, or one id alone. If an id is repeated, its last row wins.
             vectors: A vector for each id, or a dict of those by space. A stored row keeps its vectors in the
-                spaces that the dict does not name. None for rows without vectors.
+                spaces that the dict does not name. None to have the collection's model embed the rows whose
+                text is new or changed, or for rows without vectors.
             metadata: A dict or None for each id, or a table with a column for each field. A dict replaces
                 all of a stored row's metadata, and None keeps it.
             progress: Called as `progress(stage, done, total)`, as in `insert`.
@@ -104,6 +107,8 @@ class Writes(Handle):
         increment: Mapping[str, Any] | None = None,
     ) -> int:
         """Set, add to or remove some fields of stored rows, and keep their other fields.
+
+        If the collection has a model, the rows whose text changes are embedded again.
 
         Args:
             ids: The rows to change. Leave it out to pick them by `where` alone.

@@ -1,6 +1,5 @@
 """Checking the options of collections and of searches, once."""
 
-import dataclasses
 import difflib
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -13,15 +12,17 @@ from pqdb import types
 from pqdb.errors import InvalidInput
 from pqdb.inputs.arguments import collection_name, field_name, flag, wanted_fields
 from pqdb.inputs.ids import own_ids
+from pqdb.inputs.models import Model, StoredModel, model_of
 from pqdb.quantize.product import checked_bits
 from pqdb.query import cursor
 from pqdb.query.request import Request, widened
 from pqdb.rows.cache import Cache
 from pqdb.rows.head import DEFAULT_SPACE, main_space
 from pqdb.values import boosts, filters
-from pqdb.values.arrays import MOST_DIMENSIONS, describe, real_number, whole_number
+from pqdb.values.arrays import MOST_DIMENSIONS, describe, is_column, real_number, whole_number
 from pqdb.values.forms import FORMS
 from pqdb.values.metrics import METRICS, Hamming, Metric
+from pqdb.values.scalars import plain_scalar
 
 MOST_CELLS, MOST_SPACES = 1 << 20, 256
 _MOST_HITS = 1 << 31  # more than a collection has rows
@@ -86,7 +87,8 @@ class Space:
     An option that is None is the collection's own. `Database.create_collection` says more about each.
 
     Args:
-        dim: The length of each vector.
+        dim: The length of each vector. Leave it out with `model`.
+        model: The embedding model that makes the vectors from the rows' text.
         metric: How vectors are compared.
         keep: The type that vectors are stored as.
         compress: How many times smaller than float32 the vectors and their index are to be.
@@ -105,8 +107,9 @@ class Space:
         'dot'
     """
 
-    dim: int
+    dim: int | None = None
     _: KW_ONLY
+    model: types.ModelName | Model | None = None
     metric: types.Metric | None = None
     keep: types.Keep | None = None
     compress: float | None = None
@@ -122,16 +125,33 @@ class Space:
 
 def space_settings(space: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
     """The checked options that are given for a `Space` or a dimension, or else in `defaults`."""
-    given = dataclasses.asdict(space) if isinstance(space, Space) else {"dim": space}
-    own = {name: value for name, value in given.items() if value is not None and name != "dim"}
+    given = vars(space) if isinstance(space, Space) else {"dim": space}
+    own = {name: value for name, value in given.items() if value is not None and name not in ("dim", "model")}
     if own.get("metric") == Hamming.name:  # the collection's options are then for its other spaces
         defaults = {name: value for name, value in defaults.items() if name not in _NOT_FOR_HASHES}
+    if given.get("model") is not None:
+        return _settings_with_model(given["dim"], model_of(given["model"]), {**defaults, **own})
     return settings(given["dim"], {**defaults, **own})
 
 
+def _settings_with_model(dim: Any, model: Model, given: Mapping[str, Any]) -> dict[str, Any]:
+    """They may lack `dim` until the model has been loaded."""
+    if given.get("metric") == Hamming.name:
+        raise InvalidInput('a model gives vectors, so it cannot go with metric="hamming"')
+    if isinstance(model, StoredModel):
+        if dim not in (None, model.dim):
+            raise InvalidInput(f"dim is {dim}, but the model {model.name!r} gives {model.dim} dimensions")
+        dim = model.dim
+    return (index_settings(given) if dim is None else settings(dim, given)) | {"model": model}
+
+
 def spaces_settings(
-    dim: Any, spaces: Any, defaults: Mapping[str, Any], has_text: bool = False
+    dim: Any, spaces: Any, defaults: Mapping[str, Any], has_text: bool = False, model: Any = None
 ) -> dict[str, dict[str, Any]]:
+    if model is not None:
+        if spaces is not None:
+            raise InvalidInput("with spaces, each has its own model", advice="pass Space(model=...)")
+        return {DEFAULT_SPACE: space_settings(Space(dim, model=model), defaults)}
     if dim is None and spaces is None and has_text:
         return {}
     if dim is not None and spaces is not None:
@@ -197,8 +217,34 @@ SEARCH_OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "nprobe": ("nprobe", lambda value: whole_number(value, "nprobe")),
     "candidates": ("candidates", lambda value: whole_number(value, "candidates")),
 }
+QUESTION_OPTIONS = "rerank", "rerank_depth", "context"  # which `texts` takes out before a search
+_DICTS = dict, Mapping  # the first is quicker to test for
 _DEFAULTS = Request()
 _PLAIN: Cache[int, Request] = Cache()  # by k, those without options
+
+
+def is_question(values: Any) -> bool:
+    """Whether one space's query, or batch of queries, is text."""
+    if type(values) is np.ndarray and values.dtype.kind not in "OUT":  # objects, and NumPy's two kinds of str
+        return False
+    if isinstance(values, list | tuple):
+        return bool(values) and isinstance(values[0], str)
+    if is_column(values) and hasattr(values, "__len__") and not hasattr(values, "columns"):
+        return isinstance(plain_scalar(next(iter(values), None)), str)
+    return isinstance(values, str)
+
+
+def has_question(query: Any) -> bool:
+    if type(query) is np.ndarray or not isinstance(query, _DICTS):
+        return is_question(query)
+    return any(map(is_question, query.values()))
+
+
+def is_for_texts(query: Any, options: Mapping[str, Any]) -> bool:
+    """Whether a search has a question or one of its options."""
+    if options and ("rerank" in options or "context" in options or "rerank_depth" in options):
+        return True
+    return query is not None and has_question(query)
 
 
 def request(k: Any, options: Mapping[str, Any]) -> Request:
@@ -213,7 +259,9 @@ def request(k: Any, options: Mapping[str, Any]) -> Request:
     checked.k = k
     for name, value in options.items():
         if name not in SEARCH_OPTIONS:
-            closest = difflib.get_close_matches(name, SEARCH_OPTIONS, 1, 0)[0]
+            if name in QUESTION_OPTIONS:
+                raise InvalidInput(f"only a collection's search and search_many take {name}")
+            closest = difflib.get_close_matches(name, [*SEARCH_OPTIONS, *QUESTION_OPTIONS], 1, 0)[0]
             raise InvalidInput(f"unknown search option {name!r}; the closest is {closest!r}")
         if value is not None:
             field, check = SEARCH_OPTIONS[name]

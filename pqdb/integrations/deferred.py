@@ -1,5 +1,6 @@
 """A collection that is created by its first rows, since frameworks do not say the dimension before then."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,9 +10,12 @@ import pqdb
 from pqdb import inputs
 from pqdb.aio.runner import Pools, Runner
 from pqdb.indexes.columns import survey
+from pqdb.inputs.models import StoredModel, model_of, stored_models
 from pqdb.inputs.options import space_name
 from pqdb.operations import reading, schema
 from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.texts.handle import loader_of
+from pqdb.texts.models import Encoder
 from pqdb.values.arrays import MOST_DIMENSIONS, python_list, whole_number
 from pqdb.values.metadata import Id
 from pqdb.values.scalars import plain_scalar
@@ -46,17 +50,20 @@ class DeferredCollection:
         text_field: str,
         options: dict[str, Any],
     ) -> None:
-        """All `options` but `space`, `hybrid` and `timeout` go to `create_collection`."""
+        """All `options` but `space`, `hybrid`, `timeout` and `models` go to `create_collection`."""
         self.name, self._options = inputs.collection_name(name), dict(options)
         self._space, hybrid = self._options.pop("space", None), self._options.pop("hybrid", None)
-        timeout = self._options.pop("timeout", None)
+        timeout, models = self._options.pop("timeout", None), self._options.pop("models", None)
+        model = self._options.pop("model", None)
         self.is_hybrid = hybrid is not None and inputs.flag(hybrid, "hybrid")
         self._text: dict[str, Any] = {} if hybrid is not None and not hybrid else {"text": text_field}
         # Refused now, not after the first texts are embedded.
         schema.Design.of(**self._shape(MOST_DIMENSIONS) | self._text | self._options)
-        self.database = pqdb.open(path, readonly=readonly, timeout=timeout)
+        self.database = pqdb.open(path, readonly=readonly, timeout=timeout, models=models)
         self._pools = Pools()
         try:
+            if model is not None:
+                self._create_with(model_of(model), text_field)
             if readonly or name in self.database:  # a reader cannot create it, so a missing one is a slip
                 own = {
                     option: each
@@ -67,6 +74,29 @@ class DeferredCollection:
         except pqdb.Error:
             self.database.close()
             raise
+
+    def _create_with(self, model: pqdb.Model, text_field: str) -> None:
+        """A model tells the dimension, so the collection need not wait for its first rows."""
+        options = {}
+        if self.name not in self.database:
+            model = dataclasses.replace(model, fields=model.fields or text_field)
+            options = self._text | self._options
+        spaces = {self._space or DEFAULT_SPACE: pqdb.Space(model=model)}
+        self.database.create_collection(self.name, spaces=spaces, exist_ok=True, **options)
+
+    def model(self) -> StoredModel:
+        """Of its space."""
+        if collection := self.existing():
+            models = collection._read(lambda local: stored_models(local.spaces))
+            space = collection._read(lambda local: space_name(local.spaces, self._space))
+            if space in models:
+                return models[space]
+        raise pqdb.InvalidInput(
+            f"{self.name!r} has no model of its own", advice="pass model= or an embedding"
+        )
+
+    def encoder(self) -> Encoder:
+        return loader_of(self.database._connection).encoder(self.model())
 
     @property
     def runner(self) -> Runner:

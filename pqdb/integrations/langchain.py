@@ -22,6 +22,7 @@ from pqdb.integrations.deferred import DeferredCollection, id_text
 from pqdb.integrations.options import SEARCH, understood
 from pqdb.integrations.relevance import of_score, relevance
 from pqdb.integrations.self_query import fitted
+from pqdb.texts.passages import without_own
 from pqdb.values.arrays import python_list, real_number, whole_number
 
 Filter = dict[str, Any] | Callable[[Document], bool] | None
@@ -68,8 +69,24 @@ def _is_plain(hit: pqdb.Hit) -> bool:
     return len(hit.parts) == 1 and "text" not in hit.parts
 
 
+class _CollectionEmbeddings(Embeddings):
+    """A collection's own model."""
+
+    def __init__(self, rows: DeferredCollection) -> None:
+        rows.model()  # which refuses a collection without one
+        self._rows = rows
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        return self._rows.encoder().documents(texts).tolist()
+
+    def embed_query(self, text: str) -> list[float]:
+        return self._rows.encoder().questions([text])[0].tolist()
+
+
 class PqdbVectorStore(VectorStore):
     """Documents in the database at `path`. Every write is durable on return.
+
+    Without an `embedding` it uses the collection's model, which `model=` names for a new one.
 
     A document's text is kept in the metadata field `text_key`. With `hybrid=True`, searches rank by
     its words too. Other options, such as `metric` and `recall`, go to `Database.create_collection`. Searches
@@ -79,7 +96,7 @@ class PqdbVectorStore(VectorStore):
     def __init__(
         self,
         path: str | os.PathLike[str],
-        embedding: Embeddings,
+        embedding: Embeddings | None = None,
         *,
         collection_name: str = "documents",
         text_key: str = "page_content",
@@ -87,15 +104,20 @@ class PqdbVectorStore(VectorStore):
         relevance_score_fn: Callable[[float], float] | None = None,
         **options: Any,
     ) -> None:
-        self._embedding, self._text_key, self._relevance = embedding, text_key, relevance_score_fn
+        self._text_key, self._relevance = text_key, relevance_score_fn
         self._rows = DeferredCollection(path, collection_name, readonly, text_key, options)
+        try:
+            self._embedding = _CollectionEmbeddings(self._rows) if embedding is None else embedding
+        except pqdb.Error:
+            self._rows.close()
+            raise
         self._rows.index_text()
 
     @classmethod
     def from_texts(  # type: ignore[override]
         cls,
         texts: list[str],
-        embedding: Embeddings,
+        embedding: Embeddings | None,
         metadatas: Metadatas = None,
         *,
         path: str | os.PathLike[str],
@@ -110,7 +132,7 @@ class PqdbVectorStore(VectorStore):
     async def afrom_texts(
         cls,
         texts: list[str],
-        embedding: Embeddings,
+        embedding: Embeddings | None,
         metadatas: Metadatas = None,
         *,
         ids: Ids = None,
@@ -200,7 +222,7 @@ class PqdbVectorStore(VectorStore):
             raise pqdb.InvalidInput(
                 f"row {row.id!r} has no field {self._text_key!r}; name the field with the text in text_key"
             )
-        fields = dict(row.metadata)
+        fields = without_own(row.metadata)
         return Document(id=str(row.id), page_content=fields.pop(self._text_key), metadata=fields)
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:

@@ -26,9 +26,11 @@ except ModuleNotFoundError as error:
 
 import pqdb
 from pqdb.integrations.deferred import DeferredCollection, id_texts
+from pqdb.integrations.llama_embedding import CollectionEmbedding
 from pqdb.integrations.llama_filters import EMPTY, as_where
 from pqdb.integrations.llama_retrievers import WHOLE_INDEX, mark_retrievers_of
 from pqdb.integrations.options import SEARCH, understood
+from pqdb.texts import passages
 from pqdb.values.arrays import is_column, python_list, real_number, whole_number
 from pqdb.values.metrics import METRICS
 from pqdb.values.scalars import plain_scalar
@@ -66,6 +68,9 @@ def _fields(node: BaseNode) -> dict[str, Any]:
 
 
 def _node(row: pqdb.Hit | pqdb.Record) -> BaseNode:
+    if passages.OWN in row.metadata:  # made by `ingest`
+        fields = passages.without_own(row.metadata)
+        return TextNode(id_=str(row.id), text=fields.pop("text", ""), metadata=fields)
     node = metadata_dict_to_node(row.metadata)
     if isinstance(node, TextNode) and _TEXT in row.metadata:
         node.set_content(row.metadata[_TEXT])
@@ -93,7 +98,8 @@ def _top_k(query: VectorStoreQuery) -> int:
 class PqdbVectorStore(BasePydanticVectorStore):
     """Nodes, with their text, in the database at `path`. Every write is durable on return.
 
-    Other options, such as `metric` and `recall`, go to `Database.create_collection`.
+    Other options, such as `metric` and `recall`, go to `Database.create_collection`. With `model=`, pass the
+    store's `embed_model` to the index.
     """
 
     stores_text: bool = True
@@ -134,6 +140,11 @@ class PqdbVectorStore(BasePydanticVectorStore):
     def collection(self) -> pqdb.Collection | None:
         """The collection behind the store; None until the first node is added."""
         return self._rows.existing()
+
+    @property
+    def embed_model(self) -> CollectionEmbedding:
+        """The collection's own model, for an index or a pipeline."""
+        return CollectionEmbedding(self._rows)
 
     def close(self) -> None:
         self._rows.close()

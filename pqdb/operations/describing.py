@@ -13,6 +13,7 @@ from pqdb.indexes.ivfpq.state import OPTIONS, Settings
 from pqdb.indexes.ivfpq.training.ceiling import recall_and_ceiling
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.inputs import options
+from pqdb.inputs.models import StoredModel, stored_models
 from pqdb.kernels import cpu
 from pqdb.query.local import Local
 from pqdb.results import summaries
@@ -62,6 +63,7 @@ def _space_info(local: Local, name: str) -> Info:
         distortion=figures.get("distortion"),
         disk_bytes=_file_bytes(local),
         simd=cpu.simd(),
+        model=(local.view.head.spaces[name].model or {}).get("name"),
     )
 
 
@@ -98,16 +100,19 @@ def info(local: Local) -> Info:
     return dataclasses.replace(Info(**fields), name=local.name, count=local.view.count, spaces=spaces)
 
 
-def _as_given(own: Settings) -> options.Space:
+def _as_given(own: Settings, model: StoredModel | None) -> options.Space:
     given = {name: getattr(own, name) for name in (*OPTIONS, "metric", "compress")}
     given["keep"] = own.keep if FORMS[own.keep].can_be_chosen else "float32"
-    return options.Space(own.given_dim, **given)
+    return options.Space(own.given_dim, model=model, **given)
 
 
 def definition(local: Local) -> dict[str, Any]:
     """The options with which `create_collection` makes a collection like this one."""
     head, text = local.view.head, local.view.head.index("text")
-    spaces = {name: _as_given(IndexView(local.space(name)).settings) for name in head.spaces}
+    models = stored_models(head.spaces)
+    spaces = {
+        name: _as_given(IndexView(local.space(name)).settings, models.get(name)) for name in head.spaces
+    }
     words = {"text": dict(text.weights), "language": text.language} if text else {}
     return (
         {"auto_train": True}

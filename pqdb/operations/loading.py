@@ -39,7 +39,8 @@ class Rows(Protocol):
 def fitted_layout(layout: Layout, existing: Info | None, text_fields: Iterable[str]) -> Layout:
     """The layout for reading a file into that collection, or into a new one with those text fields."""
     indexed = [] if existing is None else list(existing.text)
-    needs_vectors = not text_fields if existing is None else bool(existing.spaces)
+    has_model = existing is not None and any(space.model for space in existing.spaces.values())
+    needs_vectors = not text_fields if existing is None else bool(existing.spaces) and not has_model
     return dataclasses.replace(
         layout,
         may_lack_vectors=not (needs_vectors or layout.spaces or layout.space),

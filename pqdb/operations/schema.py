@@ -13,6 +13,7 @@ from pqdb.indexes.text import settings as text_settings
 from pqdb.indexes.text.index import TextIndex
 from pqdb.indexes.text.settings import DEFAULT_LANGUAGE
 from pqdb.inputs import options
+from pqdb.inputs.models import Model, StoredModel
 from pqdb.operations.writing import Outcome
 from pqdb.query import slips
 from pqdb.query.local import Local
@@ -36,6 +37,7 @@ def own_metadata(metadata: Any) -> bytes:
 
 def _add_space(txn: Transaction, head: Head, name: str, settings: Mapping[str, Any]) -> None:
     given: dict[str, Any] = {"metric": "cosine", "keep": "float32", **settings}
+    model = given.pop("model", None)
     shape = Shape(
         given.pop("dim"), given.pop("metric"), given.pop("keep"), compress=given.pop("compress", None)
     )
@@ -43,6 +45,7 @@ def _add_space(txn: Transaction, head: Head, name: str, settings: Mapping[str, A
         shape = Shape(-(-shape.dim // 8), shape.metric, "uint8", bit_count=shape.dim)
     rows = blocks.vector_rows_for(shape.row_bytes, txn.page_size)
     space = VectorBlocks(**vars(shape), owner=catalog.add_part(txn, head.number), rows=rows)
+    space.model = model and vars(model)
     head.spaces[name] = space
     head.indexes.append(
         IvfPq(catalog.add_part(txn, head.number), space=space.owner, slots=head.slots, **given)
@@ -100,11 +103,16 @@ class Design(NamedTuple):
         text: Any = None,
         language: Any = ...,
         metadata: Any = None,
+        model: Any = None,
         **index: Any,
     ) -> "Design":
         defaults, words = options.index_settings(index), text_settings.checked(text, language)
-        settings = options.spaces_settings(dim, spaces, defaults, bool(words.get("weights")))
+        settings = options.spaces_settings(dim, spaces, defaults, bool(words.get("weights")), model)
         return cls(settings, defaults, words, b"" if metadata is None else own_metadata(metadata))
+
+    @property
+    def has_models(self) -> bool:
+        return any("model" in settings for settings in self.spaces.values())
 
 
 def create(txn: Transaction, name: str, design: Design) -> None:
@@ -116,6 +124,15 @@ def create(txn: Transaction, name: str, design: Design) -> None:
         _add_space(txn, head, space, settings)
     _set_text(txn, head, text)
     write_head(txn, head, 0)
+
+
+def _require_model(name: str, place: str, stored: Any, asked: Model) -> None:
+    if stored is None:
+        raise AlreadyExists(f"collection {name!r} exists without a model{place}")
+    for option in stored.differences(asked):
+        label = "the model " if option == "name" else f"the model's {option}="
+        difference = f"{label}{getattr(stored, option)!r}{place}, not {getattr(asked, option)!r}"
+        raise AlreadyExists(f"collection {name!r} exists with {difference}")
 
 
 def exists(txn: Transaction, name: str, design: Design, exist_ok: bool) -> bool:
@@ -139,7 +156,9 @@ def exists(txn: Transaction, name: str, design: Design, exist_ok: bool) -> bool:
         stored = vars(head.vector_index(space.owner).settings(space)) | {"dim": space.given_dim}
         place = "" if asked == DEFAULT_SPACE else f" in {asked!r}"
         for option, value in settings.items():
-            if stored[option] != value and not (option == "keep" and space.is_compressed):
+            if option == "model":
+                _require_model(name, place, space.model and StoredModel(**space.model), value)
+            elif stored[option] != value and not (option == "keep" and space.is_compressed):
                 difference = f"{option}={stored[option]!r}{place}, not {value!r}"
                 raise AlreadyExists(f"collection {name!r} exists with {difference}")
     return True

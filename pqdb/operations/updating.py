@@ -9,7 +9,7 @@ import numpy as np
 
 from pqdb import inputs
 from pqdb.errors import InvalidInput
-from pqdb.operations import writing
+from pqdb.operations import embedded, writing
 from pqdb.query import slips
 from pqdb.query.local import Local
 from pqdb.query.source import Source
@@ -31,6 +31,7 @@ class Update(NamedTuple):
     fields: list[bytes | None]  # packed: one for each id, or one for all rows
     increment: dict[str, Any]
     unset: list[str]
+    vectors_by_text: embedded.Embedded
 
     def only(self, rows: list[int]) -> "Update":
         """The same for some of its ids."""
@@ -67,7 +68,7 @@ def checked(ids: Any, metadata: Any, unset: Any, where: Any, increment: Any) -> 
         fields = inputs.packed_metadata(metadata, len(ids))
     refuse_operators(fields)
     amounts = {} if increment is None else _amounts(increment)
-    return Update(ids, writing.guarded_filter(where), fields, amounts, inputs.field_names(unset, "unset"))
+    return Update(ids, writing.guarded_filter(where), fields, amounts, inputs.field_names(unset, "unset"), {})
 
 
 def without_slips(source: Source, update: Update) -> Update:
@@ -121,4 +122,6 @@ def apply(local: Local, update: Update) -> writing.Outcome:
     if not changed:
         return writing.Outcome(Written.of(view), count)
     ids, metadata = zip(*changed.values(), strict=True)
-    return writing.Outcome(writer.put_rows(txn, view, ids, np.array(list(changed)), {}, metadata), count)
+    slots = np.array(list(changed))
+    vectors = embedded.completed(local, slots, {}, metadata, update.vectors_by_text)
+    return writing.Outcome(writer.put_rows(txn, view, ids, slots, vectors, metadata), count)

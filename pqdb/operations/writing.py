@@ -10,6 +10,7 @@ from pqdb.errors import AlreadyExists, InvalidInput
 from pqdb.indexes.ivfpq.health import poor_fit
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.inputs import options
+from pqdb.operations import embedded
 from pqdb.query import scope
 from pqdb.query.local import Local
 from pqdb.rows import changes, tail, writer
@@ -99,8 +100,21 @@ def _counter(progress: Progress | None, total: int) -> Callable[[int], None]:
     return count
 
 
-def put(ids: Any, vectors: Any, metadata: Any, progress: Progress | None, *, new: bool, stored: bool) -> Work:
-    """`new` and `stored` say which ids are allowed. Where stored ones are, the last of a repeated id wins."""
+def put(
+    ids: Any,
+    vectors: Any,
+    metadata: Any,
+    progress: Progress | None,
+    *,
+    new: bool,
+    stored: bool,
+    ready: embedded.Embedded | None = None,
+) -> Work:
+    """`new` and `stored` say which ids are allowed. Where stored ones are, the last of a repeated id wins.
+
+    `ready` has the texts that are embedded already.
+    """
+    vectors_by_text = {} if ready is None else ready
     all_ids = inputs.paired_ids(ids)
     if not stored:
         inputs.refuse_repeats(all_ids)
@@ -108,7 +122,8 @@ def put(ids: Any, vectors: Any, metadata: Any, progress: Progress | None, *, new
 
     def work(local: Local) -> Outcome:
         txn, view, ids, packed = local.txn, local.view, all_ids, all_metadata
-        given = vectors_by_space(local.spaces, vectors, len(ids))
+        has_models = embedded.has_models(local)
+        given = {} if has_models and vectors is None else vectors_by_space(local.spaces, vectors, len(ids))
         if not ids:
             return Outcome(Written.of(view))
         slots = None if new else view.find_all(txn, ids, "ids")
@@ -126,6 +141,8 @@ def put(ids: Any, vectors: Any, metadata: Any, progress: Progress | None, *, new
             if not FORMS[spaces[name].keep].has_vectors and len(rows):
                 warning = warning or poor_fit(txn, IndexView(local.space(name)), rows)
         by_owner = {spaces[name].owner: changes.Given.of(len(ids), *given[name]) for name in given}
+        if has_models:
+            by_owner = embedded.completed(local, slots, by_owner, packed, vectors_by_text)
         on_rows, changed = _counter(progress, len(ids)), changes.Rows(ids, slots, by_owner, packed)
         if len(known):
             changed = changes.without_repeats(txn, view, changed)

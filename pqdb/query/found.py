@@ -7,6 +7,7 @@ import numpy as np
 
 from pqdb.rows import packed
 from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.values.metadata import Id
 from pqdb.values.metrics import METRICS
 
 BM25 = "bm25"  # the metric of a keyword search's hits
@@ -20,6 +21,7 @@ class Layout(NamedTuple):
     parts: tuple[str, ...] = (DEFAULT_SPACE,)
     fields: frozenset[str] | None = None
     bit_count: int = 0  # of the hashes that were compared
+    contexts: dict[Id, str] | None = None  # for `Hit.context`
 
     def reported(self, distances: np.ndarray) -> np.ndarray:
         """As users count them, in a new array."""

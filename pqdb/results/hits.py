@@ -45,6 +45,7 @@ class Hit(Row):
         distance: From the query, in its first space. Smaller is nearer.
         score: What the hits are ranked by. Larger is better.
         metadata: The row's fields, or those that `fields` named.
+        context: If the search had `context`, the row's text between that of its neighbours. Otherwise None.
 
     Example:
         >>> hit = items.search([1, 0])[0]
@@ -52,7 +53,7 @@ class Hit(Row):
         ('boot', 0.0, 1.0, 'Alta')
     """
 
-    __slots__ = ("_parts", "distance", "id", "metadata", "score")
+    __slots__ = ("_parts", "context", "distance", "id", "metadata", "score")
     __match_args__ = _fields = ("id", "distance", "score", "metadata")
 
     def __init__(
@@ -68,6 +69,7 @@ class Hit(Row):
         self.score = score
         self.metadata = metadata
         self._parts = parts
+        self.context: str | None = None
 
     @property
     def parts(self) -> dict[str, float]:
@@ -75,14 +77,15 @@ class Hit(Row):
         return self._parts or {DEFAULT_SPACE: self.score}
 
     def keys(self) -> tuple[str, ...]:
-        return *self._fields, "parts"
+        return *self._fields, "parts", *([] if self.context is None else ["context"])
 
     def __repr__(self) -> str:
         shown = self._asdict() | ({"parts": self.parts} if len(self.parts) > 1 else {})
         return f"Hit({', '.join(f'{name}={display.brief(value)}' for name, value in shown.items())})"
 
     def _as_dict(self) -> dict[str, Any]:
-        return self._asdict() | {"distance": finite_or_none(self.distance), "parts": self.parts}
+        context = {} if self.context is None else {"context": self.context}
+        return self._asdict() | {"distance": finite_or_none(self.distance), "parts": self.parts} | context
 
     def _as_row(self) -> dict[str, Any]:
         """Flat. A field that is named like another column goes under `metadata.`."""
@@ -268,7 +271,7 @@ class Hits(JsonReady, Sequence[Hit]):
 
     def _all(self) -> list[Hit]:
         if self._hits is None:
-            found, (_, names, fields, bit_count) = self._packed, self._layout
+            found, (_, names, fields, bit_count, contexts) = self._packed, self._layout
             details, metadata = packed.details(found), packed.metadata(found)
             if fields is not None:
                 metadata = [trimmed(each, fields) for each in metadata]
@@ -283,6 +286,9 @@ class Hits(JsonReady, Sequence[Hit]):
             if names != (DEFAULT_SPACE,):
                 parts = [dict(zip(names, own, strict=True)) for own in shares]
             self._hits = list(map(Hit, self.ids, distances, scores, map(unpack_metadata, metadata), parts))
+            if contexts:
+                for hit in self._hits:
+                    hit.context = contexts.get(hit.id)
         return self._hits
 
     def __len__(self) -> int:

@@ -216,6 +216,7 @@ class Info:
         spaces: An `Info` for each space, whose `count` is of the rows that have a vector in it.
         text: The weight of each field in the text index. It is empty without one.
         language: The language of the text index, or None.
+        model: The name or folder of the space's embedding model, or None.
     """
 
     name: str
@@ -241,6 +242,7 @@ class Info:
     spaces: dict[str, "Info"] = field(default_factory=dict)
     text: dict[str, float] = field(default_factory=dict)
     language: str | None = None
+    model: str | None = None
 
     def __repr__(self) -> str:
         return summaries.as_text("pqdb.Info", summaries.facts(self))
@@ -264,3 +266,22 @@ class Health:
     cell_sizes: np.ndarray
     codeword_use: np.ndarray
     disk: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """What `Collection.ingest` did, counted in files. A renamed file counts as removed and as added.
+
+    Attributes:
+        added: The files that were new.
+        changed: Those whose content had changed.
+        removed: Those whose passages were deleted, because they are gone or no longer wanted.
+        unchanged: Those that were as before.
+        skipped: The reason for each file or folder that was passed over, by its relative path.
+    """
+
+    added: int
+    changed: int
+    removed: int
+    unchanged: int
+    skipped: dict[str, str]

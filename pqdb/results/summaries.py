@@ -39,6 +39,8 @@ def _of_space(info: Info) -> dict[str, str]:
         "index": "none; search is exact",
     }
     loss = {"ceiling": f"{info.ceiling:.3f}, the recall@10 of an exact search"} if info.ceiling < 1 else {}
+    if info.model:
+        lines = {"model": info.model} | lines
     if info.trained:
         lines |= {
             "index": f"{counted(info.nlist or 0, 'cell')}, {info.subspaces} subspaces of {info.bits} bits",

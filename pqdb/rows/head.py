@@ -102,6 +102,7 @@ class VectorBlocks(Blocks, Shape):
 
     count: int = 0  # stored rows that have it
     has_present_bits: bool = False
+    model: dict[str, Any] | None = None  # the fields of a `StoredModel`, if it embeds the rows' text
     # Once it is compressed:
     codec: int = 0  # the digest of the stored one
     error_ratio: float = 0.0  # the rows' mean squared error, each over its squared gain

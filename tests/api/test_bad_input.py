@@ -368,6 +368,6 @@ def test_no_argument_brings_out_a_foreign_exception(db, stage):
             pass
         except Exception as error:
             escaped.append(
-                (name, {key: pqdb.arrays.describe(value) for key, value in arguments.items()}, error)
+                (name, {key: pqdb.values.arrays.describe(value) for key, value in arguments.items()}, error)
             )
     assert escaped == []

@@ -106,4 +106,10 @@ def test_the_types_name_what_the_calls_accept():
     configured = inspect.signature(pqdb.Collection.configure).parameters.keys() - {"self", "progress"}
     assert types.Settings.__annotations__.keys() == configured
     created = inspect.signature(pqdb.Database.create_collection).parameters.keys()
-    assert types.CollectionOptions.__annotations__.keys() == created - {"self", "name", "dim", "exist_ok"}
+    assert types.CollectionOptions.__annotations__.keys() == created - {
+        "self",
+        "name",
+        "dim",
+        "exist_ok",
+        "model",
+    }

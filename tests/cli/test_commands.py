@@ -25,7 +25,7 @@ def test_every_command_has_examples_that_parse(name, sh):
         line.strip() for line in command.help.partition("Example")[2].splitlines()[1:] if line.strip()
     ]
     assert examples and all(f"pqdb {name}" in example for example in examples)
-    if name != "completion":
+    if name not in ("completion", "mcp"):
         assert "--json" in sh(f"{name} --help").stdout
         for example in examples:
             command.make_context(name, shlex.split(example)[2:])

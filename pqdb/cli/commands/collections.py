@@ -43,6 +43,7 @@ _METADATA = click.option(
     callback=params.parsed_by(_spaces),
     help="Give each row a vector of this name, in place of --dim. Repeat it for more.",
 )
+@params.model
 @params.settings
 @params.text_index
 @_METADATA
@@ -58,8 +59,8 @@ def create(db: str, name: str, as_json: bool, **settings: Any) -> None:
       pqdb create shop.pqdb films --dim 64 --metric dot
       pqdb create shop.pqdb items --space image=512 --space taste=64:dot --text-field title
     """
-    if not (settings["dim"] or settings["spaces"] or settings["text"]):
-        raise click.UsageError("pass --dim, --space or --text-field")
+    if not (settings["dim"] or settings["spaces"] or settings["text"] or settings["model"]):
+        raise click.UsageError("pass --dim, --space or --text-field, or else --model")
     with pqdb.open(db) as database:
         info = database.create_collection(name, **params.stated(settings)).info()
     output.result(

@@ -9,8 +9,10 @@ from click.core import ParameterSource
 
 import pqdb
 from pqdb.cli import output, params
-from pqdb.formats.values import from_json
+from pqdb.formats.escaping import printable
+from pqdb.formats.values import from_json, id_text
 from pqdb.formats.vectors import as_vector, parse_vector
+from pqdb.texts import passages
 from pqdb.values.metadata import Id
 
 _ID_OPTIONS = {
@@ -50,7 +52,7 @@ def _check_usage(vector: Any, like: list[Id], options: dict[str, Any]) -> None:
     has_both = like and vector is not None
     has_no_query = not like and vector is None and "text" not in options
     if has_both or has_no_query:
-        raise click.UsageError("pass either --vector or --like, or else --text alone")
+        raise click.UsageError("pass either --vector or --like, or --ask, or else --text alone")
     for option in ("unlike", "strategy"):
         if option in options and not like:
             raise click.UsageError(f"--{option} needs --like")
@@ -66,7 +68,7 @@ def _asks_for_a_range(vector: Any, options: dict[str, Any]) -> bool:
 
 
 def _hit_as_json(hit: pqdb.Hit) -> dict[str, Any]:
-    fields = hit._asdict()
+    fields = hit._asdict() | ({} if hit.context is None else {"context": hit.context})
     return {**fields, "parts": hit.parts} if len(hit.parts) > 1 else fields
 
 
@@ -77,6 +79,10 @@ def _hit_as_json(hit: pqdb.Hit) -> dict[str, Any]:
     metavar="JSON",
     callback=params.parsed_by(_query),
     help="A list of numbers, or an object with a list for each space. Also - for stdin, or @FILE.",
+)
+@click.option("--ask", metavar="QUESTION", help="A question, for a collection that has a model.")
+@click.option(
+    "--context", type=click.IntRange(min=0), metavar="N", help="Also show N passages on each side of a hit."
 )
 @click.option("--text", metavar="WORDS", help="Words to search for, alone or with --vector.")
 @params.together(
@@ -139,6 +145,7 @@ def search(
     db: str,
     name: str,
     vector: Any,
+    ask: str | None,
     like: list[Id],
     k: int,
     paged: bool,
@@ -146,13 +153,14 @@ def search(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Find the best rows for a vector, for words, or near other rows.
+    """Find the best rows for a question, a vector, words or other rows.
 
     To find every row in a range, pass --vector and either --max-distance or --min-score, with no -k and no
     other option but --where.
 
     \b
     Examples:
+      pqdb search notes.pqdb notes --ask "how do I get my money back?"
       pqdb search shop.pqdb films --vector '[0.1, 0.7, 0.2]' -k 5
       pqdb search shop.pqdb films --like 1 2 --where '{"year": {"$gte": 2000}}'
       pqdb search shop.pqdb films --text 'lost in space' --boost '{"field": "votes", "log": true}'
@@ -160,12 +168,17 @@ def search(
     options = {key: value for key, value in given.items() if value is not False and value not in (None, [])}
     if given["fields"] is not None:  # an empty list asks for none
         options["fields"] = given["fields"]
+    if given["context"] is not None:  # 0 asks for the passage alone
+        options["context"] = given["context"]
+    if ask is not None and (like or vector is not None):
+        raise click.UsageError("--ask takes the place of --vector and --like")
+    vector = vector if ask is None else ask
     _check_usage(vector, like, options)
     if not like and "space" in options:
         vector = {options.pop("space"): vector}
     is_paged = paged or "after" in options
     has_k = click.get_current_context().get_parameter_source("k") is not ParameterSource.DEFAULT
-    is_range = not (like or has_k or is_paged) and _asks_for_a_range(vector, options)
+    is_range = not (like or ask is not None or has_k or is_paged) and _asks_for_a_range(vector, options)
     with params.opened(db) as database:
         rows = database[name]
         for id in (*like, *given["unlike"]):
@@ -184,9 +197,25 @@ def search(
     if as_json:
         found = list(map(_hit_as_json, hits))
         return output.print_json({"hits": found, "cursor": hits.cursor} if is_paged else found)
-    show_hits(hits)
+    if hits and all(passages.OWN in hit.metadata or hit.context for hit in hits):
+        _show_passages(hits)
+    else:
+        show_hits(hits)
     if is_paged:
         output.say(f"next page: --after={hits.cursor}" if hits.cursor else "this is the last page")
+
+
+def _show_passages(hits: pqdb.Hits) -> None:
+    """Each under its citation, as `source:line`, which editors and terminals can open."""
+    for hit in hits:
+        fields, place = hit.metadata, id_text(hit.id)
+        if passages.OWN in fields:
+            page = f", page {fields['page']}, line " if "page" in fields else ":"
+            place = f"{fields.get('source')}{page}{fields.get('line')}  {fields.get('heading', '')}"
+        click.secho(printable(f"{hit.score:z.2f}  {place}".rstrip()), bold=True)
+        for line in (hit.context or str(fields.get("text", ""))).expandtabs(4).split("\n"):
+            output.line(f"      {line}".rstrip())
+        print()
 
 
 def show_hits(hits: pqdb.Hits) -> None:

@@ -26,20 +26,22 @@ def _confirm_dropping(rows: pqdb.Collection, space: str, yes: bool) -> None:
 @click.command("add-space")
 @params.collection
 @click.argument("space")
-@click.option(
-    "--dim", type=params.POSITIVE, required=True, metavar="D", help="How many numbers each vector has."
-)
+@click.option("--dim", type=params.POSITIVE, metavar="D", help="How many numbers each vector has.")
+@params.model
 @params.settings
 @params.as_json
 def add_space(db: str, name: str, space: str, as_json: bool, **settings: Any) -> None:
     """Let each row have another vector, under a new name.
 
-    `pqdb import --upsert --space` fills it. Options that you leave out are taken from the collection.
+    `pqdb import --upsert --space` fills it, or `pqdb embed` if it has a model. Options that you leave out are
+    taken from the collection.
 
     \b
     Example:
       pqdb add-space shop.pqdb films poster --dim 512
     """
+    if not (settings["dim"] or settings["model"]):
+        raise click.UsageError("pass --dim or --model")
     with params.opened(db, write=True) as database:
         database[name].add_space(space, pqdb.Space(**settings))
         _show(database[name], as_json)
