@@ -1,5 +1,7 @@
 """The calls that bring text in."""
 
+from __future__ import annotations  # so that help() shows the types by their names
+
 import os
 from collections.abc import Sequence
 

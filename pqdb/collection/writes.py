@@ -29,7 +29,7 @@ class Writes(Handle):
         Args:
             ids: An int or a str for each row. One id alone goes with one vector and one dict.
             vectors: A vector for each id, or a dict of those by space. None to have the collection's model
-                embed each row's text, or for rows without vectors.
+                embed each row's text, or if the collection holds no vectors.
             metadata: A dict or None for each id, or a table with a column for each field.
             progress: Called as `progress(stage, done, total)`. The stages are "embedding" if a model runs,
                 "writing", and each step of any training that follows. An exception from it before the
@@ -62,7 +62,7 @@ class Writes(Handle):
             ids: An int or a str for each row, or one id alone. If an id is repeated, its last row wins.
             vectors: A vector for each id, or a dict of those by space. A stored row keeps its vectors in the
                 spaces that the dict does not name. None to have the collection's model embed the rows whose
-                text is new or changed, or for rows without vectors.
+                text is new or changed, or if the collection holds no vectors.
             metadata: A dict or None for each id, or a table with a column for each field. A dict replaces
                 all of a stored row's metadata, and None keeps it.
             progress: Called as `progress(stage, done, total)`, as in `insert`.
