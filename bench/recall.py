@@ -11,7 +11,6 @@ import numpy as np
 import pqdb
 from bench import ours, report
 from bench.datasets import Dataset
-from bench.process import disk
 from bench.sweep import first_reaching
 from bench.timing import rates, ready
 from bench.truth import Truth
@@ -180,41 +179,5 @@ def shift(args):
             yield row
 
 
-def compacted(rows: np.ndarray, metric: str, truth: Truth | None, drop: bool, **options) -> dict:
-    with ours.scratch() as folder:
-        ours.load(folder / "db", rows, metric, **options)
-        with pqdb.open(folder / "db") as db:
-            if drop:
-                db[ours.NAME].drop_vectors()
-            db.compact()
-            row = {"code bytes": db[ours.NAME].info().code_bytes}
-            row |= {"recall": measured(db[ours.NAME], truth)} if truth else {}
-        return {**row, "bytes a row": disk(folder / "db") / len(rows)}
-
-
-def size(args):
-    """500,000 synthetic rows of 512 dimensions after `drop_vectors` and `compact`."""
-    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
-    yield compacted(normal((500_000, 48)) @ normal((48, 512)), "cosine", None, True, subspaces=16, bits=8)
-
-
-def tradeoff(args):
-    """Recall against bytes a row on disk, everything included; also plotted."""
-    for data in map(Dataset, args.sets or ["wordnet"]):
-        stores = [("vectors kept", False, {"keep": keep}) for keep in ("float32", "float16")]
-        stores += [
-            (f"{bits}-bit codes only", True, {"subspaces": max(data.dim // width, 1), "bits": bits})
-            for bits, widths in ((8, (24, 12, 6, 3, 2)), (4, (12, 6, 3, 1)))
-            for width in widths
-        ]
-        lines = {}
-        for name, drop, options in stores:
-            row = compacted(data.train, data.metric, data.truth, drop, **options)
-            lines.setdefault(name, []).append((row["bytes a row"], row["recall"]))
-            yield {"set": data.name, "store": options.get("keep", name), **row}
-        labels = f"{data.name}: {data.dim} dimensions", "bytes a row on disk", "recall@10"
-        report.plot(args.out / f"bytes-{data.name}.png", *labels, lines, log="x")
-
-
 if __name__ == "__main__":
-    report.run_parts(__doc__, targets, uses, hard, audit, arrival, rotation, deletion, shift, size, tradeoff)
+    report.run_parts(__doc__, targets, uses, hard, audit, arrival, rotation, deletion, shift)

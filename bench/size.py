@@ -1,5 +1,6 @@
 """Bytes on disk against recall and speed: compressed rows, and hashes."""
 
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,13 +14,16 @@ from bench.datasets import Dataset
 FACTORS = (4, 8, 16)
 GOALS = {4: 0.95, 8: 0.94, 16: 0.86}  # the recall at which speeds of that size are compared
 TARGETS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.84, 0.87, 0.9, 0.92, 0.935, 0.95, 0.97)
-PROBES = (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-TIMED, SAMPLE = 200, 20_000
-# For 384 dimensions, by the factor that they come nearest to.
+PROBES = (16, 24, 36, 54, 80, 128, 256)
+TIMED, SAMPLE, PEERS_QUERIES = 100, 20_000, 300
+PEERS_SAMPLE, PEERS_ITERATIONS = 10_000, 5  # of their codebooks' training, which would else take minutes
+# For 384 dimensions, with the factor that each comes nearest to.
 FAISS = {
-    4: ["IVF512,SQ6", "IVF512,PQ96x4fs,Refine(SQ6)"],
-    8: ["IVF512,PQ192np", "RR,IVF512,RaBitQfs4", "IVF512,PQ96x4fs,Refine(PQ128np)"],
-    16: ["OPQ96,IVF512,PQ96np", "RR,IVF512,RaBitQfs2"],
+    "IVF256,PQ96x4fs,Refine(SQ6)": 4,
+    "RR,IVF256,RaBitQfs2": 16,
+    "RR,IVF256,RaBitQfs4": 8,
+    "OPQ96,IVF256,PQ96np": 16,
+    "IVF256,PQ192np": 8,
 }
 
 
@@ -35,7 +39,7 @@ def dataset(name: str) -> Dataset:
 
 
 def microseconds(search, data: Dataset) -> float:
-    return 1e6 / timing.rates({0: timing.ready(timing.each(search), data.test[:TIMED])}, rounds=3)[0]
+    return 1e6 / timing.rates({0: timing.ready(timing.each(search), data.test[:TIMED])}, rounds=2)[0]
 
 
 def at_goal(efforts, goal: float, search_all, search_one, data: Dataset) -> dict:
@@ -112,32 +116,37 @@ def faiss_index(data: Dataset, recipe: str, goal: float) -> dict:
 
     faiss.omp_set_num_threads(1)
     index = faiss.index_factory(data.dim, recipe)  # l2, which ranks rows of unit length as cosine does
+    cells = faiss.downcast_index(faiss.extract_index_ivf(index))
+    if hasattr(cells, "pq"):
+        cells.pq.cp.niter = PEERS_ITERATIONS
     if recipe.startswith("OPQ"):
         opq = faiss.downcast_VectorTransform(index.chain.at(0))
-        opq.niter, opq.niter_pq_0, opq.max_train_points = 8, 8, SAMPLE // 2
-    index.train(data.train[np.random.default_rng(0).choice(data.count, SAMPLE, replace=False)])
+        opq.niter, opq.niter_pq_0, opq.niter_pq = PEERS_ITERATIONS, PEERS_ITERATIONS, 1
+    index.train(data.train[np.random.default_rng(0).choice(data.count, PEERS_SAMPLE, replace=False)])
     index.add(data.train)
     if "Refine" in recipe:
         index.k_factor = 8
 
-    def probing(cells: int):
-        faiss.extract_index_ivf(index).nprobe = cells
+    def probing(count: int):
+        cells.nprobe = count
         return lambda queries: index.search(np.atleast_2d(queries), 10)[1]
 
-    found = at_goal(PROBES, goal, lambda cells: probing(cells)(data.test[:500]).tolist(), probing, data)
+    found = at_goal(
+        PROBES, goal, lambda count: probing(count)(data.test[:PEERS_QUERIES]).tolist(), probing, data
+    )
     return {"bytes a row": len(faiss.serialize_index(index)) / data.count, **found}
 
 
 def lancedb_table(data: Dataset, goal: float) -> dict:
     """It always keeps the vectors, and re-ranks by them."""
-    import lancedb
+    import lancedb.index
     import pyarrow
 
     with tempfile.TemporaryDirectory() as folder:
-        vectors = pyarrow.FixedSizeListArray.from_arrays(data.train.astype(np.float16).ravel(), data.dim)
+        vectors = pyarrow.FixedSizeListArray.from_arrays(data.train.ravel(), data.dim)
         rows = pyarrow.table({"id": np.arange(data.count), "vector": vectors})
         table = lancedb.connect(folder).create_table("items", rows)
-        table.create_index(index_type="IVF_RQ", num_partitions=256)
+        table.create_index("vector", config=lancedb.index.IvfRq(num_partitions=128, sample_rate=50))
 
         def probing(cells: int):
             def search(query: np.ndarray) -> list[int]:
@@ -146,7 +155,7 @@ def lancedb_table(data: Dataset, goal: float) -> dict:
 
             return search
 
-        found = at_goal(PROBES[3:], goal, lambda cells: map(probing(cells), data.test[:TIMED]), probing, data)
+        found = at_goal(PROBES[1:], goal, lambda cells: map(probing(cells), data.test[:TIMED]), probing, data)
         size = sum(each.stat().st_size for each in Path(folder).rglob("*") if each.is_file())
         return {"bytes a row": size / data.count, **found}
 
@@ -154,15 +163,17 @@ def lancedb_table(data: Dataset, goal: float) -> dict:
 def peers(args):
     """On wordnet, beside FAISS and LanceDB."""
     data, rows = dataset("wordnet"), []
-    columns = "bytes a row", "goal", "recall there", "µs there"
+
+    def note(system: str, setting: str, figures: dict) -> None:
+        columns = "bytes a row", "goal", "recall there", "µs there"
+        rows.append({"system": system, "setting": setting} | {name: figures[name] for name in columns})
+        print(rows[-1], file=sys.stderr, flush=True)
+
+    for recipe, times in FAISS.items():
+        note("FAISS", recipe, faiss_index(data, recipe, GOALS[times]))
+    note("LanceDB", "IvfRq", lancedb_table(data, GOALS[4]))
     for times in (None, *FACTORS):
-        figures = ours(data, times)
-        rows.append(
-            {"system": "pqdb", "setting": f"compress={times}", **{name: figures[name] for name in columns}}
-        )
-        for recipe in FAISS.get(times, ()):
-            rows.append({"system": "FAISS", "setting": recipe, **faiss_index(data, recipe, GOALS[times])})
-    rows.append({"system": "LanceDB", "setting": "float16, IVF_RQ", **lancedb_table(data, GOALS[4])})
+        note("pqdb", f"compress={times}", ours(data, times))
     plot(args.out / "size-wordnet.png", rows)
     return rows
 

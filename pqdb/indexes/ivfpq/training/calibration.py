@@ -36,6 +36,9 @@ _MOST_TURNS, _NEAR = 6, 0.08  # how close to the goal the misses must come, as a
 _PILOT, _CHEAP_ROWS = 32, 15_000  # queries that show whether searches scan much, and codes that are not much
 _THOROUGH = 3.0  # added to the candidates' bias, to see what the cells alone miss
 _LOWEST_WALK_BIAS = -0.8
+# Candidates. Codes that were cut to fit a budget need far more than is first guessed, and a query that ran
+# out of them would turn into an exact search.
+_MOST_FOR_SHORT_CODES = 32_768
 _GUESSED_WALK = 1500.0  # rows
 _WORTH_WALKING = 0.8  # the most that a walk may cost, against a scan
 _PRIOR_MISSES = 8.0  # added to both those seen and those allowed, so that a few move nothing far
@@ -137,6 +140,8 @@ def _known_trials(txn: Transaction, index: IndexView, queries: np.ndarray) -> li
 def _missed(txn: Transaction, index: IndexView, trial: Trial, plan: Plan, work: engine.Work | None) -> float:
     """The mean share of the true neighbours that a search misses. A row as near as one counts for it."""
     plan = plan._replace(bare=True, hides_excluded=trial.hides_excluded)
+    if index.space.blocks.is_compressed and not plan.exact:
+        plan = plan._replace(most_candidates=max(plan.most_candidates, _MOST_FOR_SHORT_CODES))
     found = engine.search(txn, index, trial.queries, plan, None, trial.excluded, work=work)
     if plan.estimates:
         pairs = zip(map(packed.slots, found), map(packed.slots, trial.exact), strict=True)
