@@ -10,6 +10,7 @@ a call. Exits with 1 if a recall is under 0.94, or a cost over its limit.
 import argparse
 import contextlib
 import datetime as dt
+import math
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -24,6 +25,7 @@ from bench.report import hardware, table
 from bench.timing import each, rates, ready
 
 K, LEAST_RECALL, STRENGTHS = 10, 0.94, (0.3, 1, 4)
+FACTORS = 0.2, 1  # the weights of boosts that multiply
 NOW, MONTH = dt.datetime(2026, 1, 1, tzinfo=dt.UTC), dt.timedelta(days=30)
 
 
@@ -114,6 +116,21 @@ class Shop:
             most_cost,
         )
 
+    def multiplied(self, name: str, terms: list[Callable], weight: float) -> Case:
+        """Under l2 the scores are negative, so there the factors are under 1 and the weights turn round."""
+        weight = -weight / (1 + weight) / 3 if self.data.metric == "l2" else weight
+        own = [[term(number) for term in terms] for number in range(len(self.queries))]
+        boosts = [
+            [given | {"weight": weight * given.get("weight", 1), "times": True} for given, _ in each]
+            for each in own
+        ]
+        return Case(
+            name,
+            lambda n: self.rows.search(self.queries[n], K, boost=boosts[n]),
+            lambda n: self.scores["default"][n] * math.prod(1 + weight * values() for _, values in own[n]),
+            5 if len(terms) == 1 else None,
+        )
+
     def boosts(self) -> Iterator[Case]:
         best = -np.partition(-self.scores["default"], [0, 999], axis=1)[:, [0, 999]]
         gap, popularity, recency = (
@@ -135,6 +152,10 @@ class Shop:
             for strength in STRENGTHS:
                 yield self.boosted(f"{name} x {strength}", [term], strength * gap, 5)
         yield self.boosted("three terms x 1", list(terms.values())[:3], gap, None)
+        for name, term in terms.items():
+            for weight in FACTORS:
+                yield self.multiplied(f"times (1 + {weight} x {name})", [term], weight)
+        yield self.multiplied("times three terms", list(terms.values())[:3], FACTORS[0])
         recent = {"added": {"$gt": NOW - dt.timedelta(365)}}
         yield self.boosted("popularity x 1, where a third", [terms["popularity"]], gap, None, where=recent)
 

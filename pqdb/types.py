@@ -19,6 +19,12 @@ class Array(Protocol):
     def __array__(self) -> Any: ...
 
 
+class SparseMatrix(Protocol):
+    """A sparse matrix or array of SciPy."""
+
+    def tocsr(self) -> Any: ...
+
+
 class UUID(Protocol):
     """A `uuid.UUID`, whose module is slow to import."""
 
@@ -45,6 +51,7 @@ Examples = OneId | Iterable[OneId | Vector] | Array | Mapping[Any, float]  # a d
 # One dict, or a dict or None for each row. To a type checker, a list of unlike dicts is a list of objects.
 Metadata = Mapping[str, Any] | Iterable[Any] | Array
 TextFields = str | Sequence[str] | Mapping[str, float]  # a dict gives each field a weight
+Edges = Sequence[float | Decimal] | Sequence[datetime.date] | Array  # between ranges, rising
 Progress = Callable[[str, int, int], object]  # takes the stage, how much of it is done, and its total
 
 ModelName = str | os.PathLike[str]
@@ -101,6 +108,18 @@ class Boost(TypedDict, total=False):
     half: float | Decimal | datetime.timedelta
     where: Filter
     weight: float
+    times: bool
+
+
+class Facet(TypedDict, total=False):
+    """One entry of `facets`. It needs `field`, and may have either `ranges` or `stats`."""
+
+    field: str
+    name: str
+    limit: int | None
+    ranges: Edges
+    stats: bool
+    where: Filter | None
 
 
 class SearchOptions(TypedDict, total=False):
@@ -113,12 +132,20 @@ class SearchOptions(TypedDict, total=False):
     max_distance: float | None
     text: str | None
     text_weight: float | None
+    prefix: bool | None
+    typos: bool | None
+    match: Literal["any", "all"] | None
     weights: Mapping[str, float] | None
     boost: Boost | Sequence[Boost] | None
     fields: Sequence[str] | None
     group_by: str | None
     per_group: int | None
     diversity: float | None
+    order_by: str | Sequence[str] | None
+    offset: int | None
+    pinned: Mapping[Any, int] | None
+    total: bool | None
+    facets: Sequence[str | Facet] | None
     recall: float | None
     exact: bool | None
     nprobe: int | None

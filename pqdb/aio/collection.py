@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, overload
 from pqdb.aio.methods import AsyncHandle, iterates, reads, writes
 from pqdb.collection import Collection
 from pqdb.results.records import Record
-from pqdb.types import OneId
+from pqdb.types import Edges, Filter, OneId
 
 
 class AsyncCollection(AsyncHandle[Collection]):
@@ -66,7 +66,6 @@ class AsyncCollection(AsyncHandle[Collection]):
 
     scan = iterates(Collection.scan)
     __aiter__ = iterates(Collection.__iter__)
-    facets = reads(Collection.facets)
     count = reads(Collection.count)
 
     search = reads(Collection.search)
@@ -90,5 +89,16 @@ class AsyncCollection(AsyncHandle[Collection]):
         ) -> list[Record | None]: ...
         async def get(self, ids: Any, **options: Any) -> Any: ...
 
+        @overload
+        async def facets(
+            self, field: str, *, where: Filter | None = None, limit: int | None = 20
+        ) -> dict[Any, int]: ...
+        @overload
+        async def facets(self, field: str, *, where: Filter | None = None, ranges: Edges) -> list[int]: ...
+        @overload
+        async def facets(self, field: str, *, where: Filter | None = None, stats: bool) -> dict[str, Any]: ...
+        async def facets(self, field: str, **options: Any) -> Any: ...
+
     else:
         get = reads(Collection.get)
+        facets = reads(Collection.facets)

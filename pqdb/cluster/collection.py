@@ -342,6 +342,7 @@ class ShardedCollection(ShardReader):
     @documented_as(Collection.configure)
     def configure(self, **options: Unpack[Settings]) -> None:
         self._source.everywhere(methodcaller("configure", **options))
+        self._source.read_spaces()
 
     # Training
 
@@ -439,6 +440,8 @@ class ShardedCollection(ShardReader):
             raise InvalidInput(
                 "write_neighbors takes neither diversity nor group_by nor text; neighbors() does"
             )
+        if request.is_page:
+            raise InvalidInput("write_neighbors takes no option of a results page; neighbors() does")
         spaces = {name: known[name] for name in example_spaces(known, space, request)}
         request = searching.settled(known, request.but(vectors=dict.fromkeys(spaces)))
         first = next(self._pages(None, 1), None)

@@ -26,7 +26,19 @@ from pqdb.query import slips
 from pqdb.query.paging import Pin
 from pqdb.results.hits import BatchHits, Hits
 from pqdb.results.records import Evaluation, Info, Observation, Record
-from pqdb.types import Examples, Filter, Id, Ids, OneId, PageOptions, Query, SearchOptions, Strategy, Vectors
+from pqdb.types import (
+    Edges,
+    Examples,
+    Filter,
+    Id,
+    Ids,
+    OneId,
+    PageOptions,
+    Query,
+    SearchOptions,
+    Strategy,
+    Vectors,
+)
 
 _TIMED_QUERIES, _ORDERED_PAGE_ROWS = 20, 1024
 
@@ -167,9 +179,17 @@ class ShardReader:
         return browsing.in_pages(browsing.ordered_ids(self._ask, listing), _ORDERED_PAGE_ROWS, fetch)
 
     @documented_as(Collection.facets)
-    def facets(self, field: str, *, where: Filter | None = None, limit: int | None = 20) -> dict[Any, int]:
+    def facets(
+        self,
+        field: str,
+        *,
+        where: Filter | None = None,
+        limit: int | None = 20,
+        ranges: Edges | None = None,
+        stats: bool = False,
+    ) -> Any:
         """The counts are exact, since each shard sends all of its own."""
-        return browsing.facets(self._source, self._ask, field, where, limit)
+        return browsing.facets(self._source, field, where, limit, ranges, stats)
 
     def __iter__(self) -> Iterator[Record]:
         return self.scan()

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from operator import methodcaller
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from pqdb.cluster.dispatch import Dispatcher
 from pqdb.cluster.layout import Layout, ids_by_shard
 from pqdb.indexes.text.corpus import Statistics
 from pqdb.query.found import Found
+from pqdb.query.page import ordered
 from pqdb.query.request import Request
 from pqdb.query.source import Answer
 from pqdb.rows.head import Shape
@@ -27,6 +28,7 @@ class Shards:
     def __init__(self, dispatcher: Dispatcher, path: str, layout: Layout) -> None:
         self.name, self._dispatcher, self.all = path, dispatcher, layout.shards(path)
         self.spaces: dict[str, Shape] = {}
+        self.language: str | None = None
         self.confirmed: set[Any] = set()
 
     def everywhere(self, work: Callable[..., Any], payload_bytes: int = 0) -> list[Any]:
@@ -38,6 +40,7 @@ class Shards:
 
     def read_spaces(self) -> None:
         self.spaces = self.on_first(worker.shapes)
+        self.language = self.on_first(functools.partial(worker.ask, attrgetter("language")))
 
     def by_id(self, ids: Sequence[Id], work_for: Callable[[list[Id]], Any]) -> list[Any]:
         """The work that `work_for` makes of each shard's ids, on the shards that have any."""
@@ -49,9 +52,14 @@ class Shards:
         size = 16 * listed + sum(rows.nbytes for rows in request.vectors.values())
         request = request.but(parts=request.parts * len(self.all))
         work = functools.partial(worker.rank, request=request, spaces=self.spaces)
-        return Found.merge(self.everywhere(work, size), request.k)
+        parts = self.everywhere(work, size)
+        found = Found.merge(parts, request.k)
+        if request.order:
+            found[:] = [ordered.merge(hits, request.order, request.k) for hits in zip(*parts, strict=True)]
+        return found
 
-    def statistics(self, texts: Sequence[str]) -> list[Statistics]:
+    def statistics(self, request: Request) -> list[Statistics]:
+        texts = Request(texts=request.texts, prefix=request.prefix, typos=request.typos)
         parts = self.everywhere(functools.partial(worker.ask, methodcaller("statistics", texts)))
         return list(map(Statistics.total, zip(*parts, strict=True)))
 

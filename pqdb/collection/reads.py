@@ -9,7 +9,7 @@ from pqdb import inputs
 from pqdb.collection.base import Handle
 from pqdb.operations import browsing, reading
 from pqdb.results.records import Record
-from pqdb.types import Filter, Ids, OneId
+from pqdb.types import Edges, Filter, Ids, OneId
 
 
 class Reads(Handle):
@@ -82,22 +82,44 @@ class Reads(Handle):
         """
         return browsing.scan(self._read, browsing.Listing.of(where, order_by, limit, offset, fields, vectors))
 
-    def facets(self, field: str, *, where: Filter | None = None, limit: int | None = 20) -> dict[Any, int]:
+    @overload
+    def facets(
+        self, field: str, *, where: Filter | None = None, limit: int | None = 20
+    ) -> dict[Any, int]: ...
+    @overload
+    def facets(self, field: str, *, where: Filter | None = None, ranges: Edges) -> list[int]: ...
+    @overload
+    def facets(self, field: str, *, where: Filter | None = None, stats: bool) -> dict[str, Any]: ...
+    def facets(
+        self,
+        field: str,
+        *,
+        where: Filter | None = None,
+        limit: int | None = 20,
+        ranges: Edges | None = None,
+        stats: bool = False,
+    ) -> dict[Any, Any] | list[int]:
         """Count the rows that have each value of a field. A list counts once for each distinct element.
 
         Args:
             field: The field's name.
             where: A filter that the rows must match.
             limit: The most values to give, or None for all.
+            ranges: Rising numbers or dates, to count the rows between them instead.
+            stats: Whether to sum up the field's numbers instead.
 
         Returns:
-            Each value and its count, most frequent first.
+            Each value and its count, most frequent first. With `ranges`, a list of counts: under the first
+            edge, and then from each edge to under the next. With `stats`, the `count`, `min`, `max`, `mean`
+            and `sum`.
 
         Example:
             >>> items.facets("brand")
             {'Alta': 2, 'Bos': 1}
+            >>> items.facets("price", ranges=[50])
+            [2, 1]
         """
-        return self._read(browsing.local_facets, field, where, limit)
+        return self._read(browsing.facets, field, where, limit, ranges, stats)
 
     def count(self, where: Filter | None = None) -> int:
         """Count rows.

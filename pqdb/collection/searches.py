@@ -27,6 +27,7 @@ from pqdb.types import (
     QuestionPageOptions,
     Questions,
     SearchOptions,
+    SparseMatrix,
     Strategy,
     Vectors,
 )
@@ -44,7 +45,7 @@ class Searches(Handle):
         Args:
             query: A vector, a question, or a dict of those by space. A question is a str that the
                 collection's model embeds, and it is also the `text` if there is a text index. Leave it out
-                to search by `text` alone.
+                to rank by `text` or `boost` alone.
             k: How many hits to return.
             after: The `cursor` of a page of hits, to get the next page.
             rerank: A function that takes the question and the best hits' texts, and gives each a new score.
@@ -61,13 +62,22 @@ class Searches(Handle):
             max_distance: No hit is farther than this.
             text: Words to rank by. The collection needs a text index.
             text_weight: How much the words count beside the vector, from 0 to 1. The default is 0.55.
+            prefix: Whether the text's last word also matches the words that it starts.
+            typos: Whether a word also matches those one edit away from 4 letters, and two from 8.
+            match: With "all", a row needs every word of the text but the stop words. The default is "any".
             weights: A weight for each space in the query. The default is 1.
             boost: Terms that add to the score from each row's fields, such as
-                `[{"field": "sold", "log": True, "weight": 0.02}]`.
+                `[{"field": "sold", "log": True, "weight": 0.02}]`. One with `"times": True` multiplies it.
             fields: The metadata fields to return. By default, all of them.
             group_by: A field. Only the best `per_group` hits with each of its values are returned.
             per_group: How many hits a group may have. The default is 1.
             diversity: From 0, the default, to 1: how much to prefer hits that differ from each other.
+            order_by: A field or several to sort the matches by, as in `scan`. The score breaks ties.
+            offset: How many hits to skip. A cursor lies past them already.
+            pinned: Ids, each with the position from 0 at which its row stands if it passes the filters.
+            total: Whether to count all the matches, as `Hits.total`.
+            facets: Fields to count the matches by, as `Hits.facets`. Each is a name, or a dict with `"field"`
+                and the options of the call `facets`. Its `"where"` replaces the search's own.
             recall: The share of the true best rows to find on average. The default is the collection's.
             exact: Whether to measure every matching row, whatever `recall`, `nprobe` and `candidates` say.
             nprobe: How many of the index's cells to scan, in place of what `recall` would choose.
@@ -87,6 +97,9 @@ class Searches(Handle):
             ['sock']
             >>> items.search([1, 0.1], text="sock", group_by="brand").ids
             ['sock', 'clog']
+            >>> page = items.search(text="walkng", typos=True, order_by="price", total=True, facets=["brand"])
+            >>> page.ids, page.total, page.facets
+            (['sock', 'boot'], 2, {'brand': {'Alta': 2}})
         """
         if (options or type(query) is not ndarray) and is_for_texts(query, options):
             from pqdb.texts import asking
@@ -102,7 +115,7 @@ class Searches(Handle):
         *,
         threads: int | None = None,
         where_each: Iterable[Filter | None] | None = None,
-        exclude_each: Iterable[Ids] | None = None,
+        exclude_each: Iterable[Ids] | SparseMatrix | None = None,
         text_each: Iterable[str] | None = None,
         parts: int = 1,
         **options: Unpack[QuestionOptions],
@@ -115,7 +128,8 @@ class Searches(Handle):
             k: How many hits to return for each.
             threads: How many threads to use. By default, one for each core.
             where_each: A filter or None for each query. `where` applies as well.
-            exclude_each: A list of ids to leave out for each query. `exclude` applies as well.
+            exclude_each: A list of ids to leave out for each query, or a SciPy sparse matrix with a row for
+                each query and a column for each int id. `exclude` applies as well.
             text_each: Words for each query, in place of `text`.
             parts: If you dealt your rows at random to several collections, how many. The recall target then
                 holds for their hits after `BatchHits.merge`, which takes less work.

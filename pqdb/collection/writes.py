@@ -115,7 +115,8 @@ class Writes(Handle):
             metadata: The top-level fields to set: one dict for all rows, or one for each id.
             unset: The fields to remove. "a.b" names a field inside a dict.
             where: A filter that the rows must match.
-            increment: For each field, the amount to add to it. A missing field counts as 0.
+            increment: For each field, the amount to add to it, or a list of one for each id. A missing field
+                counts as 0.
 
         Returns:
             How many rows `ids` and `where` picked.

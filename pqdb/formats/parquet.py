@@ -4,10 +4,11 @@ import dataclasses
 import itertools
 import os
 import urllib.parse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from pqdb.errors import InvalidInput
 from pqdb.formats import arrow, cells
 from pqdb.formats.arrow import column_values
 from pqdb.formats.batches import BATCH_BYTES, Batch, Layout, Selection, rows_per_batch
@@ -17,6 +18,8 @@ from pqdb.formats.streams import Source, optional
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _READ_BUFFER_BYTES = 1 << 18
 _ROWS_FOR_SIZE = 16
+_LINES_AT_ONCE = 1 << 17
+_COLUMN_TYPES = {int: "int64", float: "float64", str: "string", type(None): "null"}
 _BYTES_PER_CELL = 16  # what a value costs as a Python object beside its data, at least
 
 
@@ -96,3 +99,22 @@ def write(stream: IO[bytes], selection: Selection) -> None:
                 group, size = [], 0
         if group:
             file.write_table(pa.Table.from_batches(group))
+
+
+def write_lines(stream: IO[bytes], names: list[str], lines: Iterable[Sequence[Any]]) -> int:
+    """A table of ints, floats and strs, whose columns take their types from the first line."""
+    pa, pq = optional("pyarrow", "parquet"), optional("pyarrow.parquet", "parquet")
+    rest, count = iter(lines), 0
+    some = list(itertools.islice(rest, _LINES_AT_ONCE))
+    kinds = list(map(type, some[0])) if some else [type(None)] * len(names)
+    schema = pa.schema(zip(names, map(_COLUMN_TYPES.__getitem__, kinds), strict=True))
+    with pq.ParquetWriter(stream, schema) as file:
+        while some:
+            columns = dict(zip(names, zip(*some, strict=True), strict=True))
+            for (name, values), kind in zip(columns.items(), kinds, strict=True):
+                if set(map(type, values)) != {kind}:
+                    problem = f"{name!r} has both ints and strs, and a Parquet column has one type"
+                    raise InvalidInput(problem, advice="write CSV or JSON Lines instead")
+            file.write_table(pa.table(columns, schema))
+            count, some = count + len(some), list(itertools.islice(rest, _LINES_AT_ONCE))
+    return count

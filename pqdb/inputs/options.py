@@ -10,6 +10,7 @@ import numpy as np
 
 from pqdb import types
 from pqdb.errors import InvalidInput
+from pqdb.inputs import page
 from pqdb.inputs.arguments import collection_name, field_name, flag, wanted_fields
 from pqdb.inputs.ids import own_ids
 from pqdb.inputs.models import Model, StoredModel, model_of
@@ -26,6 +27,7 @@ from pqdb.values.scalars import plain_scalar
 
 MOST_CELLS, MOST_SPACES = 1 << 20, 256
 _MOST_HITS = 1 << 31  # more than a collection has rows
+_MATCHES = {"any": "any", "all": "all"}
 _METRICS = {alias: name for name, metric in METRICS.items() for alias in (name, *metric.aliases)}
 _FORMS = {name: name for name, form in FORMS.items() if form.can_be_chosen}
 _LEAST_COMPRESSION, _MOST_COMPRESSION = 2, 32
@@ -205,12 +207,20 @@ SEARCH_OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "max_distance": ("max_distance", lambda value: real_number(value, "max_distance")),
     "text": ("texts", lambda value: [filters.query_text(value, "text")]),
     "text_weight": ("text_weight", lambda value: real_number(value, "text_weight", 0, 1)),
+    "prefix": ("prefix", lambda value: flag(value, "prefix")),
+    "typos": ("typos", lambda value: flag(value, "typos")),
+    "match": ("match_all", lambda value: _choice(value, "match", _MATCHES) == "all"),
     "weights": ("weights", space_weights),
     "boost": ("boost", boosts.parse),
     "fields": ("fields", wanted_fields),
     "diversity": ("diversity", lambda value: real_number(value, "diversity", 0, 1)),
     "group_by": ("group_by", lambda value: field_name(value, "group_by")),
     "per_group": ("per_group", lambda value: whole_number(value, "per_group")),
+    "order_by": ("order", page.sort_keys),
+    "offset": ("offset", lambda value: page.row_count(value, "offset", 0)),
+    "pinned": ("pinned", page.pinned),
+    "total": ("total", lambda value: flag(value, "total")),
+    "facets": ("facets", page.facets),
     "after": ("after", cursor.checked),
     "recall": ("recall", recall_target),
     "exact": ("exact", lambda value: flag(value, "exact")),
@@ -268,7 +278,9 @@ def request(k: Any, options: Mapping[str, Any]) -> Request:
             setattr(checked, field, check(value))
     if checked.per_group != 1 and checked.group_by is None:
         raise InvalidInput("per_group needs group_by, the field whose values are the groups")
-    is_collected = checked.group_by is not None or checked.diversity
+    is_collected = (
+        checked.group_by is not None or checked.diversity or checked.order or checked.pinned or checked.offset
+    )
     if not is_collected and checked.after is None and checked.text_weight not in (0, 1):
         checked.first_page_shape = checked.shape()
     return checked if options else _PLAIN.put(k, checked)

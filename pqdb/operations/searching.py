@@ -1,6 +1,7 @@
 """The calls that search, for one collection or for the shards of one."""
 
 import contextlib
+import math
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -12,12 +13,13 @@ from pqdb import inputs
 from pqdb.errors import InvalidInput
 from pqdb.inputs import options
 from pqdb.query import continuation, cursor, pipeline, slips
-from pqdb.query.found import Layout, Step
+from pqdb.query.found import Found, Layout, Ranking, Step
 from pqdb.query.local import Local
+from pqdb.query.page.facets import summaries, summary
 from pqdb.query.plan import Plan, layout_of, plan_for
 from pqdb.query.request import Request
 from pqdb.query.source import Source, require_vectors
-from pqdb.results.hits import BatchHits, Hits, Origin
+from pqdb.results.hits import BatchHits, Hits, LazyOrigin, Origin
 from pqdb.rows import packed
 from pqdb.rows.access import view_of
 from pqdb.rows.head import Shape
@@ -27,6 +29,7 @@ from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction
 from pqdb.values import filters
 from pqdb.values.arrays import describe, python_list, whole_number
+from pqdb.values.boosts import Term
 from pqdb.values.metadata import Id
 
 _FLOAT32 = np.dtype(np.float32)
@@ -38,7 +41,13 @@ Vectors = dict[str, np.ndarray]  # rows, by space
 
 
 def warn_of_slips(source: Source, request: Request) -> None:
-    slips.warn(source, request.where, request.group_by, boost=request.boost, text=request.texts is not None)
+    where, fields = request.where, [request.group_by]
+    for facet in request.facets or ():
+        fields.append(facet.field)
+        if facet.where is not None:
+            where = facet.where if where is None else filters.All([where, facet.where])
+    order = [key.field for key in request.order]
+    slips.warn(source, where, *fields, order=order, boost=request.boost, text=request.texts is not None)
 
 
 def checked(source: Source, k: Any, given: Mapping[str, Any]) -> Request:
@@ -77,10 +86,24 @@ def _checked_query(spaces: Mapping[str, Shape], query: Any) -> Vectors:
     }
 
 
+def _without_query(request: Request) -> Request:
+    """The boosts alone make the score. It starts from 1 if the first multiplies, and else from 0."""
+    if not (request.boost or request.is_page):
+        raise InvalidInput(
+            "search needs a query vector, a text, a boost or an order_by, got NoneType for each"
+        )
+    boost = request.boost
+    if not boost or boost[0].multiplies:
+        boost = [Term(1.0 if boost else 0.0, "base", where=filters.All([])), *boost]
+    return request.but(
+        boost=boost, min_score=max(request.min_score, -request.max_distance), max_distance=math.inf
+    )
+
+
 def settled(spaces: Mapping[str, Shape], request: Request) -> Request:
     """Once the queries are known: with a text for each vector, and without a part that has no weight."""
     if not request.vectors and request.texts is None:
-        raise InvalidInput("search needs a query vector, a text, or both, got NoneType for each")
+        request = _without_query(request)
     for name in request.weights.keys() - request.vectors.keys():
         name = options.space_name(spaces, name)
         raise InvalidInput(f"weights names the space {name!r}, and the query does not")
@@ -117,7 +140,7 @@ def _search(view: View, name: str, query: Any, request: Request, txn: Transactio
     """
     try:
         shape = request.first_page_shape
-        if shape is None:
+        if shape is None or (query is None and request.texts is None):
             require(txn)
             return search_source(Local(txn, view, name), query, request)
         names: Any
@@ -142,6 +165,8 @@ def _search(view: View, name: str, query: Any, request: Request, txn: Transactio
         except InvalidInput:
             _checked_query(view.head.spaces, query)  # says what is wrong with a vector
             raise
+        if request.total or request.facets is not None:
+            return _with_summary(Local(txn, view, name), request, plan, vectors, (hits, more, steps))
         where = request.where
         if type(where) is filters.Test and hits != packed.EMPTY:  # which shows that it can apply to a row
             where = None
@@ -149,7 +174,22 @@ def _search(view: View, name: str, query: Any, request: Request, txn: Transactio
             _warn_after(Local(txn, view, name), plan, request, where)
     except NeedsTransaction:
         return None
-    return Hits(hits, plan.layout, (_origin_from_copies, name, request, plan.layout, copies, more, steps))
+    origin = _origin_from_copies, name, request, plan.layout, copies, more, steps
+    return Hits(hits, plan.layout, origin, request.texts[0] if request.texts else None)
+
+
+def _with_summary(
+    local: Local, request: Request, plan: Plan, vectors: list[np.ndarray], best: Ranking
+) -> Hits:
+    if vectors:
+        names = plan.layout.parts
+        request = request.but(
+            vectors={name: own[None].copy() for name, own in zip(names, vectors, strict=False)}
+        )
+    (hits, more, steps), counted = best, summary(local, request)
+    warn_of_slips(local, request)
+    origin = _first_origin, local.name, request, request.vectors, more, steps
+    return Hits(hits, plan.layout, origin, request.texts[0] if request.texts else None, counted)
 
 
 def _warn_after(local: Local, plan: Plan, request: Request, where: filters.Filter | None) -> None:
@@ -187,21 +227,29 @@ def _fingerprint(subject: Any, request: Request, vectors: Vectors) -> cursor.Fin
 
 
 def _first_origin(
-    subject: Any, request: Request, vectors: Vectors, more: bool, steps: Sequence[Step]
+    subject: Any, request: Request, vectors: Vectors, more: bool, steps: Sequence[Step], skipped: bytes = b""
 ) -> Origin:
-    return Origin(steps, _fingerprint(subject, request, vectors), more, request.group_by)
+    return Origin(steps, _fingerprint(subject, request, vectors), more, request.group_by, skipped)
 
 
 def page(source: Source, request: Request, subject: Any, vectors: Vectors | None = None) -> Hits:
     """One list of hits. `subject` and `vectors`, by default the request's own, say what was searched for."""
-    request = settled(source.spaces, request)
-    layout, vectors = layout_of(source.spaces, request), request.vectors if vectors is None else vectors
+    request = pipeline.with_statistics(source, settled(source.spaces, request))
+    vectors = request.vectors if vectors is None else vectors
+    origin: LazyOrigin
     if request.after is None:
         found = pipeline.search(source, request)
-        return Hits(found[0], layout, (_first_origin, subject, request, vectors, found.more[0], found.steps))
-    fingerprint = partial(_fingerprint, subject, request, vectors)
-    hits, more, steps = continuation.next_page(source, request, request.after, fingerprint)
-    return Hits(hits, layout, (Origin, steps, request.after, more, request.group_by))
+        hits = found[0]
+        origin = _first_origin, subject, request, vectors, found.more[0], found.steps, *found.skipped
+    else:
+        fingerprint = partial(_fingerprint, subject, request, vectors)
+        hits, more, steps = continuation.next_page(source, request, request.after, fingerprint)
+        origin = Origin, steps, request.after, more, request.group_by
+    layout, text = (
+        layout_of(source.spaces, request, source.language),
+        request.texts[0] if request.texts else None,
+    )
+    return Hits(hits, layout, origin, text, *summaries(source, request) or ())
 
 
 def within(source: Source, query: Any, max_distance: Any, min_score: Any, where: Any, space: Any) -> Hits:
@@ -226,11 +274,17 @@ def _steps_only(steps: Sequence[Step], _: int) -> Origin:
     return Origin(steps)
 
 
+def _batch(source: Source, request: Request, found: Found, origin: LazyOrigin) -> BatchHits:
+    layout = layout_of(source.spaces, request, source.language)
+    return BatchHits(found, layout, origin, None, request.texts, summaries(source, request))
+
+
 def answer(source: Source, request: Request) -> BatchHits:
     """Hits without a cursor."""
     request = settled(source.spaces, request)
+    request = pipeline.with_statistics(source, request)
     found = pipeline.search(source, request)
-    return BatchHits(found, layout_of(source.spaces, request), (_steps_only, found.steps))
+    return _batch(source, request, found, (_steps_only, found.steps))
 
 
 def around_rows(request: Request, ids: Sequence[Id], vectors: Vectors) -> Request:
@@ -248,6 +302,14 @@ def _one_each(
     if queries is not None and len(found) != queries:
         raise InvalidInput(f"{name} has {len(found)} {item.split()[0]}s for {queries} queries")
     return found
+
+
+def _sparse_rows(matrix: Any) -> list[np.ndarray]:
+    """For each row of a SciPy sparse matrix, the numbers of its columns that are not 0."""
+    if matrix.ndim != 2:
+        raise InvalidInput(f"exclude_each must have a row for each query, got the shape {matrix.shape}")
+    rows, columns = matrix.tocsr().nonzero()
+    return np.split(columns, rows.searchsorted(np.arange(1, matrix.shape[0] + 1)))[:-1]
 
 
 def _filters(source: Source, given: Any, queries: int) -> list[filters.Filter | None]:
@@ -268,12 +330,18 @@ def _filters(source: Source, given: Any, queries: int) -> list[filters.Filter | 
 
 
 def _origin_in_batch(
-    name: str, request: Request, sketches: np.ndarray, more: list[bool], steps: Sequence[Step], number: int
+    name: str,
+    request: Request,
+    sketches: np.ndarray,
+    more: list[bool],
+    steps: Sequence[Step],
+    skipped: Sequence[bytes],
+    number: int,
 ) -> Origin:
     texts = None if request.texts is None else [request.texts[number]]
     own = request.but(where=request.filter_of(number), where_each=None, texts=texts)
     fingerprint = cursor.fingerprint_of(name, own, sketches[number] if len(sketches) else sketches)
-    return Origin(steps, fingerprint, more[number], request.group_by)
+    return Origin(steps, fingerprint, more[number], request.group_by, skipped[number] if skipped else b"")
 
 
 def search_many(source: Source, queries: Any, k: Any, given: Mapping[str, Any]) -> BatchHits:
@@ -296,12 +364,16 @@ def search_many(source: Source, queries: Any, k: Any, given: Mapping[str, Any]) 
         request.where_each = _filters(source, wheres, request.queries)
     if excluded is not None:
         request.exclude_each = _one_each(
-            excluded, "exclude_each", "list of ids", request.queries, inputs.id_list
+            _sparse_rows(excluded) if hasattr(excluded, "tocsr") else excluded,
+            "exclude_each",
+            "list of ids",
+            request.queries,
+            inputs.id_list,
         )
-    request = settled(source.spaces, request)
+    request = pipeline.with_statistics(source, settled(source.spaces, request))
     found = pipeline.search(source, request)
     # The hits keep a sketch of each query, since the caller may change or drop the queries themselves.
     sketches = cursor.sketches([request.vectors[space] for space in sorted(request.vectors)])
     kept = request.but(vectors=dict.fromkeys(request.vectors), exclude=(), exclude_each=None)
-    origin = _origin_in_batch, source.name, kept, sketches, found.more, found.steps
-    return BatchHits(found, layout_of(source.spaces, request), origin)
+    origin = _origin_in_batch, source.name, kept, sketches, found.more, found.steps, found.skipped
+    return _batch(source, request, found, origin)

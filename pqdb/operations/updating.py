@@ -2,7 +2,7 @@
 
 import decimal
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from pqdb.query.source import Source
 from pqdb.rows import writer
 from pqdb.rows.index import Written
 from pqdb.values import paths
-from pqdb.values.arrays import describe
+from pqdb.values.arrays import describe, python_list
 from pqdb.values.filters import Filter
 from pqdb.values.metadata import Id, plain_scalar, unpack_metadata
 from pqdb.values.updates import refuse_operators
@@ -29,28 +29,37 @@ class Update(NamedTuple):
     ids: list[Id] | None
     where: Filter | None
     fields: list[bytes | None]  # packed: one for each id, or one for all rows
-    increment: dict[str, Any]
+    increment: dict[str, list[Any]]  # likewise, the amounts for each field
     unset: list[str]
     vectors_by_text: embedded.Embedded
 
     def only(self, rows: list[int]) -> "Update":
         """The same for some of its ids."""
         ids, fields = self.ids or [], self.fields
+        amounts = {name: [each[row % len(each)] for row in rows] for name, each in self.increment.items()}
         return self._replace(
-            ids=[ids[row] for row in rows], fields=[fields[row % len(fields)] for row in rows]
+            ids=[ids[row] for row in rows],
+            fields=[fields[row % len(fields)] for row in rows],
+            increment=amounts,
         )
 
 
-def _amounts(increment: Any) -> dict[str, Any]:
-    if not isinstance(increment, Mapping):
-        raise InvalidInput(f"increment must be a dict of fields and amounts, got {describe(increment)}")
-    amounts = {
-        inputs.field_name(name, "each key of increment"): plain_scalar(increment[name]) for name in increment
-    }
-    for name, amount in amounts.items():
+def _is_list(given: Any) -> bool:
+    is_ordered = not isinstance(given, str | bytes | Mapping | set | frozenset)
+    return isinstance(given, Iterable) and is_ordered and getattr(given, "ndim", 1) > 0
+
+
+def _amounts(name: str, given: Any, ids: list[Id] | None) -> list[Any]:
+    """One for all rows, or one for each id."""
+    is_list = _is_list(given)
+    amounts = list(map(plain_scalar, python_list(given, "increment") if is_list else [given]))
+    if is_list and (ids is None or len(ids) != len(amounts)):
+        problem = f"{name!r} has {len(amounts):,} amounts for {'no' if ids is None else f'{len(ids):,}'} ids"
+        raise InvalidInput(problem, argument="increment", field=name)
+    for row, amount in enumerate(amounts):
         if type(amount) not in _NUMBERS or (type(amount) is not int and not math.isfinite(amount)):
             problem = f"expected a finite number for {name!r}, got {describe(amount)}"
-            raise InvalidInput(problem, argument="increment", field=name)
+            raise InvalidInput(problem, argument="increment", field=name, row=row if is_list else None)
     return amounts
 
 
@@ -59,6 +68,10 @@ def checked(ids: Any, metadata: Any, unset: Any, where: Any, increment: Any) -> 
         raise InvalidInput("update_metadata needs ids or where")
     if isinstance(ids, Mapping):
         raise InvalidInput("update_metadata got a dict as ids; pass a filter as where=, or ids as a list")
+    if increment is not None and not isinstance(increment, Mapping):
+        raise InvalidInput(f"increment must be a dict of fields and amounts, got {describe(increment)}")
+    if ids is not None and any(map(_is_list, (increment or {}).values())):
+        ids = inputs.paired_ids(ids)
     if metadata is None or isinstance(metadata, Mapping):
         ids, fields = None if ids is None else inputs.id_list(ids), inputs.packed_metadata([metadata], 1)
     elif ids is None:
@@ -67,7 +80,10 @@ def checked(ids: Any, metadata: Any, unset: Any, where: Any, increment: Any) -> 
         ids = inputs.paired_ids(ids)
         fields = inputs.packed_metadata(metadata, len(ids))
     refuse_operators(fields)
-    amounts = {} if increment is None else _amounts(increment)
+    names = {
+        inputs.field_name(name, "each key of increment"): each for name, each in (increment or {}).items()
+    }
+    amounts = {name: _amounts(name, given, ids) for name, given in names.items()}
     return Update(ids, writing.guarded_filter(where), fields, amounts, inputs.field_names(unset, "unset"), {})
 
 
@@ -91,8 +107,8 @@ def _add(fields: dict[str, Any], name: str, amount: Any, id: Id) -> None:
 
 def _updated(update: Update, row: int, id: Id, old: bytes) -> bytes:
     fields = unpack_metadata(old) | unpack_metadata(update.fields[row % len(update.fields)] or b"")
-    for name, amount in update.increment.items():
-        _add(fields, name, amount, id)
+    for name, amounts in update.increment.items():
+        _add(fields, name, amounts[row % len(amounts)], id)
     for name in update.unset:
         paths.remove(fields, name)
     return inputs.packed_row(fields, row)

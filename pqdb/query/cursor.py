@@ -65,16 +65,17 @@ def sketches(spaces: Iterable[np.ndarray]) -> np.ndarray:
 def fingerprint_of(subject: Any, request: Request, sketch: np.ndarray) -> Fingerprint:
     """For a request of one query. What may well change from page to page is left out.
 
-    That is k, the fields, the effort, `exclude`, and the moment that a boost calls now.
+    That is k, the fields, the effort, `exclude`, `offset`, the facets, and the moment that a boost calls now.
     """
     terms = [term._replace(origin=()) if term.reading == MOMENT else term for term in request.boost]
     among = None if request.among is None else sorted(set(request.among), key=packed.id_order)
     text = request.texts[0] if request.texts else None
     rows = subject, sorted(request.vectors), request.filter_of(0), among
     weights = sorted((space, weight) for space, weight in request.weights.items() if weight != 1)
-    score = weights, text, request.text_weight, terms
+    score = weights, text, request.text_weight, terms, request.prefix, request.typos
     rules = request.group_by, request.per_group, request.diversity, request.min_score, request.max_distance
-    digest = hashlib.blake2b(ascii((rows, score, rules)).encode(), digest_size=8).digest()
+    page = request.match_all, request.order, sorted(request.pinned.items(), key=lambda pair: pair[1])
+    digest = hashlib.blake2b(ascii((rows, score, rules, page)).encode(), digest_size=8).digest()
     return Fingerprint(digest, sketch.tolist())
 
 
@@ -171,6 +172,6 @@ def read(cursor: str, fingerprint: Fingerprint) -> Seen:
     if not fingerprint.matches(its_own):
         raise InvalidInput(
             "the cursor in after is from another search",
-            advice="keep the query, filter, weights, boosts and groups of the first page",
+            advice="keep the query, filter, weights, boosts, order and groups of the first page",
         )
     return seen

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pqdb.indexes.text.spans import Wording
 from pqdb.rows import packed
 from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.values.metadata import Id
@@ -22,6 +23,7 @@ class Layout(NamedTuple):
     fields: frozenset[str] | None = None
     bit_count: int = 0  # of the hashes that were compared
     contexts: dict[Id, str] | None = None  # for `Hit.context`
+    wording: Wording | None = None  # if the search has a text
 
     def reported(self, distances: np.ndarray) -> np.ndarray:
         """As users count them, in a new array."""
@@ -41,6 +43,8 @@ Ranking = tuple[bytes, bool, Sequence[Step]]  # one query's packed hits, whether
 
 class Found(list[bytes]):
     """Packed hits for each query, and in `more` whether it has further rows to find."""
+
+    skipped: Sequence[bytes] = ()  # each query's hits before its offset, which a cursor must list
 
     def __init__(
         self, hits: Iterable[bytes] = (), more: Iterable[bool] = (), steps: Iterable[Step] = ()

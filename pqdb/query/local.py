@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from pqdb.indexes.text.corpus import Statistics
-from pqdb.indexes.text.view import corpus_of
+from pqdb.indexes.text.view import language_of
 from pqdb.query import plan
+from pqdb.query.filtering import text_queries
 from pqdb.query.found import Found
+from pqdb.query.page import ordered
 from pqdb.query.request import Request
 from pqdb.query.source import Answer, require_vectors
 from pqdb.rows.cache import Cache
@@ -34,6 +36,10 @@ class Local:
     def spaces(self) -> Mapping[str, Shape]:
         return self.view.head.spaces
 
+    @property
+    def language(self) -> str | None:
+        return language_of(self.view.head)
+
     def space(self, name: str) -> SpaceView:
         return SpaceView(self.view, self.view.head.spaces[name])
 
@@ -44,11 +50,11 @@ class Local:
 
     def rank(self, request: Request) -> Found:
         self.check(request)
-        return plan.rank(self.txn, self.view, request)
+        return (ordered if request.order else plan).rank(self.txn, self.view, request)
 
-    def statistics(self, texts: Sequence[str]) -> list[Statistics]:
-        corpus = corpus_of(self.txn, self.view)
-        return [corpus.query(self.txn, text).statistics() for text in texts]
+    def statistics(self, request: Request) -> list[Statistics]:
+        each_text = (request.but(texts=[text]) for text in request.texts or ())
+        return [text_queries(self.txn, self.view, each)[0].statistics() for each in each_text]
 
     def vectors_at(self, space: str, slots: np.ndarray) -> list[np.ndarray | None]:
         """Each live slot's vector, or None. They are copies, as views would keep all the others in memory."""

@@ -5,23 +5,27 @@ This runs wherever the caller is. `Source.rank` runs beside the rows, so on each
 
 from functools import partial
 
-from pqdb.query.collectors import diversity, groups, interleaving
+from pqdb.query.collectors import diversity, groups, interleaving, pinning, skipping
 from pqdb.query.found import Found
 from pqdb.query.request import Request
 from pqdb.query.source import Source
 
 # Each has `applies(request)` and `collect(source, request, rank)`, where `rank` runs those before it.
-_COLLECTORS = groups, diversity, interleaving
-_FIRST_WITHIN, _GROWTH = (
-    1024,
-    16,
-)  # hits that `within` asks for, and how many times more while that is too few
+_COLLECTORS = groups, diversity, interleaving, pinning, skipping
+# The hits that `within` asks for, and how many times more while that is too few.
+_FIRST_WITHIN, _GROWTH = 1024, 16
+
+
+def with_statistics(source: Source, request: Request) -> Request:
+    """So that each shard scores its rows by the words of all."""
+    if not source.is_sharded or request.texts is None or request.statistics is not None:
+        return request
+    return request.but(statistics=source.statistics(request))
 
 
 def search(source: Source, request: Request) -> Found:
     """Rank the rows that no earlier page gave, and collect the hits."""
-    if source.is_sharded and request.texts is not None:
-        request = request.but(statistics=source.statistics(request.texts))
+    request = with_statistics(source, request)
     if request.seen.ids:
         request = request.but(exclude=[*request.exclude, *request.seen.ids])
     rank = source.rank

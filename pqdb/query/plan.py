@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from pqdb.indexes.text.spans import Wording
+from pqdb.indexes.text.view import language_of
 from pqdb.query import scope
 from pqdb.query.found import BM25, Found, Layout, Ranking
 from pqdb.query.hybrid.fusion import Fusion
@@ -21,17 +23,18 @@ from pqdb.store.transaction import Transaction
 _TEXTS_AT_ONCE = 512  # each is held as its lists in the index while it is searched
 
 
-def layout_of(spaces: Mapping[str, Shape], request: Request) -> Layout:
+def layout_of(spaces: Mapping[str, Shape], request: Request, language: str | None = None) -> Layout:
     """A part is named after its space or field, or is `text` or `where`. A repeated name gets a number."""
     names = list(request.vectors)
     metric, bit_count = (spaces[names[0]].metric, spaces[names[0]].bit_count) if names else (BM25, 0)
     others = [] if request.texts is None else ["text"]
-    for wanted in others + [term.field if term.where is None else "where" for term in request.boost]:
+    for wanted in others + [term.field or "where" for term in request.boost]:
         name, number = wanted, 1
         while name in names:
             name, number = f"{wanted} {number + 1}", number + 1
         names.append(name)
-    return Layout(metric, tuple(names), request.fields, bit_count)
+    wording = None if request.texts is None else Wording(language, request.prefix, request.typos)
+    return Layout(metric, tuple(names), request.fields, bit_count, wording=wording)
 
 
 def _ranker_for(formula: Formula, request: Request) -> Ranker:
@@ -50,8 +53,9 @@ class Plan:
     """For all requests of one `Request.shape` and the same spaces, on the views of one head."""
 
     def __init__(self, head: Head, request: Request) -> None:
-        formula = Formula(head, request)
-        self.layout, self.ranker = layout_of(head.spaces, request), _ranker_for(formula, request)
+        self.formula = formula = Formula(head, request)
+        self.layout = layout_of(head.spaces, request, language_of(head))
+        self.ranker = _ranker_for(formula, request)
         self.reads_fields = bool(request.boost) or request.texts is not None
         self.dims = [(head.spaces[name].dim,) for name in request.vectors]  # the shape of each query vector
         self._text, self._lazy_hits = formula.text, request.k if self.ranker.tests_rows_lazily else 0
@@ -82,7 +86,7 @@ def rank(txn: Transaction, view: View, request: Request) -> Found:
         vectors = [rows[0] for rows in request.vectors.values()]
         hits, more, steps = plan_for(view, request).rank_one(txn, view, request, vectors)
         return Found([hits], [more], steps)
-    if request.where_each is None and (request.texts is None or count <= _TEXTS_AT_ONCE):
+    if request.where_each is None and count <= _batch_size(request):
         return _rank_batch(txn, view, request, scope.select(txn, view, request))
     found = Found([packed.EMPTY] * count, [False] * count)
     for numbers in _batches(request):
@@ -91,11 +95,19 @@ def rank(txn: Transaction, view: View, request: Request) -> Found:
     return found
 
 
+def _batch_size(request: Request) -> int:
+    if request.texts is None:
+        return request.queries
+    # With `match_all` each text has rows of its own to choose from, and near words have lists in memory.
+    return 1 if request.match_all or request.prefix or request.typos else _TEXTS_AT_ONCE
+
+
 def _batches(request: Request) -> Iterator[list[int]]:
     """The numbers of queries that are ranked together: those that share a filter, or so many texts."""
     if request.where_each is None:
-        for start in range(0, request.queries, _TEXTS_AT_ONCE):
-            yield list(range(start, min(start + _TEXTS_AT_ONCE, request.queries)))
+        size = _batch_size(request)
+        for start in range(0, request.queries, size):
+            yield list(range(start, min(start + size, request.queries)))
         return
     sharing: dict[int, list[int]] = {}
     for number, where in enumerate(request.where_each):

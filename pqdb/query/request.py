@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pqdb.indexes.columns.ordering import SortKey
 from pqdb.indexes.text.corpus import Statistics
 from pqdb.values.boosts import Term
 from pqdb.values.filters import All, Filter
@@ -21,6 +22,17 @@ class Examples(NamedTuple):
 
     weights: np.ndarray  # of the liked ones
     vectors: dict[str, np.ndarray]  # by space: the liked ones, then any that are unliked
+
+
+class Facet(NamedTuple):
+    """Counts by value, unless it has `ranges` or `stats`."""
+
+    name: str  # under which it is returned
+    field: str
+    limit: int
+    ranges: tuple[bytes, ...] = ()  # the keys of the edges
+    stats: bool = False
+    where: Filter | None = None  # in place of the search's
 
 
 class Seen(NamedTuple):
@@ -40,9 +52,12 @@ class Request:
     exclude: Sequence[Id] = ()
     min_score: float = -math.inf
     max_distance: float = math.inf
+    match_all: bool = False  # whether a row needs all the text's words
     # How they score:
     weights: Mapping[str, float] = field(default_factory=dict)  # of the spaces; 1 where none is given
     text_weight: float | None = None
+    prefix: bool = False
+    typos: bool = False
     boost: Sequence[Term] = ()
     # Which of them are returned:
     k: int = 10
@@ -51,8 +66,14 @@ class Request:
     group_by: str | None = None
     per_group: int = 1
     shares: Sequence[float] | None = None  # if given, the queries fill one list of hits, in these proportions
+    order: tuple[SortKey, ...] = ()
+    pinned: Mapping[Id, int] = field(default_factory=dict)
+    offset: int = 0
     after: str | None = None  # a cursor, not yet read
     seen: Seen = Seen()  # noqa: RUF009
+    # What is said of all the matches:
+    total: bool = False
+    facets: Sequence[Facet] | None = None
     # How hard to look:
     recall: float | None = None
     exact: bool = False
@@ -86,6 +107,8 @@ class Request:
             self.parts,
             self.text_weight,
             self.texts is None,
+            self.prefix,
+            self.typos,
             self.factors is None,
             self.examples is None,
             tuple(self.weights.items()) if self.weights else None,
@@ -96,7 +119,16 @@ class Request:
     def queries(self) -> int:
         for rows in self.vectors.values():
             return len(rows)
-        return len(self.texts or ())
+        return 1 if self.texts is None else len(self.texts)
+
+    @property
+    def is_page(self) -> bool:
+        """Whether it has an option of a results page."""
+        return bool(self.order or self.pinned or self.offset) or self.has_summary
+
+    @property
+    def has_summary(self) -> bool:
+        return self.total or self.facets is not None
 
     @property
     def is_hybrid(self) -> bool:
@@ -128,6 +160,10 @@ class Request:
         lists = {name: [each[n] for n in numbers] for name in _PER_QUERY if (each := self.__dict__[name])}
         vectors = {space: rows.take(numbers, 0) for space, rows in self.vectors.items()}
         return self.but(vectors=vectors, **lists)
+
+    def one(self, number: int) -> "Request":
+        """The same for one of the queries, with its own filter in `where`."""
+        return self.only([number]).but(where=self.filter_of(number), where_each=None)
 
 
 def widened(bound: float, floor: float) -> float:

@@ -8,7 +8,7 @@ from pqdb.indexes.columns.column import distinct
 from pqdb.indexes.columns.conditions import Condition, Untested
 from pqdb.indexes.columns.leaves import Context
 from pqdb.indexes.columns.view import columns_of
-from pqdb.query.filtering import condition
+from pqdb.query.filtering import condition, text_queries
 from pqdb.query.request import Request
 from pqdb.rows.selection import EVERY_ROW, Lists, Scope, Selection, without
 from pqdb.rows.view import View
@@ -72,8 +72,8 @@ def _lists_of(txn: Transaction, view: View, id_lists: Sequence[Sequence[Id]]) ->
     return Lists.of_pairs(np.sort((owners << 32 | slots)[slots >= 0]), len(id_lists))
 
 
-def select(txn: Transaction, view: View, request: Request, hits: int = 0) -> Scope:
-    """The rows that a request's queries may find. `hits` is as for `rows_of`."""
+def by_filters(txn: Transaction, view: View, request: Request, hits: int = 0) -> Scope:
+    """`select`, regardless of the text."""
     if request.among is not None:
         allowed = allowed_rows(txn, view, request.where, request.among)
     elif request.where is not None:
@@ -88,3 +88,15 @@ def select(txn: Transaction, view: View, request: Request, hits: int = 0) -> Sco
     if each is None:
         return Scope(allowed, excluded)
     return Scope(without(txn, view, allowed, excluded), None, each)
+
+
+def select(txn: Transaction, view: View, request: Request, hits: int = 0) -> Scope:
+    """The rows that a request's queries may find. `hits` is as for `rows_of`.
+
+    With `match_all` the request has one text at most.
+    """
+    if not (request.match_all and request.texts):
+        return by_filters(txn, view, request, hits)
+    found, (query,) = by_filters(txn, view, request), text_queries(txn, view, request)
+    slots = query.matches(True, None if found.allowed is None else found.allowed.mask)
+    return found._replace(allowed=Selection(view, slots=slots))

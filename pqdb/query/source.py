@@ -27,11 +27,15 @@ class Source(Protocol):
     @property
     def spaces(self) -> Mapping[str, Shape]: ...
 
-    def rank(self, request: Request) -> Found:
-        """Each query's best k rows by the whole score, regardless of groups and diversity."""
+    @property
+    def language(self) -> str | None:
+        """That of the text index."""
 
-    def statistics(self, texts: Sequence[str]) -> list[Statistics]:
-        """What BM25 knows of all the rows, for each text."""
+    def rank(self, request: Request) -> Found:
+        """Each query's best k rows by the whole score, or its first k in an order. No collector applies."""
+
+    def statistics(self, request: Request) -> list[Statistics]:
+        """What BM25 knows of all the rows, for each of the request's texts."""
 
     def vectors(self, space: str, ids: Sequence[Id]) -> dict[Id, np.ndarray | None]:
         """For those of the ids that exist; None where the row lacks the space."""

@@ -8,11 +8,13 @@ import numpy as np
 
 from pqdb import inputs
 from pqdb.errors import InvalidInput
+from pqdb.indexes.text.spans import Wording, spans
 from pqdb.inputs import options
 from pqdb.query import cursor
 from pqdb.query.found import Layout, Step, described
-from pqdb.results import display
-from pqdb.results.json_ready import JsonReady, finite_or_none
+from pqdb.query.page.facets import Summary
+from pqdb.results import display, snippets
+from pqdb.results.json_ready import JsonReady, finite_or_none, json_object
 from pqdb.results.row import Row
 from pqdb.rows import packed
 from pqdb.rows.head import DEFAULT_SPACE
@@ -20,6 +22,7 @@ from pqdb.types import Metric
 from pqdb.values.arrays import whole_number
 from pqdb.values.fields import trimmed
 from pqdb.values.metadata import Id, unpack_metadata
+from pqdb.values.paths import items_of, value_at
 
 
 class Origin(NamedTuple):
@@ -29,10 +32,12 @@ class Origin(NamedTuple):
     start: cursor.Fingerprint | str | None = None  # for `cursor.following`; None if the search cannot go on
     more: bool = False
     group_by: str | None = None
+    skipped: bytes = b""  # the packed hits before an offset
 
 
 LazyOrigin = tuple[Any, ...]  # a function that makes an Origin, and its arguments: most hits never need one
-_NO_ORIGIN = (Origin,)
+_NO_ORIGIN, _NO_SUMMARY = (Origin,), Summary()
+_Words = tuple[str, Wording, bytes]  # a search's text, how it is read, and all the metadata of a hit
 
 
 class Hit(Row):
@@ -53,7 +58,7 @@ class Hit(Row):
         ('boot', 0.0, 1.0, 'Alta')
     """
 
-    __slots__ = ("_parts", "context", "distance", "id", "metadata", "score")
+    __slots__ = ("_parts", "_words", "context", "distance", "id", "metadata", "score")
     __match_args__ = _fields = ("id", "distance", "score", "metadata")
 
     def __init__(
@@ -63,18 +68,66 @@ class Hit(Row):
         score: float,
         metadata: dict[str, Any],
         parts: dict[str, float] | None = None,
+        words: _Words | None = None,
     ) -> None:
         self.id = id
         self.distance = distance
         self.score = score
         self.metadata = metadata
-        self._parts = parts
+        self._parts, self._words = parts, words
         self.context: str | None = None
 
     @property
     def parts(self) -> dict[str, float]:
         """The shares of the score, by name: one for each space, for the text and for each boost."""
         return self._parts or {DEFAULT_SPACE: self.score}
+
+    def spans(self, field: str) -> list[tuple[int, int]]:
+        """Find the words that the search's text matched, prefixes and typos included.
+
+        Args:
+            field: A field that holds a str. It need not be among the search's `fields`.
+
+        Returns:
+            The start and end of each word in the stored str, in order. Empty if the row lacks the field.
+
+        Raises:
+            InvalidInput: The field holds a list, which has no one str to count in.
+
+        Example:
+            >>> items.search(text="walk")[0].spans("title")
+            [(0, 7)]
+        """
+        value = self._value(field)
+        if isinstance(value, list):
+            raise InvalidInput(
+                f"{field!r} holds a list, and spans count in one str", advice="snippet() takes both"
+            )
+        return self._spans_in(value) if type(value) is str else []
+
+    def snippet(self, field: str, width: int = 160) -> str:
+        """Give the passage of a field that best matches the search's text, ready to put in a web page.
+
+        Args:
+            field: A field that holds a str, or a list of them. It need not be among the search's `fields`.
+            width: The most characters of the field to show. An ellipsis marks each end where it goes on.
+
+        Returns:
+            Escaped HTML, with `<mark>` around each matched word. If none matched, it shows the field's start.
+
+        Example:
+            >>> items.search(text="wal", prefix=True)[0].snippet("title", width=8)
+            '<mark>Walking</mark>…'
+        """
+        text = ", ".join(each for each in items_of(self._value(field)) if type(each) is str)
+        return snippets.snippet(text, self._spans_in(text), whole_number(width, "width"))
+
+    def _value(self, field: str) -> Any:
+        metadata = self.metadata if self._words is None else unpack_metadata(self._words[2])
+        return value_at(metadata, inputs.field_name(field, "field"))
+
+    def _spans_in(self, text: str) -> list[tuple[int, int]]:
+        return [] if self._words is None else spans(text, *self._words[:2])
 
     def keys(self) -> tuple[str, ...]:
         return *self._fields, "parts", *([] if self.context is None else ["context"])
@@ -139,7 +192,8 @@ class Hits(JsonReady, Sequence[Hit]):
     """The hits of one query: a sequence of `Hit`, best first. They stay valid after later writes.
 
     Ties go by id: ints by value, then strs by code point. `dict(hits)` gives `hits` and `cursor` with only
-    the types of JSON, which is what FastAPI sends if a route returns them.
+    the types of JSON, which is what FastAPI sends if a route returns them. It also has `total` and `facets`
+    if the search asked for them.
 
     Example:
         >>> hits = items.search([1, 0], k=2)
@@ -149,10 +203,18 @@ class Hits(JsonReady, Sequence[Hit]):
         ['sock']
     """
 
-    __slots__ = ("_hits", "_layout", "_lazy_origin", "_packed")
+    __slots__ = ("_hits", "_layout", "_lazy_origin", "_packed", "_summary", "_text")
 
-    def __init__(self, found: bytes, layout: Layout, origin: LazyOrigin = _NO_ORIGIN) -> None:
+    def __init__(
+        self,
+        found: bytes,
+        layout: Layout,
+        origin: LazyOrigin = _NO_ORIGIN,
+        text: str | None = None,
+        summary: Summary = _NO_SUMMARY,
+    ) -> None:
         self._packed, self._layout, self._lazy_origin = found, layout, origin
+        self._text, self._summary = text, summary
         self._hits: list[Hit] | None = None
 
     @classmethod
@@ -219,8 +281,21 @@ class Hits(JsonReady, Sequence[Hit]):
     @property
     def cursor(self) -> str | None:
         """A URL-safe str to pass as `after` for the next page. It is None on the last page."""
-        _, start, more, group_by = self._origin()
-        return cursor.following(start, self._packed, group_by) if more and start is not None else None
+        _, start, more, group_by, skipped = self._origin()
+        if not more or start is None:
+            return None
+        start = cursor.following(start, skipped, group_by) if skipped else start
+        return cursor.following(start, self._packed, group_by)
+
+    @property
+    def total(self) -> int | None:
+        """How many rows match the search, on all its pages. None unless it had `total=True`."""
+        return self._summary.total
+
+    @property
+    def facets(self) -> dict[str, Any]:
+        """Each of the search's `facets`, counted over all the rows that match."""
+        return self._summary.facets or {}
 
     def explain(self) -> str:
         """Say which way the search went, and what it scanned and measured.
@@ -261,9 +336,15 @@ class Hits(JsonReady, Sequence[Hit]):
         return _frame([hit._as_row() for hit in self])
 
     def keys(self) -> tuple[str, ...]:
-        return "hits", "cursor"
+        return (
+            "hits",
+            "cursor",
+            *(name for name, value in self._summary._asdict().items() if value is not None),
+        )
 
     def _json_field(self, name: str) -> Any:
+        if name == "facets" and name in self.keys():
+            return {each: json_object(facet) for each, facet in self.facets.items()}
         return list(map(dict, self)) if name == "hits" else super()._json_field(name)
 
     def _origin(self) -> Origin:
@@ -271,8 +352,11 @@ class Hits(JsonReady, Sequence[Hit]):
 
     def _all(self) -> list[Hit]:
         if self._hits is None:
-            found, (_, names, fields, bit_count, contexts) = self._packed, self._layout
+            found, (_, names, fields, bit_count, contexts, wording) = self._packed, self._layout
             details, metadata = packed.details(found), packed.metadata(found)
+            words: Iterable[_Words | None] = repeat(None)
+            if self._text is not None and wording is not None:
+                words = zip(repeat(self._text), repeat(wording), metadata)
             if fields is not None:
                 metadata = [trimmed(each, fields) for each in metadata]
             scores = packed.scores(found, self._layout.best_score).tolist()
@@ -285,7 +369,8 @@ class Hits(JsonReady, Sequence[Hit]):
             parts: Iterable[dict[str, float] | None] = repeat(None)
             if names != (DEFAULT_SPACE,):
                 parts = [dict(zip(names, own, strict=True)) for own in shares]
-            self._hits = list(map(Hit, self.ids, distances, scores, map(unpack_metadata, metadata), parts))
+            rows = map(unpack_metadata, metadata)
+            self._hits = list(map(Hit, self.ids, distances, scores, rows, parts, words))
             if contexts:
                 for hit in self._hits:
                     hit.context = contexts.get(hit.id)
@@ -310,13 +395,13 @@ class Hits(JsonReady, Sequence[Hit]):
             return self._all()[place]
         places = range(len(self))[place]
         origin = self._lazy_origin if len(places) == len(self) else (_with_more, self._lazy_origin)
-        return Hits(packed.take(self._packed, places), self._layout, origin)
+        return Hits(packed.take(self._packed, places), self._layout, origin, self._text, self._summary)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Hits | list | tuple) and self._all() == list(other)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Hits, (self._packed, self._layout, (Origin, *self._origin()))
+        return Hits, (self._packed, self._layout, (Origin, *self._origin()), self._text, self._summary)
 
     def __repr__(self) -> str:
         return display.listing("Hits", list(map(repr, self[: display.MOST_ROWS])), len(self))
@@ -346,10 +431,13 @@ class BatchHits(JsonReady, Sequence[Hits]):
         layout: Layout,
         origin: LazyOrigin | None = None,
         numbers: range | None = None,
+        texts: Sequence[str] | None = None,
+        summaries: Sequence[Summary] | None = None,
     ) -> None:
         """`origin` takes a query's number as one more argument."""
         self._packed, self._layout, self._lazy_origin = found, layout, origin
         self._numbers = range(len(found)) if numbers is None else numbers
+        self._texts, self._summaries = texts, summaries  # by the queries' numbers
 
     @classmethod
     def from_hits(cls, each: Sequence[Sequence[Hit]], metric: Metric) -> "BatchHits":
@@ -466,7 +554,9 @@ class BatchHits(JsonReady, Sequence[Hits]):
     def __iter__(self) -> Iterator[Hits]:
         origin = self._lazy_origin
         origins = repeat(_NO_ORIGIN) if origin is None else ((*origin, number) for number in self._numbers)
-        return map(Hits, self._packed, repeat(self._layout), origins)
+        if self._texts is None and self._summaries is None:
+            return map(Hits, self._packed, repeat(self._layout), origins)
+        return (self[place] for place in range(len(self)))
 
     @overload
     def __getitem__(self, place: int) -> Hits: ...
@@ -478,12 +568,15 @@ class BatchHits(JsonReady, Sequence[Hits]):
         if isinstance(place, str):
             return self._json_field(place)
         if isinstance(place, slice):
-            return BatchHits(self._packed[place], self._layout, self._lazy_origin, self._numbers[place])
-        found = self._packed[place]
+            shared = self._layout, self._lazy_origin, self._numbers[place], self._texts, self._summaries
+            return BatchHits(self._packed[place], *shared)
+        found, number = self._packed[place], self._numbers[place]
         return Hits(
             found,
             self._layout,
-            _NO_ORIGIN if self._lazy_origin is None else (*self._lazy_origin, self._numbers[place]),
+            _NO_ORIGIN if self._lazy_origin is None else (*self._lazy_origin, number),
+            self._texts[number] if self._texts else None,
+            self._summaries[number] if self._summaries else _NO_SUMMARY,
         )
 
     def __eq__(self, other: object) -> bool:

@@ -2,6 +2,7 @@
 
 import base64
 import datetime
+import json
 import math
 from decimal import Decimal
 from typing import Any
@@ -34,6 +35,17 @@ def json_value(value: Any) -> Any:
         case datetime.timedelta():
             return value.total_seconds()
     return value
+
+
+def json_object(value: Any) -> Any:
+    """`json_value`, for a dict whose keys may be any values. They become text, as `json.dumps` writes it."""
+    if not isinstance(value, dict):
+        return json_value(value)
+    found: dict[str, Any] = {}
+    for key, each in value.items():
+        name = text if isinstance(text := json_value(key), str) else json.dumps(text)
+        found[name] = found[name] + each if name in found else json_value(each)  # counts of 1 and "1" add up
+    return found
 
 
 class JsonReady:

@@ -185,7 +185,8 @@ def search(handle: Handle, query: Any, k: Any, options: Mapping[str, Any]) -> Hi
             environment, handle.name, own.query, checks.request(own.finish.depth, own.options)
         )
         found = own.reranked(hits._packed)
-        return Hits(found, own.layout(hits._layout, [found]), own.origin(hits._lazy_origin))
+        layout, origin = own.layout(hits._layout, [found]), own.origin(hits._lazy_origin)
+        return Hits(found, layout, origin, hits._text, hits._summary)
 
 
 def search_many(handle: Handle, queries: Any, k: Any, options: Mapping[str, Any]) -> BatchHits:
@@ -193,4 +194,5 @@ def search_many(handle: Handle, queries: Any, k: Any, options: Mapping[str, Any]
         own = _Search(handle, queries, k, options, is_batch=True)
         batch = handle._read(searching.search_many, own.query, own.finish.depth, own.options)
         found = [own.reranked(each, number) for number, each in enumerate(batch._packed)]
-        return BatchHits(found, own.layout(batch._layout, found), own.origin(batch._lazy_origin))
+        layout, origin = own.layout(batch._layout, found), own.origin(batch._lazy_origin)
+        return BatchHits(found, layout, origin, None, batch._texts, batch._summaries)

@@ -1,4 +1,4 @@
-"""Parsing `boost` into terms, each of which adds weight x value to a row's score."""
+"""Parsing `boost` into terms, each of which adds weight x value to a score or multiplies it by 1 + that."""
 
 import datetime
 import math
@@ -15,10 +15,15 @@ from pqdb.values.places import checked_place, plain_number
 
 MOST_TERMS = 256
 MOST_WEIGHT, MOST_VALUE = 1e100, 1e200  # so that no score overflows
+MOST_SCORE = 1e300  # at which a product is cut off
 NUMBER, LOG, MOMENT, PLACE = "number", "log", "moment", "place"  # how a term reads its field
 _EPOCH, _UTC_EPOCH = (datetime.datetime(1970, 1, 1, tzinfo=zone) for zone in (None, datetime.UTC))
 _FORMS = {"field"}, {"field", "log"}, {"field", "near", "half"}, {"where"}
-_KEYS = {frozenset(form | weight) for form in _FORMS for weight in (set[str](), {"weight"})}
+_KEYS = {
+    frozenset(form | weight)
+    for form in _FORMS
+    for weight in (set[str](), {"weight"}, {"times"}, {"weight", "times"})
+}
 _BUILT_IN = {datetime.datetime, datetime.timedelta}
 
 
@@ -29,10 +34,11 @@ class Term(NamedTuple):
     origin: tuple[float, ...] = ()  # a number, microseconds since 1970, or degrees of latitude and longitude
     half: float = 0.0  # in the same unit, or metres
     where: filters.Filter | None = None
+    multiplies: bool = False
 
-    def shape(self) -> tuple[str, str] | None:
-        """What a plan may depend on: the field and how it is read, or None for a filter."""
-        return (self.field, self.reading) if self.where is None else None
+    def shape(self) -> tuple[str, str | None]:
+        """What a plan may depend on: the field, and how it is read or None for a filter."""
+        return self.field, self.reading if self.where is None else None
 
     @property
     def columns(self) -> list[str]:
@@ -78,21 +84,29 @@ def _nearness(near: Any, half: Any, path: str) -> tuple[str, tuple[float, ...], 
     return reading, tuple(origin), gap
 
 
+def _flag(given: Mapping[str, Any], key: str, path: str) -> bool:
+    if type(value := plain_scalar(given.get(key, False))) is not bool:
+        raise InvalidInput(f"{path}[{key!r}] must be True or False, got {describe(value)}")
+    return value
+
+
 def _term(given: Any, path: str) -> Term:
     if not isinstance(given, dict | Mapping) or frozenset(given) not in _KEYS:
-        expected = "'where'; or 'field', alone, with 'log', or with 'near' and 'half'; and perhaps 'weight'"
+        expected = "'where'; or 'field', alone, with 'log', or with 'near' and 'half'"
+        expected += "; and perhaps 'weight' and 'times'"
         got = f"the keys {list(given)[:8]!r:.200}" if isinstance(given, Mapping) else describe(given)
         raise InvalidInput(f"{path} must be a dict with {expected}; got {got}")
     weight = weight_of(given.get("weight", 1.0), f"{path}['weight']")
+    multiplies = "times" in given and _flag(given, "times", path)
     if "where" in given:
-        return Term(weight, where=filters.parse(given["where"], name=f"{path}['where']"))
+        return Term(
+            weight, where=filters.parse(given["where"], name=f"{path}['where']"), multiplies=multiplies
+        )
     if not isinstance(field := given["field"], str):
         raise InvalidInput(f"{path}['field'] must be a field's name, got {describe(field)}")
     if "near" in given:
-        return Term(weight, str(field), *_nearness(given["near"], given["half"], path))
-    if type(is_log := plain_scalar(given.get("log", False))) is not bool:
-        raise InvalidInput(f"{path}['log'] must be True or False, got {describe(is_log)}")
-    return Term(weight, str(field), LOG if is_log else NUMBER)
+        return Term(weight, str(field), *_nearness(given["near"], given["half"], path), None, multiplies)
+    return Term(weight, str(field), LOG if _flag(given, "log", path) else NUMBER, multiplies=multiplies)
 
 
 def parse(boost: Any) -> list[Term]:

@@ -28,6 +28,17 @@ def ids(sh, line):
     ("line", "query", "options"),
     [
         ("--text connect", None, {"text": "connect"}),
+        (
+            "--text 'lsot conn' --prefix --typos --match all",
+            None,
+            {"text": "lsot conn", "prefix": True, "typos": True, "match": "all"},
+        ),
+        ("--order-by=-year --offset 1 --pin 2=1", None, {"order_by": "-year", "offset": 1, "pinned": {2: 1}}),
+        (
+            """--boost '{"field": "votes", "times": true}'""",
+            None,
+            {"boost": {"field": "votes", "times": True}},
+        ),
         ("--vector [0,1] --text refund --text-weight 0.9", [0, 1], {"text": "refund", "text_weight": 0.9}),
         (
             """--vector [1,0] --boost '{"field": "votes"}' --boost '[{"where": {"year": 2010}}]'""",
@@ -49,6 +60,34 @@ def test_search_mirrors_the_library(sh, pages, line, query, options):
         expected = [(hit.id, hit.score, hit.metadata) for hit in db["c"].search(query, **options)]
     assert [(hit["id"], hit["score"], hit["metadata"]) for hit in sh.json(f"search db c {line}")] == expected
     assert len(sh(f"search db c {line} --explain").stdout.splitlines()) == 1 + len(expected)
+
+
+def test_a_page_has_its_total_facets_and_snippets(sh, pages):
+    line = """search db c --text connect -k 1 --total --snippet title --facet tags"""
+    line += """ --facet '{"field": "year", "ranges": [2005]}' --facet '{"field": "votes", "stats": true}'"""
+    page = sh.json(line)
+    assert (page["total"], page["facets"]["tags"], page["facets"]["year"]) == (2, {"net": 1}, [1, 1])
+    assert page["hits"][0]["snippets"] == {"title": "Lost <mark>connections</mark>"}
+    assert all(part in sh(line).stdout for part in ("2 matching rows", "22.5", "<mark>", "range 2"))
+
+
+def test_facets_have_ranges_and_stats(sh, pages):
+    assert sh.json("facets db c year --ranges [2000,2005]") == [1, 1, 1]
+    assert (
+        sh.json("facets db c votes --stats")["sum"] == 945 and "945" in sh("facets db c votes --stats").stdout
+    )
+
+
+def test_neighbors_go_to_parquet(sh, pages):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    for file in ("near.parquet", "near.jsonl"):
+        sh(f"""neighbors db c {file} -k 2 --weights '{{"default": 2}}'""")
+    with open("near.jsonl") as lines:
+        assert parquet.read_table("near.parquet").to_pylist() == list(map(json.loads, lines))
+    assert sh.json("duplicates db c none.parquet --max-distance 0")["pairs"] == 0
+    with pqdb.open("db") as db:
+        db["c"].insert("text", [1, 1])
+    assert "one type" in sh.error("neighbors db c mixed.parquet")
 
 
 def test_pages_follow_their_cursors(sh, pages):

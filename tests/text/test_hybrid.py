@@ -7,7 +7,6 @@ import pytest
 
 import pqdb
 from pqdb.indexes.text.corpus import Statistics
-from pqdb.indexes.text.view import corpus_of
 from pqdb.query import pipeline
 from pqdb.query.found import Layout
 from pqdb.query.request import Request
@@ -198,10 +197,7 @@ def test_shards_with_shared_statistics_score_as_one_collection(database, db):
     for shard, ids in zip(shards, (range(100), range(100, COUNT), range(0)), strict=True):
         shard.insert(ids, None, [ROWS[id] for id in ids])
     for text in TEXTS:
-        own = [
-            s._read(lambda at, text=text: corpus_of(at.txn, at.view).query(at.txn, text).statistics())
-            for s in shards
-        ]
+        own = [s._read(lambda at, text=text: at.statistics(Request(texts=[text]))[0]) for s in shards]
         request = Request(texts=[text], statistics=[Statistics.total(own)])
         parts = [
             pqdb.Hits(shard._read(pipeline.search, request)[0], Layout("bm25", ("text",))) for shard in shards

@@ -178,7 +178,7 @@ def test_damage_is_noticed_and_mended_by_indexing_again(tmp_path, kind):
     with pqdb.open(tmp_path) as db:
         assert kind.name.lower().replace("_", " ") in db.verify()[0]
         for call in (
-            lambda: db["rows"].search(text=QUERY, where={"title": {"$phrase": "of the"}}),
+            lambda: db["rows"].search(text=QUERY, prefix=True, where={"title": {"$phrase": "of the"}}),
             db.compact,
         ):
             with pytest.raises(pqdb.Corrupt):

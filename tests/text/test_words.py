@@ -60,11 +60,31 @@ def matching(rows, operator, words):
         ("russian", "КНИГАМИ", "книга"),
         ("greek", "ΚΟΣΜΟΣ", "κόσμος"),
         (None, "The Who", "the"),
+        *(
+            ("english", *pair)
+            for one, other in [
+                ("wifi", "Wi-Fi"),
+                ("emails", "e-mail"),
+                ("nodejs", "Node.js"),
+                ("oneill", "O'Neill"),
+                ("dont", "don\u2019t"),
+                ("lrucache", "lru_cache"),
+                ("tshirt", "T-shirts"),
+                ("xr500", "XR-500"),
+                ("750 ml", "750ml"),
+                ("10000", "10,000"),
+                ("GPU", "GPUs"),
+                ("pdf", "pdfs"),
+            ]
+            for pair in [(one, other), (other, one)]
+        ),
     ],
 )
 def test_a_query_finds_its_text(database, language, text, query):
     rows = holding(database, ["filler", text], language)
     assert rows.search(text=query).ids == matching(rows, "$match", query) == [1]
+    assert rows.search(text=query, match="all").ids == [1]
+    assert rows.search(text=query)[0].spans("text")
 
 
 @pytest.mark.parametrize(
@@ -74,6 +94,10 @@ def test_a_query_finds_its_text(database, language, text, query):
         ("english", "the cat", "the dog"),
         ("english", "a3f9e", "a3f9"),
         ("english", "w12", "w13"),
+        ("english", "500ml", "750ml"),
+        ("english", "1.5", "15"),
+        ("english", "1,2", "12"),
+        ("english", ["750", "ml"], "750ml"),
         ("english", "京都", "東京"),
         ("english", "कुल", "कल"),
         ("english", "мой", "мои"),
@@ -102,6 +126,21 @@ def test_an_identifier_beats_its_parts(database, query, right, others):
 def test_an_identifier_alone_finds_a_long_row_before_short_ones_with_its_parts(database):
     rows = holding(database, ["325 DVC", "DVC-325 " + "camera " * 3000, *["other words"] * 300])
     assert rows.search(text="DVC-325").ids == [1, 0]
+
+
+def test_a_stop_word_in_capitals_is_a_name(database):
+    rows = holding(database, ["HR department", "IT department", "new guidelines", "WHO guidelines", "and"])
+    assert rows.search(text="IT department").ids == [1, 0]
+    assert rows.search(text="WHO guidelines (new)", match="all").ids == []
+    assert rows.search(text="WHO guidelines").ids == [3, 2]
+    assert rows.search(text="it department").ids == rows.search(text="department AND it").ids == [0, 1]
+
+
+def test_a_number_and_a_unit_in_two_fields_are_not_joined(database):
+    rows = database.create_collection("fields", text=["size", "unit"])
+    rows.insert([0, 1], None, [{"size": "750", "unit": "ml"}, {"size": "1.5 l"}])
+    assert rows.search(text="750ml").ids == []
+    assert rows.search(text="1.5l", match="all").ids == [1]
 
 
 def test_a_version_is_found_without_its_v(database):

@@ -10,12 +10,12 @@ import click
 import pqdb
 from pqdb import formats
 from pqdb.cli import output, params
-from pqdb.formats import delimited, jsonl
+from pqdb.formats import delimited, jsonl, parquet
 from pqdb.operations import exporting
 from pqdb.results.summaries import counted
 from pqdb.values.forms import FORMS
 
-_PAIR_FORMATS = ("csv", "tsv", "jsonl")
+_PAIR_FORMATS = ("csv", "tsv", "jsonl", "parquet")
 _ROWS_BETWEEN_UPDATES = 1024  # of the progress bar
 
 
@@ -105,6 +105,8 @@ def _write_pairs(
     if kind not in _PAIR_FORMATS:
         raise click.UsageError(f"FILE must be one of {', '.join(_PAIR_FORMATS)}, not {kind}")
     with formats.destination(file, force, database.path) as stream:
+        if kind == "parquet":
+            return parquet.write_lines(stream, names, lines)
         if kind == "jsonl":
             return jsonl.write_lines(stream, names, lines)
         return delimited.write_lines(stream, names, lines, "," if kind == "csv" else "\t")
@@ -116,6 +118,12 @@ def _write_pairs(
 @params.k
 @params.where
 @params.space
+@click.option(
+    "--weights",
+    metavar="JSON",
+    callback=params.parsed_by(params.json_object),
+    help="Search several spaces, with this weight for each.",
+)
 @params.effort
 @params.file_format(_PAIR_FORMATS)
 @params.force

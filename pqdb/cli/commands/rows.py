@@ -7,7 +7,8 @@ import click
 
 import pqdb
 from pqdb.cli import output, params
-from pqdb.formats.values import number_texts
+from pqdb.cli.commands.search import show_facet
+from pqdb.formats.values import from_json, number_texts
 from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.values.metadata import Id
 
@@ -127,6 +128,13 @@ def list_(db: str, name: str, as_json: bool, **options: Any) -> None:
     metavar="N",
     help="Print the N commonest values.",
 )
+@click.option(
+    "--ranges",
+    metavar="JSON",
+    callback=params.parsed_by(from_json),
+    help="Count the rows under, between and from these edges instead, such as [50, 100].",
+)
+@click.option("--stats", is_flag=True, help="Give the count, min, max, mean and sum of its numbers instead.")
 @params.as_json
 def facets(db: str, name: str, field: str, as_json: bool, **options: Any) -> None:
     """Count the rows that have each value of a field.
@@ -137,6 +145,8 @@ def facets(db: str, name: str, field: str, as_json: bool, **options: Any) -> Non
     """
     with params.opened(db) as database:
         counts = database[name].facets(field, **options)
+    if options["ranges"] is not None or options["stats"]:
+        return output.print_json(counts) if as_json else show_facet(field, counts)
     if as_json:
         output.print_json([{"value": value, "count": count} for value, count in counts.items()])
     else:

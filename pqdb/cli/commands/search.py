@@ -10,8 +10,9 @@ from click.core import ParameterSource
 import pqdb
 from pqdb.cli import output, params
 from pqdb.formats.escaping import printable
-from pqdb.formats.values import from_json, id_text
+from pqdb.formats.values import from_json, id_text, parse_id
 from pqdb.formats.vectors import as_vector, parse_vector
+from pqdb.results.summaries import counted
 from pqdb.texts import passages
 from pqdb.values.metadata import Id
 
@@ -21,6 +22,7 @@ _ID_OPTIONS = {
     "--among": "Only these rows may be hits.",
     "--exclude": "These rows may not be hits.",
 }
+_STAND_ALONE = "text", "boost", "order_by", "total", "facets"  # options that need no query
 _IS_OPTION = re.compile(r"-(?![0-9])").match
 
 
@@ -48,11 +50,27 @@ def _boosts(given: Sequence[str]) -> list[Any]:
     return [term for each in terms for term in (each if isinstance(each, list) else [each])]
 
 
+def _facets(given: Sequence[str]) -> list[Any]:
+    return [from_json(each) if each.lstrip().startswith("{") else each for each in given]
+
+
+def _pinned(given: Sequence[str]) -> list[tuple[Id, int]]:
+    pairs = [each.rpartition("=")[::2] for each in given]
+    if not all(id and position.isdecimal() for id, position in pairs):
+        raise ValueError("expected an id, = and a position from 0, such as boot=0")
+    return [(parse_id(id), int(position)) for id, position in pairs]
+
+
 def _check_usage(vector: Any, like: list[Id], options: dict[str, Any]) -> None:
     has_both = like and vector is not None
-    has_no_query = not like and vector is None and "text" not in options
+    has_no_query = not like and vector is None and options.keys().isdisjoint(_STAND_ALONE)
     if has_both or has_no_query:
-        raise click.UsageError("pass either --vector or --like, or --ask, or else --text alone")
+        raise click.UsageError(
+            "pass either --vector or --like, or --ask, or else --text, --boost or --order-by alone"
+        )
+    for option in ("prefix", "typos", "match"):
+        if option in options and "text" not in options and not isinstance(vector, str):
+            raise click.UsageError(f"--{option} needs --text or --ask")
     for option in ("unlike", "strategy"):
         if option in options and not like:
             raise click.UsageError(f"--{option} needs --like")
@@ -67,8 +85,10 @@ def _asks_for_a_range(vector: Any, options: dict[str, Any]) -> bool:
     return not has_several_spaces and options.keys() - {"where", "exact"} in ({"max_distance"}, {"min_score"})
 
 
-def _hit_as_json(hit: pqdb.Hit) -> dict[str, Any]:
+def _hit_as_json(hit: pqdb.Hit, snippets: Sequence[str]) -> dict[str, Any]:
     fields = hit._asdict() | ({} if hit.context is None else {"context": hit.context})
+    if snippets:
+        fields["snippets"] = {field: hit.snippet(field) for field in snippets}
     return {**fields, "parts": hit.parts} if len(hit.parts) > 1 else fields
 
 
@@ -85,6 +105,11 @@ def _hit_as_json(hit: pqdb.Hit) -> dict[str, Any]:
     "--context", type=click.IntRange(min=0), metavar="N", help="Also show N passages on each side of a hit."
 )
 @click.option("--text", metavar="WORDS", help="Words to search for, alone or with --vector.")
+@click.option("--prefix", is_flag=True, help="The last word also matches the words that it starts.")
+@click.option("--typos", is_flag=True, help="A word also matches those that are a typo or two away.")
+@click.option(
+    "--match", type=click.Choice(["any", "all"]), help="How many of the words a row needs. Default: any."
+)
 @params.together(
     *(
         click.option(name, multiple=True, metavar="ID...", callback=params.id_list, help=text)
@@ -112,7 +137,7 @@ def _hit_as_json(hit: pqdb.Hit) -> dict[str, Any]:
     multiple=True,
     metavar="JSON",
     callback=params.parsed_by(_boosts),
-    help="Add a field's value to the score. One boost, or a list of them.",
+    help="Add a field's value to the score, or multiply by it. One boost, or a list of them.",
 )
 @click.option(
     "--strategy",
@@ -135,6 +160,37 @@ def _hit_as_json(hit: pqdb.Hit) -> dict[str, Any]:
 )
 @click.option("--max-distance", type=float, metavar="X", help="Leave out hits that are farther away.")
 @click.option("--min-score", type=float, metavar="X", help="Leave out hits that score less.")
+@click.option(
+    "--order-by",
+    multiple=True,
+    metavar="FIELD",
+    help="Sort the matches by this field; --order-by=-FIELD descends. Repeat it to break ties.",
+)
+@click.option("--offset", type=click.IntRange(0), metavar="N", help="Skip the first N hits.")
+@click.option(
+    "--pin",
+    "pinned",
+    multiple=True,
+    metavar="ID=POSITION",
+    callback=params.parsed_by(_pinned),
+    help="Put this row at this position, from 0.",
+)
+@click.option("--total", is_flag=True, help="Also count all the matches.")
+@click.option(
+    "--facet",
+    "facets",
+    multiple=True,
+    metavar="FIELD",
+    callback=params.parsed_by(_facets),
+    help='Also count the matches by this field, or by JSON such as {"field": "price", "ranges": [50]}.',
+)
+@click.option(
+    "--snippet",
+    "snippets",
+    multiple=True,
+    metavar="FIELD",
+    help="Also give this field's best passage as HTML, with the matched words marked.",
+)
 @click.option("--paged", is_flag=True, help="Also print the cursor that leads to the next page.")
 @click.option(
     "--after", metavar="CURSOR", help="Give the next page, from the cursor that the last one printed."
@@ -148,6 +204,7 @@ def search(
     ask: str | None,
     like: list[Id],
     k: int,
+    snippets: Sequence[str],
     paged: bool,
     explain: bool,
     as_json: bool,
@@ -164,8 +221,11 @@ def search(
       pqdb search shop.pqdb films --vector '[0.1, 0.7, 0.2]' -k 5
       pqdb search shop.pqdb films --like 1 2 --where '{"year": {"$gte": 2000}}'
       pqdb search shop.pqdb films --text 'lost in space' --boost '{"field": "votes", "log": true}'
+      pqdb search shop.pqdb films --text 'lost in spa' --prefix --typos --total --facet genre
     """
-    options = {key: value for key, value in given.items() if value is not False and value not in (None, [])}
+    options = {
+        key: value for key, value in given.items() if value is not False and value not in (None, [], ())
+    }
     if given["fields"] is not None:  # an empty list asks for none
         options["fields"] = given["fields"]
     if given["context"] is not None:  # 0 asks for the passage alone
@@ -173,6 +233,8 @@ def search(
     if ask is not None and (like or vector is not None):
         raise click.UsageError("--ask takes the place of --vector and --like")
     vector = vector if ask is None else ask
+    if "pinned" in options:
+        options["pinned"] = dict(options["pinned"])
     _check_usage(vector, like, options)
     if not like and "space" in options:
         vector = {options.pop("space"): vector}
@@ -195,12 +257,14 @@ def search(
             for line in hits.explain().split("\n"):
                 output.say(line)
     if as_json:
-        found = list(map(_hit_as_json, hits))
-        return output.print_json({"hits": found, "cursor": hits.cursor} if is_paged else found)
+        found = [_hit_as_json(hit, snippets) for hit in hits]
+        more = {key: hits[key] for key in hits.keys() if key != "hits"}  # noqa: SIM118
+        return output.print_json({"hits": found} | more if is_paged or len(more) > 1 else found)
     if hits and all(passages.OWN in hit.metadata or hit.context for hit in hits):
         _show_passages(hits)
     else:
         show_hits(hits)
+    _show_extras(hits, snippets)
     if is_paged:
         output.say(f"next page: --after={hits.cursor}" if hits.cursor else "this is the last page")
 
@@ -223,3 +287,26 @@ def show_hits(hits: pqdb.Hits) -> None:
     output.row_table(
         hits, {name: [f"{x:z#.4g}" for x in column.tolist()] for name, column in columns.items()}
     )
+
+
+def _show_extras(hits: pqdb.Hits, snippets: Sequence[str]) -> None:
+    for field in snippets:
+        click.echo()
+        for hit in hits:
+            click.echo(printable(f"{id_text(hit.id)}  {hit.snippet(field)}"))
+    for name, facet in hits.facets.items():
+        click.echo()
+        show_facet(name, facet)
+    if hits.total is not None:
+        click.echo(f"\n{counted(hits.total, 'matching row')}")
+
+
+def show_facet(name: str, facet: Any) -> None:
+    """Counts by value or by range, or statistics."""
+    pairs = (
+        facet.items()
+        if isinstance(facet, dict)
+        else ((f"range {n}", rows) for n, rows in enumerate(facet, 1))
+    )
+    lines = [[output.field_text(key), "" if value is None else f"{value:,.12g}"] for key, value in pairs]
+    output.table([name, ""], lines, [1])

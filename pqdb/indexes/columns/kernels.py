@@ -1,11 +1,11 @@
-"""Testing one field against ranges of keys, in all runs at once."""
+"""Testing one field against ranges of keys, and counting rows by it, in all runs at once."""
 
 from typing import Any
 
 import numpy as np
 
 from pqdb.indexes.columns.structs import HOLDS, NO_RUN, Extent, FieldTable, Inverted, Ranges
-from pqdb.kernels.abi import Int32s, UInt8s
+from pqdb.kernels.abi import Int32s, Int64s, UInt8s
 from pqdb.kernels.bisecting import first_from
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import address_of, advance, bytes_at, int32s_at, int64s_at, prefetch, uint16s_at
@@ -106,15 +106,21 @@ def row_of(extent: Extent, slot: int) -> int:
 
 
 @helper
+def places_of_row(column: Inverted, row: int) -> tuple[int, int]:
+    """Where its codes begin and end."""
+    if column.is_dense:
+        return row, row + 1
+    return int64(column.firsts[row]), int64(column.firsts[row + 1])
+
+
+@helper
 def meets_in_run(test: Ranges, run: int, slot: int) -> int:
     table, bounds, count, matches = test.table, test.bounds, test.edges, 0
     for number in range(2 * run, 2 * run + 2):
         if not table.columns[number]:
             continue
         column, row = _inverted_at(table.columns[number]), row_of(_extent_at(table.extents[run]), slot)
-        start, stop = row, row + 1
-        if not column.is_dense:
-            start, stop = int64(column.firsts[row]), int64(column.firsts[row + 1])
+        start, stop = places_of_row(column, row)
         for place in range(start, stop):
             code = code_at(address_of(column.codes), column.code_bytes, place)
             matches |= first_from(advance(bounds, number * count), int64(0), count, code + 1) & 1
@@ -218,3 +224,63 @@ def mark_matches(test: Ranges, value: int, out: UInt8s) -> int:
     for i in range(table.empty_count):
         out[table.empty[i]] = 0
     return 0
+
+
+@helper
+def add_to_bin(bin: int, visit: int, counts: Int32s, out: Int64s, found: int) -> int:
+    """Unless this visit has counted it. A bin has its count and its latest visit. Returns the bins in use."""
+    if bin >= 0 and counts[2 * bin + 1] != visit:
+        out[found], found = bin, found + (counts[2 * bin] == 0)
+        counts[2 * bin], counts[2 * bin + 1] = counts[2 * bin] + 1, visit
+    return found
+
+
+@helper
+def take_counts(counts: Int32s, out: Int64s, found: int, limit: int) -> int:
+    """Turn the bins in `out` into bin << 32 | count, and clear `counts`. Returns how many are kept.
+
+    With a limit those are so many of the fullest, in order. Of equally full ones, the lower comes first.
+    """
+    kept = 0
+    for i in range(found):
+        bin, place = out[i], kept
+        count = int64(counts[2 * bin])
+        counts[2 * bin] = counts[2 * bin + 1] = 0
+        while limit and place and (out[place - 1] & 0xFFFFFFFF, bin) < (count, out[place - 1] >> 32):
+            out[place], place = out[place - 1], place - 1
+        out[place], kept = bin << 32 | count, kept + (not limit or kept < limit)
+    return kept
+
+
+def count_bins(
+    table: FieldTable,
+    maps: Int64s,
+    slots: Int32s,
+    size: int,
+    once_a_row: int,
+    limit: int,
+    counts: Int32s,
+    out: Int64s,
+) -> int:
+    """Count some rows into the bins of `bins.py`. It writes and returns what `take_counts` does."""
+    run_of, by_slot, found, visit = table.run_of, table.by_slot, int64(0), int64(0)
+    for start in range(0, size, _AHEAD):
+        send_for_codes(table, advance(slots, start), min(_AHEAD, size - start))
+        for i in range(start, min(start + _AHEAD, size)):
+            slot, visit = int64(slots[i]), visit + 1
+            run = int64(run_of[slot])
+            if run >= NO_RUN:
+                continue
+            if by_slot[2 * run + 1]:
+                code = code_at(by_slot[2 * run], by_slot[2 * run + 1], slot)
+                found = add_to_bin(int64(int32s_at(maps[2 * run])[code]), visit, counts, out, found)
+                continue
+            for number in range(2 * run, 2 * run + 2):
+                if table.columns[number]:
+                    column = _inverted_at(table.columns[number])
+                    first, stop = places_of_row(column, row_of(_extent_at(table.extents[run]), slot))
+                    for place in range(first, stop):
+                        code = code_at(address_of(column.codes), column.code_bytes, place)
+                        visit += not once_a_row
+                        found = add_to_bin(int64(int32s_at(maps[number])[code]), visit, counts, out, found)
+    return take_counts(counts, out, found, limit)

@@ -40,6 +40,15 @@ def sort_value(value: Any, descending: bool) -> bytes | None:
     return first((key for key in keys if key not in _NO_PLACE), default=None)
 
 
+def sorted_places(places: list[int], order: Sequence[SortKey], columns: Sequence[Sequence[Any]]) -> list[int]:
+    """Places in a column of `sort_value`s for each key, in that order. Ties stay as they are given."""
+    for key, values in reversed(list(zip(order, columns, strict=True))):
+        having = [place for place in places if values[place] is not None]
+        having.sort(key=values.__getitem__, reverse=key.descending)
+        places = having + [place for place in places if values[place] is None]
+    return places
+
+
 def _entries(context: Context, name: str, slots: np.ndarray) -> list[tuple[Column, np.ndarray, np.ndarray]]:
     """`ColumnsView.entries`, and also the elements of the rows whose field lies in a list of dicts."""
     txn, _, columns = context
@@ -202,22 +211,34 @@ def _scrambled(slots: np.ndarray) -> np.ndarray:
     return np.append(np.random.default_rng(0).permutation(stretches), slots[whole:])
 
 
+def first_and_tied(
+    context: Context, order: Sequence[SortKey], allowed: Condition | None, count: int, spare: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Slots that are sure to be among the first `count`, and those that compete for the other places.
+
+    Each field settles some, and leaves the next only those tied at the edge. That goes on while more than
+    `spare` of them are too many.
+    """
+    sure, tied = np.empty(0, np.int32), _candidates(context, order, allowed, count)
+    for key in order:
+        if len(sure) + len(tied) > count + spare:
+            ranks, _ = _ranks(context, key, tied)
+            edge = np.partition(ranks, count - len(sure) - 1)[count - len(sure) - 1]
+            sure, tied = np.append(sure, tied[ranks < edge]), tied[ranks == edge]
+    return sure, tied
+
+
 def first_slots(
     context: Context, order: Sequence[SortKey], allowed: Condition | None, count: int
 ) -> np.ndarray:
-    """In order. Each field settles some candidates, and leaves the next only those tied at the edge."""
+    """In order."""
     txn, view, _ = context
-    tied, sure, wanted = _candidates(context, order, allowed, count), [], count
-    for key in order:
-        if len(tied) > wanted + _MOST_TIES_FETCHED:
-            ranks, _ = _ranks(context, key, tied)
-            edge = np.partition(ranks, wanted - 1)[wanted - 1]
-            sure.append(tied[ranks < edge])
-            tied, wanted = tied[ranks == edge], wanted - len(sure[-1])
+    sure, tied = first_and_tied(context, order, allowed, count, _MOST_TIES_FETCHED)
+    wanted = count - len(sure)
     if len(tied) > wanted + _MOST_TIES_FETCHED and uses_kernels(view.count, ("keep_lowest_ids",)):
         tied = _scrambled(tied)
         reading.on_records(txn, view, "keep_lowest_ids", tied, wanted)
         tied = tied[:wanted]
-    slots = np.concatenate([*sure, tied])
+    slots = np.concatenate([sure, tied])
     ranks_by_key = [_id_ranks(context, slots), *(_ranks(context, key, slots)[0] for key in reversed(order))]
     return slots[np.lexsort(ranks_by_key)[:count]]

@@ -3,19 +3,20 @@
 import struct
 import threading
 from array import array
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb.indexes.text import structs, tokens
+from pqdb.indexes.text import structs
 from pqdb.indexes.text.scheme import Scheme
 from pqdb.indexes.text.segment import Segment
 from pqdb.indexes.text.structs import (
+    END_OF_CLAUSE,
     FREQUENCIES,
     K1,
     LISTS,
-    ONCE,
+    MOST_TYPO_WORDS,
     SEGMENT_ROWS,
     WEIGHTS,
     WINDOW,
@@ -25,11 +26,13 @@ from pqdb.indexes.text.structs import (
 )
 from pqdb.kernels.abi import address_of, checked_address
 from pqdb.kernels.loader import kernel
+from pqdb.rows.cache import Cache
 from pqdb.store.transaction import Transaction
 
 _SCORING = "indexes.text.kernels.scoring."
 _LOCATE, _SCORE_SLOTS = _SCORING + "locate", _SCORING + "score_slots"
 _RANK = "indexes.text.kernels.ranking.rank"
+_LIST_MATCHES = "indexes.text.kernels.matches.list_matches"
 _HEADER, _NORM = len(Terms.annotations), struct.Struct("2d")  # its words, and the last two of them
 _LOOK_UP_STEPS = 8  # rows of a list that can be scored in the time of finding one
 
@@ -91,13 +94,7 @@ class Corpus:
             0 if part.dead is None else address_of(part.dead) for part in self.parts
         ]
         self.table = address_of(self._table), len(self.parts)
-
-    def query(self, txn: Transaction, text: str, statistics: Statistics | None = None) -> "Query":
-        """With `statistics`, rows score as they would in the collection that those describe."""
-        query = Query(txn, self, tokens.search_terms(text, self.scheme.language))
-        if statistics is not None:
-            query.adopt(statistics)
-        return query
+        self.near_lists: Cache[Any, Any] = Cache(MOST_TYPO_WORDS + 8)  # those of the latest query or so
 
 
 class _Workspace(threading.local):
@@ -128,19 +125,22 @@ _workspace = _Workspace()
 class Query:
     """Good for as long as the transaction that it was made under."""
 
-    __slots__ = ("_repeats", "_words", "address", "corpus", "entries", "size")
+    __slots__ = ("_words", "address", "corpus", "entries", "size")
 
-    def __init__(self, txn: Transaction, corpus: Corpus, repeats: dict[int, int]) -> None:
-        self.corpus, self.size, self._repeats = corpus, len(repeats), repeats.values()
+    def __init__(
+        self, txn: Transaction, corpus: Corpus, terms: Collection[int], repeats: Collection[int]
+    ) -> None:
+        """`repeats` says how often each term counts, in units of 1 / ONCE."""
+        self.corpus, self.size = corpus, len(terms)
         # `Terms` followed by its sections, which is several times quicker to make than a `Struct`.
-        self._words = words = array("q", [0, self.size, *corpus.table, 0, 0, *repeats, *repeats.values()])
+        self._words = words = array("q", [0, self.size, *corpus.table, 0, 0, *terms, *repeats])
         words.frombytes(bytes(8 * self.size * (LISTS - FREQUENCIES + len(corpus.parts))))
         self.address = words.buffer_info()[0]
         words[0], locate = self.address + 8 * _HEADER, kernel(_LOCATE).raw
         self.entries = locate(self.address, corpus.rows)  # in all its lists
         if self.entries == structs.NEEDS_PIECES:
             for part in corpus.parts:
-                part.segment.read_pieces(txn, np.array(list(repeats), np.int64))
+                part.segment.read_pieces(txn, np.array(list(terms), np.int64))
             self.entries = locate(self.address, corpus.rows)
         self._normalise(corpus.rows, corpus.length)
 
@@ -154,18 +154,21 @@ class Query:
         return slice(_HEADER + number * self.size, _HEADER + (number + 1) * self.size)
 
     def total_idf(self) -> float:
-        """The sum of its terms' idfs, which is the BM25 of a row of mean length that has each term once.
+        """The sum of its words' idfs, which is the BM25 of a row of mean length that has each word once."""
+        return sum(memoryview(self._words[self._section(WEIGHTS)].tobytes()).cast("d")) / (K1 + 1)
 
-        In a query of identifiers alone each counts once here, though in BM25 once for each of its parts.
-        That puts a row that has it before the rows that are only near.
-        """
-        weights = memoryview(self._words[self._section(WEIGHTS)].tobytes()).cast("d")
-        if min(self._repeats, default=ONCE) >= ONCE // 2:  # only the parts in such a query count less
-            return sum(weights) / (K1 + 1)
-        once_each = (
-            weight * min(ONCE / count, 1) for weight, count in zip(weights, self._repeats, strict=True)
-        )
-        return sum(once_each) / (K1 + 1)
+    def clauses(self) -> list[list[int]]:
+        """For each word that `match="all"` asks for, the places of the terms of which a row needs one."""
+        return [[place] for place in range(self.size)]
+
+    def matches(self, needs_all: bool, allowed: np.ndarray | None = None) -> np.ndarray:
+        """The int32 slots of the rows that have any of the words, or all. `allowed` is as for `best`."""
+        clauses = self.clauses() if needs_all else [range(self.size)]
+        places = array("q", [place for clause in clauses for place in (*clause, END_OF_CLAUSE)])
+        slots = np.empty(min(self.entries, self.corpus.rows) + 1, np.int32)
+        mask, marks = None if allowed is None else address_of(allowed), np.empty(SEGMENT_ROWS // 32, np.int64)
+        arguments = places.buffer_info()[0], len(places), mask, address_of(marks), address_of(slots)
+        return slots[: kernel(_LIST_MATCHES).raw(self.address, *arguments) if self.entries else 0]
 
     def statistics(self) -> Statistics:
         """This corpus's own, unless others were adopted."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from pqdb.indexes.text import tokens
 from pqdb.indexes.text.scheme import Scheme
-from pqdb.indexes.text.structs import FOR_ROW, SEGMENT_ROWS, TERM_SHIFT
+from pqdb.indexes.text.structs import FOR_ROW, ROW_MASK, ROW_SHIFT, SEGMENT_ROWS, TERM_SHIFT, WORD_SHIFT
 from pqdb.kernels.threads import in_chunks
 from pqdb.rows.head import Head
 from pqdb.rows.index import stored_metadata
@@ -16,6 +16,29 @@ from pqdb.store.transaction import Transaction
 
 _MOST_METADATA_BYTES = 16 << 20  # for one segment, so that its terms can be numbered in 23 bits
 _THREADS = 2  # half of the work holds the interpreter's lock, so more would gain little
+
+
+class Written(NamedTuple):
+    """The words as they were written, for the dictionary."""
+
+    words: list[bytes]  # sorted; some may not occur
+    terms: np.ndarray  # the place of each one's term in `Draft.terms`
+    pairs: np.ndarray  # word << WORD_SHIFT | row, sorted; they may repeat
+
+    @classmethod
+    def of(cls, words: list[bytes], terms: np.ndarray, numbers: np.ndarray, rows: np.ndarray) -> "Written":
+        """From words that may repeat, their terms' places, and the number and row of each occurrence."""
+        distinct = sorted(dict.fromkeys(words))
+        rank_of = dict(zip(distinct, itertools.count(), strict=False))
+        ranks = np.fromiter(map(rank_of.__getitem__, words), np.int64, len(words))
+        own_terms = np.empty(len(distinct), np.int64)
+        own_terms[ranks] = terms
+        pairs = (ranks << WORD_SHIFT)[numbers]
+        pairs += rows
+        pairs.sort()
+        return cls(
+            distinct, own_terms, pairs[pairs.searchsorted(1 << WORD_SHIFT) :] if b"" in rank_of else pairs
+        )
 
 
 class Draft(NamedTuple):
@@ -26,6 +49,7 @@ class Draft(NamedTuple):
     ends: np.ndarray  # int32 (rows, fields)
     terms: np.ndarray  # int64, rising; some may not occur
     occurrences: np.ndarray  # sorted
+    written: Written
 
 
 def _draft(slots: np.ndarray, metadata: list[bytes], scheme: Scheme) -> Draft:
@@ -33,10 +57,16 @@ def _draft(slots: np.ndarray, metadata: list[bytes], scheme: Scheme) -> Draft:
     words = tokens.cut(texts, len(scheme.fields), FOR_ROW)
     terms, occurrences = tokens.occurrences_of(words, scheme.language)
     terms, places = np.unique(terms, return_inverse=True)
+    written = Written.of(
+        [each if each.isascii() else tokens.written_form(each) for each in words.spellings],
+        places[: len(words.spellings)],
+        words.occurrences >> TERM_SHIFT,
+        words.occurrences >> ROW_SHIFT & ROW_MASK,
+    )
     occurrences += ((places - np.arange(len(places))) << TERM_SHIFT)[occurrences >> TERM_SHIFT]
     occurrences.sort()
     lengths = (words.sizes * scheme.weights).sum(axis=1).astype(np.float32)
-    return Draft(slots[has_text].astype(np.int32), lengths, words.ends, terms, occurrences)
+    return Draft(slots[has_text].astype(np.int32), lengths, words.ends, terms, occurrences, written)
 
 
 def _batches(slots: np.ndarray, metadata: Iterable[bytes]) -> Iterator[tuple[np.ndarray, list[bytes]]]:

@@ -169,7 +169,7 @@ class TextIndex(Index):
         """Without the write lock. Rows that die meanwhile are marked dead in the result."""
         with place.reading() as (txn, view):
             index = view.head.index(self.kind)
-            if not (chosen := index._long_merge() if index else []):
+            if not (chosen := index._long_merge() if index and not index.is_stale else []):
                 return
             parts = [index._with_slots(txn, entry) for entry in chosen]
             draft, were_live = merge(txn, parts), [slots for _, slots in parts]
@@ -205,11 +205,21 @@ class TextIndex(Index):
 
     def copy(self, rewrite: Rewrite) -> None:
         new_slots, entries, self.segments = np.append(rewrite.new_slots(), -1), self.segments, []
+        if self.is_stale:  # its segments may have an older layout, so the rows are cut again
+            self.stemmer, self.unicode, self.revision = tokens.versions(self.language)
+            slots = np.flatnonzero(new_slots >= 0)
+            for draft in stored_drafts(rewrite.source, rewrite.view.head, slots, self.scheme):
+                moved = draft._replace(slots=new_slots[draft.slots].astype(np.int32))
+                self.segments += rewrite.write(partial(self._saved, head=rewrite.head, draft=moved))
+            return
         for group in _full_groups(entries):
             parts = [self._with_slots(rewrite.source, entry) for entry in group]
             draft = merge(rewrite.source, [(segment, new_slots[slots]) for segment, slots in parts])
             self.segments += rewrite.write(partial(self._saved, head=rewrite.head, draft=draft))
 
     def verify(self, txn: Transaction, view: View) -> Iterator[str]:
-        parts = (self._with_slots(txn, entry) for entry in self.segments)
-        return check.problems(txn, view, self.scheme, parts, compare=not self.is_stale)
+        if self.is_stale:  # no search reads it, and the next write replaces it
+            return iter(())
+        return check.problems(
+            txn, view, self.scheme, (self._with_slots(txn, entry) for entry in self.segments)
+        )

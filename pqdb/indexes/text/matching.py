@@ -33,19 +33,29 @@ _STRIDES_TRIED = 16  # the gaps from one repeat of a word to so many later ones
 
 
 def _phrases(text: str, language: str | None, in_a_row: bool) -> set[frozenset[Phrase]]:
-    """What must all be found, each in any of its forms. For `$match`, an identifier's parts are a phrase."""
-    words = tokens.cut([tokens.encode(text)], 1, FOR_PHRASE if in_a_row else FOR_MATCH)
+    """What must all be found, each in any of its forms.
+
+    For `$match`, joined words are a phrase, or one word.
+    """
+    words = tokens.cut([tokens.encode(text)], 1, FOR_PHRASE if in_a_row else FOR_MATCH, with_spans=True)
     groups: list[list[tuple[int, int, int]]] = []
+    wholes: dict[int, set[Phrase]] = {}  # by the group's number: the one word that joins all its parts
     start = last = 0
-    for occurrence in words.occurrences.tolist():
+    for occurrence, parts in zip(words.occurrences.tolist(), words.spans[:, 2].tolist(), strict=True):
         position = occurrence & POSITION_MASK
         if not groups or (position > last + 1 and not in_a_row):
             groups.append([])
             start = position
         first, second, _ = tokens.word_terms(words.spellings[occurrence >> TERM_SHIFT], language)
-        groups[-1].append((first, second, position - start))
+        if parts == 1:
+            groups[-1].append((first, second, position - start))
+        is_all = parts > 1 and parts == len(groups[-1])
+        wholes[len(groups) - 1] = {((first, 0),), ((second, 0),)} if is_all else set()
         last = position
-    return {frozenset(tuple((word[form], word[2]) for word in group) for form in (0, 1)) for group in groups}
+    return {
+        frozenset({tuple((word[form], word[2]) for word in group) for form in (0, 1)} | wholes[number])
+        for number, group in enumerate(groups)
+    }
 
 
 def _progressions(offsets: set[int]) -> list[tuple[int, int, int]]:
@@ -79,7 +89,7 @@ def _steps(phrase: Phrase, numbers: dict[int, int], frequencies: dict[int, int])
 def _mark(txn: Transaction, corpus: Corpus, field: int, phrases: list[Phrase], out: np.ndarray) -> None:
     """Set `out` where a row has all the phrases."""
     numbers = {term: number for number, term in enumerate({term for each in phrases for term, _ in each})}
-    query, fields = Query(txn, corpus, dict.fromkeys(numbers, 0)), len(corpus.scheme.fields)
+    query, fields = Query(txn, corpus, numbers, [0] * len(numbers)), len(corpus.scheme.fields)
     frequencies = dict(zip(numbers, query.statistics().frequencies, strict=True))
     if not all(frequencies.values()):
         return

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.indexes.text import structs
-from pqdb.indexes.text.drafts import Draft
+from pqdb.indexes.text import dictionary, structs
+from pqdb.indexes.text.drafts import Draft, Written
 from pqdb.indexes.text.scheme import Scheme
-from pqdb.indexes.text.structs import SEGMENT_ROWS
+from pqdb.indexes.text.structs import ROW_MASK, SEGMENT_ROWS, WORD_SHIFT, Dictionary
 from pqdb.kernels.abi import address_of
 from pqdb.kernels.loader import kernel
 from pqdb.store import keys
@@ -30,6 +30,7 @@ class Kind(IntEnum):
     TEXT_ENDS = 35
     TEXT_LISTS = 36
     TEXT_LIVE = 37
+    TEXT_WORDS = 38
 
 
 def _piece_starts(starts: np.ndarray) -> list[int]:
@@ -65,6 +66,8 @@ class Segment:
         )
         self._pieces: dict[int, np.ndarray] = {}
         self._ends: np.ndarray | None = None
+        self._words: dictionary.Packed | None = None  # unless it is stored
+        self._dictionary: list[Dictionary] = []  # the first that any thread has made
 
     @classmethod
     def of(cls, draft: Draft, scheme: Scheme) -> "Segment":
@@ -89,6 +92,9 @@ class Segment:
                 lists[starts[first] : starts[stop]],
             )
             segment._keep(number, np.frombuffer(b"".join([*parts, _PADDING]), np.uint8))
+        numbers = np.zeros(len(draft.terms), np.int64)  # of the terms' lists
+        numbers[places[:written]] = np.arange(written)
+        segment._words = dictionary.pack(draft.written, numbers, address_of(lists) + starts[:written], rows)
         return segment
 
     def save(self, txn: Transaction, owner: int, number: int) -> None:
@@ -99,6 +105,7 @@ class Segment:
             txn.put_block(keys.key(owner, Kind.TEXT_SLOTS, number), self.slots)
         txn.put_block(keys.key(owner, Kind.TEXT_LENGTHS, number), self.lengths)
         txn.save(owner, Kind.TEXT_ENDS, number, ends.astype(np.min_scalar_type(ends.max())))
+        txn.save(owner, Kind.TEXT_WORDS, number, list(self.words(txn)))
         for piece, data in self._pieces.items():
             txn.put_block(keys.key(owner, Kind.TEXT_LISTS, number, piece), data)
 
@@ -130,6 +137,25 @@ class Segment:
             ends = self._ends = txn.load(self.place[0], Kind.TEXT_ENDS, self.place[1]).astype(np.int32)
         return ends
 
+    def words(self, txn: Transaction) -> dictionary.Packed:
+        return self._words or dictionary.Packed(*txn.load(self.place[0], Kind.TEXT_WORDS, self.place[1]))
+
+    def list_addresses(self, txn: Transaction) -> np.ndarray:
+        """Of all its lists, in the order of their terms."""
+        found = []
+        for number in range(len(self.addresses)):
+            piece = self.piece(txn, number)
+            count = int(piece[:8].view("<i8")[0])
+            offsets = piece[8 + 8 * count :][: 2 * count].view("<u2").astype(np.int64)
+            found.append(offsets + (address_of(piece) + 8 + _ENTRY_BYTES * count))
+        return np.concatenate(found)
+
+    def searchable_words(self, txn: Transaction) -> Dictionary:
+        """It is unpacked by the first search that needs it."""
+        if not self._dictionary:
+            self._dictionary.append(dictionary.for_search(self.words(txn), self.list_addresses(txn)))
+        return self._dictionary[0]
+
     def rows_of(self, slots: np.ndarray) -> np.ndarray:
         """The rows that were made for any of these slots."""
         slots = slots[(slots >= self.slots[0]) & (slots <= self.slots[-1])].astype(np.int32)
@@ -142,6 +168,24 @@ def _block(txn: Transaction, key: bytes) -> np.ndarray:
     return txn.block(key).copy() if txn.written else txn.block(key)
 
 
+def _merged_words(
+    txn: Transaction, segments: Sequence[Segment], new_terms: np.ndarray, new_rows: np.ndarray
+) -> Written:
+    """`new_terms` and `new_rows` have those of all the segments, one after another."""
+    words: list[bytes] = []
+    terms, numbers, rows = [], [], []
+    for segment in segments:
+        lists = segment.list_addresses(txn)
+        own = dictionary.unpack(segment.words(txn), lists, len(segment.slots), segment.size)
+        moved = new_rows[own.pairs & ROW_MASK]
+        terms.append(new_terms[own.terms])
+        numbers.append((own.pairs[moved >= 0] >> WORD_SHIFT) + len(words))
+        rows.append(moved[moved >= 0])
+        words += own.words
+        new_terms, new_rows = new_terms[len(lists) :], new_rows[len(segment.slots) :]
+    return Written.of(words, np.concatenate(terms), np.concatenate(numbers), np.concatenate(rows))
+
+
 def merge(txn: Transaction, parts: Sequence[tuple[Segment, np.ndarray]]) -> Draft:
     """One draft of some segments, each given with a new slot for each row, or -1 to leave it out."""
     given = np.concatenate([slots for _, slots in parts])
@@ -151,6 +195,7 @@ def merge(txn: Transaction, parts: Sequence[tuple[Segment, np.ndarray]]) -> Draf
     pieces = [[each.piece(txn, number) for number in range(len(each.addresses))] for each, _ in parts]
     old_terms = [piece[8:][: 8 * piece[:8].view("<i8")[0]].view("<i8") for some in pieces for piece in some]
     terms, new_terms = np.unique(np.concatenate(old_terms), return_inverse=True)
+    written = _merged_words(txn, [each for each, _ in parts], new_terms, new_rows)
     occurrences, work = (
         np.empty(sum(each.size for each, _ in parts), np.int64),
         np.empty(SEGMENT_ROWS, np.int32),
@@ -166,4 +211,4 @@ def merge(txn: Transaction, parts: Sequence[tuple[Segment, np.ndarray]]) -> Draf
     occurrences[:count].sort()
     lengths = np.concatenate([each.lengths for each, _ in parts])[order]
     all_ends = np.concatenate([each.ends(txn) for each, _ in parts])[order]
-    return Draft(given[order].astype(np.int32), lengths, all_ends, terms, occurrences[:count])
+    return Draft(given[order].astype(np.int32), lengths, all_ends, terms, occurrences[:count], written)

@@ -8,6 +8,8 @@ K1, B = 1.2, 0.75
 TERM_SHIFT, ROW_SHIFT = 40, 24
 SPOT_MASK, POSITION_MASK = (1 << TERM_SHIFT) - 1, (1 << ROW_SHIFT) - 1
 SEGMENT_ROWS = 1 << (TERM_SHIFT - ROW_SHIFT)
+# A pair is a word of the dictionary and a row that has it, likewise as one int64.
+WORD_SHIFT, ROW_MASK = TERM_SHIFT - ROW_SHIFT, SEGMENT_ROWS - 1
 
 # Classes of characters. Those from LOWER to MARK make up words.
 UNKNOWN, SPACE, LOWER, UPPER, DIGIT, MARK, UNSPACED, SYMBOL, BREAK = range(9)
@@ -24,6 +26,7 @@ ROWS, SLOTS, LENGTHS, DEAD, PIECE_COUNT, FIRST_TERMS, PIECES, COLUMNS = range(8)
 # A query has int64 sections of one entry a term. LISTS comes last, and is repeated for each segment.
 TERMS, REPEATS, FREQUENCIES, WEIGHTS, ORDER, LISTS = range(6)
 ONCE = 512  # the repeats of a term that the query has once
+MOST_TYPO_WORDS = 32  # of one query; later words must be exact
 
 WINDOW = 32768  # rows that are scored together, so that their sums stay in the processor's cache
 CURSOR_WORDS = 3
@@ -59,6 +62,9 @@ class Cutting(Struct):
     table_size: int
     unknown_blocks: UInt8s  # set for each block of characters that had no class
     is_incomplete: int
+    field_stop: int  # just past the space that follows the field
+    joined: UInt8s  # MOST_WORD_BYTES of working memory
+    spans: Int64s  # null, or for each occurrence: its first byte, its end, and how many words it joins
 
 
 class Ranking(Struct):
@@ -95,3 +101,37 @@ class Phrases(Struct):
     starts: Int64s  # the spots at which the phrase may still start
     spots: Int64s  # of the step's term
     repeats: Int32s  # for each of those, how often the term stands there and at each stride after it
+
+
+class Dictionary(Struct):
+    """The words of one segment as they were written, folded and sorted."""
+
+    count: int
+    text: UInt8s  # each word and a space
+    starts: Int32s  # of each word in the text, and then its end
+    lists: Int64s  # the address of the list of each word's term
+    # Where a word's bits begin, or -1 if it is in every row of that list. A bit says which rows have it.
+    bit_starts: Int32s
+    bits: UInt8s
+    # The words without digits, by their number of characters:
+    by_length: Int32s
+    signatures: Int64s  # see `kernels.near.signature_of`
+    length_starts: Int32s  # MOST_WORD_BYTES + 2 of them
+
+
+class Nearness(Struct):
+    """Working memory of `write_near_lists`, which one thread keeps."""
+
+    counts: Float32s  # for each row of a segment, all 0 between calls
+    marks: Int64s  # a bit for each row, likewise
+    own_marks: Int64s
+    rows: Int32s
+    row_counts: Float32s
+    letters: Int32s  # LETTERS_ROOM of them
+    passed: UInt8s  # SIGNATURE_BATCH of them
+    frequency: int  # of the word and those near it together
+
+
+LETTERS_ROOM = 5 * (MOST_WORD_BYTES + 1)  # two words, and three lines of their edit distances
+SIGNATURE_BATCH = 1024
+END_OF_CLAUSE = -1

@@ -1,7 +1,5 @@
 """From text to terms. A *word* is what the kernel cuts out; its *term* is the 64-bit hash of its stem."""
 
-import itertools
-import operator
 import re
 import threading
 import unicodedata
@@ -15,13 +13,13 @@ import Stemmer
 from pqdb.errors import UnsupportedFormat
 from pqdb.indexes.text import structs
 from pqdb.indexes.text.stop_words import STOP_WORDS
-from pqdb.indexes.text.structs import CLASS_BLOCK, FOR_SEARCH, ONCE, SPOT_MASK, TERM_SHIFT, Cutting
+from pqdb.indexes.text.structs import CLASS_BLOCK, SPOT_MASK, TERM_SHIFT, Cutting
 from pqdb.kernels.loader import kernel
 
 LANGUAGES = tuple(Stemmer.algorithms())
 # Rises whenever the same rows would give other terms. An index of another revision is built again: in
-# memory by each reader, and on disk by the next write. Revision 1 began to go through lists of dicts.
-REVISION = 1
+# memory by each reader, and on disk by the next write.
+REVISION = 2
 UNICODE = unicodedata.unidata_version  # its tables say what a letter is, and how letters are folded
 _KERNELS = "indexes.text.kernels.cutting."
 
@@ -36,9 +34,10 @@ _STRETCHES = re.compile(r"(?s).{1,1024}(?:\s|\Z)|.{1024}")  # normalising a run 
 _LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 _STROKED = str.maketrans({"ø": "o", "đ": "d", "ł": "l", "ħ": "h", "\u0131": "i", "æ": "ae", "œ": "oe"})
 _CODE = re.compile(r"[\d_.+#-]")
-_JOINTS = re.compile(rb"[_.+#-]+")
-_REMEMBERED_WORDS = 8192
-_PUNCTUATION = b",.;:?!\"'()"
+# English stemmers leave the s on a word with no vowel before its ending: GPUs, PDFs.
+_PLURAL_ACRONYM = re.compile(rb"(?!thus|plus)[^aeiouy\W\d_]{2,}u?(?<!s)s").fullmatch
+_ENGLISH = "english", "porter"
+REMEMBERED_WORDS = 8192
 _CATEGORIES = {
     "L": structs.LOWER,
     "N": structs.DIGIT,
@@ -80,14 +79,19 @@ def versions(language: str | None) -> tuple[str, str, int]:
     return stemmer_version(language), UNICODE, REVISION
 
 
+def normalized(text: str) -> str:
+    """In compatibility form, without invisible characters, and with plain hyphens and apostrophes."""
+    stretches = _STRETCHES.findall(_INVISIBLE.sub("", text))
+    normal = "".join([unicodedata.normalize("NFKC", stretch) for stretch in stretches])
+    return normal.replace("\u2010", "-").replace("\u2019", "'")
+
+
 def encode(value: Any) -> bytes:
     """A field's text as the kernel takes it. Whatever is neither a str nor a list has none."""
     if type(value) is str:
         if value.isascii():
             return value.encode()
-        stretches = _STRETCHES.findall(_INVISIBLE.sub("", value))
-        normal = "".join([unicodedata.normalize("NFKC", stretch) for stretch in stretches])
-        return normal.replace("\u2010", "-").encode(errors="replace")
+        return normalized(value).encode(errors="replace")
     if isinstance(value, list):
         return bytes([structs.BREAK_BYTE]).join([encode(item) for item in value if type(item) is str])
     return b""
@@ -98,9 +102,10 @@ class Words(NamedTuple):
     occurrences: np.ndarray  # with words' numbers where the terms go
     ends: np.ndarray  # int32 (rows, fields): the position at which each field ends
     sizes: np.ndarray  # likewise, its number of words
+    spans: np.ndarray  # if asked for, (occurrences, 3): the first byte, the end, and how many words it joins
 
 
-def cut(texts: Sequence[bytes], fields: int, purpose: int) -> Words:
+def cut(texts: Sequence[bytes], fields: int, purpose: int, with_spans: bool = False) -> Words:
     """Cut the encoded fields of up to SEGMENT_ROWS rows."""
     text = np.frombuffer(b" ".join([*texts, b""]), np.uint8)
     stops = (np.fromiter(map(len, texts), np.int64, len(texts)) + 1).cumsum()
@@ -110,19 +115,23 @@ def cut(texts: Sequence[bytes], fields: int, purpose: int) -> Words:
         text=text,
         classes=_classes,
         purpose=purpose,
-        occurrences=np.empty(len(text), np.int64),
+        occurrences=np.empty(2 * len(text), np.int64),
         spelling=np.empty(8 * len(text), np.uint8),
-        hashes=np.empty(len(text), np.int64),
-        table=np.empty(4 * len(text) + 64, np.int32),
+        hashes=np.empty(2 * len(text), np.int64),
+        table=np.empty(8 * len(text) + 64, np.int32),
         unknown_blocks=np.zeros(len(_classes) // CLASS_BLOCK, np.uint8),
+        joined=np.empty(structs.MOST_WORD_BYTES, np.uint8),
     )
+    spans = np.empty((2 * len(text) if with_spans else 0, 3), np.int64)
+    if with_spans:
+        job.spans = spans
     count = kernel(_KERNELS + "cut")(job, stops, len(ends), fields, ends, sizes)
     if job.written("is_incomplete"):
         for block in np.flatnonzero(job.unknown_blocks).tolist():
             _classify(block)
-        return cut(texts, fields, purpose)
+        return cut(texts, fields, purpose, with_spans)
     spellings = job.spelling[: job.written("spelling_bytes")].tobytes().split()
-    return Words(spellings, job.occurrences[:count], ends, sizes)
+    return Words(spellings, job.occurrences[:count], ends, sizes, spans[:count])
 
 
 def _stemmer(language: str | None) -> Any:
@@ -145,6 +154,16 @@ def _without_accents(word: str) -> str:
 
 def _folded(spelling: bytes) -> str:
     return spelling.decode(errors="ignore").casefold()  # a very long word is cut, maybe inside a character
+
+
+def written_form(spelling: bytes) -> bytes:
+    """A word as the dictionary has it: folded, but not stemmed. Empty in a script that is cut into pairs."""
+    if spelling.isascii():
+        return spelling
+    word = _folded(spelling)
+    if _UNSPACED.match(word):
+        return b""
+    return _without_accents(word).encode()[: structs.MOST_WORD_BYTES].decode(errors="ignore").encode()
 
 
 def _foreign_stems(spelling: bytes, stem: Any) -> tuple[bytes, bytes]:
@@ -171,6 +190,9 @@ def terms_of(spellings: Sequence[bytes], language: str | None) -> tuple[np.ndarr
         stems[number], second = _foreign_stems(spellings[number], stem)
         if second != stems[number]:
             seconds[number] = second
+    if language in _ENGLISH:
+        plurals = [number for number, each in enumerate(stems) if each[-1:] == b"s"]
+        seconds |= {number: stems[number][:-1] for number in plurals if _PLURAL_ACRONYM(spellings[number])}
     joined, terms = b" ".join([*stems, *seconds.values(), b""]), np.empty(len(stems) + len(seconds), np.int64)
     kernel(_KERNELS + "hash_words")(joined, len(joined), terms)
     return terms[: len(stems)], dict(zip(seconds, terms[len(stems) :].tolist(), strict=True))
@@ -188,39 +210,9 @@ def occurrences_of(words: Words, language: str | None) -> tuple[np.ndarray, np.n
     return np.append(terms, list(seconds.values())), np.append(words.occurrences, more)
 
 
-@lru_cache(maxsize=_REMEMBERED_WORDS)
-def word_terms(spelling: bytes, language: str | None) -> tuple[int, int, int]:
-    """A word's two terms, which are mostly the same, and its weight in a query.
-
-    That is 0 for a stop word. An identifier weighs as much as all its parts, so that they seldom beat it.
-    """
+@lru_cache(maxsize=REMEMBERED_WORDS)
+def word_terms(spelling: bytes, language: str | None) -> tuple[int, int, bool]:
+    """A word's two terms, which are mostly the same, and whether it is a stop word."""
     terms, seconds = terms_of([spelling], language)
     first = int(terms[0])
-    is_stop_word = _folded(spelling).encode() in STOP_WORDS.get(language or "", ())
-    return first, seconds.get(0, first), 0 if is_stop_word else len(_JOINTS.split(spelling))
-
-
-@lru_cache(maxsize=_REMEMBERED_WORDS)
-def _plain_terms(chunk: bytes, language: str | None) -> tuple[int, int, int] | None:
-    """Most of what lies between spaces is one plain word, which needs no cutting."""
-    word = chunk.strip(_PUNCTUATION)
-    return word_terms(word[: structs.MOST_WORD_BYTES], language) if word.isalnum() else None
-
-
-def search_terms(text: str, language: str | None) -> dict[int, int]:
-    """Each term of a query, and how often it counts, in units of 1 / ONCE."""
-    chunks = encode(text).lower().split()
-    found: list[Any] = list(map(_plain_terms, chunks, itertools.repeat(language)))
-    is_look_up = False
-    if None in found:
-        words = cut([b" ".join(itertools.compress(chunks, map(operator.not_, found)))], 1, FOR_SEARCH)
-        spellings = [words.spellings[each >> TERM_SHIFT] for each in words.occurrences.tolist()]
-        is_look_up = not any(found) and any(map(_JOINTS.search, spellings))
-        found = [*filter(None, found), *map(word_terms, spellings, itertools.repeat(language))]
-    repeats: dict[int, int] = {}
-    for first, second, weight in [each for each in found if each[2]] or found:
-        # Of identifiers alone the parts count little, so that a long row with the whole still comes first.
-        half = 1 if is_look_up and weight == 1 else (weight or 1) * (ONCE // 2)
-        repeats[first] = repeats.get(first, 0) + half
-        repeats[second] = repeats.get(second, 0) + half
-    return repeats
+    return first, seconds.get(0, first), _folded(spelling).encode() in STOP_WORDS.get(language or "", ())

@@ -11,6 +11,7 @@ from pqdb.indexes.text.drafts import Draft, drafts_of, stored_drafts
 from pqdb.indexes.text.index import Entry, TextIndex
 from pqdb.indexes.text.scheme import Scheme
 from pqdb.indexes.text.segment import Segment
+from pqdb.rows.head import Head
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
@@ -68,3 +69,8 @@ def _corpus(txn: Transaction, view: View) -> Corpus:
 
 def corpus_of(txn: Transaction, view: View) -> Corpus:
     return view.remember("text", lambda: _corpus(txn, view))
+
+
+def language_of(head: Head) -> str | None:
+    index = head.index(TextIndex.kind)
+    return index and index.language

@@ -69,7 +69,8 @@ def _choose(
     costs = packed.distances(hits)
     if request.texts is not None:  # not in the spaces' units, so they are stretched to the hits' extent there
         costs = costs * np.ptp(between(slice(None), [0])) / (np.ptp(costs) or 1)
-    return packed.take(hits, _most_varied(between, costs, request.k, request.diversity))
+    chosen = _most_varied(between, costs, request.k, request.diversity)
+    return packed.take(hits, sorted(chosen) if request.order else chosen)
 
 
 def applies(request: Request) -> bool:

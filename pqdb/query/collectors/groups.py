@@ -85,6 +85,8 @@ def collect(source: Source, request: Request, rank: Rank) -> Found:
             hits, more, rounds = narrower[0], narrower.more[0] and packed.count(narrower[0]) > 0, rounds + 1
             found.steps += narrower.steps
         # A later round may find a better row that an earlier one missed.
-        hits = page.hits(request.k) if rounds == 1 else packed.merge([page.hits(k)], request.k)
+        hits = (
+            page.hits(request.k) if rounds == 1 or request.order else packed.merge([page.hits(k)], request.k)
+        )
         found.add(hits, len(page.taken) == k)
     return found

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pqdb.indexes.text.corpus import Query
-from pqdb.indexes.text.view import corpus_of
 from pqdb.kernels.threads import in_chunks
+from pqdb.query.filtering import text_queries
 from pqdb.query.found import Found, Ranking
 from pqdb.query.request import Request
 from pqdb.query.retrievers import scored
@@ -42,10 +42,7 @@ class TextRetriever(Retriever[Query]):
         self._is_bare = request.is_hybrid
 
     def queries(self, txn: Transaction, view: View, request: Request) -> list[Query]:
-        corpus, texts = corpus_of(txn, view), request.texts or ()
-        if request.statistics is None:
-            return [corpus.query(txn, text) for text in texts]
-        return [corpus.query(txn, *each) for each in zip(texts, request.statistics, strict=True)]
+        return text_queries(txn, view, request)
 
     def best(self, txn: Transaction, view: View, query: Query, k: int, scope: Scope) -> Ranking:
         return self._as_ranking(txn, view, query, k, scope, _top_rows(txn, view, query, k + 1, scope))

@@ -122,13 +122,15 @@ _kept = _Kept()
 def _packed_term(term: boosts.Term, column: Column) -> bytes:
     """Good for as long as the column is."""
     if not isinstance(column, Points):
-        return _TERM.pack(MATCH, term.weight, 0, address_of(column), 0, 0, 0, 0, 0, 0)
+        return _TERM.pack(MATCH, term.multiplies, term.weight, 0, address_of(column), 0, 0, 0, 0, 0, 0)
     weight, origin, half = term.weight, term.origin, term.half
     if term.reading != boosts.PLACE:
-        return _TERM.pack(NEAR if origin else PLAIN, weight, *column.addresses, half, sum(origin), 0, 0)
+        return _TERM.pack(
+            NEAR if origin else PLAIN, term.multiplies, weight, *column.addresses, half, sum(origin), 0, 0
+        )
     lat, lon = map(math.radians, origin)
     point = math.cos(lat) * math.cos(lon), math.cos(lat) * math.sin(lon), math.sin(lat)
-    return _TERM.pack(PLACE, weight, *column.addresses, half, *point)
+    return _TERM.pack(PLACE, term.multiplies, weight, *column.addresses, half, *point)
 
 
 def _seeks_far(space: VectorRetriever, weight: float) -> bool:
@@ -229,7 +231,7 @@ class Compiled:
         def run() -> int:
             packed_terms = terms[0]
             if bm25 is not None:
-                words = WORDS, shares[-1].gain, address_of(bm25), work.word_buckets
+                words = WORDS, False, shares[-1].gain, address_of(bm25), work.word_buckets
                 packed_terms = _TERM.pack(*words, 0, 0, 0, 0, 0, 0) + packed_terms
             _RANKING.pack_into(work.ranking, 0, *fields, *work.memory)
             return self._probe_and_run(txn, view, queries, shares, packed_terms, work, lock)

@@ -1,7 +1,7 @@
 """A score as the sum of its parts: each space, the text and each boost. `Scorer` works it out in NumPy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from pqdb.rows.candidates import Candidates
 from pqdb.rows.head import Head
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
-from pqdb.values.boosts import PLACE, Term
+from pqdb.values.boosts import MOST_SCORE, PLACE, Term
 from pqdb.values.filters import Filter
 from pqdb.values.metrics import Share
 from pqdb.values.places import RADIUS
@@ -106,6 +106,8 @@ class Formula:
         """The least score and the greatest distance of a hit."""
         if request.min_score == -math.inf and request.max_distance == math.inf:
             return -math.inf, math.inf
+        if not self.retrievers:  # with boosts alone, `min_score` stands for both bounds
+            return -widened(-request.min_score, 0), math.inf
         first = self.retrievers[0]
         return -widened(-request.min_score, 0), widened(request.max_distance / first.unit, first.best_score)
 
@@ -129,20 +131,35 @@ class Scorer:
 
     def best(self, slots: np.ndarray, k: int) -> bytes:
         """The best k of some sorted, live slots, as packed hits."""
+        txn, view = self._txn, self._view
+        details, scores, are_hits = map(np.concatenate, zip(*self._in_pages(slots), strict=True))
+        best = Candidates(slots[are_hits], -scores[are_hits]).best(txn, view, k)
+        return best.fetch(txn, view) + details[slots.searchsorted(best.slots)].tobytes()
+
+    def hits_among(self, slots: np.ndarray) -> np.ndarray:
+        """Those of some live slots that could be hits."""
+        return slots[np.concatenate([are_hits for _, _, are_hits in self._in_pages(slots)])]
+
+    def as_hits(self, slots: np.ndarray, with_details: bool) -> bytes:
+        """Some live slots as packed hits, even those that no search would find."""
+        details, scores, _ = map(np.concatenate, zip(*self._in_pages(slots), strict=True))
+        hits = Candidates(slots, -scores if with_details else details[:, 0]).fetch(self._txn, self._view)
+        return hits + details.tobytes() if with_details else hits
+
+    def _in_pages(self, slots: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         txn, view, text = self._txn, self._view, self._formula.text
         bm25 = None if text is None else -text.distances(txn, view, self._queries[-1], slots)
         values_a_row = sum(map(len, self._queries[: len(self._formula.spaces)])) + len(self._columns) + 8
         values_a_row += len(self._examples.weights) if self._examples else 0
         step = max(64, _VALUES_AT_ONCE // values_a_row)
-        pages = [slice(start, start + step) for start in range(0, len(slots) or 1, step)]
-        found = [self._details(slots[page], None if bm25 is None else bm25[page]) for page in pages]
-        details, scores = map(np.concatenate, zip(*found, strict=True))
-        are_hits = scores > -np.inf
-        best = Candidates(slots[are_hits], -scores[are_hits]).best(txn, view, k)
-        return best.fetch(txn, view) + details[slots.searchsorted(best.slots)].tobytes()
+        for start in range(0, len(slots) or 1, step):
+            page = slice(start, start + step)
+            yield self._details(slots[page], None if bm25 is None else bm25[page])
 
-    def _details(self, slots: np.ndarray, bm25: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """The rows' details as in packed hits, and their scores: minus infinity for what is no hit."""
+    def _details(
+        self, slots: np.ndarray, bm25: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows' details as in packed hits, their scores, and which could be hits."""
         formula, request, is_out = self._formula, self._request, np.zeros(len(slots), bool)
         if self._examples:
             distances, shares, is_out = self._by_best_example(self._examples, slots)
@@ -159,11 +176,17 @@ class Scorer:
                 is_out |= (bm25 == 0) & (distances[0] == np.inf if distances else True)
             distances.append(-bm25)
             parts.append(self._shares[-1].gain * bm25)
+        scores = sum(parts[1:], parts[0]) if parts else np.zeros(len(slots))
         for term, column in zip(request.boost, self._columns, strict=True):
-            parts.append(term.weight * _values(term, column, slots))
-        scores, (min_score, max_distance) = sum(parts[1:], parts[0]), formula.bounds(request)
-        is_out |= (scores < min_score) | (distances[0] > max_distance)
-        return np.column_stack([distances[0], *parts]), np.where(is_out, -np.inf, scores)
+            share = term.weight * _values(term, column, slots)
+            if term.multiplies:
+                with np.errstate(over="ignore"):
+                    share = np.clip(np.where(scores > -np.inf, scores, 0) * share, -MOST_SCORE, MOST_SCORE)
+            parts.append(share)
+            scores = scores + share
+        distance, (min_score, max_distance) = distances[0] if distances else -scores, formula.bounds(request)
+        is_out |= (scores == -np.inf) | (scores < min_score) | (distance > max_distance)
+        return np.column_stack([distance, *parts]), scores, ~is_out
 
     def _by_best_example(
         self, examples: Examples, slots: np.ndarray

@@ -6,8 +6,8 @@ from pqdb.indexes.text.structs import (
     CLASS_BLOCK,
     DIGIT,
     FOR_MATCH,
+    FOR_PHRASE,
     FOR_ROW,
-    FOR_SEARCH,
     LOWER,
     MARK,
     MOST_WORD_BYTES,
@@ -22,8 +22,10 @@ from pqdb.indexes.text.structs import (
 )
 from pqdb.kernels.abi import Int32s, Int64s, UInt8s
 from pqdb.kernels.compiler import helper, int64
+from pqdb.kernels.lanes import address_of, advance
 
-_UNDERSCORE, _DOT, _HYPHEN, _PLUS, _SHARP, _V, _BLANK = b"_.-+#v "
+_UNDERSCORE, _DOT, _HYPHEN, _PLUS, _SHARP, _APOSTROPHE, _COMMA, _S, _V, _BLANK = b"_.-+#',sv "
+_LONGEST_UNIT = 4  # letters after a number, as in 750 ml
 _SEED, _MULTIPLIER = 0x243F6A8885A308D3, 0x5851F42D4C957F2D
 
 
@@ -62,9 +64,9 @@ def cell_of(job: Cutting, value: int) -> int:
 
 
 @helper
-def add_word(job: Cutting, start: int, stop: int, value: int) -> int:
+def add_word(job: Cutting, text: UInt8s, start: int, stop: int, value: int) -> int:
     for at in range(start, stop):
-        job.spelling[job.spelling_bytes + at - start] = lower(int64(job.text[at]))
+        job.spelling[job.spelling_bytes + at - start] = lower(int64(text[at]))
     job.spelling_bytes += stop - start + 1
     job.spelling[job.spelling_bytes - 1] = _BLANK
     job.hashes[job.word_count] = value
@@ -80,12 +82,29 @@ def add_word(job: Cutting, start: int, stop: int, value: int) -> int:
 
 
 @helper
-def emit(job: Cutting, start: int, stop: int, position: int) -> None:
-    stop = min(stop, start + MOST_WORD_BYTES)
-    value = hash_of(job.text, start, stop)
-    word = int64(job.table[cell_of(job, value)]) or add_word(job, start, stop, value)
+def is_digit(byte: int) -> bool:
+    return 48 <= byte <= 57
+
+
+@helper
+def add_occurrence(job: Cutting, text: UInt8s, start: int, stop: int, position: int) -> None:
+    value = hash_of(text, start, stop)
+    word = int64(job.table[cell_of(job, value)]) or add_word(job, text, start, stop, value)
     job.occurrences[job.occurrence_count] = (word - 1) << TERM_SHIFT | job.row << ROW_SHIFT | position
     job.occurrence_count += 1
+
+
+@helper
+def note_span(job: Cutting, start: int, stop: int, parts: int) -> None:
+    if address_of(job.spans):
+        span = advance(job.spans, 3 * job.occurrence_count)
+        span[0], span[1], span[2] = start, stop, parts
+
+
+@helper
+def emit(job: Cutting, start: int, stop: int, position: int) -> None:
+    note_span(job, start, stop, int64(1))
+    add_occurrence(job, job.text, start, min(stop, start + MOST_WORD_BYTES), position)
 
 
 @helper
@@ -131,8 +150,33 @@ def emit_humps(job: Cutting, start: int, stop: int) -> None:
 
 
 @helper
-def cut_word(job: Cutting, start: int) -> tuple[int, bool]:
-    """Where the word ends, and whether it has a digit."""
+def past_digits(job: Cutting, at: int) -> int:
+    while is_digit(job.text[at]):
+        at += 1
+    return at
+
+
+@helper
+def past_unit(job: Cutting, start: int) -> int:
+    """Where a word of a few ASCII letters ends, or `start` if there is none."""
+    at = start
+    while at < start + _LONGEST_UNIT and 97 <= lower(int64(job.text[at])) <= 122:
+        at += 1
+    return start if LOWER <= read(job, at)[0] <= MARK else at
+
+
+@helper
+def emit_number_and_unit(job: Cutting, start: int, stop: int) -> None:
+    """The parts of `750ml`. Only rows have them, or a query for it would find `500ml`."""
+    unit = past_digits(job, start)
+    if start < unit < stop and past_unit(job, unit) == stop:
+        emit(job, start, unit, job.position)
+        emit(job, unit, stop, job.position)
+
+
+@helper
+def cut_word(job: Cutting, start: int) -> int:
+    """Returns where it ends."""
     kind, stop = read(job, start)
     first, later = 1 << kind, 0  # the classes seen, as bits
     kind, after = read(job, stop)
@@ -140,6 +184,8 @@ def cut_word(job: Cutting, start: int) -> tuple[int, bool]:
         stop, later = after, later | 1 << kind
         kind, after = read(job, stop)
     emit(job, start, stop, job.position)
+    if first == 1 << DIGIT and job.purpose == FOR_ROW:
+        emit_number_and_unit(job, start, stop)
     if later & 1 << UPPER and (first | later) & 1 << LOWER and job.purpose == FOR_ROW:
         emit_humps(job, start, stop)
     sign = job.text[stop]
@@ -149,41 +195,74 @@ def cut_word(job: Cutting, start: int) -> tuple[int, bool]:
         elif not starts_word(job, stop + 1):
             emit(job, start, stop + 1, job.position)
     job.position += 1
-    return stop, (first | later) & 1 << DIGIT != 0
+    return stop
 
 
 @helper
-def emit_whole(job: Cutting, start: int, stop: int) -> None:
-    if job.purpose <= FOR_SEARCH:  # a filter asks for the parts in a row instead
-        is_version = lower(int64(job.text[start])) == _V and 48 <= job.text[start + 1] <= 57
-        emit(job, start + is_version, stop, job.position - 1)
+def emit_whole(job: Cutting, start: int, stop: int, parts: int, position: int) -> None:
+    """Several words as one, without their joints. Those between digits stay, as 1.5 is not 15."""
+    if job.purpose == FOR_PHRASE:  # which asks for the parts in a row
+        return
+    text, size = job.text, int64(0)
+    is_version = lower(int64(text[start])) == _V and is_digit(text[start + 1])
+    for at in range(start + is_version, stop):
+        is_joint = text[at] in (_UNDERSCORE, _DOT, _HYPHEN)
+        if is_joint and not (is_digit(text[at - 1]) and is_digit(text[at + 1])):
+            continue
+        if text[at] not in (_APOSTROPHE, _COMMA, _BLANK) and size < MOST_WORD_BYTES:
+            job.joined[size], size = text[at], size + 1
+    note_span(job, start, stop, parts)
+    add_occurrence(job, job.joined, int64(0), size, position)
+
+
+@helper
+def emit_with_unit(job: Cutting, start: int, stop: int) -> None:
+    """A row's `750 ml` is also `750ml`. The number lies between the two places."""
+    if job.text[stop] == _BLANK and stop + 1 < job.field_stop and past_unit(job, stop + 1) > stop + 1:
+        emit_whole(job, start, past_unit(job, stop + 1), int64(2), job.position)
+
+
+@helper
+def joint_after(job: Cutting, stop: int) -> tuple[int, int]:
+    """What joins a word to the next, or else a blank, and where that one starts.
+
+    An apostrophe and the comma of thousands bind as `_` does. A stemmer needs no help with `'s`.
+    """
+    text, after = job.text, stop + 1
+    joint = int64(text[stop])
+    while joint == _UNDERSCORE and text[after] == _UNDERSCORE:
+        after += 1
+    if joint == _APOSTROPHE and (lower(int64(text[after])) != _S or starts_word(job, after + 1)):
+        joint = _UNDERSCORE
+    if joint == _COMMA and is_digit(text[stop - 1]) and past_digits(job, after) == after + 3:
+        joint = _UNDERSCORE
+    return joint if joint in (_UNDERSCORE, _DOT, _HYPHEN) and starts_word(job, after) else _BLANK, after
 
 
 @helper
 def cut_identifier(job: Cutting, start: int) -> int:
-    """Words joined by `_`, then by `.`, then by `-`. Each such run is a word too, unless it is mere prose."""
-    text, word, underscored, dotted, is_code = job.text, start, start, start, False
+    """Words joined by `_`, then by `.`, then by `-`. Each such run is a word too."""
+    word = underscored = dotted = start  # where the runs start, and then at which positions
+    first = first_underscored = first_dotted = job.position
     while True:
-        stop, has_digit = cut_word(job, word)
-        joint, after = text[stop], stop + 1
-        while joint == _UNDERSCORE and text[after] == _UNDERSCORE:
-            after += 1
-        if joint not in (_UNDERSCORE, _DOT, _HYPHEN) or not starts_word(job, after):
-            joint = _BLANK
-        is_code |= has_digit or joint in (_UNDERSCORE, _DOT)
+        stop = cut_word(job, word)
+        (joint, after), last = joint_after(job, stop), job.position - 1
         if joint != _UNDERSCORE:
             if underscored < word:
-                emit_whole(job, underscored, stop)
+                emit_whole(job, underscored, stop, job.position - first_underscored, last)
             if joint != _DOT:
                 if dotted < underscored:
-                    emit_whole(job, dotted, stop)
+                    emit_whole(job, dotted, stop, job.position - first_dotted, last)
                 if joint != _HYPHEN:
-                    if start < dotted and is_code:
-                        emit_whole(job, start, stop)
-                    return stop
-                dotted = after
-            underscored = after
+                    break
+                dotted, first_dotted = after, job.position
+            underscored, first_underscored = after, job.position
         word = after
+    if start < dotted:
+        emit_whole(job, start, stop, job.position - first, last)
+    if job.purpose == FOR_ROW and past_digits(job, word) == stop:
+        emit_with_unit(job, dotted, stop)
+    return stop
 
 
 @helper
@@ -214,7 +293,7 @@ def cut(job: Cutting, stops: Int64s, rows: int, fields: int, ends: Int32s, sizes
     for row in range(rows):
         job.row, job.position = row, 0
         for field in range(row * fields, (row + 1) * fields):
-            size = 0
+            size, job.field_stop = 0, stops[field]
             while at < stops[field]:
                 kind, after = read(job, at)
                 if kind in (SPACE, MARK, BREAK):

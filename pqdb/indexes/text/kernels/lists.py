@@ -97,6 +97,22 @@ def list_rows(found: List, out: Int32s) -> None:
 
 
 @helper
+def mark_rows(found: List, marks: Int64s) -> None:
+    """Set a bit for each of its rows."""
+    for i in range(found.words):
+        marks[i] |= int64s_at(found.rows)[i]
+    for i in range(0 if found.words else found.size):
+        row = int64(uint16s_at(found.rows)[i])
+        marks[row >> 6] |= 1 << (row & 63)
+
+
+@helper
+def live_bits(segment: Int64s, word: int) -> int:
+    """Of 64 rows."""
+    return ~int64s_at(segment[DEAD])[word] if segment[DEAD] else -1
+
+
+@helper
 def is_dead(segment: Int64s, row: int) -> bool:
     return segment[DEAD] != 0 and bytes_at(segment[DEAD])[row >> 3] >> (row & 7) & 1 != 0
 

@@ -28,8 +28,9 @@ from pqdb.kernels.lanes import (
 )
 from pqdb.query.retrievers.kernels import measure_into, place_in_tail
 from pqdb.query.score.kernels.candidates import keep_best, see
+from pqdb.query.score.kernels.products import sum_needed
 from pqdb.query.score.kernels.structs import TOP, Part, Ranking, Term
-from pqdb.query.score.kernels.terms import add_terms
+from pqdb.query.score.kernels.terms import add_terms, apply_later_terms
 from pqdb.rows.structs import COSINE, NEEDS_BLOCKS
 
 _LEFT_OUT = -1e305  # for rows in cells that the caller chose not to scan: lower than any score, but finite
@@ -113,7 +114,7 @@ def find_distances(ranking: Ranking, part: Part, first: int, last: int) -> None:
 
 @helper
 def add_parts(ranking: Ranking, parts: Part, terms: Term, first: int, last: int, known: int) -> None:
-    """To the scores of some seen rows, but for the part whose share they have."""
+    """To the scores of some seen rows, but for the part whose share they have. This completes them."""
     scores, distances = ranking.scores, ranking.distances
     for number in range(ranking.part_count):
         part = advance(parts, number)
@@ -128,6 +129,7 @@ def add_parts(ranking: Ranking, parts: Part, terms: Term, first: int, last: int,
                     -math.inf if ranking.needs_either and not terms.buckets[ranking.slots[i]] else part.absent
                 )
             scores[i] += share if distances[i] <= limit else -math.inf
+    apply_later_terms(ranking, terms, first, last)
 
 
 @helper
@@ -148,7 +150,11 @@ def see_uncoded(ranking: Ranking, parts: Part, terms: Term, part: Part) -> None:
 @helper
 def sweep(ranking: Ranking, parts: Part, terms: Term, number: int, cut: float) -> None:
     """See the scanned rows whose estimates are up to `cut`, unless their levels leave them no chance."""
-    part, first, lack = advance(parts, number), ranking.count, ranking.bar - ranking.floor
+    part, first, lack = (
+        advance(parts, number),
+        ranking.count,
+        sum_needed(ranking, ranking.bar) - ranking.floor,
+    )
     for other in range(ranking.part_count):
         lack -= unseen_bound(ranking, advance(parts, other), other) if other != number else 0.0
     job, rows, estimates = part.job, part.rows, part.job.route.estimates

@@ -12,6 +12,7 @@ TOP = 255  # the level of rows whose terms have no bound
 
 class Term(Struct):
     kind: int
+    multiplies: int  # the score so far by 1 + its share, rather than adding that
     weight: float
     values: Float64s  # as in `Points`; for WORDS, each slot's BM25
     buckets: UInt8s  # a filter's mask for MATCH; filled by the kernel for WORDS
@@ -81,6 +82,11 @@ class Ranking(Struct):
     level: int  # every row above it has been seen
     floor: float  # the terms of a row at some level add up to at most floor + step * level
     step: float
+    added_terms: int  # those before the first that multiplies
+    slope: float  # this and the next two are explained in `products.py`
+    least_factor: float
+    most_factor: float
+    may_vanish: int  # whether a factor may be too near 0 to divide by
     drawn: float  # nanoseconds spent on rows by their level
     kth: float  # the k-th best score so far
     bar: float  # a row under it is let go

@@ -24,7 +24,9 @@ from pqdb.kernels.lanes import (
     where,
     words32,
 )
+from pqdb.query.score.kernels.products import LEAST_FACTOR, note_factors, signed_logarithm
 from pqdb.query.score.kernels.structs import MATCH, NEAR, PLACE, TOP, WORDS, Ranking, Term
+from pqdb.values.boosts import MOST_SCORE
 from pqdb.values.places import RADIUS
 
 # Taylor series, as pairs of an odd and an even power's coefficient, highest first.
@@ -37,6 +39,7 @@ _HALVING, _ARCSINE = (
 )
 _FEWEST_TYPICAL = 32  # rows in a bucket that helps to set the scale of the levels
 _SAMPLES = 1024
+_SHARE_OF_HITS = 0.7  # about how far up its range a term is for the best rows
 
 
 @helper
@@ -97,29 +100,51 @@ def find_shares(term: Term, slots: Int64s, count: int, out: Float64s) -> None:
 
 @helper
 def add_terms(ranking: Ranking, terms: Term, first: int, last: int) -> None:
+    """Those before the first that multiplies."""
     scores, shares = advance(ranking.scores, first), ranking.distances
-    for number in range(ranking.term_count):
+    for number in range(ranking.added_terms):
         find_shares(advance(terms, number), advance(ranking.slots, first), last - first, shares)
         for i in range(last - first):
             scores[i] += shares[i]
 
 
 @helper
-def gap_to(term: Term, origin: float, place: int, dims: int) -> float:
-    """Along one axis, from the origin to the point of a box that gets the highest share."""
-    low, high = term.boxes[place], term.boxes[256 * dims + place]
-    return max(low - origin, origin - high, 0.0) if term.weight > 0 else max(origin - low, high - origin)
+def gain_from(term: Term, share: float, score: float) -> float:
+    """What a term adds to the score so far."""
+    return min(max(score * share, -MOST_SCORE), MOST_SCORE) if term.multiplies else share
 
 
 @helper
-def best_in(term: Term, bucket: int) -> float:
-    """What `to_shares` takes."""
+def apply_later_terms(ranking: Ranking, terms: Term, first: int, last: int) -> None:
+    """The others, in their order, once the scores have all their parts."""
+    scores, shares = advance(ranking.scores, first), ranking.distances
+    for number in range(ranking.added_terms, ranking.term_count):
+        term = advance(terms, number)
+        find_shares(term, advance(ranking.slots, first), last - first, shares)
+        for i in range(last - first):
+            if scores[i] > -math.inf:
+                scores[i] += gain_from(term, shares[i], scores[i])
+
+
+@helper
+def gap_to(term: Term, origin: float, place: int, dims: int, is_nearest: bool) -> float:
+    """Along one axis, from the origin to the nearest point of a box, or to the farthest."""
+    low, high = term.boxes[place], term.boxes[256 * dims + place]
+    return max(low - origin, origin - high, 0.0) if is_nearest else max(origin - low, high - origin)
+
+
+@helper
+def extreme_in(term: Term, bucket: int, is_highest: bool) -> float:
+    """What `to_shares` takes, for the bucket's highest value or its lowest."""
     if term.kind == NEAR:
-        return gap_to(term, term.x, bucket, 1)
+        return gap_to(term, term.x, bucket, 1, is_highest)
     if term.kind == PLACE:
-        x, y = gap_to(term, term.x, 3 * bucket, 3), gap_to(term, term.y, 3 * bucket + 1, 3)
-        return x**2 + y**2 + gap_to(term, term.z, 3 * bucket + 2, 3) ** 2
-    return term.boxes[bucket + 256 * (term.weight > 0)]
+        x, y = (
+            gap_to(term, term.x, 3 * bucket, 3, is_highest),
+            gap_to(term, term.y, 3 * bucket + 1, 3, is_highest),
+        )
+        return x**2 + y**2 + gap_to(term, term.z, 3 * bucket + 2, 3, is_highest) ** 2
+    return term.boxes[bucket + 256 * is_highest]
 
 
 @helper
@@ -135,18 +160,46 @@ def sort_words(term: Term, size: int) -> float:
 
 
 @helper
-def bound_buckets(ranking: Ranking, term: Term, bounds: Float64s) -> tuple[float, float]:
-    """Note the highest share in each bucket. Returns their range, without the buckets of a few outliers."""
+def bound_buckets(ranking: Ranking, term: Term, bounds: Float64s, from_above: bool) -> None:
+    """Note the highest share in each bucket, or the lowest. The text's is only ever bounded from above."""
     if term.kind == MATCH or term.kind == WORDS:
         highest = term.weight * (sort_words(term, ranking.size) if term.kind == WORDS else 1.0)
         for bucket in range(256):
             bounds[bucket] = highest * min(bucket / 254 if term.kind == WORDS else bucket, 1.0)
-        return min(highest, 0.0), max(highest, 0.0)
-    low, high, fewest = math.inf, -math.inf, min(_FEWEST_TYPICAL, 1 + ranking.size // 1024)
+        return
     for bucket in range(256):
-        bounds[bucket] = best_in(term, bucket) if term.sizes[bucket] else 0.0
+        bounds[bucket] = (
+            extreme_in(term, bucket, from_above == (term.weight > 0)) if term.sizes[bucket] else 0.0
+        )
     to_shares(term, bounds, int64(256))
-    bounds[0] = 0.0
+    for bucket in range(256):
+        bounds[bucket] = bounds[bucket] if bucket and term.sizes[bucket] else 0.0
+
+
+@helper
+def bound_later_term(ranking: Ranking, term: Term, bounds: Float64s) -> None:
+    """For one that multiplies, or follows such a term: the most that it adds to the sum of `products.py`."""
+    bound_buckets(ranking, term, bounds, True)
+    if not term.multiplies:
+        ranking.exhaustive |= ranking.may_vanish
+        for bucket in range(256):
+            bounds[bucket] /= ranking.least_factor if bounds[bucket] > 0 else ranking.most_factor
+        return
+    lows, least_share, most_share = ranking.distances, 0.0, 0.0
+    bound_buckets(ranking, term, lows, False)
+    for bucket in range(256):
+        least_share, most_share = min(least_share, lows[bucket]), max(most_share, bounds[bucket])
+        share = bounds[bucket] if ranking.slope > 0 else lows[bucket]
+        bounds[bucket] = ranking.slope * signed_logarithm(max(1 + share, LEAST_FACTOR))
+    note_factors(ranking, 1 + least_share, 1 + most_share)
+
+
+@helper
+def usual_range(ranking: Ranking, term: Term, bounds: Float64s) -> tuple[float, float]:
+    """Of the bounds, without the buckets of a few outliers."""
+    if term.kind == MATCH or term.kind == WORDS:
+        return min(bounds[0], bounds[255]), max(bounds[0], bounds[255])
+    low, high, fewest = math.inf, -math.inf, min(_FEWEST_TYPICAL, 1 + ranking.size // 1024)
     for bucket in range(256):
         if term.sizes[bucket] >= fewest:
             low, high = min(low, bounds[bucket]), max(high, bounds[bucket])
@@ -158,7 +211,14 @@ def build_tables(ranking: Ranking, terms: Term) -> None:
     floor = extent = size = 0.0
     for number in range(ranking.term_count):
         bounds = advance(ranking.bounds, 256 * number)
-        low, high = bound_buckets(ranking, advance(terms, number), bounds)
+        term = advance(terms, number)
+        if number < ranking.added_terms:
+            bound_buckets(ranking, term, bounds, True)
+        else:
+            bound_later_term(ranking, term, bounds)
+        low, high = usual_range(ranking, term, bounds)
+        if number < ranking.added_terms:
+            ranking.slope += low + _SHARE_OF_HITS * (high - low)
         floor, extent, size = floor + low, extent + high - low, size + abs(low) + abs(high)
         for bucket in range(256):
             bounds[bucket] -= low
@@ -189,7 +249,7 @@ def set_levels(ranking: Ranking, terms: Term) -> None:
             lows, highs = lows + (found & 255), highs + (found >> 8)
         store(uint16s_at(address_of(levels) + start), 0, smaller(lows, TOP) + (smaller(highs, TOP) << 8))
         kept = load_bytes64(allowed, start) > 0
-        if not ranking.part_count:
+        if ranking.needs_either and not ranking.part_count:
             kept &= load_bytes64(terms.buckets, start) > 0
         store(levels, start, where(kept, load_bytes64(levels, start), bytes64(0)))
     for i in range(ranking.excluded_count):

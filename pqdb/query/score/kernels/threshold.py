@@ -28,6 +28,7 @@ from pqdb.query.score.kernels.candidates import (
 from pqdb.query.score.kernels.parts import (
     add_parts,
     can_scan,
+    cut_at,
     cut_for,
     deepen,
     find_distances,
@@ -35,11 +36,13 @@ from pqdb.query.score.kernels.parts import (
     last_cut,
     scan_on,
     see_uncoded,
+    share_at,
     share_of,
     unseen_bound,
 )
+from pqdb.query.score.kernels.products import sum_needed
 from pqdb.query.score.kernels.structs import TOP, Part, Ranking, Term
-from pqdb.query.score.kernels.terms import add_terms, find_shares, level_of, set_levels
+from pqdb.query.score.kernels.terms import add_terms, find_shares, gain_from, level_of, set_levels
 from pqdb.rows.kernels import start_hits
 from pqdb.rows.structs import NEEDS_ROOM, Records
 
@@ -47,9 +50,8 @@ _BATCH = 512  # rows that are drawn and scored at once
 _FEWEST_DRAWN, _FEWEST_ERRORS = 128, 8
 # Of the best rows, so many times the share that may be missed can come from the later half of the cells.
 _LATE_HITS = 2.5
-_MARGIN_SHARE = (
-    0.6  # a row that is yet to be seen seldom has the most in every source, and the worst estimate
-)
+# A row that is yet to be seen seldom has the most in every source, and the worst estimate.
+_MARGIN_SHARE = 0.6
 _FADING = 0.96  # of earlier errors at each new one, as the next rows will be like the latest
 _TERM_COST, _LEVEL_COST = 4.0, 0.02  # rough nanoseconds a row
 _MOST_OVERDRAWN = 1.5  # times the rows that a draw wants, beyond which a level is left for the next
@@ -105,7 +107,7 @@ def draw(ranking: Ranking, parts: Part, terms: Term, level: int) -> None:
         first = ranking.count
         start = see_above(ranking, level, start, max(first, _BATCH))
         add_terms(ranking, terms, first, ranking.count)
-        if level:
+        if level and ranking.added_terms == ranking.term_count:
             put_back(ranking, first)
         ranking.drawn += (ranking.count - first) * row_cost(ranking, parts)
         add_parts(ranking, parts, terms, first, ranking.count, int64(-1))
@@ -140,7 +142,7 @@ def widen(ranking: Ranking, parts: Part, terms: Term) -> bool:
     unseen = by_terms = ranking.floor + ranking.step * ranking.level
     for number in range(ranking.part_count):
         unseen += unseen_bound(ranking, advance(parts, number), number)
-    excess = unseen - ranking.kth + ranking.margin * _MARGIN_SHARE
+    excess = unseen - sum_needed(ranking, ranking.kth - ranking.margin * _MARGIN_SHARE)
     if unseen == -math.inf or excess < 0:
         return scan_where_late(ranking, parts, terms)
     level, rows = next_level(ranking, parts, level_of(ranking, by_terms - excess) - 1)
@@ -260,7 +262,7 @@ def write_hits(ranking: Ranking, records: Records, parts: Part, terms: Term) -> 
     slots, details, ranking.count = start_hits(out, count)[2], doubles_at(out + size), count
     for i in range(count):
         ranking.slots[i] = slots[i]
-        details[i * width] = 0.0 if ranking.part_count else -terms.values[slots[i]]
+        details[i * width] = -terms.values[slots[i]] if ranking.needs_either else 0.0
     for number in range(ranking.term_count):
         find_shares(advance(terms, number), slots, count, ranking.distances)
         for i in range(count):
@@ -273,11 +275,34 @@ def write_hits(ranking: Ranking, records: Records, parts: Part, terms: Term) -> 
             distance = details[i * width] = ranking.distances[i]
             details[i * width + 1 + number] = share_of(part, distance) if distance < math.inf else part.absent
     ranking.vectors, ranking.scanned = vectors, scanned
+    for i in range(count):
+        own, score = advance(details, i * width + 1), 0.0
+        for number in range(width - 1):
+            if number >= ranking.part_count:
+                own[number] = gain_from(advance(terms, number - ranking.part_count), own[number], score)
+            score += own[number]
+        if not (ranking.part_count or ranking.needs_either):  # with boosts alone, nothing else has a distance
+            details[i * width] = -score
     return size + 8 * count * width
+
+
+@helper
+def prepare_products(ranking: Ranking, parts: Part, terms: Term) -> None:
+    """Find the first term that multiplies, and start the slope from the shares of each space's best rows."""
+    while ranking.added_terms < ranking.term_count and not advance(terms, ranking.added_terms).multiplies:
+        ranking.added_terms += 1
+    ranking.least_factor = ranking.most_factor = 1.0
+    for number in range(ranking.part_count if ranking.added_terms < ranking.term_count else 0):
+        part = advance(parts, number)
+        if part.index.cells and part.gain:
+            part.cut = -math.inf
+            cut = cut_at(part, 2 * ranking.k, float32(OPEN))[0]
+            ranking.slope += share_at(part, cut) if cut < OPEN else 0.0
 
 
 def rank(ranking: Ranking, records: Records, parts: Part, terms: Term) -> int:
     """Write the best rows as packed hits. Returns their size, or why it could not."""
+    prepare_products(ranking, parts, terms)
     set_levels(ranking, terms)
     set_thresholds(ranking)
     if ranking.exhaustive:
