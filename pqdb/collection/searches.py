@@ -209,7 +209,7 @@ class Searches(Handle):
         """Find every row within a range of a vector, however many there are. None is missed.
 
         Args:
-            query: A vector.
+            query: A vector, or a question for the collection's model to embed.
             max_distance: The greatest distance, inclusive.
             min_score: The least score, inclusive, in place of `max_distance`.
             where: A filter that the rows must match.
@@ -225,6 +225,10 @@ class Searches(Handle):
             >>> items.within([1, 0], min_score=0.7).ids
             ['boot', 'clog']
         """
+        if is_for_texts(query, {}):
+            from pqdb.texts import asking
+
+            return asking.within(self, query, max_distance, min_score, where, space)
         return self._read(searching.within, query, max_distance, min_score, where, space)
 
     @with_options_of(search)

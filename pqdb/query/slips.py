@@ -163,7 +163,7 @@ def _with_hint(message: str, hint: survey.Hint | None) -> str:
     return message if hint is None else f"{message}; the closest is {hint.name!r}"
 
 
-def _warn_caller(message: str) -> None:
+def warn_caller(message: str) -> None:
     """The warning points at the nearest line outside pqdb."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals["__name__"].startswith("pqdb."):
@@ -181,11 +181,9 @@ def _warn_of_first(source: Source, uses: list[Use], noun: str) -> bool:
         slip = _slip_in(source, use, for_write=False) if use[1] else None
         if slip is not None:
             if slip.wrong_type:
-                _warn_caller(slip.wrong_type)
+                warn_caller(slip.wrong_type)
             elif any(source.ask(_row_count)):
-                _warn_caller(
-                    _with_hint(f"no row has the {noun} {slip.field!r}", _closest(source, slip.field))
-                )
+                warn_caller(_with_hint(f"no row has the {noun} {slip.field!r}", _closest(source, slip.field)))
             return False
         if len(confirmed) > _MOST_CONFIRMED:
             confirmed.clear()
@@ -280,5 +278,5 @@ def for_write(source: Source, ids: Sequence[Id] | None, where: Filter | None, ve
     if slips:
         field = slips[0][0].field
         if (hint := _closest(source, field)) and hint.likeness >= _LIKELY_MISSPELT:
-            _warn_caller(_with_hint(f"no row has the field {field!r}", hint))
+            warn_caller(_with_hint(f"no row has the field {field!r}", hint))
     return safe

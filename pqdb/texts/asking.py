@@ -9,6 +9,7 @@ from pqdb.errors import InvalidInput
 from pqdb.inputs import options as checks
 from pqdb.inputs.models import StoredModel, text_of
 from pqdb.operations import reading, searching
+from pqdb.query import slips
 from pqdb.query.found import Layout
 from pqdb.query.local import Local
 from pqdb.results.hits import BatchHits, Hits, LazyOrigin, Origin
@@ -73,6 +74,10 @@ def _model_of(local: Local, space: Any) -> StoredModel:
     name, models = checks.space_name(local.spaces, space), models_and_text(local)[0]
     if name not in models:
         raise InvalidInput(f"the space {name!r} has no model to turn a str into a vector")
+    if local.view.count and not local.space(name).count:
+        fields = ", ".join(map(repr, models[name].fields))
+        problem = f"no row has a vector in {name!r}: none has text in {fields}, or embed() is still to be run"
+        slips.warn_caller(problem)
     return models[name]
 
 
@@ -187,6 +192,13 @@ def search(handle: Handle, query: Any, k: Any, options: Mapping[str, Any]) -> Hi
         found = own.reranked(hits._packed)
         layout, origin = own.layout(hits._layout, [found]), own.origin(hits._lazy_origin)
         return Hits(found, layout, origin, hits._text, hits._summary)
+
+
+def within(handle: Handle, query: Any, max_distance: Any, min_score: Any, where: Any, space: Any) -> Hits:
+    """By the question's vector alone."""
+    with handle._connection.environment.snapshot():
+        own = _Search(handle, query if space is None else {space: query}, 1, {}, is_batch=False)
+        return handle._read(searching.within, own.query, max_distance, min_score, where, None)
 
 
 def search_many(handle: Handle, queries: Any, k: Any, options: Mapping[str, Any]) -> BatchHits:

@@ -14,6 +14,7 @@ from pqdb.texts.extras import library
 
 FIRST_BYTES = 8000  # in which git, too, looks for a zero byte
 _MOST_TEXT_BYTES, _MOST_PDF_BYTES = 32 << 20, 512 << 20
+_MOST_HEADING_CHARACTERS = 200  # in the field `heading`; the passage's text has all of it
 _MARKDOWN, _HTML = (".md", ".markdown", ".mdx", ".qmd", ".rmd"), (".html", ".htm", ".xhtml")
 _UNDERLINED = ".rst", ".rest", ".txt", ""
 _NOT_PROSE = ".svg", ".eps", ".ps", ".rtf", ".map", ".lock", ".pem", ".key"
@@ -129,7 +130,11 @@ def sections(name: str, data: bytes) -> list[Section]:
         found = _under_headings(*web_pages.read(data))
     else:
         found = _text_sections(suffix, data)
-    worded = [each for each in found if any(char.isalnum() for _, text in each.lines for char in text)]
+    worded = [
+        each._replace(heading=each.heading[:_MOST_HEADING_CHARACTERS])
+        for each in found
+        if any(char.isalnum() for _, text in each.lines for char in text)
+    ]
     if not worded:
         raise Unwanted("no text; a scan needs OCR first" if suffix == ".pdf" else "no text")
     return worded

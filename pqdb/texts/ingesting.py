@@ -22,6 +22,7 @@ from pqdb.values.metadata import Id
 
 _ROWS_A_COMMIT = 512  # whole files, so it may be more
 _CLOCK_STEP = 2 * 10**9  # nanoseconds; FAT's. A file may change again within it, and keep its times.
+_MOST_CHARACTERS_A_TOKEN = 32  # a tokenizer may take an unknown word of any length as one
 Rows = dict[Id, dict[str, Any]]
 
 
@@ -83,9 +84,12 @@ class Ingest:
         self._walk = walking.Walk(root, glob, handle._connection.path)
         self._stored = passages.stored_files(handle._read)
         self._keys = {file.key for file in self._stored.values()}
-        self._by_digest: defaultdict[str | None, list[StoredFile]] = defaultdict(list)
-        for file in self._stored.values():
-            self._by_digest[file.digest].append(file)
+        # The files that may have moved, by their digest and, if they were outside this folder, their source.
+        self._vanished: defaultdict[tuple[str | None, str | None], list[StoredFile]] = defaultdict(list)
+        for path in sorted(self._stored.keys() - {file.path for file in self._walk.files}):
+            if not os.path.lexists(path):
+                file = self._stored[path]
+                self._vanished[file.digest, None if self._is_covered(path) else file.source].append(file)
         self._commit = _Commit(handle)
         self._kept: set[str] = set()  # the paths that are current, or cannot be read
         self._counts = dict.fromkeys(("added", "changed", "removed", "unchanged"), 0)
@@ -153,12 +157,8 @@ class Ingest:
 
     def _moved(self, new: StoredFile) -> StoredFile | None:
         """The stored file that this was, before it was renamed or its whole folder was moved."""
-        candidates = self._by_digest[new.digest]
-        for old in candidates:
-            if (self._is_covered(old.path) or old.source == new.source) and not os.path.lexists(old.path):
-                candidates.remove(old)
-                return old
-        return None
+        candidates = self._vanished.get((new.digest, None)) or self._vanished.get((new.digest, new.source))
+        return candidates.pop() if candidates else None
 
     def _measure(self) -> tuple[cutting.Lengths, Callable[[str], int]]:
         """How texts are measured, and the room for a passage under a heading."""
@@ -171,7 +171,11 @@ class Ingest:
         def room(heading: str) -> int:
             return max(length - encoder.lengths([f"{heading}\n"])[0], length // 2) if has_heading else length
 
-        return encoder.lengths, room
+        def lengths(texts: list[str]) -> list[int]:
+            pairs = zip(texts, encoder.lengths(texts), strict=True)
+            return [max(tokens, len(text) // _MOST_CHARACTERS_A_TOKEN) for text, tokens in pairs]
+
+        return lengths, room
 
     def _replace(self, old: StoredFile | None, new: StoredFile, sections: list[cutting.Section]) -> None:
         new.key = old.key if old else passages.short_hash(new.path)

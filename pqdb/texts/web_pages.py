@@ -40,7 +40,7 @@ class _Writer:
         self._parts, self._start = [], 0
 
     def write(self, text: str) -> None:
-        for place, part in enumerate(re.split(r"\r\n?|\n", text)):
+        for place, part in enumerate(text.split("\n")):
             if place and self._open_pres:
                 self.end_line()
             elif place:
@@ -75,7 +75,8 @@ class _Writer:
 def read(data: bytes) -> tuple[list[tuple[int, str]], list[tuple[int, int, str]], str]:
     """The numbered lines, the headings among them, and the title. Of a page with a main part, only that."""
     bs4 = library("bs4")
-    page, writer = bs4.BeautifulSoup(io.BytesIO(data), "html.parser"), _Writer()
+    markup = io.StringIO(bs4.UnicodeDammit(data, is_html=True).unicode_markup, newline=None)
+    page, writer = bs4.BeautifulSoup(markup, "html.parser"), _Writer()
     waiting = [(page.find("main") or page.find(role="main") or page, False)]
     while waiting:  # without recursion, since tags that are never closed nest deeply
         node, is_end = waiting.pop()

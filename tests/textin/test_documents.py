@@ -61,11 +61,18 @@ def test_restructured_text(read):
     assert [each[:2] for each in found] == [(1, "Top"), (11, "Next")]
 
 
-def test_html(read):
-    assert read("a.html", PAGE.encode("cp1252")) == [
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_html(read, ending):
+    assert read("a.html", PAGE.replace("\n", ending).encode("cp1252")) == [
         (6, "The shop", "Welcome"),
         (7, "Returns", "Returns\n\nRefunds take five days & a café.\n\na\n  b\n\nx y"),
     ]
+
+
+def test_a_huge_heading_is_kept_in_the_text(read):
+    found = read("a.md", "# " + "word " * 400)
+    assert {len(heading) for _, heading, _ in found} == {200}
+    assert sum(text.count("word") for *_, text in found) == 400
 
 
 def test_only_the_main_part_of_a_page_however_deep(read):

@@ -142,6 +142,26 @@ def test_a_question_is_its_vector_and_its_words(notes, bags):
     assert first.ids + notes.search("cats", 2, after=first.cursor).ids == expected[0].ids
 
 
+def test_a_question_within_a_range(notes):
+    notes.insert(range(3), None, texts("cats purr", "cats", "owls hoot"))
+    assert notes.within("cats", min_score=0.5).ids == [1, 0]
+
+
+def test_a_misspelt_field_is_pointed_out(db):
+    rows = db.create_collection("rows", model=pqdb.Model("bags", fields="titel"))
+    rows.insert(1, None, {"title": "Boot"})
+    with pytest.warns(pqdb.UnknownFieldWarning, match="none has text in 'titel'") as caught:
+        assert rows.search("boot").ids == []
+    assert caught[0].filename == __file__
+
+
+def test_a_compressed_space_keeps_its_model(notes):
+    notes.insert(range(2000), None, texts(*(f"a{n} b{n} c{n} d{n} e{n}" for n in range(2000))))
+    notes.compress(4)
+    notes.update_metadata(5, {"text": "cats purr"})
+    assert notes.info().model == "bags" and notes.search("cats purr", 1, text_weight=0).ids == [5]
+
+
 def test_rerank(notes):
     notes.insert(range(9), None, [{"text": "cats " + "z" * n, "n": n} for n in range(9)])
     asked = []
@@ -161,6 +181,15 @@ def test_rerank(notes):
     for options in ({"rerank": lambda *_: [1]}, {"rerank": 3}, {"rerank_depth": 3}):
         with pytest.raises(pqdb.InvalidInput, match="rerank"):
             notes.search("cats", **options)
+
+
+def test_rerank_on_a_results_page(notes):
+    notes.insert(range(9), None, [{"text": "cats " + "z" * n, "odd": n % 2} for n in range(9)])
+    options = {"rerank": lambda _, given: map(len, given), "pinned": {3: 1}, "total": True, "facets": ["odd"]}
+    first, second = (notes.search("cat", 3, offset=offset, **options) for offset in (0, 3))
+    assert first.ids + second.ids == [8, 3, 7, 6, 5, 4]
+    assert (first.total, first.facets) == (9, {"odd": {0: 5, 1: 4}})
+    assert first[0].snippet("text").startswith("<mark>cats</mark>")
 
 
 async def test_async(tmp_path, folder, bags):
