@@ -80,9 +80,10 @@ _NO_MODELS = "a sharded collection cannot have a model; give it vectors"
 class ShardedCollection(ShardReader):
     """A collection whose rows are spread over the disks of Dask workers. `create` and `open` give one.
 
-    It has the calls of `Collection`, but for `drop_vectors` and `health`, and can be shared among threads.
-    There are no transactions, and a write is all or nothing on each shard, not across them. Any call raises
-    `Unreachable` once a worker that it needs has been away for `timeout` seconds.
+    It has the calls of `Collection`, but for `drop_vectors`, `health`, `ingest` and `embed`. It cannot have
+    a model, so it takes no questions. There are no transactions, and a write is all or nothing on each shard,
+    not across them. Any call raises `Unreachable` once a worker that it needs has been away for `timeout`
+    seconds. It can be shared among threads.
 
     The examples of its calls start from this one. `client` is a Dask client, and `folder` an absolute path.
 
