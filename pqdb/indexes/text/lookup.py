@@ -108,7 +108,7 @@ class _TypedQuery(Query):
     def clauses(self) -> list[list[int]]:
         words = self._typed.words
         clauses = (
-            tuple(place for each in (number, *word.wholes) for place in self._places(words[each]))
+            tuple(place for ahead in (0, *word.wholes) for place in self._places(words[number + ahead]))
             for number, word in enumerate(words)
             if word.terms and word.wholes is not None
         )

@@ -14,6 +14,7 @@ _ONE_EDIT_FROM, _TWO_EDITS_FROM = 4, 8  # letters
 _PUNCTUATION = b",.;:?!\"'()"
 _OPERATORS = b"AND", b"OR", b"NOT"  # in capitals, but no names
 _LONGEST_NAME = 2  # words; a longer text in capitals is only loud
+_LONGEST_REMEMBERED = 48  # bytes between two spaces
 _IS_CODE = re.compile(rb"[\d_.]").search
 
 
@@ -21,9 +22,9 @@ class Word(NamedTuple):
     spelling: bytes
     terms: tuple[int, ...]  # one or two; none for a stop word that counts only as a prefix
     repeats: int  # how much it counts, in units of 1 / ONCE
-    wholes: tuple[int, ...] | None  # the places of the words that join it to others; None for such a word
-    is_prefix: bool
-    edits: int  # that a near word may be away
+    wholes: tuple[int, ...] | None  # how far on the words are that join it to others; None for such a word
+    is_prefix: bool = False
+    edits: int = 0  # that a near word may be away
 
 
 class Typed(NamedTuple):
@@ -62,7 +63,7 @@ def plain_repeats(text: str, language: str | None) -> dict[int, int] | None:
     return repeats
 
 
-class _Token(NamedTuple):
+class _Cut(NamedTuple):
     spelling: bytes
     typed: bytes
     start: int
@@ -75,72 +76,95 @@ class _Token(NamedTuple):
         return bool(_IS_CODE(self.typed)) if self.parts > 1 else self.typed.endswith((b"+", b"#"))
 
 
-def _tokens(text: str) -> list[_Token]:
-    encoded = _encoded(text)
-    chunks = encoded.split()
-    if all(map(bytes.isalnum, chunks)):
-        return [_Token(each[:MOST_WORD_BYTES].lower(), each, at, at + 1, 1) for at, each in enumerate(chunks)]
-    words = tokens.cut([encoded], 1, FOR_SEARCH, with_spans=True)
+class _Token(NamedTuple):
+    """A word, and what the rest of the text or the search's options may make of it."""
+
+    word: Word  # as it counts in prose, without prefixes and typos
+    terms: tuple[int, ...]  # even of a stop word
+    look_up_repeats: int  # in a query of codes alone; 0 if it is no part of a code
+    may_be_prefix: bool
+    edits: int
+
+
+def _cut(chunk: bytes) -> list[_Cut]:
+    if (word := chunk.strip(_PUNCTUATION)).isalnum():
+        return [_Cut(word[:MOST_WORD_BYTES].lower(), word, 0, 1, 1)]
+    words = tokens.cut([chunk], 1, FOR_SEARCH, with_spans=True)
+    pairs = zip(words.occurrences.tolist(), words.spans.tolist(), strict=True)
     return [
-        _Token(words.spellings[occurrence >> TERM_SHIFT], encoded[start:stop], start, stop, parts)
-        for occurrence, (start, stop, parts) in zip(
-            words.occurrences.tolist(), words.spans.tolist(), strict=True
-        )
+        _Cut(words.spellings[occurrence >> TERM_SHIFT], chunk[start:stop], start, stop, parts)
+        for occurrence, (start, stop, parts) in pairs
     ]
 
 
-def _containers(found: list[_Token]) -> list[list[int]]:
-    """For each token, the places of the longer ones that it lies in. Those come after it."""
+def _containers(found: list[_Cut]) -> list[list[int]]:
+    """For each word, the places of the longer ones that it lies in. Those come after it."""
     containers: list[list[int]] = [[] for _ in found]
-    for place, token in enumerate(found):
-        if token.parts > 1 or token.is_code:
+    for place, each in enumerate(found):
+        if each.parts > 1 or each.is_code:
             inner = place - 1
-            while inner >= 0 and found[inner].start >= token.start:
+            while inner >= 0 and found[inner].start >= each.start:
                 containers[inner].append(place)
                 inner -= 1
     return containers
 
 
-def _edits_for(spelling: bytes) -> int:
-    letters = tokens.written_form(spelling).decode()
+def _edits_for(letters: str) -> int:
     if any(map(str.isnumeric, letters)):
         return 0
     return (len(letters) >= _ONE_EDIT_FROM) + (len(letters) >= _TWO_EDITS_FROM)
 
 
-def parse(text: str, language: str | None, prefix: bool, typos: bool) -> Typed:
-    found = _tokens(text)
-    containers, codes = _containers(found), [token.is_code for token in found]
-    in_code = [
-        own or any(codes[each] for each in places) for own, places in zip(codes, containers, strict=True)
-    ]
-    terms = [tokens.word_terms(token.spelling, language) for token in found]
-    ignored = [
-        token.parts == 1 and is_stop_word and not _is_name(token.typed)
-        for token, (_, _, is_stop_word) in zip(found, terms, strict=True)
-    ]
-    if all(is_ignored or token.parts > 1 for token, is_ignored in zip(found, ignored, strict=True)):
-        ignored = [False] * len(found)
-    is_look_up, words = bool(found) and all(in_code), []
-    with_typos: set[bytes] = set()
-    for place, token in enumerate(found):
-        if is_look_up:
-            repeats = ONCE * max(token.parts, 2) if codes[place] else _PART_OF_CODE
+def _tokens(chunk: bytes, language: str | None) -> list[_Token]:
+    """Of what lies between two spaces."""
+    found, made = _cut(chunk), []
+    for place, (each, containers) in enumerate(zip(found, _containers(found), strict=True)):
+        first, second, is_stop_word = tokens.word_terms(each.spelling, language)
+        terms = (first,) if first == second else (first, second)
+        is_ignored = each.parts == 1 and is_stop_word and not _is_name(each.typed)
+        wholes = tuple([other - place for other in containers if found[other].parts > 1])
+        repeats = _JOINED if each.parts > 1 and not each.is_code else ONCE
+        word = Word(each.spelling, () if is_ignored else terms, repeats, None if each.parts > 1 else wholes)
+        if each.is_code:
+            look_up_repeats = ONCE * max(each.parts, 2)
         else:
-            repeats = _JOINED if token.parts > 1 and not codes[place] else ONCE
-        edits = _edits_for(token.spelling) if typos and not (ignored[place] or in_code[place]) else 0
-        if edits and len(with_typos) < MOST_TYPO_WORDS:
-            with_typos.add(token.spelling)
-        words.append(
-            Word(
-                token.spelling,
-                () if ignored[place] else tuple(dict.fromkeys(terms[place][:2])),
-                repeats,
-                None
-                if token.parts > 1
-                else tuple(each for each in containers[place] if found[each].parts > 1),
-                prefix and token.stop == found[-1].stop and tokens.written_form(token.spelling) != b"",
-                edits if token.spelling in with_typos else 0,
-            )
+            look_up_repeats = _PART_OF_CODE if any(found[other].is_code for other in containers) else 0
+        letters = tokens.written_form(each.spelling).decode()
+        may_be_prefix = bool(letters) and each.stop == found[-1].stop
+        made.append(
+            _Token(word, terms, look_up_repeats, may_be_prefix, 0 if look_up_repeats else _edits_for(letters))
         )
+    return made
+
+
+_remembered_tokens = lru_cache(maxsize=tokens.REMEMBERED_WORDS)(_tokens)
+
+
+def _allow_typos(words: list[Word], found: list[_Token]) -> None:
+    allowed: set[bytes] = set()
+    for place, (word, token) in enumerate(zip(words, found, strict=True)):
+        if token.edits and word.terms and (len(allowed) < MOST_TYPO_WORDS or word.spelling in allowed):
+            allowed.add(word.spelling)
+            words[place] = word._replace(edits=token.edits)
+
+
+def parse(text: str, language: str | None, prefix: bool, typos: bool) -> Typed:
+    found: list[_Token] = []
+    last = 0  # where the tokens of the last chunk that has any begin
+    for chunk in _encoded(text).split():
+        if own := (_remembered_tokens if len(chunk) <= _LONGEST_REMEMBERED else _tokens)(chunk, language):
+            last = len(found)
+            found += own
+    words = [token.word for token in found]
+    if not any(word.terms and word.wholes is not None for word in words):  # it has only stop words
+        words = [token.word._replace(terms=token.terms) for token in found]
+    is_look_up = all(token.look_up_repeats for token in found)
+    if is_look_up:
+        words = [
+            word._replace(repeats=token.look_up_repeats) for word, token in zip(words, found, strict=True)
+        ]
+    if typos:
+        _allow_typos(words, found)
+    for place in range(last, len(found)) if prefix else ():
+        words[place] = words[place]._replace(is_prefix=found[place].may_be_prefix)
     return Typed(words, is_look_up)

@@ -187,10 +187,13 @@ def bound_later_term(ranking: Ranking, term: Term, bounds: Float64s) -> None:
         return
     lows, least_share, most_share = ranking.distances, 0.0, 0.0
     bound_buckets(ranking, term, lows, False)
+    share = bound = 0.0
     for bucket in range(256):
         least_share, most_share = min(least_share, lows[bucket]), max(most_share, bounds[bucket])
-        share = bounds[bucket] if ranking.slope > 0 else lows[bucket]
-        bounds[bucket] = ranking.slope * signed_logarithm(max(1 + share, LEAST_FACTOR))
+        before, share = share, bounds[bucket] if ranking.slope > 0 else lows[bucket]
+        if share != before:  # many buckets are alike, and a logarithm is slow
+            bound = ranking.slope * signed_logarithm(max(1 + share, LEAST_FACTOR))
+        bounds[bucket] = bound
     note_factors(ranking, 1 + least_share, 1 + most_share)
 
 
