@@ -12,6 +12,7 @@ import string
 import sys
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -20,12 +21,19 @@ import numpy as np
 import pqdb
 from bench.text import data
 from bench.text.engines import K, content_words
-from bench.text.speed import emptied, microseconds, table
-from bench.timing import each, seconds
+from bench.text.speed import emptied, table
+from bench.timing import seconds
 from pqdb.indexes.text.tokens import REVISION
 
 LEAST_FOUND, LEAST_SPEEDUP, MOST_P99 = 0.9, 2, 5000  # the last in microseconds
+ROUNDS = 5
 EDGES = [25, 50, 100, 200]
+
+
+def least_times(runs: list[Callable], queries: list[str]) -> np.ndarray:
+    """Microseconds for each run and query: the least of a few rounds through all the queries."""
+    rounds = [[[seconds(run, text) for text in queries] for run in runs] for _ in range(ROUNDS)]
+    return 1e6 * np.min(rounds, axis=0)
 
 
 def built(folder: Path, build: Callable[[Path], None]) -> Path:
@@ -130,15 +138,10 @@ def box(cache: Path, texts: list[str], _: int) -> bool:
         ("cut", True, True),
     ):
         queries, found = kinds[kind], share_found(kinds[kind], *options) / clean
-        taken = microseconds(
-            {
-                search: (each(lambda text, search=search, options=options: search(text, *options)), queries)
-                for search in (our_search, their_search)
-            }
-        )
-        times = np.min([[seconds(our_search, text, *options) for text in queries] for _ in range(3)], axis=0)
-        p99, named = 1e6 * np.percentile(times, 99), ", ".join(np.array(["prefix", "typos"])[options])
-        lines.append([kind, named, found, taken[our_search], p99, taken[their_search]])
+        runs = [partial(run, prefix=options[0], typos=options[1]) for run in (our_search, their_search)]
+        own, other = least_times(runs, queries)
+        p99, named = np.percentile(own, 99), ", ".join(np.array(["prefix", "typos"])[options])
+        lines.append([kind, named, found, own.mean(), p99, other.mean()])
         is_met &= found >= LEAST_FOUND and p99 < MOST_P99 and LEAST_SPEEDUP * lines[-1][3] <= lines[-1][5]
     print(f"The clean queries have their row in the best {K} in {clean:.1%} of {len(wanted)} cases.")
     print(f"The text index takes {collection.health().disk['text index'] / 1e6:.1f} MB.\n")
@@ -185,9 +188,9 @@ def page(cache: Path, texts: list[str], count: int) -> bool:
     by_frequency, lines = [word for word, _ in Counter(words).most_common()], []
     for kind, first, stop in ("common", 0, 20), ("middling", 1000, 1100), ("rare", 20_000, 20_200):
         queries = by_frequency[first:stop]
-        taken = microseconds({run: (each(run), queries) for run in (our_page, their_page)})
+        taken = least_times([our_page, their_page], queries).mean(axis=1)
         totals = (float(np.mean([run(text)[0] for text in queries])) for run in (our_page, their_page))
-        lines.append([kind, *totals, taken[our_page], taken[their_page]])
+        lines.append([kind, *totals, *taken])
     table([f"Words, in {count:,} rows", "pqdb's total", "tantivy's", "pqdb, µs", "tantivy, µs"], lines)
     return all(LEAST_SPEEDUP * line[-2] <= line[-1] for line in lines)
 
