@@ -13,6 +13,7 @@ from pqdb.kernels.structs import struct_at
 
 _inverted_at, _extent_at, _ranges_at = struct_at(Inverted), struct_at(Extent), struct_at(Ranges)
 _AHEAD = 256  # rows whose codes are sent for together
+_CODES_AHEAD = 24  # rows, when counting
 _WORTH_A_PASS = 16  # a range with over one row in so many is quicker to find by going through all rows
 
 
@@ -236,6 +237,30 @@ def add_to_bin(bin: int, visit: int, counts: Int32s, out: Int64s, found: int) ->
 
 
 @helper
+def count_stretch(
+    table: FieldTable,
+    run: int,
+    bins: Int32s,
+    slots: Int32s,
+    at: int,
+    size: int,
+    counts: Int32s,
+    out: Int64s,
+    found: int,
+) -> tuple[int, int]:
+    """Count the slots from `at` on while they are in a run with one code a slot. Returns `at` and `found`."""
+    codes, width, extent = table.by_slot[2 * run], table.by_slot[2 * run + 1], _extent_at(table.extents[run])
+    first, stop, run_of, has_stale = extent.first, extent.first + extent.rows, table.run_of, table.has_stale
+    while at < size and first <= slots[at] < stop and (not has_stale or run_of[slots[at]] == run):
+        prefetch(codes + width * slots[min(at + _CODES_AHEAD, size - 1)])
+        bin, at = int64(bins[code_at(codes, width, int64(slots[at]))]), at + 1
+        if bin >= 0:
+            out[found], found = bin, found + (counts[2 * bin] == 0)
+            counts[2 * bin] += 1
+    return at, found
+
+
+@helper
 def take_counts(counts: Int32s, out: Int64s, found: int, limit: int) -> int:
     """Turn the bins in `out` into bin << 32 | count, and clear `counts`. Returns how many are kept.
 
@@ -263,24 +288,22 @@ def count_bins(
     out: Int64s,
 ) -> int:
     """Count some rows into the bins of `bins.py`. It writes and returns what `take_counts` does."""
-    run_of, by_slot, found, visit = table.run_of, table.by_slot, int64(0), int64(0)
-    for start in range(0, size, _AHEAD):
-        send_for_codes(table, advance(slots, start), min(_AHEAD, size - start))
-        for i in range(start, min(start + _AHEAD, size)):
-            slot, visit = int64(slots[i]), visit + 1
-            run = int64(run_of[slot])
-            if run >= NO_RUN:
-                continue
-            if by_slot[2 * run + 1]:
-                code = code_at(by_slot[2 * run], by_slot[2 * run + 1], slot)
-                found = add_to_bin(int64(int32s_at(maps[2 * run])[code]), visit, counts, out, found)
-                continue
-            for number in range(2 * run, 2 * run + 2):
-                if table.columns[number]:
-                    column = _inverted_at(table.columns[number])
-                    first, stop = places_of_row(column, row_of(_extent_at(table.extents[run]), slot))
-                    for place in range(first, stop):
-                        code = code_at(address_of(column.codes), column.code_bytes, place)
-                        visit += not once_a_row
-                        found = add_to_bin(int64(int32s_at(maps[number])[code]), visit, counts, out, found)
+    at = found = visit = int64(0)
+    while at < size:
+        slot = int64(slots[at])
+        run = int64(table.run_of[slot])
+        if run < NO_RUN and table.by_slot[2 * run + 1]:
+            at, found = count_stretch(
+                table, run, int32s_at(maps[2 * run]), slots, at, size, counts, out, found
+            )
+            continue
+        at, visit = at + 1, visit + 1
+        for number in range(2 * run, 2 * run + 2 if run < NO_RUN else 0):
+            if table.columns[number]:
+                column = _inverted_at(table.columns[number])
+                first, stop = places_of_row(column, row_of(_extent_at(table.extents[run]), slot))
+                for place in range(first, stop):
+                    code = code_at(address_of(column.codes), column.code_bytes, place)
+                    visit += not once_a_row
+                    found = add_to_bin(int64(int32s_at(maps[number])[code]), visit, counts, out, found)
     return take_counts(counts, out, found, limit)

@@ -1,8 +1,8 @@
 """All the rows that have a query's words."""
 
-from pqdb.indexes.text.kernels.lists import live_bits, mark_rows, open_list
+from pqdb.indexes.text.kernels.lists import list_rows, live_bits, mark_rows, open_list
 from pqdb.indexes.text.kernels.scoring import section
-from pqdb.indexes.text.structs import COLUMNS, END_OF_CLAUSE, LISTS, ROWS, SEGMENT_ROWS, SLOTS, Terms
+from pqdb.indexes.text.structs import COLUMNS, DEAD, END_OF_CLAUSE, LISTS, ROWS, SEGMENT_ROWS, SLOTS, Terms
 from pqdb.kernels.abi import Int32s, Int64s, UInt8s
 from pqdb.kernels.compiler import helper
 from pqdb.kernels.lanes import address_of, advance, int32s_at, lowest_bit
@@ -27,6 +27,16 @@ def mark_matches(segment: Int64s, lists: Int64s, places: Int64s, count: int, mar
     return True
 
 
+@helper
+def list_marked(segment: Int64s, marks: Int64s, rows: Int32s) -> int:
+    size = 0
+    for i in range((segment[ROWS] + 63) >> 6):
+        word = marks[i]
+        while word:
+            rows[size], size, word = 64 * i + lowest_bit(word), size + 1, word & word - 1
+    return size
+
+
 def list_matches(
     query: Terms, places: Int64s, count: int, allowed: UInt8s, marks: Int64s, out: Int32s
 ) -> int:
@@ -38,14 +48,18 @@ def list_matches(
     found = 0
     for number in range(query.segments):
         segment = advance(query.table, number * COLUMNS)
-        if not mark_matches(segment, section(query, LISTS + number), places, count, marks):
-            continue
+        lists, rows = section(query, LISTS + number), advance(out, found)
+        if count == 2 and lists[places[0]] and not segment[DEAD]:  # the rows of one list need no marking
+            size = open_list(lists[places[0]], segment[ROWS]).size
+            list_rows(open_list(lists[places[0]], segment[ROWS]), rows)
+        else:
+            size = (
+                list_marked(segment, marks, rows) if mark_matches(segment, lists, places, count, marks) else 0
+            )
         slots = int32s_at(segment[SLOTS])
-        is_consecutive = slots[segment[ROWS] - 1] - slots[0] == segment[ROWS] - 1  # so none need be read
-        for i in range((segment[ROWS] + 63) >> 6):
-            word = marks[i]
-            while word:
-                row, word = 64 * i + lowest_bit(word), word & word - 1
-                slot = out[found] = slots[0] + row if is_consecutive else slots[row]
-                found += not address_of(allowed) or allowed[slot] != 0
+        first = slots[0]
+        is_consecutive = slots[segment[ROWS] - 1] - first == segment[ROWS] - 1  # so none need be read
+        for i in range(size):
+            slot = out[found] = first + rows[i] if is_consecutive else slots[rows[i]]
+            found += not address_of(allowed) or allowed[slot] != 0
     return found
