@@ -5,6 +5,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ class _Commit:
         self.paths: list[str] = []  # whose passages go, unless they are among `rows`
         self.rows: Rows = {}
         self._embedded: embedded.Embedded = {}
+        self._embedding: Future[None] | None = None
 
     def _change(self, local: Local) -> tuple[list[Id], list[dict[str, Any]]]:
         """The ids to delete, and the metadata of `rows`. A passage keeps the fields that users gave it."""
@@ -45,8 +47,21 @@ class _Commit:
         packed = inputs.packed_metadata(self._change(local)[1], len(self.rows))
         embedded.completed(local, local.view.find(local.txn, list(self.rows)), {}, packed, self._embedded)
 
+    def start_embedding(self, worker: ThreadPoolExecutor, progress: Progress) -> None:
+        """So that the next files are read meanwhile. A user's function stays on the caller's thread."""
+        if not self.rows:
+            return
+        connection = self._handle._connection
+        try:
+            self._handle._read(self._rehearse)
+        except embedded.NeedsVectors as needs:
+            if not callable(connection.models.get(needs.model.name)):
+                self._embedding = worker.submit(supply, connection, needs, progress)
+
     def _embed(self) -> None:
         """Before the transaction, for which other writers wait."""
+        if self._embedding is not None:
+            self._embedding.result()
         while self.rows:
             try:
                 return self._handle._read(self._rehearse)
@@ -90,11 +105,25 @@ class Ingest:
             if not os.path.lexists(path):
                 file = self._stored[path]
                 self._vanished[file.digest, None if self._is_covered(path) else file.source].append(file)
-        self._commit = _Commit(handle)
+        self._commit, self._waiting = _Commit(handle), _Commit(handle)  # being filled; being embedded
+        self._worker, self._has_ended = ThreadPoolExecutor(1, "pqdb-ingest"), False
         self._kept: set[str] = set()  # the paths that are current, or cannot be read
         self._counts = dict.fromkeys(("added", "changed", "removed", "unchanged"), 0)
 
     def run(self) -> Ingested:
+        with self._worker:
+            try:
+                self._visit_all()
+            finally:
+                self._has_ended = True
+        return Ingested(**self._counts, skipped=dict(sorted(self._walk.skipped.items())))
+
+    def _stop_if_ended(self, *_: object) -> None:
+        """The worker's `progress`, so that an error or Ctrl-C waits for one batch at most."""
+        if self._has_ended:
+            raise CancelledError
+
+    def _visit_all(self) -> None:
         total, done = sum(file.size for file in self._walk.files), 0
         for file in self._walk.files:
             self._progress("ingesting", done, total)
@@ -106,14 +135,15 @@ class Ingest:
                 self._commit.paths.append(stored.path)
                 self._counts["removed"] += 1
                 self._write_if_full()
+        self._waiting.write()
         self._commit.write()
         self._progress("ingesting", total, total)
-        return Ingested(**self._counts, skipped=dict(sorted(self._walk.skipped.items())))
 
     def _write_if_full(self) -> None:
         if max(len(self._commit.rows), len(self._commit.paths)) >= _ROWS_A_COMMIT:
-            self._commit.write()
-            self._commit = _Commit(self._handle)
+            self._commit.start_embedding(self._worker, self._stop_if_ended)
+            self._waiting.write()
+            self._commit, self._waiting = _Commit(self._handle), self._commit
 
     def _is_covered(self, path: str) -> bool:
         """Whether this run answers for a path."""

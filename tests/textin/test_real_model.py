@@ -92,6 +92,16 @@ def test_a_folders_pooling_and_prompts_and_what_becomes_of_it(db, minilm, tmp_pa
             again["rows"].search("pets")
 
 
+def test_embedding_while_reading_gives_each_file_its_vector(db, minilm, folder, monkeypatch):
+    monkeypatch.setattr("pqdb.texts.ingesting._ROWS_A_COMMIT", 1)
+    words = ["cats", "volcano", "refund", "violin"]
+    write(folder, {f"{word}.txt": word for word in words})
+    rows = db.create_collection("rows", model=minilm)
+    assert rows.ingest(folder).added == 4
+    for word, (hit,) in zip(words, rows.search_many(words, 1), strict=True):
+        assert hit.metadata["text"] == word and hit.score == pytest.approx(1, abs=1e-4)
+
+
 def test_a_failed_download_is_explained(db, monkeypatch):
     def offline(*_, **__):
         raise OSError("no route")
