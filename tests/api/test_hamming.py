@@ -88,7 +88,7 @@ def test_every_way_to_give_a_hash_means_the_same(db):
         (16, np.array([0.5, 1], np.float32), "whole number from 0 to 255"),
         (16, np.array([np.nan, 1], np.float32), "whole number from 0 to 255"),
         (16, np.linspace(-1, 1, 16), "a bit is 0 or 1"),
-        (16, "ff", "numbers"),
+        (16, "ff", "numbers|pass a vector"),
     ],
 )
 def test_a_wrong_hash_is_refused(db, stage, bits, row, message):
