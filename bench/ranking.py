@@ -10,6 +10,7 @@ a call. Exits with 1 if a recall is under 0.94, or a cost over its limit.
 import argparse
 import contextlib
 import datetime as dt
+import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -117,8 +118,6 @@ class Shop:
         )
 
     def multiplied(self, name: str, terms: list[Callable], weight: float) -> Case:
-        """Under l2 the scores are negative, so there the factors are under 1 and the weights turn round."""
-        weight = -weight / (1 + weight) / 3 if self.data.metric == "l2" else weight
         own = [[term(number) for term in terms] for number in range(len(self.queries))]
         boosts = [
             [given | {"weight": weight * given.get("weight", 1), "times": True} for given, _ in each]
@@ -152,10 +151,10 @@ class Shop:
             for strength in STRENGTHS:
                 yield self.boosted(f"{name} x {strength}", [term], strength * gap, 5)
         yield self.boosted("three terms x 1", list(terms.values())[:3], gap, None)
-        for name, term in terms.items():
-            for weight in FACTORS:
+        if self.data.metric != "l2":  # which refuses them
+            for (name, term), weight in itertools.product(terms.items(), FACTORS):
                 yield self.multiplied(f"times (1 + {weight} x {name})", [term], weight)
-        yield self.multiplied("times three terms", list(terms.values())[:3], FACTORS[0])
+            yield self.multiplied("times three terms", list(terms.values())[:3], FACTORS[0])
         recent = {"added": {"$gt": NOW - dt.timedelta(365)}}
         yield self.boosted("popularity x 1, where a third", [terms["popularity"]], gap, None, where=recent)
 

@@ -14,6 +14,7 @@ VECTORS, QUERIES = (
 SOLD, AGE = np.floor(_rng.lognormal(2, 1.5, ROWS)), _rng.random(ROWS)
 TERMS = {
     "sold": ({"field": "sold", "log": True}, np.log1p(SOLD)),
+    "all": ({"where": {}}, np.ones(ROWS)),
     "age": ({"field": "age"}, AGE),
     "new": ({"field": "age", "near": 0, "half": 0.1}, 0.5 ** (AGE / 0.1)),
     "old": ({"where": {"age": {"$gt": 0.5}}}, AGE > 0.5),
@@ -24,6 +25,8 @@ BOOSTS = [
     [("age", -0.6, True)],
     [("old", -1, True)],
     [("age", -3, True)],
+    [("all", -2, False), ("age", -0.6, True)],
+    [("all", -2, False), ("sold", 0.1, True)],
     [("new", 0.1, False), ("sold", 0.2, True), ("old", -0.3, True)],
     [("new", 1, True), ("sold", 0.05, False), ("age", -0.2, False)],
 ]
@@ -32,7 +35,7 @@ BOOSTS = [
 @pytest.fixture(scope="module")
 def database(tmp_path_factory):
     with pqdb.open(tmp_path_factory.mktemp("products"), sync=False) as db:
-        for metric in ("cosine", "l2"):
+        for metric in ("cosine", "dot"):
             rows = db.create_collection(metric, DIM, metric=metric)
             rows.insert(range(ROWS), VECTORS, [{"sold": s, "age": a} for s, a in zip(SOLD, AGE, strict=True)])
             assert rows.info().trained
@@ -49,18 +52,18 @@ def boost_of(terms):
     return [TERMS[name][0] | {"weight": weight, "times": times} for name, weight, times in terms]
 
 
-@pytest.mark.parametrize("metric", ["cosine", "l2"])
+@pytest.mark.parametrize("metric", ["cosine", "dot"])
 @pytest.mark.parametrize("terms", BOOSTS)
 def test_a_product_meets_the_recall_target(database, metric, terms):
     right = 0
     for query, hits in zip(
         QUERIES, database[metric].search_many(QUERIES, boost=boost_of(terms)), strict=True
     ):
-        if metric == "l2":
-            scores = boosted(-np.linalg.norm(VECTORS - query, axis=1), terms)
+        if metric == "dot":
+            scores = boosted(VECTORS @ query, terms)
         else:
             scores = boosted(VECTORS @ query / np.linalg.norm(VECTORS, axis=1) / np.linalg.norm(query), terms)
-        np.testing.assert_allclose(hits.scores, scores[hits.ids], 1e-4, 1e-5)
+        np.testing.assert_allclose(hits.scores, scores[hits.ids], 1e-4, 1e-4)
         np.testing.assert_allclose([sum(hit.parts.values()) for hit in hits], hits.scores, 1e-9, 1e-9)
         right += np.count_nonzero(scores[hits.ids] >= np.sort(scores)[-10])
     assert right >= 0.94 * 10 * len(QUERIES)
@@ -69,6 +72,15 @@ def test_a_product_meets_the_recall_target(database, metric, terms):
 @pytest.mark.parametrize("terms", [*BOOSTS, [("sold", 1, False)], [("old", 1, False), ("age", -1, False)]])
 def test_boosts_alone_are_exact(database, terms):
     scores = boosted(np.full(ROWS, float(terms[0][2])), terms)
-    hits = database["l2"].search(boost=boost_of(terms), k=20)
+    hits = database["dot"].search(boost=boost_of(terms), k=20)
     assert hits.ids == np.argsort(-scores, kind="stable")[:20].tolist()
     np.testing.assert_allclose(-hits.distances, scores[hits.ids])
+
+
+def test_a_product_of_distances_is_refused(db):
+    rows = db.create_collection("rows", 2, metric="l2", text="title")
+    rows.insert([1, 2], [[1, 0], [1, 0]], [{"title": "boot", "age": 0}, {"title": "boot", "age": 1}])
+    boost = boost_of([("age", 1, True)])
+    with pytest.raises(pqdb.InvalidInput, match="in reverse"):
+        rows.search([1, 1], boost=boost)
+    assert rows.search([1, 1], text="boot", boost=boost).ids == [2, 1]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pqdb.errors import InvalidInput
 from pqdb.indexes.columns.points import Points, on_sphere, points_of
 from pqdb.query import scope
 from pqdb.query.request import Examples, Request, widened
@@ -19,7 +20,7 @@ from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 from pqdb.values.boosts import MOST_SCORE, PLACE, Term
 from pqdb.values.filters import Filter
-from pqdb.values.metrics import Share
+from pqdb.values.metrics import METRICS, Share
 from pqdb.values.places import RADIUS
 
 # Over a half, so that a row with all the query's words beats one without any whose cosine is higher by 1.
@@ -79,6 +80,12 @@ class Formula:
             0.0 if self.needs_either or (len(self.spaces) > 1 and space.metric.is_product) else -math.inf
             for space in self.spaces
         ]
+        has_distances = any(space.metric is METRICS["l2"] for space in self.spaces)
+        if has_distances and self.text is None and any(term.multiplies for term in request.boost):
+            raise InvalidInput(
+                'under l2 a score is minus a distance, so a "times" boost would work in reverse',
+                advice='leave out "times", or use a space under cosine or dot',
+            )
         self._usual_shares = None if self.text else self.space_shares((), 1.0)
 
     def space_shares(self, vectors: Sequence[Any], factor: float) -> list[Share]:
