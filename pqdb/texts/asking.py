@@ -1,10 +1,11 @@
 """Searching by a question, scoring the hits again, and giving them their context."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pqdb import inputs
 from pqdb.errors import InvalidInput
 from pqdb.inputs import options as checks
 from pqdb.inputs.models import StoredModel, text_of
@@ -13,6 +14,7 @@ from pqdb.query import slips
 from pqdb.query.found import Layout
 from pqdb.query.local import Local
 from pqdb.results.hits import BatchHits, Hits, LazyOrigin, Origin
+from pqdb.results.records import Record
 from pqdb.rows import packed
 from pqdb.rows.head import main_space
 from pqdb.texts import passages
@@ -100,6 +102,11 @@ class _Search:
     def __init__(self, handle: Handle, query: Any, k: Any, given: Mapping[str, Any], is_batch: bool) -> None:
         self._handle, self.options, self.query = handle, dict(given), query
         self.finish = _Finish.taken_from(self.options, k)
+        for name in ("among", "where_each"):  # `context` reads them a second time
+            if isinstance(self.options.get(name), Iterator):
+                self.options[name] = list(self.options[name])
+        among = None if self.finish.context is None else self.options.get("among")
+        self._among = None if among is None else set(inputs.id_list(among))
         models, text_fields = handle._read(models_and_text)
         self._fields: Sequence[str] = text_fields or next(
             (model.fields for model in models.values()), ["text"]
@@ -161,14 +168,30 @@ class _Search:
 
     def layout(self, ranked: Layout, found: Sequence[bytes]) -> Layout:
         if self.finish.context is not None:
-            ids = list({id: None for each in found for id in packed.ids(each)})
-            ranked = ranked._replace(contexts=self._handle._read(self._contexts, ids))
+            ranked = ranked._replace(contexts=self._handle._read(self._contexts, found))
         return ranked._replace(parts=_RERANKED) if self.finish.rerank else ranked
 
-    def _contexts(self, local: Local, ids: list[Id]) -> dict[Id, str]:
+    def _allowed(self, local: Local, rows: list[Record], queries: list[int]) -> list[Record]:
+        """Those that `among` and the filters of these queries let through."""
+        options, ids = self.options, [row.id for row in rows]
+        each = None if options.get("where_each") is None else list(options["where_each"])
+        for where in (options.get("where"), *(each[number] for number in queries if each)):
+            if where is not None and ids:
+                ids = reading.ids_matching(local, ids, filters.parse(where))
+        among = self._among
+        return [row for row in rows if row.id in ids and (among is None or row.id in among)]
+
+    def _contexts(self, local: Local, found: Sequence[bytes]) -> dict[Id, str]:
+        queries: dict[Id, list[int]] = {}  # that found each row
+        for number, hits in enumerate(found):
+            for id in packed.ids(hits):
+                queries.setdefault(id, []).append(number)
         contexts, count = {}, self.finish.context or 0
-        for row in filter(None, reading.get(local, ids, reading.Parts(None, False))):
-            before, after = (passages.neighbours(local, row, side, count) for side in ("previous", "next"))
+        for row in filter(None, reading.get(local, list(queries), reading.Parts(None, False))):
+            before, after = (
+                self._allowed(local, passages.neighbours(local, row, side, count), queries[row.id])
+                for side in ("previous", "next")
+            )
             fields = ["text"] if passages.own_part(row) else self._fields
             texts = (text_of(each.metadata, fields) for each in (*reversed(before), row, *after))
             contexts[row.id] = "\n\n".join(texts)

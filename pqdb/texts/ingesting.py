@@ -97,14 +97,14 @@ class Ingest:
                 advice="create the collection with text='text' and a model",
             )
         self._walk = walking.Walk(root, glob, handle._connection.path)
-        self._stored = passages.stored_files(handle._read)
+        self._stored = passages.stored_files(handle._read, self._walk.folders)
         self._keys = {file.key for file in self._stored.values()}
-        # The files that may have moved, by their digest and, if they were outside this folder, their source.
+        # The files that may have moved, by digest and, if they were outside this folder, their identity.
         self._vanished: defaultdict[tuple[str | None, str | None], list[StoredFile]] = defaultdict(list)
         for path in sorted(self._stored.keys() - {file.path for file in self._walk.files}):
             if not os.path.lexists(path):
                 file = self._stored[path]
-                self._vanished[file.digest, None if self._is_covered(path) else file.source].append(file)
+                self._vanished[file.digest, None if self._is_covered(path) else _identity(file)].append(file)
         self._commit, self._waiting = _Commit(handle), _Commit(handle)  # being filled; being embedded
         self._worker, self._has_ended = ThreadPoolExecutor(1, "pqdb-ingest"), False
         self._kept: set[str] = set()  # the paths that are current, or cannot be read
@@ -159,7 +159,10 @@ class Ingest:
         return not (was_named and os.path.lexists(stored.path))
 
     def _visit(self, file: walking.File) -> None:
-        stored, stamp = self._stored.get(file.path), f"{file.size} {file.changed[0]} {file.changed[1]}"
+        stored, stamp = (
+            self._stored.get(file.path),
+            f"{file.size} {file.changed[0]} {file.changed[1]} {file.inode}",
+        )
         # A file that is ingested alone, and also with its folder, goes by the longer name.
         source = max(file.source, stored.source, key=len) if stored else file.source
         is_same = stored is not None and (stored.stamp, stored.source) == (stamp, source)
@@ -187,7 +190,9 @@ class Ingest:
 
     def _moved(self, new: StoredFile) -> StoredFile | None:
         """The stored file that this was, before it was renamed or its whole folder was moved."""
-        candidates = self._vanished.get((new.digest, None)) or self._vanished.get((new.digest, new.source))
+        candidates = self._vanished.get((new.digest, None)) or self._vanished.get(
+            (new.digest, _identity(new))
+        )
         return candidates.pop() if candidates else None
 
     def _measure(self) -> tuple[cutting.Lengths, Callable[[str], int]]:
@@ -228,8 +233,14 @@ class Ingest:
         rows = self._handle._read(passages.rows_at, [stored.path])
         for id, fields in rows.items():
             own = {"stamp": new.stamp, "settled": new.is_settled} if id == stored.first else {}
-            self._commit.rows[id] = fields | {"source": new.source, OWN: fields[OWN] | own}
+            self._commit.rows[id] = fields | {"source": new.source, OWN: fields[OWN] | new.place() | own}
         self._commit.paths.append(stored.path)
+
+
+def _identity(file: StoredFile) -> str:
+    """Its source and inode, which stay when its folder is moved, and differ in a copy."""
+    inode = (file.stamp or "").rpartition(" ")[2]
+    return f"{inode} {file.source}" if inode != "0" else file.path  # some file systems have none
 
 
 def _content(file: walking.File) -> bytes:

@@ -21,6 +21,7 @@ class File(NamedTuple):
     source: str
     size: int
     changed: tuple[int, int]  # the times of its last change of content and of status, in nanoseconds
+    inode: int
 
 
 def inside(folder: str | Path) -> str:
@@ -59,7 +60,7 @@ def _rules_above(root: Path) -> Rules:
 
 
 def _file(path: str, source: str, status: os.stat_result) -> File:
-    return File(path, source, status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
+    return File(path, source, status.st_size, (status.st_mtime_ns, status.st_ctime_ns), status.st_ino)
 
 
 def unreadable(error: Exception) -> str:
@@ -81,6 +82,7 @@ class Walk:
             )
         self.root, self._database = root, str(database)
         self.files: list[File] = []
+        self.folders = [root, *root.parents]  # and those inside it
         self.skipped: dict[str, str] = {}
         self.unknown: list[str] = []  # folders and files of which it cannot be told what they hold
         try:
@@ -141,6 +143,7 @@ class Walk:
                 if reason := self._reason_against(entry, rules):
                     self._skip(entry.path, reason)
                 elif entry.is_dir():
+                    self.folders.append(Path(entry.path))
                     yield Path(entry.path), rules
                 else:
                     self.files.append(_file(entry.path, self.source_of(entry.path), entry.stat()))

@@ -220,6 +220,19 @@ def test_context(notes, folder):
     assert dict(hits[0])["context"] == "eel" and notes.search("eel")[0].context is None
 
 
+def test_context_obeys_the_filter_and_no_row_tells_a_path(notes, folder):
+    write(folder, {"a.md": "# ant\na\n# bee\nb\n# cat\nc"})
+    notes.ingest(folder)
+    where = {"heading": {"$ne": "ant"}}
+    for hits in (
+        notes.search("bee", 1, context=1, where=where),
+        notes.search("bee", 1, context=1, among=(row.id for row in notes.scan(where=where))),
+        notes.search_many(["bee"], 1, context=1, where_each=[where])[0],
+    ):
+        assert hits[0].context == "# bee\nb\n\n# cat\nc"
+    assert folder.parent.name not in str([row.metadata for row in notes])
+
+
 def test_a_collection_that_would_not_search_passages_is_refused(db, folder):
     with pytest.raises(pqdb.InvalidInput, match="field 'text'"):
         db.create_collection("items", text="title", model="bags").ingest(folder)
