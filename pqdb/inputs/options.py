@@ -230,7 +230,7 @@ SEARCH_OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 QUESTION_OPTIONS = "rerank", "rerank_depth", "context"  # which `texts` takes out before a search
 _DICTS = dict, Mapping  # the first is quicker to test for
 _DEFAULTS = Request()
-_PLAIN: Cache[int, Request] = Cache()  # by k, those without options
+_PLAIN: Cache[Any, Request] = Cache()  # those with no option, or one number such as `recall`
 
 
 def is_question(values: Any) -> bool:
@@ -263,7 +263,11 @@ def request(k: Any, options: Mapping[str, Any]) -> Request:
         k = int(k)
     if type(k) is not int or not 0 < k < _MOST_HITS:
         k = min(whole_number(k, "k"), _MOST_HITS)
-    if not options and (plain := _PLAIN.get(k)):
+    key: Any = None if options else k
+    if len(options) == 1:
+        ((name, value),) = options.items()
+        key = (k, name, value) if type(value) is float else None
+    if plain := _PLAIN.get(key):
         return plain
     checked = _DEFAULTS.copy()
     checked.k = k
@@ -283,7 +287,7 @@ def request(k: Any, options: Mapping[str, Any]) -> Request:
     )
     if not is_collected and checked.after is None and checked.text_weight not in (0, 1):
         checked.first_page_shape = checked.shape()
-    return checked if options else _PLAIN.put(k, checked)
+    return checked if key is None else _PLAIN.put(key, checked)
 
 
 def distance_limit(metric: Metric, max_distance: Any, min_score: Any) -> float:

@@ -65,9 +65,8 @@ class Plan:
     ) -> Ranking:
         """Select the rows that one query may find, and rank them. `vectors` stand for the request's own."""
         queries = vectors if self._text is None else [*vectors, *self._text.queries(txn, view, request)]
-        return self.ranker.rank(
-            txn, view, request, queries, scope.select(txn, view, request, self._lazy_hits)
-        )
+        selected = scope.select(txn, view, request, self._lazy_hits)
+        return self.ranker.rank(txn, view, request, queries, selected)
 
 
 def plan_for(view: View, request: Request) -> Plan:

@@ -215,7 +215,10 @@ def test_creation_options_and_info(db):
     assert 0 < info.distortion < rows.var(axis=0).sum() / 4 and info.disk_bytes > rows.nbytes
     created.configure(recall=0.5, auto_train=False)
     at_the_default, info = info.recall, created.info()
-    assert (info.target_recall, info.auto_train) == (0.5, False) and 0.5 <= info.recall < at_the_default - 0.02
+    assert (info.target_recall, info.auto_train) == (
+        0.5,
+        False,
+    ) and 0.5 <= info.recall < at_the_default - 0.02
     health = created.health()
     assert (len(health.trainings), len(health.cell_sizes), health.codeword_use.shape) == (1, 3, (5, 16))
 

@@ -189,7 +189,7 @@ class PreparedSearch:
             worker = Worker(*self._structs)
         if worker.plan is not chosen:
             worker.prepare(chosen)
-        worker.query_buffer.cast("B")[:] = query.tobytes()  # NumPy's own copy would give up the GIL
+        worker.query_bytes[:] = query.tobytes()  # NumPy's own copy would give up the GIL
         restriction = UNRESTRICTED
         if allowed is not None:
             restriction = engine.restriction_of(allowed, None, chosen, self._structs[0])

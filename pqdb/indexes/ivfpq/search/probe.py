@@ -64,7 +64,7 @@ class Probe:
             worker = Worker(*self._structs)
         if worker.plan is not self._plan:
             worker.prepare(self._plan)
-        worker.query_buffer.cast("B")[:] = query.tobytes()
+        worker.query_bytes[:] = query.tobytes()
         if worker.run(worker.address, *self._addresses) < 0:
             engine.resume(txn, view, self._owner, worker, self._idle, self._structs, UNRESTRICTED, resolving)
         return worker

@@ -152,7 +152,7 @@ class Worker:
         self.plan: Plan | None = None
         memo, self._ends = np.zeros(TALLY.size + 4 * rows.dim, np.uint8), np.zeros(2, np.int64)
         self.memo, self.query = memo.data, memo[TALLY.size :].view(np.float32)  # one copy keeps both
-        self.query_buffer: Any = self.query.data  # which takes only float32 of the right shape
+        self.query_bytes: Any = memo[TALLY.size :].data
         self._hits = self._candidates = 0
         self.job = Job(
             queries=self.query,
