@@ -25,7 +25,8 @@ from pqdb.inputs.options import Space
 from pqdb.kernels.loader import warm_up
 from pqdb.quantize.lloyd import LloydResult, lloyd
 from pqdb.quantize.product import ProductQuantizer
-from pqdb.results.hits import BatchHits, Hit, Hits
+from pqdb.results.hit import Hit
+from pqdb.results.hits import BatchHits, Hits
 from pqdb.results.records import Evaluation, Health, Info, Ingested, Observation, Recalls, Record
 
 __version__ = "0.2.0"
