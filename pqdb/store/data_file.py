@@ -5,6 +5,7 @@ Nothing here keeps threads from unmapping memory that others use. The subclass i
 
 import contextlib
 import ctypes
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from pqdb.store.tree import Trees
 MOST_TRIES = 1000  # at a step that fails only if two commits overtake it
 
 
-class DataFile:
+class DataFile(ABC):
     def __init__(self, path: Path, durable: bool) -> None:
         self.path, self.durable, self.writable = path, durable, False
         self.views: dict[int, Any] = {}  # the newest view of each collection; they hold mapped addresses
@@ -46,11 +47,11 @@ class DataFile:
         self._found_length = 0  # of a file that did not open, which may be another program's
 
     @property
-    def is_being_written(self) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def is_being_written(self) -> bool: ...
 
-    def evict(self) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def evict(self) -> bool: ...
 
     def announce(self) -> Descriptor:
         """Tell other processes that this one has the database open."""
