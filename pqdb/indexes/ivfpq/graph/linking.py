@@ -22,6 +22,7 @@ _MOST_MEMBERS = 256  # of one cell, that a row looks at
 _REVERSE_ROOM = 48  # edges back, that one row is offered
 _ROWS_A_BATCH, _ROWS_A_CHUNK = 16_384, 256  # a batch sees the edges of all earlier batches
 _SLACK = 1.1
+PADDING = 3 * 64  # spare entries after a walk's arrays, which kernels handle in whole blocks of 64
 BYTES_A_SLOT = 4 * (2 * DEGREE + _REVERSE_ROOM + 2 * NEAR_CELLS)  # beside the points
 _KERNELS = "indexes.ivfpq.kernels.linking"
 
@@ -56,7 +57,7 @@ def no_edges(slots: int) -> np.ndarray:
 
 
 def frontier_for(slots: int, room: int) -> Frontier:
-    padded = room + 192
+    padded = room + PADDING
     return Frontier(
         seen=np.zeros(slots // 8 + 1, np.uint8),
         slots=aligned(padded, np.int32),
@@ -131,7 +132,7 @@ class Linker:
 
     def _memory(self, effort: Effort) -> Linking:
         room = NEAR_CELLS * _MOST_MEMBERS + 4 * DEGREE * (effort.expansions + 2)
-        stride, most = self._points.shape[1], 2 * effort.candidates + 192
+        stride, most = self._points.shape[1], 2 * effort.candidates + PADDING
         return Linking(
             points=self._points,
             stride=stride,
@@ -140,7 +141,7 @@ class Linker:
             most_candidates=effort.candidates,
             slack=_SLACK,
             frontier=frontier_for(len(self._edges), room),
-            distances=aligned(room + 192, np.float32),
+            distances=aligned(room + PADDING, np.float32),
             probes=aligned(2 * stride, np.uint8),
             candidates=aligned(most, np.int32),
             candidate_distances=aligned(most, np.float32),

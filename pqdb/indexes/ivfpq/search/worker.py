@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb.errors import InvalidInput
-from pqdb.indexes.ivfpq.graph.linking import frontier_for
+from pqdb.indexes.ivfpq.graph.linking import PADDING, frontier_for
 from pqdb.indexes.ivfpq.kernels.graph_structs import WALK_ROOM
 from pqdb.indexes.ivfpq.kernels.signal_structs import (
     SIGNALS,
@@ -127,7 +127,7 @@ def _gathered(index: Index) -> Gathered:
         codes=_zeros(64 * (index.code_bytes + CODE_STEP), np.uint8),
         offsets=_zeros(64, np.float32),
         gains=_zeros(64, np.uint16),
-        addresses=np.empty(WALK_ROOM + 192 if index.graph.slots else 128, np.int64),
+        addresses=np.empty(WALK_ROOM + PADDING if index.graph.slots else 128, np.int64),
     )
 
 
