@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pqdb.errors import InvalidInput
 from pqdb.values import filters
 from pqdb.values.arrays import describe, real_number
@@ -16,6 +18,7 @@ from pqdb.values.places import checked_place, plain_number
 MOST_TERMS = 256
 MOST_WEIGHT, MOST_VALUE = 1e100, 1e200  # so that no score overflows
 MOST_SCORE = 1e300  # at which a product is cut off
+LEAST_DIVISOR = 1e-9  # stands for a factor of 0 or less where a distance is divided
 NUMBER, LOG, MOMENT, PLACE = "number", "log", "moment", "place"  # how a term reads its field
 _EPOCH, _UTC_EPOCH = (datetime.datetime(1970, 1, 1, tzinfo=zone) for zone in (None, datetime.UTC))
 _FORMS = {"field"}, {"field", "log"}, {"field", "near", "half"}, {"where"}
@@ -46,6 +49,20 @@ class Term(NamedTuple):
         if self.where is not None:
             return filters.named_fields(self.where)
         return [f"{self.field}.lat", f"{self.field}.lon"] if self.reading == PLACE else [self.field]
+
+
+def gains_by_factor(scores: np.ndarray, shares: np.ndarray, divides: bool) -> np.ndarray:
+    """What factors of 1 + `shares` add to some scores. A score of minus infinity gains nothing.
+
+    Under l2 a score is minus a distance, so a factor over 1 would lower it. There the search `divides` the
+    scores below 0 instead.
+    """
+    scores = np.where(scores > -np.inf, scores, 0)
+    if divides:
+        factors = np.maximum(1 + shares, LEAST_DIVISOR)
+        shares = np.where(scores < 0, 1 / factors, factors) - 1
+    with np.errstate(over="ignore"):
+        return np.clip(scores * shares, -MOST_SCORE, MOST_SCORE)
 
 
 def _number(value: Any, path: str, most: float = MOST_VALUE) -> float:
