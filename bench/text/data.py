@@ -49,7 +49,8 @@ def queries(texts: list[str]) -> dict[str, list[str]]:
     return {"short": [draw(2, 4) for _ in range(QUERIES)], "long": [draw(12, 24) for _ in range(QUERIES)]}
 
 
-def _model():
+def token_model():
+    """The tokenizer, and a function from a batch of token ids to a vector for each."""
     import onnxruntime
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
@@ -63,7 +64,7 @@ def _model():
 
     def run(ids: np.ndarray) -> np.ndarray:
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        return session.run(None, feed)[0].mean(axis=1)
+        return session.run(None, feed)[0]
 
     return tokenizer, run
 
@@ -73,16 +74,16 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def embed(texts: list[str]) -> np.ndarray:
-    tokenizer, run = _model()
-    return _unit(np.vstack([run(np.array([tokenizer.encode(text).ids])) for text in texts]))
+    tokenizer, run = token_model()
+    return _unit(np.vstack([run(np.array([tokenizer.encode(text).ids])).mean(1) for text in texts]))
 
 
 def embed_roughly(texts: list[str]) -> np.ndarray:
     """The mean of each token's own embedding, rare ones weighing more. `embed` would take hours."""
-    tokenizer, run = _model()
+    tokenizer, run = token_model()
     first, last = tokenizer.encode("").ids
     alone = np.array([[first, token, last] for token in range(tokenizer.get_vocab_size())])
-    table = np.vstack([run(some) for some in np.array_split(alone, 120)])
+    table = np.vstack([run(some).mean(1) for some in np.array_split(alone, 120)])
     tokens = [np.array(tokenizer.encode(text).ids, np.int32) for text in texts]
     counts = np.bincount(np.concatenate(tokens), minlength=len(table))
     table = (table - table.mean(axis=0)) / (1 + 1000 * counts / counts.sum())[:, None].astype(np.float32)
