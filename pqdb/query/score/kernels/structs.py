@@ -54,6 +54,7 @@ class Ranking(Struct):
     excluded: Int64s
     excluded_count: int
     needs_either: int  # a vector or a word, the text being the first term
+    divides: int  # see `boosts.gains_by_factor`
     min_score: float
     max_distance: float
     exhaustive: int

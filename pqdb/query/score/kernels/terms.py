@@ -24,9 +24,9 @@ from pqdb.kernels.lanes import (
     where,
     words32,
 )
-from pqdb.query.score.kernels.products import LEAST_FACTOR, note_factors, signed_logarithm
+from pqdb.query.score.kernels.products import LEAST_FACTOR, multiplier_range, note_factors, signed_logarithm
 from pqdb.query.score.kernels.structs import MATCH, NEAR, PLACE, TOP, WORDS, Ranking, Term
-from pqdb.values.boosts import MOST_SCORE
+from pqdb.values.boosts import LEAST_DIVISOR, MOST_SCORE
 from pqdb.values.places import RADIUS
 
 # Taylor series, as pairs of an odd and an even power's coefficient, highest first.
@@ -109,9 +109,14 @@ def add_terms(ranking: Ranking, terms: Term, first: int, last: int) -> None:
 
 
 @helper
-def gain_from(term: Term, share: float, score: float) -> float:
-    """What a term adds to the score so far."""
-    return min(max(score * share, -MOST_SCORE), MOST_SCORE) if term.multiplies else share
+def gain_from(ranking: Ranking, term: Term, share: float, score: float) -> float:
+    """What a term adds to the score so far. `boosts.gains_by_factor` is the same in NumPy."""
+    if not term.multiplies:
+        return share
+    if ranking.divides:
+        factor = max(1 + share, LEAST_DIVISOR)
+        share = (1 / factor if score < 0 else factor) - 1
+    return min(max(score * share, -MOST_SCORE), MOST_SCORE)
 
 
 @helper
@@ -123,7 +128,7 @@ def apply_later_terms(ranking: Ranking, terms: Term, first: int, last: int) -> N
         find_shares(term, advance(ranking.slots, first), last - first, shares)
         for i in range(last - first):
             if scores[i] > -math.inf:
-                scores[i] += gain_from(term, shares[i], scores[i])
+                scores[i] += gain_from(ranking, term, shares[i], scores[i])
 
 
 @helper
@@ -182,9 +187,12 @@ def bound_later_term(ranking: Ranking, term: Term, bounds: Float64s) -> None:
     bound_buckets(ranking, term, bounds, True)
     if not term.multiplies:
         ranking.exhaustive |= ranking.may_vanish
+        least, most = multiplier_range(ranking)
         for bucket in range(256):
-            bounds[bucket] /= ranking.least_factor if bounds[bucket] > 0 else ranking.most_factor
+            bounds[bucket] /= least if bounds[bucket] > 0 else most
         return
+    if ranking.divides:  # a higher factor then raises any score
+        ranking.slope = abs(ranking.slope) + 1e-300
     lows, least_share, most_share = ranking.distances, 0.0, 0.0
     bound_buckets(ranking, term, lows, False)
     share = bound = 0.0

@@ -279,7 +279,8 @@ def write_hits(ranking: Ranking, records: Records, parts: Part, terms: Term) -> 
         own, score = advance(details, i * width + 1), 0.0
         for number in range(width - 1):
             if number >= ranking.part_count:
-                own[number] = gain_from(advance(terms, number - ranking.part_count), own[number], score)
+                term = advance(terms, number - ranking.part_count)
+                own[number] = gain_from(ranking, term, own[number], score)
             score += own[number]
         if not (ranking.part_count or ranking.needs_either):  # with boosts alone, nothing else has a distance
             details[i * width] = -score
