@@ -17,7 +17,7 @@ from pqdb.inputs.models import Model
 from pqdb.inputs.options import Space
 from pqdb.maintenance import copying, upkeep, verify
 from pqdb.operations import schema
-from pqdb.store import catalog
+from pqdb.store import catalog, history
 from pqdb.store.blocks import Block
 from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction
@@ -72,6 +72,11 @@ class Database:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Database, (self.path, self.readonly, self.sync, self.timeout, self._connection.models)
+
+    @property
+    def version(self) -> int:
+        """A number that rises with each commit, also with those of upkeep. A backup keeps it."""
+        return self._environment.read(history.version)
 
     def __enter__(self) -> Self:
         return self

@@ -69,6 +69,11 @@ class AsyncDatabase(AsyncHandle[Database]):
         """As given to `pqdb.open_async`."""
         return self._plain.timeout
 
+    @property
+    def version(self) -> Coroutine[Any, Any, int]:
+        """`await db.version` gives a number that rises with each commit. A backup keeps it."""
+        return self._runner.read(lambda: self._plain.version)
+
     def __repr__(self) -> str:
         inside = "" if self._runner.block is None else f", inside {self._runner.block.name}"
         return f"<pqdb.AsyncDatabase {self.path}{inside}>"

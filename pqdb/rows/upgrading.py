@@ -6,13 +6,16 @@ right at once, and has upkeep store it.
 """
 
 from pqdb.rows import format1
-from pqdb.store import catalog
+from pqdb.store import catalog, history
 from pqdb.store.transaction import Transaction
 
 
 def upgrade(txn: Transaction) -> None:
     root = catalog.read_root(txn)
+    if root["format"] == catalog.FORMAT_VERSION:
+        return
+    history.start(txn, history.read(txn))  # first, as it is derived from the values that were there
     if root["format"] == 1:
         format1.upgrade(txn, root)
-    elif root["format"] < catalog.FORMAT_VERSION:
+    else:
         catalog.write_root(txn, root["last"], root["count"])

@@ -23,6 +23,7 @@ _MOST_NAMED = 20  # in a message
 @keys.named
 class Kind(IntEnum):
     PART = 19  # under the collection, whose pages creating and dropping write anyway
+    INSERT_ONLY = 29  # a mark; see `is_insert_only`
 
 
 def read_root(txn: Transaction) -> dict[str, Any]:
@@ -105,7 +106,25 @@ def _change_root(txn: Transaction, numbers: int, collections: int) -> int:
 def add(txn: Transaction, name: str) -> int:
     number = _change_root(txn, 1, 1)
     enter(txn, name, number)
+    mark_insert_only(txn, number)
     return number
+
+
+def is_insert_only(txn: Transaction, collection: int) -> bool:
+    """Whether no row was deleted or overwritten since the collection was created or last rewritten.
+
+    Its values then hold no deleted data, and a backup may copy them as they are.
+    """
+    return txn.has(keys.key(collection, Kind.INSERT_ONLY))
+
+
+def mark_insert_only(txn: Transaction, collection: int) -> None:
+    txn.put(keys.key(collection, Kind.INSERT_ONLY))
+
+
+def note_overwrite(txn: Transaction, collection: int) -> None:
+    """For every write that deletes a row, or replaces or removes a part of one."""
+    txn.delete(keys.key(collection, Kind.INSERT_ONLY))
 
 
 def drop(txn: Transaction, name: str) -> None:

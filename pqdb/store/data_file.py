@@ -14,7 +14,7 @@ import lmdb
 from pqdb.errors import Corrupt, InvalidInput, NotFound
 from pqdb.platform import files, locks
 from pqdb.platform.files import Descriptor
-from pqdb.store import eviction, folder, keys, pages
+from pqdb.store import eviction, folder, history, keys, pages
 from pqdb.store.prefetch import Prefetch
 from pqdb.store.transaction import Transaction, translating
 from pqdb.store.tree import Trees
@@ -22,10 +22,17 @@ from pqdb.store.tree import Trees
 MOST_TRIES = 1000  # at a step that fails only if two commits overtake it
 
 
+class Views(dict[int, Any]):
+    """The newest view of each collection, by its number. They hold mapped addresses."""
+
+    def __init__(self, resets: int = 0) -> None:
+        self.resets = resets  # the `History.resets` of the commits that they are good for
+
+
 class DataFile(ABC):
     def __init__(self, path: Path, durable: bool) -> None:
         self.path, self.durable, self.writable = path, durable, False
-        self.views: dict[int, Any] = {}  # the newest view of each collection; they hold mapped addresses
+        self.views = Views()
         self.names: dict[str, tuple[int, Any]] = {}  # the commit of each name's last look-up, and its view
         self.refusal: str | None = None  # why it can no longer be used
         self.is_inherited = False  # forked with transactions running, which are the parent's to end
@@ -52,6 +59,20 @@ class DataFile(ABC):
 
     @abstractmethod
     def evict(self) -> bool: ...
+
+    def views_for(self, txn: Transaction) -> Views:
+        """Those that the transaction may use and add to.
+
+        A head tells readers which values have moved since an earlier head. That fails where an update has
+        given a copy another layout, so views from before and after such an update are kept apart.
+        """
+        views, resets = self.views, history.resets(txn)
+        if resets == views.resets:
+            return views
+        fresh = Views(resets)
+        if resets > views.resets:
+            self.views = fresh
+        return fresh
 
     def announce(self) -> Descriptor:
         """Tell other processes that this one has the database open."""
@@ -134,7 +155,7 @@ class DataFile(ABC):
 
     def unmap(self) -> None:
         """Only when alone. The next transaction maps the file again."""
-        self.views.clear()
+        self.views = Views()
         self.names.clear()
         store, self.store = self.store, None
         self._close_reader_table()

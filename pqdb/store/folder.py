@@ -15,7 +15,7 @@ import lmdb
 from pqdb.errors import Corrupt, Error
 from pqdb.platform import files, memory, semaphores, system
 from pqdb.platform.files import Descriptor
-from pqdb.store import catalog, page_checks, pages, reader_locks
+from pqdb.store import catalog, history, page_checks, pages, reader_locks
 from pqdb.store.eviction import ROOM_TO_GROW, Allowance
 from pqdb.store.guarded import Guarded
 from pqdb.store.interrupts import contextmanager
@@ -94,6 +94,7 @@ def create(folder: Path) -> None:
         }
         with lmdb.open(os.fspath(draft), **options) as store, store.begin(write=True) as txn.raw:
             catalog.write_root(txn, 0, 0)
+            history.start(txn, history.of_new_database())
         files.replace(draft, folder / DATA)
         with contextlib.suppress(PermissionError):  # the parent need not be readable
             files.sync(folder.parent)

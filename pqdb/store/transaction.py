@@ -100,8 +100,8 @@ class Transaction:
     """Buffers that it returns are good until it writes or ends."""
 
     __slots__ = (
-        *("commit", "file", "is_cold", "lock", "page_size", "raw", "shared", "tree", "views"),
-        *("writable", "written"),
+        *("changed_keys", "commit", "file", "is_cold", "lock", "page_size", "raw", "shared", "tree"),
+        *("views", "writable", "written"),
     )
     commit: int  # the one that it starts from
     file: int
@@ -117,6 +117,8 @@ class Transaction:
         self.is_cold = False  # see `prefetch.py`
         self.written = 0  # bytes; while none, it sees exactly that commit
         self.views: dict[Any, Any] = {}
+        if writable:
+            self.changed_keys: set[bytes] = set()  # that `history.py` has yet to log
 
     def _look_up(self, key: bytes) -> memoryview | None:
         if (tree := self.tree) is not None and not tree.is_sound:
@@ -174,6 +176,7 @@ class Transaction:
         if old is not None and len(old) > _SMALL_VALUE:  # or LMDB would keep all of its pages
             self._free(key, old)
         self.written += len(value)
+        self.changed_keys.add(key)
         self.raw.put(key, value)
 
     def delete(self, key: bytes) -> None:
@@ -185,6 +188,7 @@ class Transaction:
         if pages.is_large(len(old), self.page_size):
             pages.check_extent(self.file, self.page_size, old)
         self.written += len(old)
+        self.changed_keys.add(key)
         self.raw.delete(key)
 
     def keys_between(self, start: bytes, stop: bytes) -> Iterator[bytes]:

@@ -13,7 +13,7 @@ import lmdb
 
 from pqdb.errors import Busy, Corrupt, DiskFull, InvalidInput, ReadOnly
 from pqdb.platform import files, memory
-from pqdb.store import folder, keys, mapping, pages, waiting
+from pqdb.store import folder, history, keys, mapping, pages, waiting
 from pqdb.store.blocks import Block, BlockManager, Session
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.owners import Owner
@@ -110,6 +110,7 @@ class WritableFile(ReadableFile):
             raise InvalidInput(mapping.FORKED)
 
     def _finish(self, txn: Write, durable: bool) -> None:
+        history.note_commit(txn)
         txn.raw.commit()
         try:
             if txn.written:  # which counts both the old values and the new
@@ -156,6 +157,7 @@ class WritableFile(ReadableFile):
         txn = Transaction(writable=True)
         txn.commit, txn.file, txn.page_size = parent.commit, parent.file, parent.page_size
         txn.written, txn.views = parent.written, dict(parent.views)
+        txn.changed_keys = parent.changed_keys  # if it is undone, logging a few keys too many does no harm
         try:
             txn.raw = self.store.begin(None, parent.raw, True, True)
             yield txn
