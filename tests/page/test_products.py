@@ -29,22 +29,30 @@ BOOSTS = [
     [("all", -2, False), ("sold", 0.1, True)],
     [("new", 0.1, False), ("sold", 0.2, True), ("old", -0.3, True)],
     [("new", 1, True), ("sold", 0.05, False), ("age", -0.2, False)],
+    [("new", 4, False), ("sold", 0.2, True), ("age", 1, False), ("old", 0.5, True)],
 ]
 
 
 @pytest.fixture(scope="module")
 def database(tmp_path_factory):
     with pqdb.open(tmp_path_factory.mktemp("products"), sync=False) as db:
-        for metric in ("cosine", "dot"):
+        for metric in ("cosine", "dot", "l2"):
             rows = db.create_collection(metric, DIM, metric=metric)
             rows.insert(range(ROWS), VECTORS, [{"sold": s, "age": a} for s, a in zip(SOLD, AGE, strict=True)])
             assert rows.info().trained
         yield db
 
 
-def boosted(scores, terms):
+def boosted(scores, terms, divides=False):
     for name, weight, times in terms:
-        scores = scores * (1 + weight * TERMS[name][1]) if times else scores + weight * TERMS[name][1]
+        share = weight * TERMS[name][1]
+        if not times:
+            scores = scores + share
+        elif divides:
+            factor = np.maximum(1 + share, 1e-9)
+            scores = np.where(scores < 0, scores / factor, scores * factor)
+        else:
+            scores = scores * (1 + share)
     return scores
 
 
@@ -52,7 +60,7 @@ def boost_of(terms):
     return [TERMS[name][0] | {"weight": weight, "times": times} for name, weight, times in terms]
 
 
-@pytest.mark.parametrize("metric", ["cosine", "dot"])
+@pytest.mark.parametrize("metric", ["cosine", "dot", "l2"])
 @pytest.mark.parametrize("terms", BOOSTS)
 def test_a_product_meets_the_recall_target(database, metric, terms):
     right = 0
@@ -61,6 +69,8 @@ def test_a_product_meets_the_recall_target(database, metric, terms):
     ):
         if metric == "dot":
             scores = boosted(VECTORS @ query, terms)
+        elif metric == "l2":
+            scores = boosted(-np.linalg.norm(VECTORS - query, axis=1), terms, divides=True)
         else:
             scores = boosted(VECTORS @ query / np.linalg.norm(VECTORS, axis=1) / np.linalg.norm(query), terms)
         np.testing.assert_allclose(hits.scores, scores[hits.ids], 1e-4, 1e-4)
@@ -77,10 +87,14 @@ def test_boosts_alone_are_exact(database, terms):
     np.testing.assert_allclose(-hits.distances, scores[hits.ids])
 
 
-def test_a_product_of_distances_is_refused(db):
+def test_under_l2_a_factor_divides_the_distance(db):
     rows = db.create_collection("rows", 2, metric="l2", text="title")
-    rows.insert([1, 2], [[1, 0], [1, 0]], [{"title": "boot", "age": 0}, {"title": "boot", "age": 1}])
+    metadata = [{"title": "boot", "age": age} for age in (0, 3, -1)]
+    rows.insert([1, 2, 3], [[1, 0], [1, 3], [1, 1.5]], metadata)
     boost = boost_of([("age", 1, True)])
-    with pytest.raises(pqdb.InvalidInput, match="in reverse"):
-        rows.search([1, 1], boost=boost)
-    assert rows.search([1, 1], text="boot", boost=boost).ids == [2, 1]
+    hits = rows.search([1, 1], boost=boost)
+    assert hits.ids == [2, 1, 3] and hits.distances.tolist() == [2, 1, 0.5]
+    assert hits.scores[:2].tolist() == [-0.5, -1]
+    assert rows.search([1, 1], boost=boost, min_score=-0.6).ids == [2]
+    with_text = rows.search([1, 1], text="boot", boost=boost, among=[1, 3])
+    assert with_text.scores[1] == 0

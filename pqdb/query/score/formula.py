@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.errors import InvalidInput
 from pqdb.indexes.columns.points import Points, on_sphere, points_of
 from pqdb.query import scope
 from pqdb.query.request import Examples, Request, widened
@@ -18,7 +17,7 @@ from pqdb.rows.candidates import Candidates
 from pqdb.rows.head import Head
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
-from pqdb.values.boosts import MOST_SCORE, PLACE, Term
+from pqdb.values.boosts import PLACE, Term, gains_by_factor
 from pqdb.values.filters import Filter
 from pqdb.values.metrics import METRICS, Share
 from pqdb.values.places import RADIUS
@@ -80,12 +79,8 @@ class Formula:
             0.0 if self.needs_either or (len(self.spaces) > 1 and space.metric.is_product) else -math.inf
             for space in self.spaces
         ]
-        has_distances = any(space.metric is METRICS["l2"] for space in self.spaces)
-        if has_distances and self.text is None and any(term.multiplies for term in request.boost):
-            raise InvalidInput(
-                'under l2 a score is minus a distance, so a "times" boost would work in reverse',
-                advice='leave out "times", or use a space under cosine or dot',
-            )
+        # Whether a boost with "times" divides a score below 0, which is minus a distance.
+        self.divides = self.text is None and any(space.metric is METRICS["l2"] for space in self.spaces)
         self._usual_shares = None if self.text else self.space_shares((), 1.0)
 
     def space_shares(self, vectors: Sequence[Any], factor: float) -> list[Share]:
@@ -187,8 +182,7 @@ class Scorer:
         for term, column in zip(request.boost, self._columns, strict=True):
             share = term.weight * _values(term, column, slots)
             if term.multiplies:
-                with np.errstate(over="ignore"):
-                    share = np.clip(np.where(scores > -np.inf, scores, 0) * share, -MOST_SCORE, MOST_SCORE)
+                share = gains_by_factor(scores, share, formula.divides)
             parts.append(share)
             scores = scores + share
         distance, (min_score, max_distance) = distances[0] if distances else -scores, formula.bounds(request)
