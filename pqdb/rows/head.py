@@ -145,7 +145,7 @@ class Head:
     serial: int = 0  # the last number given to a value that is written once, such as an id chunk
     flushes: int = 0
     slots: int = 0
-    numbering: int = 0  # how often compaction gave the rows new slots
+    numbering: int = 0  # changes when compaction gives the rows new slots
     count: int = 0
     has_live_bits: bool = False
     record_bytes: int = 0  # in the blocks
