@@ -1,10 +1,22 @@
-"""A bounded cache that threads share without a lock."""
+"""Caches that threads share without a lock."""
 
 import contextlib
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
+
+
+class lazy:
+    """`functools.cached_property`, without the lock that it takes up to Python 3.11."""
+
+    def __init__(self, make: Callable[[Any], Any]) -> None:
+        self._make, self._name = make, make.__name__
+
+    def __get__(self, instance: Any, _: Any = None) -> Any:
+        value = instance.__dict__[self._name] = self._make(instance)
+        return value
 
 
 class Cache(dict[Key, Value]):

@@ -1,27 +1,17 @@
 """The rows that a search may return."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from pqdb.kernels import loader
 from pqdb.kernels.abi import address_of
+from pqdb.rows.cache import lazy
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 
 _FEWEST_FOR_KERNEL = 100_000  # slots
-
-
-class lazy:
-    """`functools.cached_property`, without the lock that it takes up to Python 3.11."""
-
-    def __init__(self, make: Callable[[Any], Any]) -> None:
-        self._make, self._name = make, make.__name__
-
-    def __get__(self, instance: Any, _: Any = None) -> Any:
-        value = instance.__dict__[self._name] = self._make(instance)
-        return value
 
 
 def mask_size(view: View) -> int:

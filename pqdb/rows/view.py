@@ -15,7 +15,7 @@ from pqdb.rows.cache import Cache
 from pqdb.rows.head import VectorBlocks
 from pqdb.rows.stored import Stored
 from pqdb.rows.structs import Records, Vectors
-from pqdb.rows.tail import Tail
+from pqdb.rows.tail import ExpiredTail, Tail
 from pqdb.store.transaction import Transaction
 from pqdb.values.forms import FORMS
 from pqdb.values.metadata import Id
@@ -24,11 +24,12 @@ from pqdb.values.metrics import METRICS
 Value = TypeVar("Value")
 
 
-def _overlay(stored: np.ndarray, size: int, changed: Mapping[int, Any]) -> np.ndarray:
-    """A new mask, in which a changed slot is set unless it maps to None."""
+def _overlay(stored: np.ndarray, size: int, changed: Mapping[int, Any], expired: np.ndarray) -> np.ndarray:
+    """A new mask, in which a changed slot is set unless it maps to None, and an expired one is not."""
     mask = np.zeros(size, bool)
     mask[: len(stored)] = stored
     mask[list(changed)] = [each is not None for each in changed.values()]
+    mask[expired] = False
     return mask
 
 
@@ -51,6 +52,7 @@ class View:
         # Plans outlive the commits that only add to the tail. What they prepare for one view does not.
         self.plans: Cache[Any, Any] = stored.remember(("plans",), Cache)
         self.prepared: Cache[Any, Any] = Cache()
+        self.period: Any = None  # the last `expiry.Period` that a call fell into
         self._known: dict[Any, Any] = {}
 
     def remember(self, name: Any, make: Callable[[], Value]) -> Value:
@@ -72,6 +74,8 @@ class View:
             for position, id in enumerate(ids):
                 if id in recent:
                     slots[position] = recent[id]
+        if isinstance(self.tail, ExpiredTail):
+            slots[self.tail.expired_slots.mask[slots]] = -1
         return slots
 
     def _recent_numbers(self) -> np.ndarray:
@@ -83,7 +87,8 @@ class View:
         if id in self.tail.ids:
             return self.tail.ids[id]
         stored_ids = self._known.get("ids") or self.remember("ids", lambda: self.stored.ids(txn))
-        return stored_ids.find_one(txn, id)
+        slot = stored_ids.find_one(txn, id)
+        return -1 if isinstance(self.tail, ExpiredTail) and slot in self.tail.expired_slots else slot
 
     def find_all(self, txn: Transaction, ids: Sequence[Id], argument: str) -> np.ndarray:
         """`find`, where an unknown id is an error in the argument."""
@@ -102,11 +107,11 @@ class View:
 
     def live(self, txn: Transaction) -> np.ndarray:
         """A new array of whether each slot holds a row."""
-        return _overlay(self.stored.live(txn), self.slot_limit, self.tail.rows)
+        return _overlay(self.stored.live(txn), self.slot_limit, self.tail.logged, self.tail.expired)
 
     def records(self, txn: Transaction, slots: np.ndarray) -> tuple[list[Id], list[bytes]]:
         """The ids and packed metadata of live slots."""
-        unchanged, recent = _split(slots, self.tail.rows)
+        unchanged, recent = _split(slots, self.tail.logged)
         numbers, stored = blocks.gather_records(txn, self.stored.records, self.head, slots[unchanged])
         ids, metadata = numbers.tolist(), stored
         if any(stored):
@@ -156,9 +161,18 @@ class SpaceView:
         """Whether every row has it."""
         return self.count == self.view.count
 
-    def changed(self) -> dict[int, bytes | None]:
+    def changed(self) -> Mapping[int, bytes | None]:
         """The slots whose stored vector the tail overrides: with another, or with None."""
-        owner, rows = self.blocks.owner, self.view.tail.rows
+        return self.view.tail.and_expired(self._logged())
+
+    def overridden(self) -> np.ndarray:
+        """The int32 slots of `changed` that lie in the blocks."""
+        logged = [slot for slot in self._logged() if slot < self.view.head.slots]
+        return np.concatenate([np.array(logged, np.int32), self.view.tail.expired])
+
+    def _logged(self) -> dict[int, bytes | None]:
+        """`changed`, as far as a live slot can be in it."""
+        owner, rows = self.blocks.owner, self.view.tail.logged
         if not rows:
             return {}
         return self.view.remember(
@@ -175,13 +189,19 @@ class SpaceView:
 
     def present(self, txn: Transaction) -> np.ndarray:
         """A new array of whether each slot has a vector."""
-        return _overlay(self.stored_present(txn), self.view.slot_limit, self.changed())
+        return _overlay(
+            self.stored_present(txn), self.view.slot_limit, self._logged(), self.view.tail.expired
+        )
 
     def has(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
         """For live slots."""
         if self.is_whole:
             return np.ones(len(slots), bool)
         return self.view.remember((self.blocks.owner, "present"), lambda: self.present(txn))[slots]
+
+    def count_among(self, txn: Transaction, slots: np.ndarray) -> int:
+        """How many of some live slots have a vector."""
+        return len(slots) if self.is_whole else int(np.count_nonzero(self.has(txn, slots)))
 
     def read_stored(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
         """`read`, as if there were no tail."""
@@ -222,7 +242,7 @@ class SpaceView:
 
     def read(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
         """float32 copies for slots that have a vector; decoded if the vectors were dropped."""
-        unchanged, recent = _split(slots, self.changed())
+        unchanged, recent = _split(slots, self._logged())
         stored = self.read_stored(txn, slots[unchanged])
         if len(stored) == len(slots):
             return stored
@@ -234,7 +254,7 @@ class SpaceView:
 
     def kernel_fields(self, txn: Transaction) -> dict[str, Any]:
         """The fields of `structs.Vectors`."""
-        recent = {slot: vector for slot, vector in sorted(self.changed().items()) if vector is not None}
+        recent = {slot: vector for slot, vector in sorted(self._logged().items()) if vector is not None}
         decoder = {"decoder": self.codec(txn).decoder} if self.blocks.is_compressed else {}
         return (
             self.view.record_fields(txn)

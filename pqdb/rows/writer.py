@@ -100,8 +100,7 @@ def _log_rows(
 
 
 def _having(txn: Transaction, view: View, owner: int, slots: np.ndarray) -> int:
-    space = SpaceView(view, view.head.space(owner))
-    return len(slots) if space.is_whole else int(np.count_nonzero(space.has(txn, slots)))
+    return SpaceView(view, view.head.space(owner)).count_among(txn, slots)
 
 
 def _log(txn: Transaction, view: View, steps: list[Step], growth: dict[int, int]) -> Written:
