@@ -21,6 +21,7 @@ from pqdb.rows.index import Progress, UpkeepTask, Written, is_bulk
 from pqdb.rows.tail import MOST_ROWS
 from pqdb.rows.upkeep import ROW_TASKS
 from pqdb.rows.view import View
+from pqdb.store import history
 from pqdb.store.environment import Environment
 from pqdb.store.interrupts import contextmanager
 from pqdb.store.transaction import Transaction
@@ -76,9 +77,11 @@ def _due(written: Written) -> dict[Lane, list[UpkeepTask]]:
     return due
 
 
-def _current(place: Place) -> Written:
-    with place.reading() as (_, view):
-        return Written.of(view)
+def _due_now(place: Place) -> tuple[Written, dict[Lane, list[UpkeepTask]]]:
+    """A backup gets the results of upkeep with its updates, which a write of its own would end."""
+    with place.reading() as (txn, view):
+        written = Written.of(view)
+        return written, {} if history.is_copy(txn) else _due(written)
 
 
 def _work(
@@ -92,8 +95,8 @@ def _work(
 
 
 def _run_tasks(place: Place, lane: Lane, progress: Progress | None, only_brief: bool) -> None:
-    written = _current(place)
-    for task in _due(written).get(lane, ()):
+    written, due = _due_now(place)
+    for task in due.get(lane, ()):
         if not only_brief or task.is_brief(written):
             started = time.monotonic()
             with contextlib.suppress(NotFound):  # its space was dropped
@@ -105,14 +108,15 @@ def _run_tasks(place: Place, lane: Lane, progress: Progress | None, only_brief: 
 def _finish(place: Place, lanes: list[Lane], progress: Progress | None, *, wait: bool) -> bool:
     """Rounds until nothing is due. It looks last without the lock, for writers who left their work to it."""
     version = None
-    while (written := _current(place)).head.version != version:
-        if not (due := [lane for lane in _due(written) if lane in lanes]):
-            break
+    while True:
+        written, tasks = _due_now(place)
+        due = [lane for lane in tasks if lane in lanes]
+        if not due or written.head.version == version:
+            return True
         had_locks = [_work(place, lane, progress, wait=wait) for lane in due]
         if not all(had_locks):
             return False
         version = written.head.version
-    return True
 
 
 @contextmanager
@@ -227,7 +231,7 @@ def _after_commit(
                 key = environment, place.number, lane
                 with background.held(key, stop=True) if takes_over else contextlib.nullcontext():
                     _work(place, lane, progress, wait=False, only_brief=not now)
-            due = _due(written := _current(place))
+            written, due = _due_now(place)
         tell(environment.path, 6)
     _throttle(place, _start_jobs(place, written, due, rows, cost), cost)
 
@@ -308,7 +312,7 @@ def _wait_for_others(place: Place) -> None:
         for lane in Lane:
             with lane.lock(place, wait=True):
                 pass
-    if _due(_current(place)):
+    if _due_now(place)[1]:
         raise ReadOnly(f"upkeep of {place.name!r} is due, and this handle was opened with readonly=True")
 
 
@@ -320,7 +324,7 @@ def training(place: Place, *, replaces_it: bool) -> Iterator[None]:
         Lane.TRAINING.lock(place, wait=True),
     ):
         yield
-    if Lane.TRAINING in _due(_current(place)):  # a training may leave work of its own for the background
+    if Lane.TRAINING in _due_now(place)[1]:  # a training may leave work of its own for the background
         background.ask(place, Lane.TRAINING, _run)
 
 

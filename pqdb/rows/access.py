@@ -43,7 +43,8 @@ def fresh_view(txn: Transaction, number: int) -> View:
 
 def view_by_number(environment: Environment, txn: Transaction, number: int) -> View:
     """A view is shared with later transactions through the environment, unless it saw uncommitted writes."""
-    shared = environment.views.get(number)
+    shared_views = environment.views_for(txn)
+    shared = shared_views.get(number)
     older = txn.views.get(number) or shared
     version, tail_records = _read_tip(txn, number)
     if older is not None and older.head.version == version:
@@ -62,7 +63,7 @@ def view_by_number(environment: Environment, txn: Transaction, number: int) -> V
         view = View(stored, tail)
     txn.views[number] = view
     if not txn.written and (shared is None or view.order > shared.order):
-        environment.views[number] = view
+        shared_views[number] = view
     return view
 
 

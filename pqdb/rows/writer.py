@@ -14,6 +14,7 @@ from pqdb.rows.index import Flush, NewVectors, Written
 from pqdb.rows.tail import METADATA_DISCOUNT, ChangedVectors, Step
 from pqdb.rows.upkeep import PATCHED_SHARE
 from pqdb.rows.view import SpaceView, View
+from pqdb.store import catalog
 from pqdb.store.transaction import Transaction
 from pqdb.values.forms import FORMS
 from pqdb.values.metadata import Id
@@ -105,6 +106,8 @@ def _having(txn: Transaction, view: View, owner: int, slots: np.ndarray) -> int:
 
 def _log(txn: Transaction, view: View, steps: list[Step], growth: dict[int, int]) -> Written:
     view.tail.append(txn, view.head, steps, growth)
+    if not all(is_new for _, _, is_new, _, _ in steps):
+        catalog.note_overwrite(txn, view.head.number)
     sizes = Written.of(view).sizes
     return Written(view.head, {owner: size + growth.get(owner, 0) for owner, size in sizes.items()})
 
@@ -188,6 +191,8 @@ def _apply(
             blocks.drop_empty_blocks(txn, space, SpaceKind.VECTORS, present, new.removed)
         bits.save_present(txn, head, space, present, old_slots)
     bits.save_live(txn, head, live, old_slots)
+    if len(deleted) or any(replaced.values()) or before[slots].any():
+        catalog.note_overwrite(txn, head.number)
     head.flushes += 1
     flushed = Flush(head, view, slots, change.metadata, deleted, live, before, vectors, replaced)
     for index in head.indexes:

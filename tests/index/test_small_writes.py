@@ -117,7 +117,7 @@ def test_merges_between_and_during_writes_change_no_answer(monkeypatch, db, seed
     place = Interrupted(db._environment, number, False)
     for step in range(70):
         change(int(rng.choice([15, 60, 100])))
-        for task in upkeep._due(upkeep._current(place)).get(upkeep.Lane.MERGING, ()) if step % 3 else ():
+        for task in upkeep._due_now(place)[1].get(upkeep.Lane.MERGING, ()) if step % 3 else ():
             task.maintain(place, None)
             done.add(type(task).__name__)
         if step % 23 == 0:
