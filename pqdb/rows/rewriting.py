@@ -1,5 +1,6 @@
 """Copying a collection into a new file, value by value, so that only what is current arrives there."""
 
+import secrets
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -26,7 +27,7 @@ def rewrite_collection(source: Transaction, view: View, write: Callable[[Any], A
     head, staying = view.head.copy(), view.live(source)[: view.head.slots] & view.stored.live(source)
     head.slots = head.count = int(np.count_nonzero(staying))
     if view.count < view.slot_limit or head.slots < view.head.slots:
-        head.numbering += 1
+        head.numbering = secrets.randbits(62)  # not a count, which a database and its copy could both reach
     moved_to = staying.cumsum(dtype=np.int32) - 1
     moved_to[~staying] = -1
     rewrite = Rewrite(source, view, head, write, moved_to)
