@@ -175,14 +175,14 @@ def kernel_rows(txn: Transaction, index: IndexView, indexed: bool) -> Rows:
         layers = index.layers(txn) if indexed else index.plain_layers(txn)
         if (demand := index.view.stored.demand) is not None and index.state.is_loading:
             demand.note()
-        states = layers.states
-        if overridden := [slot for slot in index.space.changed() if slot < len(states) and states[slot]]:
+        states, overridden = layers.states, index.space.overridden()
+        if is_overridden := bool(states[overridden].any()):
             states = states.copy()
             states[overridden] = ABSENT
         return Rows(
             **index.space.kernel_fields(txn),
             states=states,
-            all_merged_current=layers.all_merged_current and not overridden,
+            all_merged_current=layers.all_merged_current and not is_overridden,
             uncoded_count=len(layers.uncoded),
             uncoded=layers.uncoded,
         )

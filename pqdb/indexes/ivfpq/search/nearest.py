@@ -153,10 +153,10 @@ class PreparedSearch:
 
     def following(self, txn: Transaction, view: View) -> "PreparedSearch | None":
         """The same for a later view with the same head, unless the writes between changed a vector."""
-        tail, steps = view.tail, len(self.tail.steps)
-        if not self._is_committed or len(tail.steps) < steps or self.caution != self.audit.caution:
+        tail, written = view.tail, view.tail.steps_since(self.tail)
+        if not self._is_committed or written is None or self.caution != self.audit.caution:
             return None
-        for slot in tail.steps[steps:]:
+        for slot in written:
             row, earlier = tail.rows[slot], self.tail.rows.get(slot)
             if row is None or (
                 self._owner in row.vectors and (not earlier or earlier.vectors != row.vectors)
@@ -164,7 +164,7 @@ class PreparedSearch:
                 return None
         later = object.__new__(PreparedSearch)
         later.__dict__ = self.__dict__.copy()
-        later.tail, later.outdated, later._is_committed = tail, tail.rows.keys(), not txn.written
+        later.tail, later.outdated, later._is_committed = tail, tail.logged.keys(), not txn.written
         return later
 
     def run(
