@@ -60,4 +60,4 @@ def slots_with(txn: Transaction, view: View, node: Ids | Test) -> np.ndarray:
     if not view.tail.rows:
         return slots
     recent = [slot for slot, row in view.tail.live_rows().items() if meets(node, row.id)]
-    return np.append(slots[~np.isin(slots, list(view.tail.rows))], np.array(recent, np.int32))
+    return np.append(slots[~np.isin(slots, view.tail.overridden)], np.array(recent, np.int32))

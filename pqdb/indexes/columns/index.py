@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pqdb.indexes.columns import deadlines
 from pqdb.indexes.columns.column import Column, Field, build_fields, flat_row, merged_fields
 from pqdb.indexes.columns.merging import covered, merged, parts_of, runs_to_absorb
 from pqdb.indexes.columns.runs import REVISION, Kind, Run, mark_current, save_run, stored_runs
@@ -16,6 +17,7 @@ from pqdb.rows.head import Head, write_head
 from pqdb.rows.index import Flush, Index, Progress, Rewrite, Written
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
+from pqdb.values.deadlines import Schedule
 
 _SMALL = 4096  # rows, up to which any write merges a run itself
 _MOST_WAITING = 32  # runs that could be merged, before writers are slowed
@@ -106,6 +108,10 @@ class Columns(Index):
         """It leaves out the small runs at the end, which writes go on merging."""
         groups = (self._next_merge(head, 0, stop) for stop in range(self._after_last(_SMALL), 0, -1))
         return next(filter(None, groups), range(0))
+
+    def schedule(self, txn: Transaction, view: View, field: str, now: float) -> Schedule:
+        """For `rows/expiry.py`: when the stored rows expire, by a field."""
+        return deadlines.schedule(txn, view, field, now)
 
     def is_due(self, written: Written) -> bool:
         return self.waiting > 0 or self.revision < REVISION

@@ -158,7 +158,8 @@ def _run_order(context: Context, key: SortKey, number: int) -> _RunOrder | None:
             order = _order_of_ranks(context, key, number)
         else:
             order = _order_of_codes(run, field.values.keys, inverted, key.descending)
-        if not txn.written:  # else the rows may yet be rolled back
+        # One that leaves out rows is kept only if they are gone for good: not rolled back, nor just expired.
+        if not txn.written and not (view.tail.has_expired and order.since == view.order):
             known.setdefault(key, order)
     return order
 

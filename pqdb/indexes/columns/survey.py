@@ -72,14 +72,14 @@ def _slots_that_have(txn: Transaction, view: View, need: Need) -> Iterator[np.nd
 
 
 def _first_row(txn: Transaction, view: View) -> tuple[int, int | str, bytes] | None:
-    """The slot, id and metadata of a live row: a stored one, unless the tail has changed the first few."""
-    live = view.stored.live(txn)
-    first = int(live.argmax()) if len(live) else 0
-    for slot in range(first, min(first + len(view.tail.rows) + 1, len(live))):
-        if live[slot] and slot not in view.tail.rows:
-            number, record = blocks.one_record(txn, view.stored.records, view.head, slot)
-            return slot, records.id_of(number, record), records.metadata_of(record)
-    return next(((slot, row.id, row.metadata) for slot, row in view.tail.rows.items() if row), None)
+    """The slot, id and metadata of a live row: a stored one, unless the tail has changed them all."""
+    is_stored = view.live(txn)
+    is_stored[list(view.tail.logged)] = False
+    if is_stored.any():
+        slot = int(is_stored.argmax())
+        number, record = blocks.one_record(txn, view.stored.records, view.head, slot)
+        return slot, records.id_of(number, record), records.metadata_of(record)
+    return next(((slot, row.id, row.metadata) for slot, row in view.tail.live_rows().items()), None)
 
 
 def _example(txn: Transaction, view: View, need: Need) -> int | None:

@@ -77,11 +77,10 @@ def _with_tail(stored: Coverage, tail: Tail, tail_run: int, size: int) -> Covera
     run_of = np.empty(size, np.uint16)
     run_of[: len(stored.run_of)] = stored.run_of
     run_of[len(stored.run_of) :] = NO_ROW
-    deleted = np.array([slot for slot, row in tail.rows.items() if row is None], np.int32)
-    run_of[list(tail.rows)] = tail_run
-    run_of[deleted] = NO_ROW
+    run_of[list(tail.logged)] = tail_run
+    run_of[tail.deleted] = NO_ROW
     # A slot may be listed twice among the empty ones, which does no harm.
-    empty = np.concatenate([stored.empty, deleted, np.arange(len(stored.run_of), size, dtype=np.int32)])
+    empty = np.concatenate([stored.empty, tail.deleted, np.arange(len(stored.run_of), size, dtype=np.int32)])
     return Coverage(run_of, stored.bare[run_of[stored.bare] == NO_RUN], empty[run_of[empty] == NO_ROW])
 
 

@@ -61,8 +61,7 @@ def _corpus(txn: Transaction, view: View) -> Corpus:
         raise InvalidInput("the collection has no text index", advice="add one with configure(text=[...])")
     scheme = view.stored.remember((index.owner, "scheme"), lambda: index.scheme)
     parts = view.stored.remember((index.owner, "parts"), lambda: _stored_parts(txn, view, index, scheme))
-    if overridden := [slot for slot in view.tail.rows if slot < view.head.slots]:
-        slots = np.array(overridden)
+    if len(slots := view.tail.overridden[view.tail.overridden < view.head.slots]):
         parts = [part.without(slots) for part in parts]
     return Corpus(scheme, [*parts, *_tail_parts(view, index, scheme)], view.slot_limit)
 
