@@ -4,6 +4,7 @@ import contextlib
 import errno
 import itertools
 import struct
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -101,7 +102,7 @@ class Transaction:
 
     __slots__ = (
         *("changed_keys", "commit", "file", "is_cold", "lock", "page_size", "raw", "shared", "tree"),
-        *("views", "writable", "written"),
+        *("views", "started", "writable", "written"),
     )
     commit: int  # the one that it starts from
     file: int
@@ -110,6 +111,7 @@ class Transaction:
     def __init__(self, writable: bool = False) -> None:
         """It exists before it begins, so that whatever it comes to hold can be released."""
         self.writable = writable
+        self.started = time.time()  # by which a reader judges whether rows have expired
         self.raw: Any = None
         self.shared: Any = None
         self.lock: Any = None
