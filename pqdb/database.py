@@ -16,6 +16,7 @@ from pqdb.handles import BlockCollection, InBlock, calls_in_block
 from pqdb.inputs.models import Model
 from pqdb.inputs.options import Space
 from pqdb.maintenance import copying, upkeep, verify
+from pqdb.maintenance.replication import sending
 from pqdb.operations import schema
 from pqdb.store import catalog, history
 from pqdb.store.blocks import Block
@@ -313,29 +314,43 @@ class Database:
         """
         return verify.problems(self._environment)
 
-    def backup(self, path: StrPath) -> None:
-        """Copy one commit into a new folder, while reads and writes go on. The copy is a database itself.
+    def backup(self, path: StrPath, *, update: bool = False) -> int:
+        """Copy one commit to a folder, while reads and writes go on. The copy is a database itself.
 
         Args:
-            path: The folder to make.
+            path: The copy's folder.
+            update: Whether to bring an earlier backup at `path` up to date, by sending what has changed.
+                That is one commit there, and others may read the copy meanwhile. If there is no backup yet,
+                it is made.
+
+        Returns:
+            The bytes that were sent: a new copy's size, and 0 if the copy was up to date.
 
         Raises:
-            AlreadyExists: Something is at `path` already.
+            AlreadyExists: Something is at `path` already. With `update`: it is not a backup of this
+                database, or has been written to, or has commits that this database lacks.
+            Busy: Somebody else updated or compacted the copy at the same time.
             Corrupt: The database is damaged.
-            DiskFull: The copy did not fit. Nothing is left at `path`.
+            DiskFull: The copy did not fit. `path` is as it was.
 
         Example:
             >>> with pqdb.open("shop.pqdb") as db:
-            ...     db.backup("monday.pqdb")
+            ...     size = db.backup("copy.pqdb")
+            ...     db.create_collection("items", dim=2).insert("boot", [0.6, 0.8])
+            ...     sent = db.backup("copy.pqdb", update=True)
+            ...     db.backup("copy.pqdb", update=True)
+            0
         """
-        destination = absolute(path)
+        destination, update = absolute(path), inputs.flag(update, "update")
         self._connection.finish_upkeep()
-        copying.backup(self._environment, destination)
+        with self._connection.timed():
+            return sending.back_up(self._environment, destination, update)
 
     def compact(self) -> None:
         """Rewrite the file without its unused space, which also erases the bytes of deleted rows.
 
-        It needs room for a copy. Plain reads go on meanwhile; writes and snapshots wait.
+        It needs room for a copy. Plain reads go on meanwhile; writes and snapshots wait. A backup can still
+        be updated after it has been compacted.
 
         Raises:
             Busy: Another process has the database open, a training is running, or a block is open.
@@ -430,7 +445,7 @@ def restore(backup: StrPath, path: StrPath, *, replace: bool = False) -> None:
 
     Example:
         >>> with pqdb.open("shop.pqdb") as db:
-        ...     db.backup("monday.pqdb")
+        ...     size = db.backup("monday.pqdb")
         >>> pqdb.restore("monday.pqdb", "shop.pqdb", replace=True)
     """
     with open(backup, readonly=True) as source:

@@ -60,7 +60,7 @@ class NotFound(Error, KeyError):
 
 
 class AlreadyExists(Error):
-    """A collection, id or destination exists already."""
+    """A collection, id or destination exists already, or a destination is no backup that can be updated."""
 
 
 class ReadOnly(Error):

@@ -17,6 +17,7 @@ from click.shell_completion import get_completion_class
 import pqdb
 from pqdb.cli import demo
 from pqdb.cli.commands import (
+    backup,
     changes,
     collections,
     exporting,
@@ -40,9 +41,14 @@ SECTIONS = {
     "Index": [index.train, index.eval_, index.tune, index.report, index.compress, index.drop_vectors],
     "Collections": [collections.configure, collections.rename, collections.drop],
     "Spaces": [spaces.add_space, spaces.rename_space, spaces.drop_space],
-    "Upkeep": [upkeep.verify, upkeep.compact, upkeep.backup, upkeep.restore, upkeep.warm_up],
+    "Upkeep": [upkeep.verify, upkeep.compact, backup.backup, upkeep.restore, upkeep.warm_up],
 }
-_FLAGS_THAT_ALLOW = {"exist_ok": "use it", "replace": "replace it", "force": "overwrite it"}
+_FLAGS_THAT_ALLOW = {
+    "exist_ok": "use it",
+    "replace": "replace it",
+    "force": "overwrite it",
+    "update": "bring a backup up to date",
+}
 
 
 def _advice(error: pqdb.Error, command: click.Command | None) -> str:
@@ -143,3 +149,4 @@ def completion(shell: str) -> None:
 SECTIONS["Upkeep"].append(completion)
 for _command in (command for section in SECTIONS.values() for command in section):
     main.add_command(_command)
+main.add_command(backup.receive_backup)

@@ -18,7 +18,7 @@ from tools import cli_reference
 PQDB = [sys.executable, "-m", "pqdb"]
 
 
-@pytest.mark.parametrize("name", main.commands)
+@pytest.mark.parametrize("name", [name for name, command in main.commands.items() if not command.hidden])
 def test_every_command_has_examples_that_parse(name, sh):
     command = main.commands[name]
     examples = [

@@ -46,7 +46,11 @@ def during_copying(monkeypatch):
     copy = copying._copy_rows
 
     def arrange(call):
-        monkeypatch.setattr(copying, "_copy_rows", lambda txn, draft: (call(draft), copy(txn, draft))[1])
+        def copy_after_call(txn, draft, *rest, **options):
+            call(draft)
+            copy(txn, draft, *rest, **options)
+
+        monkeypatch.setattr(copying, "_copy_rows", copy_after_call)
 
     return arrange
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pqdb
-from tools.faults import churn, compression, crowd, damage, kills, power, upkeep
+from tools.faults import churn, compression, copies, crowd, damage, kills, power, upkeep
 from tools.faults.script import Disagreement, Script, check_searches, set_up, vectors_of
 
 pytestmark = pytest.mark.usefixtures("original")
@@ -22,6 +22,13 @@ def test_kills_during_upkeep_lose_nothing(tmp_path):
 
 def test_kills_during_compress_leave_one_form_or_the_other(tmp_path):
     assert sum(compression.run(tmp_path, kills=6, rows=1500)["left as"].values()) == 6
+
+
+@pytest.mark.needs("fork")
+def test_faults_during_updates_leave_the_copy_at_a_whole_commit(tmp_path):
+    figures = copies.run(tmp_path, kills=8, pipe_faults=8, rows=1200)
+    assert all(sum(figures[fault].values()) >= 4 for fault in copies.FAULTS)
+    assert figures["reader's rounds"] >= 8 and figures["garbled bit"]["old commit"]
 
 
 @pytest.mark.needs("a C compiler and LD_PRELOAD")

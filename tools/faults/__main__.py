@@ -5,12 +5,13 @@ from typing import Any
 
 import click
 
-from tools.faults import churn, compression, crowd, damage, kills, migration, power, upkeep
+from tools.faults import churn, compression, copies, crowd, damage, kills, migration, power, upkeep
 
 _RUNS: dict[str, Any] = {
     "kills": kills,
     "upkeep": upkeep,
     "compression": compression,
+    "copies": copies,
     "power": power,
     "crowd": crowd,
     "damage": damage,

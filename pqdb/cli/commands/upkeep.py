@@ -1,4 +1,4 @@
-"""Checking, shrinking, backing up and restoring a database."""
+"""Checking, shrinking and restoring a database."""
 
 from pathlib import Path
 
@@ -15,13 +15,6 @@ def _folder_bytes(folder: Path) -> int:
     others = sum(path.stat().st_size for path in folder.iterdir() if path.is_file() and path.name != DATA)
     with open(folder / DATA, "rb") as data:
         return others + data_bytes(data.fileno())
-
-
-def _copied(path: str, verb: str, as_json: bool) -> None:
-    with params.opened(path) as copy:
-        names, size = copy.collections(), _folder_bytes(copy.path)
-    text = f"{verb} {counted(len(names), 'collection')} to {path} ({size_text(size)})"
-    output.result(as_json, {"path": path, "collections": names, "bytes": size}, text)
 
 
 @click.command("warm-up")
@@ -87,22 +80,6 @@ def compact(db: str, as_json: bool) -> None:
 
 
 @click.command()
-@params.database
-@click.argument("dest", type=params.FOLDER)
-@params.as_json
-def backup(db: str, dest: str, as_json: bool) -> None:
-    """Copy a database to a new folder, while it stays in use.
-
-    \b
-    Example:
-      pqdb backup shop.pqdb monday.pqdb
-    """
-    with params.opened(db) as database:
-        database.backup(dest)
-    _copied(dest, "backed up", as_json)
-
-
-@click.command()
 @click.argument("backup", type=params.FOLDER)
 @params.database
 @click.option("--replace", is_flag=True, help="Overwrite a database at DB, which nothing may have open.")
@@ -118,4 +95,7 @@ def restore(backup: str, db: str, replace: bool, yes: bool, as_json: bool) -> No
     if replace and Path(db).expanduser().exists():
         params.confirm(f"Replace everything in {db!r} with {backup!r}?", yes)
     pqdb.restore(backup, db, replace=replace)
-    _copied(db, "restored", as_json)
+    with params.opened(db) as restored:
+        names, size = restored.collections(), _folder_bytes(restored.path)
+    text = f"restored {counted(len(names), 'collection')} to {db} ({size_text(size)})"
+    output.result(as_json, {"path": db, "collections": names, "bytes": size}, text)
