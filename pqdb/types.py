@@ -177,6 +177,7 @@ class Settings(TypedDict, total=False):
     auto_train: bool | None
     text: TextFields | None
     language: str | EllipsisType | None
+    expires: str | EllipsisType | None
     metadata: Mapping[str, Any] | None
 
 

@@ -97,6 +97,7 @@ def info(local: Local) -> Info:
         }
     text = local.view.head.index("text")
     fields = fields | {"text": dict(text.weights) if text else {}, "language": text and text.language}
+    fields["expires"] = local.view.head.expires
     return dataclasses.replace(Info(**fields), name=local.name, count=local.view.count, spaces=spaces)
 
 
@@ -119,6 +120,7 @@ def definition(local: Local) -> dict[str, Any]:
         | head.defaults
         | {"spaces": spaces or None, "metadata": unpack_metadata(head.metadata)}
         | words
+        | ({} if head.expires is None else {"expires": head.expires})
     )
 
 

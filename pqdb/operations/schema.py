@@ -24,6 +24,7 @@ from pqdb.rows.index import Index, Written
 from pqdb.rows.tail import Tail
 from pqdb.store import catalog
 from pqdb.store.transaction import Transaction
+from pqdb.values.arrays import describe
 from pqdb.values.metadata import pack_metadata
 from pqdb.values.metrics import Hamming
 
@@ -33,6 +34,12 @@ def own_metadata(metadata: Any) -> bytes:
         return pack_metadata(metadata)
     except InvalidInput as error:
         raise error.at("metadata") from None
+
+
+def expiry_field(expires: Any) -> str | None:
+    if expires is not None and not (isinstance(expires, str) and expires):
+        raise InvalidInput(f"expires must be the name of a field, or None, got {describe(expires)}")
+    return expires
 
 
 def _add_space(txn: Transaction, head: Head, name: str, settings: Mapping[str, Any]) -> None:
@@ -94,6 +101,7 @@ class Design(NamedTuple):
     defaults: dict[str, Any]
     text: dict[str, Any]
     metadata: bytes
+    expires: str | None
 
     @classmethod
     def of(
@@ -104,11 +112,13 @@ class Design(NamedTuple):
         language: Any = ...,
         metadata: Any = None,
         model: Any = None,
+        expires: Any = None,
         **index: Any,
     ) -> "Design":
         defaults, words = options.index_settings(index), text_settings.checked(text, language)
         settings = options.spaces_settings(dim, spaces, defaults, bool(words.get("weights")), model)
-        return cls(settings, defaults, words, b"" if metadata is None else own_metadata(metadata))
+        own = b"" if metadata is None else own_metadata(metadata)
+        return cls(settings, defaults, words, own, expiry_field(expires))
 
     @property
     def has_models(self) -> bool:
@@ -116,10 +126,10 @@ class Design(NamedTuple):
 
 
 def create(txn: Transaction, name: str, design: Design) -> None:
-    spaces, defaults, text, metadata = design
+    spaces, defaults, text, metadata, expires = design
     number = catalog.add(txn, name)
     records = Blocks(owner=number, rows=blocks.record_rows_for(0, txn.page_size))
-    head = Head(number, records, {}, [Columns(catalog.add_part(txn, number))], defaults, metadata)
+    head = Head(number, records, {}, [Columns(catalog.add_part(txn, number))], defaults, metadata, expires)
     for space, settings in spaces.items():
         _add_space(txn, head, space, settings)
     _set_text(txn, head, text)
@@ -143,6 +153,9 @@ def exists(txn: Transaction, name: str, design: Design, exist_ok: bool) -> bool:
     if not exist_ok:
         raise AlreadyExists(f"collection {name!r} exists already", advice="pass exist_ok=True to use it")
     head = read_head(txn, number)
+    if design.expires not in (None, head.expires):
+        difference = f"expires={head.expires!r}, not {design.expires!r}"
+        raise AlreadyExists(f"collection {name!r} exists with {difference}", advice="configure() changes it")
     for option, value in design.text.items():
         if (own := _text_settings(head)[option]) != value:
             difference = f"{'text' if option == 'weights' else option}={own!r}, not {value!r}"

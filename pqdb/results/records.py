@@ -217,6 +217,7 @@ class Info:
         text: The weight of each field in the text index. It is empty without one.
         language: The language of the text index, or None.
         model: The name or folder of the space's embedding model, or None.
+        expires: The field that says when a row expires, or None.
     """
 
     name: str
@@ -243,6 +244,7 @@ class Info:
     text: dict[str, float] = field(default_factory=dict)
     language: str | None = None
     model: str | None = None
+    expires: str | None = None
 
     def __repr__(self) -> str:
         return summaries.as_text("pqdb.Info", summaries.facts(self))

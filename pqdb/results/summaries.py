@@ -69,6 +69,8 @@ def facts(info: Info) -> dict[str, str]:
             name if weight == 1 else f"{name} (weight {weight:g})" for name, weight in info.text.items()
         )
         lines |= {"text": ", ".join(fields), "language": info.language or "none"}
+    if info.expires:
+        lines["expires"] = f"at the time in {info.expires}"
     return lines | {"disk": f"{size_text(info.disk_bytes)} for the whole database", "simd": info.simd}
 
 

@@ -141,6 +141,7 @@ class Head:
     indexes: list[Any] = field(default_factory=list)
     defaults: dict[str, Any] = field(default_factory=dict)  # options for spaces that are added later
     metadata: bytes = b""  # the collection's own
+    expires: str | None = None  # the field that says when a row expires
     version: int = 0
     serial: int = 0  # the last number given to a value that is written once, such as an id chunk
     flushes: int = 0
