@@ -20,6 +20,13 @@ class Shard(NamedTuple):
     number: int
     identity: str  # random, and shared by the shards of one collection
 
+    def folder_under(self, path: str) -> str:
+        return _folder(path, self.number)
+
+
+def _folder(path: str, number: int) -> str:
+    return posixpath.join(path, f"shard-{number}")
+
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
@@ -28,7 +35,7 @@ class Layout:
 
     def shards(self, path: str) -> list[Shard]:
         return [
-            Shard(worker, posixpath.join(path, f"shard-{number}"), number, self.identity)
+            Shard(worker, _folder(path, number), number, self.identity)
             for number, worker in enumerate(self.workers)
         ]
 
