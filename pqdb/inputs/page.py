@@ -1,7 +1,7 @@
 """Checking the options of a results page: its order, its facets and its pinned rows."""
 
+import pickle
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from typing import Any
 
 from pqdb.errors import InvalidInput
@@ -9,6 +9,7 @@ from pqdb.indexes.columns.ordering import SortKey
 from pqdb.inputs.arguments import field_name, field_names, flag
 from pqdb.inputs.ids import checked_id
 from pqdb.query.request import Facet
+from pqdb.rows.cache import Cache
 from pqdb.rows.writer import MOST_ROWS
 from pqdb.values import filters
 from pqdb.values.arrays import describe, python_list, whole_number
@@ -18,8 +19,9 @@ from pqdb.values.metadata import Id, plain_scalar
 MOST_SORT_KEYS, MOST_FACETS, MOST_EDGES, MOST_PINNED = 32, 64, 1024, 1024
 USUAL_LIMIT = 20
 _FACET_KEYS = "field", "name", "limit", "ranges", "stats", "where"
-_PLAIN_NUMBERS = frozenset([int, float])
 _RANGED_KINDS = NUMBER + MOMENTS
+_LONGEST_KEPT = 4096  # bytes of pickled facets
+_checked_facets: Cache[bytes, tuple[Facet, ...]] = Cache(64)
 
 
 def row_count(value: Any, name: str, default: int) -> int:
@@ -37,19 +39,7 @@ def sort_keys(order_by: Any) -> tuple[SortKey, ...]:
     return tuple([SortKey(name.removeprefix("-"), name.startswith("-")) for name in names])
 
 
-@lru_cache(maxsize=64)
-def _number_edges(numbers: tuple[float, ...], name: str) -> tuple[bytes, ...]:
-    """A page has the same few on every call."""
-    return _checked_edges(numbers, name)
-
-
 def _edges(given: Any, name: str) -> tuple[bytes, ...]:
-    if type(given) is list and _PLAIN_NUMBERS.issuperset(map(type, given)):
-        return _number_edges(tuple(given), name)
-    return _checked_edges(given, name)
-
-
-def _checked_edges(given: Any, name: str) -> tuple[bytes, ...]:
     is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes | dict | set | frozenset)
     edges = python_list(given, name) if is_list else []
     keys = tuple([value_key(plain_scalar(each)) for each in edges[: MOST_EDGES + 1]])
@@ -89,7 +79,18 @@ def _facet_of(given: Any, number: int) -> Facet:
     return found
 
 
-def facets(given: Any) -> list[Facet]:
+def facets(given: Any) -> tuple[Facet, ...]:
+    """A site passes the same few on every call. Their pickle tells 1 from True, as `==` does not."""
+    try:
+        key = pickle.dumps(given) if type(given) is list else b""
+    except Exception:  # whatever cannot be pickled is checked each time
+        key = b""
+    if not 0 < len(key) <= _LONGEST_KEPT:
+        return _facets_of(given)
+    return _checked_facets.get(key) or _checked_facets.put(key, _facets_of(given))
+
+
+def _facets_of(given: Any) -> tuple[Facet, ...]:
     listed = given
     if type(given) is not list:
         is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
@@ -101,7 +102,7 @@ def facets(given: Any) -> list[Facet]:
         own = _facet_of(each, number)
         if found.setdefault(own.name, own) is not own:
             raise InvalidInput(f"facets names {own.name!r} twice", advice='give one of them a "name"')
-    return list(found.values())
+    return tuple(found.values())
 
 
 def pinned(given: Any) -> dict[Id, int]:

@@ -1,9 +1,11 @@
-"""Counting given rows by a field, in time that grows with those rows and not with the collection.
+"""Counting given rows by some fields, in time that grows with those rows and not with the collection.
 
-A *bin* is one value of the field, or one range of values. Each run's codes are mapped to bins once.
+A *bin* is one value of a field, or one range of values. Each run's codes are mapped to bins once.
 """
 
 import threading
+from array import array
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,50 +14,45 @@ from pqdb.indexes.columns import counting
 from pqdb.indexes.columns.column import first_at_or_after, merged_keys
 from pqdb.indexes.columns.counting import Tally
 from pqdb.indexes.columns.leaves import Context
+from pqdb.indexes.columns.structs import EVERY_COUNT, FULLEST, IN_USE, STATISTICS, Counters, Counting
+from pqdb.indexes.columns.view import columns_of
 from pqdb.kernels.abi import address_of
 from pqdb.kernels.loader import kernel
 from pqdb.rows.cache import Cache
 from pqdb.rows.keeping import kept_for
 from pqdb.rows.selection import lazy
+from pqdb.rows.view import View
+from pqdb.store.transaction import Transaction
 from pqdb.values.keys import BOOL, CUT_AT, KINDS_MET, NUMBER, OTHER, edges_at, nearest_doubles, next_kind
 
-_COUNT_BINS = "indexes.columns.kernels.count_bins"
-_NO_BIN = -1
+_COUNT_FACETS = "indexes.columns.count_kernels.count_facets"
 _MOST_CHOSEN = 128  # values that the kernel picks by insertion
 _MOST_KEPT_VALUES = 1 << 16
 _KEPT_RANGES = 8  # sets of edges, for each field
+_MOST_KEPT_WORDS = 1 << 21  # of one thread's memory for reports
+
+
+class Sums(NamedTuple):
+    """Of the numbers that some rows have in a field."""
+
+    size: int
+    least: float
+    most: float
+    total: float
 
 
 class _Maps(NamedTuple):
-    size: int  # bins
+    bins: int
     arrays: list[np.ndarray]  # for each column, the bin of each code and of the code for no value
-    addresses: bytes  # of those, in the order of `FieldTable.columns`
+    addresses: np.ndarray  # of those, in the order of `FieldTable.columns`
 
 
-class Rows(NamedTuple):
-    """Some live int32 slots, as the kernel takes them."""
+class Count(NamedTuple):
+    """One thing to count, for a `Counter`."""
 
-    slots: np.ndarray
-    address: int
-
-    @classmethod
-    def of(cls, slots: np.ndarray) -> "Rows":
-        return cls(slots, address_of(slots))
-
-
-class _Scratch:
-    def __init__(self, bins: int) -> None:
-        self.bins, self.out = bins, np.empty(bins + 1, np.int64)
-        self._counts = np.zeros(2 * bins + 2, np.int32)  # all 0 between calls
-        self.addresses = address_of(self._counts), address_of(self.out)
-        self.halves = self.out.view(np.int32).data  # a count, its bin, the next count and so on
-
-
-class _Kept(threading.local):
-    scratch: _Scratch | None = None
-
-
-_kept = _Kept()
+    struct: Counting
+    maps: _Maps  # which the struct points to
+    read: Callable[[Transaction, View, memoryview], Any]  # makes the result from the kernel's report
 
 
 class Bins:
@@ -66,89 +63,117 @@ class Bins:
         fields = [run.field(context.txn, name) or (None, None) for run in self._table.runs]
         columns = [column for field in fields for column in field]
         self._is_present = [column is not None for column in columns]
-        self.keys, self._places = merged_keys([column.keys for column in columns if column is not None])
+        self._column_keys = [column.keys for column in columns if column is not None]
         self._ranges: Cache[tuple[bytes, ...], _Maps] = Cache(_KEPT_RANGES)
         self._values: dict[int, Any] = {}  # of some bins with short keys
 
-    def _maps(self, bins: np.ndarray, size: int) -> _Maps:
-        """From the bin of each of `keys`."""
-        arrays = [np.append(bins[places], _NO_BIN).astype(np.int32) for places in self._places]
+    @lazy
+    def _merged(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The keys of all the columns, and where each column's are among them."""
+        return merged_keys(self._column_keys)
+
+    @property
+    def _keys(self) -> np.ndarray:
+        return self._merged[0]
+
+    def _maps(self, each_column: list[np.ndarray], bins: int) -> _Maps:
+        """From the bin of each key. The spare bin, which is not reported, has the number `bins`."""
+        arrays = [np.append(own, bins).astype(np.int32) for own in each_column]
         addresses = np.zeros(len(self._is_present), np.int64)
         addresses[self._is_present] = list(map(address_of, arrays))
-        return _Maps(size, arrays, addresses.tobytes())
+        return _Maps(bins, arrays, addresses)
+
+    def _bin_for_each_key(self, is_counted: np.ndarray) -> _Maps:
+        keys, places = self._merged
+        bins = np.where(is_counted, np.arange(len(keys)), len(keys))
+        return self._maps([bins[own] for own in places], len(keys))
 
     @lazy
     def _by_value(self) -> _Maps:
-        bins = np.arange(len(self.keys))
-        bins[slice(*first_at_or_after(self.keys, [OTHER, next_kind(OTHER)]))] = _NO_BIN
-        return self._maps(bins, len(bins))
+        is_single = np.ones(len(self._keys), bool)
+        is_single[slice(*first_at_or_after(self._keys, [OTHER, next_kind(OTHER)]))] = False
+        return self._bin_for_each_key(is_single)
 
     @lazy
-    def _numbers(self) -> np.ndarray:
-        return nearest_doubles(self.keys)
+    def _by_number(self) -> tuple[_Maps, np.ndarray]:
+        numbers = nearest_doubles(self._keys)
+        return self._bin_for_each_key(~np.isnan(numbers)), numbers
+
+    def _by_range(self, edges: tuple[bytes, ...]) -> _Maps:
+        size = len(edges) + 1
+        each_column = [np.full(len(keys), size, np.int32) for keys in self._column_keys]
+        for kind in map(int.to_bytes, KINDS_MET[edges[0][0]]):
+            own = [each for edge in edges for each in edges_at(edge, False) if each.startswith(kind)]
+            for keys, bins in zip(self._column_keys, each_column, strict=True):
+                cuts = first_at_or_after(keys, [kind, *own, next_kind(kind)])
+                bins[cuts[0] : cuts[-1]] = np.arange(size).repeat(np.diff(cuts))
+        return self._maps(each_column, size)
 
     @lazy
     def _may_share_keys(self) -> bool:
         """In a dict, to which True is 1."""
-        bools, numbers, end = first_at_or_after(self.keys, [BOOL, NUMBER, next_kind(NUMBER)])
+        bools, numbers, end = first_at_or_after(self._keys, [BOOL, NUMBER, next_kind(NUMBER)])
         return bools < numbers < end
 
-    def _by_range(self, edges: tuple[bytes, ...]) -> _Maps:
-        bins = np.full(len(self.keys), _NO_BIN)
-        for kind in map(int.to_bytes, KINDS_MET[edges[0][0]]):
-            own = [each for edge in edges for each in edges_at(edge, False) if each.startswith(kind)]
-            cuts = first_at_or_after(self.keys, [kind, *own, next_kind(kind)])
-            bins[cuts[0] : cuts[-1]] = np.arange(len(edges) + 1).repeat(np.diff(cuts))
-        return self._maps(bins, len(edges) + 1)
+    def _count(self, maps: _Maps, read: Callable[..., Any], **fields: Any) -> Count:
+        struct = Counting(table=self._table.struct, maps=maps.addresses, bins=maps.bins, **fields)
+        return Count(struct, maps, read)
 
-    def _count(self, maps: _Maps, rows: Rows, once_a_row: bool, limit: int = 0) -> tuple[_Scratch, int]:
-        """Where the kernel has written the bins that the rows fall in, and how many those are."""
-        scratch = _kept.scratch
-        if scratch is None or scratch.bins < maps.size:
-            scratch = _kept.scratch = _Scratch(maps.size)
-        arguments = maps.addresses, rows.address, len(rows.slots), once_a_row, limit, *scratch.addresses
-        return scratch, kernel(_COUNT_BINS).raw(self._table.struct.address, *arguments)
-
-    def _by_bin(self, rows: Rows, once_a_row: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The places in `keys` of the rows' values, rising, and how often each comes."""
-        scratch, size = self._count(self._by_value, rows, once_a_row)
-        found = np.sort(scratch.out[:size])
-        return found >> 32, found & 0xFFFFFFFF
-
-    def tally(self, rows: Rows) -> Tally:
-        bins, counts = self._by_bin(rows, True)
-        return Tally(self.keys[bins], counts)
-
-    def commonest(self, context: Context, rows: Rows, limit: int) -> dict[Any, int] | None:
-        """The most frequent values and their counts. None if that takes a whole `tally`."""
-        if not 0 < limit <= _MOST_CHOSEN or self._may_share_keys:
-            return None
-        scratch, size = self._count(self._by_value, rows, True, limit)
-        both = scratch.halves[: 2 * size].tolist()
-        bins, values = both[1::2], self._values
-        if unknown := sorted(set(bins).difference(values)):
-            read = counting.values_of(context, self._name, self.keys[unknown]).values.tolist()
-            values = {bin: values[bin] for bin in bins if bin in values} | dict(
-                zip(unknown, read, strict=True)
-            )
-            if len(self._values) < _MOST_KEPT_VALUES:
-                self._values.update({bin: values[bin] for bin in unknown if len(self.keys[bin]) < CUT_AT})
-        found = dict(zip(map(values.__getitem__, bins), both[::2], strict=True))
-        return found if len(found) == size else None
-
-    def in_ranges(self, rows: Rows, edges: tuple[bytes, ...]) -> list[int]:
-        """The rows under the first of some rising keys of one kind, and then from each on."""
+    def in_ranges(self, edges: tuple[bytes, ...]) -> Count:
+        """Gives a list: the rows under the first of some rising keys of one kind, and then from each on."""
         maps = self._ranges.get(edges) or self._ranges.put(edges, self._by_range(edges))
-        found, (scratch, size) = [0] * maps.size, self._count(maps, rows, True)
-        for place in range(0, 2 * size, 2):
-            found[scratch.halves[place + 1]] = scratch.halves[place]
-        return found
+        return self._count(maps, _read_counts, report=EVERY_COUNT, report_words=maps.bins)
 
-    def numbers(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers that the rows have, rising, and how often each comes."""
-        bins, counts = self._by_bin(rows, False)
-        numbers = self._numbers[bins]
-        return numbers[~np.isnan(numbers)], counts[~np.isnan(numbers)]
+    def sums(self) -> Count:
+        """Gives `Sums`."""
+        maps, numbers = self._by_number
+        return self._count(maps, _read_sums, report=STATISTICS, numbers=numbers, report_words=4)
+
+    def tally(self) -> Count:
+        """Gives a `Tally`."""
+        maps = self._by_value
+        return self._count(maps, self._read_tally, report=IN_USE, report_words=1 + maps.bins)
+
+    def commonest(self, limit: int) -> Count:
+        """Gives a dict of the most frequent values and their counts, or a `Tally` if that is needed first."""
+        if not 0 < limit <= _MOST_CHOSEN or self._may_share_keys:
+            return self.tally()
+        return self._count(
+            self._by_value, self._read_commonest, report=FULLEST, limit=limit, report_words=1 + 2 * limit
+        )
+
+    def _read_tally(self, txn: Transaction, view: View, report: memoryview) -> Tally:
+        pairs = np.sort(report[1 : 1 + report[0]])
+        return Tally(self._keys[pairs >> 32], pairs & 0xFFFFFFFF)
+
+    def _read_commonest(self, txn: Transaction, view: View, report: memoryview) -> dict[Any, int]:
+        size, limit = report[0], len(report) // 2
+        bins, counts = report[1 : 1 + size], report[1 + limit :]
+        with_known_values = zip(map(self._values.__getitem__, bins), counts)  # noqa: B905 (`strict=` is slow)
+        try:
+            if len(found := dict(with_known_values)) == size:
+                return found
+        except KeyError:
+            pass
+        values = self._values_of(Context(txn, view, columns_of(txn, view)), bins.tolist())
+        return counting.as_dict(values, counts[:size].tolist())
+
+    def _values_of(self, context: Context, bins: list[int]) -> list[Any]:
+        values = {bin: self._values[bin] for bin in bins if bin in self._values}
+        unknown = sorted(set(bins).difference(values))
+        read = counting.values_of(context, self._name, self._keys[unknown]).values.tolist()
+        values.update(zip(unknown, read, strict=True))
+        if len(self._values) < _MOST_KEPT_VALUES:
+            self._values.update({bin: values[bin] for bin in unknown if len(self._keys[bin]) < CUT_AT})
+        return [values[bin] for bin in bins]
+
+
+def _read_counts(txn: Transaction, view: View, report: memoryview) -> list[int]:
+    return report.tolist()
+
+
+def _read_sums(txn: Transaction, view: View, report: memoryview) -> Sums:
+    return Sums(report[0], *report[1:].cast("B").cast("d"))
 
 
 def bins_of(context: Context, name: str) -> Bins:
@@ -159,3 +184,57 @@ def bins_of(context: Context, name: str) -> Bins:
         bins = known.put(name, kept.get(txn, ("bins", name), [name]) or Bins(context, name))
         kept.put(txn, ("bins", name), bins)
     return bins
+
+
+class Workspace:
+    """Memory for the kernel, for so many bins and so many words of reports."""
+
+    def __init__(self, bins: int, words: int) -> None:
+        self.bins, self.words = bins, words
+        self._struct = Counters(
+            counts=np.zeros(bins + 1, np.int32),
+            visits=np.zeros(bins + 1, np.int32),
+            in_use=np.empty(bins + 2, np.int64),
+            out=np.empty(words, np.int64),
+        )
+        self.address, self.reports = self._struct.address, self._struct.out.data
+
+
+class _Kept(threading.local):
+    workspace: Workspace | None = None
+
+
+_kept = _Kept()
+
+
+class Counter:
+    """Several counts on one view, which one call of the kernel makes for any rows."""
+
+    def __init__(self, counts: Sequence[Count]) -> None:
+        self.counts = counts
+        self.addresses = array("q", [count.struct.address for count in counts]).tobytes()
+        self._bins = max((count.maps.bins for count in counts), default=0)
+        self._readers, self._words = [], 0
+        for count in counts:
+            start, self._words = self._words, self._words + count.struct.report_words
+            self._readers.append((count.read, slice(start, self._words)))
+
+    def workspace(self) -> Workspace:
+        """This thread's, grown if need be."""
+        kept = _kept.workspace or Workspace(0, 0)
+        if kept.bins < self._bins or kept.words < self._words:
+            kept = Workspace(max(kept.bins, self._bins), max(kept.words, self._words))
+        if kept.words <= _MOST_KEPT_WORDS:
+            _kept.workspace = kept
+        return kept
+
+    def results(self, txn: Transaction, view: View, workspace: Workspace) -> list[Any]:
+        """Of each count, once the kernel has run."""
+        reports = workspace.reports
+        return [read(txn, view, reports[place]) for read, place in self._readers]
+
+    def count(self, txn: Transaction, view: View, slots: np.ndarray) -> list[Any]:
+        """The results for some live, distinct int32 slots."""
+        workspace, run = self.workspace(), kernel(_COUNT_FACETS).raw
+        run(self.addresses, len(self.counts), address_of(slots), len(slots), workspace.address)
+        return self.results(txn, view, workspace)

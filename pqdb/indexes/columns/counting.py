@@ -51,6 +51,16 @@ def tally(context: Context, name: str, mask: np.ndarray | None) -> Tally:
     return Tally.merge(parts)
 
 
+def as_dict(values: list[Any], counts: list[int]) -> dict[Any, int]:
+    """Each value's count. Python takes some values for one key, such as 0.1 and Decimal(0.1)."""
+    found = dict(zip(values, counts, strict=True))
+    if len(found) < len(values):
+        found = dict.fromkeys(found, 0)
+        for value, count in zip(values, counts, strict=True):
+            found[value] += count
+    return found
+
+
 class Values(NamedTuple):
     """The Python values of some keys, as far as they are known."""
 

@@ -1,11 +1,11 @@
-"""Testing one field against ranges of keys, and counting rows by it, in all runs at once."""
+"""Testing one field against ranges of keys, in all runs at once."""
 
 from typing import Any
 
 import numpy as np
 
 from pqdb.indexes.columns.structs import HOLDS, NO_RUN, Extent, FieldTable, Inverted, Ranges
-from pqdb.kernels.abi import Int32s, Int64s, UInt8s
+from pqdb.kernels.abi import Int32s, UInt8s
 from pqdb.kernels.bisecting import first_from
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import address_of, advance, bytes_at, int32s_at, int64s_at, prefetch, uint16s_at
@@ -13,7 +13,6 @@ from pqdb.kernels.structs import struct_at
 
 _inverted_at, _extent_at, _ranges_at = struct_at(Inverted), struct_at(Extent), struct_at(Ranges)
 _AHEAD = 256  # rows whose codes are sent for together
-_CODES_AHEAD = 24  # rows, when counting
 _WORTH_A_PASS = 16  # a range with over one row in so many is quicker to find by going through all rows
 
 
@@ -225,85 +224,3 @@ def mark_matches(test: Ranges, value: int, out: UInt8s) -> int:
     for i in range(table.empty_count):
         out[table.empty[i]] = 0
     return 0
-
-
-@helper
-def add_to_bin(bin: int, visit: int, counts: Int32s, out: Int64s, found: int) -> int:
-    """Unless this visit has counted it. A bin has its count and its latest visit. Returns the bins in use."""
-    if bin >= 0 and counts[2 * bin + 1] != visit:
-        out[found], found = bin, found + (counts[2 * bin] == 0)
-        counts[2 * bin], counts[2 * bin + 1] = counts[2 * bin] + 1, visit
-    return found
-
-
-@helper
-def count_stretch(
-    table: FieldTable,
-    run: int,
-    bins: Int32s,
-    slots: Int32s,
-    at: int,
-    size: int,
-    counts: Int32s,
-    out: Int64s,
-    found: int,
-) -> tuple[int, int]:
-    """Count the slots from `at` on while they are in a run with one code a slot. Returns `at` and `found`."""
-    codes, width, extent = table.by_slot[2 * run], table.by_slot[2 * run + 1], _extent_at(table.extents[run])
-    first, stop, run_of, has_stale = extent.first, extent.first + extent.rows, table.run_of, table.has_stale
-    while at < size and first <= slots[at] < stop and (not has_stale or run_of[slots[at]] == run):
-        prefetch(codes + width * slots[min(at + _CODES_AHEAD, size - 1)])
-        bin, at = int64(bins[code_at(codes, width, int64(slots[at]))]), at + 1
-        if bin >= 0:
-            out[found], found = bin, found + (counts[2 * bin] == 0)
-            counts[2 * bin] += 1
-    return at, found
-
-
-@helper
-def take_counts(counts: Int32s, out: Int64s, found: int, limit: int) -> int:
-    """Turn the bins in `out` into bin << 32 | count, and clear `counts`. Returns how many are kept.
-
-    With a limit those are so many of the fullest, in order. Of equally full ones, the lower comes first.
-    """
-    kept = 0
-    for i in range(found):
-        bin, place = out[i], kept
-        count = int64(counts[2 * bin])
-        counts[2 * bin] = counts[2 * bin + 1] = 0
-        while limit and place and (out[place - 1] & 0xFFFFFFFF, bin) < (count, out[place - 1] >> 32):
-            out[place], place = out[place - 1], place - 1
-        out[place], kept = bin << 32 | count, kept + (not limit or kept < limit)
-    return kept
-
-
-def count_bins(
-    table: FieldTable,
-    maps: Int64s,
-    slots: Int32s,
-    size: int,
-    once_a_row: int,
-    limit: int,
-    counts: Int32s,
-    out: Int64s,
-) -> int:
-    """Count some rows into the bins of `bins.py`. It writes and returns what `take_counts` does."""
-    at = found = visit = int64(0)
-    while at < size:
-        slot = int64(slots[at])
-        run = int64(table.run_of[slot])
-        if run < NO_RUN and table.by_slot[2 * run + 1]:
-            at, found = count_stretch(
-                table, run, int32s_at(maps[2 * run]), slots, at, size, counts, out, found
-            )
-            continue
-        at, visit = at + 1, visit + 1
-        for number in range(2 * run, 2 * run + 2 if run < NO_RUN else 0):
-            if table.columns[number]:
-                column = _inverted_at(table.columns[number])
-                first, stop = places_of_row(column, row_of(_extent_at(table.extents[run]), slot))
-                for place in range(first, stop):
-                    code = code_at(address_of(column.codes), column.code_bytes, place)
-                    visit += not once_a_row
-                    found = add_to_bin(int64(int32s_at(maps[number])[code]), visit, counts, out, found)
-    return take_counts(counts, out, found, limit)

@@ -3,7 +3,8 @@
 import struct
 import threading
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ _LOCATE, _SCORE_SLOTS = _SCORING + "locate", _SCORING + "score_slots"
 _RANK = "indexes.text.kernels.ranking.rank"
 _LIST_MATCHES = "indexes.text.kernels.matches.list_matches"
 _HEADER, _NORM = len(Terms.annotations), struct.Struct("2d")  # its words, and the last two of them
+USUAL_TERMS, USUAL_ROOM = 256, 3 * WINDOW  # that working memory is made for at least
 _LOOK_UP_STEPS = 8  # rows of a list that can be scored in the time of finding one
 
 
@@ -97,29 +99,46 @@ class Corpus:
         self.near_lists: Cache[Any, Any] = Cache(MOST_TYPO_WORDS + 8)  # those of the latest query or so
 
 
+def new_ranking(terms: int, room: int) -> Ranking:
+    return Ranking(
+        sums=np.zeros(WINDOW, np.float32),
+        candidates=np.empty(SEGMENT_ROWS, np.int32),
+        cursors=np.empty(structs.CURSOR_WORDS * terms, np.int64),
+        bounds=np.empty(terms + 1, np.float32),
+        heap=np.empty(room, np.float32),  # k keys, and room for their items
+        room=room,
+        found=np.empty(room, np.int64),
+        scores=np.empty(room, np.float64),
+    )
+
+
 class _Workspace(threading.local):
     job: Ranking | None = None
+
+    def __init__(self) -> None:
+        self._marks = np.empty(structs.MARK_WORDS, np.int64)
+        self.marks = address_of(self._marks)
 
     def with_room(self, terms: int, room: int) -> Ranking:
         job = self.job
         if job is None or len(job.bounds) <= terms or job.room < room:
-            terms, room = max(terms, 256), max(room, 3 * WINDOW)
-            job = Ranking(
-                sums=np.zeros(WINDOW, np.float32),
-                candidates=np.empty(WINDOW + 1, np.int32),
-                cursors=np.empty(structs.CURSOR_WORDS * terms, np.int64),
-                bounds=np.empty(terms + 1, np.float32),
-                heap=np.empty(room, np.float32),  # k keys, and room for their items
-                room=room,
-                found=np.empty(room, np.int64),
-                scores=np.empty(room, np.float64),
-            )
+            job = new_ranking(max(terms, USUAL_TERMS), max(room, USUAL_ROOM))
             if room <= 4 * WINDOW:  # a rare large one is not kept
                 self.job = job
         return job
 
 
 _workspace = _Workspace()
+
+
+def _joined(clauses: Iterable[Iterable[int]]) -> bytes:
+    """As `list_matches` takes them."""
+    return array("q", [place for clause in clauses for place in (*clause, END_OF_CLAUSE)]).tobytes()
+
+
+@lru_cache(maxsize=16)
+def one_clause(terms: int) -> bytes:
+    return _joined([range(terms)])
 
 
 class Query:
@@ -163,12 +182,14 @@ class Query:
 
     def matches(self, needs_all: bool, allowed: np.ndarray | None = None) -> np.ndarray:
         """The int32 slots of the rows that have any of the words, or all. `allowed` is as for `best`."""
-        clauses = self.clauses() if needs_all else [range(self.size)]
-        places = array("q", [place for clause in clauses for place in (*clause, END_OF_CLAUSE)])
-        slots = np.empty(min(self.entries, self.corpus.rows) + 1, np.int32)
-        mask, marks = None if allowed is None else address_of(allowed), np.empty(SEGMENT_ROWS // 32, np.int64)
-        arguments = places.buffer_info()[0], len(places), mask, address_of(marks), address_of(slots)
-        return slots[: kernel(_LIST_MATCHES).raw(self.address, *arguments) if self.entries else 0]
+        room = min(self.entries, self.corpus.rows)
+        slots = np.empty(room, np.int32)
+        if not room:
+            return slots
+        places = _joined(self.clauses()) if needs_all else one_clause(self.size)
+        mask, run = None if allowed is None else address_of(allowed), kernel(_LIST_MATCHES).raw
+        found = run(self.address, places, len(places) // 8, mask, _workspace.marks, address_of(slots), room)
+        return slots[:found]
 
     def statistics(self) -> Statistics:
         """This corpus's own, unless others were adopted."""

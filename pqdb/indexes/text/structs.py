@@ -30,6 +30,7 @@ MOST_TYPO_WORDS = 32  # of one query; later words must be exact
 
 WINDOW = 32768  # rows that are scored together, so that their sums stay in the processor's cache
 CURSOR_WORDS = 3
+MARK_WORDS = 2 * SEGMENT_ROWS // 64  # of the working memory of `list_matches`
 NEEDS_PIECES = NEEDS_ROOM = -1
 
 
@@ -76,7 +77,7 @@ class Ranking(Struct):
     bounds: Float32s  # the most that each term can add, with all those after it
     heap: Float32s
     room: int
-    found: Int64s  # segment << 16 | row; in the end, slots
+    found: Int64s  # slots; until a row has its exact score, the complement of segment << 16 | row
     scores: Float64s
     count: int
     floor: float  # a row that scores less is not among the best

@@ -1,25 +1,27 @@
 """The total and the facets of a search's matches. Each shard counts its own rows, and the counts add up."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pqdb.indexes.columns import counting
-from pqdb.indexes.columns.bins import Rows, bins_of
+from pqdb.indexes.columns.bins import Count, Counter, Sums, bins_of
 from pqdb.indexes.columns.counting import Tally
 from pqdb.indexes.columns.leaves import Context
 from pqdb.query import scope, slips
 from pqdb.query.page.matches import matches
 from pqdb.query.request import Facet, Request
 from pqdb.query.source import Source
+from pqdb.rows.cache import Cache
 from pqdb.rows.selection import Selection, live_mask
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 from pqdb.values.filters import Filter
 from pqdb.values.keys import NUMBER, value_key
+
+_KEPT_COUNTERS = 64
 
 
 class Summary(NamedTuple):
@@ -29,23 +31,10 @@ class Summary(NamedTuple):
     facets: dict[str, Any] | None = None
 
 
-class _Sums(NamedTuple):
-    size: int
-    least: float
-    most: float
-    total: float
-
-    @classmethod
-    def of(cls, numbers: np.ndarray, counts: np.ndarray) -> "_Sums":
-        if not len(numbers):
-            return cls(0, math.inf, -math.inf, 0.0)
-        with np.errstate(over="ignore", invalid="ignore"):  # a field may hold infinities
-            return cls(
-                int(counts.sum()), float(numbers[0]), float(numbers[-1]), float((numbers * counts).sum())
-            )
+NO_SUMMARY = Summary()
 
 
-def _stats(parts: Sequence[_Sums]) -> dict[str, Any]:
+def _stats(parts: Sequence[Sums]) -> dict[str, Any]:
     sizes, leasts, mosts, totals = zip(*parts, strict=True)
     count, total = sum(sizes), sum(totals)
     if not count:
@@ -73,15 +62,6 @@ def _most_frequent(counts: np.ndarray, limit: int) -> np.ndarray:
     return np.sort(np.append(above, np.flatnonzero(counts == least)[: limit - len(above)]))
 
 
-def _summed(values: list[Any], counts: list[int]) -> dict[Any, int]:
-    found = dict(zip(values, counts, strict=True))
-    if len(found) < len(values):  # Python takes some for one key, such as 0.1 and Decimal(0.1)
-        found = dict.fromkeys(found, 0)
-        for value, count in zip(values, counts, strict=True):
-            found[value] += count
-    return found
-
-
 def _values(txn: Transaction, view: View, field: str, keys: np.ndarray) -> counting.Values:
     return counting.values_of(scope.context_of(txn, view), field, keys)
 
@@ -97,21 +77,34 @@ def _commonest(source: Source, facet: Facet, parts: Sequence[Tally]) -> dict[Any
         found.set(np.flatnonzero(part.is_known), part.values[part.is_known])
     counts = counts[top] * found.is_known  # on a shard, a value may have gone meanwhile
     order = (-counts).argsort(kind="stable")[: np.count_nonzero(counts)]
-    return _summed(found.values[order].tolist(), counts[order].tolist())
+    return counting.as_dict(found.values[order].tolist(), counts[order].tolist())
 
 
-def _counted(context: Context, facet: Facet, rows: Rows, is_whole: bool) -> Any:
+def _count_for(context: Context, facet: Facet, is_whole: bool) -> Count:
     """One shard's share of a facet. Where it has all the rows, the commonest values may be final."""
     bins = bins_of(context, facet.field)
     if facet.ranges:
-        return bins.in_ranges(rows, facet.ranges)
+        return bins.in_ranges(facet.ranges)
     if facet.stats:
-        return _Sums.of(*bins.numbers(rows))
-    found = bins.commonest(context, rows, facet.limit) if is_whole else None
-    return bins.tally(rows) if found is None else found
+        return bins.sums()
+    return bins.commonest(facet.limit) if is_whole else bins.tally()
 
 
-def _merged(source: Source, facet: Facet, parts: Sequence[Any]) -> Any:
+def _new_counters() -> Cache[Any, Counter]:
+    return Cache(_KEPT_COUNTERS)
+
+
+def counter_for(txn: Transaction, view: View, facets: tuple[Facet, ...], is_whole: bool) -> Counter:
+    """For facets without filters of their own. A site asks for the same few, so the view keeps them."""
+    counters, key = view.remember("facet counters", _new_counters), (facets, is_whole)
+    if (counter := counters.get(key)) is None:
+        context = scope.context_of(txn, view)
+        counter = counters.put(key, Counter([_count_for(context, facet, is_whole) for facet in facets]))
+    return counter
+
+
+def merged(source: Source, facet: Facet, parts: Sequence[Any]) -> Any:
+    """A facet as users get it, from what each shard has counted."""
     if facet.ranges:
         return list(map(sum, zip(*parts, strict=True)))
     if facet.stats:
@@ -132,19 +125,33 @@ def _matching_slots(txn: Transaction, view: View, request: Request) -> np.ndarra
     return Selection(view, mask=mask).slots
 
 
+def count_facets(
+    txn: Transaction,
+    view: View,
+    facets: Sequence[Facet],
+    slots: np.ndarray,
+    slots_where: Callable[[Filter], np.ndarray],
+    is_whole: bool,
+) -> list[Any]:
+    """`slots` are the search's matches, and `slots_where` finds those under another filter."""
+    sharing = tuple([facet for facet in facets if facet.where is None])
+    counted = counter_for(txn, view, sharing, is_whole).count(txn, view, slots) if sharing else []
+    if len(sharing) < len(facets):
+        for place, facet in enumerate(facets):
+            if facet.where is not None:
+                counter = counter_for(txn, view, (facet._replace(where=None),), is_whole)
+                counted.insert(place, *counter.count(txn, view, slots_where(facet.where)))
+    return counted
+
+
 def _count_matches(txn: Transaction, view: View, request: Request, is_whole: bool) -> list[Any]:
     """The total, and then each facet."""
-    rows = Rows.of(_matching_slots(txn, view, request))
-    found: list[Any] = [len(rows.slots)]
-    context = scope.context_of(txn, view)
-    for facet in request.facets or ():
-        own = (
-            rows
-            if facet.where is None
-            else Rows.of(_matching_slots(txn, view, request.but(where=facet.where)))
-        )
-        found.append(_counted(context, facet, own, is_whole))
-    return found
+
+    def slots_where(where: Filter) -> np.ndarray:
+        return _matching_slots(txn, view, request.but(where=where))
+
+    slots = _matching_slots(txn, view, request)
+    return [len(slots), *count_facets(txn, view, request.facets or (), slots, slots_where, is_whole)]
 
 
 def summary(source: Source, request: Request) -> Summary:
@@ -152,7 +159,7 @@ def summary(source: Source, request: Request) -> Summary:
     count = partial(_count_matches, request=request, is_whole=not source.is_sharded)
     totals, *counted = zip(*source.ask(count), strict=True)
     pairs = zip(request.facets or (), counted, strict=True)
-    facets = {facet.name: _merged(source, facet, parts) for facet, parts in pairs}
+    facets = {facet.name: merged(source, facet, parts) for facet, parts in pairs}
     return Summary(sum(totals) if request.total else None, None if request.facets is None else facets)
 
 
@@ -172,11 +179,10 @@ def _count_rows(txn: Transaction, view: View, facet: Facet, where: Filter | None
     context, rows = scope.context_of(txn, view), None if where is None else scope.matches(txn, view, where)
     if not (facet.ranges or facet.stats):  # each run has its rows by value, so none need be visited
         return counting.tally(context, facet.field, None if rows is None else rows.mask)
-    return _counted(
-        context, facet, Rows.of((rows or Selection(view, mask=live_mask(txn, view))).slots), False
-    )
+    slots = (rows or Selection(view, mask=live_mask(txn, view))).slots
+    return counter_for(txn, view, (facet,), False).count(txn, view, slots)[0]
 
 
 def of_rows(source: Source, facet: Facet, where: Filter | None) -> Any:
     slips.warn(source, where, facet.field)
-    return _merged(source, facet, source.ask(partial(_count_rows, facet=facet, where=where)))
+    return merged(source, facet, source.ask(partial(_count_rows, facet=facet, where=where)))

@@ -17,7 +17,7 @@ from pqdb.store.transaction import Transaction
 from pqdb.values.metrics import Share
 
 Scored = tuple[bytes, bytes]  # int64 slots, and their BM25 as float64
-_WAY = "the text index, exactly"
+WAY = "the text index, exactly"
 _ENTRIES_WORTH_THREADS = 100_000  # a query; under that, threads mostly wait for the interpreter's lock
 
 
@@ -77,5 +77,5 @@ class TextRetriever(Retriever[Query]):
     ) -> Ranking:
         """`top` was asked for with one row to spare."""
         slots, scores = top
-        step = _WAY, 1, scope.rows(view), 0, 0, query.entries
+        step = WAY, 1, scope.rows(view), 0, 0, query.entries
         return scored.best_hits(txn, view, slots, scores, k, self._is_bare), len(slots) > 8 * k, [step]

@@ -222,7 +222,7 @@ class Compiled:
             self._live_address if allowed is None else address_of(allowed.mask),
             *((0, 0) if excluded is None else (address_of(excluded), len(excluded))),
             formula.needs_either,
-            formula.text is None and any(space.metric.name == "l2" for space in formula.spaces),
+            formula.divides,
             min_score,
             max_distance,
             *self._effort,

@@ -85,15 +85,32 @@ def place_of(found: List, row: int) -> int:
 
 
 @helper
+def list_bits(words: Int64s, count: int, room: int, out: Int32s) -> int:
+    """Write the numbers of the set bits in so many words, and count them. `room` is enough for them all."""
+    size = 0
+    for i in range(count):
+        word = words[i]
+        stop = size + count_bits(word)
+        # Four at a time, whether there are so many or not: counting them one by one is hard to predict.
+        while size < stop and size + 4 <= room:
+            for place in range(size, size + 4):
+                out[place] = 64 * i + lowest_bit(word)
+                word &= word - 1
+            size += 4
+        for place in range(size, stop):
+            out[place] = 64 * i + lowest_bit(word)
+            word &= word - 1
+        size = stop
+    return size
+
+
+@helper
 def list_rows(found: List, out: Int32s) -> None:
-    place = 0
-    for i in range(found.words):
-        word = int64s_at(found.rows)[i]
-        while word:
-            out[place], place = 64 * i + lowest_bit(word), place + 1
-            word ^= 1 << lowest_bit(word)
-    for i in range(place, found.size):
-        out[i] = uint16s_at(found.rows)[i]
+    if found.words:
+        list_bits(int64s_at(found.rows), found.words, found.size, out)
+    else:
+        for i in range(found.size):
+            out[i] = uint16s_at(found.rows)[i]
 
 
 @helper

@@ -1,11 +1,11 @@
 """All the rows that have a query's words."""
 
-from pqdb.indexes.text.kernels.lists import list_rows, live_bits, mark_rows, open_list
+from pqdb.indexes.text.kernels.lists import list_bits, list_rows, live_bits, mark_rows, open_list
 from pqdb.indexes.text.kernels.scoring import section
 from pqdb.indexes.text.structs import COLUMNS, DEAD, END_OF_CLAUSE, LISTS, ROWS, SEGMENT_ROWS, SLOTS, Terms
 from pqdb.kernels.abi import Int32s, Int64s, UInt8s
 from pqdb.kernels.compiler import helper
-from pqdb.kernels.lanes import address_of, advance, int32s_at, lowest_bit
+from pqdb.kernels.lanes import address_of, advance, int32s_at
 
 
 @helper
@@ -28,38 +28,46 @@ def mark_matches(segment: Int64s, lists: Int64s, places: Int64s, count: int, mar
 
 
 @helper
-def list_marked(segment: Int64s, marks: Int64s, rows: Int32s) -> int:
-    size = 0
-    for i in range((segment[ROWS] + 63) >> 6):
-        word = marks[i]
-        while word:
-            rows[size], size, word = 64 * i + lowest_bit(word), size + 1, word & word - 1
-    return size
+def to_slots(segment: Int64s, rows: Int32s, size: int) -> None:
+    slots, last = int32s_at(segment[SLOTS]), segment[ROWS] - 1
+    first = slots[0]
+    if slots[last] - first == last:  # they are consecutive, so no more need be read
+        for i in range(size):
+            rows[i] += first
+    else:
+        for i in range(size):
+            rows[i] = slots[rows[i]]
+
+
+@helper
+def keep_allowed(slots: Int32s, size: int, allowed: UInt8s) -> int:
+    kept = 0
+    for i in range(size):
+        slot = slots[kept] = slots[i]
+        kept += allowed[slot] != 0
+    return kept
 
 
 def list_matches(
-    query: Terms, places: Int64s, count: int, allowed: UInt8s, marks: Int64s, out: Int32s
+    query: Terms, places: Int64s, count: int, allowed: UInt8s, marks: Int64s, out: Int32s, room: int
 ) -> int:
     """Write the slots of the rows that have one term of each clause, and count them.
 
     `places` has the terms of each clause, and END_OF_CLAUSE after them. `allowed` has a byte for each slot,
-    or is null. `marks` is working memory for two bits a row.
+    or is null. `marks` is working memory for two bits a row. `room` holds all matches, allowed or not.
     """
     found = 0
     for number in range(query.segments):
         segment = advance(query.table, number * COLUMNS)
-        lists, rows = section(query, LISTS + number), advance(out, found)
+        lists, own = section(query, LISTS + number), advance(out, found)
         if count == 2 and lists[places[0]] and not segment[DEAD]:  # the rows of one list need no marking
-            size = open_list(lists[places[0]], segment[ROWS]).size
-            list_rows(open_list(lists[places[0]], segment[ROWS]), rows)
+            only = open_list(lists[places[0]], segment[ROWS])
+            list_rows(only, own)
+            size = only.size
+        elif mark_matches(segment, lists, places, count, marks):
+            size = list_bits(marks, (segment[ROWS] + 63) >> 6, room - found, own)
         else:
-            size = (
-                list_marked(segment, marks, rows) if mark_matches(segment, lists, places, count, marks) else 0
-            )
-        slots = int32s_at(segment[SLOTS])
-        first = slots[0]
-        is_consecutive = slots[segment[ROWS] - 1] - first == segment[ROWS] - 1  # so none need be read
-        for i in range(size):
-            slot = out[found] = first + rows[i] if is_consecutive else slots[rows[i]]
-            found += not address_of(allowed) or allowed[slot] != 0
+            continue
+        to_slots(segment, own, size)
+        found += keep_allowed(own, size, allowed) if address_of(allowed) else size
     return found

@@ -3,18 +3,21 @@
 Terms go from the weightiest down. Once those that remain cannot lift a row to the floor by themselves, they
 are only looked up for rows that still have a chance. Sums are float32, so the floor is kept a little low,
 and the rows that stay above it are scored again exactly.
+
+A segment that has only one of the terms needs no sums.
 """
 
 from pqdb.indexes.text.kernels.lists import (
     List,
     count_at,
     is_dead,
+    list_rows,
     most_share,
     open_list,
     place_of,
     prefetch_list,
 )
-from pqdb.indexes.text.kernels.scoring import score_row, section, weights_of
+from pqdb.indexes.text.kernels.scoring import score_row, section, share, weights_of
 from pqdb.indexes.text.structs import (
     COLUMNS,
     CURSOR_WORDS,
@@ -29,15 +32,27 @@ from pqdb.indexes.text.structs import (
     Ranking,
     Terms,
 )
-from pqdb.kernels.abi import Float32s, UInt8s
+from pqdb.kernels.abi import Float32s, Int64s, UInt8s
 from pqdb.kernels.bisecting import first_from
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.heap import never_wins, replace_worst
-from pqdb.kernels.lanes import address_of, advance, floats_at, int32s_at, int64s_at, lowest_bit, uint16s_at
+from pqdb.kernels.lanes import (
+    address_of,
+    advance,
+    floats_at,
+    int32s_at,
+    int64s_at,
+    lowest_bit,
+    prefetch,
+    uint16s_at,
+)
 
 _FIRST_WINDOW = 512  # small, since nothing can be skipped until there is a floor
+_FIRST_FLOOR = 1e-37  # above 0 in float32 too
 _ROUNDING = 2.0**-22  # of each float32 step, with room to spare
 _LOOK_UP_STEPS = 16  # entries of a list that can be passed in the time of one binary search
+_SHORT_LIST = 48  # rows, too few for the processor to get ahead of its cache misses by itself
+_AHEAD = 24  # rows of a longer list whose lengths are sent for
 _LIST, _PLACE, _TERM = range(CURSOR_WORDS)
 
 
@@ -144,12 +159,13 @@ def drop_beaten(job: Ranking) -> None:
 
 
 @helper
-def offer(job: Ranking, k: int, score: float, item: int, margin: float) -> None:
+def offer(query: Terms, job: Ranking, k: int, score: float, item: int) -> None:
     """Keep a row, and raise the floor. The heap holds minus the best k scores, and starts as zeros."""
     job.found[job.count], job.scores[job.count] = item, score
     job.count += 1
-    if -score < job.heap[0]:
-        replace_worst(job.heap, advance(job.heap, k), k, -score, int64(0), never_wins, 0)
+    if float32(-score) < job.heap[0]:
+        replace_worst(job.heap, advance(job.heap, k), k, float32(-score), int64(0), never_wins, 0)
+        margin = 1 - (query.size + 8) * _ROUNDING
         job.floor = max(job.floor, -job.heap[0] * margin)
 
 
@@ -173,49 +189,113 @@ def open_cursors(job: Ranking, query: Terms, number: int, rows: int) -> int:
     return present
 
 
+@helper
+def send_for_lengths(query: Terms) -> None:
+    """Those of the rows in short lists, in all segments at once, so that their cache misses overlap."""
+    for number in range(query.segments):
+        segment, lists = advance(query.table, number * COLUMNS), section(query, LISTS + number)
+        for term in range(query.size):
+            if lists[term]:
+                found = open_list(lists[term], segment[ROWS])
+                if found.size <= _SHORT_LIST and not found.words:
+                    for place in range(found.size):
+                        prefetch(segment[LENGTHS] + 4 * int64(uint16s_at(found.rows)[place]))
+
+
+@helper
+def may_be_found(segment: Int64s, row: int, allowed: UInt8s) -> bool:
+    if address_of(allowed) and not allowed[int32s_at(segment[SLOTS])[row]]:
+        return False
+    return not is_dead(segment, row)
+
+
+@helper
+def make_room(job: Ranking) -> bool:
+    """For the rows of another window. Returns False if too many tie."""
+    if job.count + WINDOW <= job.room:
+        return True
+    drop_beaten(job)
+    return 2 * job.count <= job.room
+
+
+@helper
+def rank_one_list(query: Terms, job: Ranking, k: int, segment: Int64s, allowed: UInt8s) -> bool:
+    """Offer the rows of the first cursor's list, with their exact scores. Returns what `make_room` does."""
+    found, weight = open_list(job.cursors[_LIST], segment[ROWS]), weights_of(query)[job.cursors[_TERM]]
+    rows, lengths, slots = job.candidates, floats_at(segment[LENGTHS]), int32s_at(segment[SLOTS])
+    is_consecutive = slots[segment[ROWS] - 1] - slots[0] == segment[ROWS] - 1
+    flat, slope = query.flat, query.slope
+    list_rows(found, rows)
+    for place in range(found.size):
+        prefetch(address_of(advance(lengths, rows[min(place + _AHEAD, found.size - 1)])))
+        row, count = int64(rows[place]), count_at(found, place)
+        reaches_floor = weight * count >= job.floor * (count + flat + slope * lengths[row])
+        if reaches_floor and may_be_found(segment, row, allowed):
+            slot = slots[0] + row if is_consecutive else int64(slots[row])
+            offer(query, job, k, share(query, weight, count, lengths[row]), slot)
+            if not make_room(job):
+                return False
+    return True
+
+
+@helper
+def sum_window(query: Terms, job: Ranking, segment: Int64s, present: int, start: int, stop: int) -> int:
+    """Leave the rows that have a chance in `job.candidates` and their sums in `job.sums`, and count them."""
+    lengths, count = floats_at(segment[LENGTHS]), 0
+    for i in range(present):
+        cursor, least = advance(job.cursors, i * CURSOR_WORDS), float32(job.floor - job.bounds[i])
+        if least > 0:
+            count = keep_from(job, count, start, least)
+            if not count:
+                break
+        found, place = open_list(cursor[_LIST], segment[ROWS]), cursor[_PLACE]
+        scale = float32(weights_of(query)[cursor[_TERM]]), float32(query.flat), float32(query.slope)
+        if least > 0:
+            place = add_to_candidates(job, count, found, place, start, stop, lengths, scale)
+        else:
+            count, place = add_all(job, count, found, place, start, stop, lengths, scale)
+        cursor[_PLACE] = place
+    return count
+
+
+@helper
+def score_survivors(query: Terms, job: Ranking) -> None:
+    """Give the rows that have only a float32 sum their slot and their exact score."""
+    for i in range(job.count):
+        if job.found[i] < 0:
+            number, row = divmod(~job.found[i], SEGMENT_ROWS)
+            segment = advance(query.table, number * COLUMNS)
+            job.found[i] = int32s_at(segment[SLOTS])[row]
+            job.scores[i] = score_row(query, segment, number, row)
+
+
 def rank(query: Terms, job: Ranking, k: int, allowed: UInt8s) -> int:
     """Leave in `job` the best k rows, with all that tie with them and maybe a few more, and count them.
 
     `allowed` has a byte for each slot, or is null. `job.room` is at least 2 * (k + WINDOW).
     """
+    send_for_lengths(query)
     order_terms(query)
     for i in range(k):
         job.heap[i] = 0
-    job.count, job.floor, window, margin = 0, 1e-37, _FIRST_WINDOW, 1 - (query.size + 8) * _ROUNDING
+    job.count, job.floor, window = 0, _FIRST_FLOOR, _FIRST_WINDOW
     for number in range(query.segments):
         segment = advance(query.table, number * COLUMNS)
-        rows, slots, lengths = segment[ROWS], int32s_at(segment[SLOTS]), floats_at(segment[LENGTHS])
-        present, start = open_cursors(job, query, number, rows), 0
-        while start < rows and job.bounds[0] >= job.floor:
-            stop, count = min(start + window, rows), 0
-            for i in range(present):
-                cursor, least = advance(job.cursors, i * CURSOR_WORDS), float32(job.floor - job.bounds[i])
-                if least > 0:
-                    count = keep_from(job, count, start, least)
-                    if not count:
-                        break
-                found, place = open_list(cursor[_LIST], rows), cursor[_PLACE]
-                scale = float32(weights_of(query)[cursor[_TERM]]), float32(query.flat), float32(query.slope)
-                if least > 0:
-                    place = add_to_candidates(job, count, found, place, start, stop, lengths, scale)
-                else:
-                    count, place = add_all(job, count, found, place, start, stop, lengths, scale)
-                cursor[_PLACE] = place
-            for i in range(count):
+        present, start = open_cursors(job, query, number, segment[ROWS]), 0
+        if present == 1:
+            if job.bounds[0] >= job.floor and not rank_one_list(query, job, k, segment, allowed):
+                return NEEDS_ROOM
+            continue
+        while start < segment[ROWS] and job.bounds[0] >= job.floor:
+            stop = min(start + window, segment[ROWS])
+            for i in range(sum_window(query, job, segment, present, start, stop)):
                 row = int64(job.candidates[i])
                 score, job.sums[row - start] = job.sums[row - start], 0
-                is_allowed = score >= job.floor and (not address_of(allowed) or allowed[slots[row]] != 0)
-                if is_allowed and not is_dead(segment, row):
-                    offer(job, k, score, number * SEGMENT_ROWS + row, margin)
-            if job.count + WINDOW > job.room:
-                drop_beaten(job)
-                if 2 * job.count > job.room:
-                    return NEEDS_ROOM
+                if score >= job.floor and may_be_found(segment, row, allowed):
+                    offer(query, job, k, score, ~(number * SEGMENT_ROWS + row))
+            if not make_room(job):
+                return NEEDS_ROOM
             start, window = stop, min(2 * window, WINDOW)
     drop_beaten(job)
-    for i in range(job.count):
-        number, row = job.found[i] // SEGMENT_ROWS, job.found[i] % SEGMENT_ROWS
-        segment = advance(query.table, number * COLUMNS)
-        job.found[i] = int32s_at(segment[SLOTS])[row]
-        job.scores[i] = score_row(query, segment, number, row)
+    score_survivors(query, job)
     return job.count
