@@ -12,6 +12,7 @@ from pqdb.operations import writing
 from pqdb.operations.embedded import NeedsVectors
 from pqdb.query.local import Local
 from pqdb.rows.access import Place, view_of
+from pqdb.rows.writer import view_to_write
 from pqdb.types import Progress
 
 Result = TypeVar("Result")
@@ -43,7 +44,7 @@ class Handle:
             start = upkeep.Cost.since(environment)
             try:
                 written, rows, warning = connection.write(
-                    lambda txn: work(Local(txn, view_of(environment, txn, name), name)),
+                    lambda txn: work(Local(txn, view_to_write(environment, txn, name), name)),
                     shared=progress is None and writing.are_few(ids),
                 )
                 break

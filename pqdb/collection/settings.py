@@ -9,7 +9,9 @@ from typing import Any
 from pqdb.collection.base import Handle
 from pqdb.indexes.text import settings as text_settings
 from pqdb.inputs.options import Space, index_settings
-from pqdb.operations import describing, reading, schema
+from pqdb.operations import describing, expiring, reading, schema
+from pqdb.operations.writing import Outcome
+from pqdb.query.local import Local
 from pqdb.types import Id, Progress, TextFields
 from pqdb.values.metadata import unpack_metadata
 
@@ -32,6 +34,7 @@ class Configuring(Handle):
         auto_train: bool | None = None,
         text: TextFields | None = None,
         language: str | EllipsisType | None = ...,
+        expires: str | EllipsisType | None = ...,
         metadata: Mapping[str, Any] | None = None,
         progress: Progress | None = None,
     ) -> None:
@@ -43,8 +46,13 @@ class Configuring(Handle):
             text: The fields that keyword search looks in: a name, a list, or a dict of names and weights.
                 The stored rows are indexed now. `[]` drops the text index.
             language: The language of that text. None keeps words as they are, without stemming.
+            expires: The field that says when a row expires, by a datetime or by seconds since 1970. Stored
+                rows whose time has passed are gone at once. None ends expiry, and brings no row back.
             metadata: A dict that replaces `collection.metadata`.
             progress: Called as `progress(stage, done, total)` during any training.
+
+        Raises:
+            InvalidInput: An option is wrong, or a stored row has something other than a time in `expires`.
 
         Example:
             >>> items.configure(recall=0.99, text={"title": 2, "brand": 1}, metadata={"season": "winter"})
@@ -54,9 +62,14 @@ class Configuring(Handle):
         settings = index_settings({"recall": recall, "auto_train": auto_train})
         own = None if metadata is None else schema.own_metadata(metadata)
         words = text_settings.checked(text, language)
-        self._write(
-            lambda local: schema.configure(local, settings, own, words), progress, now=auto_train is not None
-        )
+        field = ... if expires is ... else schema.expiry_field(expires)
+
+        def work(local: Local) -> Outcome:
+            if field is not ...:
+                local = expiring.with_field(local, field)
+            return schema.configure(local, settings, own, words)
+
+        self._write(work, progress, now=auto_train is not None)
 
     def add_space(self, name: str, dim_or_space: int | Space) -> None:
         """Let each row have one more vector. Stored rows lack it until a write or `embed` gives them one.

@@ -16,6 +16,7 @@ from pqdb.errors import Busy, Error, NotFound, ReadOnly, TrainingWarning
 from pqdb.maintenance import background
 from pqdb.maintenance.background import Job
 from pqdb.platform import processes
+from pqdb.rows import expiry, writer
 from pqdb.rows.access import Place
 from pqdb.rows.index import Progress, UpkeepTask, Written, is_bulk
 from pqdb.rows.tail import MOST_ROWS
@@ -296,9 +297,19 @@ def _finish_here(place: Place, progress: Progress | None, *, wait: bool) -> None
         background.forget(job, asks)
 
 
+def _delete_expired(place: Place) -> None:
+    """Every write to a collection does this too, so there is no job for it."""
+    with place.reading() as (txn, view):
+        is_due = len(expiry.expired_slots(txn, view)) > 0 and not history.is_copy(txn)
+    if is_due:
+        place.write(writer.delete_expired)
+
+
 def wait(place: Place, progress: Progress | None, readonly: bool) -> None:
     environment = place.environment
     environment.require_plain_thread("wait()")
+    if not readonly:
+        _delete_expired(place)
     with background.held((environment, place.number), stop=False):
         if not readonly or background.jobs_of((environment, place.number)):
             _finish_here(place, progress, wait=True)
@@ -319,6 +330,7 @@ def _wait_for_others(place: Place) -> None:
 @contextmanager
 def training(place: Place, *, replaces_it: bool) -> Iterator[None]:
     """For a call that trains or tunes. A training under way is stopped if the call replaces it."""
+    _delete_expired(place)
     with (
         background.held((place.environment, place.number, Lane.TRAINING), stop=replaces_it),
         Lane.TRAINING.lock(place, wait=True),

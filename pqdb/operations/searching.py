@@ -20,8 +20,8 @@ from pqdb.query.plan import Plan, layout_of, plan_for
 from pqdb.query.request import Request
 from pqdb.query.source import Source, require_vectors
 from pqdb.results.hits import BatchHits, Hits, LazyOrigin, Origin
-from pqdb.rows import packed
-from pqdb.rows.access import view_of
+from pqdb.rows import expiry, packed
+from pqdb.rows.access import logged_view_of
 from pqdb.rows.head import Shape
 from pqdb.rows.no_transaction import NO_TRANSACTION, NeedsTransaction, require
 from pqdb.rows.view import View
@@ -128,18 +128,31 @@ def search(environment: Environment, name: str, query: Any, request: Request) ->
     hits = environment.repeat(name, _search, query, request)
     if hits is None:
         hits = environment.read(
-            lambda txn: _search(view_of(environment, txn, name), name, query, request, txn)
+            lambda txn: _search(logged_view_of(environment, txn, name), name, query, request, txn)
         )
     return hits
 
 
-def _search(view: View, name: str, query: Any, request: Request, txn: Transaction = NO_TRANSACTION) -> Any:
+def _search(
+    logged: View,
+    name: str,
+    query: Any,
+    request: Request,
+    txn: Transaction = NO_TRANSACTION,
+    may_lag: bool = True,
+) -> Any:
     """The hits, or None if they need a transaction.
 
     A first page of the best rows takes only its plan and the query's values. Others go through the pipeline.
+    With `may_lag`, the view may still have some rows that have just expired, if they change nothing.
     """
     try:
-        shape = request.first_page_shape
+        view, lapse, shape = logged, None, request.first_page_shape
+        if logged.head.expires is not None:
+            if may_lag and shape is not None and query is not None and _judges_rows_singly(request):
+                view, lapse = expiry.recently_unexpired(txn, logged)
+            else:
+                view = expiry.unexpired(txn, logged)
         if shape is None or (query is None and request.texts is None):
             require(txn)
             return search_source(Local(txn, view, name), query, request)
@@ -165,6 +178,8 @@ def _search(view: View, name: str, query: Any, request: Request, txn: Transactio
         except InvalidInput:
             _checked_query(view.head.spaces, query)  # says what is wrong with a vector
             raise
+        if lapse is not None and _is_changed_by(lapse, request, (hits, more, steps)):
+            return _search(logged, name, query, request, txn, may_lag=False)
         if request.total or request.facets is not None:
             return _with_summary(Local(txn, view, name), request, plan, vectors, (hits, more, steps))
         where = request.where
@@ -176,6 +191,19 @@ def _search(view: View, name: str, query: Any, request: Request, txn: Transactio
         return None
     origin = _origin_from_copies, name, request, plan.layout, copies, more, steps
     return Hits(hits, plan.layout, origin, request.texts[0] if request.texts else None)
+
+
+def _judges_rows_singly(request: Request) -> bool:
+    """Whether rows that are no hits leave no trace. They do in counts, and in the weights of words."""
+    return request.texts is None and not request.total and request.facets is None
+
+
+def _is_changed_by(lapse: expiry.Lapse, request: Request, ranking: Ranking) -> bool:
+    """Whether one of the hits may have expired, or else all the rows that came after them."""
+    hits, more, steps = ranking
+    _, _, allowed, _, _, _ = steps[0]
+    may_be_last = more and allowed - len(request.exclude) - lapse.size() <= request.k
+    return may_be_last or lapse.includes_any(packed.slot_list(hits))
 
 
 def _with_summary(

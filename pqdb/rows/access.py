@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 from pqdb.errors import Corrupt, NotFound
-from pqdb.rows import format1, upgrading
+from pqdb.rows import expiry, format1, upgrading
 from pqdb.rows.head import TIP, Head, Kind, tip_key
 from pqdb.rows.stored import Stored
 from pqdb.rows.tail import Tail
@@ -68,6 +68,11 @@ def view_by_number(environment: Environment, txn: Transaction, number: int) -> V
 
 
 def view_of(environment: Environment, txn: Transaction, name: str) -> View:
+    """For a call that reads. Every other function here gives logged views, which have the expired rows."""
+    return expiry.unexpired(txn, logged_view_of(environment, txn, name))
+
+
+def logged_view_of(environment: Environment, txn: Transaction, name: str) -> View:
     commit, view = environment.names.get(name, (-1, None))
     if commit == txn.commit and not txn.written:
         return view

@@ -32,16 +32,16 @@ class Kept:
     def __init__(self, stored: Stored, tail: Tail) -> None:
         self._stored, self._tail = stored, tail
         self._values: Cache[Any, tuple[Tail, Any]] = stored.remember(("kept",), Cache)
-        self._changes: dict[int, set[str] | None] = {}  # by the number of steps in the older tail
+        self._changes: dict[Tail, set[str] | None] = {}  # by the older tail
 
     def get(self, txn: Transaction, key: Any, fields: Iterable[str]) -> Any:
         """What an earlier view has `put`. None if a row has since come, gone or changed in those fields."""
         older, value = self._values.get(key, (None, None))
         if older is None:
             return None
-        if len(older.steps) not in self._changes:
-            self._changes[len(older.steps)] = self._changes_since(txn, older)
-        changed = self._changes[len(older.steps)]
+        if older not in self._changes:
+            self._changes[older] = self._changes_since(txn, older)
+        changed = self._changes[older]
         if changed is None:
             return None
         if any(field == name or field.startswith(f"{name}.") for field in fields for name in changed):
@@ -57,9 +57,10 @@ class Kept:
     def _changes_since(self, txn: Transaction, older: Tail) -> set[str] | None:
         """The top-level fields that differ in some row. None if the rows differ, or if it is not known."""
         tail, changed = self._tail, set()
-        if not 0 <= len(tail.steps) - len(older.steps) <= _MOST_COMPARED or tail.taken != older.taken:
+        written = tail.steps_since(older)
+        if written is None or len(written) > _MOST_COMPARED or tail.taken != older.taken:
             return None
-        for slot in set(tail.steps[len(older.steps) :]):
+        for slot in set(written):
             if (row := tail.rows[slot]) is None:
                 return None
             if earlier := older.rows.get(slot):

@@ -90,6 +90,8 @@ class Tail:
                 record = format1.tail_record_of(record, head.number)
             for step in record["steps"]:
                 tail._apply(*step)
+                if head.expires is not None:
+                    tail._note_deadline(step[0], head.expires)
             for owner, growth in record["growth"].items():
                 tail.space_growth[owner] = tail.space_growth.get(owner, 0) + growth
         tail.records = records

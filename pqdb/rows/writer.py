@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pqdb.rows import bits, blocks, compression, idmap, patches, records
+from pqdb.rows import bits, blocks, compression, expiry, idmap, patches, records
+from pqdb.rows.access import logged_view_of
 from pqdb.rows.changes import Given
 from pqdb.rows.check import pages_of
 from pqdb.rows.head import Head, Kind, SpaceKind, VectorBlocks, write_head
@@ -15,6 +16,7 @@ from pqdb.rows.tail import METADATA_DISCOUNT, ChangedVectors, Step
 from pqdb.rows.upkeep import PATCHED_SHARE
 from pqdb.rows.view import SpaceView, View
 from pqdb.store import catalog
+from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction
 from pqdb.values.forms import FORMS
 from pqdb.values.metadata import Id
@@ -55,6 +57,8 @@ def put_rows(
 
     `vectors` are by the space's owner. Other spaces stay as they are.
     """
+    if view.head.expires is not None:
+        expiry.check_deadlines(view.head.expires, ids, metadata)
     is_new = slots < 0
     new_count = int(np.count_nonzero(is_new))
     if new_count:
@@ -122,6 +126,21 @@ def delete_rows(txn: Transaction, view: View, slots: np.ndarray) -> Written:
         growth = {owner: -_having(txn, view, owner, slots) for owner in view.stored.vectors}
         return _log(txn, view, steps, growth)
     return flush(txn, view, Change(deleted=slots, mapped_ids=ids, mapped_slots=np.full(len(ids), -1)))
+
+
+def delete_expired(txn: Transaction, logged: View) -> bool:
+    """Returns whether any row had expired, in which case the view is stale."""
+    if len(slots := expiry.expired_slots(txn, logged)):
+        delete_rows(txn, logged, np.sort(slots).astype(np.int64))
+    return len(slots) > 0
+
+
+def view_to_write(environment: Environment, txn: Transaction, name: str) -> View:
+    """For a call that writes. The expired rows are deleted first, so that their ids are free."""
+    view = logged_view_of(environment, txn, name)
+    if view.head.expires is not None and delete_expired(txn, view):
+        return logged_view_of(environment, txn, name)
+    return view
 
 
 def _tail_change(view: View) -> Change:

@@ -30,6 +30,11 @@ _METADATA = click.option(
     callback=params.parsed_by(params.json_object),
     help="An object to store with the collection itself.",
 )
+_EXPIRES = click.option(
+    "--expires",
+    metavar="FIELD",
+    help="A row is gone once the time in this field has passed: a datetime, or seconds since 1970.",
+)
 
 
 @click.command()
@@ -46,6 +51,7 @@ _METADATA = click.option(
 @params.model
 @params.settings
 @params.text_index
+@_EXPIRES
 @_METADATA
 @click.option("--exist-ok", is_flag=True, help="Accept an existing collection with these settings.")
 @params.as_json
@@ -130,10 +136,12 @@ def info(db: str, name: str | None, as_json: bool) -> None:
 )
 @params.text_index
 @click.option("--no-text", is_flag=True, help="Drop the text index.")
+@_EXPIRES
+@click.option("--no-expiry", is_flag=True, help="Let no more rows expire.")
 @_METADATA
 @params.as_json
-def configure(db: str, name: str, no_text: bool, as_json: bool, **given: Any) -> None:
-    """Change the recall target, training, text index or metadata.
+def configure(db: str, name: str, no_text: bool, no_expiry: bool, as_json: bool, **given: Any) -> None:
+    """Change the recall target, training, text index, expiry or metadata.
 
     \b
     Examples:
@@ -142,8 +150,11 @@ def configure(db: str, name: str, no_text: bool, as_json: bool, **given: Any) ->
     """
     if no_text and given["text"]:
         raise click.UsageError("pass only one of --text-field and --no-text")
+    if no_expiry and given["expires"] is not None:
+        raise click.UsageError("pass only one of --expires and --no-expiry")
     given["text"] = [] if no_text else given["text"]
-    if not (options := params.stated(given)):
+    options = params.stated(given) | ({"expires": None} if no_expiry else {})
+    if not options:
         raise click.UsageError("pass --recall, --auto-train, --no-auto-train or another option to change")
     with params.opened(db, write=True) as database, output.progress_bar() as progress:
         database[name].configure(**options, progress=progress)
@@ -155,6 +166,8 @@ def configure(db: str, name: str, no_text: bool, as_json: bool, **given: Any) ->
     parts = list(dict.fromkeys(parts))
     if now.text:
         parts.append(f"text in {', '.join(now.text)}")
+    if now.expires:
+        parts.append(f"rows expire at the time in {now.expires}")
     output.result(as_json, dataclasses.asdict(now), f"{name}: {'; '.join(parts)}")
 
 
