@@ -13,9 +13,10 @@ from pqdb import inputs
 from pqdb.errors import InvalidInput
 from pqdb.inputs import options
 from pqdb.query import continuation, cursor, pipeline, slips
-from pqdb.query.found import Found, Layout, Ranking, Step
+from pqdb.query.found import Found, Layout, Step
 from pqdb.query.local import Local
-from pqdb.query.page.facets import summaries, summary
+from pqdb.query.page.facets import NO_SUMMARY, summaries
+from pqdb.query.page.first import first_page
 from pqdb.query.plan import Plan, layout_of, plan_for
 from pqdb.query.request import Request
 from pqdb.query.source import Source, require_vectors
@@ -40,14 +41,17 @@ Vectors = dict[str, np.ndarray]  # rows, by space
 # Completing a request
 
 
-def warn_of_slips(source: Source, request: Request) -> None:
+def warn_of_slips(source: Source, request: Request) -> bool:
+    """Says whether every part of the request can apply to some row."""
     where, fields = request.where, [request.group_by]
     for facet in request.facets or ():
         fields.append(facet.field)
         if facet.where is not None:
             where = facet.where if where is None else filters.All([where, facet.where])
     order = [key.field for key in request.order]
-    slips.warn(source, where, *fields, order=order, boost=request.boost, text=request.texts is not None)
+    return slips.warn(
+        source, where, *fields, order=order, boost=request.boost, text=request.texts is not None
+    )
 
 
 def checked(source: Source, k: Any, given: Mapping[str, Any]) -> Request:
@@ -174,23 +178,28 @@ def _search(
             vectors.append(values)
             copies.append(values.tobytes())  # for the cursor; NumPy's `copy` would give up the GIL
         try:
-            hits, more, steps = plan.rank_one(txn, view, request, vectors)
+            if request.total or request.facets is not None:
+                local = Local(txn, view, name)
+                (hits, more, steps), counted = first_page(txn, view, local, plan, request, vectors)
+            else:
+                (hits, more, steps), counted = plan.rank_one(txn, view, request, vectors), NO_SUMMARY
         except InvalidInput:
             _checked_query(view.head.spaces, query)  # says what is wrong with a vector
             raise
         if lapse is not None and _is_changed_by(lapse, request, (hits, more, steps)):
             return _search(logged, name, query, request, txn, may_lag=False)
-        if request.total or request.facets is not None:
-            return _with_summary(Local(txn, view, name), request, plan, vectors, (hits, more, steps))
         where = request.where
         if type(where) is filters.Test and hits != packed.EMPTY:  # which shows that it can apply to a row
             where = None
-        if where is not None or (plan.reads_fields and plan not in view.prepared):
+        if request.facets and view.prepared.get((plan, "facets")) is not request.facets:
+            if warn_of_slips(Local(txn, view, name), request):
+                view.prepared.put((plan, "facets"), request.facets)  # equal facets are mostly one object
+        elif where is not None or (plan.reads_fields and plan not in view.prepared):
             _warn_after(Local(txn, view, name), plan, request, where)
     except NeedsTransaction:
         return None
     origin = _origin_from_copies, name, request, plan.layout, copies, more, steps
-    return Hits(hits, plan.layout, origin, request.texts[0] if request.texts else None)
+    return Hits(hits, plan.layout, origin, request.texts[0] if request.texts else None, counted)
 
 
 def _judges_rows_singly(request: Request) -> bool:
@@ -204,20 +213,6 @@ def _is_changed_by(lapse: expiry.Lapse, request: Request, ranking: Ranking) -> b
     _, _, allowed, _, _, _ = steps[0]
     may_be_last = more and allowed - len(request.exclude) - lapse.size() <= request.k
     return may_be_last or lapse.includes_any(packed.slot_list(hits))
-
-
-def _with_summary(
-    local: Local, request: Request, plan: Plan, vectors: list[np.ndarray], best: Ranking
-) -> Hits:
-    if vectors:
-        names = plan.layout.parts
-        request = request.but(
-            vectors={name: own[None].copy() for name, own in zip(names, vectors, strict=False)}
-        )
-    (hits, more, steps), counted = best, summary(local, request)
-    warn_of_slips(local, request)
-    origin = _first_origin, local.name, request, request.vectors, more, steps
-    return Hits(hits, plan.layout, origin, request.texts[0] if request.texts else None, counted)
 
 
 def _warn_after(local: Local, plan: Plan, request: Request, where: filters.Filter | None) -> None:
