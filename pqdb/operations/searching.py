@@ -13,7 +13,7 @@ from pqdb import inputs
 from pqdb.errors import InvalidInput
 from pqdb.inputs import options
 from pqdb.query import continuation, cursor, pipeline, slips
-from pqdb.query.found import Found, Layout, Step
+from pqdb.query.found import Found, Layout, Ranking, Step
 from pqdb.query.local import Local
 from pqdb.query.page.facets import NO_SUMMARY, summaries
 from pqdb.query.page.first import first_page
