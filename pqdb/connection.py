@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -45,6 +46,7 @@ class Connection:
         self.models = own_models(models)
         self.model_loader: Any = None  # made by `texts`, when a model is first needed
         self.has_written = False
+        self.streams: weakref.WeakSet[Any] = weakref.WeakSet()  # Arrow streams, which each hold a snapshot
         self.environment: Environment = registry.acquire(self.path, self, self.readonly, self.sync)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,6 +59,8 @@ class Connection:
     def close(self, *, finishes: bool = True) -> None:
         """With `finishes`, it first does the upkeep that is due, if it has written or is the last."""
         if isinstance(environment := self.environment, Environment):
+            for stream in list(self.streams):  # a reader such as DuckDB may keep one that it has given up
+                stream.close()
             is_last = len(environment.handles) == 1 and not environment.in_use_here
             if finishes and (is_last or self.has_written):
                 self.finish_upkeep()

@@ -59,6 +59,7 @@ class Owner:
     is_fixed = True  # it cannot pause, so it ends on the thread where it began
     is_open = True
     keeps_thread = True  # it cannot go on while its thread waits for something else
+    is_detached = False  # no code is inside its block but through a handle
     is_async = False  # opened by `async with`
     is_visitor = False  # a call through the block's handle
     generator: FrameType | None = None  # the one that has the `with` statement
@@ -98,6 +99,10 @@ class Owner:
         self._token = _probe.set(None)
         _opened.set((*(owner for owner in _opened.get() if owner.is_open), self))
         return generators
+
+    def detach(self) -> None:
+        """In place of `open_block`, for a snapshot that belongs to no thread or task."""
+        self.is_detached, self.is_fixed, self.keeps_thread = True, False, False
 
     def release(self) -> None:
         self.is_open = False
@@ -152,12 +157,12 @@ class Owner:
         """
         if self.keeps_thread:
             return self.needs(threading.get_ident())
-        return is_in_event_loop() and self.is_open and not self.is_gone
+        return is_in_event_loop() and self.is_open and not (self.is_detached or self.is_gone)
 
     @property
     def is_gone(self) -> bool:
         """Whether its task or thread has ended inside the block. Another may still end the block."""
-        if self.is_fixed or self.generators:  # a generator can be resumed by anybody
+        if self.is_fixed or self.is_detached or self.generators:  # a generator can be resumed by anybody
             return False
         if self._task is not None:
             return (task := self._task()) is None or task.done() or task.get_loop().is_closed()
