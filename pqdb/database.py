@@ -109,6 +109,7 @@ class Database:
         text: TextFields | None = None,
         language: str | EllipsisType | None = ...,
         model: ModelName | Model | None = None,
+        expires: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         metric: Metric | None = None,
         keep: Keep | None = None,
@@ -133,6 +134,8 @@ class Database:
                 default is "english". None keeps words as they are.
             model: The embedding model that makes each row's vector from its text, and a question's: a name
                 on Hugging Face, a folder, a key of `pqdb.open`'s `models`, or a `Model` with options.
+            expires: The metadata field that says when a row expires, by a datetime or by seconds since 1970.
+                From then on the row is gone for every call. A row without the field stays.
             metadata: A dict to keep with the collection itself, read back as `collection.metadata`.
             metric: How vectors are compared: "cosine" (the default), "l2" or "euclidean", "dot" or "ip", or
                 "hamming" for hashes, whose `dim` counts bits.
@@ -169,7 +172,7 @@ class Database:
         name = inputs.collection_name(name)
         given: dict[str, Any] = {"metric": metric, "keep": keep, "recall": recall, "auto_train": auto_train}
         given |= {"subspaces": subspaces, "bits": bits, "nlist": nlist, "compress": compress}
-        design = schema.Design.of(dim, spaces, text, language, metadata, model, **given)
+        design = schema.Design.of(dim, spaces, text, language, metadata, model, expires, **given)
 
         def create(txn: Transaction) -> None:
             if not schema.exists(txn, name, design, exist_ok):

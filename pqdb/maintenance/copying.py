@@ -15,6 +15,7 @@ from pqdb.errors import AlreadyExists, Busy, Corrupt, InvalidInput
 from pqdb.maintenance import verify
 from pqdb.maintenance.upkeep import Lane
 from pqdb.platform import files, system
+from pqdb.rows import expiry
 from pqdb.rows.access import Place, fresh_view
 from pqdb.rows.rewriting import rewrite_collection
 from pqdb.store import catalog, folder, history, keys, registry
@@ -29,6 +30,13 @@ _DRAFT, ARRIVING = "compacting.partial", "arriving.partial"
 _LEFTOVERS = {_DRAFT, ARRIVING, folder.WRITER, "lost+found"}  # a folder that holds only these counts as empty
 
 
+def _has_dead_data(source: Transaction, collection: int) -> bool:
+    """Whether it holds something that has been deleted or replaced, or has expired."""
+    if not catalog.is_insert_only(source, collection):
+        return True
+    return len(expiry.expired_slots(source, fresh_view(source, collection))) > 0
+
+
 def _copy_rows(source: Transaction, path: Path, past: History, *, rewrites_all: bool = False) -> None:
     """Make a database of what is current in an existing folder, with that history, and have it on disk.
 
@@ -36,7 +44,7 @@ def _copy_rows(source: Transaction, path: Path, past: History, *, rewrites_all: 
     """
     target, collections = Environment(path, durable=False), catalog.names(source)
     numbers = sorted(collections.values())
-    rewritten = {number for number in numbers if rewrites_all or not catalog.is_insert_only(source, number)}
+    rewritten = {number for number in numbers if rewrites_all or _has_dead_data(source, number)}
 
     def write(work: Callable[[Transaction], Any]) -> Any:
         return target.write(work, durable=False)
@@ -56,7 +64,7 @@ def _copy_rows(source: Transaction, path: Path, past: History, *, rewrites_all: 
         write(copy_catalog)
         for number in numbers:
             if number in rewritten:
-                rewrite_collection(source, fresh_view(source, number), write)
+                rewrite_collection(source, expiry.unexpired(source, fresh_view(source, number)), write)
             else:
                 _copy_values(source, number, write)
         write(finish)
