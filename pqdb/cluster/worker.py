@@ -151,6 +151,10 @@ def require_options(rows: pqdb.Collection, design: schema.Design) -> None:
     rows._read(lambda local: schema.exists(local.txn, ROWS, design, exist_ok=True))
 
 
+def _seen_by_queries(shape: Shape) -> tuple[int, str, bool]:
+    return shape.given_dim, shape.metric, shape.multi
+
+
 def rank(rows: pqdb.Collection, request: Request, spaces: Mapping[str, Shape]) -> Found:
     """On as many threads as Dask gave this worker, since others may share the machine."""
     threads = request.threads or distributed.get_worker().state.nthreads
@@ -158,7 +162,7 @@ def rank(rows: pqdb.Collection, request: Request, spaces: Mapping[str, Shape]) -
     def checked(local: Local) -> Found:
         for name in request.vectors:  # which the client checked against `spaces`
             own = local.spaces.get(name)
-            if own is None or (own.given_dim, own.metric) != (spaces[name].given_dim, spaces[name].metric):
+            if own is None or _seen_by_queries(own) != _seen_by_queries(spaces[name]):
                 raise pqdb.Busy(f"another client has changed the space {name!r}; open the collection again")
         return local.rank(request.but(threads=threads))
 
@@ -215,14 +219,19 @@ def page(
         size += sum(each.nbytes for each in record.vectors.values()) + len(repr(record.metadata))
         if size > _PAGE_BYTES:
             break
-    vectors: dict[str, Any] = {name: [record.vectors.get(name) for record in taken] for name in shapes(rows)}
+    spaces = shapes(rows)
+    vectors: dict[str, Any] = {name: [record.vectors.get(name) for record in taken] for name in spaces}
     if not taken:
         return Batch([], vectors, [])
     with _lock:
         _cursors[scan, taken[-1].id] = records
         if len(_cursors) > _MOST_CURSORS:  # of scans that were given up
             del _cursors[next(iter(_cursors))]
-    whole = {name: np.stack(own) for name, own in vectors.items() if all(each is not None for each in own)}
+    whole = {
+        name: np.stack(own)
+        for name, own in vectors.items()
+        if not spaces[name].multi and all(each is not None for each in own)
+    }
     return Batch([record.id for record in taken], vectors | whole, [record.metadata for record in taken])
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from pqdb import inputs
 from pqdb.collection.base import Handle
-from pqdb.indexes.ivfpq.training.trainer import Trainer
 from pqdb.maintenance import upkeep
 from pqdb.operations import describing, training
 from pqdb.query.local import Local
@@ -25,7 +24,7 @@ class Indexing(Handle):
         place = Place(environment, head.number, self._connection.sync, self.name)
         with upkeep.training(place, replaces_it=call == "train()"), self._connection.timed():
             for space, task in tasks.items():
-                task(Trainer(place, head.spaces[space].owner, progress))
+                task(training.trainer_of(place, head.spaces[space], progress))
 
     def train(self, *, space: str | None = None, progress: Progress | None = None) -> None:
         """Train or retrain the index now, while reads and writes go on.

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pqdb.errors import InvalidInput
+from pqdb.inputs import multi
 from pqdb.inputs.hashes import packed_rows
 from pqdb.rows.head import Shape
 from pqdb.values.arrays import float_rows, numeric_array
@@ -23,7 +24,18 @@ def _are_sound(values: np.ndarray, dim: int) -> bool:
 
 
 def vectors(values: Any, shape: Shape, name: str, is_one: bool = False) -> np.ndarray:
-    """Finite, contiguous float32 rows, which may share memory with `values`. One vector is one row."""
+    """Finite, contiguous float32 rows, which may share memory with `values`. One vector is one row.
+
+    For a space with many vectors a row they are queries, each a matrix: see `multi.py`.
+    """
+    if shape.multi:  # copies, which hits keep for their cursor
+        return multi.matrices(
+            values, shape, name, multi.MOST_IN_A_QUERY, lambda own: _rows(own, shape, name).copy()
+        )
+    return _rows(values, shape, name, is_one)
+
+
+def _rows(values: Any, shape: Shape, name: str, is_one: bool = False) -> np.ndarray:
     if shape.bit_count:
         return packed_rows(values, shape.bit_count, name, is_one).astype(np.float32, order="C")
     if type(values) is np.ndarray:
@@ -48,17 +60,31 @@ def vectors(values: Any, shape: Shape, name: str, is_one: bool = False) -> np.nd
 def query(values: Any, shape: Shape) -> np.ndarray:
     rows = vectors(values, shape, "query", is_one=True)
     if len(rows) != 1:
-        raise InvalidInput(
-            f"query must be one vector of {shape.given_dim} values, got {len(rows)}; see search_many"
+        expected = (
+            f"matrix of shape (vectors, {shape.dim})"
+            if shape.multi
+            else f"vector of {shape.given_dim} values"
         )
+        raise InvalidInput(f"query must be one {expected}, got {len(rows)}; see search_many")
     return rows
 
 
 def vectors_to_keep(values: Any, shape: Shape, count: int, name: str = "vectors") -> np.ndarray:
     """float32, already rounded to what the collection keeps."""
-    rows = vectors(values, shape, name, is_one=count == 1)
+
+    def rounded(rows: np.ndarray) -> np.ndarray:
+        if shape.compress:
+            refuse_large(rows, name)
+        return FORMS[shape.keep].rounded(rows, name)
+
+    if shape.multi:
+        rows = multi.matrices(
+            values, shape, name, multi.MOST_IN_A_ROW, lambda own: rounded(_rows(own, shape, name))
+        )
+    else:
+        rows = _rows(values, shape, name, is_one=count == 1)
     if len(rows) != count:
-        raise InvalidInput(f"expected one vector for each of {count} ids, got {len(rows)}")
-    if shape.compress:
-        refuse_large(rows, name)
-    return FORMS[shape.keep].rounded(rows, name)
+        raise InvalidInput(
+            f"expected one {'matrix' if shape.multi else 'vector'} for each of {count} ids, got {len(rows)}"
+        )
+    return rows if shape.multi else rounded(rows)

@@ -10,6 +10,7 @@ import numpy as np
 
 from pqdb import types
 from pqdb.errors import InvalidInput
+from pqdb.indexes.maxsim import state as maxsim
 from pqdb.inputs import page
 from pqdb.inputs.arguments import collection_name, field_name, flag, wanted_fields
 from pqdb.inputs.ids import own_ids
@@ -31,6 +32,7 @@ _MATCHES = {"any": "any", "all": "all"}
 _METRICS = {alias: name for name, metric in METRICS.items() for alias in (name, *metric.aliases)}
 _FORMS = {name: name for name, form in FORMS.items() if form.can_be_chosen}
 _LEAST_COMPRESSION, _MOST_COMPRESSION = 2, 32
+_NOT_OF_AN_INDEX = "dim", "model", "multi"
 _NOT_FOR_HASHES = "keep", "compress", "subspaces", "bits", "nlist"
 
 
@@ -72,6 +74,16 @@ def index_settings(given: Mapping[str, Any], dim: int = MOST_DIMENSIONS) -> dict
     return {name: checks[name](value) for name, value in given.items() if value is not None}
 
 
+def _check_for_matrices(settings: Mapping[str, Any]) -> None:
+    if settings.get("metric") == Hamming.name:
+        raise InvalidInput('multi=True does not go with metric="hamming"')
+    if settings.get("bits") == 4:
+        raise InvalidInput("with multi=True, bits must be 8, got 4")
+    for name, most in ("subspaces", maxsim.MOST_SUBSPACES), ("nlist", maxsim.MOST_CELLS):
+        if settings.get(name, 0) > most:
+            raise InvalidInput(f"with multi=True, {name} must be at most {most:,}, got {settings[name]:,}")
+
+
 def settings(dim: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     dim = whole_number(dim, "dim", 1, MOST_DIMENSIONS)
     checked = index_settings(given, dim)
@@ -91,6 +103,8 @@ class Space:
     Args:
         dim: The length of each vector. Leave it out with `model`.
         model: The embedding model that makes the vectors from the rows' text.
+        multi: Whether a row holds a matrix, with a vector for each token or patch. A query is then a matrix
+            too, and the score is MaxSim: the sum, over the query's vectors, of the best in the row.
         metric: How vectors are compared.
         keep: The type that vectors are stored as.
         compress: How many times smaller than float32 the vectors and their index are to be.
@@ -112,6 +126,7 @@ class Space:
     dim: int | None = None
     _: KW_ONLY
     model: types.ModelName | Model | None = None
+    multi: bool = False
     metric: types.Metric | None = None
     keep: types.Keep | None = None
     compress: float | None = None
@@ -128,9 +143,15 @@ class Space:
 def space_settings(space: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
     """The checked options that are given for a `Space` or a dimension, or else in `defaults`."""
     given = vars(space) if isinstance(space, Space) else {"dim": space}
-    own = {name: value for name, value in given.items() if value is not None and name not in ("dim", "model")}
+    own = {name: value for name, value in given.items() if value is not None and name not in _NOT_OF_AN_INDEX}
     if own.get("metric") == Hamming.name:  # the collection's options are then for its other spaces
         defaults = {name: value for name, value in defaults.items() if name not in _NOT_FOR_HASHES}
+    if flag(given.get("multi", False), "multi"):
+        if given["model"] is not None:
+            raise InvalidInput("a model gives one vector a row, so it cannot go with multi=True")
+        checked = settings(given["dim"], {**defaults, **own})
+        _check_for_matrices(checked)
+        return checked | {"multi": True}
     if given.get("model") is not None:
         return _settings_with_model(given["dim"], model_of(given["model"]), {**defaults, **own})
     return settings(given["dim"], {**defaults, **own})

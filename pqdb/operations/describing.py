@@ -9,12 +9,14 @@ import numpy as np
 
 from pqdb.indexes.ivfpq import health as index_health
 from pqdb.indexes.ivfpq.search import audit, nearest
-from pqdb.indexes.ivfpq.state import OPTIONS, Settings
 from pqdb.indexes.ivfpq.training.ceiling import recall_and_ceiling
 from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.indexes.maxsim import health as matrix_health
+from pqdb.indexes.maxsim.view import MatrixView
 from pqdb.inputs import options
 from pqdb.inputs.models import StoredModel, stored_models
 from pqdb.kernels import cpu
+from pqdb.operations.schema import stored_options
 from pqdb.query.local import Local
 from pqdb.results import summaries
 from pqdb.results.records import Health, Info, Observation
@@ -24,11 +26,18 @@ from pqdb.values.forms import FORMS
 from pqdb.values.metadata import unpack_metadata
 
 _PURPOSES = {
-    "vectors": ("vectors", "present", "vector sums", "codec"),
+    "vectors": ("vectors", "present", "vector sums", "codec", "matrix"),
     "ids and metadata": ("records", "patch", "id runs", "id chunk", "live"),
     "filter columns": ("column directory", "columns"),
-    "codes": ("cell directory", "cells", "delta"),
-    "codebooks and calibration": ("model", "calibration", "queries", "training"),
+    "codes": ("cell directory", "cells", "delta", "matrix codes"),
+    "codebooks and calibration": (
+        "model",
+        "calibration",
+        "queries",
+        "training",
+        "matrix model",
+        "matrix queries",
+    ),
     "recent writes": ("tip", "tail", "head", "part"),
 }
 
@@ -38,9 +47,12 @@ def _file_bytes(local: Local) -> int:
 
 
 def _space_info(local: Local, name: str) -> Info:
-    index = IndexView(local.space(name))
-    state, space = index.state, index.space
-    recall, ceiling = recall_and_ceiling(local.txn, index)
+    space = local.space(name)
+    state, is_multi = local.view.head.vector_index(space.blocks.owner), space.blocks.multi
+    if is_multi:
+        recall, ceiling = matrix_health.recall_and_ceiling(local.txn, MatrixView(space))
+    else:
+        recall, ceiling = recall_and_ceiling(local.txn, IndexView(space))
     figures = state.figures if state.model else vars(state)
     return Info(
         name=name,
@@ -63,6 +75,8 @@ def _space_info(local: Local, name: str) -> Info:
         distortion=figures.get("distortion"),
         disk_bytes=_file_bytes(local),
         simd=cpu.simd(),
+        multi=is_multi,
+        vectors=matrix_health.vector_count(local.txn, MatrixView(space)) if is_multi else space.count,
         model=(local.view.head.spaces[name].model or {}).get("name"),
     )
 
@@ -70,7 +84,7 @@ def _space_info(local: Local, name: str) -> Info:
 def audits(local: Local, space: Any) -> tuple[list[audit.Check], int]:
     """The latest checks of this process's searches, and how many there were. By default of all spaces."""
     names = local.spaces if space is None else [options.space_name(local.spaces, space)]
-    indexes = [IndexView(local.space(name)) for name in names]
+    indexes = [IndexView(local.space(name)) for name in names if not local.spaces[name].multi]
     checks = [check for index in indexes for check in nearest.checks_of(local.txn, index)]
     return checks, sum(audit.audit_of(index).audited for index in indexes)
 
@@ -101,10 +115,10 @@ def info(local: Local) -> Info:
     return dataclasses.replace(Info(**fields), name=local.name, count=local.view.count, spaces=spaces)
 
 
-def _as_given(own: Settings, model: StoredModel | None) -> options.Space:
-    given = {name: getattr(own, name) for name in (*OPTIONS, "metric", "compress")}
-    given["keep"] = own.keep if FORMS[own.keep].can_be_chosen else "float32"
-    return options.Space(own.given_dim, model=model, **given)
+def _as_given(stored: dict[str, Any], model: StoredModel | None) -> options.Space:
+    if not FORMS[stored["keep"]].can_be_chosen:
+        stored["keep"] = "float32"
+    return options.Space(model=model, **stored)
 
 
 def definition(local: Local) -> dict[str, Any]:
@@ -112,7 +126,7 @@ def definition(local: Local) -> dict[str, Any]:
     head, text = local.view.head, local.view.head.index("text")
     models = stored_models(head.spaces)
     spaces = {
-        name: _as_given(IndexView(local.space(name)).settings, models.get(name)) for name in head.spaces
+        name: _as_given(stored_options(head, space), models.get(name)) for name, space in head.spaces.items()
     }
     words = {"text": dict(text.weights), "language": text.language} if text else {}
     return (
@@ -157,6 +171,12 @@ def _disk_use(local: Local) -> dict[str, int]:
 def health(local: Local, space: Any) -> Health:
     if space is None and options.main_space(local.spaces) is None:
         return Health([], np.zeros(0, np.int64), np.zeros((0, 0), np.int64), _disk_use(local))
-    index = IndexView(local.space(options.space_name(local.spaces, space)))
+    own = local.space(options.space_name(local.spaces, space))
+    if own.blocks.multi:
+        matrices = MatrixView(own)
+        return Health(
+            matrix_health.trainings(matrices), *matrix_health.code_use(local.txn, matrices), _disk_use(local)
+        )
+    index = IndexView(own)
     trainings = index_health.trainings(local.txn, index.state)
     return Health(trainings, *index_health.code_use(local.txn, index), _disk_use(local))

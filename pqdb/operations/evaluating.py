@@ -10,6 +10,7 @@ import numpy as np
 
 from pqdb.errors import InvalidInput
 from pqdb.indexes.ivfpq.search import audit
+from pqdb.indexes.maxsim.calibration import query_from
 from pqdb.inputs import options
 from pqdb.operations.searching import answer, around_rows, query_vectors
 from pqdb.query.request import Request
@@ -19,6 +20,7 @@ from pqdb.results.records import Evaluation, Recalls
 from pqdb.values.metadata import Id
 
 QUERIES = 1000  # stored rows that stand in for them
+MATRIX_QUERIES = 100  # in a space with many vectors a row, where an exact search takes far longer
 _TIMING_SECONDS, _MOST_ROUNDS = 0.15, 8
 _MOST_OF_A_KIND, _FEWEST_OF_A_KIND = 250, 10
 _BLEND, _GAP = 4, 50
@@ -78,6 +80,9 @@ def evaluate(
         space = options.space_name(source.spaces, space)
         require_vectors(source, space, "evaluate()")
         ids, rows = sample(space)
+        if is_multi := source.spaces[space].multi:
+            rng, ids = np.random.default_rng(0), ids[:MATRIX_QUERIES]
+            rows = np.fromiter((query_from(each, rng) for each in rows[:MATRIX_QUERIES]), object)
         request = around_rows(request, ids, {space: rows})
     else:
         request = request.but(
@@ -88,7 +93,7 @@ def evaluate(
         raise InvalidInput("evaluate needs queries, or stored rows to use as queries")
     exact, found = answer(source, request.but(exact=True)), answer(source, request)
     kinds = _by_distance(list(found), list(exact))
-    if queries is None:
+    if queries is None and not is_multi:
         for name, harder in _harder(source, request, space, ids):
             if harder.queries:
                 kinds[name] = Recalls.of(answer(source, harder), answer(source, harder.but(exact=True)))

@@ -10,7 +10,7 @@ from pqdb.errors import InvalidInput, NotFound
 from pqdb.inputs import options
 from pqdb.operations import searching
 from pqdb.query.request import Examples, Request
-from pqdb.query.source import Source
+from pqdb.query.source import Source, require_one_vector
 from pqdb.results.hits import Hits
 from pqdb.rows.packed import id_order
 from pqdb.values.arrays import describe, real_number
@@ -103,6 +103,8 @@ def recommend(source: Source, like: Any, unlike: Any, k: Any, space: Any, given:
     request = options.request(k, given)
     searching.warn_of_slips(source, request)
     spaces = options.example_spaces(source.spaces, space, request)
+    for name in spaces:
+        require_one_vector(source, name, "recommend()")
     liked = _given(source, spaces, () if like is None else like, "like", skip)
     unliked = _given(source, spaces, () if unlike is None else unlike, "unlike", skip)
     both = liked, unliked

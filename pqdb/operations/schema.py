@@ -9,6 +9,8 @@ from pqdb import inputs
 from pqdb.errors import AlreadyExists, InvalidInput
 from pqdb.indexes.columns.index import Columns
 from pqdb.indexes.ivfpq.index import IvfPq
+from pqdb.indexes.ivfpq.state import OPTIONS
+from pqdb.indexes.maxsim.index import MaxSim
 from pqdb.indexes.text import settings as text_settings
 from pqdb.indexes.text.index import TextIndex
 from pqdb.indexes.text.settings import DEFAULT_LANGUAGE
@@ -48,15 +50,22 @@ def _add_space(txn: Transaction, head: Head, name: str, settings: Mapping[str, A
     shape = Shape(
         given.pop("dim"), given.pop("metric"), given.pop("keep"), compress=given.pop("compress", None)
     )
+    shape.multi = given.pop("multi", False)
     if shape.metric == Hamming.name:
         shape = Shape(-(-shape.dim // 8), shape.metric, "uint8", bit_count=shape.dim)
     rows = blocks.vector_rows_for(shape.row_bytes, txn.page_size)
     space = VectorBlocks(**vars(shape), owner=catalog.add_part(txn, head.number), rows=rows)
     space.model = model and vars(model)
     head.spaces[name] = space
-    head.indexes.append(
-        IvfPq(catalog.add_part(txn, head.number), space=space.owner, slots=head.slots, **given)
-    )
+    given |= {"owner": catalog.add_part(txn, head.number), "space": space.owner}
+    head.indexes.append(MaxSim(**given) if shape.multi else IvfPq(slots=head.slots, **given))
+
+
+def stored_options(head: Head, space: VectorBlocks) -> dict[str, Any]:
+    """A space's options, as `Space` names them."""
+    index = head.vector_index(space.owner)
+    own = {name: getattr(space, name) for name in ("multi", "metric", "keep", "compress")}
+    return {"dim": space.given_dim} | own | {name: getattr(index, name) for name in OPTIONS}
 
 
 def drop_index(txn: Transaction, head: Head, index: Index) -> None:
@@ -166,9 +175,9 @@ def exists(txn: Transaction, name: str, design: Design, exist_ok: bool) -> bool:
         space = head.spaces.get(options.main_space(head.spaces) or "" if asked == DEFAULT_SPACE else asked)
         if space is None:
             raise AlreadyExists(f"collection {name!r} exists without the space {asked!r}")
-        stored = vars(head.vector_index(space.owner).settings(space)) | {"dim": space.given_dim}
+        stored = stored_options(head, space)
         place = "" if asked == DEFAULT_SPACE else f" in {asked!r}"
-        for option, value in settings.items():
+        for option, value in dict(settings, multi=settings.get("multi", False)).items():
             if option == "model":
                 _require_model(name, place, space.model and StoredModel(**space.model), value)
             elif stored[option] != value and not (option == "keep" and space.is_compressed):

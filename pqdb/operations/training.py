@@ -1,6 +1,7 @@
 """The calls that train, tune and shrink a space's index."""
 
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -10,29 +11,46 @@ from pqdb.errors import InvalidInput
 from pqdb.indexes.ivfpq.training import policy
 from pqdb.indexes.ivfpq.training.trainer import Trainer
 from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.indexes.maxsim import fitting
+from pqdb.indexes.maxsim import state as maxsim
+from pqdb.indexes.maxsim.trainer import Trainer as MatrixTrainer
+from pqdb.indexes.maxsim.view import MatrixView
 from pqdb.inputs import options
 from pqdb.query.local import Local
-from pqdb.query.source import require_vectors
+from pqdb.query.source import require_one_vector, require_vectors
+from pqdb.rows.access import Place
+from pqdb.rows.head import Shape, VectorBlocks
+from pqdb.rows.index import Progress
+from pqdb.rows.view import SpaceView
 
 _MOST_TUNING_QUERIES, _FEWEST_TUNING_QUERIES = 5000, 20
-Tasks = dict[str, Callable[[Trainer], None]]  # by space
+Tasks = dict[str, Callable[[Any], None]]  # by space; each takes the space's trainer
+
+
+def trainer_of(place: Place, space: VectorBlocks, progress: Progress | None) -> Trainer | MatrixTrainer:
+    return (MatrixTrainer if space.multi else Trainer)(place, space.owner, progress)
+
+
+def _can_be_indexed(shape: Shape) -> bool:
+    return maxsim.can_be_indexed(shape) if shape.multi else shape.measure.can_be_indexed
+
+
+def _has_enough(space: SpaceView) -> bool:
+    if space.blocks.multi:
+        return MatrixView(space).state.vectors >= fitting.FEWEST_SAMPLES
+    return space.form.has_vectors and space.count >= policy.fewest_rows(IndexView(space).settings)
 
 
 def train(local: Local, space: Any) -> Tasks:
     """Of several spaces, all that can be trained unless one is named."""
-    indexes = {name: IndexView(local.space(name)) for name in local.spaces if space is None}
-    if any(local.spaces[name].bit_count for name in indexes or [options.space_name(local.spaces, space)]):
-        indexes = {name: index for name, index in indexes.items() if not index.settings.bit_count}
-        if not indexes:
-            return {}  # hashes are always searched exactly
-    ready = [
-        name
-        for name, index in indexes.items()
-        if index.space.form.has_vectors and index.count >= policy.fewest_rows(index.settings)
-    ]
-    names = ready or list(indexes)[:1] or [options.space_name(local.spaces, space)]
-    require_vectors(local, names[0], "train()")
-    return dict.fromkeys(names, Trainer.train)
+    asked = (
+        list(local.spaces) if space is None and local.spaces else [options.space_name(local.spaces, space)]
+    )
+    indexed = [name for name in asked if _can_be_indexed(local.spaces[name])]  # others are searched exactly
+    names = [name for name in indexed if _has_enough(local.space(name))] or indexed[:1]
+    for name in names:
+        require_vectors(local, name, "train()")
+    return dict.fromkeys(names, methodcaller("train"))
 
 
 def tune(local: Local, space: Any, queries: Any, recall: Any) -> Tasks:
@@ -58,7 +76,9 @@ def _not_of_hashes(local: Local, space: Any, call: str) -> str:
 
 
 def drop_vectors(local: Local, space: Any) -> Tasks:
-    return {_not_of_hashes(local, space, "drop_vectors()"): Trainer.drop_vectors}
+    name = _not_of_hashes(local, space, "drop_vectors()")
+    require_one_vector(local, name, "drop_vectors()")
+    return {name: Trainer.drop_vectors}
 
 
 def compress(local: Local, space: Any, times: Any) -> Tasks:

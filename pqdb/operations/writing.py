@@ -61,7 +61,8 @@ def vectors_by_space(spaces: Mapping[str, Shape], given: Any, count: int) -> Giv
             values = python_list(values, argument)
         if isinstance(values, list | tuple) and len(values) == count and any(each is None for each in values):
             places = np.flatnonzero([each is not None for each in values])
-            values = [values[row] for row in places] or np.empty((0, spaces[name].dim), np.float32)
+            no_rows: Any = [] if spaces[name].multi else np.empty((0, spaces[name].dim), np.float32)
+            values = [values[row] for row in places] or no_rows
         try:
             rows = inputs.vectors_to_keep(
                 values, spaces[name], count if places is None else len(places), argument

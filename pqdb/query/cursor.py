@@ -55,10 +55,17 @@ def _directions(dim: int) -> np.ndarray:
     return ((noise + 0.5) / (256 * dim)).astype(np.float32).reshape(_DIRECTIONS, dim)
 
 
+def _projections(queries: np.ndarray) -> np.ndarray:
+    if queries.ndim != 2:  # matrices, each of which counts as one long vector
+        each = [matrix.ravel() @ _directions(matrix.size).T for matrix in queries]
+        return np.array(each).reshape(-1, _DIRECTIONS)
+    return (queries[:, None] @ _directions(queries.shape[1]).T)[:, 0]
+
+
 def sketches(spaces: Iterable[np.ndarray]) -> np.ndarray:
     """A few projections of each query's vectors."""
     with np.errstate(under="ignore"):  # a product for each query is too small for BLAS to start threads
-        found = [(rows[:, None] @ _directions(rows.shape[1]).T)[:, 0] for rows in spaces]
+        found = list(map(_projections, spaces))
     return np.concatenate(found, axis=1) if found else np.empty(0)
 
 

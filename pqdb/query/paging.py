@@ -20,7 +20,11 @@ _PAGE_ROWS, _PAGE_BYTES = 8192, 8 << 20
 
 def page_rows(head: Head, records_a_row: int = 1) -> int:
     row_bytes = records_a_row * (32 + head.record_bytes // max(head.count, 1))
-    row_bytes += 4 * sum([space.dim for space in head.spaces.values()])
+    for space in head.spaces.values():
+        vectors_a_row = (
+            1 + head.vector_index(space.owner).vectors // max(space.count, 1) if space.multi else 1
+        )
+        row_bytes += 4 * space.dim * vectors_a_row
     return max(16, min(_PAGE_ROWS, _PAGE_BYTES // row_bytes))
 
 

@@ -83,7 +83,7 @@ class Request:
     parts: int = 1  # collections, split at random, whose hits will be merged
     threads: int | None = None
     # One for each query:
-    vectors: dict[str, np.ndarray] = field(default_factory=dict)  # float32 rows, by space
+    vectors: dict[str, np.ndarray] = field(default_factory=dict)  # float32 rows or matrices, by space
     texts: Sequence[str] | None = None
     where_each: Sequence[Filter | None] | None = None  # equal filters are one object
     exclude_each: Sequence[Sequence[Id]] | None = None
@@ -104,6 +104,7 @@ class Request:
             self.nprobe,
             self.candidates,
             self.like_rows,
+            self.reranks,
             self.parts,
             self.text_weight,
             self.texts is None,
@@ -120,6 +121,11 @@ class Request:
         for rows in self.vectors.values():
             return len(rows)
         return 1 if self.texts is None else len(self.texts)
+
+    @property
+    def reranks(self) -> bool:
+        """Whether it asks for given rows to be put in order, and says nothing of how well."""
+        return self.among is not None and self.recall is None
 
     @property
     def is_page(self) -> bool:

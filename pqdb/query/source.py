@@ -52,6 +52,11 @@ class Source(Protocol):
         """Where `slips.warn` notes what it has found the rows to have, so that it need not ask again."""
 
 
+def require_one_vector(source: Source, space: str, call: str) -> None:
+    if source.spaces[space].multi:
+        raise InvalidInput(f"{call} does not apply to {space!r}, which has many vectors a row")
+
+
 def require_vectors(source: Source, space: str, call: str) -> None:
     if not FORMS[source.spaces[space].keep].has_vectors:
         raise InvalidInput(

@@ -217,6 +217,8 @@ class Info:
         text: The weight of each field in the text index. It is empty without one.
         language: The language of the text index, or None.
         model: The name or folder of the space's embedding model, or None.
+        multi: Whether a row holds a matrix. The sizes of codes and the distortion are then of each vector.
+        vectors: How many vectors the rows hold in all.
         expires: The field that says when a row expires, or None.
     """
 
@@ -244,6 +246,8 @@ class Info:
     text: dict[str, float] = field(default_factory=dict)
     language: str | None = None
     model: str | None = None
+    multi: bool = False
+    vectors: int = 0
     expires: str | None = None
 
     def __repr__(self) -> str:

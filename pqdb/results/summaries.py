@@ -41,10 +41,12 @@ def _of_space(info: Info) -> dict[str, str]:
     loss = {"ceiling": f"{info.ceiling:.3f}, the recall@10 of an exact search"} if info.ceiling < 1 else {}
     if info.model:
         lines = {"model": info.model} | lines
+    if info.multi:
+        lines = {"vectors": f"{info.vectors:,}, many a row (MaxSim)"} | lines
     if info.trained:
         lines |= {
             "index": f"{counted(info.nlist or 0, 'cell')}, {info.subspaces} subspaces of {info.bits} bits",
-            "code": f"{info.code_bytes} bytes a row",
+            "code": f"{info.code_bytes} bytes a {'vector' if info.multi else 'row'}",
             "rate": f"{info.rate:.3g} bits a dimension",
             "distortion": f"{info.distortion:.4g}",
         }
@@ -88,7 +90,7 @@ def outline(rows: int, spaces: Mapping[str, Any], text_fields: list[str]) -> str
     """In one line. A space is a `Shape`."""
     parts = [
         ("" if name == "default" else f"{name!r} of ")
-        + f"{counted(space.given_dim, 'dimension')} ({space.metric})"
+        + f"{counted(space.given_dim, 'dimension')} ({space.metric}{', multi' if space.multi else ''})"
         for name, space in spaces.items()
     ]
     parts += [f"text in {', '.join(map(repr, text_fields))}"] if text_fields else []

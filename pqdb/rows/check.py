@@ -9,7 +9,6 @@ from pqdb.rows.tables import live_blocks
 from pqdb.rows.view import SpaceView, View
 from pqdb.store import keys
 from pqdb.store.transaction import Transaction
-from pqdb.values.forms import FORMS
 from pqdb.values.metadata import unpack_metadata
 
 _ROWS_AT_ONCE, _COORDINATES_AT_ONCE = 8192, 1 << 22
@@ -48,7 +47,7 @@ def problems(txn: Transaction, view: View) -> Iterator[str]:
             yield f"the id {ids[wrong.argmax()]!r} does not lead to its row"
     for name, stored in head.spaces.items():
         space = SpaceView(view, stored)
-        present, is_kept = space.present(txn), FORMS[space.keep].has_vectors
+        present, is_kept = space.present(txn), stored.is_in_blocks
         if np.count_nonzero(present) != space.count or (present & ~live).any():
             yield f"the count of space {name!r} differs from the number of rows that have it"
         yield from _blocks(txn, stored, SpaceKind.VECTORS, space.stored_present(txn) & is_kept)

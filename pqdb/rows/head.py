@@ -74,6 +74,7 @@ class Shape:
     bit_count: int = 0  # of a hash
     compress: float | None = None  # how many times smaller the rows are, or will be once there are enough
     code_bytes: int = 0  # of a compressed row
+    multi: bool = False  # whether a row is a matrix; the other fields are then of each of its vectors
 
     def shape(self) -> "Shape":
         return Shape(**{each.name: getattr(self, each.name) for each in fields(Shape)})
@@ -90,6 +91,11 @@ class Shape:
     @property
     def is_compressed(self) -> bool:
         return FORMS[self.keep].code == COMPRESSED
+
+    @property
+    def is_in_blocks(self) -> bool:
+        """Whether its blocks hold the rows. If not, its index keeps them, and gives them by `decode`."""
+        return FORMS[self.keep].has_vectors and not self.multi
 
     @property
     def row_bytes(self) -> int:

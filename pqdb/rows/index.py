@@ -25,7 +25,7 @@ class NewVectors(NamedTuple):
     """A change to one space."""
 
     slots: np.ndarray
-    vectors: np.ndarray  # float32, one for each of those slots
+    vectors: np.ndarray  # float32, one for each of those slots; matrices are a 1-D array of objects
     removed: np.ndarray  # slots that are left without one
 
 

@@ -19,7 +19,7 @@ def _show(rows: pqdb.Collection, as_json: bool) -> None:
 def _confirm_dropping(rows: pqdb.Collection, space: str, yes: bool) -> None:
     spaces = rows.info().spaces
     params.confirm(
-        f"Drop {space!r} and its {counted(spaces[space_name(spaces, space)].count, 'vector')}?", yes
+        f"Drop {space!r} and its {counted(spaces[space_name(spaces, space)].vectors, 'vector')}?", yes
     )
 
 
@@ -27,6 +27,7 @@ def _confirm_dropping(rows: pqdb.Collection, space: str, yes: bool) -> None:
 @params.collection
 @click.argument("space")
 @click.option("--dim", type=params.POSITIVE, metavar="D", help="How many numbers each vector has.")
+@click.option("--multi", is_flag=True, help="Each row holds a matrix, and is ranked by MaxSim.")
 @params.model
 @params.settings
 @params.as_json

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pqdb.errors import InvalidInput
+from pqdb.quantize.codec import at_unit_length
 from pqdb.query.found import Found
 from pqdb.query.request import Request
 from pqdb.query.source import Rank, Source
@@ -18,8 +19,15 @@ Places = np.ndarray | list[int] | slice
 Between = Callable[[Places, Places], np.ndarray]
 
 
+def _mean_vector(shape: Shape, matrix: np.ndarray) -> np.ndarray:
+    mean = (at_unit_length(matrix) if shape.measure.normalises else matrix).mean(axis=0, dtype=np.float64)
+    return mean if mean.any() else matrix[0]  # which has a direction
+
+
 def _between(shape: Shape, vectors: list[np.ndarray | None]) -> Between:
     """Distances among a pool's hits. One without a vector scores 0, or under l2 stands at the pool's mean."""
+    if shape.multi:  # MaxSim is not symmetric, and would take long for every pair
+        vectors = [None if each is None else _mean_vector(shape, each) for each in vectors]
     metric, has = shape.measure, np.array([each is not None for each in vectors])
     rows = np.ones((len(vectors), shape.dim))
     if has.any():
@@ -67,7 +75,9 @@ def _choose(
         return np.sum([weight * each(some, others) for weight, each in spaces], axis=0)
 
     costs = packed.distances(hits)
-    if request.texts is not None:  # not in the spaces' units, so they are stretched to the hits' extent there
+    is_summed = any(source.spaces[name].multi for name in vectors)
+    if request.texts is not None or is_summed:
+        # They are not in the units of `between`, so they are stretched to the hits' extent there.
         costs = costs * np.ptp(between(slice(None), [0])) / (np.ptp(costs) or 1)
     chosen = _most_varied(between, costs, request.k, request.diversity)
     return packed.take(hits, sorted(chosen) if request.order else chosen)

@@ -53,6 +53,10 @@ class VectorRetriever(Retriever[np.ndarray]):
     def space(self, view: View) -> SpaceView:
         return SpaceView(view, self._blocks)
 
+    def check(self, query: np.ndarray) -> None:
+        """Refuse a query whose values were not checked, and are bad."""
+        self.metric.check(query)
+
     def queries(self, txn: Transaction, view: View, request: Request) -> Any:
         return request.vectors[self.name]
 

@@ -1,7 +1,7 @@
 """A score as the sum of its parts: each space, the text and each boost. `Scorer` works it out in NumPy."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from pqdb.indexes.columns.points import Points, on_sphere, points_of
 from pqdb.query import scope
 from pqdb.query.request import Examples, Request, widened
 from pqdb.query.retrievers.base import Retriever
+from pqdb.query.retrievers.matrices import MatrixRetriever
 from pqdb.query.retrievers.text import TextRetriever
 from pqdb.query.retrievers.vector import VectorRetriever
 from pqdb.rows.cache import Cache
@@ -67,7 +68,11 @@ class Formula:
     """The score of requests of one shape."""
 
     def __init__(self, head: Head, request: Request) -> None:
-        self.spaces = [VectorRetriever(head, name, request) for name in request.vectors]
+        self.spaces = [
+            (MatrixRetriever if head.spaces[name].multi else VectorRetriever)(head, name, request)
+            for name in request.vectors
+        ]
+        self.has_matrices = any(head.spaces[name].multi for name in request.vectors)
         self.text = None if request.texts is None else TextRetriever(request)
         self.retrievers: list[Retriever[Any]] = [*self.spaces, self.text] if self.text else [*self.spaces]
         self.weights = [request.weights.get(name, 1.0) for name in request.vectors]
@@ -138,6 +143,11 @@ class Scorer:
         best = Candidates(slots[are_hits], -scores[are_hits]).best(txn, view, k)
         return best.fetch(txn, view) + details[slots.searchsorted(best.slots)].tobytes()
 
+    def scores(self, slots: np.ndarray, known: Mapping[int, np.ndarray] = {}) -> np.ndarray:
+        """Of some live slots; minus infinity for no hit. `known` has distances in some spaces, by place."""
+        pages = [np.where(are_hits, scores, -np.inf) for _, scores, are_hits in self._in_pages(slots, known)]
+        return np.concatenate(pages)
+
     def hits_among(self, slots: np.ndarray) -> np.ndarray:
         """Those of some live slots that could be hits."""
         return slots[np.concatenate([are_hits for _, _, are_hits in self._in_pages(slots)])]
@@ -148,7 +158,9 @@ class Scorer:
         hits = Candidates(slots, -scores if with_details else details[:, 0]).fetch(self._txn, self._view)
         return hits + details.tobytes() if with_details else hits
 
-    def _in_pages(self, slots: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    def _in_pages(
+        self, slots: np.ndarray, known: Mapping[int, np.ndarray] = {}
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         txn, view, text = self._txn, self._view, self._formula.text
         bm25 = None if text is None else -text.distances(txn, view, self._queries[-1], slots)
         values_a_row = sum(map(len, self._queries[: len(self._formula.spaces)])) + len(self._columns) + 8
@@ -156,10 +168,11 @@ class Scorer:
         step = max(64, _VALUES_AT_ONCE // values_a_row)
         for start in range(0, len(slots) or 1, step):
             page = slice(start, start + step)
-            yield self._details(slots[page], None if bm25 is None else bm25[page])
+            given = {place: distances[page] for place, distances in known.items()}
+            yield self._details(slots[page], None if bm25 is None else bm25[page], given)
 
     def _details(
-        self, slots: np.ndarray, bm25: np.ndarray | None
+        self, slots: np.ndarray, bm25: np.ndarray | None, known: Mapping[int, np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows' details as in packed hits, their scores, and which could be hits."""
         formula, request, is_out = self._formula, self._request, np.zeros(len(slots), bool)
@@ -167,7 +180,10 @@ class Scorer:
             distances, shares, is_out = self._by_best_example(self._examples, slots)
         else:
             spaces = zip(formula.spaces, self._queries, strict=False)
-            distances = [space.distances(self._txn, self._view, query, slots) for space, query in spaces]
+            distances = [
+                known[place] if place in known else space.distances(self._txn, self._view, query, slots)
+                for place, (space, query) in enumerate(spaces)
+            ]
             shares = self._shares
         parts = []
         for own, share, absent in zip(distances, shares, formula.absent, strict=False):

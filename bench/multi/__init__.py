@@ -1,0 +1,1 @@
+"""Many vectors a row: late interaction beside NumPy, LanceDB and WARP."""
