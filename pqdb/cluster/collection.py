@@ -15,7 +15,7 @@ from typing import Any, Self, Unpack
 import distributed
 
 from pqdb import inputs
-from pqdb.cluster import bulk, table, worker
+from pqdb.cluster import backups, bulk, table, worker
 from pqdb.cluster.dispatch import Dispatcher
 from pqdb.cluster.layout import MOST_SHARDS, Layout, Shard, ids_by_shard, rows_by_shard
 from pqdb.cluster.reading import ShardReader
@@ -229,6 +229,31 @@ class ShardedCollection(ShardReader):
             3
         """
         self._for_each_folder(worker.close)
+
+    def backup(self, path: StrPath, *, update: bool = False) -> int:
+        """Have each worker back its shards up, as `Database.backup` does. `open` takes the copy's path too.
+
+        Each shard's copy is of one commit, but a write during the call may be in only some of them. After a
+        failure, repeat it with `update=True`.
+
+        Args:
+            path: An absolute path, for the copy's folder on each worker.
+            update: Whether to bring an earlier backup at `path` up to date, or make it if there is none.
+
+        Returns:
+            The bytes that were sent, over all shards.
+
+        Raises:
+            AlreadyExists: A shard's copy exists already or, with `update`, is not one that can be updated.
+
+        Example:
+            >>> size = items.backup(f"{folder}/copy")
+            >>> items.backup(f"{folder}/copy", update=True)
+            0
+        """
+        return backups.back_up(
+            self._dispatcher, self._shards, _worker_path(path), inputs.flag(update, "update")
+        )
 
     # Writing
 
