@@ -11,7 +11,7 @@ from pqdb.errors import InvalidInput
 from pqdb.inputs import options
 from pqdb.query import cursor
 from pqdb.query.found import Layout, Step, described
-from pqdb.query.page.facets import Summary
+from pqdb.query.page.facets import NO_SUMMARY, Summary
 from pqdb.results import display
 from pqdb.results.hit import Hit, Words
 from pqdb.results.json_ready import JsonReady, json_object
@@ -34,7 +34,7 @@ class Origin(NamedTuple):
 
 
 LazyOrigin = tuple[Any, ...]  # a function that makes an Origin, and its arguments: most hits never need one
-_NO_ORIGIN, _NO_SUMMARY = (Origin,), Summary()
+_NO_ORIGIN = (Origin,)
 
 
 def _frame(rows: list[dict[str, Any]], *first: str) -> Any:
@@ -93,7 +93,7 @@ class Hits(JsonReady, Sequence[Hit]):
         layout: Layout,
         origin: LazyOrigin = _NO_ORIGIN,
         text: str | None = None,
-        summary: Summary = _NO_SUMMARY,
+        summary: Summary = NO_SUMMARY,
     ) -> None:
         self._packed, self._layout, self._lazy_origin = found, layout, origin
         self._text, self._summary = text, summary
@@ -458,7 +458,7 @@ class BatchHits(JsonReady, Sequence[Hits]):
             self._layout,
             _NO_ORIGIN if self._lazy_origin is None else (*self._lazy_origin, number),
             self._texts[number] if self._texts else None,
-            self._summaries[number] if self._summaries else _NO_SUMMARY,
+            self._summaries[number] if self._summaries else NO_SUMMARY,
         )
 
     def __eq__(self, other: object) -> bool:

@@ -7,6 +7,7 @@ from pqdb.kernels.lanes import (
     address_of,
     advance,
     doubles_at,
+    int64s_at,
     prefetch,
     square_root,
 )
@@ -15,16 +16,33 @@ from pqdb.rows.kernels import fill_hits, find_block, find_vector, id_precedes, p
 from pqdb.rows.structs import L2, NEEDS_BLOCKS, Records, Vectors
 
 _PREFETCH_BYTES, _PREFETCH_ROWS = 2048, 4
+_IDS_AHEAD = 32  # rows, whose ids are sent for in case they tie
+
+
+@helper
+def id_number(block: int, rows: int, place: int) -> int:
+    """0 for a str. Unlike `read_record`, it reads one cache line."""
+    return (block >> 1) + place if block & 1 else int64s_at(block)[place]
+
+
+@helper
+def send_for_id(records: Records, slot: int) -> None:
+    block, _, place = find_block(records, slot)
+    prefetch(block + 8 * place)
 
 
 @helper
 def wins_tie(context: tuple[Records, Int64s, Int64s], place: int, other: int) -> bool:
     """By id. If an id is not at hand, it sets the context's flag."""
     records, slots, is_lacking = context
-    if find_block(records, slots[place])[0] and find_block(records, slots[other])[0]:
-        return id_precedes(records, slots[place], slots[other])
-    is_lacking[0] = 1
-    return False
+    own_block, other_block = find_block(records, slots[place]), find_block(records, slots[other])
+    if not (own_block[0] and other_block[0]):
+        is_lacking[0] = 1
+        return False
+    number, other_number = id_number(*own_block), id_number(*other_block)
+    if number and other_number:
+        return number < other_number
+    return id_precedes(records, slots[place], slots[other])
 
 
 def best_hits(
@@ -46,7 +64,11 @@ def best_hits(
     ids, distances, hit_slots, ends = start_hits(out, wanted)
     is_lacking = ids  # a spare word, until the ids are filled in
     is_lacking[0], context = 0, (records, slots, is_lacking)
+    for place in range(min(count, _IDS_AHEAD)):
+        send_for_id(records, slots[place])
     for place in range(count if wanted else 0):
+        if place + _IDS_AHEAD < count:
+            send_for_id(records, slots[place + _IDS_AHEAD])
         kept = push(distances, order, kept, wanted, -scores[place], place, wins_tie, context)
     sort_heap(distances, order, kept, wins_tie, context)
     if is_lacking[0]:

@@ -196,11 +196,11 @@ class Scorer:
             parts.append(self._shares[-1].gain * bm25)
         scores = sum(parts[1:], parts[0]) if parts else np.zeros(len(slots))
         for term, column in zip(request.boost, self._columns, strict=True):
-            share = term.weight * _values(term, column, slots)
+            gain = term.weight * _values(term, column, slots)
             if term.multiplies:
-                share = gains_by_factor(scores, share, formula.divides)
-            parts.append(share)
-            scores = scores + share
+                gain = gains_by_factor(scores, gain, formula.divides)
+            parts.append(gain)
+            scores = scores + gain
         distance, (min_score, max_distance) = distances[0] if distances else -scores, formula.bounds(request)
         is_out |= (scores == -np.inf) | (scores < min_score) | (distance > max_distance)
         return np.column_stack([distance, *parts]), scores, ~is_out
