@@ -10,6 +10,7 @@ from pqdb import inputs
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.inputs import options
 from pqdb.operations import searching
+from pqdb.operations.evaluating import MATRIX_QUERIES
 from pqdb.query import scope, slips
 from pqdb.query.local import Local
 from pqdb.query.paging import Pager, Pin, Read
@@ -95,7 +96,9 @@ def pages(
     """
 
     def begin(local: Local) -> Pager:
-        order = None if near_in is None else IndexView(local.space(near_in)).slots_by_cell(local.txn)
+        order = None
+        if near_in is not None and not local.spaces[near_in].multi:
+            order = IndexView(local.space(near_in)).slots_by_cell(local.txn)
         return Pager(local.view, where, records_a_row, start, order, window)
 
     def page(local: Local) -> list[Result]:
@@ -119,6 +122,7 @@ def rows_with(local: Local, space: str, slots: np.ndarray) -> tuple[list[Id], np
 
 def sample(local: Local, space: str, size: int) -> tuple[list[Id], np.ndarray]:
     slots = np.flatnonzero(local.space(space).present(local.txn))
+    size = min(size, MATRIX_QUERIES) if local.spaces[space].multi else size
     return rows_with(
         local, space, np.random.default_rng(1).choice(slots, min(len(slots), size), replace=False)
     )

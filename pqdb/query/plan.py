@@ -14,6 +14,7 @@ from pqdb.query.retrievers.base import Ranker
 from pqdb.query.score.engine import WeightedSum
 from pqdb.query.score.examples import BestExample
 from pqdb.query.score.formula import Formula
+from pqdb.query.score.staged import Staged
 from pqdb.rows import packed
 from pqdb.rows.head import Head, Shape
 from pqdb.rows.selection import Scope
@@ -44,9 +45,14 @@ def _ranker_for(formula: Formula, request: Request) -> Ranker:
     if not request.boost:
         if len(formula.retrievers) == 1 and formula.weights in ([], [1]) and request.factors is None:
             return formula.retrievers[0]
-        if request.is_hybrid and len(formula.spaces) == 1 and formula.weights[0] > 0:
+        if (
+            request.is_hybrid
+            and len(formula.spaces) == 1
+            and formula.weights[0] > 0
+            and not formula.has_matrices
+        ):
             return Fusion(formula)
-    return WeightedSum(formula)
+    return Staged(formula) if formula.has_matrices else WeightedSum(formula)
 
 
 class Plan:

@@ -39,15 +39,23 @@ class Rows(NamedTuple):
     metadata: Sequence[bytes | None]
 
 
+def _differ(stored: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """For each row, a vector or a matrix, whether any bit does."""
+    if given.dtype == object:
+        return np.array([old.tobytes() != new.tobytes() for old, new in zip(stored, given, strict=True)])
+    return (stored.view(np.uint32) != given.view(np.uint32)).any(axis=1)
+
+
 def _changed_vectors(txn: Transaction, space: SpaceView, slots: np.ndarray, given: Given) -> Given:
     had = slots >= 0
     had[had] = space.has(txn, slots[had])
     differs = np.ones(len(given.places), bool)
-    known, step = np.flatnonzero(had[given.places]), max(1, _COORDINATES_AT_ONCE // space.dim)
+    known = np.flatnonzero(had[given.places])
+    step = 1 if space.blocks.multi else max(1, _COORDINATES_AT_ONCE // space.dim)
     for start in range(0, len(known) if FORMS[space.keep].has_vectors else 0, step):
         some = known[start : start + step]
         stored = space.read(txn, slots[given.places[some]])
-        differs[some] = (stored.view(np.uint32) != given.vectors[some].view(np.uint32)).any(axis=1)
+        differs[some] = _differ(stored, given.vectors[some])
     kept = slice(None) if differs.all() else differs
     return Given(given.places[kept], given.vectors[kept], given.without[had[given.without]])
 

@@ -205,7 +205,7 @@ class SpaceView:
 
     def read_stored(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
         """`read`, as if there were no tail."""
-        if not self.form.has_vectors:
+        if not self.blocks.is_in_blocks:
             return self.view.head.vector_index(self.blocks.owner).decode(txn, self.view, slots)
         kept = self.read_kept(txn, slots)
         return (
@@ -241,7 +241,10 @@ class SpaceView:
         return self.view.remember((self.blocks.owner, "vectors"), lambda: Vectors(**self.kernel_fields(txn)))
 
     def read(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
-        """float32 copies for slots that have a vector; decoded if the vectors were dropped."""
+        """float32 copies for slots that have a vector; decoded if the vectors were dropped.
+
+        Matrices come as a 1-D array of objects.
+        """
         unchanged, recent = _split(slots, self._logged())
         stored = self.read_stored(txn, slots[unchanged])
         if len(stored) == len(slots):

@@ -18,7 +18,6 @@ from pqdb.rows.view import SpaceView, View
 from pqdb.store import catalog
 from pqdb.store.environment import Environment
 from pqdb.store.transaction import Transaction
-from pqdb.values.forms import FORMS
 from pqdb.values.metadata import Id
 
 MOST_ROWS = 2_000_000_000  # slots are int32
@@ -64,7 +63,8 @@ def put_rows(
     if new_count:
         slots = slots.copy()
         slots[is_new] = view.unused_slots(txn, new_count)
-    if view.tail.has_room(len(ids), 0):
+    has_matrices = any(each.vectors.dtype == object and len(each.vectors) for each in vectors.values())
+    if view.tail.has_room(len(ids), 0) and not has_matrices:  # of which a few would fill the tail
         size = sum(each.vectors.nbytes for each in vectors.values())
         size += sum(map(len, filter(None, metadata))) // METADATA_DISCOUNT
         if view.tail.has_room(len(ids), size):
@@ -205,7 +205,7 @@ def _apply(
         replaced[space.owner] = len(new.removed) + int(np.count_nonzero(was_present[new.slots]))
         present = was_present.changed(new.slots, new.removed)
         space.count += len(new.slots) - replaced[space.owner]
-        if FORMS[space.keep].has_vectors:
+        if space.is_in_blocks:
             vectors[space.owner] = _write_vectors(txn, view, head, space, was_present, new, on_rows)
             blocks.drop_empty_blocks(txn, space, SpaceKind.VECTORS, present, new.removed)
         bits.save_present(txn, head, space, present, old_slots)
