@@ -60,7 +60,7 @@ def _copy_rows(source: Transaction, path: Path, past: History, *, rewrites_all: 
         history.start(txn, past._replace(layout_id=history.new_id()) if rewritten else past)
 
     try:
-        folder.create(path)
+        folder.create(path, source.page_size)
         write(copy_catalog)
         for number in numbers:
             if number in rewritten:

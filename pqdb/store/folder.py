@@ -73,8 +73,11 @@ def holds_database(folder: Path) -> bool:
     return files.exists(folder / DATA) or files.exists(folder / READERS)
 
 
-def create(folder: Path) -> None:
-    """Make an empty database unless there is one. data.mdb appears whole or not at all."""
+def create(folder: Path, page_size: int | None = None) -> None:
+    """Make an empty database unless there is one. data.mdb appears whole or not at all.
+
+    A copy needs its original's `page_size`, since blocks are padded to suit that.
+    """
     if files.exists(folder / DATA):
         return
     lock = Descriptor(folder / WRITER, os.O_CREAT)
@@ -92,6 +95,9 @@ def create(folder: Path) -> None:
             "map_size": _EMPTY_MAP,
             "mode": files.NEW_FILE_MODE,
         }
+        if page_size is not None:
+            lmdb.open(os.fspath(draft), **options).close()
+            draft.write_bytes(pages.with_page_size(draft.read_bytes(), page_size))
         with lmdb.open(os.fspath(draft), **options) as store, store.begin(write=True) as txn.raw:
             catalog.write_root(txn, 0, 0)
             history.start(txn, history.of_new_database())

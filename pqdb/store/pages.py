@@ -15,11 +15,12 @@ from pqdb.store.keys import KEY_BYTES
 
 PAGE_HEADER, NODE_HEADER = 16, 8
 _META = struct.Struct("<QHHIIIQQ" + "IHHQQQQQ" * 2 + "QQ")
+_PAGE_SIZE_FIELD = 8  # in `_META`
 _EXTENT = struct.Struct("<QHHI")
 BRANCH, LEAF, OVERFLOW, _DIRTY = 1, 2, 4, 16  # a page's flags
 LOWER_OFFSET = 12  # in a page's header, of where its list of nodes ends
 _MAGIC, _VERSION = 0xBEEFC0DE, 1
-_PAGE_SIZES = 4096, 8192, 16384, 32768
+PAGE_SIZES = 4096, 8192, 16384, 32768
 _PAGE_NUMBER_BYTES = 5  # that are ever used
 _TREE_FLAGS, _INTEGER_KEYS = 0x7F, 8  # the free list's flags also hold the environment's
 _MOST_UNWRITTEN = 2**34  # bytes of free pages that may lie past the file's end, beyond its own length
@@ -64,8 +65,18 @@ def parse_header(raw: bytes) -> Meta:
     magic, version = fields[4:6]
     require(magic == _MAGIC and version == _VERSION, "its header is not that of an LMDB 0.9 file")
     meta = Meta(TreeRecord(*fields[8:16]), TreeRecord(*fields[16:24]), *fields[24:])
-    require(meta.free.page_size in _PAGE_SIZES, "its header has an impossible page size")
+    require(meta.free.page_size in PAGE_SIZES, "its header has an impossible page size")
     return meta
+
+
+def with_page_size(empty: bytes, page_size: int) -> bytes:
+    """A new file, which is just its two headers, for pages of another size. LMDB takes the system's."""
+    resized = b""
+    for start in (0, parse_header(empty[: _META.size]).free.page_size):
+        fields = list(_META.unpack_from(empty, start))
+        fields[_PAGE_SIZE_FIELD] = page_size
+        resized += _META.pack(*fields).ljust(page_size, b"\0")
+    return resized
 
 
 def request_headers(file: int) -> None:
@@ -115,7 +126,7 @@ def watch_commits(memory: Any, page_size: int) -> memoryview:
 def map_around(value: memoryview, file: int, page_size: int) -> int:
     """Where LMDB mapped the file. It does not say, but the page that a value starts in holds its number."""
     address = address_of(value)
-    step = min(_PAGE_SIZES)  # the map is aligned to the system's pages, which may be smaller than the file's
+    step = min(PAGE_SIZES)  # the map is aligned to the system's pages, which may be smaller than the file's
     for page in range(address - address % step, address - page_size, -step):
         start = ctypes.string_at(page, PAGE_HEADER + address - page)
         number = int.from_bytes(start[:_PAGE_NUMBER_BYTES], "little")

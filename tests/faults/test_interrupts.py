@@ -13,6 +13,7 @@ import pytest
 import pqdb
 from pqdb import connection, handles, store
 from pqdb.maintenance import copying
+from pqdb.maintenance.replication import receiving, sending
 from pqdb.platform import locks
 from pqdb.platform.files import Descriptor
 from pqdb.store import (
@@ -280,6 +281,26 @@ def test_a_long_call_leaves_the_rows_and_the_handle_as_they_were(rich, expected,
     for copy in tmp_path.glob("copy-*[0-9]"):
         with pqdb.open(copy) as db:
             assert len(db["rows"]) == 1000
+
+
+def test_an_update_leaves_the_copy_at_a_whole_commit(rich, tmp_path):
+    rows, numbers = rich["rows"], itertools.count()
+
+    def write_and_update():
+        elsewhere(rows.upsert, [1, 4], VECTORS[:2], [{"n": next(numbers)}] * 2)  # where no interrupt comes
+        rich.backup(copy.path, update=True)
+
+    def work():
+        for _ in interruptions(write_and_update, 100, (*CORE, *files_of(receiving, sending))):
+            assert_released(rich)
+            assert_released(copy)
+            assert copy["rows"].get(1).metadata == copy["rows"].get(4).metadata
+
+    rich.backup(tmp_path / "copy")
+    with pqdb.open(tmp_path / "copy", readonly=True) as copy:
+        elsewhere(work)
+        write_and_update()
+        assert copy.verify() == [] and contents(copy["rows"]) == contents(rows)
 
 
 @pytest.mark.parametrize("kind", [locks.Lock, locks.RLock])

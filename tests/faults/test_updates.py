@@ -14,7 +14,7 @@ from pqdb.maintenance import copying, upkeep
 from pqdb.maintenance.replication import messages, pipe, receiving, sending
 from pqdb.maintenance.replication.differences import Change, digest_of
 from pqdb.maintenance.replication.receiving import Receiver
-from pqdb.store import history, keys
+from pqdb.store import folder, history, keys
 from pqdb.store.transaction import pack
 from tests.faults.support import (
     DIM,
@@ -27,6 +27,7 @@ from tests.faults.support import (
     file_size,
     files_up_to,
     fill,
+    layout_of,
     repeated,
 )
 from tests.faults.test_erasure import traces
@@ -117,7 +118,7 @@ def test_a_reader_follows_every_kind_of_change(rich, copy):
             before = observe(reader)
             change()
             with reader.snapshot() as old:
-                assert elsewhere(update, rich, copy)
+                assert rich.backup(copy, update=True) and elsewhere(update, rich, copy) == 0
                 assert elsewhere(observe, reader) == observe(rich) and observe(old) == before
             assert answers(reader["rows"], where={"shelf": 4}) == answers(rows, where={"shelf": 4})
             assert reader.collections() == rich.collections()
@@ -284,6 +285,41 @@ def test_deleted_data_is_in_no_new_backup_and_leaves_an_updated_one_with_compact
     assert update(db, copy) < 1000
 
 
+def without_the_space(rows):
+    rows.add_space("other", 2)
+    rows.drop_space("default")
+
+
+def with_other_queries(rows):
+    rows.tune(VECTORS[:30] * 3)
+    rows.tune(VECTORS[1000:1030])
+
+
+@pytest.mark.parametrize("erase", [without_the_space, with_other_queries, lambda rows: rows.drop_vectors()])
+def test_what_is_erased_without_a_write_to_a_row_is_in_no_new_backup(db, copy, erase):
+    rows = db.create_collection("rows", DIM, metric="l2")
+    fill(rows, range(1000))
+    rows.train()
+    fill(rows, [2000])  # in the tail
+    erase(rows)
+    db.backup(copy)
+    erased = [VECTORS[7] * 3] if erase is with_other_queries else [VECTORS[7], VECTORS[2000]]
+    assert not traces(copy, [vector.tobytes() for vector in erased])
+
+
+def test_copies_keep_a_page_size_that_is_not_the_systems(copy, tmp_path):
+    (path := tmp_path / "db").mkdir()
+    folder.create(path, 32768)
+    with pqdb.open(path) as db:
+        fill(db.create_collection("rows", DIM), range(1000))
+        db.backup(copy)
+        through_receiver(db, tmp_path / "far")
+        db.compact()
+        for place in (copy, tmp_path / "far"):
+            update(db, place)
+            assert layout_of(place).page_size == layout_of(path).page_size == 32768
+
+
 @pytest.mark.parametrize("name", ["format-1", "format-1-shop", "format-2-shop"])
 def test_a_backup_of_an_older_format_follows_its_upgrade(name, copy, tmp_path):
     with pqdb.open(shutil.copytree(FIXTURES / name, tmp_path / "old")) as db:
@@ -340,6 +376,14 @@ def test_a_write_to_the_copy_during_an_update_is_not_lost(rich, copy):
             sending.send(rich._environment, exchange, str(copy), True)
         receiver.close()
         assert 3999 in opened["rows"] and 3000 not in opened["rows"]
+
+
+def test_an_update_would_not_wait_for_its_callers_transaction_on_the_copy(rich, copy):
+    rich.backup(copy)
+    fill(rich["rows"], [3000])
+    with pqdb.open(copy) as opened, opened.transaction(), pytest.raises(pqdb.Busy, match="deadlock"):
+        rich.backup(copy, update=True)
+    update(rich, copy)
 
 
 def test_values_larger_than_a_message_and_changes_larger_than_memory(rich, copy, monkeypatch):

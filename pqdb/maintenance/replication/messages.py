@@ -1,14 +1,16 @@
 """What the two ends say to each other: msgpack lists of plain data, which are checked on arrival."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 
 from pqdb.errors import AlreadyExists, Corrupt
+from pqdb.store.catalog import FORMAT_VERSION
 from pqdb.store.history import Branch, History
+from pqdb.store.pages import PAGE_SIZES
 
-PROTOCOL = 1
+VERSIONS = [1, FORMAT_VERSION]  # of these messages, and of the stored values
 MOST_BYTES = 32 << 20  # of a message
 MOST_ITEMS = 1 << 16  # of a list in one
 Exchange = Callable[[bytes], bytes]  # sends a request, and returns the answer
@@ -30,6 +32,22 @@ def decode(message: bytes) -> list[Any]:
     if not isinstance(fields, list):
         raise garbled()
     return fields
+
+
+class Original(NamedTuple):
+    """What the receiver is told of the database."""
+
+    history: History
+    page_size: int
+    folder_mode: int
+    file_mode: int
+
+
+def decode_original(fields: Any) -> Original:
+    match fields:
+        case [history, int(page_size), int(folder_mode), int(file_mode)] if page_size in PAGE_SIZES:
+            return Original(decode_history(history), page_size, folder_mode, file_mode)
+    raise garbled()
 
 
 def decode_history(fields: Any) -> History:

@@ -17,6 +17,7 @@ from pqdb.errors import Busy, Corrupt, UnsupportedFormat
 from pqdb.maintenance import copying
 from pqdb.maintenance.replication import differences, messages
 from pqdb.maintenance.replication.differences import Change
+from pqdb.maintenance.replication.messages import Original
 from pqdb.store import catalog, folder, history, keys, registry
 from pqdb.store.environment import Environment
 from pqdb.store.history import History
@@ -45,15 +46,15 @@ class Receiver:
     def _answer(self, request: list[Any]) -> list[Any]:
         target = self._target
         match request:
-            case ["begin", versions, *_] if versions != [messages.PROTOCOL, catalog.FORMAT_VERSION]:
+            case ["begin", versions, *_] if versions != messages.VERSIONS:
                 raise UnsupportedFormat("the two ends of the backup need the same version of pqdb")
-            case ["begin", _, bytes(place), bool(update), fields, [int(), int()] as modes] if not target:
+            case ["begin", _, bytes(place), bool(update), fields] if not target:
                 path = self._path_of(place.decode(errors="surrogateescape"))
-                original = messages.decode_history(fields)._replace(is_copy=True)
+                original = messages.decode_original(fields)
                 if update and folder.holds_database(path):
-                    self._target = backup = _Backup(self._held, path, original)
-                    return [backup.found]
-                self._target = _NewBackup(self._held, path, original, update, modes)
+                    self._target = backup = _Backup(self._held, path, original.history)
+                    return list(backup.found)
+                self._target = _NewBackup(self._held, path, original, update)
                 return []
             case ["keys", bytes(last)] if target:
                 return target.environment.read(_keys_after, last)
@@ -76,7 +77,7 @@ class _Target(ABC):
     """A database that changes are sent to. `held` closes it."""
 
     def __init__(self, held: contextlib.ExitStack, path: Path, original: History, *, durable: bool) -> None:
-        self.original, handle = original, _Handle()
+        self.original, handle = original._replace(is_copy=True), _Handle()
         self.environment: Environment = registry.acquire(path, handle, readonly=True, durable=durable)
         held.callback(registry.release, self.environment, handle)
         self.spool = held.enter_context(tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY, dir=str(path)))  # noqa: SIM115
@@ -101,7 +102,6 @@ class _Backup(_Target):
         super().__init__(held, path, original, durable=True)
         self.found = self.environment.read(self._checked_history)
         if self.found.version != original.version:
-            self.environment.require_plain_thread("updating a backup")
             # The commit of an update that was killed at its very end shows only once a writer has begun.
             self.found = self.environment.write(self._checked_history)
 
@@ -128,9 +128,7 @@ class _Backup(_Target):
 class _NewBackup(_Target):
     """The values arrive in a draft. A backup of that then leaves out any deleted data."""
 
-    def __init__(
-        self, held: contextlib.ExitStack, path: Path, original: History, update: bool, modes: list[int]
-    ) -> None:
+    def __init__(self, held: contextlib.ExitStack, path: Path, original: Original, update: bool) -> None:
         copying.require_vacant(path, update)
         self._path, self._update = path, update
         # An empty folder may be another file system's, or the only one that can be written to.
@@ -139,13 +137,11 @@ class _NewBackup(_Target):
         else:
             draft = Path(held.enter_context(copying.scratch_beside(path)), "draft")
         draft.mkdir()
-        folder.create(draft)
-        for place, mode, for_owner in zip((draft, draft / folder.DATA), modes, (0o700, 0o600), strict=True):
-            # The group here is not the original's, so it gets only what all other users have too.
-            shared = mode >> 3 & mode & stat.S_IRWXO
-            with contextlib.suppress(PermissionError):  # some file systems have no permissions
-                place.chmod(for_owner | shared << 3 | shared)
-        super().__init__(held, draft, original, durable=False)
+        folder.create(draft, original.page_size)
+        with contextlib.suppress(PermissionError):  # some file systems have no permissions
+            draft.chmod(0o700 | _for_other_users(original.folder_mode))
+            (draft / folder.DATA).chmod(0o600 | _for_other_users(original.file_mode))
+        super().__init__(held, draft, original.history, durable=False)
 
     def _store_spooled(self) -> None:
         self.environment.write(partial(_apply, spool=self.spool), durable=False)
@@ -160,6 +156,12 @@ class _NewBackup(_Target):
         self._store_spooled()
         self.environment.write(partial(history.start, history=self.original), durable=False)
         copying.backup(self.environment, self._path, self._update)
+
+
+def _for_other_users(mode: int) -> int:
+    """The group here is not the original's, so it and the others get only the rights that both had."""
+    rights = (mode >> 3) & mode & stat.S_IRWXO
+    return rights << 3 | rights
 
 
 def _keys_after(txn: Transaction, last: bytes) -> list[bytes]:

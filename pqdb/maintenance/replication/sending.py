@@ -12,8 +12,9 @@ from pqdb.maintenance import copying
 from pqdb.maintenance.replication import differences, messages
 from pqdb.maintenance.replication.differences import Change
 from pqdb.maintenance.replication.receiving import Receiver
-from pqdb.store import catalog, folder, history, keys
+from pqdb.store import folder, history, keys, owners
 from pqdb.store.environment import Environment
+from pqdb.store.history import History
 from pqdb.store.transaction import Transaction, pack, translating
 
 _BYTES_A_MESSAGE = 8 << 20
@@ -36,8 +37,10 @@ def back_up(environment: Environment, path: Path, update: bool) -> int:
     with translating():
         if not (update and folder.holds_database(path)):
             return copying.backup(environment, path, update)
+    # The caller may have a snapshot of the copy open, which the update is no part of.
+    outside = owners.context_outside_blocks()
     with closing(Receiver(Path)) as receiver:
-        return send(environment, receiver.answer, os.fspath(path), update)
+        return send(environment, lambda request: outside.run(receiver.answer, request), os.fspath(path), update)
 
 
 def send(environment: Environment, exchange: messages.Exchange, place: str, update: bool) -> int:
@@ -45,23 +48,16 @@ def send(environment: Environment, exchange: messages.Exchange, place: str, upda
     link = _Link(exchange)
     with translating(), environment.reading(committed=True) as txn:
         own = history.read(txn)
-        modes = [path.stat().st_mode for path in (environment.path, environment.path / folder.DATA)]
-        versions = [messages.PROTOCOL, catalog.FORMAT_VERSION]
-        found = link.ask("begin", versions, place.encode(errors="surrogateescape"), update, own, modes)
-        logged = None
-        if found:
-            copy = messages.decode_history(found[0])
-            messages.require_earlier_backup(place, copy, own)
-            is_current = copy.version == own.version
-            commit_id = own.commit_id if is_current else history.commit_id_at(txn, copy.version)
-            if commit_id not in (None, copy.commit_id):  # as when a copy of the folder was written to
-                raise messages.diverged(place)
-            if is_current:
+        modes = (path.stat().st_mode for path in (environment.path, environment.path / folder.DATA))
+        original = messages.Original(own, txn.page_size, *modes)
+        found = link.ask("begin", messages.VERSIONS, place.encode(errors="surrogateescape"), update, original)
+        copy = messages.decode_history(found) if found else None
+        if copy is not None:
+            _require_same_past(txn, place, copy, own)
+            if copy.version == own.version:
                 link.ask("end")
                 return 0
-            if commit_id is not None and copy.layout_id == own.layout_id:
-                logged = sorted(set(history.keys_changed_since(txn, copy.version)))
-        if logged is None:
+        if (logged := _logged_keys(txn, copy, own)) is None:
             environment.check_pages()
         suspects = _keys_of_both(txn, link) if logged is None else logged
         values = ((key, txn.find(key)) for key in suspects if not history.is_own(key))
@@ -69,6 +65,21 @@ def send(environment: Environment, exchange: messages.Exchange, place: str, upda
             _send_batch(link, batch)
     link.ask("commit", logged is None)
     return link.bytes
+
+
+def _require_same_past(txn: Transaction, place: str, copy: History, own: History) -> None:
+    """Branches do not show that a folder was copied by other means and then written to. Commit ids do."""
+    messages.require_earlier_backup(place, copy, own)
+    commit_id = own.commit_id if copy.version == own.version else history.commit_id_at(txn, copy.version)
+    if commit_id not in (None, copy.commit_id):
+        raise messages.diverged(place)
+
+
+def _logged_keys(txn: Transaction, copy: History | None, own: History) -> list[bytes] | None:
+    """The only keys at which the copy can differ, or None if the log cannot tell."""
+    if copy is None or copy.layout_id != own.layout_id or history.commit_id_at(txn, copy.version) is None:
+        return None
+    return sorted(set(history.keys_changed_since(txn, copy.version)))
 
 
 def _keys_of_both(txn: Transaction, link: _Link) -> Iterable[bytes]:
