@@ -95,9 +95,16 @@ class Batch(NamedTuple):
         rows = [
             row for row, own in enumerate(zip(*columns, strict=True)) if all(each is not None for each in own)
         ]
-        vectors = (np.array([column[row] for row in rows], np.float32) for column in columns)
+        vectors = (_stacked([column[row] for row in rows]) for column in columns)
         return [self.ids[row] for row in rows], dict(zip(spaces, vectors, strict=True))
 
 
+def _stacked(rows: list[np.ndarray]) -> np.ndarray:
+    """As a request holds its queries: matrices are a 1-D array of objects."""
+    return np.fromiter(rows, object) if rows and rows[0].ndim == 2 else np.array(rows, np.float32)
+
+
 def _arrays(vectors: Any) -> list[np.ndarray]:
-    return [each for each in vectors if each is not None] if type(vectors) is list else [vectors]
+    if type(vectors) is list or vectors.dtype == object:
+        return [each for each in vectors if each is not None]
+    return [vectors]
