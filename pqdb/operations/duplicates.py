@@ -15,7 +15,7 @@ from pqdb.operations.reading import pages, rows_with
 from pqdb.query.local import Local
 from pqdb.query.paging import Pin, Read
 from pqdb.query.request import Request
-from pqdb.query.source import Source, require_vectors
+from pqdb.query.source import Source, require_one_vector, require_vectors
 from pqdb.rows.head import Shape
 from pqdb.rows.packed import id_order
 from pqdb.values.metadata import Id
@@ -30,6 +30,7 @@ def checked(
     """The search around each row, its space, and the greatest distance."""
     name = options.space_name(source.spaces, space)
     require_vectors(source, name, "duplicates()")
+    require_one_vector(source, name, "duplicates()")
     limit = options.distance_limit(source.spaces[name].measure, max_distance, min_score)
     request = searching.checked(source, _FIRST_K, {"where": where, "recall": recall, "exact": recall is None})
     return request, name, limit

@@ -14,7 +14,6 @@ from pqdb.rows.tail import Step, Tail
 from pqdb.rows.view import SpaceView, View
 from pqdb.store import catalog
 from pqdb.store.transaction import Transaction
-from pqdb.values.forms import FORMS
 
 _BYTES_A_TRANSACTION = 16 << 20
 # About how much memory a row takes while it is copied:
@@ -87,12 +86,10 @@ def _copy_vectors(rewrite: Rewrite, old: SpaceView, name: str) -> None:
             anchors.update(np.unique(old.codec(source).anchors_of(kept)).tolist())
 
     for page in (
-        _pages(moved_to, space.rows, 4 * space.dim + _OVERHEAD_A_VECTOR)
-        if FORMS[space.keep].has_vectors
-        else ()
+        _pages(moved_to, space.rows, 4 * space.dim + _OVERHEAD_A_VECTOR) if space.is_in_blocks else ()
     ):
         write(partial(copy, slots=page))
-    if space.is_compressed:
+    if space.is_compressed and space.is_in_blocks:
         write(partial(compression.save_codec, space=space, codec=old.codec(source).with_only(anchors)))
     space.count, space.has_present_bits = int(np.count_nonzero(is_copied)), False
     write(lambda txn: bits.save_present(txn, head, space, bits.of_array(is_copied[moved_to >= 0]), 0))

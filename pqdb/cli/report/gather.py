@@ -86,7 +86,8 @@ def _sample(
         names = list(itertools.islice(metadata, _KEPT_FIELDS))
         if field in metadata:
             names.append(field)
-        sample.append(pqdb.Record(id, vector.copy(), {name: _short(metadata[name]) for name in names}))
+        vector = vector.mean(axis=0) if info.multi else vector.copy()
+        sample.append(pqdb.Record(id, vector, {name: _short(metadata[name]) for name in names}))
         progress("sampling", len(sample), size)
     return sample
 
