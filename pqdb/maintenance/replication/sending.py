@@ -37,10 +37,14 @@ def back_up(environment: Environment, path: Path, update: bool) -> int:
     with translating():
         if not (update and folder.holds_database(path)):
             return copying.backup(environment, path, update)
-    # The caller may have a snapshot of the copy open, which the update is no part of.
-    outside = owners.context_outside_blocks()
-    with closing(Receiver(Path)) as receiver:
-        return send(environment, lambda request: outside.run(receiver.answer, request), os.fspath(path), update)
+    receiver, outside = Receiver(Path), owners.context_outside_blocks()
+
+    def exchange(request: bytes) -> bytes:
+        """The caller may have a snapshot of the copy open, which the update is no part of."""
+        return outside.run(receiver.answer, request)
+
+    with closing(receiver):
+        return send(environment, exchange, os.fspath(path), update)
 
 
 def send(environment: Environment, exchange: messages.Exchange, place: str, update: bool) -> int:
