@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ except ModuleNotFoundError as error:
 import pqdb
 from pqdb import inputs
 from pqdb.aio.jobs import on_own_thread
+from pqdb.integrations.deepening import best_passing
 from pqdb.integrations.deferred import DeferredCollection, id_text
 from pqdb.integrations.options import SEARCH, understood
 from pqdb.integrations.relevance import of_score, relevance
@@ -29,8 +31,6 @@ Filter = dict[str, Any] | Callable[[Document], bool] | None
 Metadatas = list[dict[str, Any]] | None
 Ids = Sequence[Any] | None
 Scored = list[tuple[Document, float]]
-# Under a filter that is a function: how many times k hits are tried first, and how that grows until k pass.
-_FIRST_DEPTH, _DEPTH_GROWTH = 4, 8
 
 
 def _with_where(filter: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -181,15 +181,24 @@ class PqdbVectorStore(VectorStore):
 
     def add_embeddings(
         self,
-        text_embeddings: Iterable[tuple[str, Sequence[float]]],
+        text_embeddings: Iterable[tuple[str, Sequence[float]]] | None = None,
         metadatas: Metadatas = None,
         *,
+        embeddings: Iterable[Sequence[float]] | None = None,
         ids: Ids = None,
         **kwargs: Any,
     ) -> list[str]:
-        """Like `add_texts`, for pairs of a text and the vector that it has already."""
+        """Like `add_texts`, for pairs of a text and the vector that it has already.
+
+        `embeddings`, in place of the pairs, adds documents that have only metadata, as mem0 does.
+        """
         understood(kwargs)
-        pairs = list(text_embeddings)
+        if text_embeddings is not None and embeddings is None:
+            pairs = list(text_embeddings)
+        elif text_embeddings is None and embeddings is not None and "texts" not in kwargs:
+            pairs = [("", vector) for vector in embeddings]
+        else:
+            raise pqdb.InvalidInput("pass either pairs of a text and its vector, or embeddings= alone")
         ids, metadatas = _one_each(ids, "ids", len(pairs)), _one_each(metadatas, "metadatas", len(pairs))
         rows = []
         for number, ((text, _), given_fields) in enumerate(zip(pairs, metadatas, strict=True)):
@@ -215,6 +224,8 @@ class PqdbVectorStore(VectorStore):
         """Delete every document."""
         self._rows.clear()
 
+    reset_collection = clear  # the name by which mem0 looks for it
+
     # Reading
 
     def _document(self, row: pqdb.Hit | pqdb.Record) -> Document:
@@ -237,13 +248,8 @@ class PqdbVectorStore(VectorStore):
         options = understood(given, SEARCH)
         if not callable(filter):
             return self._rows.search(vector, k, **_with_where(fitted(filter, self._rows), options))
-        depth = _FIRST_DEPTH * whole_number(k, "k", 0)
-        while True:
-            hits = self._rows.search(vector, depth, **options)
-            passed = [hit for hit in hits if filter(self._document(hit))]
-            if len(passed) >= k or len(hits) < depth:
-                return passed[:k]
-            depth *= _DEPTH_GROWTH
+        search = partial(self._rows.search, vector, **options)
+        return best_passing(search, lambda hit: filter(self._document(hit)), whole_number(k, "k", 0))
 
     def similarity_search_with_score_by_vector(
         self, embedding: list[float], k: int = 4, filter: Filter = None, **kwargs: Any
@@ -260,9 +266,10 @@ class PqdbVectorStore(VectorStore):
     async def asimilarity_search_by_vector(self, *args: Any, **kwargs: Any) -> list[Document]:
         return await self._rows.runner.read(self.similarity_search_by_vector, *args, **kwargs)
 
-    def _relevances_by_vector(
-        self, embedding: list[float], k: int, filter: Filter = None, **kwargs: Any
+    def similarity_search_by_vector_with_relevance_scores(
+        self, embedding: list[float], k: int = 4, filter: Filter = None, **kwargs: Any
     ) -> Scored:
+        """A relevance is from 0 to 1, and larger is better."""
         hits = self._search(embedding, k, filter, kwargs)
         convert = self._relevance or relevance(self._rows, float(np.linalg.norm(embedding)))
         return [
@@ -333,12 +340,14 @@ class PqdbVectorStore(VectorStore):
         return await self._aby_text(self.similarity_search_with_score_by_vector, query, k, *args, **kwargs)
 
     def _similarity_search_with_relevance_scores(self, query: str, k: int = 4, **kwargs: Any) -> Scored:
-        return self._by_text(self._relevances_by_vector, query, k, **kwargs)
+        return self._by_text(self.similarity_search_by_vector_with_relevance_scores, query, k, **kwargs)
 
     async def _asimilarity_search_with_relevance_scores(
         self, query: str, k: int = 4, **kwargs: Any
     ) -> Scored:
-        return await self._aby_text(self._relevances_by_vector, query, k, **kwargs)
+        return await self._aby_text(
+            self.similarity_search_by_vector_with_relevance_scores, query, k, **kwargs
+        )
 
     def max_marginal_relevance_search(
         self, query: str, k: int = 4, *args: Any, **kwargs: Any
