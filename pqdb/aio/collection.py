@@ -41,6 +41,13 @@ class AsyncCollection(AsyncHandle[Collection]):
     def __repr__(self) -> str:
         return f"<pqdb.AsyncCollection {self.name!r} in {str(self._runner.connection.path)!r}>"
 
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """That of `Collection`. It blocks, as its readers do, so run those on a thread."""
+        environment = self._runner.connection.environment
+        if (block := environment.block_for_call(self._runner.block)) is None:
+            return self._plain.__arrow_c_stream__(requested_schema)
+        return environment.run_inside(block, lambda: self._plain.__arrow_c_stream__(requested_schema))
+
     insert = writes(Collection.insert)
     upsert = writes(Collection.upsert)
     update_vectors = writes(Collection.update_vectors)
@@ -67,6 +74,11 @@ class AsyncCollection(AsyncHandle[Collection]):
     scan = iterates(Collection.scan)
     __aiter__ = iterates(Collection.__iter__)
     count = reads(Collection.count)
+
+    to_arrow = reads(Collection.to_arrow)
+    to_pandas = reads(Collection.to_pandas)
+    to_polars = reads(Collection.to_polars)
+    load = writes(Collection.load)
 
     search = reads(Collection.search)
     search_many = reads(Collection.search_many)

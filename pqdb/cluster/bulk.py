@@ -114,11 +114,13 @@ def _frame_source(frame: Any, id_column: str, columns: Mapping[Any, Any], spaces
 
 
 def source(data: Any, ids: Any, id_column: str, vector_column: Any, space: Any, spaces: Spaces) -> Source:
-    if dask.is_dask_collection(data) and hasattr(data, "chunks"):
+    if hasattr(data, "chunks"):
         name = space_name(spaces, space)
         return _array_source(data, ids, name, spaces[name])
-    if not dask.is_dask_collection(data) or not hasattr(data, "columns"):
-        raise InvalidInput(f"load takes a Dask array or DataFrame, got {type(data).__name__}; see upsert")
+    if not hasattr(data, "columns"):
+        raise InvalidInput(
+            f"of Dask's collections, load takes an array or a DataFrame, got {type(data).__name__}"
+        )
     if ids is not None:
         raise InvalidInput("ids is for arrays; a DataFrame's are in id_column")
     if isinstance(vector_column, Mapping) or not spaces:

@@ -4,6 +4,7 @@ from pqdb.collection.indexing import Indexing
 from pqdb.collection.reads import Reads
 from pqdb.collection.searches import Searches
 from pqdb.collection.settings import Configuring
+from pqdb.collection.tables import Tables
 from pqdb.collection.texts import Texts
 from pqdb.collection.writes import Writes
 from pqdb.errors import Error
@@ -11,11 +12,12 @@ from pqdb.operations import describing
 from pqdb.results import summaries
 
 
-class Collection(Writes, Reads, Searches, Texts, Configuring, Indexing):
+class Collection(Writes, Reads, Searches, Texts, Tables, Configuring, Indexing):
     """Rows that each have an id, vectors and metadata, as `db[name]` and `db.create_collection` give them.
 
     `len(collection)` counts the rows, `id in collection` tells whether one exists, and iterating gives every
-    `Record`. A collection can be shared among threads, used after a fork and pickled.
+    `Record`. It is also an Arrow stream, so DuckDB, Polars and pyarrow read it as they would `to_arrow()`,
+    a batch at a time. A collection can be shared among threads, used after a fork and pickled.
 
     Each write is all or nothing, and is on the disk when it returns. Besides the errors that it lists, any
     call can raise `InvalidInput` for a wrong argument or a closed database, `NotFound` if the collection was

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from pqdb.errors import Error, InvalidInput
-from pqdb.formats import arrays, delimited, jsonl, parquet, spreadsheet, stated_types, words
+from pqdb.formats import arrays, delimited, jsonl, memory, parquet, spreadsheet, stated_types, words
 from pqdb.formats.batches import Batch, Layout, Selection
 from pqdb.formats.sinks import destination
 from pqdb.formats.streams import Source
@@ -101,6 +101,9 @@ FORMATS = {
 }
 
 
+_IN_MEMORY = Format("a table", (), memory.Table.batches, None, keeps_metadata=True)  # type: ignore[arg-type]
+
+
 def _has_suffix(path: str, suffixes: str | tuple[str, ...]) -> bool:
     return path.lower().removesuffix(".gz").endswith(suffixes)
 
@@ -130,14 +133,15 @@ def _check_layout(source: Source, kind: Format, layout: Layout) -> None:
 
 
 def read(source: Source, format: str | None, layout: Layout) -> Iterator[Batch]:
-    """At least one batch, and none of them empty."""
-    kind, has_rows = format_of(source.path, format), False
+    """No batch is empty. A file gives at least one, and a table in memory may give none."""
+    is_file, has_rows = not isinstance(source, memory.Table), False
+    kind = format_of(source.path, format) if is_file else _IN_MEMORY
     try:
         # Both word vectors and a spreadsheet's tab-separated text are saved under this name.
         if format is None and _has_suffix(source.path, ".txt") and not words.holds_words(source, layout):
             kind = FORMATS["tsv"]
         _check_layout(source, kind, layout)
-        is_empty = not source.is_folder and not source.stream().read(1)
+        is_empty = is_file and not source.is_folder and not source.stream().read(1)
         batches = iter(()) if is_empty else kind.read(source, layout)
         if layout.types and not kind.infers_types:
             batches = stated_types.applied(source, layout, batches)
@@ -148,7 +152,7 @@ def read(source: Source, format: str | None, layout: Layout) -> Iterator[Batch]:
         raise
     except _BAD_CONTENT as error:
         raise source.error(None, f"cannot be read as {kind.name}: {error}") from None
-    if not has_rows:
+    if is_file and not has_rows:
         raise source.error(None, "it has no rows")
 
 
@@ -183,11 +187,12 @@ def _with_vectors(source: Source, second: Source, format: str | None, layout: La
         wants="labels",
         vector_columns=(),
         spaces={},
+        existing_spaces=(),
         count_vectors=lambda: sum(map(len, read(second, None, of_vectors))),
     )
     all_labels, all_vectors = read(source, format, of_labels), read(second, None, of_vectors)
-    labels: Batch | None = next(all_labels)
-    vectors: Batch | None = next(all_vectors)
+    labels: Batch | None = next(all_labels, None)
+    vectors: Batch | None = next(all_vectors, None)
     done = 0
     while labels and vectors:  # the two files' batches end at different rows
         count = min(len(labels), len(vectors))

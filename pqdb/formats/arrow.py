@@ -1,28 +1,24 @@
-"""Between Arrow's record batches and rows.
-
-On the way out, a field with one plain type becomes a column, and the rest go into one column of JSON.
-"""
+"""From Arrow's record batches to rows."""
 
 import dataclasses
 import datetime
 import decimal
 import json
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from pqdb.formats import description
-from pqdb.formats.batches import Batch, Layout, Record, Selection, matrix
-from pqdb.formats.columns import ID_NAMES, PANDAS_INDEX, VECTOR_NAMES, Columns, Kind, normalized
+from pqdb.formats.batches import Batch, Layout
+from pqdb.formats.columns import PANDAS_INDEX, Columns, Kind
 from pqdb.formats.jsonl import with_nested
-from pqdb.formats.streams import Source, optional
-from pqdb.formats.values import from_json, id_text, parse_id, simplest_number, to_json
+from pqdb.formats.streams import Source, pyarrow
+from pqdb.formats.values import from_json, parse_id, simplest_number
 from pqdb.formats.vectors import SPARK_VECTOR, as_vector
 
-_MAX_FIELD_COLUMNS = 1000
-_RESERVED_NAMES = (*ID_NAMES, *VECTOR_NAMES, "metadata")
+BYTES_PER_CELL = 16  # what a value costs as a Python object beside its data, at least
 
 
 class _RowError(ValueError):
@@ -31,17 +27,13 @@ class _RowError(ValueError):
         self.row = row  # in the record batch
 
 
-def _pyarrow() -> Any:
-    return optional("pyarrow", "parquet")
-
-
 def _is_list(type: Any) -> bool:
-    types = _pyarrow().types
+    types = pyarrow().types
     return types.is_list(type) or types.is_large_list(type) or types.is_fixed_size_list(type)
 
 
 def _kind(type: Any) -> Kind:
-    types = _pyarrow().types
+    types = pyarrow().types
     if types.is_integer(type) or types.is_floating(type):
         return "number"
     if types.is_struct(type) and {field.name for field in type} == SPARK_VECTOR:
@@ -51,7 +43,7 @@ def _kind(type: Any) -> Kind:
 
 def _in_microseconds(type: Any) -> Any:
     """The same type with its times, however deep, no finer than Python's."""
-    pa = _pyarrow()
+    pa = pyarrow()
     if pa.types.is_map(type):
         return pa.map_(_in_microseconds(type.key_type), _in_microseconds(type.item_type))
     if pa.types.is_struct(type):
@@ -81,35 +73,58 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, datetime.time | uuid.UUID) else value
 
 
+def _each(convert: Callable[[Any], Any], cells: Iterable[Any]) -> list[Any]:
+    """Its error names the row."""
+    converted: list[Any] = []
+    try:
+        converted.extend(map(convert, cells))
+    except ValueError as error:
+        raise _RowError(len(converted), error) from None
+    return converted
+
+
+def _from_json(text: str | None) -> Any:
+    return None if text is None else from_json(text)
+
+
 def column_values(column: Any) -> list[Any]:
-    """An Arrow array as ids or metadata values, with None for a null."""
+    """An Arrow array as ids or metadata values, with None for a null. A list has such values already."""
+    if isinstance(column, list):
+        return column
+    if isinstance(column.type, pyarrow().JsonType):
+        return _each(_from_json, column.to_pylist())
     if _kind(column.type) == "number" and not column.null_count:
         return column.to_numpy().tolist()
     if "[ns" in str(column.type):
         column = column.cast(_in_microseconds(column.type), safe=False)
     values = column.to_pylist(maps_as_pydicts="strict")
-    return values if _pyarrow().types.is_string(column.type) else list(map(_plain, values))
+    return values if pyarrow().types.is_string(column.type) else list(map(_plain, values))
+
+
+def first_row(part: Any, names: Iterable[str]) -> dict[str, Any]:
+    return {name: column_values(part.column(name)[:1])[0] for name in names}
+
+
+def _is_valid(column: Any) -> np.ndarray:
+    if isinstance(column, list):
+        return np.array([cell is not None for cell in column], bool)
+    return column.is_valid().to_numpy(zero_copy_only=False)
 
 
 def _vectors(columns: list[Any], is_list: bool, dim: int | None) -> np.ndarray:
     """A matrix, from one column of lists or from a column for each dimension."""
-    for column in columns:
-        if column.null_count:
-            raise _RowError(column.is_null().to_pylist().index(True), "the vector, or a part of it, is null")
+    for is_valid in map(_is_valid, columns):
+        if not is_valid.all():
+            raise _RowError(int(is_valid.argmin()), "the vector, or a part of it, is null")
     if not is_list:
-        return np.stack([column.to_numpy(zero_copy_only=False) for column in columns], axis=1)
+        return np.stack(list(map(np.asarray, columns)), axis=1)
     column = getattr(columns[0], "storage", columns[0])  # a tensor column is a list underneath
-    if _is_list(column.type) and _kind(column.type) == "list":
+    if isinstance(column, list) or not (_is_list(column.type) and _kind(column.type) == "list"):
+        rows = _each(as_vector, column if isinstance(column, list) else column.to_pylist())
+        lengths, values = np.array(list(map(len, rows))), np.concatenate(rows)
+    else:
         lengths = column.value_lengths().to_numpy()
         values = column.flatten().to_numpy(zero_copy_only=False)
-    else:
-        rows = []
-        for row, value in enumerate(column.to_pylist()):
-            try:
-                rows.append(as_vector(value))
-            except ValueError as error:
-                raise _RowError(row, error) from None
-        lengths, values = np.array(list(map(len, rows))), np.concatenate(rows)
     dim = dim or int(lengths[0])
     if len(odd := np.flatnonzero((lengths != dim) | (lengths == 0))):
         raise _RowError(odd[0], f"the vector has {lengths[odd[0]]} values, not {dim or 'one or more'}")
@@ -118,14 +133,20 @@ def _vectors(columns: list[Any], is_list: bool, dim: int | None) -> np.ndarray:
 
 def _vectors_or_gaps(column: Any) -> list[np.ndarray | None]:
     found: list[np.ndarray | None] = [None] * len(column)
-    if len(rows := np.flatnonzero(column.is_valid())):
+    if rows := np.flatnonzero(_is_valid(column)).tolist():
+        present = [column[row] for row in rows] if isinstance(column, list) else column.drop_null()
         try:
-            vectors = _vectors([column.drop_null()], True, None)
+            vectors = _vectors([present], True, None)
         except _RowError as error:
             raise _RowError(rows[error.row], error) from None
-        for row, vector in zip(rows.tolist(), vectors, strict=True):
+        for row, vector in zip(rows, vectors, strict=True):
             found[row] = vector
     return found
+
+
+def naming_the_index(name: str) -> dict[str, str]:
+    """A schema's metadata, which says as pandas does that this column was the index."""
+    return {"pandas": json.dumps({"index_columns": [name]})}
 
 
 def _pandas_index(schema: Any) -> tuple[str, range | None]:
@@ -141,7 +162,7 @@ def _pandas_index(schema: Any) -> tuple[str, range | None]:
 
 
 class Reader:
-    """Turns the record batches of one table of `total` rows into batches, in order.
+    """Turns the record batches of one table into batches, in order. `total` is its rows, if that is known.
 
     `constants` are fields that all its rows have and that are in no column. `first_row` is only needed where
     the layout allows a table without vectors.
@@ -152,7 +173,7 @@ class Reader:
         source: Source,
         layout: Layout,
         schema: Any,
-        total: int,
+        total: int | None,
         constants: Mapping[str, Any],
         first_row: Mapping[str, Any],
     ) -> None:
@@ -161,6 +182,9 @@ class Reader:
         self._dim: int | None = None
         self._export = json.loads((schema.metadata or {}).get(description.KEY.encode(), "{}"))
         self._options = description.from_json(from_json(self._export.get("collection", "{}")))
+        types, string = dict(zip(schema.names, schema.types, strict=True)), pyarrow().string()
+        self._has_ids_as_text = self._export.get("mixed_ids") and types.get("id") == string
+        self._has_fields_as_text = bool(self._export) and types.get("metadata") == string
         self._constants = {name: value for name, value in constants.items() if name not in schema.names}
         index, index_values = _pandas_index(schema)
         self._ranges = {index: index_values} if index_values and len(index_values) == total else {}
@@ -172,6 +196,11 @@ class Reader:
         own_spaces = None
         if "spaces" in self._options:
             own_spaces = {name: description.space_column(name) for name in self._options["spaces"]}
+            # The description may have outlived a choice of columns.
+            own_spaces = {name: column for name, column in own_spaces.items() if column in names}
+        elif not (layout.vector_columns or layout.spaces or layout.space):  # data frames keep no description
+            named = {name: description.space_column(name) for name in layout.existing_spaces}
+            own_spaces = {name: column for name, column in named.items() if column in names} or None
         columns = Columns(names, kinds, list(map(first_row.get, names)), index)
         roles = columns.roles(source, layout, own_spaces)
         self._id = None if roles.id is None else names[roles.id]
@@ -179,7 +208,10 @@ class Reader:
         self._is_list = roles.is_list
         self._spaces = {space: names[place] for space, place in roles.spaces.items()}
         self._fields = [names[place] for place in roles.fields]
-        if PANDAS_INDEX in self._ranges and PANDAS_INDEX in self._fields:
+        is_numeric_index = PANDAS_INDEX in self._ranges or (PANDAS_INDEX, "number") in zip(
+            names, kinds, strict=True
+        )
+        if is_numeric_index and PANDAS_INDEX in self._fields:
             self._fields.remove(PANDAS_INDEX)  # row numbers beside the ids
         used = {self._id, *self._vector, *self._spaces.values(), *self._fields}
         self.columns = [name for name in schema.names if name in used]  # those that it needs
@@ -194,7 +226,7 @@ class Reader:
     def _ids(self, part: Any, name: str) -> list[Any]:
         # Older Hive and Impala write text as bytes.
         ids = [id.decode() if type(id) is bytes else id for id in self._values(part, name)]
-        return list(map(parse_id, ids)) if self._export.get("mixed_ids") and name == "id" else ids
+        return list(map(parse_id, ids)) if self._has_ids_as_text and name == "id" else ids
 
     def _metadata(self, part: Any) -> list[dict[str, Any]]:
         rows = []
@@ -202,7 +234,7 @@ class Reader:
             named = zip(self._fields, values, strict=True)
             fields = {name: value for name, value in named if value is not None}
             try:
-                if self._export and "metadata" in fields:
+                if self._has_fields_as_text and "metadata" in fields:
                     fields["metadata"] = from_json(fields["metadata"])
                 rows.append(with_nested(fields))
             except ValueError as error:
@@ -211,7 +243,7 @@ class Reader:
 
     def batch(self, part: Any) -> Batch:
         numbers = range(self._done, self._done + len(part))
-        batch = Batch(self._source.name, "row", numbers, numbers.stop / self._total)
+        batch = Batch(self._source.name, "row", numbers, numbers.stop / self._total if self._total else 0.0)
         batch = dataclasses.replace(batch, metric=self._export.get("metric"), options=self._options)
         try:
             if self._id is not None:
@@ -228,89 +260,3 @@ class Reader:
             raise self._source.error(self._done + error.row, error, "row") from None
         self._done = numbers.stop
         return batch
-
-
-def _type_name(value: Any) -> str:
-    """A key of `_arrow_types` if Arrow gives the value back exactly."""
-    if isinstance(value, list) and all(type(item) is str for item in value):
-        return "list of str"
-    if (type(value) is int and value >= 2**63) or getattr(value, "tzinfo", None):
-        return "other"
-    return type(value).__name__
-
-
-def _arrow_types() -> dict[str, Any]:
-    pa = _pyarrow()
-    return {
-        "bool": pa.bool_(),
-        "int": pa.int64(),
-        "float": pa.float64(),
-        "date": pa.date32(),
-        "datetime": pa.timestamp("us"),
-        "str": pa.string(),
-        "bytes": pa.binary(),
-        "list of str": pa.list_(pa.string()),
-    }
-
-
-def _may_be_a_column(field: str) -> bool:
-    return (
-        bool(field) and field.isprintable() and "." not in field and normalized(field) not in _RESERVED_NAMES
-    )
-
-
-class Writer:
-    """Gives a selection as record batches. It reads the rows once to make the `schema`."""
-
-    def __init__(self, selection: Selection) -> None:
-        pa, arrow_types = _pyarrow(), _arrow_types()
-        self._selection = selection
-        id_types: set[type] = set()
-        field_types: dict[str, str] = {}
-        has_more_fields = False
-        for id, _, metadata in selection.records("listing fields"):
-            id_types.add(type(id))
-            for name, value in metadata.items():
-                if name not in field_types and len(field_types) == _MAX_FIELD_COLUMNS:
-                    has_more_fields = True
-                elif field_types.setdefault(name, _type_name(value)) != _type_name(value):
-                    field_types[name] = "other"
-        self._has_mixed_ids = len(id_types) > 1
-        self._spaces = {description.space_column(name): name for name in selection.spaces}
-        self.field_columns = {
-            name: arrow_types[type]
-            for name, type in field_types.items()
-            if type in arrow_types and _may_be_a_column(name)
-        }
-
-        columns = {"id": pa.string() if str in id_types else pa.int64(), **self.field_columns}
-        if has_more_fields or len(self.field_columns) < len(field_types) or not self.field_columns:
-            columns["metadata"] = pa.string()
-        if selection.with_vectors:
-            columns["vector"] = pa.list_(pa.float32(), selection.dim)
-        for name in self._spaces:
-            columns[name] = pa.list_(pa.float32())  # Parquet has no null lists of a fixed size
-        about: dict[str, Any] = {"metric": selection.metric, "mixed_ids": self._has_mixed_ids}
-        if selection.options:
-            about["collection"] = to_json(description.as_json(selection.options))
-        self.schema = pa.schema(columns, {description.KEY: json.dumps(about)})
-
-    def _other_fields(self, metadata: dict[str, Any]) -> str | None:
-        rest = {name: value for name, value in metadata.items() if name not in self.field_columns}
-        return to_json(rest) if rest else None
-
-    def _column(self, name: str, page: list[Record]) -> Any:
-        if name == "id":
-            return [id_text(id) if self._has_mixed_ids else id for id, _, _ in page]
-        if name == "vector":
-            return _pyarrow().FixedSizeListArray.from_arrays(matrix(page).ravel(), self._selection.dim)
-        if name in self._spaces:
-            return [vectors.get(self._spaces[name]) for _, vectors, _ in page]
-        if name == "metadata":
-            return [self._other_fields(metadata) for _, _, metadata in page]
-        return [metadata.get(name) for _, _, metadata in page]
-
-    def record_batches(self) -> Iterator[Any]:
-        for page in self._selection.pages():
-            columns = [self._column(name, page) for name in self.schema.names]
-            yield _pyarrow().record_batch(columns, schema=self.schema)

@@ -8,9 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from pqdb.formats import dates
+from pqdb.formats import dates, fields
 from pqdb.formats.streams import Source
 from pqdb.inputs.options import Space
+from pqdb.rows.record_pages import RecordPage
 from pqdb.values.metadata import Id
 
 BATCH_BYTES, BATCH_ROWS = 32 << 20, 65_536  # of an import
@@ -36,6 +37,7 @@ class Layout:
     vector_columns: Sequence[str] = ()
     spaces: Mapping[str, str] = field(default_factory=dict)  # the column of lists that holds each
     space: str | None = None  # where the file's plain vectors go
+    existing_spaces: Sequence[str] = ()  # those of the collection, if there is one
     may_lack_vectors: bool = False
     text_fields: Sequence[str] = ()  # what the text index reads, or is asked to
     indexed_fields: Sequence[str] = ()  # those of them whose spelling an existing collection has fixed
@@ -155,21 +157,56 @@ def in_batches(
 Record = tuple[Id, Any, dict[str, Any]]  # with a vector or, if the selection has spaces, a dict of them
 
 
+class PageVectors(NamedTuple):
+    """One space of a page's rows."""
+
+    lengths: np.ndarray  # how many vectors each row has
+    values: np.ndarray  # all of those, as a matrix
+
+
+@dataclass(frozen=True)
+class Page:
+    """Stored rows in a few arrays, for the writers that need no Python object for a row."""
+
+    records: RecordPage
+    vectors: Mapping[str, PageVectors]
+    collection_rows: int
+
+    def __len__(self) -> int:
+        return len(self.records.id_numbers)
+
+    def fields(self, names: Sequence[str]) -> fields.Fields:
+        return fields.of_page(self.records.metadata, names, self.collection_rows)
+
+
 @dataclass(frozen=True)
 class Selection:
-    """The rows to export. Every `scan()` must give the same `count` records."""
+    """The rows to export. Every `scan()` and `read_pages` must give the same `count` rows."""
 
     scan: Callable[[], Iterator[Record]]
+    read_pages: Callable[[Sequence[str]], Iterator[Page]]  # with the vectors of these spaces
     count: int
     dim: int  # of all spaces together
-    metric: str | None
-    with_vectors: bool  # in one column of their own
+    plain_space: tuple[str, Space] | None  # the only one, and its name, unless each goes by its name
+    with_vectors: bool  # those of the plain space, in one column of their own
     progress: Progress
     options: Mapping[str, Any]  # for `create_collection`, with "spaces" if those are named
 
     @property
     def spaces(self) -> Mapping[str, Space]:
         return self.options.get("spaces", {})
+
+    @property
+    def metric(self) -> str | None:
+        return self.plain_space[1].metric if self.plain_space else None
+
+    def packed_pages(self, with_vectors: bool = True) -> Iterator[Page]:
+        names = [self.plain_space[0]] if self.plain_space and self.with_vectors else list(self.spaces)
+        done = 0
+        for page in self.read_pages(names if with_vectors else ()):
+            yield page
+            done += len(page)
+            self.progress("exporting" if with_vectors else "listing fields", done, self.count)
 
     def pages(self, stage: str = "exporting") -> Iterator[list[Record]]:
         page_rows = max(1, min(_PAGE_ROWS, _PAGE_VALUES // max(self.dim, 1)))

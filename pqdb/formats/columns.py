@@ -3,7 +3,7 @@
 import fnmatch
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
@@ -48,6 +48,11 @@ def spelling_among(names: Iterable[str], name: str) -> str | None:
     """The name itself if it is one of `names`, or else the first that differs only in case and spacing."""
     alike = [each for each in names if normalized(each) == normalized(name)]
     return name if name in alike else next(iter(alike), None)
+
+
+def refuse_repeats(names: Iterable[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"two columns are called {repeated[0]!r}")
 
 
 def _first_places(names: Sequence[str]) -> dict[str, int]:

@@ -10,14 +10,26 @@ from pqdb.inputs.options import Space
 
 KEY = "pqdb"  # in the first row of JSON, and in Parquet's own metadata
 FIELD_PREFIX = "metadata."  # in CSV, before a field's name that would be taken for another column's
+SPACE_PREFIX = "vectors."  # before the name of a space, in that of its column
 EMPTY_FIELDS = "null or empty fields"  # the CSV column that tells these from the fields that a row lacks
-_COLLECTION_OPTIONS = "spaces", "text", "language", "metadata"  # of `create_collection`
+_COLLECTION_OPTIONS = "spaces", "text", "language", "metadata", "expires"  # of `create_collection`
 _SPACE_OPTIONS = "dim", "metric", "keep"
 _SPACE_HEADER = re.compile(r"vectors\.(.+) \(([0-9]{1,6}), (\w+), (\w+)\)", re.DOTALL)
 
 
 def space_column(space: str) -> str:
-    return f"vectors.{space}"
+    return SPACE_PREFIX + space
+
+
+def values_a_row(space: Any) -> int:
+    """In a vector that is read back, for a `Space` or its `Info`. A hash has one for each byte."""
+    return -(-space.dim // 8) if space.metric == "hamming" else space.dim
+
+
+def options_beside_spaces(definition: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a collection that an export keeps. A language of None says something, unlike no metadata."""
+    kept = (name for name in _COLLECTION_OPTIONS if name != "spaces" and name in definition)
+    return {name: definition[name] for name in kept if definition[name] or name == "language"}
 
 
 def as_json(options: Mapping[str, Any]) -> dict[str, Any]:

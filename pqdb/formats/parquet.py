@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from pqdb.errors import InvalidInput
 from pqdb.formats import arrow, cells
-from pqdb.formats.arrow import column_values
+from pqdb.formats.arrow_writer import FileWriter
 from pqdb.formats.batches import BATCH_BYTES, Batch, Layout, Selection, rows_per_batch
 from pqdb.formats.columns import spelling_among
 from pqdb.formats.streams import Source, optional
@@ -20,7 +20,6 @@ _READ_BUFFER_BYTES = 1 << 18
 _ROWS_FOR_SIZE = 16
 _LINES_AT_ONCE = 1 << 17
 _COLUMN_TYPES = {int: "int64", float: "float64", str: "string", type(None): "null"}
-_BYTES_PER_CELL = 16  # what a value costs as a Python object beside its data, at least
 
 
 def read(source: Source, layout: Layout) -> Iterator[Batch]:
@@ -68,7 +67,7 @@ def _rows_at_once(file: Any, columns: list[str]) -> int:
     row_bytes = [group.total_byte_size // max(group.num_rows, 1) for group in groups]
     for first in itertools.islice(file.iter_batches(_ROWS_FOR_SIZE, columns=columns), 1):
         row_bytes.append(first.nbytes // len(first))
-    return rows_per_batch(_BYTES_PER_CELL * len(columns) + max(row_bytes, default=0))
+    return rows_per_batch(arrow.BYTES_PER_CELL * len(columns) + max(row_bytes, default=0))
 
 
 def _read_file(source: Source, layout: Layout, partition: dict[str, Any]) -> Iterator[Batch]:
@@ -80,7 +79,7 @@ def _read_file(source: Source, layout: Layout, partition: dict[str, Any]) -> Ite
     )
     first_row = {}
     if layout.may_lack_vectors and (first := next(file.iter_batches(1), None)) is not None:
-        first_row = {name: column_values(first.column(name))[0] for name in first.schema.names}
+        first_row = arrow.first_row(first, first.schema.names)
     reader = arrow.Reader(source, layout, file.schema_arrow, file.metadata.num_rows, partition, first_row)
     size = _rows_at_once(file, reader.columns)
     yield from map(reader.batch, file.iter_batches(size, columns=reader.columns, use_threads=False))
@@ -88,10 +87,10 @@ def _read_file(source: Source, layout: Layout, partition: dict[str, Any]) -> Ite
 
 def write(stream: IO[bytes], selection: Selection) -> None:
     pa, pq = optional("pyarrow", "parquet"), optional("pyarrow.parquet", "parquet")
-    rows = arrow.Writer(selection)
+    rows = FileWriter(selection, selection.packed_pages(with_vectors=False))
     with pq.ParquetWriter(stream, rows.schema, use_dictionary=list(rows.field_columns)) as file:
         group, size = [], 0
-        for part in rows.record_batches():
+        for part in rows.record_batches(selection.packed_pages()):
             group.append(part)
             size += part.nbytes
             if size >= BATCH_BYTES:

@@ -28,30 +28,33 @@ def optional(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError:
         package = module.partition(".")[0].replace("_", "-")
-        raise Error(
-            f"this format needs pqdb's {extra} extra, which is missing: pip install {package}"
-        ) from None
+        raise Error(f"this needs pqdb's {extra} extra, which is missing: pip install {package}") from None
+
+
+def pyarrow() -> Any:
+    return optional("pyarrow", "arrow")
 
 
 class Source:
     """A file that can be read more than once. A pipe is first copied to a temporary file.
 
-    `say` is given the notes for the user. A file in a folder passes its notes to that `folder`.
+    `say` is given the notes for the user. A file in a folder passes its notes to that `folder`. A table in
+    memory has no `path`.
     """
 
-    def __init__(self, path: str, say: Callable[[str], None], folder: "Source | None" = None) -> None:
-        self.path = path
-        self.name = "stdin" if path == "-" else path
-        self.is_folder = path != "-" and os.path.isdir(path)
+    can_be_read_again = True
+
+    def __init__(self, path: str | None, say: Callable[[str], None], folder: "Source | None" = None) -> None:
+        self.path = path or ""
+        self.name = "stdin" if path == "-" else self.path
+        self.is_folder = path != "-" and os.path.isdir(self.path)
         self._say, self._folder = say, folder
         self._notes: set[str] = set()
         self._files = contextlib.ExitStack()
-        self._raw = self._open()
+        self._raw = io.BytesIO() if path is None or self.is_folder else self._open()
         self._size = self._raw.seek(0, os.SEEK_END)
 
     def _open(self) -> IO[bytes]:
-        if self.is_folder:
-            return io.BytesIO()
         if self.path == "-":
             return self.spool(sys.stdin.buffer)
         file = self._files.enter_context(open(self.path, "rb"))  # noqa: SIM115

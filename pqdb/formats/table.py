@@ -15,7 +15,7 @@ import numpy as np
 
 from pqdb.formats import cells, description, totals
 from pqdb.formats.batches import Batch, Layout, ParsedRow, in_batches
-from pqdb.formats.columns import Columns, Kind, spelling_among
+from pqdb.formats.columns import Columns, Kind, refuse_repeats, spelling_among
 from pqdb.formats.escaping import is_escaped
 from pqdb.formats.header import Row, Start, counts_up, find_start, first_rows
 from pqdb.formats.numbers import decimal_marks, list_length
@@ -146,8 +146,7 @@ class _Table:
         roles = self._roles
         used = {place for place in (roles.id, *roles.vector, *roles.fields) if place is not None}
         names = {place: self._field_name(column_names[place], place) for place in sorted(used)}
-        if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
-            raise ValueError(f"two columns are called {repeated[0]!r}")
+        refuse_repeats(names.values())
         fields = {place: names[place] for place in roles.fields}
         taken = {name for name in fields.values() if not name.startswith(description.FIELD_PREFIX)}
         for place, name in fields.items():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pqdb.values.arrays import MOST_DIMENSIONS
+from pqdb.values.arrays import MOST_DIMENSIONS, python_list
 
 SPARK_VECTOR = {"type", "size", "indices", "values"}  # the struct in which Spark ML saves one
 _SPARK_DENSE = 1
@@ -85,7 +85,11 @@ def _spark_vector(value: dict[str, Any]) -> np.ndarray:
 
 
 def as_vector(value: Any) -> np.ndarray:
-    """A vector from a JSON or Arrow value: a list of numbers, or text that `parse_vector` reads."""
+    """A vector from a value of JSON, Arrow or pandas: numbers, or text that `parse_vector` reads."""
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "fiub":
+        return value
+    if isinstance(value, tuple) or getattr(value, "ndim", 0) > 0:
+        value = python_list(value, "the vector")
     if isinstance(value, str):
         return parse_vector(value)
     if isinstance(value, dict) and value.keys() == SPARK_VECTOR:

@@ -1,55 +1,107 @@
-"""Choosing what an export holds. The formats write it."""
+"""Choosing what an export or a table holds. The formats write it."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from pqdb import inputs
 from pqdb.errors import InvalidInput
-from pqdb.formats import Selection
-from pqdb.formats.batches import Progress, Record
-from pqdb.inputs.options import space_name
-from pqdb.operations.loading import Rows, values_a_row
+from pqdb.formats import Selection, description
+from pqdb.formats.batches import Page, PageVectors, Progress, Record
+from pqdb.inputs.options import Space, space_name
+from pqdb.operations.loading import Rows
+from pqdb.query.local import Local
 from pqdb.results.summaries import counted
+from pqdb.rows import record_pages
 from pqdb.rows.head import DEFAULT_SPACE
+from pqdb.values.fields import trimmed
 
 
-def selection(
-    rows: Rows,
-    where: Any,
-    space: str | None,
-    one_space: bool,
-    progress: Progress,
-    say: Callable[[str], None],
-) -> Selection:
-    """The matching rows, to be read inside one snapshot. `say` is given notes for the user.
+def _vectors(local: Local, name: str, slots: np.ndarray) -> PageVectors:
+    space = local.space(name)
+    has_one = space.has(local.txn, slots)
+    values = space.read(local.txn, slots[has_one])
+    return PageVectors(
+        has_one.astype(np.int64), values.astype(np.uint8) if space.blocks.bit_count else values
+    )
 
-    The vectors are plain if `one_space` asks for that, or if every row has just the default space.
-    Otherwise every space goes by its name.
-    """
-    info, definition, matching = rows.info(), rows._definition(), rows.count(where)
-    options: dict[str, Any] = {name: definition[name] for name in ("text", "language") if name in definition}
-    if definition["metadata"]:
-        options["metadata"] = definition["metadata"]
-    counts = {name: own.count for name, own in info.spaces.items()}
-    if not one_space and counts != {DEFAULT_SPACE: info.count}:
+
+def read_page(
+    local: Local, slots: np.ndarray, spaces: Sequence[str], required: str | None, fields: Sequence[str] | None
+) -> Page:
+    """With the vectors of some `spaces`. Rows that lack the `required` space are left out."""
+    if required is not None:
+        slots = slots[local.space(required).has(local.txn, slots)]
+    records = record_pages.read(local.txn, local.view, slots)
+    if fields is not None:
+        kept = [trimmed(each, frozenset(fields)) for each in records.metadata.to_list()]
+        records = records._replace(metadata=record_pages.ByteStrings.of(kept))
+    return Page(records, {name: _vectors(local, name, slots) for name in spaces}, local.view.count)
+
+
+class Export:
+    """The matching rows, to be read inside one snapshot. Packed pages are trimmed to any `fields`."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        where: Any,
+        progress: Progress = lambda stage, done, total: None,
+        fields: Sequence[str] | None = None,
+    ) -> None:
+        self._rows, self._where, self._progress, self._fields = rows, where, progress, fields
+        self._info, definition, self._count = rows.info(), rows._definition(), rows.count(where)
+        self._spaces: dict[str, Space] = definition["spaces"] or {}
+        self._options = description.options_beside_spaces(definition)
+
+    def _pages(self, spaces: Sequence[str], required: str | None = None) -> Iterator[Page]:
+        read = functools.partial(read_page, spaces=spaces, required=required, fields=self._fields)
+        return filter(len, self._rows._packed_pages(inputs.where_filter(self._where), read))
+
+    def every_space(self, with_vectors: bool = True) -> Selection:
+        """The vectors are plain if every row has just the default space. Otherwise each goes by its name."""
+        counts = {name: own.count for name, own in self._info.spaces.items()}
+        if with_vectors and counts == {DEFAULT_SPACE: self._info.count}:
+            return self.one_space(DEFAULT_SPACE, lambda note: None)
+        spaces = self._spaces if with_vectors else {}
         return Selection(
-            scan=lambda: ((each.id, each.vectors, each.metadata) for each in rows.scan(where=where)),
-            count=matching,
-            dim=sum(map(values_a_row, info.spaces.values())),
-            metric=None,
+            scan=lambda: ((row.id, row.vectors, row.metadata) for row in self._rows.scan(where=self._where)),
+            read_pages=self._pages,
+            count=self._count,
+            dim=sum(map(description.values_a_row, spaces.values())),
+            plain_space=None,
             with_vectors=False,
-            progress=progress,
-            options={"spaces": definition["spaces"] or {}, **options},
+            progress=self._progress,
+            options={"spaces": spaces, **self._options} if with_vectors else self._options,
         )
-    if space is None and len(info.spaces) > 1:
-        raise InvalidInput(f"that file holds one space; pass --space with one of {', '.join(info.spaces)}")
-    own = info.spaces[space_name(info.spaces, space)]
 
-    def with_a_vector() -> Iterator[Record]:
-        for record in rows.scan(where=where):
-            if own.name in record.vectors:
-                yield record.id, record.vectors[own.name], record.metadata
+    def one_space(self, space: str | None, say: Callable[[str], None]) -> Selection:
+        """The rows that have a vector in it. `say` is given notes for the user."""
+        if space is None and len(self._spaces) > 1:
+            raise InvalidInput(
+                f"that file holds one space; pass --space with one of {', '.join(self._spaces)}"
+            )
+        name = space_name(self._info.spaces, space)
 
-    count = matching if own.count == info.count else sum(1 for _ in with_a_vector())
-    if count < matching:
-        say(f"left out {counted(matching - count, 'row')} without a vector in {own.name!r}")
-    return Selection(with_a_vector, count, values_a_row(own), own.metric, True, progress, options)
+        def with_a_vector() -> Iterator[Record]:
+            for record in self._rows.scan(where=self._where):
+                if name in record.vectors:
+                    yield record.id, record.vectors[name], record.metadata
+
+        pages, count = functools.partial(self._pages, required=name), self._count
+        if self._info.spaces[name].count < self._info.count:
+            count = sum(map(len, pages(())))
+        if count < self._count:
+            say(f"left out {counted(self._count - count, 'row')} without a vector in {name!r}")
+        return Selection(
+            scan=with_a_vector,
+            read_pages=pages,
+            count=count,
+            dim=description.values_a_row(self._spaces[name]),
+            plain_space=(name, self._spaces[name]),
+            with_vectors=True,
+            progress=self._progress,
+            options=self._options,
+        )

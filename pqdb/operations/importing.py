@@ -6,6 +6,7 @@ a commit a batch, and renamed into place. Only a collection that has rows needs 
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 import re
@@ -14,11 +15,12 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from pqdb.errors import Error, NotFound
+from pqdb import formats
+from pqdb.errors import Busy, Error, NotFound
 from pqdb.formats import Batch
 from pqdb.formats.batches import Progress
 from pqdb.inputs.options import Space, main_space
@@ -101,29 +103,50 @@ def _new_options(first: Batch, given: dict[str, Any]) -> dict[str, Any]:
     return {**options, "spaces": spaces or None}
 
 
+class Input(NamedTuple):
+    """What to import."""
+
+    source: formats.Source
+    vectors: formats.Source | None  # if they are apart from the rest
+    format: str | None
+    layout: formats.Layout
+
+    def batches(self, existing: Info | None, text_fields: Iterable[str] = ()) -> Iterator[Batch]:
+        """From the start, for that collection or for a new one with those text fields."""
+        layout = loading.fitted_layout(self.layout, existing, text_fields)
+        return formats.rows(self.source, self.vectors, self.format, layout)
+
+
 @dataclasses.dataclass
 class Import:
-    """`batches()` reads the file from its start, and gives at least one batch.
+    """`settings` are options of `create_collection`. An existing collection must not differ from them."""
 
-    `settings` are options of `create_collection`. An existing collection must not differ from them.
-    """
-
-    batches: Callable[[], Iterator[Batch]]
     name: str
     settings: dict[str, Any]
     upsert: bool
     atomic: bool
     progress: Progress
     say: Callable[[str], None]
+    is_in_transaction: bool = False  # of the caller
 
-    def run(self, open_database: Callable[[], AbstractContextManager[Database]]) -> tuple[loading.Load, Info]:
-        """What was written, and the collection afterwards.
+    def run(
+        self,
+        given: Input,
+        existing: Info | None,
+        open_database: Callable[[], AbstractContextManager[Database]],
+    ) -> tuple[loading.Load, Info]:
+        """What was written, and the collection afterwards. `existing` is the collection now, if there is one.
 
         The database is opened only once the file has given a batch, so that a bad file creates none.
         """
         self.progress("reading", 0, 1)
-        with contextlib.closing(_reading_ahead(self.batches())) as rest:
-            first = next(rest)
+        read = functools.partial(given.batches, existing, self.settings.get("text", ()))
+        # A stream of this database's own rows could not be read during the transaction's nested writes.
+        is_read_first = self.is_in_transaction and not given.source.path
+        with contextlib.closing(_reading_ahead(iter(list(read())) if is_read_first else read())) as rest:
+            if (first := next(rest, None)) is None:
+                assert existing is not None  # only a table in memory may be empty
+                return self._new_load(), existing
             with open_database() as database:
                 drop_abandoned_drafts(database)
                 batches: Iterable[Batch] = itertools.chain([first], rest)
@@ -131,7 +154,11 @@ class Import:
                     if (load := self._through_draft(database, options, batches)) is not None:
                         return load, database[self.name].info()
                     rest.close()
-                    batches = self.batches()
+                    if not given.source.can_be_read_again or (
+                        given.vectors and not given.vectors.can_be_read_again
+                    ):
+                        raise Busy(f"{self.name!r} was changed while it was being loaded; load it again")
+                    batches = read()
                 rows = self._existing(database, first)
                 return self._into_existing(database, rows, batches), rows.info()
 
@@ -201,5 +228,6 @@ class Import:
             except Error as error:
                 kept = f"the first {load.rows:,} rows were imported, and stay"
                 raise type(error)(f"{error.problem} ({kept})") from None
-        rows.wait(progress=self.progress)
+        if not self.is_in_transaction:  # or else the training follows the commit
+            rows.wait(progress=self.progress)
         return load

@@ -7,8 +7,9 @@ from typing import Any, Protocol
 
 from pqdb.errors import AlreadyExists, Error, InvalidInput
 from pqdb.formats import Batch, Layout
-from pqdb.formats.batches import Progress
+from pqdb.formats.batches import Page, Progress
 from pqdb.formats.columns import listing, spelling_among
+from pqdb.formats.description import values_a_row
 from pqdb.results.records import Info
 from pqdb.values.paths import value_at
 
@@ -34,6 +35,7 @@ class Rows(Protocol):
     def count(self, *args: Any, **options: Any) -> int: ...
     def scan(self, *args: Any, **options: Any) -> Iterator[Any]: ...
     def _definition(self) -> dict[str, Any]: ...
+    def _packed_pages(self, where: Any, read_page: Any) -> Iterator[Page]: ...
 
 
 def fitted_layout(layout: Layout, existing: Info | None, text_fields: Iterable[str]) -> Layout:
@@ -46,6 +48,7 @@ def fitted_layout(layout: Layout, existing: Info | None, text_fields: Iterable[s
         may_lack_vectors=not (needs_vectors or layout.spaces or layout.space),
         text_fields=[*indexed, *text_fields],
         indexed_fields=indexed,
+        existing_spaces=[] if existing is None else list(existing.spaces),
     )
 
 
@@ -56,11 +59,6 @@ def field_names(batch: Batch) -> list[str]:
 def respelled(text_weights: Mapping[str, float], names: Sequence[str]) -> dict[str, float]:
     """A user names a text field as the file's header does, and its name may have lost its capitals."""
     return {spelling_among(names, field) or field: weight for field, weight in text_weights.items()}
-
-
-def values_a_row(space: Info) -> int:
-    """In a vector that is read back. A hash has one for each byte."""
-    return -(-space.dim // 8) if space.metric == "hamming" else space.dim
 
 
 def check_vectors_fit(first: Batch, info: Info) -> None:
@@ -87,7 +85,8 @@ class Load:
     """One pass of batches into a collection. `say` is given notes for the user.
 
     `required_text` are the text fields that the user named for this file. Afterwards, `rows` is how many rows
-    were written, and `fields` has the types that each field has had.
+    were written, and `fields` has the types that each field has had. Shards take no `progress` for a write,
+    so for them `reports_training` is false.
     """
 
     def __init__(
@@ -96,14 +95,16 @@ class Load:
         progress: Progress,
         say: Callable[[str], None],
         required_text: Iterable[str] = (),
+        reports_training: bool = True,
     ) -> None:
+        self._reports_training = reports_training
         self._upsert, self._progress, self._say = upsert, progress, say
         self._required_text = list(required_text)
         self.rows = 0
         self.fields: dict[str, list[str]] = {}
 
     def write(self, target: Rows, batches: Iterable[Batch], adds_spaces: bool = False) -> None:
-        """There must be at least one batch. Each is a write of its own, unless a transaction is open."""
+        """Each batch is a write of its own, unless a transaction is open."""
 
         def training_progress(stage: str, done: int, total: int) -> None:
             if stage != "writing":
@@ -112,12 +113,13 @@ class Load:
         before = target.info()
         unseen_text = list(before.text)
         write = target.upsert if self._upsert else target.insert
+        options = {"progress": training_progress} if self._reports_training else {}
         for batch in batches:
             try:
                 if adds_spaces:
                     _add_spaces(target, batch)
                 vectors = {} if batch.vectors is None else batch.vectors
-                write(batch.ids, vectors, batch.metadata, progress=training_progress)
+                write(batch.ids, vectors, batch.metadata, **options)
             except (InvalidInput, AlreadyExists) as error:
                 raise type(error)(_located(error, batch, was_empty=not before.count)) from None
             self.rows += len(batch)
@@ -128,7 +130,7 @@ class Load:
                 if not any(_has_text(row, field) for row in batch.metadata or ())
             ]
             self._progress("importing", int(_PROGRESS_STEPS * batch.share_read), _PROGRESS_STEPS)
-        if unseen_text:
+        if unseen_text and self.rows:
             self._check_text(target, before, unseen_text, batch)
 
     def _note_fields(self, batch: Batch) -> None:

@@ -82,7 +82,8 @@ def test_every_search_explains_the_shared_options():
 def test_a_sharded_call_takes_what_the_plain_one_does():
     not_on_shards = {"options", "progress", "rerank", "rerank_depth", "context"}
     for name, sharded in api_reference.members(ShardedCollection).items():
-        if inspect.isfunction(plain := getattr(pqdb.Collection, name, None)):
+        # On shards, `load` also takes Dask's collections, and cannot be atomic.
+        if name != "load" and inspect.isfunction(plain := getattr(pqdb.Collection, name, None)):
             assert argument_names(sharded) - not_on_shards == argument_names(plain) - not_on_shards, name
 
 

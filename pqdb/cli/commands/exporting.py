@@ -74,8 +74,11 @@ def export(
         targets[vectors] = formats.format_of(vectors, None)
     with params.opened(db) as database, database.snapshot(), contextlib.ExitStack() as stack:
         rows, progress = database[name], stack.enter_context(output.progress_bar())
-        one_space = space is not None or vectors is not None or not targets[file].keeps_metadata
-        selection = exporting.selection(rows, where, space, one_space, progress, output.say)
+        chosen = exporting.Export(rows, where, progress)
+        if space is not None or vectors is not None or not targets[file].keeps_metadata:
+            selection = chosen.one_space(space, output.say)
+        else:
+            selection = chosen.every_space()
         streams = [stack.enter_context(formats.destination(path, force, database.path)) for path in targets]
         for (path, kind), stream in zip(targets.items(), streams, strict=True):
             if kind.write is None:

@@ -1,6 +1,5 @@
 """The command that reads a whole file."""
 
-import codecs
 import contextlib
 import dataclasses
 import time
@@ -12,18 +11,11 @@ import click
 import pqdb
 from pqdb import formats
 from pqdb.cli import output, params
-from pqdb.formats import cells, dates
+from pqdb.formats import cells, dates, options
 from pqdb.operations import importing, loading
 from pqdb.results.summaries import counted
 
 _MAX_LISTED_FIELDS = 20
-
-
-def _delimiter(given: str) -> str:
-    character = {"tab": "\t", "\\t": "\t", "space": " "}.get(given, given)
-    if len(character) != 1 or character in '"\r\n':
-        raise ValueError("expected one character, tab or space")
-    return character
 
 
 def _types(given: Sequence[str]) -> dict[str, str]:
@@ -31,11 +23,6 @@ def _types(given: Sequence[str]) -> dict[str, str]:
     if "" in types or not set(types.values()) <= set(cells.TYPES):
         raise ValueError(f"expected COLUMN=TYPE, where TYPE is one of {', '.join(cells.TYPES)}")
     return types
-
-
-def _encoding(given: str) -> str:
-    "".encode(given)  # which refuses codecs that give no text, such as zip
-    return codecs.lookup(given).name
 
 
 def _space_options(spaces: Sequence[str], has_plain_vectors: bool) -> dict[str, Any]:
@@ -102,14 +89,14 @@ def _report(load: loading.Load, info: pqdb.Info) -> None:
     "--encoding",
     default="utf-8",
     metavar="NAME",
-    callback=params.parsed_by(_encoding),
+    callback=params.parsed_by(options.encoding),
     help="The encoding of a text file, such as cp1252. Default: UTF-8, or UTF-16 with a byte order mark.",
 )
 @click.option("--sheet", metavar="NAME", help="The sheet to read, if a workbook has several tables.")
 @click.option(
     "--delimiter",
     metavar="X",
-    callback=params.parsed_by(_delimiter),
+    callback=params.parsed_by(options.delimiter),
     help="What separates the cells of a CSV file: one character, tab or space.",
 )
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark of a table's numbers.")
@@ -168,12 +155,11 @@ def import_(
     # The options that do not describe the file are the collection's.
     of_file = [field.name for field in dataclasses.fields(formats.Layout) if field.name in given]
     layout = formats.Layout(**{option: given.pop(option) for option in of_file})
-    layout = loading.fitted_layout(layout, _stored_info(db, name), given["text"] or ())
+    existing = _stored_info(db, name)
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(formats.Source(file, output.say))
         second = None if vectors is None else stack.enter_context(formats.Source(vectors, output.say))
         job = importing.Import(
-            batches=lambda: formats.rows(source, second, format, layout),
             name=name,
             settings=params.stated(given),
             upsert=upsert,
@@ -181,7 +167,7 @@ def import_(
             progress=stack.enter_context(output.progress_bar()),
             say=output.say,
         )
-        load, info = job.run(lambda: pqdb.open(db))
+        load, info = job.run(importing.Input(source, second, format, layout), existing, lambda: pqdb.open(db))
     if as_json:
         summary = {"imported": load.rows, "fields": load.fields, "seconds": time.perf_counter() - started}
         output.print_json(summary | dataclasses.asdict(info))
