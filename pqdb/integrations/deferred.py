@@ -24,7 +24,7 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 def id_text(id: Any) -> str:
-    """Both frameworks know ids as text, so `1` and `"1"` are one id to them."""
+    """The frameworks know ids as text, so `1` and `"1"` are one id to them."""
     return str(plain_scalar(id))
 
 
@@ -49,8 +49,13 @@ class DeferredCollection:
         readonly: bool,
         text_field: str,
         options: dict[str, Any],
+        needs_vectors: bool = True,
     ) -> None:
-        """All `options` but `space`, `hybrid`, `timeout` and `models` go to `create_collection`."""
+        """All `options` but `space`, `hybrid`, `timeout` and `models` go to `create_collection`.
+
+        Unless it `needs_vectors`, a row may lack one, and the space is added with the first that comes.
+        """
+        self._needs_vectors = needs_vectors
         self.name, self._options = inputs.collection_name(name), dict(options)
         self._space, hybrid = self._options.pop("space", None), self._options.pop("hybrid", None)
         timeout, models = self._options.pop("timeout", None), self._options.pop("models", None)
@@ -70,7 +75,11 @@ class DeferredCollection:
                     for option, each in self._options.items()
                     if option not in ("text", "language")
                 }
-                self.database.create_collection(name, exist_ok=True, **self._shape(self.info().dim), **own)
+                has_space = needs_vectors or self.database[name].info().spaces
+                shape = (
+                    self._shape(self.info().dim) if has_space else {"text": self.database[name].info().text}
+                )
+                self.database.create_collection(name, exist_ok=True, **shape, **own)
         except pqdb.Error:
             self.database.close()
             raise
@@ -84,11 +93,14 @@ class DeferredCollection:
         spaces = {self._space or DEFAULT_SPACE: pqdb.Space(model=model)}
         self.database.create_collection(self.name, spaces=spaces, exist_ok=True, **options)
 
+    def _space_name(self, collection: pqdb.Collection) -> str:
+        return collection._read(lambda local: space_name(local.spaces, self._space))
+
     def model(self) -> StoredModel:
         """Of its space."""
         if collection := self.existing():
             models = collection._read(lambda local: stored_models(local.spaces))
-            space = collection._read(lambda local: space_name(local.spaces, self._space))
+            space = self._space_name(collection)
             if space in models:
                 return models[space]
         raise pqdb.InvalidInput(
@@ -109,6 +121,10 @@ class DeferredCollection:
 
     def _shape(self, dim: int) -> dict[str, Any]:
         return {"spaces": {DEFAULT_SPACE if self._space is None else self._space: dim}}
+
+    def has_space(self) -> bool:
+        collection = self.existing()
+        return collection is not None and collection._read(lambda local: bool(local.spaces))
 
     def info(self) -> pqdb.Info:
         """Of its space."""
@@ -141,15 +157,23 @@ class DeferredCollection:
         except pqdb.NotFound:
             return None
 
-    def upsert(self, ids: list[str], vectors: Sequence[Sequence[float]], metadata: list[Any]) -> None:
+    def upsert(self, ids: list[str], vectors: Sequence[Sequence[float] | None], metadata: list[Any]) -> None:
         if not ids:
             return
+        dim = next((len(vector) for vector in vectors if vector is not None), None)
+        shape = {} if dim is None else self._shape(dim)
         with self.database.transaction():  # a refused first batch must not fix the dimension
             collection = self.existing() or self.database.create_collection(
-                self.name, **self._shape(len(vectors[0])) | self._text | self._options
+                self.name, **shape | self._text | self._options
             )
+            given: Any = self._named(vectors)
+            if not self._needs_vectors:
+                if dim is not None and not self.has_space():
+                    collection.add_space(self._space or DEFAULT_SPACE, dim)
+                # Only by the space's name may a row go without a vector.
+                given = {self._space_name(collection): vectors} if self.has_space() else None
             stored = {str(row.id): row.id for row in self.get(filter(_INTEGER.fullmatch, ids))}
-            collection.upsert([stored.get(id, id) for id in ids], self._named(vectors), metadata)
+            collection.upsert([stored.get(id, id) for id in ids], given, metadata)
 
     def search(self, vector: Any, k: int, **options: Any) -> Sequence[pqdb.Hit]:
         collection = self.existing()
@@ -189,12 +213,13 @@ class DeferredCollection:
         found = {str(row.id): row for row in collection.get(spellings(texts)) if row} if collection else {}
         return [found[id] for id in texts if id in found]
 
-    def delete(self, ids: Any, where: dict[str, Any] | None) -> None:
+    def delete(self, ids: Any, where: dict[str, Any] | None) -> int:
         if ids is None and where is None:
             raise pqdb.InvalidInput("deleting needs ids or a filter; clear() removes everything")
         collection = self.existing()
-        if collection and len(collection):
-            collection.delete(None if ids is None else spellings(ids), where=where)
+        if not (collection and len(collection)):
+            return 0
+        return collection.delete(None if ids is None else spellings(ids), where=where)
 
     def clear(self) -> None:
         with self.database.transaction():
