@@ -18,7 +18,7 @@ from pqdb import inputs
 from pqdb.cluster import backups, bulk, table, worker
 from pqdb.cluster.dispatch import Dispatcher
 from pqdb.cluster.layout import MOST_SHARDS, Layout, Shard, ids_by_shard, rows_by_shard
-from pqdb.cluster.reading import ShardReader
+from pqdb.cluster.tables import ShardTables
 from pqdb.collection import Collection
 from pqdb.collection.docstrings import documented_as
 from pqdb.errors import AlreadyExists, InvalidInput, NotFound
@@ -77,7 +77,7 @@ def _placement(dispatcher: Dispatcher, workers: Any, shards: Any) -> list[str]:
 _NO_MODELS = "a sharded collection cannot have a model; give it vectors"
 
 
-class ShardedCollection(ShardReader):
+class ShardedCollection(ShardTables):
     """A collection whose rows are spread over the disks of Dask workers. `create` and `open` give one.
 
     It has the calls of `Collection`, but for `drop_vectors`, `health`, `ingest` and `embed`. It cannot have
@@ -395,42 +395,6 @@ class ShardedCollection(ShardReader):
 
     # Jobs whose rows never pass through the client
 
-    def load(
-        self,
-        data: Any,
-        *,
-        ids: Any = None,
-        id_column: str = "id",
-        vector_column: str | Sequence[str] | Mapping[str, Any] = "vector",
-        space: str | None = None,
-        progress: Progress | None = None,
-    ) -> int:
-        """Upsert the rows of a Dask array or DataFrame, from worker to worker.
-
-        If an id is repeated, its last row wins. After an error some rows may be stored, and it is safe to
-        load again.
-
-        Args:
-            data: A Dask array of vectors, or a Dask DataFrame. A frame's other columns become metadata, and
-                a missing cell gives no field.
-            ids: For an array, a second Dask array with the ids. By default they are the row numbers.
-            id_column: For a frame, the column with the ids.
-            vector_column: For a frame, one column of lists, a list of numeric columns, or a dict of those by
-                space.
-            space: The space that the vectors belong to, if there are several.
-            progress: Called as `progress(stage, done, total)` as the work advances.
-
-        Returns:
-            How many rows the data had.
-
-        Example:
-            >>> import dask.array
-            >>> items.load(dask.array.ones((10, 2), chunks=5))
-            10
-        """
-        source = bulk.source(data, ids, id_column, vector_column, space, self._source.spaces)
-        return bulk.load(self._dispatcher, self._shards, source, inputs.callback(progress))
-
     def write_neighbors(
         self,
         folder: StrPath,
@@ -507,7 +471,7 @@ class ShardedCollection(ShardReader):
             3
         """
         options, names = (
-            self._source.on_first(methodcaller("_definition")),
+            self._definition(),
             _placement(self._dispatcher, workers, shards),
         )
         if any(
