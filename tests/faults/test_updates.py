@@ -307,6 +307,21 @@ def test_what_is_erased_without_a_write_to_a_row_is_in_no_new_backup(db, copy, e
     assert not traces(copy, [vector.tobytes() for vector in erased])
 
 
+def test_a_space_of_matrices_is_updated_and_erased_like_any_other(db, copy, tmp_path):
+    matrices = np.split(VECTORS[:1200], 300)
+    rows = db.create_collection("rows", spaces={"tokens": pqdb.Space(DIM, multi=True)})
+    rows.insert(range(300), {"tokens": matrices})
+    db.backup(copy)
+    with pqdb.open(copy, readonly=True) as reader:
+        assert reader["rows"].search({"tokens": matrices[7]}, 1).ids == [7]
+        rows.update_vectors([7], {"tokens": [VECTORS[2000:2004]]})
+        update(db, copy)
+        assert reader["rows"].search({"tokens": VECTORS[2000:2004]}, 1).ids == [7]
+    db.backup(tmp_path / "new")
+    assert not traces(tmp_path / "new", [matrices[7][0].tobytes()])
+    assert traces(tmp_path / "new", [matrices[8][0].tobytes()])
+
+
 def test_copies_keep_a_page_size_that_is_not_the_systems(copy, tmp_path):
     (path := tmp_path / "db").mkdir()
     folder.create(path, 32768)
