@@ -1,1 +1,1 @@
-"""Vector stores for other frameworks. Each module needs its own extra; see docs/guide/integrations.md."""
+"""Adapters for other frameworks. Each module needs its own extra; see docs/guide/integrations.md."""
