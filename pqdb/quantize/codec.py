@@ -12,20 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pqdb.kernels.abi import Matrix, aligned_copy, from_bfloat16, to_bfloat16
+from pqdb.kernels.abi import aligned_copy, from_bfloat16, to_bfloat16
 from pqdb.kernels.loader import kernel
 from pqdb.kernels.threads import in_chunks
-from pqdb.kernels.trellis_structs import GROUP, Decoder
+from pqdb.kernels.trellis_structs import GROUP, RUN, Decoder
 from pqdb.quantize import trellis
-from pqdb.quantize.linear import Nearest, centred, multiply, padded, tiled
+from pqdb.quantize.axes import Rotation
+from pqdb.quantize.linear import Nearest, centred, row_dots, squared_norms
 from pqdb.quantize.trellis import Layer
 
 _COORDINATES_A_CHUNK = 1 << 17  # keeps a chunk's temporaries in cache
-_LONGEST_ROTATION, _BAND = 1024, 384  # wider rows are rotated in bands, since every query pays for it
-
-
-def band_of(dim: int) -> int:
-    return dim + -dim % 64 if dim <= _LONGEST_ROTATION else _BAND
+_LEAST_KEPT = 0.5  # of a residual's length, for its stream to be stretched to all of it
+_SPARE_BYTES = 8  # of a row, for its header, and too few for a second layer
 
 
 def lengths_of(rows: np.ndarray) -> np.ndarray:
@@ -37,54 +35,6 @@ def at_unit_length(rows: np.ndarray) -> np.ndarray:
     return centred(rows, np.zeros(rows.shape[1]), 1.0, normalise=True)
 
 
-class Rotation:
-    """Orthonormal axes, from the rounded ones that are stored for each band."""
-
-    def __init__(self, dim: int, rounded: list[np.ndarray] | None) -> None:
-        """Without `rounded`, the axes are fixed ones that mix all of a band's dimensions."""
-        self.dim, self.width, self.band = dim, dim + -dim % GROUP, band_of(dim)
-        self.bands = [slice(start, min(start + self.band, dim)) for start in range(0, dim, self.band)]
-        mixing = (_mixing_axes(band.stop - band.start) for band in self.bands)
-        self._axes = [each.astype(np.float32) for each in (map(_orthonormal, rounded) if rounded else mixing)]
-
-    @cached_property
-    def _forth(self) -> list[Matrix]:
-        return [tiled(axes.T) for axes in self._axes]
-
-    @cached_property
-    def _back(self) -> list[Matrix]:
-        return [tiled(axes) for axes in self._axes]
-
-    def _times(self, rows: np.ndarray, matrices: list[Matrix], width: int) -> np.ndarray:
-        out = np.zeros((len(rows), width), np.float32)
-        for band, matrix in zip(self.bands, matrices, strict=True):
-            out[:, band] = multiply(np.ascontiguousarray(rows[:, band]), matrix, matrix.dim)
-        return out
-
-    def forth(self, rows: np.ndarray) -> np.ndarray:
-        return self._times(rows, self._forth, self.width)
-
-    def back(self, points: np.ndarray) -> np.ndarray:
-        return self._times(points, self._back, self.dim)
-
-    def for_kernels(self) -> np.ndarray:
-        """`Decoder.axes`."""
-        wide = (padded(padded(axes.T, 64).T, 2) for axes in self._axes)
-        return np.concatenate([each.reshape(len(each), -1, 64).transpose(1, 0, 2).ravel() for each in wide])
-
-
-def _orthonormal(rounded: np.ndarray) -> np.ndarray:
-    axes, triangle = np.linalg.qr(rounded.astype(np.float64))
-    return axes * np.sign(triangle.diagonal())
-
-
-def _mixing_axes(size: int) -> np.ndarray:
-    """The cosine transform of type 4, after flipping the signs of an irregular half of the dimensions."""
-    places = np.arange(size) + 0.5
-    signs = np.where(np.square(np.arange(size)) * 40_503 % 65_521 < 32_760, 1.0, -1.0)
-    return signs[:, None] * np.sqrt(2 / size) * np.cos(np.pi / size * np.outer(places, places))
-
-
 class Book(NamedTuple):
     """For rows of one kind. Its arrays are along the codec's axes."""
 
@@ -93,7 +43,7 @@ class Book(NamedTuple):
     anchor_steps: np.ndarray  # float32 (anchors,)
     bits: np.ndarray  # uint8 (layers, groups)
     steps: np.ndarray  # float32 (layers, width)
-    errors: np.ndarray  # float32 (width,): each axis's share of a row's squared error
+    errors: np.ndarray  # float32 (width,): each axis's share of a row's squared error, times their harm
 
     @property
     def anchors(self) -> np.ndarray:
@@ -108,12 +58,16 @@ class Book(NamedTuple):
 def code_layer(
     residuals: np.ndarray, layer: Layer, levels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """bfloat16 gains, streams, and what they leave of the residuals."""
+    """bfloat16 gains, streams, and what they leave of the residuals.
+
+    A gain keeps the residual's length. The least-squares gain would pull each row towards its anchor, by an
+    amount of its own, and so rank it worse.
+    """
     shapes = at_unit_length(residuals)
-    streams, places = trellis.encode(shapes, layer, levels)
-    decoded = trellis.decoded(places, layer, levels)
-    fits = np.einsum("ij,ij->i", shapes, decoded) / (np.einsum("ij,ij->i", decoded, decoded) + 1e-30)
-    gains = to_bfloat16(lengths_of(residuals) * fits)
+    streams, _, decoded = trellis.encode(shapes, layer, levels)
+    gains = to_bfloat16(
+        row_dots(residuals, shapes) / np.maximum(np.sqrt(squared_norms(decoded)), _LEAST_KEPT)
+    )
     return gains, streams, residuals - from_bfloat16(gains)[:, None] * decoded
 
 
@@ -128,16 +82,17 @@ class Codec:
     axes: list[np.ndarray] | None  # int8 for each band
     levels: np.ndarray
     books: list[Book]
+    is_euclidean: bool = True  # if not, rows are ranked by their dot products
 
     def as_stored(self) -> dict[str, Any]:
         fields = self.dim, self.row_bytes, self.normalises, self.keeps_lengths, self.axes, self.levels
-        return {"fields": list(fields), "books": list(map(list, self.books))}
+        return {"fields": [*fields, self.is_euclidean], "books": list(map(list, self.books))}
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "Codec":
-        dim, row_bytes, normalises, keeps_lengths, axes, levels = stored["fields"]
+        dim, row_bytes, normalises, keeps_lengths, axes, levels, is_euclidean = stored["fields"]
         books = [Book(*book) for book in stored["books"]]
-        return cls(dim, row_bytes, normalises, keeps_lengths, axes, levels, books)
+        return cls(dim, row_bytes, normalises, keeps_lengths, axes, levels, books, is_euclidean)
 
     @cached_property
     def rotation(self) -> Rotation:
@@ -146,7 +101,8 @@ class Codec:
     @property
     def layer_count(self) -> int:
         """A second is added where one could not use the bytes."""
-        return 1 + (8 * self.row_bytes > trellis.MOST_BITS * self.rotation.width + 64)
+        most_bytes = trellis.MOST_BITS * (self.dim + -self.dim % GROUP) // 8 + _SPARE_BYTES
+        return 2 if self.row_bytes > most_bytes else 1
 
     @property
     def header_bytes(self) -> int:
@@ -175,22 +131,39 @@ class Codec:
 
     @cached_property
     def decoder(self) -> Decoder:
-        bits = np.array([book.bits for book in self.books], np.int32)
-        sizes = bits * (GROUP // 8)
-        sizes[:, :, 0] += 1  # each stream's first byte
-        ends = self.header_bytes + sizes.reshape(len(bits), -1).cumsum(axis=1).reshape(bits.shape)
+        books, (axes, axis_steps) = self.books, self.rotation.for_kernels()
+        starts, word_bytes, shifts = self._window_places()
+        centres = np.array([book.centre for book in books])
+        anchor_steps = np.concatenate([book.anchor_steps for book in books])
         return Decoder(
             width=self.rotation.width,
             band=self.rotation.band,
-            axes=aligned_copy(self.rotation.for_kernels()),
+            axes=aligned_copy(axes),
+            axis_steps=aligned_copy(axis_steps),
             layers=self.layer_count,
             levels=aligned_copy(self.levels),
-            anchor_count=len(self.anchors),
-            anchors=aligned_copy(self.anchors),
+            anchor_count=len(anchor_steps),
+            anchor_codes=aligned_copy(np.concatenate([book.anchor_codes for book in books])),
+            anchor_steps=anchor_steps,
+            anchor_reaches=np.abs(centres).max(axis=1)[self.book_of_anchor] + 127 * anchor_steps,
             books=self.book_of_anchor,
-            steps=aligned_copy(np.array([book.steps for book in self.books])),
-            spans=(ends << 4 | bits).astype(np.int32),
+            centres=aligned_copy(centres),
+            steps=aligned_copy(np.array([book.steps for book in books])),
+            starts=starts.astype(np.int32),
+            word_bytes=aligned_copy(word_bytes.astype(np.uint8)),
+            shifts=aligned_copy(shifts.astype(np.uint8)),
+            readable=(1 << self.row_bytes) - 1 if self.row_bytes < 64 else -1,
         )
+
+    def _window_places(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`Decoder.starts`, `word_bytes` and `shifts`. No word reaches outside the row."""
+        bits = np.array([book.bits for book in self.books], np.int64).repeat(GROUP, axis=2)
+        bits[:, :, 0] += 8  # each stream's first byte
+        ends = 8 * self.header_bytes + bits.reshape(len(bits), -1).cumsum(axis=1)  # of each axis's window
+        ends = ends.reshape(-1, RUN // 8, 8)  # by run, word and axis
+        words = np.maximum(ends[:, :, -1:] // 8 - 8, 0)
+        starts = np.minimum(words[:, :1], max(self.row_bytes - 64, 0))
+        return starts, words - starts + np.arange(8), ends - 8 - 8 * words
 
     def points(self, rows: np.ndarray) -> np.ndarray:
         """Rows along the axes."""
@@ -237,10 +210,8 @@ class Codec:
 
     def decode_points(self, codes: np.ndarray) -> np.ndarray:
         points = np.empty((len(codes), self.rotation.width), np.float32)
-        room = np.concatenate(
-            [np.zeros(8, np.uint8), codes.ravel()]
-        )  # the kernel reads a little before a row
-        addresses = room.ctypes.data + 8 + self.row_bytes * np.arange(len(codes))
+        codes = np.ascontiguousarray(codes)
+        addresses = codes.ctypes.data + self.row_bytes * np.arange(len(codes))
         kernel("kernels.trellis.decode")(self.decoder, addresses, len(codes), points)
         return points
 
@@ -273,7 +244,3 @@ class Codec:
     def gains(self, codes: np.ndarray) -> np.ndarray:
         """float64: about how far each row lies from its anchor. Its error is in proportion to that."""
         return from_bfloat16(self._header(codes)[:, 1]).astype(np.float64)
-
-    def error_shares(self, codes: np.ndarray) -> np.ndarray:
-        """(rows, width): how each row's squared error is spread over the axes."""
-        return np.array([book.errors for book in self.books])[self.book_of_anchor[self.anchors_of(codes)]]

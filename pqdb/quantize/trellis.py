@@ -17,7 +17,10 @@ from pqdb.kernels.trellis_structs import GROUP, WINDOWS
 MOST_BITS = 7  # an axis
 UNIT = 32  # the level that stands for one standard deviation
 # An error counts as much as queries point its way, so strong axes get more bits than their variance asks for.
-_EMPHASIS = 1.5
+_EMPHASIS = 1.75
+# How widely the levels spread against an axis's values, for 0 to MOST_BITS bits. More bits reach further.
+_SPREADS = np.array([0, 0.85, 1.0, 1.07, 1.15, 1.28, 1.42, 1.58])
+_PRIOR_VALUES = 4  # that hold a level where it is, so that one which is seldom used does not stray
 _SCRAMBLER = 157  # odd and near 256 / the golden ratio, so that windows which share bits get levels far apart
 
 
@@ -38,44 +41,43 @@ def plan_layer(variances: np.ndarray, stream_bytes: int) -> Layer:
     errors = (variances**_EMPHASIS).reshape(-1, GROUP).sum(axis=1)[:, None] / 4.0 ** np.arange(MOST_BITS)
     chosen = np.argsort(-errors.ravel(), kind="stable")[: (stream_bytes - 1) * 8 // GROUP]
     bits = np.bincount(chosen // MOST_BITS, minlength=len(errors))
-    return Layer(bits.repeat(GROUP), (np.sqrt(variances) / UNIT).astype(np.float32))
+    bits = bits.repeat(GROUP)
+    return Layer(bits, (_SPREADS[bits] * np.sqrt(variances) / UNIT).astype(np.float32))
 
 
 def first_levels() -> np.ndarray:
-    """int8 (bits, WINDOWS): quantiles of a normal distribution, which is wider for more bits."""
+    """int8 (WINDOWS,): quantiles of a normal distribution."""
     quantiles = np.array([NormalDist().inv_cdf((rank + 0.5) / WINDOWS) for rank in range(WINDOWS)])
-    widths = np.interp(np.arange(MOST_BITS + 1), [0, 1, 2, 4, 7], [0, 0.85, 1.0, 1.15, 1.45])
-    return _as_levels(UNIT * widths[:, None] * quantiles[np.arange(WINDOWS) * _SCRAMBLER % WINDOWS])
+    return _as_levels(UNIT * quantiles[np.arange(WINDOWS) * _SCRAMBLER % WINDOWS])
 
 
 def _as_levels(values: np.ndarray) -> np.ndarray:
     return np.rint(values).clip(-127, 127).astype(np.int8)
 
 
-def encode(targets: np.ndarray, layer: Layer, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's stream, and for each of its axes the place of its level in `levels.ravel()`."""
-    count, width = targets.shape
+class Coded(NamedTuple):
+    streams: np.ndarray  # uint8 (rows, stream_bytes)
+    windows: np.ndarray  # uint8 (rows, width)
+    decoded: np.ndarray  # float32 (rows, width)
+
+
+def encode(targets: np.ndarray, layer: Layer, levels: np.ndarray) -> Coded:
+    (count, width), axes = targets.shape, np.flatnonzero(layer.bits)
     streams, windows = np.zeros((count, layer.stream_bytes), np.uint8), np.zeros((count, width), np.uint8)
-    costs, choices = aligned(32 * WINDOWS + 16, np.float32), aligned(width * 8 * WINDOWS + 16, np.uint8)
-    costs.fill(0)
-    outputs = costs, choices, windows, streams, layer.stream_bytes
-    kernel("kernels.trellis.encode")(targets, count, width, *layer, levels.astype(np.float32), *outputs)
-    return streams, windows + (layer.bits * WINDOWS).astype(np.uint16)
-
-
-def decoded(places: np.ndarray, layer: Layer, levels: np.ndarray) -> np.ndarray:
-    return levels.ravel().take(places) * layer.steps
+    decoded, scratch = np.zeros((count, width), np.float32), aligned(18 * WINDOWS, np.float32)
+    scratch.fill(0)
+    given = targets, count, width, axes, len(axes), *layer, levels.astype(np.float32)
+    choices = aligned(8 * WINDOWS * len(axes), np.uint8)
+    kernel("kernels.viterbi.encode")(*given, scratch, choices, windows, decoded, streams, layer.stream_bytes)
+    return Coded(streams, windows, decoded)
 
 
 def fit_levels(targets: np.ndarray, layer: Layer, levels: np.ndarray, iterations: int) -> np.ndarray:
     """Lloyd's algorithm: code the rows, and move each level to the mean of the values that it stood for."""
     weights = np.broadcast_to(np.square(layer.steps), targets.shape).ravel()
-    moments, prior = (targets * layer.steps).ravel(), 4 * float(np.median(weights)) + 1e-30
+    moments, prior = (targets * layer.steps).ravel(), _PRIOR_VALUES * float(weights.mean()) + 1e-30
     for _ in range(iterations):
-        places = encode(targets, layer, levels)[1].ravel()
-        sums, sizes = (
-            np.bincount(places, each, levels.size).reshape(levels.shape) for each in (moments, weights)
-        )
+        windows = encode(targets, layer, levels).windows.ravel()
+        sums, sizes = (np.bincount(windows, each, WINDOWS) for each in (moments, weights))
         levels = _as_levels((sums + prior * levels.astype(np.float64)) / (sizes + prior))
-        levels[0] = 0  # of the axes without bits
     return levels

@@ -7,6 +7,7 @@ import numpy as np
 
 from pqdb.quantize import codec_training
 from pqdb.quantize.codec import Codec
+from pqdb.quantize.codec_errors import error_ratio
 from pqdb.rows import blocks
 from pqdb.rows.head import SpaceKind, VectorBlocks
 from pqdb.rows.stored import Stored
@@ -15,11 +16,13 @@ from pqdb.values.forms import refuse_large
 from pqdb.values.metrics import METRICS
 
 FEWEST_ROWS = codec_training.SAMPLE_ROWS  # until a space has so many, they are kept as they were given
-# At some factors, the share of a row's bytes that is left for the index and the models. At 4, more bits
-# for the rows would add little recall, and an index with two cells a row is much quicker.
-_FACTORS, _INDEX_SHARES = (2, 4, 8), (0.23, 0.44, 0.31)
-_LEAST_INDEX_BYTES = 22
-_LEAST_ROW_BYTES = 16
+# At some factors, the share of a row's bytes that is left for the index and the models. At 4, more bits for
+# the rows would add little recall, and an index with two cells a row is much quicker. Among many rows,
+# neighbours are harder to tell apart, so at 16 the rows need all that they can get.
+_FACTORS, _FEW_ROWS, _MANY_ROWS = (2, 4, 8, 16), 200_000, 800_000
+_SHARES_AMONG_FEW, _SHARES_AMONG_MANY = (0.23, 0.41, 0.26, 0.32), (0.23, 0.41, 0.26, 0.21)
+_LEAST_INDEX_BYTES = 21
+_LEAST_ROW_BYTES = 17
 _COORDINATES_AT_ONCE = 1 << 22
 _FEWEST_FOR_A_BOOK = 2 * codec_training.FEWEST_AVERAGED
 _TRIAL_ROWS = 512
@@ -34,17 +37,18 @@ def allowance(dim: int, times: float) -> float:
     return 4 * dim / times
 
 
-def row_bytes_for(dim: int, times: float) -> int:
-    """Even, so that a row's header is aligned."""
-    total, share = allowance(dim, times), float(np.interp(times, _FACTORS, _INDEX_SHARES))
+def row_bytes_for(dim: int, times: float, rows: int = 0) -> int:
+    """Odd: a stream has a first byte and then two at a time, and the header is uint16s."""
+    shares = [np.interp(times, _FACTORS, each) for each in (_SHARES_AMONG_FEW, _SHARES_AMONG_MANY)]
+    total, share = allowance(dim, times), float(np.interp(rows, (_FEW_ROWS, _MANY_ROWS), shares))
     own = max(total - max(share * total, _LEAST_INDEX_BYTES), total / 2, _LEAST_ROW_BYTES)
-    return int(own) // 2 * 2
+    return (int(own) - 1) | 1
 
 
 def would_shrink(space: VectorBlocks, times: float | None = None) -> bool:
     """Whether its rows are larger than a factor asks for, which is by default its own."""
     times = times or space.compress
-    return times is not None and row_bytes_for(space.dim, times) < space.row_bytes
+    return times is not None and row_bytes_for(space.dim, times, _MANY_ROWS) < space.row_bytes
 
 
 def codec_of(txn: Transaction, stored: Stored, space: VectorBlocks) -> Codec:
@@ -65,11 +69,12 @@ def _drawn(count: int, size: int) -> np.ndarray:
     return np.random.default_rng(count).choice(count, min(count, size), replace=False)
 
 
-def _note_errors(space: VectorBlocks, gains: np.ndarray, errors: np.ndarray) -> None:
+def _note_errors(space: VectorBlocks, codec: Codec, codes: np.ndarray, errors: np.ndarray) -> None:
     """Keep `error_ratio` the mean over about as many of the latest rows as the space has."""
-    if len(ratios := np.square(errors[gains > 0] / gains[gains > 0])):
-        weight = len(ratios) / max(space.count, len(ratios))
-        space.error_ratio += weight * (float(ratios.mean()) - space.error_ratio)
+    gains = codec.gains(codes)
+    if count := int(np.count_nonzero(gains)):
+        weight = count / max(space.count, count)
+        space.error_ratio += weight * (error_ratio(gains, errors) - space.error_ratio)
 
 
 def _usual_error(codec: Codec, rows: np.ndarray) -> float:
@@ -95,15 +100,16 @@ def compress_stored(
             return rows, 0.0
         return older.decode(kept), older.gains(kept) * space.error_ratio**0.5
 
-    drawn = _drawn(len(slots) + len(coming), codec_training.SAMPLE_ROWS)
+    count = len(slots) + len(coming)
+    drawn = _drawn(count, codec_training.sample_size(space.dim, count))
     sample, is_stored = np.empty((len(drawn), space.dim), np.float32), drawn < len(slots)
     sample[is_stored], sample[~is_stored] = (
         read(slots[drawn[is_stored]])[0],
         coming[drawn[~is_stored] - len(slots)],
     )
     assert space.compress is not None
-    row_bytes = row_bytes_for(space.dim, space.compress)
-    codec = codec_training.fit_codec(sample, row_bytes, METRICS[space.metric].normalises)
+    row_bytes, metric = row_bytes_for(space.dim, space.compress, count), METRICS[space.metric]
+    codec = codec_training.fit_codec(sample, row_bytes, metric.normalises, metric.is_euclidean)
     codes, errors = np.empty((len(slots), row_bytes), np.uint8), np.empty(len(slots))
     for start in range(0, len(slots), step := 1 + _COORDINATES_AT_ONCE // space.dim):
         rows, earlier = read(slots[page := slice(start, start + step)])
@@ -116,7 +122,7 @@ def compress_stored(
     space.writes, space.latest = space.writes + 1, b""  # so that readers keep no address
     space.error_ratio, space.usual_error, space.book_rows = 0.0, _usual_error(codec, sample), len(sample)
     save_codec(txn, space, codec)
-    _note_errors(space, codec.gains(codes), errors)
+    _note_errors(space, codec, codes, errors)
     blocks.write_vectors(txn, space, _NOTHING, slots, codes)
 
 
@@ -136,7 +142,7 @@ def encode(
             else:
                 space.usual_error = error
     codes, errors = codec.encode(rows)
-    _note_errors(space, codec.gains(codes), errors)
+    _note_errors(space, codec, codes, errors)
     return codec, codes
 
 

@@ -1,31 +1,34 @@
 """In kernels: a query's distance to one row, in any form. l2 is left squared.
 
-Sums are float64, in which no float32 input overflows or vanishes. Each function fetches `line` bytes of the
-row at `ahead` every 16 values.
+Sums of plain values are float64, in which no float32 input overflows or vanishes. Those functions fetch
+`line` bytes of the row at `ahead` every 16 values.
 """
 
 from typing import Any
 
 from pqdb.kernels.abi import Float32s, Float64s
-from pqdb.kernels.compiler import helper, int64
+from pqdb.kernels.compiler import float32, float64, helper, int64
 from pqdb.kernels.lanes import (
     address_of,
     bytes_at,
     count_bits,
     doubles16,
+    floats64,
     floats_at,
     int8s_at,
     load_doubles16,
+    load_floats64,
     load_row1,
     load_row16,
     prefetch,
     square_root,
+    store,
     total,
     uint16s_at,
 )
 from pqdb.kernels.popcount import differing_bits
-from pqdb.kernels.trellis import decode_group, open_row, turn_query
-from pqdb.kernels.trellis_structs import GROUP
+from pqdb.kernels.trellis import anchor_of, decode_run, gain_of, rotate_direction
+from pqdb.kernels.trellis_structs import RUN
 from pqdb.rows.structs import COSINE, HAMMING, L2, Vectors
 from pqdb.values.forms import COMPRESSED, FLOAT16, FLOAT32, INT8
 
@@ -72,20 +75,37 @@ def to_values(space: Vectors, query: Any, query_square: float, row: Any, ahead: 
 
 
 @helper
-def to_compressed(space: Vectors, turned: Float64s, query_square: float, row: int, ahead: int) -> float:
-    decoder, dots, squares = space.decoder, doubles16(0), doubles16(0)
-    opened = open_row(decoder, row)
+def to_compressed(space: Vectors, direction: Float32s, query_square: float, row: int, ahead: int) -> float:
+    """In float32. Under l2, row and query are first scaled alike, so that no square overflows or vanishes."""
     for offset in range(0, space.row_bytes + 63, 64):
-        prefetch(ahead + offset)
-    for first in range(0, decoder.width, GROUP):
-        values, asked = doubles16(decode_group(decoder, row, opened, first)), load_doubles16(turned, first)
+        prefetch(ahead + min(offset, space.row_bytes - 1))
+    decoder, dots, squares = space.decoder, floats64(0), floats64(0)
+    anchor, length = anchor_of(decoder, row), square_root(query_square)
+    shrink = float32(1 / max(length + decoder.anchor_reaches[anchor] + gain_of(row, 0), 1e-37))
+    shrunk_length = float32(length * shrink)
+    for first in range(0, decoder.width, RUN):
+        values, asked = decode_run(decoder, row, anchor, first), load_floats64(direction, first)
         if space.metric == L2:
-            values -= asked
-        dots += values * asked
+            values = values * shrink - asked * shrunk_length
+        else:
+            dots += values * asked
         squares += values * values
     if space.metric == L2:
-        return total(squares)
-    return from_products(space.metric, total(dots), total(squares), query_square)
+        return total(squares) / (float64(shrink) * shrink)
+    return from_products(space.metric, total(dots) * length, float64(total(squares)), query_square)
+
+
+@helper
+def prepare_direction(space: Vectors, query: Float32s, direction: Float32s) -> None:
+    decoder, squares = space.decoder, floats64(0)
+    square = products(query, query, space.dim, address_of(query), int64(0))[1]
+    rotate_direction(decoder, query, space.dim, square_root(square), direction)
+    if space.metric == COSINE:  # the rounded axes change its length a little
+        for first in range(0, decoder.width, RUN):
+            squares += load_floats64(direction, first) * load_floats64(direction, first)
+        stretch = float32(1 / square_root(max(float64(total(squares)), 1e-30)))
+        for first in range(0, decoder.width, RUN):
+            store(direction, first, load_floats64(direction, first) * stretch)
 
 
 @helper
@@ -98,7 +118,7 @@ def to_stored(
     if space.form == FLOAT16:
         return to_values(space, query, query_square, uint16s_at(row), ahead, int64(32))
     if space.form == COMPRESSED:
-        return to_compressed(space, prepared, query_square, row, ahead)
+        return to_compressed(space, floats_at(address_of(prepared)), query_square, row, ahead)
     if space.metric == HAMMING:
         return differing_bits(bytes_at(row), bytes_at(address_of(prepared)), space.dim) / space.bit_count
     if space.form == INT8:
@@ -120,8 +140,7 @@ def to_recent(space: Vectors, query: Any, query_square: float, row: Float32s) ->
 def prepare_query(space: Vectors, query: Float32s, prepared: Float64s) -> int:
     """Put a finite query in the form of the stored rows, if that is not plain values. 0 if it is no hash."""
     if space.form == COMPRESSED:
-        square = products(query, query, space.dim, address_of(query), int64(0))[1]
-        turn_query(space.decoder, query, space.dim, square, prepared)
+        prepare_direction(space, query, floats_at(address_of(prepared)))
     if space.metric == HAMMING:
         packed = bytes_at(address_of(prepared))
         for i in range(space.dim):

@@ -17,8 +17,14 @@ class Form:
     name: str
     dtype: np.dtype  # of a stored value
     code: int
-    has_vectors: bool = True  # if not, the index's codes stand for them, and distances are estimates
+    has_vectors: bool = True  # in blocks; if not, the index's codes stand for them
+    is_dropped: bool = False  # by `drop_vectors`, after which some calls are refused
     can_be_chosen: bool = True  # with `keep`
+
+    @property
+    def shown_name(self) -> str:
+        """For `Info.keep`."""
+        return "codes" if self.is_dropped else self.name
 
     def row_bytes(self, dim: int) -> int:
         """Of a compressed row, the bytes that take as long to measure."""
@@ -77,6 +83,8 @@ FORMS = {
         _Bytes("int8", np.dtype("i1"), INT8),
         _Bytes("uint8", np.dtype("u1"), UINT8),
         Form("compressed", np.dtype("<f4"), COMPRESSED, can_be_chosen=False),  # see `rows/compression.py`
-        Form("codes", np.dtype("<f4"), FLOAT32, has_vectors=False, can_be_chosen=False),  # `drop_vectors`
+        Form("dropped", np.dtype("<f4"), COMPRESSED, is_dropped=True, can_be_chosen=False),
+        # What `drop_vectors` left in formats 1 and 2. Such rows are still read and written.
+        Form("codes", np.dtype("<f4"), FLOAT32, has_vectors=False, is_dropped=True, can_be_chosen=False),
     )
 }

@@ -58,7 +58,7 @@ def test_distances_are_of_the_stored_rows(db, stage, early, metric, dim, times):
             (items.search_many(queries, **route)[-1], -1),
         ]:
             truth = oracle.distances(metric, kept, queries[query])
-            rounding = 1e-6 * np.abs(truth).max()  # of a rotation in float32
+            rounding = 2e-5 * np.abs(truth).max()  # of the axes, to 16 bits
             np.testing.assert_allclose(hits.distances, truth[hits.ids], atol=rounding)
             np.testing.assert_allclose(hits.distances, np.sort(truth)[: 10 if query else None], atol=rounding)
 

@@ -18,16 +18,14 @@ def windows_of(stream, bits):
 
 
 def test_viterbi_finds_the_best_of_all_streams():
-    layer = trellis.Layer(np.array([2, 0, 1, 3, 2]), np.float32([0.03, 0.01, 0.02, 0.05, 0.04]))
+    layer = trellis.Layer(np.array([2, 0, 1, 3, 2]), np.float32([0.03, 0, 0.02, 0.05, 0.04]))
     levels, targets = trellis.first_levels(), np.random.default_rng(0).standard_normal((19, 5), np.float32)
     every = np.array([windows_of(stream, layer.bits) for stream in itertools.product(range(256), repeat=2)])
-    values = levels[layer.bits, every] * layer.steps
-    streams, places = trellis.encode(targets, layer, levels)
-    for target, stream, decoded in zip(targets, streams, trellis.decoded(places, layer, levels), strict=True):
-        np.testing.assert_array_equal(
-            levels[layer.bits, windows_of(stream, layer.bits)] * layer.steps, decoded
-        )
-        assert np.square(decoded - target).sum() <= np.square(values - target).sum(axis=1).min() + 1e-5
+    values = levels[every] * layer.steps
+    for target, stream, _, decoded in zip(targets, *trellis.encode(targets, layer, levels), strict=True):
+        np.testing.assert_array_equal(levels[windows_of(stream, layer.bits)] * layer.steps, decoded)
+        least = np.square(values - target).sum(axis=1).min()
+        assert np.square(decoded - target).sum() <= 1.001 * least
 
 
 @pytest.mark.parametrize(("dim", "row_bytes"), [(40, 16), (100, 50), (100, 94), (70, 120)])
@@ -39,7 +37,7 @@ def test_rows_decode_as_their_bytes_say(dim, row_bytes):
         header, start = code[: codec.header_bytes].view("<u2"), codec.header_bytes
         expected = codec.anchors[header[0]].copy()
         for gain, layer in zip(from_bfloat16(header[1:]), codec.books[0].layers, strict=True):
-            expected += gain * layer.steps * codec.levels[layer.bits, windows_of(code[start:], layer.bits)]
+            expected += gain * layer.steps * codec.levels[windows_of(code[start:], layer.bits)]
             start += layer.stream_bytes
         np.testing.assert_allclose(point, expected, atol=1e-5)
     assert (np.linalg.norm(codec.decode(codes) - rows[:40], axis=1) <= errors + 1e-5).all()

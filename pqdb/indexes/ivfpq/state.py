@@ -63,6 +63,7 @@ class State(IndexRecord):
     calibration: int = 0
     has_queries: bool = False
     figures: dict[str, Any] = field(default_factory=dict)  # of the last training
+    dropped: dict[str, Any] = field(default_factory=dict)  # the figures of the codes that `drop_vectors` kept
     training_count: int = 0
     # Since the last training:
     rewritten: int = 0  # rows deleted or given another vector
@@ -94,7 +95,8 @@ class State(IndexRecord):
         Where the ceiling forbids that, it stops once its own misses are few beside those.
         """
         recall, ceiling = self.recall if recall is None else recall, self.figures.get("ceiling", 1.0)
-        return max(recall, min(recall / ceiling, 1 - _BESIDE_LOSS * (1 - ceiling)))
+        allowed = (ceiling - recall) / self.figures.get("miss_cost", 1.0)
+        return recall if ceiling == 1 else max(recall, 1 - max(allowed, _BESIDE_LOSS * (1 - ceiling)))
 
     @property
     def unmerged_deltas(self) -> list[int]:

@@ -6,6 +6,7 @@ measured in float64.
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,9 @@ from pqdb.kernels.abi import CLIP, FAR, Matrix
 from pqdb.kernels.threads import in_chunks
 from pqdb.quantize.linear import centred, pairs_under, robust_frame, squared_norms, tiled
 from pqdb.rows.selection import Lists, Selection
+from pqdb.rows.view import SpaceView
 from pqdb.store.transaction import Transaction
+from pqdb.values.forms import LARGEST_COMPRESSED
 from pqdb.values.metrics import METRICS
 
 FEWEST_QUERIES, MOST_K = 24, 512  # outside these, one query at a time is quicker
@@ -90,6 +93,13 @@ def _coarse_to_fine(slots: np.ndarray) -> np.ndarray:
     return slots[np.argsort(-rarities.repeat(_ROWS_A_RUN)[: len(slots)], kind="stable")]
 
 
+def _comparable_rows(txn: Transaction, space: SpaceView, slots: np.ndarray) -> np.ndarray:
+    """Stored rows; compressed ones along their codec's axes."""
+    if space.blocks.is_compressed:
+        return space.codec(txn).decode_points(space.read_kept(txn, slots))
+    return space.read(txn, slots)
+
+
 def _shortlist(
     txn: Transaction,
     index: IndexView,
@@ -100,18 +110,23 @@ def _shortlist(
     rough: bool,
 ) -> tuple[_Kept, np.ndarray]:
     """For each query, slots that include its best k; and which queries that failed for."""
-    metric, dim = METRICS[index.space.metric], index.space.dim
-    centre, scale = robust_frame(index.space.read(txn, slots[:: len(slots) // 256 + 1]), metric.normalises)
+    metric, is_usable = METRICS[index.space.metric], np.ones(len(queries), bool)
+    read = partial(_comparable_rows, txn, index.space)
+    if index.space.blocks.is_compressed:  # rotating the queries is far less work than rotating the rows back
+        codec, is_usable = index.space.codec(txn), np.abs(queries).max(axis=1) <= LARGEST_COMPRESSED
+        queries = codec.points(queries.clip(-LARGEST_COMPRESSED, LARGEST_COMPRESSED))
+    dim = queries.shape[1]
+    centre, scale = robust_frame(read(slots[:: len(slots) // 256 + 1]), metric.normalises)
     points = (
         centred(queries, centre, scale, metric.normalises) if metric.is_euclidean else _directions(queries)
     )
     matrix = tiled(-2 * points, rough)
     rounding = np.float32(_ROUGH_ROUNDING / dim**0.5) if matrix.rough else _rounding(dim)
     margins = rounding * squared_norms(points) + np.float32(_UNDERFLOW)
-    bounds = np.where(np.abs(points).max(axis=1) < CLIP, FAR, -FAR).astype(np.float32)
+    bounds = np.where(is_usable & (np.abs(points).max(axis=1) < CLIP), FAR, -FAR).astype(np.float32)
 
     def compare(some: np.ndarray) -> _Kept:
-        vectors, squares = index.space.read(txn, some), np.empty(len(some), np.float32)
+        vectors, squares = read(some), np.empty(len(some), np.float32)
 
         def rows_of(part: slice) -> tuple[np.ndarray, np.ndarray]:
             rows = centred(vectors[part], centre, scale, metric.normalises)

@@ -2,17 +2,23 @@
 
 import math
 
+import numpy as np
+
 from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE
 from pqdb.indexes.ivfpq.kernels.structs import BLOCK_EXTRA_LINES, BLOCK_ROWS
 from pqdb.indexes.ivfpq.nodes import node_bytes
-from pqdb.quantize.codec import band_of
+from pqdb.quantize.axes import band_of
 from pqdb.quantize.model import Model
 from pqdb.rows import compression
 from pqdb.rows.head import Shape
 
-_FOR_CELLS = 0.14  # of the budget: their centroids, and the unused half of each one's last block
+# The share of budgets of some sizes that is for cells: their centroids, and the unused half of each
+# one's last block. A very short code gains more from another byte than from more cells.
+_BUDGETS, _FOR_CELLS = (28, 44, 100), (0.08, 0.2, 0.14)
+_LEAST_FOR_CELLS = 0.03  # of the entries' bytes, where those alone use up the budget
 _PAGE_WASTE = 0.02  # of everything
-_ANCHORS = 200  # about so many are stored with the codec's axes
+_ANCHORS = 200  # about so many are stored with the codec's axes, or more in a large collection
+_ROWS_AN_ANCHOR = 1000
 # Fewer rows are given the index of so many, since the models alone would use up their budget.
 _FEWEST_COUNTED = 50_000
 _LEAST_CODE_BYTES = 8
@@ -21,13 +27,17 @@ _LEAST_CODE_BYTES = 8
 def bytes_a_row(shape: Shape, rows: int) -> float:
     if shape.compress is None or not shape.is_compressed:
         return math.inf
-    codec = shape.dim * (min(band_of(shape.dim), shape.dim) + _ANCHORS) / max(rows, _FEWEST_COUNTED)
+    anchors = max(_ANCHORS, rows / _ROWS_AN_ANCHOR)
+    codec = shape.dim * (min(band_of(shape.dim), shape.dim) + anchors) / max(rows, _FEWEST_COUNTED)
     return compression.allowance(shape.dim, shape.compress) * (1 - _PAGE_WASTE) - shape.code_bytes - codec
 
 
 def most_code_bytes(shape: Shape, rows: int, width: int, copies: int = 1) -> float:
     """Of an entry, beside a rotation onto `width` axes."""
-    left = bytes_a_row(shape, rows) * (1 - _FOR_CELLS) - 2 * shape.dim * width / max(rows, _FEWEST_COUNTED)
+    total = bytes_a_row(shape, rows)
+    left = total * (1 - float(np.interp(total, _BUDGETS, _FOR_CELLS))) - 2 * shape.dim * width / max(
+        rows, _FEWEST_COUNTED
+    )
     return max(left / copies - BLOCK_EXTRA_LINES, _LEAST_CODE_BYTES)
 
 
@@ -35,7 +45,7 @@ def most_cells(shape: Shape, rows: int, width: int, code_bytes: float, copies: i
     """As many as fit in what the entries leave."""
     total, entry = bytes_a_row(shape, rows), code_bytes + BLOCK_EXTRA_LINES
     left = total - copies * entry - 2 * shape.dim * width / max(rows, _FEWEST_COUNTED)
-    return max(left, _FOR_CELLS * entry) * rows / (width + BLOCK_ROWS / 2 * entry)
+    return max(left, _LEAST_FOR_CELLS * entry) * rows / (width + BLOCK_ROWS / 2 * entry)
 
 
 def has_room_for_a_graph(shape: Shape, rows: int, model: Model) -> bool:

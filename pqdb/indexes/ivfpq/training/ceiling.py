@@ -4,6 +4,8 @@ The rows as they were given are gone, but each one's error was measured as it wa
 in for by the stored rows plus random errors of those sizes, along the axes where the errors lie.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pqdb.indexes.ivfpq.search import engine, products
@@ -11,27 +13,36 @@ from pqdb.indexes.ivfpq.search.costs import USUAL_K, Calibration
 from pqdb.indexes.ivfpq.search.plan import Need, Planner
 from pqdb.indexes.ivfpq.training import calibration
 from pqdb.indexes.ivfpq.view import IndexView
+from pqdb.quantize.codec_errors import stored_and_simulated
 from pqdb.rows import packed
 from pqdb.rows.selection import Lists
 from pqdb.store.transaction import Transaction
 
-_QUERIES, _DEPTH = 512, 64  # the stored rows among which a query's true neighbours are looked for
-_COORDINATES_AT_ONCE = 1 << 21
+_QUERIES, _DEPTH = 512, 48  # the stored rows among which a query's true neighbours are looked for
+_RUNNERS_UP = 2  # rows that take the place of those which a search misses
+_COORDINATES_AT_ONCE = 1 << 19
 _SEARCH_TARGET = 0.9  # rows that the search misses are absent from both rankings, so they matter little
+
+
+class Loss(NamedTuple):
+    """What compression does to recall@10. A training keeps these among its figures."""
+
+    ceiling: float = 1.0
+    # The recall that is lost for each share of the stored rows' nearest that a search misses. It is under 1,
+    # since a missed row may be no true neighbour, and the row that takes its place may be one.
+    miss_cost: float = 1.0
 
 
 def recall_and_ceiling(txn: Transaction, index: IndexView) -> tuple[float, float]:
     """Recall@10 against the rows as they were given: of a default search, and of an exact one."""
-    recall, figures = (
-        calibration.measured_recall(txn, index),
-        index.state.figures if index.state.model else {},
-    )
-    kept = figures.get("ceiling", 1.0)  # by compression
+    recall = calibration.measured_recall(txn, index)
+    figures = index.state.figures if index.state.model else {}
+    loss = Loss(*(figures.get(name, 1.0) for name in Loss._fields))
     if index.space.blocks.is_compressed and not figures:
-        kept = index.remember("head", "ceiling", lambda: estimate(txn, index))
-    if index.space.form.has_vectors:
-        return recall * kept, kept
-    return recall * kept, max(recall, figures.get("codes_ceiling", 0.0)) * kept  # format 2 lacks the figure
+        loss = index.remember("head", "ceiling", lambda: estimate(txn, index))
+    if not index.space.form.has_vectors:  # nothing better was measured than a default search
+        return recall, max(recall, figures.get("codes_ceiling", 0.0))
+    return loss.ceiling - loss.miss_cost * (1 - recall), loss.ceiling
 
 
 def _stored_and_given(
@@ -40,11 +51,8 @@ def _stored_and_given(
     """Along the codec's axes. Rows with the same code get the same error, as copies of one row have."""
     codec, codes = index.space.codec(txn), index.space.read_kept(txn, slots)
     _, firsts, copies = np.unique(codes.view(f"V{codes.shape[1]}").ravel(), True, True)
-    codes = codes[firsts]
-    sizes = (codec.gains(codes) * index.space.blocks.error_ratio**0.5).astype(np.float32)
-    stored = codec.decode_points(codes)
-    errors = rng.standard_normal(stored.shape, np.float32) * np.sqrt(codec.error_shares(codes))
-    return stored[copies], (stored + sizes[:, None] * errors)[copies]
+    stored, given = stored_and_simulated(codec, codes[firsts], index.space.blocks.error_ratio, rng)
+    return stored[copies], given[copies]
 
 
 def _neighbours(txn: Transaction, index: IndexView, queries: np.ndarray, own: Lists) -> list[bytes]:
@@ -55,12 +63,13 @@ def _neighbours(txn: Transaction, index: IndexView, queries: np.ndarray, own: Li
     return engine.search(txn, index, queries, plan._replace(bare=True), None, own)
 
 
-def estimate(txn: Transaction, index: IndexView) -> float:
+def estimate(txn: Transaction, index: IndexView) -> Loss:
     space, rng = index.space, np.random.default_rng(0)
     is_stored = space.present(txn)
     is_stored[list(space.changed())] = False
     drawn = rng.permutation(np.flatnonzero(is_stored))[:_QUERIES]
-    found, wanted, step = 0, 0, 1 + _COORDINATES_AT_ONCE // (_DEPTH * space.dim)
+    step = 1 + _COORDINATES_AT_ONCE // (_DEPTH * space.dim)
+    are_true, are_next_true = [], []  # of each query's ten nearest stored rows, and of the few after them
     for start in range(0, len(drawn), step):
         own = drawn[start : start + step]
         queries = _stored_and_given(txn, index, own, rng)[1]
@@ -74,6 +83,10 @@ def estimate(txn: Transaction, index: IndexView) -> float:
                 stored, given = (
                     space.blocks.measure.distance_matrix(asked, rows.astype(np.float64))[0] for rows in both
                 )
-                found += int((given[stored.argsort()[:count]] <= np.sort(given)[count - 1]).sum())
-                wanted += count
-    return max(found, 1) / wanted if wanted else 1.0
+                is_true = given[stored.argsort()] <= np.sort(given)[count - 1]
+                are_true += is_true[:count].tolist()
+                are_next_true += is_true[count : count + _RUNNERS_UP].tolist()
+    if not are_true:
+        return Loss()
+    ceiling = max(sum(are_true), 1) / len(are_true)
+    return Loss(ceiling, max(ceiling - sum(are_next_true) / max(len(are_next_true), 1), ceiling / 2))

@@ -155,7 +155,7 @@ class Trainer:
             if not len(slots):
                 raise InvalidInput("every row was deleted during training")
             if index.space.blocks.is_compressed:
-                figures["ceiling"] = ceiling.estimate(txn, index)
+                figures |= ceiling.estimate(txn, index)._asdict()
             if index.model(txn).faithful:
                 figures["codes_ceiling"] = calibration.ceiling_of_codes(txn, index, slots)
             found = {"stored": calibration.on_stored_rows(txn, index, slots)}
