@@ -43,6 +43,7 @@ class Format(NamedTuple):
     keeps_ids: bool = True
     keeps_metadata: bool = False
     keeps_metric: bool = False  # also of plain vectors
+    keeps_matrices: bool = False  # the rows of a space with many vectors a row
     has_columns: bool = True
     infers_types: bool = False  # its reader works out the type of each column, and applies those stated
 
@@ -56,6 +57,11 @@ def _delimited(name: str, suffixes: tuple[str, ...], delimiter: str) -> Format:
 def _spreadsheet(name: str, suffixes: tuple[str, ...], has_merged_cells: bool) -> Format:
     reader = partial(spreadsheet.read, has_merged_cells=has_merged_cells)
     return Format(name, suffixes, reader, None, keeps_metadata=True, infers_types=True)
+
+
+def _json(name: str, suffixes: tuple[str, ...], as_array: bool) -> Format:
+    writer = partial(jsonl.write, as_array=as_array)
+    return Format(name, suffixes, jsonl.read, writer, keeps_metadata=True, keeps_matrices=True)
 
 
 def _matrix(name: str, dtype: str, read: Callable[..., Any], write: Callable[..., None]) -> Format:
@@ -75,8 +81,8 @@ FORMATS = {
         _delimited("tsv", (".tsv", ".tab"), "\t"),
         _spreadsheet("excel", (".xlsx", ".xlsm", ".xlsb", ".xls"), has_merged_cells=True),
         _spreadsheet("ods", (".ods",), has_merged_cells=False),
-        Format("jsonl", (".jsonl", ".ndjson"), jsonl.read, jsonl.write, keeps_metadata=True),
-        Format("json", (".json",), jsonl.read, partial(jsonl.write, as_array=True), keeps_metadata=True),
+        _json("jsonl", (".jsonl", ".ndjson"), as_array=False),
+        _json("json", (".json",), as_array=True),
         Format(
             "parquet",
             (".parquet", ".pq"),
@@ -84,6 +90,7 @@ FORMATS = {
             parquet.write,
             keeps_metadata=True,
             keeps_metric=True,
+            keeps_matrices=True,
         ),
         Format("npy", (".npy",), arrays.read_npy, arrays.write_npy, keeps_ids=False, has_columns=False),
         Format("npz", (".npz",), arrays.read_npz, arrays.write_npz),
@@ -101,7 +108,7 @@ FORMATS = {
 }
 
 
-_IN_MEMORY = Format("a table", (), memory.Table.batches, None, keeps_metadata=True)  # type: ignore[arg-type]
+_IN_MEMORY = Format("a table", (), memory.read, None, keeps_metadata=True, keeps_matrices=True)
 
 
 def _has_suffix(path: str, suffixes: str | tuple[str, ...]) -> bool:
@@ -128,6 +135,12 @@ def _check_layout(source: Source, kind: Format, layout: Layout) -> None:
         raise source.error(None, f"{kind.name} files have no columns to choose from")
     if layout.spaces and not kind.keeps_metadata:
         raise source.error(None, f"{kind.name} files hold one vector a row; name its space as --space NAME")
+    if not kind.keeps_matrices and layout.wants != "labels":
+        targets: list[str | None] = list(layout.spaces) or [None]
+        if any(layout.takes_matrices(space, {}) for space in targets):
+            raise source.error(
+                None, f"the space holds matrices, which {kind.name} files cannot; use Parquet or JSON"
+            )
     if source.is_folder and kind.name != "parquet":
         raise source.error(None, "it is a folder, and only Parquet comes as one")
 
@@ -180,14 +193,19 @@ def rows(source: Source, second: Source | None, format: str | None, layout: Layo
 def _with_vectors(source: Source, second: Source, format: str | None, layout: Layout) -> Iterator[Batch]:
     """The ids and metadata of one file, with the vectors of the other."""
     of_vectors = Layout(
-        "vectors", vector_columns=layout.vector_columns, encoding=layout.encoding, decimal=layout.decimal
+        "vectors",
+        space=layout.space,
+        existing_spaces=layout.existing_spaces,
+        vector_columns=layout.vector_columns,
+        encoding=layout.encoding,
+        decimal=layout.decimal,
     )
     of_labels = dataclasses.replace(
         layout,
         wants="labels",
         vector_columns=(),
         spaces={},
-        existing_spaces=(),
+        existing_spaces={},
         count_vectors=lambda: sum(map(len, read(second, None, of_vectors))),
     )
     all_labels, all_vectors = read(source, format, of_labels), read(second, None, of_vectors)

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from pqdb.formats import description
-from pqdb.formats.batches import Batch, Layout
+from pqdb.formats.batches import Batch, Layout, stacked
 from pqdb.formats.columns import PANDAS_INDEX, Columns, Kind
 from pqdb.formats.jsonl import with_nested
 from pqdb.formats.streams import Source, pyarrow
 from pqdb.formats.values import from_json, parse_id, simplest_number
-from pqdb.formats.vectors import SPARK_VECTOR, as_vector
+from pqdb.formats.vectors import SPARK_VECTOR, as_matrix, as_vector
 
 BYTES_PER_CELL = 16  # what a value costs as a Python object beside its data, at least
 
@@ -111,11 +111,15 @@ def _is_valid(column: Any) -> np.ndarray:
     return column.is_valid().to_numpy(zero_copy_only=False)
 
 
+def _refuse_nulls(column: Any) -> None:
+    if not (is_valid := _is_valid(column)).all():
+        raise _RowError(int(is_valid.argmin()), "the vector, or a part of it, is null")
+
+
 def _vectors(columns: list[Any], is_list: bool, dim: int | None) -> np.ndarray:
     """A matrix, from one column of lists or from a column for each dimension."""
-    for is_valid in map(_is_valid, columns):
-        if not is_valid.all():
-            raise _RowError(int(is_valid.argmin()), "the vector, or a part of it, is null")
+    for column in columns:
+        _refuse_nulls(column)
     if not is_list:
         return np.stack(list(map(np.asarray, columns)), axis=1)
     column = getattr(columns[0], "storage", columns[0])  # a tensor column is a list underneath
@@ -131,12 +135,26 @@ def _vectors(columns: list[Any], is_list: bool, dim: int | None) -> np.ndarray:
     return values.reshape(-1, dim)
 
 
-def _vectors_or_gaps(column: Any) -> list[np.ndarray | None]:
+def _matrices(column: Any) -> list[np.ndarray]:
+    """From a column of lists of vectors, without nulls."""
+    if isinstance(column, list) or not (_is_list(column.type) and _is_list(column.type.value_type)):
+        return _each(as_matrix, column if isinstance(column, list) else column.to_pylist())
+    lengths = column.value_lengths().to_numpy()
+    if not lengths.all():
+        raise _RowError(int(lengths.argmin()), "the matrix has no vectors")
+    ends = lengths.cumsum()
+    try:
+        return np.split(_vectors([column.flatten()], True, None), ends[:-1])
+    except _RowError as error:
+        raise _RowError(int(ends.searchsorted(error.row, "right")), error) from None
+
+
+def vectors_or_gaps(column: Any, are_matrices: bool) -> list[np.ndarray | None]:
     found: list[np.ndarray | None] = [None] * len(column)
     if rows := np.flatnonzero(_is_valid(column)).tolist():
         present = [column[row] for row in rows] if isinstance(column, list) else column.drop_null()
         try:
-            vectors = _vectors([present], True, None)
+            vectors = _matrices(present) if are_matrices else _vectors([present], True, None)
         except _RowError as error:
             raise _RowError(rows[error.row], error) from None
         for row, vector in zip(rows, vectors, strict=True):
@@ -177,7 +195,8 @@ class Reader:
         constants: Mapping[str, Any],
         first_row: Mapping[str, Any],
     ) -> None:
-        self._source, self._total = source, total
+        self._source, self._layout, self._total = source, layout, total
+        self._takes_matrices: dict[str | None, bool] = {}
         self._done = 0
         self._dim: int | None = None
         self._export = json.loads((schema.metadata or {}).get(description.KEY.encode(), "{}"))
@@ -241,6 +260,24 @@ class Reader:
                 raise _RowError(row, error) from None
         return rows
 
+    def _has_matrices(self, space: str | None, column: Any) -> bool:
+        """The column's first value settles it, for all batches."""
+        if space not in self._takes_matrices and (is_valid := _is_valid(column)).any():
+            first = column[int(is_valid.argmax())]
+            first = first if isinstance(column, list) else first.as_py()
+            self._takes_matrices[space] = self._layout.takes_matrices(
+                space, self._options.get("spaces", {}), first
+            )
+        return self._takes_matrices.get(space, False)
+
+    def _plain_vectors(self, columns: list[Any]) -> np.ndarray:
+        if self._is_list and self._has_matrices(None, columns[0]):
+            _refuse_nulls(columns[0])
+            return stacked(_matrices(columns[0]))
+        vectors = _vectors(columns, self._is_list, self._dim)
+        self._dim = vectors.shape[1]
+        return vectors
+
     def batch(self, part: Any) -> Batch:
         numbers = range(self._done, self._done + len(part))
         batch = Batch(self._source.name, "row", numbers, numbers.stop / self._total if self._total else 0.0)
@@ -249,11 +286,13 @@ class Reader:
             if self._id is not None:
                 batch.ids = self._ids(part, self._id)
             if self._vector:
-                batch.vectors = _vectors(list(map(part.column, self._vector)), self._is_list, self._dim)
-                self._dim = batch.vectors.shape[1]
+                batch.vectors = self._plain_vectors(list(map(part.column, self._vector)))
             if self._spaces:
-                spaces = self._spaces.items()
-                batch.vectors = {space: _vectors_or_gaps(part.column(name)) for space, name in spaces}
+                columns = {space: part.column(name) for space, name in self._spaces.items()}
+                batch.vectors = {
+                    space: vectors_or_gaps(column, self._has_matrices(space, column))
+                    for space, column in columns.items()
+                }
             if self._fields:
                 batch.metadata = self._metadata(part)
         except _RowError as error:

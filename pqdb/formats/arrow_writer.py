@@ -87,6 +87,9 @@ def _vector_array(vectors: PageVectors, type: Any) -> Any:
             values[is_valid] = vectors.values
             return pa.FixedSizeListArray.from_arrays(values.ravel(), type=type, mask=pa.array(~is_valid))
         return pa.FixedSizeListArray.from_arrays(values.ravel(), type=type)
+    if pa.types.is_fixed_size_list(type.value_type):  # a matrix a row
+        items = pa.FixedSizeListArray.from_arrays(values.ravel(), type=type.value_type)
+        return fields.from_items(items, lengths, type, is_valid)
     return fields.from_items(pa.array(values.ravel()), lengths * width, type, is_valid)
 
 
@@ -123,7 +126,8 @@ class Writer:
     def _vector_type(self, column: str, space: Space) -> Any:
         pa = pyarrow()
         item = pa.uint8() if space.metric == "hamming" else pa.float32()
-        return pa.list_(item, description.values_a_row(space))
+        vector = pa.list_(item, description.values_a_row(space))
+        return pa.list_(vector) if space.multi else vector
 
     def _ids(self, records: RecordPage, type: Any) -> Any:
         pa = pyarrow()

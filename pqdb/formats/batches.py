@@ -10,7 +10,8 @@ import numpy as np
 
 from pqdb.formats import dates, fields
 from pqdb.formats.streams import Source
-from pqdb.inputs.options import Space
+from pqdb.formats.vectors import is_matrix
+from pqdb.inputs.options import Space, main_space
 from pqdb.rows.record_pages import RecordPage
 from pqdb.values.metadata import Id
 
@@ -37,7 +38,7 @@ class Layout:
     vector_columns: Sequence[str] = ()
     spaces: Mapping[str, str] = field(default_factory=dict)  # the column of lists that holds each
     space: str | None = None  # where the file's plain vectors go
-    existing_spaces: Sequence[str] = ()  # those of the collection, if there is one
+    existing_spaces: Mapping[str, bool] = field(default_factory=dict)  # whether each one holds matrices
     may_lack_vectors: bool = False
     text_fields: Sequence[str] = ()  # what the text index reads, or is asked to
     indexed_fields: Sequence[str] = ()  # those of them whose spelling an existing collection has fixed
@@ -60,6 +61,18 @@ class Layout:
     def wants_metadata(self) -> bool:
         return self.wants in ("rows", "labels")
 
+    def takes_matrices(self, space: str | None, described: Mapping[str, Space], first: Any = None) -> bool:
+        """Whether the cells for a space, or with None for the plain vectors, are matrices.
+
+        The collection decides, or else the file's description, or else the `first` cell. There a matrix of
+        one vector is that vector, as many models give theirs.
+        """
+        known = {name: own.multi for name, own in described.items()} | dict(self.existing_spaces)
+        name = space or self.space or main_space(known)
+        if name in known:
+            return known[name]
+        return self.wants != "queries" and is_matrix(first) and len(first) > 1
+
 
 @dataclass
 class Batch:
@@ -70,7 +83,7 @@ class Batch:
     numbers: Sequence[int]  # of the rows in the file
     share_read: float
     ids: Any = None
-    vectors: Any = None  # a matrix, or by space a list with None for a row that lacks it
+    vectors: Any = None  # see `stacked`; or by space, a list with None for a row that lacks it
     metadata: list[Any] | None = None
     metric: str | None = None  # if the file names one
     options: Mapping[str, Any] = field(default_factory=dict)  # for `create_collection`, from an export
@@ -85,23 +98,26 @@ class Batch:
         sliced = {name: part[rows] for name, part in parts.items() if part is not None}
         return dataclasses.replace(self, **sliced)
 
-    def dims(self) -> dict[str | None, int]:
-        """The length of the first vector of each space. A plain matrix has the name None."""
+    def first_vectors(self) -> dict[str | None, np.ndarray]:
+        """The first vector or matrix of each space. Plain vectors have the name None."""
         if self.vectors is None:
             return {}
         spaces = self.vectors if isinstance(self.vectors, dict) else {None: self.vectors}
-        dims = {}
-        for name, vectors in spaces.items():
-            first = next((vector for vector in vectors if vector is not None), None)
-            if first is not None:
-                dims[name] = len(first)
-        return dims
+        firsts = {
+            name: next((each for each in own if each is not None), None) for name, own in spaces.items()
+        }
+        return {name: first for name, first in firsts.items() if first is not None}
 
     def place(self, row: int, of_vector: bool = False) -> str:
         """Where a row of the batch, or its vector, stands in the user's files."""
         if of_vector and self.vector_batch is not None:
             return self.vector_batch.place(row)
         return f"{self.file}, {self.unit} {self.numbers[row]}"
+
+
+def stacked(rows: Sequence[np.ndarray]) -> np.ndarray:
+    """Vectors as a matrix, and matrices as an array of objects."""
+    return np.stack(rows) if rows[0].ndim == 1 else np.fromiter(rows, object, len(rows))
 
 
 class ParsedRow(NamedTuple):
@@ -128,7 +144,7 @@ def in_batches(
         if ids[0] is not None:
             batch.ids = ids
         if vectors[0] is not None:
-            batch.vectors = np.stack(vectors)
+            batch.vectors = stacked(vectors)
         elif spaces[0] is not None:
             batch.vectors = {name: [own.get(name) for own in spaces] for name in space_names}
         return batch
@@ -137,9 +153,11 @@ def in_batches(
     size, first = 0, None
     for row in rows:
         first = first or row
-        if row.vector is not None and first.vector is not None and len(row.vector) != len(first.vector):
-            cause = f"expected {len(first.vector)} values as on {unit} {first.number}, got {len(row.vector)}"
-            raise source.error(row.number, cause, unit)
+        if row.vector is not None and first.vector is not None:
+            expected, got = first.vector.shape[-1], row.vector.shape[-1]
+            if got != expected:
+                cause = f"expected {expected} values as on {unit} {first.number}, got {got}"
+                raise source.error(row.number, cause, unit)
         held.append(row)
         size += _BYTES_PER_CHARACTER * row.characters
         if row.vector is not None:
@@ -186,7 +204,7 @@ class Selection:
     scan: Callable[[], Iterator[Record]]
     read_pages: Callable[[Sequence[str]], Iterator[Page]]  # with the vectors of these spaces
     count: int
-    dim: int  # of all spaces together
+    dim: int  # the values of an average row, in all spaces together
     plain_space: tuple[str, Space] | None  # the only one, and its name, unless each goes by its name
     with_vectors: bool  # those of the plain space, in one column of their own
     progress: Progress

@@ -37,6 +37,7 @@ def as_json(options: Mapping[str, Any]) -> dict[str, Any]:
     if "spaces" in options:
         plain["spaces"] = {
             name: {option: getattr(space, option) for option in _SPACE_OPTIONS}
+            | ({"multi": True} if space.multi else {})
             for name, space in options["spaces"].items()
         }
     return plain

@@ -38,6 +38,10 @@ def rows_in(dump: Row, source: Source, layout: Layout) -> list[Any] | None:
     """None if the object is itself a row."""
     ids = _named(dump, *ID_NAMES, layout.id_column)
     vectors = _named(dump, *VECTOR_NAMES, *layout.vector_columns)
+    # Beside one id, a list of vectors is the row's matrix, unless it is a service's "embeddings".
+    is_matrix = layout.takes_matrices(None, {}) or _named(dump, "vector", "embedding") is not None
+    if isinstance(ids, int | float | str) and is_matrix:
+        return None
     if _holds(ids, int | str) or (_holds(vectors, list) and len(vectors) > 1):
         return _by_column(dump, len(ids if isinstance(ids, list) else vectors), source, layout)
     if isinstance(ids, int | float | str):

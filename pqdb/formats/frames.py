@@ -17,6 +17,11 @@ def _series(name: str, column: Any) -> Any:
     holds_vectors = name == "vector" or name.startswith(description.SPACE_PREFIX)
     if column.type == pa.json_() or (pa.types.is_list(column.type) and not holds_vectors):
         return pandas.Series(_objects(arrow.column_values(column)), dtype=object)
+    if pa.types.is_list(column.type):  # of a matrix a row
+        matrices = [
+            each for chunk in column.chunks for each in arrow.vectors_or_gaps(chunk, are_matrices=True)
+        ]
+        return pandas.Series(_objects(matrices), dtype=object)
     # With a gap, NumPy's types would make floats of ints, and objects of bools.
     with_gaps = {pa.int64(): pandas.Int64Dtype(), pa.bool_(): pandas.BooleanDtype()}
     return column.to_pandas(types_mapper=with_gaps.get if column.null_count else None)

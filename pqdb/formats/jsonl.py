@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 import reprlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 from pqdb.formats import description, dumps
@@ -12,7 +12,8 @@ from pqdb.formats.batches import Batch, Layout, ParsedRow, Selection, in_batches
 from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, normalized, spelling_among
 from pqdb.formats.streams import Source
 from pqdb.formats.values import DECODER, to_json, vector_text
-from pqdb.formats.vectors import as_vector, is_vector
+from pqdb.formats.vectors import as_matrix, as_vector, is_matrix, is_vector
+from pqdb.inputs.options import Space
 
 MAX_VALUE_CHARACTERS = 1 << 31
 _ARRAY_OF_ROWS = re.compile(r"\s*\[(?=\s*[\[{\]])")
@@ -38,8 +39,8 @@ def read(source: Source, layout: Layout) -> Iterator[Batch]:
             raise ValueError(f"it is laid out like no known table ({error})") from None
         if rows is not None:
             numbered = (_Value(number, 0, row) for number, row in enumerate(rows))
-            return in_batches(source, _rows(source, layout, numbered, "row", False), "row")
-    parsed = _rows(source, layout, itertools.chain(first, values), "line", bool(options))
+            return in_batches(source, _rows(source, layout, numbered, "row", None), "row")
+    parsed = _rows(source, layout, itertools.chain(first, values), "line", options.get("spaces"))
     return in_batches(source, parsed, "line", options)
 
 
@@ -118,15 +119,13 @@ def _spaces_key(row: dict[str, Any]) -> str | None:
     """The key of an object of named vectors, as an export and Qdrant have."""
     for key, value in row.items():
         is_object = isinstance(value, dict) and value
-        if is_object and normalized(key) in VECTOR_NAMES and all(map(is_vector, value.values())):
+        if (
+            is_object
+            and normalized(key) in VECTOR_NAMES
+            and all(is_vector(each) or is_matrix(each) for each in value.values())
+        ):
             return key
     return None
-
-
-def _named_vectors(named: Any) -> dict[str, Any]:
-    if not isinstance(named, dict):
-        raise ValueError(f"expected an object of named vectors, got {reprlib.repr(named)}")
-    return {name: as_vector(each) for name, each in named.items() if each is not None}
 
 
 def _take(row: dict[str, Any], key: str) -> Any:
@@ -151,9 +150,14 @@ def with_nested(fields: dict[str, Any]) -> dict[str, Any]:
 class _RowParser:
     """Splits objects into an id, vectors and metadata, by the keys of the `first`. Errors are ValueErrors."""
 
-    def __init__(self, source: Source, layout: Layout, first: dict[str, Any], is_export: bool) -> None:
+    def __init__(
+        self, source: Source, layout: Layout, first: dict[str, Any], described: Mapping[str, Space] | None
+    ) -> None:
+        """`described` has the spaces of an export, and is None for any other file."""
+        self._described = described or {}
+        self._takes_matrices: dict[str | None, bool] = {}
         self._layout, self._keys = layout, list(first)
-        self._spaces_key = "vectors" if is_export else _spaces_key(first)
+        self._spaces_key = _spaces_key(first) if described is None else "vectors"
         self._roles = roles = Columns.of_row(first).roles(source, layout, {} if self._spaces_key else None)
         used = {roles.id, *roles.vector, *roles.fields, *roles.spaces.values()}
         self._ignored = {*layout.ignored, *(key for place, key in enumerate(first) if place not in used)}
@@ -170,18 +174,28 @@ class _RowParser:
             row[key] = id
         return id
 
+    def _vectors(self, space: str | None, cell: Any) -> Any:
+        if space not in self._takes_matrices:
+            self._takes_matrices[space] = self._layout.takes_matrices(space, self._described, cell)
+        return as_matrix(cell) if self._takes_matrices[space] else as_vector(cell)
+
+    def _named_vectors(self, named: Any) -> dict[str, Any]:
+        if not isinstance(named, dict):
+            raise ValueError(f"expected an object of named vectors, got {reprlib.repr(named)}")
+        return {name: self._vectors(name, each) for name, each in named.items() if each is not None}
+
     def _spaces(self, row: dict[str, Any]) -> dict[str, Any] | None:
         if not self._spaces_key and not self._roles.spaces:
             return None
-        spaces = _named_vectors(row.pop(self._spaces_key, None) or {}) if self._spaces_key else {}
+        spaces = self._named_vectors(row.pop(self._spaces_key, None) or {}) if self._spaces_key else {}
         chosen = {name: row.pop(self._keys[place], None) for name, place in self._roles.spaces.items()}
-        spaces |= _named_vectors(chosen)
+        spaces |= self._named_vectors(chosen)
         return spaces if self._layout.wants == "rows" else None
 
     def parse(self, value: _Value, row: dict[str, Any]) -> ParsedRow:
         id, vector, metadata = self._id(row), None, None
         if parts := [_take(row, self._keys[place]) for place in self._roles.vector]:
-            vector = as_vector(parts[0] if self._roles.is_list else parts)
+            vector = self._vectors(None, parts[0] if self._roles.is_list else parts)
         spaces = self._spaces(row)
         fields = {name: item for name, item in row.items() if name not in self._ignored}
         if fields and self._layout.wants_metadata:
@@ -190,7 +204,7 @@ class _RowParser:
 
 
 def _rows(
-    source: Source, layout: Layout, values: Iterator[_Value], unit: str, is_export: bool
+    source: Source, layout: Layout, values: Iterator[_Value], unit: str, described: Mapping[str, Space] | None
 ) -> Iterator[ParsedRow]:
     parser = None
     for value in values:
@@ -200,7 +214,7 @@ def _rows(
                 raise ValueError(f"expected an object or a list of numbers, got {reprlib.repr(row)}")
             if not row:
                 raise ValueError("the row is empty")
-            parser = parser or _RowParser(source, layout, row, is_export)
+            parser = parser or _RowParser(source, layout, row, described)
             parsed = parser.parse(value, row)
         except ValueError as error:
             raise source.error(value.number, error, unit) from None

@@ -23,13 +23,23 @@ def _is_pandas(table: Any) -> bool:
     return pandas is not None and isinstance(table, pandas.DataFrame)
 
 
+def _of_array(array: np.ndarray, name: str) -> Any:
+    """A table whose one column has the array's vectors or matrices."""
+    if array.dtype.kind not in "fiu":
+        raise InvalidInput(f"expected an array of numbers, got one of {array.dtype}", argument=name)
+    pa = pyarrow()
+    column = pa.array(array.astype(array.dtype.newbyteorder("="), copy=False).ravel())
+    for size in reversed(array.shape[1:]):
+        column = pa.FixedSizeListArray.from_arrays(column, size)
+    return pa.table({"vector": column})
+
+
 class Table(Source):
     """`name` is what messages call it."""
 
     def __init__(self, table: Any, name: str, say: Callable[[str], None]) -> None:
-        if isinstance(table, np.ndarray) and table.ndim == 2 and table.shape[1]:
-            pa = pyarrow()
-            table = pa.table({"vector": pa.FixedSizeListArray.from_arrays(table.ravel(), table.shape[1])})
+        if isinstance(table, np.ndarray) and table.ndim > 1 and all(table.shape[1:]):
+            table = _of_array(table, name)
         if not _is_pandas(table) and not hasattr(table, "__arrow_c_stream__"):
             problem = f"expected a path, a data frame, an Arrow stream or a matrix, got {describe(table)}"
             advice = "call its collect() first" if hasattr(table, "collect") else "insert takes other rows"
@@ -46,6 +56,7 @@ class Table(Source):
             parts: Iterator[Any] = _frame_parts(frame)
         else:
             stream = self._files.enter_context(pyarrow().RecordBatchReader.from_stream(self._table))
+            stream = _with_json_types(stream, self._table)
             schema, total = stream.schema, getattr(self._table, "num_rows", None)
             refuse_repeats(schema.names)
             parts = _regrouped(stream)
@@ -53,6 +64,22 @@ class Table(Source):
             first_row = arrow.first_row(first, schema.names) if layout.may_lack_vectors else {}
             reader = arrow.Reader(self, layout, schema, total, {}, first_row)
             yield from map(reader.batch, itertools.chain([first], parts))
+
+
+def read(source: Source, layout: Layout) -> Iterator[Batch]:
+    assert isinstance(source, Table)
+    return source.batches(layout)
+
+
+def _with_json_types(stream: Any, table: Any) -> Any:
+    """DuckDB hands a JSON column on as plain text, though its relation knows better."""
+    pa, duckdb = pyarrow(), sys.modules.get("duckdb")
+    if duckdb is None or not isinstance(table, duckdb.DuckDBPyRelation):
+        return stream
+    pairs = zip(stream.schema, map(str, table.types), strict=True)
+    return stream.cast(
+        pa.schema([field.with_type(pa.json_()) if type == "JSON" else field for field, type in pairs])
+    )
 
 
 def _regrouped(parts: Iterable[Any]) -> Iterator[Any]:

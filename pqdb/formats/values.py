@@ -166,4 +166,5 @@ def number_texts(vector: np.ndarray) -> list[str]:
 
 
 def vector_text(vector: np.ndarray) -> str:
-    return f"[{', '.join(number_texts(vector))}]"
+    """Of a vector or a matrix."""
+    return f"[{', '.join(number_texts(vector) if vector.ndim == 1 else map(vector_text, vector))}]"

@@ -1,4 +1,4 @@
-"""Reading one vector from text: JSON, or as NumPy, torch, Python and PostgreSQL print one."""
+"""Reading a row's vector or matrix from lists, and a vector as NumPy, torch or PostgreSQL print one."""
 
 import re
 import reprlib
@@ -96,11 +96,32 @@ def as_vector(value: Any) -> np.ndarray:
         return _spark_vector(value)
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
         value = value[0]
+    if is_matrix(value):
+        raise ValueError(f"expected one vector, got {len(value)}; a matrix needs a space with multi=True")
     if not isinstance(value, list) or not value:
         raise ValueError(f"expected a vector, got {'nothing' if value is None else reprlib.repr(value)}")
     if set(map(type, value)) == {float}:
         return np.array(value)
     return parse_numbers(["null" if each is None else str(each) for each in value])
+
+
+def as_matrix(value: Any) -> np.ndarray:
+    """The vectors of a row that has many, from a list of them."""
+    if isinstance(value, np.ndarray) and value.ndim == 2 and value.dtype.kind in "fiub":
+        return value
+    if not is_matrix(value):
+        raise ValueError(f"expected a matrix, as a list of one or more vectors, got {reprlib.repr(value)}")
+    vectors = list(map(as_vector, value))
+    for place, vector in enumerate(vectors):
+        if len(vector) != len(vectors[0]):
+            raise ValueError(f"vector {place} has {len(vector)} values, and the first {len(vectors[0])}")
+    return np.stack(vectors)
+
+
+def is_matrix(value: Any) -> bool:
+    """Whether this is a list whose first item is a list."""
+    has_items = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+    return has_items and len(value) > 0 and isinstance(value[0], list | tuple | np.ndarray)
 
 
 def is_vector(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Choosing what an export or a table holds. The formats write it."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -23,6 +24,10 @@ def _vectors(local: Local, name: str, slots: np.ndarray) -> PageVectors:
     space = local.space(name)
     has_one = space.has(local.txn, slots)
     values = space.read(local.txn, slots[has_one])
+    if space.blocks.multi:
+        lengths = np.zeros(len(slots), np.int64)
+        lengths[has_one] = list(map(len, values))
+        return PageVectors(lengths, np.concatenate([np.empty((0, space.dim), np.float32), *values]))
     return PageVectors(
         has_one.astype(np.int64), values.astype(np.uint8) if space.blocks.bit_count else values
     )
@@ -60,48 +65,61 @@ class Export:
         read = functools.partial(read_page, spaces=spaces, required=required, fields=self._fields)
         return filter(len, self._rows._packed_pages(inputs.where_filter(self._where), read))
 
-    def every_space(self, with_vectors: bool = True) -> Selection:
-        """The vectors are plain if every row has just the default space. Otherwise each goes by its name."""
-        counts = {name: own.count for name, own in self._info.spaces.items()}
-        if with_vectors and counts == {DEFAULT_SPACE: self._info.count}:
-            return self.one_space(DEFAULT_SPACE, lambda note: None)
-        spaces = self._spaces if with_vectors else {}
+    def _by_name(self, spaces: dict[str, Space], count: int, required: str | None = None) -> Selection:
+        def scan() -> Iterator[Record]:
+            for row in self._rows.scan(where=self._where):
+                if required is None or required in row.vectors:
+                    yield (
+                        row.id,
+                        {name: own for name, own in row.vectors.items() if name in spaces},
+                        row.metadata,
+                    )
+
+        infos = [self._info.spaces[name] for name in spaces]
         return Selection(
-            scan=lambda: ((row.id, row.vectors, row.metadata) for row in self._rows.scan(where=self._where)),
-            read_pages=self._pages,
-            count=self._count,
-            dim=sum(map(description.values_a_row, spaces.values())),
+            scan=scan,
+            read_pages=functools.partial(self._pages, required=required),
+            count=count,
+            dim=sum(
+                description.values_a_row(own) * max(1, own.vectors // max(own.count, 1)) for own in infos
+            ),
             plain_space=None,
             with_vectors=False,
             progress=self._progress,
-            options={"spaces": spaces, **self._options} if with_vectors else self._options,
+            options={"spaces": spaces, **self._options},
         )
 
+    def without_vectors(self) -> Selection:
+        return dataclasses.replace(self._by_name({}, self._count), options=self._options)
+
+    def every_space(self) -> Selection:
+        """The vectors are plain if every row has just the default space. Otherwise each goes by its name."""
+        counts = {name: own.count for name, own in self._info.spaces.items()}
+        if counts == {DEFAULT_SPACE: self._info.count}:
+            return self.one_space(DEFAULT_SPACE, lambda note: None)
+        return self._by_name(self._spaces, self._count)
+
     def one_space(self, space: str | None, say: Callable[[str], None]) -> Selection:
-        """The rows that have a vector in it. `say` is given notes for the user."""
+        """The rows that have a vector in it. `say` is given notes for the user.
+
+        The vectors are plain. Matrices go by the space's name, as only a description tells them from vectors.
+        """
         if space is None and len(self._spaces) > 1:
             raise InvalidInput(
                 f"that file holds one space; pass --space with one of {', '.join(self._spaces)}"
             )
-        name = space_name(self._info.spaces, space)
-
-        def with_a_vector() -> Iterator[Record]:
-            for record in self._rows.scan(where=self._where):
-                if name in record.vectors:
-                    yield record.id, record.vectors[name], record.metadata
-
-        pages, count = functools.partial(self._pages, required=name), self._count
+        name, count = space_name(self._info.spaces, space), self._count
         if self._info.spaces[name].count < self._info.count:
-            count = sum(map(len, pages(())))
+            count = sum(map(len, self._pages((), required=name)))
         if count < self._count:
             say(f"left out {counted(self._count - count, 'row')} without a vector in {name!r}")
-        return Selection(
-            scan=with_a_vector,
-            read_pages=pages,
-            count=count,
-            dim=description.values_a_row(self._spaces[name]),
+        named = self._by_name({name: self._spaces[name]}, count, required=name)
+        if self._spaces[name].multi:
+            return named
+        return dataclasses.replace(
+            named,
+            scan=lambda: ((id, vectors[name], metadata) for id, vectors, metadata in named.scan()),
             plain_space=(name, self._spaces[name]),
             with_vectors=True,
-            progress=self._progress,
             options=self._options,
         )

@@ -28,6 +28,7 @@ from pqdb.operations import loading
 from pqdb.operations.describing import automatic_training
 from pqdb.platform.files import Descriptor
 from pqdb.results.records import Info
+from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.types import Metric
 
 _DRAFT = re.compile(r"\.import-[0-9a-f]{32}")
@@ -90,13 +91,17 @@ def _bit_count(first: Batch, space: str | None, values: int) -> int:
 
 def _new_options(first: Batch, given: dict[str, Any]) -> dict[str, Any]:
     """For a new collection: what the user says, else what the file does, else what its vectors are like."""
-    options, dims = {**first.options, **given}, first.dims()
+    options, firsts = {**first.options, **given}, first.first_vectors()
+    dims = {name: vectors.shape[-1] for name, vectors in firsts.items()}
     if options.get("metric", first.metric) == "hamming":
         dims = {name: _bit_count(first, name, dim) for name, dim in dims.items()}
-    if None in dims:
+    if None in dims and firsts[None].ndim == 1:
         return {"metric": first.metric, **options, "dim": dims[None]}
     metric = cast(Metric | None, first.metric)  # which Space checks
-    spaces = {name: Space(dim, metric=metric) for name, dim in dims.items() if name}
+    spaces = {
+        name or DEFAULT_SPACE: Space(dim, metric=metric, multi=firsts[name].ndim == 2)
+        for name, dim in dims.items()
+    }
     spaces |= first.options.get("spaces", {})
     stated = {name: given[name] for name in ("metric", "keep") if name in given}
     spaces = {name: dataclasses.replace(space, **stated) for name, space in spaces.items()}
@@ -174,8 +179,10 @@ class Import:
         info = database[self.name].info()
         loading.check_vectors_fit(first, info)
         self._respell_text_fields(list(info.text))
-        written = [space or main_space(info.spaces) for space in first.dims()] or info.spaces
-        spaces = {space: info.spaces[space].dim for space in written if space}
+        written = [space or main_space(info.spaces) for space in first.first_vectors()] or info.spaces
+        spaces = {
+            name: Space(own.dim, multi=own.multi) for name, own in info.spaces.items() if name in written
+        }
         options = {"spaces": spaces or None, "text": info.text or None, **self.settings}
         return database.create_collection(self.name, exist_ok=True, **options)
 

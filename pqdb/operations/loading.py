@@ -10,6 +10,7 @@ from pqdb.formats import Batch, Layout
 from pqdb.formats.batches import Page, Progress
 from pqdb.formats.columns import listing, spelling_among
 from pqdb.formats.description import values_a_row
+from pqdb.inputs.options import Space
 from pqdb.results.records import Info
 from pqdb.values.paths import value_at
 
@@ -48,7 +49,9 @@ def fitted_layout(layout: Layout, existing: Info | None, text_fields: Iterable[s
         may_lack_vectors=not (needs_vectors or layout.spaces or layout.space),
         text_fields=[*indexed, *text_fields],
         indexed_fields=indexed,
-        existing_spaces=[] if existing is None else list(existing.spaces),
+        existing_spaces={}
+        if existing is None
+        else {name: own.multi for name, own in existing.spaces.items()},
     )
 
 
@@ -62,12 +65,16 @@ def respelled(text_weights: Mapping[str, float], names: Sequence[str]) -> dict[s
 
 
 def check_vectors_fit(first: Batch, info: Info) -> None:
-    for space, dim in first.dims().items():
+    for space, vectors in first.first_vectors().items():
+        dim = vectors.shape[-1]
         own = info if space is None else info.spaces.get(space)
         if own is None or own.dim is None:
             known = ", ".join(map(repr, info.spaces)) or "none"
             problem = "its vectors need a --space" if space is None else f"there is no space {space!r}"
             raise InvalidInput(f"{first.file}: {problem}; {info.name!r} has {known}, and see pqdb add-space")
+        if own.multi and vectors.ndim == 1:
+            cause = f"it has one vector, and {space or info.name!r} holds matrices, as Parquet and JSON can"
+            raise InvalidInput(f"{first.place(0, of_vector=True)}: {cause}")
         if dim not in (own.dim, values_a_row(own)):
             raise InvalidInput(
                 f"{first.place(0, of_vector=True)}: the vector has {dim} values, "
@@ -166,9 +173,9 @@ def _add_spaces(target: Rows, batch: Batch) -> None:
     """A space may first appear in a later batch."""
     if isinstance(batch.vectors, dict):
         known = target.info().spaces
-        for space, dim in batch.dims().items():
+        for space, first in batch.first_vectors().items():
             if space not in known:
-                target.add_space(space, dim)
+                target.add_space(space, Space(first.shape[-1], multi=first.ndim == 2))
 
 
 def _located(error: Error, batch: Batch, was_empty: bool) -> str:

@@ -21,7 +21,8 @@ _log = logging.getLogger("pqdb")
 
 def _selection(rows: Rows, where: Any, fields: list[str] | None, vectors: bool) -> Selection:
     pyarrow()  # so that a missing extra is reported before any work
-    return exporting.Export(rows, where, fields=fields).every_space(with_vectors=vectors)
+    export = exporting.Export(rows, where, fields=fields)
+    return export.every_space() if vectors else export.without_vectors()
 
 
 def to_arrow(rows: Rows, where: Any, fields: Any, vectors: Any) -> Any:

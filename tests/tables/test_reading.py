@@ -4,6 +4,7 @@ import datetime as dt
 import decimal
 import random
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -80,10 +81,11 @@ def test_each_field_gets_a_column_of_its_type(varied, either_way):
         assert table[name].to_pylist() == [row.metadata.get(name) for row in varied]
 
 
-@pytest.mark.parametrize("way", ["to_arrow", "to_pandas", "to_polars", "itself"])
+@pytest.mark.parametrize("way", ["to_arrow", "to_pandas", "to_polars", "itself", "duckdb"])
 def test_a_round_trip_keeps_ids_types_and_missing_fields(varied, db, way, either_way):
     copy = db.create_collection("copy", 3)
-    assert copy.load(varied if way == "itself" else getattr(varied, way)()) == len(varied)
+    others = {"itself": lambda: varied, "duckdb": lambda: duckdb.from_arrow(varied)}
+    assert copy.load((others.get(way) or getattr(varied, way))()) == len(varied)
     assert contents(copy) == contents(varied)
 
 
@@ -160,6 +162,17 @@ def test_frames_have_their_own_types(shop):
     assert np.stack(frame["vector"]).tolist() == [[1, n] for n in range(100)]
     frame.loc[0, "n"] = 5  # Arrow's own memory would be read-only
     assert shop.to_polars().schema["vector"] == pl.Array(pl.Float32, 2)
+
+
+def test_expired_rows_are_in_no_table_and_an_export_keeps_the_option(db, either_way):
+    rows = db.create_collection("c", 1, expires="until")
+    rows.insert(range(400), np.ones((400, 1)), [{"until": 2**40 * (n % 2)} for n in range(400)])
+    table = rows.to_arrow()
+    assert table["id"].to_pylist() == pa.table(rows)["id"].to_pylist() == list(range(1, 400, 2))
+    assert "until" in table.schema.metadata[b"pqdb"].decode()
+    copy = db.create_collection("copy", 1, expires="until")
+    copy.load(table)
+    assert copy.info().expires == "until"
 
 
 def test_a_table_outlives_its_database(tmp_path):

@@ -29,6 +29,13 @@ def _say_what_is_left_out(
         output.say(f"this format does not record the metric; import it with --metric {selection.metric}")
 
 
+def _refuse_matrices(targets: dict[str, formats.Format], selection: formats.Selection) -> None:
+    names = [name for name, space in selection.spaces.items() if space.multi]
+    if names and (len(targets) > 1 or not all(kind.keeps_matrices for kind in targets.values())):
+        advice = "export to one Parquet or JSON file, or choose another space with --space"
+        raise pqdb.InvalidInput(f"the space {names[0]!r} holds matrices; {advice}")
+
+
 def _wrote(file: str, count: int, noun: str, as_json: bool) -> None:
     if file != "-":
         output.result(as_json, {"path": file, f"{noun}s": count}, f"wrote {counted(count, noun)} to {file}")
@@ -79,6 +86,7 @@ def export(
             selection = chosen.one_space(space, output.say)
         else:
             selection = chosen.every_space()
+        _refuse_matrices(targets, selection)
         streams = [stack.enter_context(formats.destination(path, force, database.path)) for path in targets]
         for (path, kind), stream in zip(targets.items(), streams, strict=True):
             if kind.write is None:
