@@ -1,6 +1,5 @@
 """Checking the options of a results page: its order, its facets and its pinned rows."""
 
-import pickle
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,19 +8,17 @@ from pqdb.indexes.columns.ordering import SortKey
 from pqdb.inputs.arguments import field_name, field_names, flag
 from pqdb.inputs.ids import checked_id
 from pqdb.query.request import Facet
-from pqdb.rows.cache import Cache
 from pqdb.rows.writer import MOST_ROWS
 from pqdb.values import filters
 from pqdb.values.arrays import describe, python_list, whole_number
 from pqdb.values.keys import MOMENTS, NUMBER, value_key
 from pqdb.values.metadata import Id, plain_scalar
+from pqdb.values.repeated import Repeated
 
 MOST_SORT_KEYS, MOST_FACETS, MOST_EDGES, MOST_PINNED = 32, 64, 1024, 1024
 USUAL_LIMIT = 20
 _FACET_KEYS = "field", "name", "limit", "ranges", "stats", "where"
 _RANGED_KINDS = NUMBER + MOMENTS
-_LONGEST_KEPT = 4096  # bytes of pickled facets
-_checked_facets: Cache[bytes, tuple[Facet, ...]] = Cache(64)
 
 
 def row_count(value: Any, name: str, default: int) -> int:
@@ -79,17 +76,6 @@ def _facet_of(given: Any, number: int) -> Facet:
     return found
 
 
-def facets(given: Any) -> tuple[Facet, ...]:
-    """A site passes the same few on every call. Their pickle tells 1 from True, as `==` does not."""
-    try:
-        key = pickle.dumps(given) if type(given) is list else b""
-    except Exception:  # whatever cannot be pickled is checked each time
-        key = b""
-    if not 0 < len(key) <= _LONGEST_KEPT:
-        return _facets_of(given)
-    return _checked_facets.get(key) or _checked_facets.put(key, _facets_of(given))
-
-
 def _facets_of(given: Any) -> tuple[Facet, ...]:
     listed = given
     if type(given) is not list:
@@ -103,6 +89,13 @@ def _facets_of(given: Any) -> tuple[Facet, ...]:
         if found.setdefault(own.name, own) is not own:
             raise InvalidInput(f"facets names {own.name!r} twice", advice='give one of them a "name"')
     return tuple(found.values())
+
+
+_REPEATED_FACETS = Repeated(_facets_of)
+
+
+def facets(given: Any) -> tuple[Facet, ...]:
+    return _REPEATED_FACETS.checked(given) if type(given) is list else _facets_of(given)
 
 
 def pinned(given: Any) -> dict[Id, int]:

@@ -14,6 +14,7 @@ from pqdb.values.arrays import describe, real_number
 from pqdb.values.keys import MICROSECOND
 from pqdb.values.metadata import plain_scalar
 from pqdb.values.places import checked_place, plain_number
+from pqdb.values.repeated import Repeated
 
 MOST_TERMS = 256
 MOST_WEIGHT, MOST_VALUE = 1e100, 1e200  # so that no score overflows
@@ -27,7 +28,7 @@ _KEYS = {
     for form in _FORMS
     for weight in (set[str](), {"weight"}, {"times"}, {"weight", "times"})
 }
-_BUILT_IN = {datetime.datetime, datetime.timedelta}
+_PLAIN = {datetime.datetime, datetime.timedelta, dict, float, int}  # types that need no converting
 
 
 class Term(NamedTuple):
@@ -83,7 +84,8 @@ def _microseconds(moment: datetime.date) -> float:
 
 
 def _nearness(near: Any, half: Any, path: str) -> tuple[str, tuple[float, ...], float]:
-    near, gap = (near, half) if {type(near), type(half)} == _BUILT_IN else map(plain_scalar, (near, half))
+    near = near if type(near) in _PLAIN else plain_scalar(near)
+    gap = half if type(half) in _PLAIN else plain_scalar(half)
     if isinstance(near, datetime.date):
         if type(gap) is not datetime.timedelta:
             raise InvalidInput(f"{path}['half'] must be a timedelta beside a date, got {describe(half)}")
@@ -102,7 +104,8 @@ def _nearness(near: Any, half: Any, path: str) -> tuple[str, tuple[float, ...], 
 
 
 def _flag(given: Mapping[str, Any], key: str, path: str) -> bool:
-    if type(value := plain_scalar(given.get(key, False))) is not bool:
+    value = given.get(key, False)
+    if type(value) is not bool and type(value := plain_scalar(value)) is not bool:
         raise InvalidInput(f"{path}[{key!r}] must be True or False, got {describe(value)}")
     return value
 
@@ -114,7 +117,7 @@ def _term(given: Any, path: str) -> Term:
         got = f"the keys {list(given)[:8]!r:.200}" if isinstance(given, Mapping) else describe(given)
         raise InvalidInput(f"{path} must be a dict with {expected}; got {got}")
     weight = weight_of(given.get("weight", 1.0), f"{path}['weight']")
-    multiplies = "times" in given and _flag(given, "times", path)
+    multiplies = _flag(given, "times", path)
     if "where" in given:
         return Term(
             weight, where=filters.parse(given["where"], name=f"{path}['where']"), multiplies=multiplies
@@ -126,7 +129,7 @@ def _term(given: Any, path: str) -> Term:
     return Term(weight, str(field), LOG if _flag(given, "log", path) else NUMBER, multiplies=multiplies)
 
 
-def parse(boost: Any) -> list[Term]:
+def _terms(boost: Any) -> list[Term]:
     if not isinstance(boost, list | tuple):
         if isinstance(boost, Mapping):
             return [_term(boost, "boost")]
@@ -134,3 +137,14 @@ def parse(boost: Any) -> list[Term]:
     if len(boost) > MOST_TERMS:
         raise InvalidInput(f"boost has {len(boost):,} terms, and the limit is {MOST_TERMS}")
     return [_term(term, f"boost[{i}]") for i, term in enumerate(boost)]
+
+
+_REPEATED = Repeated(_terms)
+
+
+def parse(boost: Any) -> list[Term]:
+    """Not to be changed. A term with "near" tends to differ from call to call, so it is not remembered."""
+    for term in boost if type(boost) is list else [boost]:
+        if type(term) is not dict or "near" in term:
+            return _terms(boost)
+    return _REPEATED.checked(boost)

@@ -23,7 +23,10 @@ def plain_number(value: Any) -> Any:
 
 
 def checked_place(place: Mapping[str, Any], path: str) -> tuple[float, float]:
-    lat, lon = (plain_number(place.get(axis)) for axis in ("lat", "lon"))
+    lat, lon = place.get("lat"), place.get("lon")
+    if type(lat) is type(lon) is float and abs(lat) <= MOST_LATITUDE and abs(lon) <= MOST_LONGITUDE:
+        return lat, lon
+    lat, lon = plain_number(lat), plain_number(lon)
     return (
         real_number(lat, f"{path}['lat']", -MOST_LATITUDE, MOST_LATITUDE),
         real_number(lon, f"{path}['lon']", -MOST_LONGITUDE, MOST_LONGITUDE),

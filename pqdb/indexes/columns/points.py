@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pqdb.indexes.columns.runs import Run, stored_runs, tail_runs
-from pqdb.kernels.abi import address_of
+from pqdb.kernels.abi import address_of, aligned
 from pqdb.rows.keeping import kept_for
 from pqdb.rows.selection import lazy, mask_size
 from pqdb.rows.view import View
@@ -134,7 +134,8 @@ def _overlaid(
     """Boxes only grow, so they hold whatever a run has replaced as well."""
     if not changes and size == len(older.buckets):
         return older
-    values, buckets = np.zeros((size, older.values.shape[1])), np.zeros(size, np.uint8)
+    values, buckets = np.zeros((size, older.values.shape[1])), aligned(size, np.uint8)
+    buckets.fill(0)
     kept = min(size, len(older.buckets))
     values[:kept], buckets[:kept] = older.values[:kept], older.buckets[:kept]
     boxes, sizes = older.boxes.copy(), older.sizes.copy()

@@ -14,15 +14,15 @@ from pqdb.indexes.ivfpq.search.plan import USUAL_MISSED
 from pqdb.indexes.ivfpq.search.probe import Probe
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import loader
-from pqdb.kernels.abi import Struct, address_of, kind_of
-from pqdb.kernels.retry import NEEDS_ROOM, until_done
+from pqdb.kernels.abi import Struct, address_of, aligned, kind_of
+from pqdb.kernels.retry import NEEDS_ROOM
 from pqdb.platform import locks
 from pqdb.query import found
 from pqdb.query.request import Request
 from pqdb.query.retrievers import scored
 from pqdb.query.retrievers.vector import VectorRetriever
 from pqdb.query.score.formula import Column, Formula, column_of
-from pqdb.query.score.kernels.structs import MATCH, NEAR, PLACE, PLAIN, WORDS, Part, Ranking, Term
+from pqdb.query.score.kernels.structs import BATCH, MATCH, NEAR, PLACE, PLAIN, WORDS, Part, Ranking, Term
 from pqdb.rows.selection import Scope, Selection, live_mask, mask_size
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
@@ -49,7 +49,9 @@ def _packer(record: type[Struct], stop: str | None = None) -> struct.Struct:
 
 
 _TERM, _PART, _RANKING = _packer(Term), _packer(Part, "cut"), _packer(Ranking, "failure")
-_FAILURE, _SCANNED = map(list(Ranking.annotations).index, ("failure", "scanned"))
+_place_of = list(Ranking.annotations).index
+_FAILURE, _FIRST_WANTED, _LAST_WANTED = map(_place_of, ("failure", "first_wanted", "last_wanted"))
+_SCANNED, _VECTORS, _HAS_MORE = map(_place_of, ("scanned", "vectors", "has_more"))
 
 
 class _Sizes(NamedTuple):
@@ -69,30 +71,35 @@ class _Workspace:
         self._arrays: list[np.ndarray] = []
         self.slots, hits = np.empty(2 * room + 128, np.int64), np.empty(output, np.uint8)
         self.memory = (  # the fields of `Ranking` from `levels` to `output_room`
-            self._keep(np.empty(slots, np.uint8)),
+            self._keep(aligned(slots, np.uint8)),
             self._keep(np.empty(256 * terms, np.uint8)),
             self._keep(np.empty(256 * terms)),
             self._keep(np.empty(256, np.int64)),
+            self._keep(np.empty(2 * (BATCH + 1), np.int64)),
             room,
             self._keep(self.slots),
-            self._keep(np.empty(room + 64)),
+            self._keep(aligned(room + 64, np.float64)),
             self._keep(np.empty(room + 64, np.int64)),
             self._keep(np.empty(2 * room + 128)),
             self._keep(np.empty(room + 64)),
             self._keep(hits),
             output,
         )
-        ranking, packed_parts = (
-            np.empty(_RANKING.size // 8, np.int64),
-            np.empty(_PART.size * parts + 1, np.uint8),
-        )
+        ranking = np.empty(_RANKING.size // 8, np.int64)
+        packed_parts = np.empty(_PART.size * parts + 1, np.uint8)
         queries = np.empty(query_bytes + 1, np.uint8)
         self.output = hits.data
         self.ranking, self.ranking_address = ranking.data, self._keep(ranking)
         self.parts, self.parts_address = packed_parts.data, self._keep(packed_parts)
         self.queries = queries.data
         self.queries_address = self._keep(queries)
-        self.word_buckets = self._keep(np.empty(slots, np.uint8))
+        self.word_buckets = self._keep(aligned(slots, np.uint8))
+
+    def larger_sizes(self) -> _Sizes:
+        """After the kernel has run out of room, for its candidates or else for its output."""
+        if self.ranking[_FAILURE]:
+            return self.sizes._replace(room=8 * self.sizes.room)
+        return self.sizes._replace(output=4 * self.sizes.output)
 
     def _keep(self, array: np.ndarray) -> int:
         self._arrays.append(array)
@@ -119,18 +126,33 @@ class _Kept(threading.local):
 _kept = _Kept()
 
 
+def _packed(
+    kind: int,
+    weight: float,
+    arrays: Sequence[int],
+    multiplies: bool = False,
+    half: float = 0.0,
+    origin: Sequence[float] = (0, 0, 0),
+) -> bytes:
+    """A `Term`. `arrays` are the addresses of its values, buckets, boxes and sizes."""
+    return _TERM.pack(kind, multiplies, weight, *arrays, half, *origin)
+
+
+def _packed_words(weight: float, bm25: np.ndarray, buckets: int) -> bytes:
+    return _packed(WORDS, weight, (address_of(bm25), buckets, 0, 0))
+
+
 def _packed_term(term: boosts.Term, column: Column) -> bytes:
     """Good for as long as the column is."""
     if not isinstance(column, Points):
-        return _TERM.pack(MATCH, term.multiplies, term.weight, 0, address_of(column), 0, 0, 0, 0, 0, 0)
-    weight, origin, half = term.weight, term.origin, term.half
+        return _packed(MATCH, term.weight, (0, address_of(column), 0, 0), term.multiplies)
+    if not term.origin:
+        return _packed(PLAIN, term.weight, column.addresses, term.multiplies)
     if term.reading != boosts.PLACE:
-        return _TERM.pack(
-            NEAR if origin else PLAIN, term.multiplies, weight, *column.addresses, half, sum(origin), 0, 0
-        )
-    lat, lon = map(math.radians, origin)
+        return _packed(NEAR, term.weight, column.addresses, term.multiplies, term.half, (*term.origin, 0, 0))
+    lat, lon = map(math.radians, term.origin)
     point = math.cos(lat) * math.cos(lon), math.cos(lat) * math.sin(lon), math.sin(lat)
-    return _TERM.pack(PLACE, term.multiplies, weight, *column.addresses, half, *point)
+    return _packed(PLACE, term.weight, column.addresses, term.multiplies, term.half, point)
 
 
 def _seeks_far(space: VectorRetriever, weight: float) -> bool:
@@ -152,11 +174,8 @@ class Compiled:
 
     def __init__(self, formula: Formula, txn: Transaction, view: View, request: Request, rows: int) -> None:
         self._formula, self._run = formula, loader.kernel(KERNEL).raw
-        k, size, spaces = (
-            min(request.k, view.count) + 1,
-            mask_size(view),
-            [s.space(view) for s in formula.spaces],
-        )
+        k, size = min(request.k, view.count) + 1, mask_size(view)
+        spaces = [retriever.space(view) for retriever in formula.spaces]
         row_cost = sum(_ROW_COST + space.dim // _VALUES_A_NANOSECOND for space in spaces)
         is_exact = bool(spaces) and (request.exact or rows * row_cost < _PROBING_COST * len(spaces))
         self._probes, self._floors = [], []
@@ -187,16 +206,21 @@ class Compiled:
         self._points = [column_of(txn, view, term) if term.where is None else None for term in request.boost]
         self._records, self._live = view.kernel_records(txn), live_mask(txn, view)
         self._live_address = address_of(self._live)
+        self._latest_terms: tuple[Any, Terms] = None, (b"", ())
 
     def is_current(self) -> bool:
         return all(map(Probe.is_current, self._probes))
 
     def terms(self, txn: Transaction, view: View, request: Request) -> Terms:
+        boost, latest = self._latest_terms
+        if boost is request.boost:  # the input checks make one object of equal boosts
+            return latest
         packed, columns = b"", []
         for number, term in enumerate(request.boost):
             column = self._points[number] or column_of(txn, view, term)
             packed += _packed_term(term, column)
             columns.append(column)
+        self._latest_terms = request.boost, (packed, columns)
         return packed, columns
 
     def rank(
@@ -228,30 +252,24 @@ class Compiled:
             *self._effort,
         )
         work, stops = _kept.at_least(self._sizes), 0
-
-        def run() -> int:
+        while True:
             packed_terms = terms[0]
             if bm25 is not None:
-                words = WORDS, False, shares[-1].gain, address_of(bm25), work.word_buckets
-                packed_terms = _TERM.pack(*words, 0, 0, 0, 0, 0, 0) + packed_terms
+                packed_terms = _packed_words(shares[-1].gain, bm25, work.word_buckets) + packed_terms
             _RANKING.pack_into(work.ranking, 0, *fields, *work.memory)
-            return self._probe_and_run(txn, view, queries, shares, packed_terms, work, lock)
-
-        def supply(reason: int) -> None:
-            nonlocal work, stops
-            if reason != NEEDS_ROOM:
+            size = self._probe_and_run(txn, view, queries, shares, packed_terms, work, lock)
+            if size >= 0:
+                break
+            if size == NEEDS_ROOM:
+                work = _kept.at_least(work.larger_sizes())
+            else:
                 stops += 1
                 with lock or contextlib.nullcontext():
                     self._read_blocks(txn, view, allowed, work, stops)
-            elif work.ranking[_FAILURE]:
-                work = _kept.at_least(work.sizes._replace(room=8 * work.sizes.room))
-            else:
-                work = _kept.at_least(work.sizes._replace(output=4 * work.sizes.output))
-
-        size = until_done(run, supply)
-        scanned, measured, more = work.ranking[_SCANNED : _SCANNED + 3]
-        step = EVERY_ROW if self._exhaustive else BEST_ROWS, 1, scope.rows(view), scanned, measured, 0
-        return work.output[:size].tobytes(), bool(more), [step]
+        written = work.ranking
+        way = EVERY_ROW if self._exhaustive else BEST_ROWS
+        step = way, 1, scope.rows(view), written[_SCANNED], written[_VECTORS], 0
+        return work.output[:size].tobytes(), bool(written[_HAS_MORE]), [step]
 
     def _probe_and_run(
         self,
@@ -286,9 +304,8 @@ class Compiled:
     def _read_blocks(
         self, txn: Transaction, view: View, allowed: Selection | None, work: _Workspace, stops: int
     ) -> None:
-        needs_vectors, first, last = work.ranking[_FAILURE : _FAILURE + 3]
-        slots = work.slots[first:last]
-        if not needs_vectors:
+        slots = work.slots[work.ranking[_FIRST_WANTED] : work.ranking[_LAST_WANTED]]
+        if not work.ranking[_FAILURE]:  # it has come as far as writing the hits
             scored.read_records(txn, view, slots)
             return
         if self._exhaustive or stops > _MOST_STOPS:

@@ -1,10 +1,12 @@
 """The candidates, which are the rows seen so far: adding them, finding the k-th best, and dropping some."""
 
 import math
+import sys
 
-from pqdb.kernels.abi import Float64s
+from pqdb.kernels.abi import Float64s, Int64s
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import (
+    advance,
     count_bits,
     doubles16,
     larger,
@@ -17,22 +19,45 @@ from pqdb.kernels.lanes import (
     store,
     where,
 )
-from pqdb.query.score.kernels.structs import Ranking
+from pqdb.query.score.kernels.structs import BATCH, TOP, Ranking
 from pqdb.rows.structs import NEEDS_ROOM
 
-_WATCHED_A_HIT, _WATCHED_MISSES = (
-    3,
-    1.5,
-)  # see `watched_rows`: for each hit, and enough to hold so many misses
-_KEPT_A_WATCHED = 3
+_WATCHED_A_HIT = 3  # see `watched_rows`
+_WATCHED_MISSES = 1.5  # that are to be expected among the watched rows
+_KEPT_A_WATCHED = 2
+_LOWEST_FLOAT = -sys.float_info.max
+_CROWDED = 2  # times the rows that are to be kept, from which the bar is raised
 _MARGIN_GROWTH = 3  # the margin may grow so many times over, once rows far from the query are measured
 
 
 @helper
-def see(ranking: Ranking, slot: int, score: float, origin: int) -> None:
+def note_lanes(noted: Int64s, count: int, lanes: int, first: int) -> int:
+    """Add a mask of 64 rows and the number of its first, unless it is empty. Returns how many are noted.
+
+    Listing the rows only afterwards spares a branch here that could not be predicted.
+    """
+    noted[2 * count], noted[2 * count + 1] = lanes, first
+    return count + (lanes != 0)
+
+
+@helper
+def list_noted(noted: Int64s, count: int, out: Int64s) -> None:
+    """The numbers of their rows. It writes up to three more."""
+    for i in range(count):
+        lanes, first = noted[2 * i], noted[2 * i + 1]
+        size = count_bits(lanes)
+        for four in range(0, size, 4):  # whether there are so many or not, for the same reason
+            for place in range(four, four + 4):
+                out[place] = first + lowest_bit(lanes)
+                lanes &= lanes - 1
+        out = advance(out, size)
+
+
+@helper
+def see(ranking: Ranking, slot: int) -> None:
     """Unless the row has been seen, or is not allowed."""
     level, count = int64(ranking.levels[slot]), ranking.count
-    ranking.slots[count], ranking.scores[count], ranking.origins[count] = slot, score, origin | level
+    ranking.slots[count], ranking.scores[count], ranking.origins[count] = slot, 0.0, level
     if count < ranking.room:
         ranking.levels[slot], ranking.count = 0, count + (level > 0)
     elif not ranking.failure:
@@ -46,34 +71,54 @@ def see_above(ranking: Ranking, level: int, start: int, wanted: int) -> int:
     count, enough = first, min(first + wanted, ranking.room - 64)
     if count >= enough:
         ranking.failure = NEEDS_ROOM
-    while start < size and count < enough:
+    noted, masks = ranking.noted, 0
+    while start < size and count < enough and masks < BATCH:
         lanes = load_bytes64(levels, start) > level
-        found = count_bits(lanes)
-        # Four at a time, whether there are so many or not: counting them one by one is hard to predict.
-        for i in range(count, count + found, 4):
-            for place in range(4):
-                slots[i + place], lanes = start + lowest_bit(lanes), lanes & lanes - 1
-        count, start = count + found, start + 64
+        masks = note_lanes(noted, masks, lanes, start)
+        count += count_bits(lanes)
+        start += 64
+    list_noted(noted, masks, advance(slots, first))
     for i in range(first, count):
-        levels[slots[i]], ranking.scores[i], ranking.origins[i] = 0, 0.0, 255
+        levels[slots[i]], ranking.scores[i], ranking.origins[i] = 0, 0.0, TOP
     ranking.count = count
     return start
 
 
 @helper
-def kth_best(scores: Float64s, count: int, k: int) -> float:
-    """Minus infinity if fewer than k are above that. It writes past the end of the scores."""
-    store(scores, count, doubles16(-math.inf))
-    lows, highs, above = doubles16(math.inf), doubles16(-math.inf), 0
+def count_from(scores: Float64s, count: int, bar: float) -> int:
+    within = 0
+    for i in range(count):
+        within += scores[i] >= bar
+    return within
+
+
+@helper
+def range_from(scores: Float64s, count: int, bar: float) -> tuple[float, float, int]:
+    """The lowest and the highest of the scores that reach a bar, and how many they are."""
+    lows, highs, within = doubles16(math.inf), doubles16(-math.inf), 0
     for i in range(0, count, 16):
         some = load_doubles16(scores, i)
-        lows, highs = smaller(lows, where(some > -math.inf, some, lows)), larger(highs, some)
-        above += count_bits(some > -math.inf)
+        under = some < bar
+        lows, highs = smaller(lows, where(under, math.inf, some)), larger(highs, some)
+        within += 16 - count_bits(under)
+    return least(lows), most(highs), within
+
+
+@helper
+def kth_best(scores: Float64s, count: int, k: int, spare: int, guess: float) -> float:
+    """Or the score of up to `spare` rows later, which is quicker to find. Minus infinity with fewer hits.
+
+    It is quickest if `guess` is just under the answer. It writes past the end of the scores.
+    """
+    store(scores, count, doubles16(-math.inf))
+    low, high, above = range_from(scores, count, max(guess, _LOWEST_FLOAT))
+    if above < k and guess > -math.inf:
+        high = min(high, guess)
+        low, _, above = range_from(scores, count, _LOWEST_FLOAT)
     if above < k:
         return -math.inf
-    # The answer stays from `low` to `high`, which are both scores.
-    low, high = least(lows), most(highs)
-    while low < high and above > k:
+    # The answer stays from `low` to `high`, and `above` scores reach `low`.
+    while low < high and above > k + spare:
         middle, within = min(0.5 * low + 0.5 * high, high), 0
         middle = middle if middle > low else high
         lows, highs = doubles16(math.inf), doubles16(-math.inf)
@@ -96,15 +141,13 @@ def kth_best(scores: Float64s, count: int, k: int) -> float:
 def bring_forward(ranking: Ranking, first: int, bar: float) -> int:
     """Move the hits from `first` on that reach the bar to the front of them. Returns where they end."""
     slots, scores, origins = ranking.slots, ranking.scores, ranking.origins
+    bar = max(bar, _LOWEST_FLOAT)
     for i in range(first, ranking.count):
-        if scores[i] >= bar and scores[i] > -math.inf:
-            slots[first], slots[i], scores[first], scores[i] = (
-                slots[i],
-                slots[first],
-                scores[i],
-                scores[first],
-            )
-            origins[first], origins[i], first = origins[i], origins[first], first + 1
+        if scores[i] >= bar:
+            slots[first], slots[i] = slots[i], slots[first]
+            scores[first], scores[i] = scores[i], scores[first]
+            origins[first], origins[i] = origins[i], origins[first]
+            first += 1
     return first
 
 
@@ -115,22 +158,50 @@ def watched_rows(ranking: Ranking) -> int:
 
 
 @helper
-def set_thresholds(ranking: Ranking) -> None:
-    """A bound on the distance may yet rule out any estimate, so it lets none go."""
-    scores, count = ranking.scores, ranking.count
-    ranking.kth = ranking.bar = max(kth_best(scores, count, ranking.k), ranking.min_score)
-    if not ranking.exhaustive:
-        kept = max(_KEPT_A_WATCHED * watched_rows(ranking), ranking.candidates)
-        ranking.bar = min(kth_best(scores, count, kept), ranking.kth - _MARGIN_GROWTH * ranking.margin)
-        ranking.bar = ranking.bar if ranking.max_distance == math.inf else -math.inf
+def kept_rows(ranking: Ranking) -> int:
+    if ranking.exhaustive:
+        return ranking.k
+    return max(_KEPT_A_WATCHED * watched_rows(ranking), ranking.candidates)
+
+
+@helper
+def set_kth(ranking: Ranking) -> None:
+    kth = kth_best(ranking.scores, ranking.count, ranking.k, int64(0), ranking.kth)
+    ranking.kth = max(kth, ranking.min_score)
+
+
+@helper
+def set_bar(ranking: Ranking) -> None:
+    """From the k-th score. A bound on the distance may yet rule out any estimate, so it lets none go."""
+    if ranking.exhaustive:
+        ranking.bar = ranking.kth
+    elif ranking.max_distance < math.inf:
+        ranking.bar = -math.inf
+    else:
+        kept = kept_rows(ranking)
+        last_kept = kth_best(ranking.scores, ranking.count, kept, kept // 2, -math.inf)
+        ranking.bar = min(last_kept, ranking.kth - _MARGIN_GROWTH * ranking.margin)
+
+
+@helper
+def drop_under_bar(ranking: Ranking, first: int) -> None:
+    """Of the rows from `first` on. Those that are no hits go too."""
+    slots, scores, origins, kept = ranking.slots, ranking.scores, ranking.origins, first
+    bar = max(ranking.bar, _LOWEST_FLOAT)
+    for i in range(first, ranking.count):
+        score = scores[i]
+        slots[kept], scores[kept], origins[kept] = slots[i], score, origins[i]
+        kept += score >= bar
+    ranking.count = kept
 
 
 @helper
 def keep_best(ranking: Ranking, first: int) -> None:
-    """Once the rows from `first` on have their scores."""
-    ranking.count = bring_forward(ranking, first, ranking.bar)
-    if ranking.count > first:
-        set_thresholds(ranking)
-        ranking.count = bring_forward(
-            ranking, int64(0) if ranking.exhaustive else ranking.measured, ranking.bar
-        )
+    """Once the rows from `first` on have their scores. It may leave `kth` as it was."""
+    drop_under_bar(ranking, first)
+    is_crowded = ranking.count > _CROWDED * kept_rows(ranking)
+    is_first_bar = ranking.bar == -math.inf and ranking.count >= kept_rows(ranking)
+    if ranking.count > first and (is_crowded or is_first_bar):
+        set_kth(ranking)
+        set_bar(ranking)
+        drop_under_bar(ranking, int64(0) if ranking.exhaustive else ranking.measured)

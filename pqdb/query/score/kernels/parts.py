@@ -13,25 +13,29 @@ from pqdb.indexes.ivfpq.kernels.stream import (
     slot_at,
 )
 from pqdb.indexes.ivfpq.kernels.structs import ABSENT, OPEN, UNCODED
+from pqdb.kernels.abi import Float64s
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.lanes import (
+    address_of,
     advance,
+    count_bits,
     floats64,
     larger,
     least,
     load_floats64,
     lowest_bit,
     most,
+    prefetch,
     smaller,
     square_root,
     where,
 )
 from pqdb.query.retrievers.kernels import measure_into, place_in_tail
-from pqdb.query.score.kernels.candidates import keep_best, see
+from pqdb.query.score.kernels.candidates import keep_best, list_noted, note_lanes, see
 from pqdb.query.score.kernels.products import sum_needed
-from pqdb.query.score.kernels.structs import TOP, Part, Ranking, Term
+from pqdb.query.score.kernels.structs import BATCH, BLOCK_SHIFT, PART_SHIFT, TOP, Part, Ranking, Term
 from pqdb.query.score.kernels.terms import add_terms, apply_later_terms
-from pqdb.rows.structs import COSINE, NEEDS_BLOCKS
+from pqdb.rows.structs import COSINE, DOT, L2, NEEDS_BLOCKS, NEEDS_ROOM
 
 _LEFT_OUT = -1e305  # for rows in cells that the caller chose not to scan: lower than any score, but finite
 
@@ -64,6 +68,29 @@ def share_at(part: Part, estimate: float) -> float:
 
 
 @helper
+def to_distances(part: Part, values: Float64s, count: int) -> None:
+    """From estimates, as `distance_of` and `mirrored` would, in loops that take many rows a step."""
+    stretch, shift, metric = part.job.query.stretch, part.job.query.shift, part.rows.metric
+    lowest = -math.inf if metric == DOT else 0.0
+    for i in range(count):
+        values[i] = max(values[i] * stretch + shift, lowest)
+    if metric == L2:
+        for i in range(count):
+            values[i] = square_root(values[i])
+    if part.gain < 0:
+        for i in range(count):
+            values[i] = mirrored(part, values[i])
+
+
+@helper
+def add_shares(part: Part, distances: Float64s, scores: Float64s, count: int) -> None:
+    """`share_of` each finite distance, likewise."""
+    base, gain, is_squared = part.base, part.gain, part.is_squared
+    for i in range(count):
+        scores[i] += base - gain * (distances[i] * abs(distances[i]) if is_squared else distances[i])
+
+
+@helper
 def cut_for(part: Part, share: float) -> float:
     return estimate_of(part.job, part.rows, mirrored(part, distance_for(part, share)))
 
@@ -80,36 +107,41 @@ def farthest_allowed(ranking: Ranking, part: Part, are_estimates: bool) -> float
 
 
 @helper
-def find_distances(ranking: Ranking, part: Part, first: int, last: int) -> None:
-    """Of some seen rows; infinite without a vector. Estimates will do for those past the measured ones."""
+def find_distances(ranking: Ranking, part: Part, first: int, last: int) -> bool:
+    """Of some seen rows; infinite without a vector. Estimates will do for those past the measured ones.
+
+    Returns whether all are estimates, and so finite.
+    """
     slots, distances, rows, count = ranking.slots, ranking.distances, part.rows, int64(0)
     by_code = (first >= ranking.measured or part.is_coded) and part.index.entry_count > 0
     if by_code:
         ranking.scanned += last - first
-        estimate_slots(
-            part.job, rows, part.index, advance(slots, first), last - first, advance(distances, first)
-        )
+        own, uncoded = advance(distances, first), 0
+        estimate_slots(part.job, rows, part.index, advance(slots, first), last - first, own)
+        for i in range(last - first):
+            uncoded += own[i] >= OPEN
+        to_distances(part, own, last - first)
+        if not uncoded:
+            return True
     # What is left to measure is listed after all the rows.
     listed = advance(slots, ranking.count)
     for i in range(first, last):
         slot = slots[i]
         if by_code and is_coded(rows, slot):
-            distances[i] = mirrored(part, distance_of(part.job, rows, distances[i]))
-        elif (slot < rows.slots and rows.states[slot] != ABSENT) or place_in_tail(rows, slot) >= 0:
+            continue
+        if (slot < rows.slots and rows.states[slot] != ABSENT) or place_in_tail(rows, slot) >= 0:
             listed[count], distances[i], count = slot, -math.inf, count + 1
         else:
             distances[i] = math.inf
     found = advance(distances, ranking.count)
     if count and not ranking.failure and measure_into(rows, part.query, listed, count, found):
-        ranking.failure, ranking.first_wanted, ranking.last_wanted = (
-            NEEDS_BLOCKS,
-            ranking.count,
-            ranking.count + count,
-        )
+        ranking.failure = NEEDS_BLOCKS
+        ranking.first_wanted, ranking.last_wanted = ranking.count, ranking.count + count
     ranking.vectors += count
     for i in range(first, last if count else first):
         if distances[i] == -math.inf:
             distances[i], found = found[0], advance(found, 1)
+    return False
 
 
 @helper
@@ -120,15 +152,20 @@ def add_parts(ranking: Ranking, parts: Part, terms: Term, first: int, last: int,
         part = advance(parts, number)
         if number == known or ranking.failure:
             continue
-        find_distances(ranking, part, first, last)
+        are_finite = find_distances(ranking, part, first, last)
         limit = farthest_allowed(ranking, part, first >= ranking.measured) if number == 0 else math.inf
+        if are_finite and limit == math.inf:
+            add_shares(part, advance(distances, first), advance(scores, first), last - first)
+            continue
         for i in range(first, last):
-            share = share_of(part, distances[i])
-            if distances[i] == math.inf:
-                share = (
-                    -math.inf if ranking.needs_either and not terms.buckets[ranking.slots[i]] else part.absent
-                )
-            scores[i] += share if distances[i] <= limit else -math.inf
+            if distances[i] > limit:
+                scores[i] = -math.inf
+            elif distances[i] < math.inf:
+                scores[i] += share_of(part, distances[i])
+            elif ranking.needs_either and not terms.buckets[ranking.slots[i]]:
+                scores[i] = -math.inf
+            else:
+                scores[i] += part.absent
     apply_later_terms(ranking, terms, first, last)
 
 
@@ -137,39 +174,73 @@ def see_uncoded(ranking: Ranking, parts: Part, terms: Term, part: Part) -> None:
     """The rows that have a vector which no scan would show."""
     rows, first = part.rows, ranking.count
     for i in range(rows.tail_count):
-        see(ranking, int64(rows.tail_slots[i]), 0.0, int64(0))
+        see(ranking, int64(rows.tail_slots[i]))
     for i in range(rows.uncoded_count if part.index.cells else rows.slots):
         slot = int64(rows.uncoded[i]) if part.index.cells else i
         if rows.states[slot] == UNCODED or (rows.states[slot] != ABSENT and not part.index.cells):
-            see(ranking, slot, 0.0, int64(0))
+            see(ranking, slot)
     add_terms(ranking, terms, first, ranking.count)
     add_parts(ranking, parts, terms, first, ranking.count, int64(-1))
     keep_best(ranking, first)
 
 
 @helper
-def sweep(ranking: Ranking, parts: Part, terms: Term, number: int, cut: float) -> None:
-    """See the scanned rows whose estimates are up to `cut`, unless their levels leave them no chance."""
-    part, first, lack = (
-        advance(parts, number),
-        ranking.count,
-        sum_needed(ranking, ranking.bar) - ranking.floor,
-    )
-    for other in range(ranking.part_count):
-        lack -= unseen_bound(ranking, advance(parts, other), other) if other != number else 0.0
+def see_scanned(ranking: Ranking, parts: Part, terms: Term, number: int, last: int) -> None:
+    """See the scanned rows whose places in the route are in `origins`, from the count up to `last`.
+
+    Those whose levels leave them no chance are let go at once.
+    """
+    part, first = advance(parts, number), ranking.count
     job, rows, estimates = part.job, part.rows, part.job.route.estimates
-    for block in range(job.route.length):
-        lanes = rows_between(job, block, part.cut if block < part.swept else -math.inf, cut)
-        while lanes:
-            lane, lanes = lowest_bit(lanes), lanes & lanes - 1
-            slot, part.depth = slot_at(job, rows, block, lane), part.depth + 1
-            share, level = share_at(part, estimates[64 * block + lane]), ranking.levels[max(slot, 0)]
-            if slot >= 0 and not (share + ranking.step * level < lack and level < TOP):
-                see(ranking, slot, share, block << 16 | number << 8)
-    part.cut, part.swept = cut, job.route.length
-    add_terms(ranking, terms, first, ranking.count)
-    add_parts(ranking, parts, terms, first, ranking.count, number)
+    slots, scores, origins, levels = ranking.slots, ranking.scores, ranking.origins, ranking.levels
+    distances, step = ranking.distances, ranking.step
+    for i in range(first, last):
+        slots[i] = slot_at(job, rows, origins[i] >> 6, origins[i] & 63)
+        distances[i], scores[i] = estimates[origins[i]], 0.0
+        prefetch(address_of(levels) + slots[i])
+    to_distances(part, advance(distances, first), last - first)
+    add_shares(part, advance(distances, first), advance(scores, first), last - first)
+    needed = sum_needed(ranking, ranking.bar) - ranking.floor
+    for other in range(ranking.part_count):
+        if other != number:
+            needed -= unseen_bound(ranking, advance(parts, other), other)
+    kept = first
+    for i in range(first, last):
+        slot, share = slots[i], scores[i]
+        if slot >= 0:
+            level = int64(levels[slot])
+            levels[slot], slots[kept], scores[kept] = 0, slot, share
+            origins[kept] = (origins[i] >> 6) << BLOCK_SHIFT | number << PART_SHIFT | level
+            is_hopeless = (share + step * level < needed) & (level < TOP)
+            kept += (level > 0) & (not is_hopeless)
+    part.depth += last - first
+    ranking.count = kept
+    add_terms(ranking, terms, first, kept)
+    add_parts(ranking, parts, terms, first, kept, number)
     keep_best(ranking, first)
+
+
+@helper
+def sweep(ranking: Ranking, parts: Part, terms: Term, number: int, cut: float) -> None:
+    """See the scanned rows whose estimates are up to `cut`."""
+    part, noted, block = advance(parts, number), ranking.noted, 0
+    job, length, swept, earlier_cut = part.job, part.job.route.length, part.swept, part.cut
+    if cut == earlier_cut:
+        block = swept
+    while block < length and not ranking.failure:
+        last, masks = ranking.count, 0
+        enough = min(last + BATCH, ranking.room - 64)
+        if last >= enough:
+            ranking.failure = NEEDS_ROOM
+        while block < length and last < enough:
+            lanes = rows_between(job, block, earlier_cut if block < swept else -math.inf, cut)
+            prefetch(job.route.stops[2 * block] + 4 * (lowest_bit(lanes) & 63))
+            masks = note_lanes(noted, masks, lanes, 64 * block)
+            last += count_bits(lanes)
+            block += 1
+        list_noted(noted, masks, advance(ranking.origins, ranking.count))
+        see_scanned(ranking, parts, terms, number, last)
+    part.cut, part.swept = cut, length
 
 
 @helper

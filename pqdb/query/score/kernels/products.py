@@ -10,28 +10,22 @@ Where a search divides the scores below 0, such a row scores S / M, and needs S 
 
 import math
 
-from pqdb.indexes.text.kernels.scoring import logarithm
 from pqdb.kernels.compiler import helper
+from pqdb.query.score.kernels.functions import WIDEST, exponential, signed_logarithm
 from pqdb.query.score.kernels.structs import Ranking
 
 LEAST_FACTOR = 1 / 64  # a smaller one is bounded by this, which holds for scores above 0
-_WIDEST = 1e50  # beyond which, either way, a product is not worth bounding
-
-
-@helper
-def signed_logarithm(value: float) -> float:
-    return logarithm(min(value, _WIDEST)) if value >= 1 else -logarithm(min(1 / value, _WIDEST))
 
 
 @helper
 def note_factors(ranking: Ranking, least: float, most: float) -> None:
     """The range of one more term. Under a negative factor the worst rows may win, so all are scored."""
-    ranking.least_factor = max(ranking.least_factor * max(least, LEAST_FACTOR), 1 / _WIDEST)
-    ranking.most_factor = min(ranking.most_factor * most, _WIDEST)
+    ranking.least_factor = max(ranking.least_factor * max(least, LEAST_FACTOR), 1 / WIDEST)
+    ranking.most_factor = min(ranking.most_factor * most, WIDEST)
     if least < LEAST_FACTOR:
         ranking.may_vanish = 1
     reverses = least < 0 and not ranking.divides
-    if reverses or ranking.least_factor <= 1 / _WIDEST or ranking.most_factor >= _WIDEST:
+    if reverses or ranking.least_factor <= 1 / WIDEST or ranking.most_factor >= WIDEST:
         ranking.exhaustive = 1
 
 
@@ -43,9 +37,13 @@ def multiplier_range(ranking: Ranking) -> tuple[float, float]:
 
 
 @helper
+def before_factor(ranking: Ranking, score: float, factor: float) -> float:
+    return score * factor if ranking.divides and score < 0 else score / factor
+
+
+@helper
 def sum_at(ranking: Ranking, score: float, factor: float) -> float:
-    before = score * factor if ranking.divides and score < 0 else score / factor
-    return before + ranking.slope * signed_logarithm(factor)
+    return before_factor(ranking, score, factor) + ranking.slope * signed_logarithm(factor)
 
 
 @helper
@@ -61,3 +59,17 @@ def sum_needed(ranking: Ranking, score: float) -> float:
     else:
         needed = min(sum_at(ranking, score, least), sum_at(ranking, score, most))
     return needed - 1e-12 * (abs(needed) + abs(ranking.slope))  # for rounding, since ties go by id
+
+
+@helper
+def sum_needed_at(ranking: Ranking, score: float, by_terms: float) -> float:
+    """The same for the rows whose levels stand for `by_terms` at most, as if they all had that.
+
+    Where every term multiplies, that bounds M itself, so nothing is lost by standing in for the product.
+    """
+    gains_by_factor = score > 0 or (ranking.divides and score > -math.inf)
+    if not (ranking.only_multiplies and ranking.slope > 0 and gains_by_factor):
+        return sum_needed(ranking, score)
+    factor = max(min(exponential(by_terms / ranking.slope), ranking.most_factor), ranking.least_factor)
+    needed = before_factor(ranking, score, factor)
+    return by_terms + needed - 1e-12 * (abs(needed) + abs(by_terms))

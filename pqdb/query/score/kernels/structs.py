@@ -8,6 +8,8 @@ from pqdb.kernels.abi import Float32s, Float64s, Int64s, Struct, UInt8s
 
 PLAIN, NEAR, PLACE, MATCH, WORDS = range(5)  # kinds of term
 TOP = 255  # the level of rows whose terms have no bound
+BATCH = 512  # rows that are seen and scored at once
+BLOCK_SHIFT, PART_SHIFT = 16, 8  # in an origin, whose lowest byte is a level
 
 
 class Term(Struct):
@@ -66,10 +68,11 @@ class Ranking(Struct):
     tables: UInt8s  # [terms][256]: what each bucket adds to the level
     bounds: Float64s  # [terms][256]
     counts: Int64s  # about how many rows have each level
+    noted: Int64s  # two words for each of BATCH masks, and one more; see `note_lanes`
     room: int  # for rows that have been seen; each array has 64 more, and `slots` and `distances` twice that
     slots: Int64s
     scores: Float64s  # exact for the first `measured`, and then estimates; minus infinity for no hit
-    origins: Int64s  # how each was found: block << 16 | part << 8 | level
+    origins: Int64s  # the block and the part in which each was found, and its level
     distances: Float64s
     spare: Float64s
     output: UInt8s
@@ -84,6 +87,7 @@ class Ranking(Struct):
     floor: float  # the terms of a row at some level add up to at most floor + step * level
     step: float
     added_terms: int  # those before the first that multiplies
+    only_multiplies: int  # whether every term does
     slope: float  # this and the next two are explained in `products.py`
     least_factor: float
     most_factor: float

@@ -3,9 +3,7 @@
 import math
 from typing import Any
 
-import numpy as np
-
-from pqdb.kernels.abi import Float64s, Int64s
+from pqdb.kernels.abi import Float64s, Int64s, UInt8s
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.isa import look_up_bytes
 from pqdb.kernels.lanes import (
@@ -17,63 +15,34 @@ from pqdb.kernels.lanes import (
     load_bytes64,
     load_doubles16,
     most,
+    prefetch,
     smaller,
-    square_root,
     store,
     uint16s_at,
     where,
     words32,
 )
-from pqdb.query.score.kernels.products import LEAST_FACTOR, multiplier_range, note_factors, signed_logarithm
-from pqdb.query.score.kernels.structs import MATCH, NEAR, PLACE, TOP, WORDS, Ranking, Term
+from pqdb.query.score.kernels.functions import halved, metres, signed_logarithm
+from pqdb.query.score.kernels.products import LEAST_FACTOR, multiplier_range, note_factors
+from pqdb.query.score.kernels.structs import MATCH, NEAR, PLACE, PLAIN, TOP, WORDS, Ranking, Term
 from pqdb.values.boosts import LEAST_DIVISOR, MOST_SCORE
-from pqdb.values.places import RADIUS
 
-# Taylor series, as pairs of an odd and an even power's coefficient, highest first.
-_HALVING, _ARCSINE = (
-    tuple(zip(coefficients[::-2], coefficients[-2::-2], strict=True))
-    for coefficients in (
-        [(-math.log(2)) ** n / math.factorial(n) for n in range(14)],
-        [math.comb(2 * n, n) / 4**n / (2 * n + 1) for n in range(22)],
-    )
-)
 _FEWEST_TYPICAL = 32  # rows in a bucket that helps to set the scale of the levels
 _SAMPLES = 1024
+_AHEAD = 32  # rows whose places are sent for
 _SHARE_OF_HITS = 0.7  # about how far up its range a term is for the best rows
-
-
-@helper
-def series(coefficients: Any, value: float) -> float:
-    odds = evens = 0.0
-    for odd, even in coefficients:
-        odds, evens = odds * (value * value) + odd, evens * (value * value) + even
-    return odds * value + evens
-
-
-@helper
-def halved(times: float) -> float:
-    """0.5 ** times. Kernels have no mathematical library."""
-    whole = int64(min(times, 1023.0) + 0.5)
-    return series(_HALVING, min(times, 1023.0) - whole) * np.int64(1023 - whole << 52).view(np.float64)
-
-
-@helper
-def metres(chord_square: float) -> float:
-    """Along the Earth, for a chord of the unit sphere. An infinite one stays so."""
-    sine = min(0.5 * square_root(chord_square), 1.0)
-    square = sine * sine if sine <= 0.5 else 0.5 * (1 - sine)
-    angle = 2 * square_root(square) * series(_ARCSINE, square)
-    return RADIUS * (angle if sine <= 0.5 else math.pi - 2 * angle) + max(chord_square - 8, 0.0)
 
 
 @helper
 def to_shares(term: Term, found: Float64s, count: int) -> None:
     """From values, gaps or squared chords. These loops have no branches, so they take many rows a step."""
     weight, per_unit = term.weight, 1 / term.half if term.half else 0.0
-    for i in range(count if term.kind == PLACE else 0):
-        found[i] = metres(found[i])
-    for i in range(count if term.kind == PLACE or term.kind == NEAR else 0):
-        found[i] = halved(found[i] * per_unit)
+    if term.kind == PLACE:
+        for i in range(count):
+            found[i] = metres(found[i])
+    if term.kind == PLACE or term.kind == NEAR:
+        for i in range(count):
+            found[i] = halved(found[i] * per_unit)
     for i in range(count):
         found[i] *= weight
 
@@ -89,6 +58,7 @@ def find_shares(term: Term, slots: Int64s, count: int, out: Float64s) -> None:
             out[i] = abs(values[slots[i]] - x) if buckets[slots[i]] else math.inf
     elif term.kind == PLACE:
         for i in range(count):
+            prefetch(address_of(advance(values, 3 * slots[min(i + _AHEAD, count - 1)])))
             point = advance(values, 3 * slots[i])
             square = (point[0] - x) ** 2 + (point[1] - y) ** 2 + (point[2] - z) ** 2
             out[i] = square if buckets[slots[i]] else math.inf
@@ -144,12 +114,11 @@ def extreme_in(term: Term, bucket: int, is_highest: bool) -> float:
     if term.kind == NEAR:
         return gap_to(term, term.x, bucket, 1, is_highest)
     if term.kind == PLACE:
-        x, y = (
-            gap_to(term, term.x, 3 * bucket, 3, is_highest),
-            gap_to(term, term.y, 3 * bucket + 1, 3, is_highest),
-        )
-        return x**2 + y**2 + gap_to(term, term.z, 3 * bucket + 2, 3, is_highest) ** 2
-    return term.boxes[bucket + 256 * is_highest]
+        x = gap_to(term, term.x, 3 * bucket, 3, is_highest)
+        y = gap_to(term, term.y, 3 * bucket + 1, 3, is_highest)
+        z = gap_to(term, term.z, 3 * bucket + 2, 3, is_highest)
+        return x**2 + y**2 + z**2
+    return term.boxes[256 + bucket] if is_highest else term.boxes[bucket]
 
 
 @helper
@@ -194,11 +163,16 @@ def bound_later_term(ranking: Ranking, term: Term, bounds: Float64s) -> None:
     if ranking.divides:  # a higher factor then raises any score
         ranking.slope = abs(ranking.slope) + 1e-300
     lows, least_share, most_share = ranking.distances, 0.0, 0.0
-    bound_buckets(ranking, term, lows, False)
+    # A share that is never below 0 needs no lower bounds, unless the slope turns them into upper ones.
+    if term.kind == PLAIN or term.weight < 0 or ranking.slope <= 0:
+        bound_buckets(ranking, term, lows, False)
+    else:
+        lows = bounds
     share = bound = 0.0
     for bucket in range(256):
         least_share, most_share = min(least_share, lows[bucket]), max(most_share, bounds[bucket])
-        before, share = share, bounds[bucket] if ranking.slope > 0 else lows[bucket]
+        before = share
+        share = bounds[bucket] if ranking.slope > 0 else lows[bucket]
         if share != before:  # many buckets are alike, and a logarithm is slow
             bound = ranking.slope * signed_logarithm(max(1 + share, LEAST_FACTOR))
         bounds[bucket] = bound
@@ -248,20 +222,30 @@ def level_of(ranking: Ranking, terms_sum: float) -> int:
 
 
 @helper
+def summed_levels(tables: UInt8s, terms: Term, count: int, start: int) -> Any:
+    """Of 64 rows, two to a word."""
+    evens, odds = words32(1), words32(1)
+    for number in range(count):
+        found = look_up_bytes(advance(tables, 256 * number), advance(advance(terms, number).buckets, start))
+        evens, odds = evens + (found & 255), odds + (found >> 8)
+    return smaller(evens, TOP) + (smaller(odds, TOP) << 8)
+
+
+@helper
 def set_levels(ranking: Ranking, terms: Term) -> None:
     build_tables(ranking, terms)
     levels, allowed, tables, count = ranking.levels, ranking.allowed, ranking.tables, ranking.term_count
+    first_buckets = terms.buckets if count else allowed
+    needs_words = ranking.needs_either and not ranking.part_count
     for start in range(0, ranking.size, 64):
-        lows, highs = words32(1), words32(1)  # the even rows and the odd ones
-        for number in range(count):
-            found = look_up_bytes(
-                advance(tables, 256 * number), advance(advance(terms, number).buckets, start)
-            )
-            lows, highs = lows + (found & 255), highs + (found >> 8)
-        store(uint16s_at(address_of(levels) + start), 0, smaller(lows, TOP) + (smaller(highs, TOP) << 8))
+        if count == 1:  # no entry of a table is over TOP - 1, so no byte carries into the next
+            pairs = look_up_bytes(tables, advance(first_buckets, start)) + 0x101
+        else:
+            pairs = summed_levels(tables, terms, count, start)
+        store(uint16s_at(address_of(levels) + start), 0, pairs)
         kept = load_bytes64(allowed, start) > 0
-        if ranking.needs_either and not ranking.part_count:
-            kept &= load_bytes64(terms.buckets, start) > 0
+        if needs_words:
+            kept &= load_bytes64(first_buckets, start) > 0
         store(levels, start, where(kept, load_bytes64(levels, start), bytes64(0)))
     for i in range(ranking.excluded_count):
         levels[ranking.excluded[i]] = 0

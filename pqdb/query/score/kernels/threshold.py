@@ -19,10 +19,12 @@ from pqdb.kernels.lanes import (
 from pqdb.query.retrievers.kernels import write_best
 from pqdb.query.score.kernels.candidates import (
     bring_forward,
+    count_from,
     keep_best,
     kth_best,
     see_above,
-    set_thresholds,
+    set_bar,
+    set_kth,
     watched_rows,
 )
 from pqdb.query.score.kernels.parts import (
@@ -40,28 +42,32 @@ from pqdb.query.score.kernels.parts import (
     share_of,
     unseen_bound,
 )
-from pqdb.query.score.kernels.products import sum_needed
-from pqdb.query.score.kernels.structs import TOP, Part, Ranking, Term
+from pqdb.query.score.kernels.products import sum_needed_at
+from pqdb.query.score.kernels.structs import BATCH, BLOCK_SHIFT, PART_SHIFT, TOP, Part, Ranking, Term
 from pqdb.query.score.kernels.terms import add_terms, find_shares, gain_from, level_of, set_levels
 from pqdb.rows.kernels import start_hits
 from pqdb.rows.structs import NEEDS_ROOM, Records
 
-_BATCH = 512  # rows that are drawn and scored at once
-_FEWEST_DRAWN, _FEWEST_ERRORS = 128, 8
-# Of the best rows, so many times the share that may be missed can come from the later half of the cells.
-_LATE_HITS = 2.5
-# A row that is yet to be seen seldom has the most in every source, and the worst estimate.
-_MARGIN_SHARE = 0.6
-_FADING = 0.96  # of earlier errors at each new one, as the next rows will be like the latest
+# Choosing the next source:
+_FEWEST_DRAWN = 200  # rows
+_MOST_OVERDRAWN = 2.5  # times the rows that a draw wants, beyond which a level is left for the next
+_DEEPER = 3  # times as many rows of a space, at each step
 _TERM_COST, _LEVEL_COST = 4.0, 0.02  # rough nanoseconds a row
-_MOST_OVERDRAWN = 1.5  # times the rows that a draw wants, beyond which a level is left for the next
-_ELSEWHERE_COST = (
-    4  # times a space's usual cost, where the rows of the next level seem to lie far from the query
-)
+_NEXT_STEP_COST = 2.5  # of a space, in times what it has cost so far
+_ELSEWHERE_COST = 6  # times that, where the rows of the next level seem to lie far from the query
 _OVERSHOOT = 1.05  # a space goes so much further than needed
+
+# Scanning more cells:
+# Of the best rows, so many times the share that may be missed can come from the later half of the cells.
+_LATE_HITS = 3.0
 # The share of a space's rows up to the cut that may come from the later half of its cells: with nothing
 # missed, more for each share missed, and at most.
 _LATE_ROWS, _LATE_ROWS_A_MISS, _MOST_LATE_ROWS = 0.2, 3.0, 0.4
+
+# The margin for the errors of estimates:
+_MARGIN_SHARE = 0.5  # an unseen row seldom has the most in every source, and the worst estimate
+_FADING = 0.96  # of earlier errors at each new one, as the next rows will be like the latest
+_FEWEST_ERRORS = 8  # before the margin is trusted
 _FEWEST_ERRORS_FOR_SPREAD = 1.5  # two, as earlier ones fade
 _WIDTHS_OFFSET = 0.7  # the expected maximum of n normal errors is about sqrt(2 ln n) less this
 
@@ -105,7 +111,7 @@ def draw(ranking: Ranking, parts: Part, terms: Term, level: int) -> None:
     start, ranking.level = int64(0), level
     while start < ranking.size and not ranking.failure:
         first = ranking.count
-        start = see_above(ranking, level, start, max(first, _BATCH))
+        start = see_above(ranking, level, start, max(first, BATCH))
         add_terms(ranking, terms, first, ranking.count)
         if level and ranking.added_terms == ranking.term_count:
             put_back(ranking, first)
@@ -118,7 +124,8 @@ def draw(ranking: Ranking, parts: Part, terms: Term, level: int) -> None:
 @helper
 def scan_where_late(ranking: Ranking, parts: Part, terms: Term) -> bool:
     """Scan on in a space if many of the best rows came only from the later half of its cells."""
-    bar = kth_best(ranking.scores, ranking.count, watched_rows(ranking))
+    wanted = watched_rows(ranking)
+    bar = kth_best(ranking.scores, ranking.count, wanted, wanted // 8, -math.inf)
     for number in range(ranking.part_count):
         part, late, watched = advance(parts, number), 0, 0
         if not (part.index.cells and part.gain and can_scan(ranking, part)):
@@ -127,7 +134,8 @@ def scan_where_late(ranking: Ranking, parts: Part, terms: Term) -> bool:
         for i in range(ranking.count):
             if ranking.scores[i] >= bar and ranking.scores[i] > -math.inf:
                 origin, watched = ranking.origins[i], watched + 1
-                late += origin >> 16 >= half and origin >> 8 & 255 == number and origin & 255 <= ranking.level
+                is_late = origin >> BLOCK_SHIFT >= half and origin >> PART_SHIFT & 255 == number
+                late += is_late and origin & 255 <= ranking.level
         if late > _LATE_HITS * ranking.missed * watched:
             scan_on(ranking, parts, terms, number)
             return True
@@ -139,10 +147,11 @@ def widen(ranking: Ranking, parts: Part, terms: Term) -> bool:
     """Take one source further, unless no row that is yet to be seen is likely to be a hit."""
     if not ranking.level:
         return False
+    set_kth(ranking)
     unseen = by_terms = ranking.floor + ranking.step * ranking.level
     for number in range(ranking.part_count):
         unseen += unseen_bound(ranking, advance(parts, number), number)
-    excess = unseen - sum_needed(ranking, ranking.kth - ranking.margin * _MARGIN_SHARE)
+    excess = unseen - sum_needed_at(ranking, ranking.kth - ranking.margin * _MARGIN_SHARE, by_terms)
     if unseen == -math.inf or excess < 0:
         return scan_where_late(ranking, parts, terms)
     level, rows = next_level(ranking, parts, level_of(ranking, by_terms - excess) - 1)
@@ -152,6 +161,7 @@ def widen(ranking: Ranking, parts: Part, terms: Term) -> bool:
         if not is_exhausted(ranking, part, number):
             cost = part.job.route.rows * part.scan_cost
             cost += part.depth * (row_cost(ranking, parts) - part.row_cost - _TERM_COST * ranking.term_count)
+            cost *= _NEXT_STEP_COST
             # By now it should have seen enough of the next level's rows, so they lie elsewhere.
             if level and part.depth * rows > 2 * ranking.k * ranking.size:
                 cost *= _ELSEWHERE_COST
@@ -162,14 +172,12 @@ def widen(ranking: Ranking, parts: Part, terms: Term) -> bool:
         return True
     part = advance(parts, chosen)
     # A little further than needed, and never so little that the cut would not move.
-    needed = (
-        cut_for(part, unseen_bound(ranking, part, chosen) - _OVERSHOOT * excess - 1e-9 * abs(unseen))
-        if excess < math.inf
-        else OPEN
-    )
+    needed = OPEN
+    if excess < math.inf:
+        needed = cut_for(part, unseen_bound(ranking, part, chosen) - _OVERSHOOT * excess - 1e-9 * abs(unseen))
     needed = min(max(needed, part.cut + 1e-5 * abs(part.cut) + 1e-30), last_cut(ranking, part, chosen))
     most_late = min(_LATE_ROWS + _LATE_ROWS_A_MISS * ranking.missed, _MOST_LATE_ROWS)
-    deepen(ranking, parts, terms, chosen, 2 * part.depth + 16, needed, most_late)
+    deepen(ranking, parts, terms, chosen, _DEEPER * part.depth + 16, needed, most_late)
     return True
 
 
@@ -177,17 +185,18 @@ def widen(ranking: Ranking, parts: Part, terms: Term) -> bool:
 def rerank(ranking: Ranking, parts: Part, terms: Term) -> bool:
     """Measure the best estimates that may yet be hits, if there are any, and learn how wrong they were."""
     first, k = ranking.measured, ranking.k
-    is_blind = (
-        ranking.errors < _FEWEST_ERRORS
-        and first < 4 * k + 64
-        and ranking.part_count > 0
-        and not ranking.candidates
-    )
+    set_kth(ranking)
+    needs_margin = ranking.part_count > 0 and not ranking.candidates
+    # Estimates may all be exact, so the wait for errors is limited.
+    is_blind = needs_margin and ranking.errors < _FEWEST_ERRORS and first < 4 * k + 64
     batch = max(first // 2, 8) if first else max(ranking.candidates, k + k // 4 + 4)
-    bar = kth_best(advance(ranking.scores, first), ranking.count - first, batch)
-    last = bring_forward(
-        ranking, first, bar if is_blind or not first else max(bar, ranking.kth - ranking.margin)
-    )
+    bar = -math.inf if is_blind or not first else ranking.kth - ranking.margin
+    unmeasured, count = advance(ranking.scores, first), ranking.count - first
+    if count_from(unmeasured, count, bar) > batch:
+        bar = kth_best(unmeasured, count, batch, int64(0), bar)
+    last = bring_forward(ranking, first, bar)
+    if last == first:
+        return False
     for i in range(first, last):
         ranking.spare[i], ranking.scores[i] = ranking.scores[i], 0.0
     ranking.measured = last
@@ -196,10 +205,8 @@ def rerank(ranking: Ranking, parts: Part, terms: Term) -> bool:
     for i in range(first, last):
         error = ranking.scores[i] - ranking.spare[i]
         if 1e-12 * abs(ranking.spare[i]) < abs(error) < 1e150:  # some estimates were exact
-            ranking.errors, ranking.error_sum = (
-                _FADING * ranking.errors + 1,
-                _FADING * ranking.error_sum + error,
-            )
+            ranking.errors = _FADING * ranking.errors + 1
+            ranking.error_sum = _FADING * ranking.error_sum + error
             ranking.error_squares = _FADING * ranking.error_squares + error * error
     if ranking.errors > _FEWEST_ERRORS_FOR_SPREAD and not ranking.candidates:
         mean = ranking.error_sum / ranking.errors
@@ -209,8 +216,9 @@ def rerank(ranking: Ranking, parts: Part, terms: Term) -> bool:
         # The more estimates crowd near the k-th score, the more of them could be too low.
         widths = square_root(2.0 * logarithm(float32(2 + last / (k * ranking.missed)))) - _WIDTHS_OFFSET
         ranking.margin = max(mean + widths * spread, 0.5 * widths * spread)
-    set_thresholds(ranking)
-    return last > first
+    set_kth(ranking)
+    set_bar(ranking)
+    return True
 
 
 @helper
@@ -242,14 +250,10 @@ def find_best(ranking: Ranking, parts: Part, terms: Term) -> None:
 def write_hits(ranking: Ranking, records: Records, parts: Part, terms: Term) -> int:
     """With details. Returns their size."""
     ranking.count = min(ranking.count, ranking.measured)
-    found = bring_forward(
-        ranking, int64(0), max(kth_best(ranking.scores, ranking.count, ranking.k), ranking.min_score)
-    )
-    count, out, width = (
-        min(found, ranking.k - 1),
-        address_of(ranking.output),
-        1 + ranking.part_count + ranking.term_count,
-    )
+    set_kth(ranking)
+    found = bring_forward(ranking, int64(0), ranking.kth)
+    count, out = min(found, ranking.k - 1), address_of(ranking.output)
+    width = 1 + ranking.part_count + ranking.term_count  # of a hit's details: a distance, and each share
     room = ranking.output_room - 8 * count * width
     ranking.has_more, ranking.first_wanted, ranking.last_wanted = found > count, 0, found
     if room < 16 + 32 * count:
@@ -292,6 +296,9 @@ def prepare_products(ranking: Ranking, parts: Part, terms: Term) -> None:
     """Find the first term that multiplies, and start the slope from the shares of each space's best rows."""
     while ranking.added_terms < ranking.term_count and not advance(terms, ranking.added_terms).multiplies:
         ranking.added_terms += 1
+    ranking.only_multiplies = ranking.term_count > 0
+    for number in range(ranking.term_count):
+        ranking.only_multiplies &= advance(terms, number).multiplies
     ranking.least_factor = ranking.most_factor = 1.0
     for number in range(ranking.part_count if ranking.added_terms < ranking.term_count else 0):
         part = advance(parts, number)
@@ -305,7 +312,8 @@ def rank(ranking: Ranking, records: Records, parts: Part, terms: Term) -> int:
     """Write the best rows as packed hits. Returns their size, or why it could not."""
     prepare_products(ranking, parts, terms)
     set_levels(ranking, terms)
-    set_thresholds(ranking)
+    ranking.kth = ranking.min_score
+    set_bar(ranking)
     if ranking.exhaustive:
         ranking.measured = ranking.size + 1
         draw(ranking, parts, terms, int64(0))
