@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from pqdb import inputs
@@ -11,7 +12,7 @@ from pqdb.maintenance import upkeep
 from pqdb.operations import writing
 from pqdb.operations.embedded import NeedsVectors
 from pqdb.query.local import Local
-from pqdb.rows.access import Place, view_of
+from pqdb.rows.access import Place, catch_up, view_of
 from pqdb.rows.writer import view_to_write
 from pqdb.types import Progress
 
@@ -56,6 +57,7 @@ class Handle:
         place = Place(environment, written.head.number, connection.sync, name)
         with connection.timed():
             upkeep.after_write(place, written, rows, upkeep.Cost.since(environment, start), report, now)
+        environment.after_commit((catch_up, name), partial(catch_up, environment, name))
         if warning:
             warnings.warn(warning, TrainingWarning, stacklevel=3)
         return rows

@@ -1,9 +1,10 @@
 """Getting a collection's view under a transaction, and making a write to the database."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from pqdb.errors import Corrupt, NotFound
+from pqdb.errors import Corrupt, Error, NotFound
 from pqdb.rows import expiry, format1, upgrading
 from pqdb.rows.head import TIP, Head, Kind, tip_key
 from pqdb.rows.stored import Stored
@@ -83,6 +84,17 @@ def logged_view_of(environment: Environment, txn: Transaction, name: str) -> Vie
         if len(environment.views) > 1 or not is_known:
             _forget_dropped(environment, txn, catalog.count(txn, root))
     return view
+
+
+def catch_up(environment: Environment, name: str) -> None:
+    """After a write to a collection that this process searches, make the view that the next search needs.
+
+    That adds a few percent to the time of a write, and would double that of a search.
+    """
+    _, older = environment.names.get(name, (-1, None))
+    if older is not None and older.plans:
+        with contextlib.suppress(Error):  # the write is stored, even if the database has been closed since
+            environment.read(lambda txn: logged_view_of(environment, txn, name))
 
 
 def _forget_dropped(environment: Environment, txn: Transaction, count: int) -> None:
