@@ -13,7 +13,8 @@ from pqdb import inputs
 from pqdb.errors import InvalidInput
 from pqdb.inputs import options
 from pqdb.query import continuation, cursor, pipeline, slips
-from pqdb.query.found import Found, Layout, Ranking, Step
+from pqdb.query.found import Found, Layout, Step
+from pqdb.query.lagging import current_view, lagging_view
 from pqdb.query.local import Local
 from pqdb.query.page.facets import NO_SUMMARY, summaries
 from pqdb.query.page.first import first_page
@@ -148,18 +149,19 @@ def _search(
     """The hits, or None if they need a transaction.
 
     A first page of the best rows takes only its plan and the query's values. Others go through the pipeline.
-    With `may_lag`, the view may still have some rows that have just expired, if they change nothing.
+    With `may_lag`, it may run on an older view that gives the same hits.
     """
     try:
-        view, lapse, shape = logged, None, request.first_page_shape
-        if logged.head.expires is not None:
-            if may_lag and shape is not None and query is not None and _judges_rows_singly(request):
-                view, lapse = expiry.recently_unexpired(txn, logged)
-            else:
-                view = expiry.unexpired(txn, logged)
+        view, lag, shape = logged, None, request.first_page_shape
         if shape is None or (query is None and request.texts is None):
             require(txn)
-            return search_source(Local(txn, view, name), query, request)
+            return search_source(Local(txn, expiry.unexpired(txn, logged), name), query, request)
+        if not may_lag:
+            view = current_view(txn, logged)
+        elif logged.head.expires is not None or (
+            logged.drift is not None and (request.boost or request.texts)
+        ):
+            view, lag = lagging_view(txn, logged, request)
         names: Any
         given: Sequence[Any]
         if query is None:
@@ -186,7 +188,7 @@ def _search(
         except InvalidInput:
             _checked_query(view.head.spaces, query)  # says what is wrong with a vector
             raise
-        if lapse is not None and _is_changed_by(lapse, request, (hits, more, steps)):
+        if lag is not None and lag.may_change(request, (hits, more, steps)):
             return _search(logged, name, query, request, txn, may_lag=False)
         where = request.where
         if type(where) is filters.Test and hits != packed.EMPTY:  # which shows that it can apply to a row
@@ -200,19 +202,6 @@ def _search(
         return None
     origin = _origin_from_copies, name, request, plan.layout, copies, more, steps
     return Hits(hits, plan.layout, origin, request.texts[0] if request.texts else None, counted)
-
-
-def _judges_rows_singly(request: Request) -> bool:
-    """Whether rows that are no hits leave no trace. They do in counts, and in the weights of words."""
-    return request.texts is None and not request.total and request.facets is None
-
-
-def _is_changed_by(lapse: expiry.Lapse, request: Request, ranking: Ranking) -> bool:
-    """Whether one of the hits may have expired, or else all the rows that came after them."""
-    hits, more, steps = ranking
-    _, _, allowed, _, _, _ = steps[0]
-    may_be_last = more and allowed - len(request.exclude) - lapse.size() <= request.k
-    return may_be_last or lapse.includes_any(packed.slot_list(hits))
 
 
 def _warn_after(local: Local, plan: Plan, request: Request, where: filters.Filter | None) -> None:

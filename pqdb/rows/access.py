@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from pqdb.errors import Corrupt, Error, NotFound
 from pqdb.rows import expiry, format1, upgrading
 from pqdb.rows.head import TIP, Head, Kind, tip_key
+from pqdb.rows.keeping import Drift
 from pqdb.rows.stored import Stored
 from pqdb.rows.tail import Tail
 from pqdb.rows.view import View
@@ -62,6 +63,8 @@ def view_by_number(environment: Environment, txn: Transaction, number: int) -> V
         view = older
     else:
         view = View(stored, tail)
+        if older is not None and stored is older.stored and view.plans and not txn.written:
+            view.drift = older.drift or Drift(older, older.tail)
     txn.views[number] = view
     if not txn.written and (shared is None or view.order > shared.order):
         shared_views[number] = view

@@ -68,7 +68,8 @@ class Lapse(NamedTuple):
 
     def includes_any(self, slots: Iterable[int]) -> bool:
         by_slot = self.upcoming.by_slot
-        return any(by_slot[slot] <= self.now for slot in by_slot.keys() & slots)
+        upcoming = by_slot.keys() & slots
+        return bool(upcoming) and min(map(by_slot.__getitem__, upcoming)) <= self.now
 
 
 class Period:
@@ -131,11 +132,7 @@ def unexpired(txn: Transaction, logged: View) -> View:
 
 
 def recently_unexpired(txn: Transaction, logged: View) -> tuple[View, Lapse | None]:
-    """`unexpired` as it was up to a few hundred expiries ago, and what has expired since, if anything.
-
-    A search takes much longer to prepare for a new view than to run. And the best rows of a view are still
-    the best once some others have gone, so a search can stay with its view until it finds an expired row.
-    """
+    """`unexpired` as it was up to a few hundred expiries ago, and what has expired since, if anything."""
     now, period = _now(txn), logged.period
     if period is not None and period.start <= now:
         if now < period.end:

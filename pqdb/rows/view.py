@@ -52,6 +52,7 @@ class View:
         # Plans outlive the commits that only add to the tail. What they prepare for one view does not.
         self.plans: Cache[Any, Any] = stored.remember(("plans",), Cache)
         self.prepared: Cache[Any, Any] = Cache()
+        self.drift: Any = None  # a `keeping.Drift` from an earlier view, on which searches may yet run
         self.period: Any = None  # the last `expiry.Period` that a call fell into
         self._known: dict[Any, Any] = {}
 
