@@ -42,9 +42,11 @@ Ids = OneId | Iterable[OneId]
 
 Vector = Sequence[SupportsFloat] | Array | bytes | int  # a hash may be bytes or an int
 Matrix = Iterable[Vector | None] | Array  # None stands for a row without a vector
-_InOneSpace = Iterable[SupportsFloat | Vector | None] | Array | bytes | int  # a Vector or a Matrix
+# A Vector, a Matrix, or for a space with many vectors a row, a Matrix for each row.
+_InOneSpace = Iterable[SupportsFloat | Vector | Matrix | None] | Array | bytes | int
 Vectors = _InOneSpace | Mapping[str, _InOneSpace | None]  # a dict has a key for each space
-Query = Vector | str | Mapping[str, Vector | str]  # a str is a question
+_OneQuery = Vector | Sequence[Vector] | str  # several vectors are one matrix, and a str is a question
+Query = _OneQuery | Mapping[str, _OneQuery]
 Questions = Sequence[str] | Mapping[str, Sequence[str]]
 Examples = OneId | Iterable[OneId | Vector] | Array | Mapping[Any, float]  # a dict gives each id a weight
 

@@ -6,12 +6,14 @@ The folder is as for bench.text.quality. The vectors are kept in the cache, for 
 import argparse
 import gzip
 import json
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from bench.text.data import token_model
+from bench.text.data import cached, token_model
 
 CACHE = Path(__file__).parent.parent / "cache" / "multi"
 
@@ -59,6 +61,37 @@ def load(name: str) -> Tokens:
         return np.split(vectors, np.cumsum(summary[part])[:-1])
 
     return Tokens(matrices("docs"), matrices("queries"), list(map(dict, summary["judgements"])))
+
+
+def numpy_search(docs: list[np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from a query to every document's MaxSim, by one matrix product."""
+    vectors, starts = np.concatenate(docs), np.cumsum([0, *map(len, docs[:-1])])
+    return lambda query: np.maximum.reduceat(query @ vectors.T, starts, axis=1).sum(axis=0)
+
+
+def exact_scores(name: str, tokens: Tokens) -> np.ndarray:
+    """(queries, documents)."""
+    return cached(
+        CACHE / f"{name}-scores.npy", lambda: np.array(list(map(numpy_search(tokens.docs), tokens.queries)))
+    )
+
+
+def recall(found: list[list[int]], scores: np.ndarray) -> float:
+    """Recall@10. A document that ties with the tenth counts."""
+    tenths = np.sort(scores, axis=1)[:, -10] - 1e-5
+    return np.mean(
+        [(own[ids] >= tenth).sum() / 10 for ids, own, tenth in zip(found, scores, tenths, strict=False)]
+    )
+
+
+def timed(search: Callable, queries: list, rounds: int = 2) -> tuple[list, float]:
+    """The results, and the milliseconds for each query in the quickest round."""
+    times = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        found = [search(query) for query in queries]
+        times.append(time.perf_counter() - start)
+    return found, 1000 * min(times) / len(queries)
 
 
 def main() -> None:

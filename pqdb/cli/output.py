@@ -55,7 +55,7 @@ def shape(info: Info) -> str:
     """A collection's spaces and text index in a few words."""
     parts = []
     for name, space in info.spaces.items():
-        words = f"{counted(space.dim, 'dimension')}, {space.metric}"
+        words = f"{counted(space.dim, 'dimension')}, {space.metric}" + (", multi" if space.multi else "")
         parts.append(words if name == DEFAULT_SPACE else f"{name}: {words}")
     if info.text:
         parts.append(f"text in {', '.join(info.text)}")

@@ -388,7 +388,9 @@ class ShardedCollection(ShardTables):
         self._source.read_spaces()
 
     @documented_as(Collection.tune)
-    def tune(self, queries: Matrix, *, recall: float | None = None, space: str | None = None) -> None:
+    def tune(
+        self, queries: Matrix | Iterable[Matrix], *, recall: float | None = None, space: str | None = None
+    ) -> None:
         name = space_name(self._source.spaces, space)
         rows = inputs.vectors(queries, self._source.spaces[name], "queries")
         self._source.everywhere(methodcaller("tune", rows, recall=recall, space=name), rows.nbytes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations  # so that help() shows the types by their names
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from pqdb import inputs
 from pqdb.collection.base import Handle
@@ -31,6 +31,7 @@ class Indexing(Handle):
 
         This is rarely needed. Search is exact until a collection has 12,800 rows, or 50 times a given
         `nlist` if that is more. The write that gets there trains the index, and later ones keep it up.
+        In a space with many vectors a row, these numbers count vectors and not rows.
 
         Args:
             space: The space to train. By default, every space that has enough rows.
@@ -70,7 +71,9 @@ class Indexing(Handle):
         with connection.timed():
             upkeep.wait(place, inputs.callback(progress), connection.readonly)
 
-    def tune(self, queries: Matrix, *, recall: float | None = None, space: str | None = None) -> None:
+    def tune(
+        self, queries: Matrix | Iterable[Matrix], *, recall: float | None = None, space: str | None = None
+    ) -> None:
         """Calibrate the index on your own queries, so that ones like them meet the target with less work.
 
         The queries are stored, and used again after each training.

@@ -45,7 +45,7 @@ class Searches(Handle):
         Args:
             query: A vector, a question, or a dict of those by space. A question is a str that the
                 collection's model embeds, and it is also the `text` if there is a text index. Leave it out
-                to rank by `text` or `boost` alone.
+                to rank by `text` or `boost` alone. A space with `multi=True` takes a matrix.
             k: How many hits to return.
             after: The `cursor` of a page of hits, to get the next page.
             rerank: A function that takes the question and the best hits' texts, and gives each a new score.
@@ -124,7 +124,7 @@ class Searches(Handle):
 
         Args:
             queries: A vector or a question for each query, or a dict of those by space. None to search by
-                `text_each`.
+                `text_each`. A space with `multi=True` takes a matrix for each.
             k: How many hits to return for each.
             threads: How many threads to use. By default, one for each core.
             where_each: A filter or None for each query. `where` applies as well.

@@ -44,8 +44,13 @@ def get(db: str, name: str, ids: list[Id], fields: Any, as_json: bool) -> None:
         raise pqdb.NotFound(f"{first}, and {len(others)} more are missing" if others else first)
 
 
+def _as_lists(values: Any) -> list[Any]:
+    """A vector, or a matrix."""
+    return list(map(_as_lists, values)) if values.ndim == 2 else list(map(float, number_texts(values)))
+
+
 def _as_json(record: pqdb.Record) -> dict[str, Any]:
-    vectors = {name: list(map(float, number_texts(each))) for name, each in record.vectors.items()}
+    vectors = {name: _as_lists(each) for name, each in record.vectors.items()}
     members: dict[str, Any] = {"id": record.id}
     if vectors.keys() == {DEFAULT_SPACE}:
         members["vector"] = vectors[DEFAULT_SPACE]
@@ -66,6 +71,8 @@ def _show(records: list[pqdb.Record]) -> None:
 
 
 def _beginning(vector: Any) -> str:
+    if vector.ndim == 2:
+        return f"[{_beginning(vector[0])}{', ...' if len(vector) > 1 else ''}]"
     shown = ", ".join(f"{value:.4g}" for value in vector[:_SHOWN_VALUES])
     return f"[{shown}, ...]" if len(vector) > _SHOWN_VALUES else f"[{shown}]"
 

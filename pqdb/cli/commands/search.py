@@ -16,6 +16,7 @@ from pqdb.results.summaries import counted
 from pqdb.texts import passages
 from pqdb.values.metadata import Id
 
+_MATRIX = re.compile(r"\s*\[\s*\[[^\]]*,")  # as JSON, and not a vector as NumPy prints it
 _ID_OPTIONS = {
     "--like": "Search near these rows, which are left out of the hits.",
     "--unlike": "With --like, also search away from these rows.",
@@ -38,11 +39,18 @@ class _TakingIdLists(click.Command):
         return super().parse_args(context, spelled_out)
 
 
+def _vector_or_matrix(value: Any) -> Any:
+    """A matrix of one vector serves as either."""
+    if isinstance(value, list) and value and isinstance(value[0], list):
+        return list(map(as_vector, value))
+    return as_vector(value)
+
+
 def _query(given: str) -> Any:
     text = params.argument_text(given)
     if re.match(r'\s*\{\s*"', text):
-        return {space: as_vector(each) for space, each in from_json(text).items()}
-    return parse_vector(text)
+        return {space: _vector_or_matrix(each) for space, each in from_json(text).items()}
+    return _vector_or_matrix(from_json(text)) if _MATRIX.match(text) else parse_vector(text)
 
 
 def _boosts(given: Sequence[str]) -> list[Any]:
@@ -98,7 +106,7 @@ def _hit_as_json(hit: pqdb.Hit, snippets: Sequence[str]) -> dict[str, Any]:
     "--vector",
     metavar="JSON",
     callback=params.parsed_by(_query),
-    help="A list of numbers, or an object with a list for each space. Also - for stdin, or @FILE.",
+    help="A list of numbers, a matrix, or an object with one for each space. Also - for stdin, or @FILE.",
 )
 @click.option("--ask", metavar="QUESTION", help="A question, for a collection that has a model.")
 @click.option(

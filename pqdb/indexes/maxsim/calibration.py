@@ -14,7 +14,7 @@ QUERIES = 128
 _K = 10
 _QUERIES_WITHOUT_INDEX, _ROWS_WITHOUT_INDEX = 16, 256
 _LONGEST_QUERY, _SHORTEST_QUERY = 32, 4  # vectors, as text models give
-_TRUE_PATIENCE = 2 * PATIENCES[-1]  # so much that the search stands in for an exact one, at a bounded cost
+_TRUE_PATIENCE = 1.5 * PATIENCES[-1]  # so much that the search stands in for an exact one, at a bounded cost
 
 
 class Trial(NamedTuple):
@@ -50,10 +50,12 @@ def trial(txn: Transaction, index: MatrixView, query: np.ndarray, own_slot: int 
     search = Search(
         slots[slots != own_slot], estimates.by_centroids, estimates.by_codes, Exact(txn, index, query)
     )
-    found = [search.candidates(_K, patience)[1] for patience in PATIENCES]
-    true = search.candidates(_K, _TRUE_PATIENCE)[1]
-    ceiling = _ceiling(index, query, true)
-    return Trial([_recall(each, true) for each in found], ceiling)
+    true, recalls = search.candidates(_K, _TRUE_PATIENCE)[1], [1.0] * len(PATIENCES)
+    for place, patience in enumerate(PATIENCES):
+        recalls[place] = _recall(search.candidates(_K, patience)[1], true)
+        if recalls[place] == 1:
+            break
+    return Trial(recalls, _ceiling(index, query, true))
 
 
 def stored_row_trial(txn: Transaction, index: MatrixView, number: int) -> Trial | None:

@@ -95,16 +95,20 @@ def _gain(query: Columns, vector: Float32s) -> float:
 
 
 @helper
-def _products(columns: Float32s, dim: int, w: Float32s, x: Float32s, y: Float32s, z: Float32s) -> Any:
+def _products(columns: Float32s, dim: int, four: Any, ahead: int) -> Any:
+    """Meanwhile the next four vectors, at `ahead`, come from memory."""
+    w, x, y, z = four
     a = b = c = d = floats(0)
     for i in range(dim):
+        prefetch(ahead + 4 * VECTORS_AT_ONCE * i)
         values = load_floats(columns, i * GROUP)
         a, b, c, d = values * w[i] + a, values * x[i] + b, values * y[i] + c, values * z[i] + d
     return a, b, c, d
 
 
 @helper
-def _minus_squares(columns: Float32s, dim: int, w: Float32s, x: Float32s, y: Float32s, z: Float32s) -> Any:
+def _minus_squares(columns: Float32s, dim: int, four: Any) -> Any:
+    w, x, y, z = four
     a = b = c = d = floats(0)
     for i in range(dim):
         values = load_floats(columns, i * GROUP)
@@ -126,12 +130,13 @@ def measure(query: Columns, pieces: Int64s, count: int, best: Float32s) -> int:
             y = _vector(query, address, min(first + 2, last), 2)
             z = _vector(query, address, min(first + 3, last), 3)
             gains = _gain(query, w), _gain(query, x), _gain(query, y), _gain(query, z)
+            ahead = address + (first + VECTORS_AT_ONCE) * query.row_bytes
             for group in range(query.groups):
                 columns, at = advance(query.values, group * dim * GROUP), (row * query.groups + group) * GROUP
                 if query.metric == L2:
-                    a, b, c, d = _minus_squares(columns, dim, w, x, y, z)
+                    a, b, c, d = _minus_squares(columns, dim, (w, x, y, z))
                 else:
-                    a, b, c, d = _products(columns, dim, w, x, y, z)
+                    a, b, c, d = _products(columns, dim, (w, x, y, z), ahead)
                 highest = larger(larger(a * gains[0], b * gains[1]), larger(c * gains[2], d * gains[3]))
                 store(best, at, larger(highest, load_floats(best, at)))
     return 0

@@ -52,6 +52,7 @@ class Exact:
             dim=dim,
             metric=self._metric.code,
             form=FLOAT32 if shape.is_compressed else FORMS[shape.keep].code,
+            row_bytes=4 * dim if shape.is_compressed else shape.row_bytes,
             groups=len(values),
             values=values,
             scratch=np.empty(VECTORS_AT_ONCE * dim, np.float32),

@@ -1,8 +1,9 @@
 """Finding the best rows by three scores, each truer and costlier than the one before.
 
-All rows get the first. The next is worked out in the order of the one before, and goes deeper until the
-depth is *patience* times the mean place at which the best k were found. So a search goes as deep as its
-own estimates prove poor, for whatever query, filter and k. Where they say nothing, it reaches every row.
+All rows get the first. The next is worked out in the order of the one before. The best k that it finds lie
+some places lower in that order than they would if it were perfect, and it goes on until it is *patience*
+times that mean displacement past the k-th row. So a search goes as deep as its own estimates prove poor,
+for whatever query, filter and k. Where they say nothing, it reaches every row.
 """
 
 import math
@@ -13,11 +14,12 @@ import numpy as np
 
 Scores = Callable[[np.ndarray], np.ndarray]  # float64, for int64 slots; minus infinity for no hit
 # Those that calibration tries. Under 2, a search would stop even where the estimates say nothing.
-PATIENCES = (2.2, 2.5, 2.8, 3.2, 3.7, 4.4, 5.5, 7.0, 10.0)
-_UNCALIBRATED = 5.5
-_REFINING = 2.0  # times as much patience for the second score, which costs far less than the third
+PATIENCES = (2.2, 3.0, 4.0, 5.0, 6.5, 8.0, 11.0, 15.0, 20.0)
+_UNCALIBRATED = 8.0
+_LEAST_AT_95 = 4.0  # at a target of 0.95, however easy the queries of calibration were
+_REFINING = 3.0  # times as much patience for the second score, which costs far less than the third
 _FEWEST_FOLLOWED = 10  # best rows, as the mean place of fewer is too much a matter of luck
-_FIRST_GUESS = 0.55  # of k: the mean place that is expected, where a perfect order would give a half
+_LEAST_DISPLACEMENT = 0.05  # of k, added to what is seen, since a row that lies deeper is not seen
 _LEAST_GROWTH = 1.1  # of the depth in a round, which bounds the rounds
 _SORTED_AHEAD = 8  # times the depth
 _MARGIN = 0.6  # the share of the allowed misses that calibration may use, as users' queries are not its own
@@ -29,7 +31,7 @@ def patience_for(recall: float, recalls: Sequence[float]) -> float:
         return math.inf
     allowed, misses = _MARGIN * (1 - recall), 1 - np.maximum.accumulate(recalls or [0.0])
     # Few queries cannot show a very small miss rate. It falls about as the square of the patience.
-    least = PATIENCES[0] * math.sqrt(0.01 / (1 - recall))
+    least = max(PATIENCES[0], _LEAST_AT_95 * math.sqrt(0.05 / (1 - recall)))
     if not recalls:
         return max(least, _UNCALIBRATED)
     if allowed < misses[-1]:
@@ -72,15 +74,21 @@ class _Order:
         return self._sorted[:count]
 
 
-def _deepen(order: _Order, scores: Scores, k: int, patience: float, depth: int) -> np.ndarray:
+def _depth(k: int, patience: float, displacement: float = 0) -> float:
+    return k + patience * (displacement + _LEAST_DISPLACEMENT * k)
+
+
+def _deepen(order: _Order, scores: Scores, k: int, patience: float, depth: int = 0) -> np.ndarray:
     """The scores of the order's first rows, for `depth` of them or as many more as the patience asks."""
+    depth = max(depth, math.ceil(_depth(k, patience)))
     while True:
         depth = min(depth, order.size)
         found = scores(order.first(depth))
         if depth == order.size:
             return found
         places = (-found).argsort(kind="stable")[:k]
-        wanted = patience * (places.sum() / k + 0.5) if found[places[-1]] > -np.inf else 2 * depth
+        displacement = places.sum() / k - (k - 1) / 2
+        wanted = _depth(k, patience, displacement) if found[places[-1]] > -np.inf else 2 * depth
         if wanted <= depth:
             return found
         depth = math.ceil(max(wanted, _LEAST_GROWTH * depth))
@@ -112,21 +120,16 @@ class Search:
         """The slots that it measures, and their exact scores. The best k are likely to be among them."""
         k, measured = max(k, _FEWEST_FOLLOWED), [self._without_codes]
 
-        def first_depth(patience: float) -> int:
-            return math.ceil(patience * _FIRST_GUESS * k)
-
         def measure_best(positions: np.ndarray) -> np.ndarray:
             order = _Order(np.arange(len(positions)), self._refined(positions))
-            found = _deepen(
-                order, lambda some: self._exact(positions[some]), k, patience, first_depth(patience)
-            )
+            found = _deepen(order, lambda some: self._exact(positions[some]), k, patience)
             chosen, scores = order.first(len(found)), np.full(len(positions), -np.inf)
             scores[chosen] = found
             measured.append(positions[chosen])
             return scores
 
         refining = _REFINING * patience
-        depth = len(_deepen(self._gathered, self._refined, k, refining, first_depth(refining)))
+        depth = len(_deepen(self._gathered, self._refined, k, refining))
         _deepen(self._gathered, measure_best, k, refining, depth)  # the exact scores may call for more
         positions = np.unique(np.concatenate(measured))
         return self._slots[positions], self._exact(positions)

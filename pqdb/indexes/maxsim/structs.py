@@ -22,6 +22,7 @@ class Columns(Struct):
     dim: int
     metric: int
     form: int  # of the stored vectors
+    row_bytes: int  # of one
     groups: int
     values: Float32s  # [groups][dim][group size]
     scratch: Float32s  # [VECTORS_AT_ONCE][dim], for vectors that are not stored as float32
