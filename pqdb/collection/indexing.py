@@ -120,11 +120,12 @@ class Indexing(Handle):
         self._train("compress()", lambda local: training.compress(local, space, times), progress)
 
     def drop_vectors(self, *, space: str | None = None, progress: Progress | None = None) -> None:
-        """Delete the vectors for good, and keep only the index's short codes for them.
+        """Delete the vectors for good, and keep only a code for each, as short as the index's.
 
         Distances are then estimates, and `get` returns an approximation, of about unit length under cosine.
         Writes and filters still work. `train`, `tune`, `evaluate`, `within`, `duplicates` and the search
         options `exact` and `recall` raise `InvalidInput`. `Database.compact` gives the disk space back.
+        `compress` keeps rows in the same way, and refuses none of those calls.
 
         Args:
             space: The space whose vectors to drop, if there are several.

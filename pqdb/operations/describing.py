@@ -54,12 +54,13 @@ def _space_info(local: Local, name: str) -> Info:
     else:
         recall, ceiling = recall_and_ceiling(local.txn, IndexView(space))
     figures = state.figures if state.model else vars(state)
+    figures = figures | getattr(state, "dropped", {})
     return Info(
         name=name,
         count=space.count,
         dim=space.blocks.given_dim,
         metric=space.metric,
-        keep=space.keep,
+        keep=space.form.shown_name,
         auto_train=state.auto_train,
         target_recall=state.recall,
         trained=bool(state.model),

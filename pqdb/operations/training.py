@@ -38,7 +38,7 @@ def _can_be_indexed(shape: Shape) -> bool:
 def _has_enough(space: SpaceView) -> bool:
     if space.blocks.multi:
         return MatrixView(space).state.vectors >= fitting.FEWEST_SAMPLES
-    return space.form.has_vectors and space.count >= policy.fewest_rows(IndexView(space).settings)
+    return not space.form.is_dropped and space.count >= policy.fewest_rows(IndexView(space).settings)
 
 
 def train(local: Local, space: Any) -> Tasks:

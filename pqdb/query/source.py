@@ -58,7 +58,7 @@ def require_one_vector(source: Source, space: str, call: str) -> None:
 
 
 def require_vectors(source: Source, space: str, call: str) -> None:
-    if not FORMS[source.spaces[space].keep].has_vectors:
+    if FORMS[source.spaces[space].keep].is_dropped:
         raise InvalidInput(
             f"the vectors of {source.name!r} were dropped",
             advice=f"{call} needs the vectors, which drop_vectors() removed",
