@@ -26,13 +26,12 @@ def read_head(txn: Transaction, number: int) -> Head:
 
 
 def _read_tip(txn: Transaction, number: int) -> tuple[int, int]:
-    key = tip_key(number)
-    if not txn.has(key):
-        if not txn.has(keys.key(number, Kind.HEAD)) and txn.find(key) is None:
+    if (tip := txn.find(tip_key(number))) is None:
+        if not txn.has(keys.key(number, Kind.HEAD)):
             raise NotFound("the collection was dropped")
-        if catalog.read_root(txn)["format"] == 1:
-            key = format1.tip_key(number)
-    return TIP.unpack(txn.get(key))
+        is_format_1 = catalog.read_root(txn)["format"] == 1
+        tip = txn.get(format1.tip_key(number) if is_format_1 else tip_key(number))
+    return TIP.unpack(tip)
 
 
 def fresh_view(txn: Transaction, number: int) -> View:
@@ -80,12 +79,13 @@ def logged_view_of(environment: Environment, txn: Transaction, name: str) -> Vie
     commit, view = environment.names.get(name, (-1, None))
     if commit == txn.commit and not txn.written:
         return view
-    is_known, root = view is not None, catalog.read_root(txn)
+    root = catalog.read_root(txn)
     view = view_by_number(environment, txn, catalog.number_of(txn, name, root))
     if not txn.written and txn.commit > commit:
         environment.names[name] = txn.commit, view
-        if len(environment.views) > 1 or not is_known:
-            _forget_dropped(environment, txn, catalog.count(txn, root))
+        count = catalog.count(txn, root)
+        if len(environment.views) > count or len(environment.names) > count:
+            _forget_dropped(environment, txn, count)
     return view
 
 

@@ -164,15 +164,15 @@ class SpaceView:
 
     def changed(self) -> Mapping[int, bytes | None]:
         """The slots whose stored vector the tail overrides: with another, or with None."""
-        return self.view.tail.and_expired(self._logged())
+        return self.view.tail.and_expired(self.logged())
 
     def overridden(self) -> np.ndarray:
         """The int32 slots of `changed` that lie in the blocks."""
-        logged = [slot for slot in self._logged() if slot < self.view.head.slots]
+        logged = [slot for slot in self.logged() if slot < self.view.head.slots]
         return np.concatenate([np.array(logged, np.int32), self.view.tail.expired])
 
-    def _logged(self) -> dict[int, bytes | None]:
-        """`changed`, as far as a live slot can be in it."""
+    def logged(self) -> dict[int, bytes | None]:
+        """`changed` without most of the expired slots, which is enough for a look at live ones."""
         owner, rows = self.blocks.owner, self.view.tail.logged
         if not rows:
             return {}
@@ -191,7 +191,7 @@ class SpaceView:
     def present(self, txn: Transaction) -> np.ndarray:
         """A new array of whether each slot has a vector."""
         return _overlay(
-            self.stored_present(txn), self.view.slot_limit, self._logged(), self.view.tail.expired
+            self.stored_present(txn), self.view.slot_limit, self.logged(), self.view.tail.expired
         )
 
     def has(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
@@ -246,7 +246,7 @@ class SpaceView:
 
         Matrices come as a 1-D array of objects.
         """
-        unchanged, recent = _split(slots, self._logged())
+        unchanged, recent = _split(slots, self.logged())
         stored = self.read_stored(txn, slots[unchanged])
         if len(stored) == len(slots):
             return stored
@@ -258,7 +258,7 @@ class SpaceView:
 
     def kernel_fields(self, txn: Transaction) -> dict[str, Any]:
         """The fields of `structs.Vectors`."""
-        recent = {slot: vector for slot, vector in sorted(self._logged().items()) if vector is not None}
+        recent = {slot: vector for slot, vector in sorted(self.logged().items()) if vector is not None}
         decoder = {"decoder": self.codec(txn).decoder} if self.blocks.is_compressed else {}
         return (
             self.view.record_fields(txn)
