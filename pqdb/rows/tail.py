@@ -59,8 +59,8 @@ class Tail:
 
     @lazy
     def overridden(self) -> np.ndarray:
-        """The int32 slots of `rows`."""
-        return np.concatenate([np.array(list(self.logged), np.int32), self.expired])
+        """The int32 slots of `rows`, sorted, which makes looking many of them up several times as quick."""
+        return np.sort(np.concatenate([np.array(list(self.logged), np.int32), self.expired]))
 
     @lazy
     def deleted(self) -> np.ndarray:
