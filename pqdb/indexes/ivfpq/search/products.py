@@ -171,7 +171,7 @@ def search(
     if len(queries) < FEWEST_QUERIES or k + spare > MOST_K or engine.stays_plain(index):
         return engine.search(txn, index, queries, exact, allowed, excluded, threads)
     stored = index.space.present(txn) if allowed is None else allowed.mask.copy()
-    stored[list(index.space.changed())] = False  # the kernel measures the tail itself
+    stored[list(index.space.logged())] = False  # the kernel measures the tail itself
     slots = np.flatnonzero(stored)
     if len(slots) < 8 * (k + spare):
         return engine.search(txn, index, queries, exact, allowed, excluded, threads)
@@ -188,7 +188,7 @@ def search(
         if left_out:
             barred = np.concatenate([i << 32 | left_out.row(i).astype(np.int64) for i in range(len(own))])
             pairs = pairs[~np.isin(pairs, barred)]
-            failed[barred[np.isin(barred & 0xFFFFFFFF, list(index.space.changed()))] >> 32] = True
+            failed[barred[np.isin(barred & 0xFFFFFFFF, list(index.space.logged()))] >> 32] = True
         chosen = Lists.of_pairs(pairs, len(own), chosen=True)
         answers = engine.search(txn, index, own, exact, allowed, chosen, threads)
         again = np.flatnonzero(failed)
