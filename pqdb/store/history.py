@@ -51,6 +51,9 @@ class History(NamedTuple):
         return later.branches[:depth] == self.branches and self.version <= end
 
 
+_RESETS_AT = History._fields.index("resets")
+
+
 def new_id() -> bytes:
     return os.urandom(_ID_BYTES)
 
@@ -91,7 +94,8 @@ def is_copy(txn: Transaction) -> bool:
 
 
 def resets(txn: Transaction) -> int:
-    return 0 if (stored := _stored(txn)) is None else stored.resets
+    """Every reader asks this after each commit, so it makes no `History`."""
+    return 0 if (stored := txn.find(_KEY)) is None else unpack(stored)[_RESETS_AT]
 
 
 def is_own(key: bytes) -> bool:

@@ -88,6 +88,14 @@ def unpack(data: Any) -> Any:
     return msgpack.unpackb(data, ext_hook=_unpack_array, strict_map_key=False)
 
 
+def _checked(key: bytes, value: memoryview) -> memoryview:
+    """The value without the checksum that it starts with."""
+    body = value[4:]
+    if len(value) < 4 or crc32(body, crc32(key)) != _SUM.unpack_from(value)[0]:
+        raise errors.Corrupt(f"{keys.describe(key)} fails its checksum")
+    return body
+
+
 class Parts(NamedTuple):
     """Some parts of a block that `put_parts` wrote."""
 
@@ -151,14 +159,12 @@ class Transaction:
         value = self._look_up(key)
         if value is None:
             raise errors.Corrupt(f"{keys.describe(key)} is missing")
-        if check and (len(value) < 4 or crc32(value[4:], crc32(key)) != _SUM.unpack_from(value)[0]):
-            raise errors.Corrupt(f"{keys.describe(key)} fails its checksum")
-        return value[4:]
+        return _checked(key, value) if check else value[4:]
 
     def find(self, key: bytes) -> memoryview | None:
         """A value that may be absent. Keys are in order, so a damaged one would be next to its place."""
-        if self.has(key):
-            return self._value(key, True)
+        if (value := self._look_up(key)) is not None:
+            return _checked(key, value)
         cursor = self._cursor(key, key)
         if cursor.set_range(key) and cursor.key()[:4] == key[:4]:
             self.get(bytes(cursor.key()))
