@@ -15,16 +15,16 @@ from bench.multi import data
 Settings = Iterator[tuple[str, Callable[[np.ndarray], list[int]]]]
 
 
-def lancedb_settings(name: str, docs: list[np.ndarray]) -> Settings:
+def lancedb_settings(name: str, docs: list[np.ndarray], cells: int | None) -> Settings:
     import lancedb
     import pyarrow as pa
 
-    db = lancedb.connect(data.CACHE / f"{name}.lancedb")
-    if not (data.CACHE / f"{name}.lancedb" / "docs.lance").exists():
+    db = lancedb.connect(data.CACHE / f"{name}-{cells}.lancedb")
+    if not (data.CACHE / f"{name}-{cells}.lancedb" / "docs.lance").exists():
         vectors = pa.FixedSizeListArray.from_arrays(np.concatenate(docs).ravel(), docs[0].shape[1])
         matrices = pa.ListArray.from_arrays(np.cumsum([0, *map(len, docs)], dtype=np.int32), vectors)
         table = db.create_table("docs", pa.table({"id": range(len(docs)), "vector": matrices}))
-        table.create_index(metric="cosine", vector_column_name="vector")
+        table.create_index(metric="cosine", vector_column_name="vector", num_partitions=cells)
     table = db.open_table("docs")
 
     def search(nprobes: int, refine: int | None, query: np.ndarray) -> list[int]:
@@ -37,17 +37,16 @@ def lancedb_settings(name: str, docs: list[np.ndarray]) -> Settings:
         yield f"nprobes={nprobes}, refine_factor={refine}", partial(search, nprobes, refine)
 
 
-def warp_settings(name: str, docs: list[np.ndarray]) -> Settings:
+def warp_settings(name: str, docs: list[np.ndarray], cells: int | None) -> Settings:
     import torch
     from xtr_warp import XTRWarp
 
     torch.set_num_threads(1)
-    path = data.CACHE / f"{name}.warp"
+    path = data.CACHE / f"{name}-{cells}.warp"
     is_built, index = (path / "metadata.json").exists(), XTRWarp(str(path))
-    if not is_built:  # with the default cells, but a sixteenth of the default sample for each
-        index.create(
-            list(map(torch.from_numpy, docs)), "cpu", max_points_per_centroid=16, show_progress=False
-        )
+    if not is_built:  # from a sixteenth of the default sample for each cell
+        matrices = list(map(torch.from_numpy, docs))
+        index.create(matrices, "cpu", max_points_per_centroid=16, num_partitions=cells, show_progress=False)
     index.load("cpu", mmap=False)
 
     def search(options: dict, query: np.ndarray) -> list[int]:
@@ -66,11 +65,12 @@ def main() -> None:
     parser.add_argument("peer", choices=peers)
     parser.add_argument("set", nargs="?", default="scifact")
     parser.add_argument("--queries", type=int, default=30)
+    parser.add_argument("--cells", type=int, help="by default, the peer's own number")
     args = parser.parse_args()
     tokens = data.load(args.set)
     scores = data.exact_scores(args.set, tokens)
     print("| Setting | Recall@10 | ms |\n|---|---|---|")
-    for setting, search in peers[args.peer](args.set, tokens.docs):
+    for setting, search in peers[args.peer](args.set, tokens.docs, args.cells):
         found, ms = data.timed(search, tokens.queries[: args.queries])
         print(f"| {setting} | {data.recall(found, scores):.3f} | {ms:.1f} |", flush=True)
 

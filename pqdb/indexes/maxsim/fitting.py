@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pqdb.indexes.maxsim.matrices import in_batches, split_like
 from pqdb.indexes.maxsim.model import Model
 from pqdb.indexes.maxsim.state import State
 from pqdb.indexes.maxsim.structs import CODEWORDS
@@ -52,17 +53,25 @@ def subspace_count(state: State, shape: Shape, rows: int) -> int:
     return state.subspaces or count
 
 
+def _shuffled(frame: Model, matrices: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Their vectors without their rows' means, in random order, and the number of each one's row."""
+    lengths = [len(each) for each in matrices]
+    places = split_like(np.random.default_rng(0).permutation(sum(lengths)), matrices)
+    vectors, sources = np.empty((sum(lengths), frame.dim), np.float32), np.empty(sum(lengths), np.int64)
+    for batch in in_batches(matrices):
+        vectors[np.concatenate(places[batch])] = frame.points(matrices[batch]).without_means()
+    sources[np.concatenate(places)] = np.arange(len(matrices)).repeat(lengths)
+    return vectors, sources
+
+
 def _with_centroids(frame: Model, matrices: Sequence[np.ndarray], cells: int, progress: Progress) -> Model:
-    rng, points = np.random.default_rng(0), frame.points(matrices)
-    order = rng.permutation(len(points.values))
+    def on_iteration(done: int) -> None:
+        progress("clustering", done, len(_SHARES))
+
+    vectors, sources = _shuffled(frame, matrices)
     fit, labels, _ = coarse_cells(
-        points.without_means()[order],
-        min(cells, len(order)),
-        _SHARES,
-        rng,
-        lambda done: progress("clustering", done, len(_SHARES)),
+        vectors, min(cells, len(vectors)), _SHARES, np.random.default_rng(0), on_iteration
     )
-    sources = np.arange(len(matrices)).repeat(points.lengths)[order]
     pairs = np.unique(labels.astype(np.int64) * len(matrices) + sources)
     is_shared = np.bincount(pairs // len(matrices), minlength=len(fit.codebook)) >= _FEWEST_SOURCES
     centroids = fit.codebook[is_shared] if is_shared.any() else np.zeros((1, frame.dim), np.float32)

@@ -11,7 +11,7 @@ from pqdb.indexes.maxsim.copying import copy_index
 from pqdb.indexes.maxsim.model import Model
 from pqdb.indexes.maxsim.state import Kind, State
 from pqdb.indexes.maxsim.structs import BLOCK_ROWS
-from pqdb.indexes.maxsim.trainer import Trainer, discard_index
+from pqdb.indexes.maxsim.trainer import Trainer
 from pqdb.indexes.maxsim.view import MatrixView
 from pqdb.rows.access import Place
 from pqdb.rows.index import Flush, Index, Progress, Rewrite, Written, is_bulk
@@ -36,10 +36,10 @@ class MaxSim(State, Index):
         keeper.remove(changed)
         if keeping.is_compression_due(space, self.vectors + sum(map(len, rows))):
             keeper.compress(rows)
-            discard_index(txn, self)  # whose codes may be too large
+            self.rewritten += self.vectors  # which brings a training, as the codes may now be too large
         else:
             keeper.suit(rows)
-        batches = matrices.in_batches(rows, keeping.VALUES_AT_ONCE)
+        batches = matrices.in_batches(rows)
         for batch in batches:
             keeper.write(slots[batch], rows[batch])
 

@@ -14,7 +14,6 @@ from pqdb.rows.stored import Stored
 from pqdb.store.transaction import Transaction
 from pqdb.values.forms import FORMS
 
-VALUES_AT_ONCE = 1 << 22
 # A codec that is fitted to few rows suits only those. So one waits for this many, unless they are very long.
 _FEWEST_ROWS, _ENOUGH_VECTORS = 256, 10 * FEWEST_VECTORS
 _TRIAL_VECTORS = 512
@@ -59,9 +58,8 @@ class Keeper:
             kept = [each.astype(FORMS[self._space.keep].dtype, copy=False) for each in rows]
         else:
             codes, errors = self._codec.encode(np.concatenate(rows))
-            state.squared_error += (
-                count / state.vectors * (float(np.square(errors).mean()) - state.squared_error)
-            )
+            mean = float(np.square(errors).mean())
+            state.squared_error += (mean - state.squared_error) * count / state.vectors
             kept = matrices.split_like(codes, rows)
         for slot, own in zip(slots.tolist(), kept, strict=True):
             matrices.write(self._txn, state.owner, slot, own)
@@ -103,15 +101,12 @@ class Keeper:
         sample = rng.permutation(np.concatenate([_share_of(each, len(drawn), rng) for each in rows]))
         assert space.compress is not None
         row_bytes = compression.row_bytes_for(space.dim, space.compress)
-        self._use(
-            codec_training.fit_codec(
-                sample[: codec_training.SAMPLE_ROWS], row_bytes, space.measure.normalises
-            )
-        )
-        step = 1 + VALUES_AT_ONCE * len(slots) // max(space.dim * state.vectors, 1)
+        metric, sample = space.measure, sample[: codec_training.SAMPLE_ROWS]
+        self._use(codec_training.fit_codec(sample, row_bytes, metric.normalises, metric.is_euclidean))
+        rows_at_once = 1 + matrices.VALUES_AT_ONCE * len(slots) // max(space.dim * state.vectors, 1)
         space.keep, space.code_bytes, state.vectors = "compressed", row_bytes, 0
-        for start in range(0, len(slots), step):
-            some = slots[start : start + step]
+        for start in range(0, len(slots), rows_at_once):
+            some = slots[start : start + rows_at_once]
             stored = list(map(read, some))
             for slot in some:
                 matrices.remove(txn, state.owner, slot)

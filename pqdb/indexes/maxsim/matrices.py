@@ -17,6 +17,7 @@ from pqdb.store.pages import PAGE_HEADER
 from pqdb.store.transaction import Transaction
 from pqdb.values.forms import FORMS
 
+VALUES_AT_ONCE = 1 << 22
 _LENGTH = struct.Struct("<I")
 _CHECKSUM_BYTES = 4
 _OVERHEAD = PAGE_HEADER + _CHECKSUM_BYTES + _LENGTH.size
@@ -84,8 +85,8 @@ def split_like(stacked: np.ndarray, matrices: Iterable[np.ndarray]) -> list[np.n
     return np.split(stacked, np.cumsum([len(each) for each in matrices])[:-1])
 
 
-def in_batches(matrices: Iterable[np.ndarray], values: int) -> list[slice]:
-    """Runs of rows that hold about so many values each, to bound the memory of work on them."""
-    batches = np.cumsum([each.size for each in matrices], dtype=np.int64) // values
+def in_batches(matrices: Iterable[np.ndarray]) -> list[slice]:
+    """Runs of rows that hold about VALUES_AT_ONCE values each, to bound the memory of work on them."""
+    batches = np.cumsum([each.size for each in matrices], dtype=np.int64) // VALUES_AT_ONCE
     edges = [0, *(np.flatnonzero(np.diff(batches)) + 1).tolist(), len(batches)]
     return [slice(start, stop) for start, stop in itertools.pairwise(edges) if start < stop]

@@ -45,7 +45,7 @@ def expected_recall(patience: float, recalls: Sequence[float]) -> float:
     return float(np.interp(patience, PATIENCES, recalls)) if patience < math.inf else 1.0
 
 
-class _Remembered:
+class Remembered:
     """One of the scores, for positions among the slots. Each is worked out once."""
 
     def __init__(self, scores: Scores, slots: np.ndarray) -> None:
@@ -107,7 +107,7 @@ class Search:
 
     def __init__(self, slots: np.ndarray, rough: Scores, refined: Scores, exact: Scores) -> None:
         self._slots, guesses = slots, rough(slots)
-        self._refined, self._exact = _Remembered(refined, slots), _Remembered(exact, slots)
+        self._refined, self._exact = Remembered(refined, slots), Remembered(exact, slots)
         is_known = np.isfinite(guesses)
         self._without_codes = np.flatnonzero(guesses == np.inf)
         self._gathered = _Order(np.flatnonzero(is_known), guesses[is_known])

@@ -14,6 +14,8 @@ from pqdb.rows.view import SpaceView, View
 from pqdb.store import keys
 from pqdb.store.transaction import Transaction
 
+_VALUES_A_PAGE = 1 << 23
+
 
 class Checked:
     """What has passed its checksum, at one version of the head. It takes over what has not changed since."""
@@ -131,8 +133,8 @@ class MatrixView:
     def read(self, txn: Transaction, slots: np.ndarray) -> list[np.ndarray]:
         return self.decoded(txn, self.kept(txn, slots))
 
-    def pages(self, slots: np.ndarray, values: int = 1 << 23) -> list[np.ndarray]:
-        """Sorted slots in runs that hold about so many values, and that share no block."""
-        blocks_a_page = max(1, int(values / (self.shape.dim * self.mean_length * BLOCK_ROWS)))
+    def pages(self, slots: np.ndarray) -> list[np.ndarray]:
+        """Sorted slots in runs that hold a bounded number of values, and that share no block."""
+        blocks_a_page = max(1, int(_VALUES_A_PAGE / (self.shape.dim * self.mean_length * BLOCK_ROWS)))
         starts = np.flatnonzero(np.diff(slots // BLOCK_ROWS, prepend=-1))
         return np.split(slots, starts[::blocks_a_page])[1:]

@@ -136,10 +136,10 @@ class Scorer:
         self._columns = [column_of(txn, view, term) for term in request.boost]
         self._examples = request.examples[number] if request.examples else None
 
-    def best(self, slots: np.ndarray, k: int) -> bytes:
-        """The best k of some sorted, live slots, as packed hits."""
+    def best(self, slots: np.ndarray, k: int, known: Mapping[int, np.ndarray] = {}) -> bytes:
+        """The best k of some sorted, live slots, as packed hits. `known` is as for `scores`."""
         txn, view = self._txn, self._view
-        details, scores, are_hits = map(np.concatenate, zip(*self._in_pages(slots), strict=True))
+        details, scores, are_hits = map(np.concatenate, zip(*self._in_pages(slots, known), strict=True))
         best = Candidates(slots[are_hits], -scores[are_hits]).best(txn, view, k)
         return best.fetch(txn, view) + details[slots.searchsorted(best.slots)].tobytes()
 

@@ -4,14 +4,13 @@ The search goes through the same stages as for that space alone. At each, the ot
 """
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pqdb.indexes.maxsim.scoring import Estimates
-from pqdb.indexes.maxsim.search import Scores, Search, Work
+from pqdb.indexes.maxsim.scoring import Estimates, Exact
+from pqdb.indexes.maxsim.search import Remembered, Scores, Search, Work
 from pqdb.query.found import Found, Ranking
 from pqdb.query.request import Request
 from pqdb.query.retrievers.base import Ranker
@@ -21,6 +20,38 @@ from pqdb.rows import packed
 from pqdb.rows.selection import Scope
 from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
+
+
+class _Query:
+    """One query's whole score at each stage. Its dicts are by the place of a space in the formula."""
+
+    def __init__(
+        self, txn: Transaction, view: View, spaces: dict[int, MatrixRetriever], queries: Sequence[Any]
+    ) -> None:
+        self._txn, self._view, self._spaces = txn, view, spaces
+        self.indexes = {place: space.index(txn, view) for place, space in spaces.items()}
+        every_slot = np.arange(view.slot_limit)
+        self._exact = {
+            place: Remembered(Exact(txn, index, queries[place]), every_slot)
+            for place, index in self.indexes.items()
+        }
+
+    def distances(self, slots: np.ndarray, estimators: Mapping[int, Scores]) -> dict[int, np.ndarray]:
+        """Exact, in the spaces that have no estimator. Minus infinity for a row that lacks codes."""
+        return {
+            place: space.measure(self._txn, self._view, estimators.get(place, self._exact[place]), slots)
+            for place, space in self._spaces.items()
+        }
+
+    def stage(self, scorer: Scorer, estimators: Mapping[int, Scores]) -> Scores:
+        def scores(slots: np.ndarray) -> np.ndarray:
+            distances, lacks_codes = self.distances(slots, estimators), np.zeros(len(slots), bool)
+            for own in distances.values():
+                lacks_codes |= own == -np.inf
+                own[own == -np.inf] = 0
+            return np.where(lacks_codes, np.inf, scorer.scores(slots, distances))
+
+        return scores
 
 
 class Staged(Ranker):
@@ -40,53 +71,32 @@ class Staged(Ranker):
         number: int = 0,
     ) -> Ranking:
         """`number` says which of the request's queries it is."""
-        for space, query in zip(self._formula.spaces, queries, strict=False):
-            space.check(query)
-        indexes = {place: space.index(txn, view) for place, space in self._spaces.items()}
-        slots, k = np.flatnonzero(scope.mask(txn, view)), request.k
-        patiences = {
-            place: space.patience(indexes[place], len(slots), k) for place, space in self._spaces.items()
-        }
-        patiences = {place: each for place, each in patiences.items() if each < math.inf}
-        work = Work(len(slots), 0, len(slots))
 
-        def scorer(request: Request) -> Scorer:
-            return Scorer(self._formula, txn, view, request, number, queries)
+        def scorer(**changes: float) -> Scorer:
+            return Scorer(self._formula, txn, view, request.but(**changes), number, queries)
 
-        if patiences:
-            # A bound would turn an estimate that is a little low into no hit at all.
-            rough = scorer(request.but(min_score=-math.inf, max_distance=math.inf))
-            estimates = {place: Estimates(txn, indexes[place], queries[place]) for place in patiences}
+        for space, own in zip(self._formula.spaces, queries, strict=False):
+            space.check(own)
+        query, k = _Query(txn, view, self._spaces, queries), request.k
+        slots = np.flatnonzero(scope.mask(txn, view))
+        work, patience, estimates = Work(len(slots), 0, len(slots)), 0.0, {}
+        for place, index in query.indexes.items():
+            if (wanted := self._spaces[place].patience(index, len(slots), k)) < math.inf:
+                patience, estimates[place] = max(patience, wanted), Estimates(txn, index, queries[place])
+        if estimates:
+            # A bound would turn an estimate that is a little low into no hit. The best rows are the same
+            # with `min_score` as without, so that is applied last.
+            unbounded = scorer(min_score=-math.inf, max_distance=math.inf)
             search = Search(
                 slots,
-                partial(
-                    self._estimate,
-                    txn,
-                    view,
-                    rough,
-                    {at: each.by_centroids for at, each in estimates.items()},
-                ),
-                partial(
-                    self._estimate, txn, view, rough, {at: each.by_codes for at, each in estimates.items()}
-                ),
-                scorer(request.but(min_score=-math.inf)).scores,
+                query.stage(unbounded, {place: each.by_centroids for place, each in estimates.items()}),
+                query.stage(unbounded, {place: each.by_codes for place, each in estimates.items()}),
+                query.stage(scorer(min_score=-math.inf), {}),
             )
-            (measured, scores), work = search.candidates(k + 1, max(patiences.values())), search.work
-            slots = measured[scores >= np.sort(scores)[-k - 1 :].min(initial=np.inf)]
-        hits = scorer(request).best(slots, k + 1)
-        steps = [space.step(indexes[place], work) for place, space in self._spaces.items()]
+            slots, work = search.candidates(k, patience)[0], search.work
+        hits = scorer().best(slots, k + 1, query.distances(slots, {}))
+        steps = [self._spaces[place].step(index, work) for place, index in query.indexes.items()]
         return packed.first(hits, k), packed.count(hits) > k, steps
-
-    def _estimate(
-        self, txn: Transaction, view: View, scorer: Scorer, estimators: dict[int, Scores], slots: np.ndarray
-    ) -> np.ndarray:
-        """The whole score, with some spaces' estimates. Infinite for a row that lacks codes in one."""
-        distances, lacks_codes = {}, np.zeros(len(slots), bool)
-        for place, estimator in estimators.items():
-            own = distances[place] = self._spaces[place].measure(txn, view, estimator, slots)
-            lacks_codes |= own == -np.inf
-            own[own == -np.inf] = 0
-        return np.where(lacks_codes, np.inf, scorer.scores(slots, distances))
 
     def rank_batch(self, txn: Transaction, view: View, request: Request, scope: Scope) -> Found:
         found, each_part = Found(), [each.queries(txn, view, request) for each in self._formula.retrievers]
