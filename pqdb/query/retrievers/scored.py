@@ -50,7 +50,7 @@ def written_hits(name: str, txn: Transaction, view: View, slots: bytes, *argumen
 
 
 def read_records(txn: Transaction, view: View, slots: np.ndarray) -> None:
-    view.stored.records.locate(txn, np.setdiff1d(slots, list(view.tail.rows)))
+    view.stored.records.locate(txn, np.setdiff1d(slots, list(view.tail.logged)))
 
 
 def best_hits(txn: Transaction, view: View, slots: bytes, scores: bytes, k: int, bare: bool) -> bytes:
@@ -73,7 +73,7 @@ def _measured(txn: Transaction, space: SpaceView, query: np.ndarray, slots: np.n
             return space.blocks.measure.distances(space.read(txn, slots), query)
 
     def read_vectors(_: int) -> None:
-        space.table.row_addresses(txn, np.setdiff1d(slots, list(space.changed())))
+        space.table.row_addresses(txn, np.setdiff1d(slots, list(space.logged())))
 
     found, asked = np.empty(len(slots)), space.query_packer(txn)(query)
     arguments = space.kernel_vectors(txn).address, asked, slots.tobytes(), len(slots), address_of(found)
