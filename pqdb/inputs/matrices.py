@@ -73,7 +73,7 @@ def vectors_to_keep(values: Any, shape: Shape, count: int, name: str = "vectors"
     """float32, already rounded to what the collection keeps."""
 
     def rounded(rows: np.ndarray) -> np.ndarray:
-        if shape.compress:
+        if shape.compress or shape.is_compressed:
             refuse_large(rows, name)
         return FORMS[shape.keep].rounded(rows, name)
 
