@@ -30,6 +30,7 @@ SEARCHES = {
 STATES = {
     "none expired": (0, 0),
     "a tenth expired": (0.1, 0),
+    "half": (0.5, 0),
     "100 expire a second": (0, 100),
     "1,000 a second": (0, 1000),
     "a tenth, and 100 a second": (0.1, 100),
@@ -100,7 +101,7 @@ def _insert_times(rows: pqdb.Collection, vectors: np.ndarray) -> list[float]:
 
 
 def writes(args):
-    """Durable one-row inserts, and the first one after half of the rows have expired, which deletes them."""
+    """Durable one-row inserts, and the first one after half of the rows have expired at once."""
     for data in map(Dataset, args.sets or ["wordnet"]):
         for label, path in zip(("without expiry", "with"), stores(data), strict=True):
             with ours.scratch() as folder, pqdb.open(shutil.copytree(path, folder / "db")) as db:

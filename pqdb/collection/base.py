@@ -14,6 +14,7 @@ from pqdb.operations.embedded import NeedsVectors
 from pqdb.query.local import Local
 from pqdb.rows.access import Place, catch_up, view_of
 from pqdb.rows.writer import view_to_write
+from pqdb.store.transaction import Transaction
 from pqdb.types import Progress
 
 Result = TypeVar("Result")
@@ -41,13 +42,16 @@ class Handle:
         """
         connection, environment, name = self._connection, self._connection.environment, self.name
         report = inputs.callback(progress)
+
+        def run(txn: Transaction) -> tuple[writing.Outcome, bool]:
+            view = view_to_write(environment, txn, name)
+            return work(Local(txn, view, name)), view.tail.has_expired
+
         while True:
             start = upkeep.Cost.since(environment)
             try:
-                written, rows, warning = connection.write(
-                    lambda txn: work(Local(txn, view_to_write(environment, txn, name), name)),
-                    shared=progress is None and writing.are_few(ids),
-                )
+                shared = progress is None and writing.are_few(ids)
+                (written, rows, warning), has_expired = connection.write(run, shared=shared)
                 break
             except NeedsVectors as error:
                 needs = error
@@ -57,6 +61,8 @@ class Handle:
         place = Place(environment, written.head.number, connection.sync, name)
         with connection.timed():
             upkeep.after_write(place, written, rows, upkeep.Cost.since(environment, start), report, now)
+        if has_expired:
+            upkeep.delete_expired_later(place)
         environment.after_commit((catch_up, name), partial(catch_up, environment, name))
         if warning:
             warnings.warn(warning, TrainingWarning, stacklevel=3)

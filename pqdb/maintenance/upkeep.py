@@ -187,6 +187,8 @@ def _run(job: Job) -> bool:
     paced.job = job
     try:
         with _noting_failure(job.place, backoff=_BACKOFF):
+            if job.lane is Lane.MERGING:
+                _delete_expired(paced)
             return _finish(paced, [job.lane], None, wait=False)
     except Exception as error:
         return not isinstance(error, Busy)
@@ -298,11 +300,21 @@ def _finish_here(place: Place, progress: Progress | None, *, wait: bool) -> None
 
 
 def _delete_expired(place: Place) -> None:
-    """Every write to a collection does this too, so there is no job for it."""
+    """In short transactions. Few rows need no job, since every write to the collection deletes those."""
     with place.reading() as (txn, view):
         is_due = len(expiry.expired_slots(txn, view)) > 0 and not history.is_copy(txn)
-    if is_due:
-        place.write(writer.delete_expired)
+    while is_due:
+        deleted = place.write(partial(writer.delete_expired, most=writer.EXPIRED_AT_ONCE))
+        is_due = deleted == writer.EXPIRED_AT_ONCE
+
+
+def delete_expired_later(place: Place) -> None:
+    """After a write that found too many to delete."""
+
+    def ask() -> None:
+        background.ask(place, Lane.MERGING, _run)
+
+    place.environment.after_commit((place.number, delete_expired_later), ask)
 
 
 def wait(place: Place, progress: Progress | None, readonly: bool) -> None:

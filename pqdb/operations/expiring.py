@@ -16,6 +16,8 @@ def with_field(local: Local, field: str | None) -> Local:
     if field is not None:
         for slots in pages_of(np.flatnonzero(view.live(txn))):
             expiry.check_deadlines(field, *view.records(txn, slots))
+    if writer.delete_expired(txn, view):  # or they would come back
+        view = access.fresh_view(txn, view.head.number)
     head = writer.flushed_head(txn, view)  # since a tail keeps its rows' deadlines by the old field
     head.expires = field
     write_head(txn, head, 0)

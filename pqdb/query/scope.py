@@ -20,6 +20,7 @@ from pqdb.values.metadata import Id
 # each hit where all pass.
 _MARKING, _TESTING = 300_000, 20_000
 _INT32 = np.dtype(np.int32)
+_FEW_LEFT = 1 / 16  # of the stored rows
 _FEW_IDS = 8  # which are quicker to find one by one than with NumPy
 
 
@@ -72,6 +73,13 @@ def _lists_of(txn: Transaction, view: View, id_lists: Sequence[Sequence[Id]]) ->
     return Lists.of_pairs(np.sort((owners << 32 | slots)[slots >= 0]), len(id_lists))
 
 
+def _unexpired_rows(txn: Transaction, view: View) -> Scope:
+    """Indexes plan for the rows that they hold. Where nearly all have expired, the rest count as a filter."""
+    if view.count > _FEW_LEFT * view.head.count:
+        return EVERY_ROW
+    return view.remember("few left", lambda: Scope(Selection(view, slots=np.flatnonzero(view.live(txn)))))
+
+
 def by_filters(txn: Transaction, view: View, request: Request, hits: int = 0) -> Scope:
     """`select`, regardless of the text."""
     if request.among is not None:
@@ -81,7 +89,7 @@ def by_filters(txn: Transaction, view: View, request: Request, hits: int = 0) ->
     elif request.exclude or request.exclude_each:
         allowed = None
     else:
-        return EVERY_ROW
+        return _unexpired_rows(txn, view) if view.tail.has_expired else EVERY_ROW
     each = None if request.exclude_each is None else _lists_of(txn, view, request.exclude_each)
     if not request.exclude or not len(excluded := known_slots(txn, view, request.exclude)):
         return Scope(allowed, None, each)

@@ -2,8 +2,8 @@
 
 The *logged* view of a collection has the rows that the commits have left, expired or not. Every reader lays
 its tail's deletions over the stored rows. So a call that reads is given a view whose tail also deletes the
-expired rows, and needs to know nothing more. A call that writes first deletes them for good, and then works
-on the logged view: see `writer.view_to_write`.
+expired rows, and needs to know nothing more. Writes and upkeep delete them for good: see
+`writer.view_to_write`.
 """
 
 import bisect
@@ -129,6 +129,11 @@ def unexpired(txn: Transaction, logged: View) -> View:
     if logged not in txn.views:  # a snapshot keeps its own, since other readers go on to later periods
         txn.views[logged] = _period(txn, logged).view or logged
     return txn.views[logged]
+
+
+def logged_of(view: View) -> View:
+    """Undoes `unexpired`."""
+    return View(view.stored, view.tail.base) if isinstance(view.tail, ExpiredTail) else view
 
 
 def recently_unexpired(txn: Transaction, logged: View) -> tuple[View, Lapse | None]:

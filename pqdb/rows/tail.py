@@ -167,6 +167,7 @@ class ExpiredTail(Tail):
     ) -> None:
         """Of the expired slots, `recent` are in the tail and `stored` are not. `lost` counts all by space."""
         super().__init__(tail)
+        self.base = tail
         for slot, row in zip(recent, map(tail.live_rows().__getitem__, recent), strict=True):
             self._apply(slot, row.id, False, None, {})
         self.expired, self.expired_slots = stored, _ExpiredSlots(stored, slot_limit)

@@ -1,4 +1,7 @@
-"""Writing rows: a small change goes to the tail, and a larger one is flushed into blocks together with it."""
+"""Writing rows: a small change goes to the tail, and a larger one is flushed into blocks together with it.
+
+The public functions take any view. They change the logged rows, whether or not some have expired.
+"""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pqdb.rows import bits, blocks, compression, expiry, idmap, patches, records
-from pqdb.rows.access import logged_view_of
+from pqdb.rows.access import fresh_view, logged_view_of
 from pqdb.rows.changes import Given
 from pqdb.rows.check import pages_of
 from pqdb.rows.head import Head, Kind, SpaceKind, VectorBlocks, write_head
@@ -21,6 +24,7 @@ from pqdb.store.transaction import Transaction
 from pqdb.values.metadata import Id
 
 MOST_ROWS = 2_000_000_000  # slots are int32
+EXPIRED_AT_ONCE = 1024  # rows, which take some 10 ms to delete
 _FEWEST_PATCHED = 16  # blocks; fewer are simply written
 OnRows = Callable[[int], None]
 _NO_SLOTS = np.empty(0, np.int64)
@@ -60,6 +64,8 @@ def put_rows(
         expiry.check_deadlines(view.head.expires, ids, metadata)
     is_new = slots < 0
     new_count = int(np.count_nonzero(is_new))
+    if view.tail.has_expired:
+        view = _with_ids_free(txn, view, [ids[row] for row in np.flatnonzero(is_new).tolist()])
     if new_count:
         slots = slots.copy()
         slots[is_new] = view.unused_slots(txn, new_count)
@@ -118,6 +124,7 @@ def _log(txn: Transaction, view: View, steps: list[Step], growth: dict[int, int]
 
 def delete_rows(txn: Transaction, view: View, slots: np.ndarray) -> Written:
     """Delete distinct live slots."""
+    view = expiry.logged_of(view)
     ids = [id for page in pages_of(slots) for id in view.records(txn, page)[0]]
     if view.tail.has_room(len(ids), 0):
         steps: list[Step] = [
@@ -128,19 +135,32 @@ def delete_rows(txn: Transaction, view: View, slots: np.ndarray) -> Written:
     return flush(txn, view, Change(deleted=slots, mapped_ids=ids, mapped_slots=np.full(len(ids), -1)))
 
 
-def delete_expired(txn: Transaction, logged: View) -> bool:
-    """Returns whether any row had expired, in which case the view is stale."""
-    if len(slots := expiry.expired_slots(txn, logged)):
+def delete_expired(txn: Transaction, view: View, most: int = MOST_ROWS) -> int:
+    """Delete up to so many of the rows that have expired. Returns how many."""
+    slots = expiry.expired_slots(txn, logged := expiry.logged_of(view))[:most]
+    if len(slots):
         delete_rows(txn, logged, np.sort(slots).astype(np.int64))
-    return len(slots) > 0
+    return len(slots)
 
 
 def view_to_write(environment: Environment, txn: Transaction, name: str) -> View:
-    """For a call that writes. The expired rows are deleted first, so that their ids are free."""
+    """For a call that writes. Expired rows are deleted first or, if many, hidden and left to upkeep."""
     view = logged_view_of(environment, txn, name)
-    if view.head.expires is not None and delete_expired(txn, view):
-        return logged_view_of(environment, txn, name)
-    return view
+    if view.head.expires is None:
+        return view
+    if len(expiry.expired_slots(txn, view)) > EXPIRED_AT_ONCE:
+        return expiry.unexpired(txn, view)
+    return logged_view_of(environment, txn, name) if delete_expired(txn, view) else view
+
+
+def _with_ids_free(txn: Transaction, view: View, ids: Sequence[Id]) -> View:
+    """The logged view, once the expired rows that have any of these new ids are deleted."""
+    logged = expiry.logged_of(view)
+    slots = logged.find(txn, ids)
+    if not (slots >= 0).any():
+        return logged
+    delete_rows(txn, logged, np.sort(slots[slots >= 0]))
+    return fresh_view(txn, view.head.number)
 
 
 def _tail_change(view: View) -> Change:
@@ -166,6 +186,7 @@ def _tail_change(view: View) -> Change:
 
 def flushed_head(txn: Transaction, view: View) -> Head:
     """Move the tail into blocks. Returns the next head, for the caller to change further and to write."""
+    view = expiry.logged_of(view)
     patches.of(txn, view.head)  # so that the next flush need not read them again
     head = view.head.copy()
     if view.tail.rows:

@@ -10,7 +10,8 @@ import pytest
 
 import pqdb
 from pqdb.indexes.columns import deadlines
-from pqdb.rows import expiry
+from pqdb.maintenance import background, upkeep
+from pqdb.rows import expiry, writer
 from pqdb.rows.access import fresh_view
 
 pytestmark = pytest.mark.filterwarnings("ignore::pqdb.UnknownFieldWarning")
@@ -163,10 +164,13 @@ class Model:
         assert rows.within({"a": a}, max_distance=0.6).ids == self.twin.within({"a": a}, max_distance=0.6).ids
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(4))
 def test_every_call_agrees_with_a_model(tmp_path, clock, columns, seed, monkeypatch):
     monkeypatch.setattr(deadlines, "_ROWS_AHEAD", 20)
     monkeypatch.setattr(expiry, "_MOST_LAPSED", 12)
+    if seed % 2:  # writes leave the rows to upkeep, which never gets to them
+        monkeypatch.setattr(writer, "EXPIRED_AT_ONCE", 3)
+        monkeypatch.setattr(upkeep, "delete_expired_later", lambda place: None)
     with pqdb.open(tmp_path / "db", sync=False) as db, pqdb.open(tmp_path / "twin", sync=False) as other:
         model = Model(db, other, clock, seed)
         with pqdb.open(db.path, readonly=True) as reader:
@@ -272,6 +276,31 @@ def test_writes_and_wait_delete_the_rows_and_reads_do_not(db, clock):
     clock.at(410)
     rows.insert("new", vectors[0])
     assert on_disk(rows) == 191
+
+
+def test_a_write_leaves_many_rows_to_the_background(db, clock):
+    rows, vectors = filled(db, 4000)
+    clock.at(3900)
+    with background.held((db._environment,), stop=False):
+        rows.insert([0, "new"], vectors[:2])
+        assert (len(rows), on_disk(rows)) == (102, 4001)
+        assert rows.get(0).metadata == {} and rows.search(vectors[1], 1).ids == ["new"]
+    deadline = time.monotonic() + 60
+    while on_disk(rows) > 102 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert (len(rows), on_disk(rows)) == (102, 102)
+
+
+@pytest.mark.parametrize("expires", [None, "other"])
+def test_no_row_comes_back_when_the_field_changes_before_upkeep_has_run(db, clock, expires):
+    rows, _ = filled(db, 2000)
+    rows.insert("recent", np.ones(8), {"until": moment(5)})
+    clock.at(1900)
+    with background.held((db._environment,), stop=False):
+        rows.add_space("spare", 2)
+        rows.drop_space("spare")
+        rows.configure(expires=expires)
+        assert (len(rows), on_disk(rows)) == (100, 100)
 
 
 @pytest.mark.parametrize("count", [5, 600])
