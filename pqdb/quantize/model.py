@@ -40,7 +40,7 @@ class Model:
     spills: bool = False  # whether each row also sits in a second cell
     misfit_error: float = np.inf  # a row with a larger squared error is left uncoded
     along_weight: float = 1.0  # under dot, how much more an error along the row counts than one across
-    faithful: bool = False  # gains that decode best, in place of gains that rank best
+    faithful: bool = False  # for the form "codes": gains that decode best, in place of gains that rank best
 
     @property
     def is_euclidean(self) -> bool:
@@ -85,10 +85,6 @@ class Model:
 
     def as_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    def for_codes_alone(self) -> "Model":
-        """The model for a collection without vectors, where every row needs exactly one code."""
-        return dataclasses.replace(self, spills=False, faithful=True)
 
     def with_centroids(self, cells: np.ndarray, centroids: np.ndarray) -> "Model":
         """The same, but for some cells' centroids. Their entries must be coded again."""

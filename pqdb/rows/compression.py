@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pqdb.quantize import codec_training
-from pqdb.quantize.codec import Codec
+from pqdb.quantize.codec import Codec, at_unit_length
 from pqdb.quantize.codec_errors import error_ratio
 from pqdb.rows import blocks
 from pqdb.rows.head import SpaceKind, VectorBlocks
@@ -23,6 +23,7 @@ _FACTORS, _FEW_ROWS, _MANY_ROWS = (2, 4, 8, 16), 200_000, 800_000
 _SHARES_AMONG_FEW, _SHARES_AMONG_MANY = (0.23, 0.41, 0.26, 0.32), (0.23, 0.41, 0.26, 0.21)
 _LEAST_INDEX_BYTES = 21
 _LEAST_ROW_BYTES = 17
+_BESIDE_STREAM = 4  # bytes of a row: its anchor and its gain
 _COORDINATES_AT_ONCE = 1 << 22
 _FEWEST_FOR_A_BOOK = 2 * codec_training.FEWEST_AVERAGED
 _TRIAL_ROWS = 512
@@ -83,13 +84,20 @@ def _usual_error(codec: Codec, rows: np.ndarray) -> float:
 
 
 def compress_stored(
-    txn: Transaction, stored: Stored, space: VectorBlocks, present: np.ndarray, coming: Any = None
-) -> None:
-    """Give the space a codec, fitted to its stored rows and those that are `coming`, and code the stored."""
-    slots, coming = (
-        np.flatnonzero(present),
-        np.empty((0, space.dim), np.float32) if coming is None else coming,
-    )
+    txn: Transaction,
+    stored: Stored,
+    space: VectorBlocks,
+    present: np.ndarray,
+    coming: np.ndarray | None = None,
+    dropping_to: int | None = None,
+) -> float:
+    """Give the space a codec, fitted to its stored rows and those that are `coming`, and code the stored.
+
+    Rows are as long as the space's factor allows, or for `drop_vectors` have a stream of `dropping_to` bytes.
+    Returns their mean squared error.
+    """
+    slots, metric = np.flatnonzero(present), METRICS[space.metric]
+    coming = np.empty((0, space.dim), np.float32) if coming is None else coming
     older = codec_of(txn, stored, space) if space.is_compressed else None
 
     def read(some: np.ndarray) -> tuple[np.ndarray, Any]:
@@ -107,8 +115,12 @@ def compress_stored(
         read(slots[drawn[is_stored]])[0],
         coming[drawn[~is_stored] - len(slots)],
     )
-    assert space.compress is not None
-    row_bytes, metric = row_bytes_for(space.dim, space.compress, count), METRICS[space.metric]
+    if dropping_to is None:
+        assert space.compress is not None
+        row_bytes = row_bytes_for(space.dim, space.compress, count)
+    else:
+        row_bytes = max(dropping_to + _BESIDE_STREAM, _LEAST_ROW_BYTES) | 1
+        sample = at_unit_length(sample) if metric.normalises else sample  # so that no lengths are kept
     codec = codec_training.fit_codec(sample, row_bytes, metric.normalises, metric.is_euclidean)
     codes, errors = np.empty((len(slots), row_bytes), np.uint8), np.empty(len(slots))
     for start in range(0, len(slots), step := 1 + _COORDINATES_AT_ONCE // space.dim):
@@ -124,6 +136,7 @@ def compress_stored(
     save_codec(txn, space, codec)
     _note_errors(space, codec, codes, errors)
     blocks.write_vectors(txn, space, _NOTHING, slots, codes)
+    return float(np.square(errors).sum()) / max(len(errors), 1)
 
 
 def encode(

@@ -190,9 +190,7 @@ class SpaceView:
 
     def present(self, txn: Transaction) -> np.ndarray:
         """A new array of whether each slot has a vector."""
-        return _overlay(
-            self.stored_present(txn), self.view.slot_limit, self.logged(), self.view.tail.expired
-        )
+        return _overlay(self.stored_present(txn), self.view.slot_limit, self.logged(), self.view.tail.expired)
 
     def has(self, txn: Transaction, slots: np.ndarray) -> np.ndarray:
         """For live slots."""

@@ -141,3 +141,30 @@ def test_a_hash_takes_little_more_than_its_bytes(db):
     items.insert(range(30_000), np.random.default_rng(0).integers(256, size=(30_000, 32), dtype=np.uint8))
     db.compact()
     assert items.info().disk_bytes < 40 * 30_000
+
+
+@pytest.mark.parametrize("bits", [20, 256])
+def test_random_writes_agree_with_a_dict(tmp_path, bits):
+    rng, model = np.random.default_rng(bits), {}
+    pool = np.packbits(rng.random((400, bits)) < 0.5, axis=1)  # few, so that there are ties
+    for _ in range(6):
+        with pqdb.open(tmp_path / "db", sync=False) as db:
+            items = db.create_collection("items", bits, metric="hamming", exist_ok=True)
+            for action in rng.choice(["upsert", "upsert", "delete", "compact"], 8):
+                ids = rng.choice(3000, rng.choice([1, 20, 300, 1500]), replace=False).tolist()
+                if action == "upsert":
+                    rows = pool[rng.integers(len(pool), size=len(ids))]
+                    items.upsert(ids, rows)
+                    model.update(zip(ids, rows, strict=True))
+                elif action == "delete":
+                    assert items.delete(ids) == sum(model.pop(id, None) is not None for id in ids)
+                else:
+                    db.compact()
+                query = pool[rng.integers(len(pool))]
+                expected = sorted((np.unpackbits(row ^ query).sum(), id) for id, row in model.items())[:10]
+                for hits in items.search(query), items.search_many([query] * 30)[-1]:
+                    assert list(zip(hits.distances.tolist(), hits.ids, strict=True)) == expected
+            assert {record.id: bytes(record.vector) for record in items} == {
+                id: bytes(row) for id, row in model.items()
+            }
+            assert db.verify() == []

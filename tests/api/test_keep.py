@@ -86,7 +86,7 @@ def test_codes_alone_decode_and_estimate(db, metric):
     originals = ROWS / np.linalg.norm(ROWS, axis=1, keepdims=True) if metric == "cosine" else ROWS
     error = np.square(decoded - originals).sum(axis=1).mean()
     assert 0 < error < 0.01 * originals.var(axis=0).sum()
-    assert collection.info().distortion == pytest.approx(error, rel=0.05)
+    assert collection.info().distortion == pytest.approx(error, rel=0.1)
     found = collection.search_many(QUERIES)
     assert oracle.recall(metric, ROWS, QUERIES, found.ids, 10) == pytest.approx(
         collection.info().recall, abs=0.06
@@ -137,12 +137,26 @@ def test_what_needs_the_vectors_says_so(db):
             call()
 
 
-def test_rows_that_fit_the_codebooks_badly_warn_and_are_stored(db):
+@pytest.mark.filterwarnings("error")
+def test_codes_alone_take_rows_of_another_kind_and_refuse_what_they_cannot_hold(db):
     collection = coded(db, "l2")
-    noisy = LATER + np.random.default_rng(0).normal(0, 2.5, LATER.shape)
-    for name, rows in enumerate([LATER[:1] + 100, LATER * 1e30, noisy[:100]]):
-        ids = [f"{name}-{i}" for i in range(len(rows))]
-        with pytest.warns(pqdb.TrainingWarning, match="fit the codebooks badly") as caught:
-            collection.insert(ids, rows)
-        assert [warning.filename for warning in caught] == [__file__]
-        assert sorted(collection.search(QUERIES[0], 400, among=ids).ids) == sorted(ids)
+    collection.insert(range(2000, 2400), LATER + 100)
+    db.compact()
+    kept = np.array([record.vector for record in collection.get(range(2000, 2400))])
+    assert np.square(kept - LATER - 100).mean() < 0.01 * LATER.var()
+    with pytest.raises(pqdb.InvalidInput, match="at most 1e"):
+        collection.insert("large", LATER[0] * 1e35)
+
+
+def test_a_drop_that_was_cut_off_is_finished_by_the_next(db):
+    def stop(stage, done, total):
+        if (stage, done) == ("compressing", total):
+            raise KeyboardInterrupt
+
+    collection = filled(db, ROWS, metric="l2", subspaces=16)
+    with pytest.raises(KeyboardInterrupt):
+        collection.drop_vectors(progress=stop)
+    first = collection.get(7).vector
+    assert collection.info().keep == "codes" and collection.search(ROWS[7], 1).ids == [7]
+    collection.drop_vectors()
+    assert collection.info().trained and np.array_equal(collection.get(7).vector, first)

@@ -153,7 +153,7 @@ class Walk:
 class CompressedWalk(Walk):
     """A row may be rounded once, some time after it was written. From then on it must stay as it is."""
 
-    rounding = 1e-4
+    rounding = 5e-4  # of distances up to 30, which are right to five digits
 
     def check(self, ids):
         given = set(map(np.ndarray.tobytes, self.pool))

@@ -104,6 +104,15 @@ def test_the_fixture_takes_writes_and_upkeep(stored):
     assert stored.verify() == [] and {len(stored[name]) for name in COLLECTIONS} == {len(ROWS) + 200}
 
 
+def test_old_codes_alone_warn_of_rows_that_fit_badly_and_store_them(stored):
+    with pytest.warns(pqdb.TrainingWarning, match="fit the codebooks badly") as caught:
+        stored["codes"].insert("far", VECTORS[0] + 1000)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert stored["codes"].search(VECTORS[0], among=["far"]).ids == ["far"]
+    with pytest.raises(pqdb.InvalidInput, match="needs the vectors"):
+        stored["codes"].train()
+
+
 def test_the_fixture_takes_another_space(stored):
     films = stored["films"]
     films.add_space("next", 2)

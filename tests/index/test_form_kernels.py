@@ -43,6 +43,18 @@ def test_rows_decode_as_their_bytes_say(dim, row_bytes):
     assert (np.linalg.norm(codec.decode(codes) - rows[:40], axis=1) <= errors + 1e-5).all()
 
 
+@pytest.mark.parametrize(("metric", "dim", "times"), [("l2", 37, 2), ("cosine", 130, 8), ("dot", 64, 4)])
+def test_distances_to_compressed_rows(db, metric, dim, times):
+    rows = oracle.clustered(600, dim) + 5
+    items = db.create_collection("items", dim, metric=metric)
+    items.insert(range(600), rows)
+    items.compress(times)
+    items.train()
+    kept = np.array([record.vector for record in items])
+    hits, truth = items.search(kept[3], 600, exact=True), oracle.distances(metric, kept, kept[3])
+    np.testing.assert_allclose(hits.distances, truth[hits.ids], atol=2e-5 * np.abs(truth).max() + 1e-6)
+
+
 @pytest.mark.parametrize("size", [3, 8, 16, 20, 32, 64])
 def test_close_hashes(size):
     rows = np.random.default_rng(0).integers(256, size=(70, size), dtype=np.uint8)

@@ -1,5 +1,6 @@
 """Every kernel against plain NumPy. test_instruction_sets.py runs this file again on each path."""
 
+import dataclasses
 import os
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from pqdb.indexes.ivfpq.search import engine, layout
 from pqdb.indexes.ivfpq.search.plan import Plan
+from pqdb.indexes.ivfpq.training import design
 from pqdb.kernels import cpu, loader
 from pqdb.kernels.abi import from_bfloat16
 from pqdb.quantize import linear
@@ -42,24 +44,38 @@ def plain_estimates(model, entries, query):
     return (scores + point @ point) / model.scale**2, step * np.abs(gains) / model.scale**2
 
 
+@pytest.fixture
+def one_code_a_row(monkeypatch):
+    """Trainings give a model like that of the form "codes", whose queries are rotated without rounding."""
+    fit = design.fit
+
+    def faithful(*arguments):
+        model, figures = fit(*arguments)
+        return dataclasses.replace(model, faithful=True, spills=False, misfit_error=1e30), figures
+
+    monkeypatch.setattr(design, "fit", faithful)
+
+
 @pytest.mark.parametrize(
     ("dim", "subspaces", "bits"),
     [(32, 16, 4), (32, 16, 8), (21, 7, 4), (21, 5, 8), (1, 1, 4), (1200, 1200, 4), (600, 600, 8)],
 )
-def test_scanned_estimates_equal_a_plain_product_quantizer(db, dim, subspaces, bits):
+def test_scanned_estimates_equal_a_plain_product_quantizer(db, one_code_a_row, dim, subspaces, bits):
     """The last two have sums that overflow 16 bits."""
     rows = np.random.default_rng(0).normal(size=(305, dim)).astype(np.float32)
     collection = db.create_collection("c", dim, metric="l2", subspaces=subspaces, bits=bits, nlist=2)
     collection.insert(range(300), rows[:300])
-    collection.drop_vectors()
+    collection.train()
     model, entries = on_index(
         collection, lambda txn, index: (index.model(txn), index.entries_of(txn, np.arange(300)))
     )
-    for query in rows[300:]:
-        hits = collection.search(query, 300, nprobe=2)
-        expected, step = (each[hits.ids] for each in plain_estimates(model, entries, query))
-        assert sorted(hits.ids) == list(range(300))
-        assert (np.abs(hits.distances**2 - np.maximum(expected, 0)) <= 1.01 * step + 1e-5 * dim).all()
+    effort = Plan(300, estimates=True, cells=2, pool_size=616)
+    found = on_index(collection, lambda txn, index: engine.search(txn, index, rows[300:], effort))
+    for query, hits in zip(rows[300:], found, strict=True):
+        slots, squares = packed.slots(hits), packed.distances(hits) ** 2
+        expected, step = (each[slots] for each in plain_estimates(model, entries, query))
+        assert sorted(slots) == list(range(300))
+        assert (np.abs(squares - np.maximum(expected, 0)) <= 1.01 * step + 1e-5 * dim).all()
 
 
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
@@ -136,11 +152,11 @@ def test_a_query_is_rotated_as_bytes_only_where_cells_are_wide(db, spread, is_ro
 
 
 @pytest.mark.parametrize(("subspaces", "bits"), [(1, 4), (21, 4), (32, 4), (11, 8), (17, 8), (32, 8)])
-def test_listed_rows_are_ranked_as_by_a_plain_product_quantizer(db, subspaces, bits):
+def test_listed_rows_are_ranked_as_by_a_plain_product_quantizer(db, one_code_a_row, subspaces, bits):
     rows = np.random.default_rng(0).normal(size=(910, 32)).astype(np.float32)
     collection = db.create_collection("c", 32, metric="l2", subspaces=subspaces, bits=bits, nlist=3)
     collection.insert(range(900), rows[:900])
-    collection.drop_vectors()  # so that queries are rotated without rounding
+    collection.train()
     slots = np.arange(1, 900, 3)
     effort = Plan(20, estimates=True, by_slot=True, pool_size=20)
 

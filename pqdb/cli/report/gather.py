@@ -58,7 +58,7 @@ def _findings(rows: pqdb.Collection, info: pqdb.Info, color_by: str | None, prog
     sample = _sample(rows, info, color_by, progress)
     if sample and color_by is not None and not any(color_by in each.metadata for each in sample):
         raise pqdb.InvalidInput(f"no sampled row has a field {color_by!r} to colour by")
-    if info.trained and FORMS[info.keep].has_vectors and info.count > 1:
+    if info.trained and not FORMS[info.keep].is_dropped and info.count > 1:
         targets = sorted({*_QUERY_TARGETS, info.target_recall})
         for done, target in enumerate(targets):
             progress("measuring recall", done, len(targets))

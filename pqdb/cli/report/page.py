@@ -96,7 +96,7 @@ def _space_notes(found: Findings) -> list[str]:
         said.append(
             f"There is no index, so every search is exact. {when}; `pqdb train` builds one from 256 rows on."
         )
-    if not FORMS[info.keep].has_vectors:
+    if FORMS[info.keep].is_dropped:
         said.append(
             "The vectors were dropped. Distances are estimates, the map shows decoded codes, and recall "
             "is the last one measured, since there is nothing left to measure it against."

@@ -5,20 +5,17 @@ describes them. Such a centroid gives itself away by lying off the mean of the r
 moved to that mean, and its cell is coded again.
 """
 
-import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from pqdb.indexes.ivfpq.view import IndexView
-from pqdb.quantize.linear import rounded_to_bytes, squared_norms
+from pqdb.quantize.linear import squared_norms
 from pqdb.quantize.model import Model
 from pqdb.store.transaction import Transaction
 
 # A mean of n rows lies off by 1 / n of their squared spread, so a centroid that stays averages ten or more.
 _MOST_OFF = 0.1
-_FEWEST_AVERAGED = 10
-_STRAY = 4  # times its cell's spread, from which a row would stand out of a mean
 _COORDINATES_AT_ONCE = 1 << 21
 Entries = Callable[[], Iterator[np.ndarray]]  # a pass over the entries of the rows that remain
 
@@ -32,7 +29,7 @@ class Refit:
         sizes = sum(np.bincount(each["cell"], minlength=len(model.centroids)) for each in remaining())
         is_empty, centroids = np.equal(sizes, 0), model.centroids.copy()
         self._is_moved = is_empty
-        # Without their vectors, rows cannot be coded again without changing: see `with_crowded_cells`.
+        # Without their vectors, rows cannot be coded again without changing.
         if (index.state.rewritten or index.space.changed()) and index.space.form.has_vectors:
             members = _members(remaining, index.state.slots, self._step)
             self._is_moved = _lies_off(model, members)
@@ -56,26 +53,6 @@ class Refit:
         for start in range(0, len(moved), self._step):
             some = moved[start : start + self._step]
             entries[some] = self.model.recode(self._vectors(entries[some]), entries[some])
-
-
-def with_crowded_cells(model: Model, pages: Iterable[np.ndarray]) -> Model:
-    """For a space that is to lose its vectors, and so cannot be coded again once rows are deleted.
-
-    Every centroid becomes the mean of enough of these rows, strays aside, or is given up.
-    """
-    sums, counts = np.zeros(model.centroids.shape), np.zeros(len(model.centroids))
-    for vectors in pages:
-        points = model.rotate(model.place(vectors))
-        cells = model.nearest_cells(points, 1)[:, 0]
-        is_usual = squared_norms(points - model.centroids[cells]) <= np.square(_STRAY * model.spreads[cells])
-        order = np.flatnonzero(is_usual)[cells[is_usual].argsort()]
-        _add_by_cell(sums, cells[order], points[order])
-        counts += np.bincount(cells[order], minlength=len(counts))
-    kept = np.flatnonzero(counts >= _FEWEST_AVERAGED)
-    means = sums[kept] / counts[kept, None] if len(kept) else np.zeros_like(sums[:1])
-    codes, steps = rounded_to_bytes(means.astype(np.float32))
-    spreads = model.spreads[kept] if len(kept) else np.ones(1, np.float32)
-    return dataclasses.replace(model, cell_codes=codes, cell_steps=steps, spreads=spreads)
 
 
 def _members(remaining: Entries, slots: int, step: int) -> Entries:

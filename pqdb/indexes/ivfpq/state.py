@@ -15,6 +15,7 @@ _DRIFT = 0.1  # how much larger new rows' mean error may be than the sample's, h
 _EXCESS = 0.04  # and how much they may add to the whole collection's error
 _FEWEST_DRIFTED = 500
 _BESIDE_LOSS = 0.3  # of the share of neighbours that compression loses: a search need miss no fewer
+_LEAST_MISSED_WHEN_DROPPED = 0.03
 OPTIONS = "recall", "subspaces", "bits", "nlist", "auto_train"
 
 
@@ -87,6 +88,8 @@ class State(IndexRecord):
 
     def settings(self, space: Shape) -> Settings:
         options = {name: getattr(self, name) for name in OPTIONS}
+        if self.dropped:  # these two then describe the rows' codes
+            options |= {"subspaces": None, "bits": 4}
         return Settings(**vars(space.shape()), **options)
 
     def target_for_stored(self, recall: float | None = None) -> float:
@@ -95,8 +98,11 @@ class State(IndexRecord):
         Where the ceiling forbids that, it stops once its own misses are few beside those.
         """
         recall, ceiling = self.recall if recall is None else recall, self.figures.get("ceiling", 1.0)
+        beside_loss = _BESIDE_LOSS * (1 - ceiling)
+        if self.dropped:  # such a space has no target
+            return 1 - max(beside_loss, _LEAST_MISSED_WHEN_DROPPED)
         allowed = (ceiling - recall) / self.figures.get("miss_cost", 1.0)
-        return recall if ceiling == 1 else max(recall, 1 - max(allowed, _BESIDE_LOSS * (1 - ceiling)))
+        return recall if ceiling == 1 else max(recall, 1 - max(allowed, beside_loss))
 
     @property
     def unmerged_deltas(self) -> list[int]:

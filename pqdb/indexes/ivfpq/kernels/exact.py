@@ -18,6 +18,7 @@ from pqdb.rows.distances import to_recent, to_stored
 from pqdb.rows.kernels import find_vector, request
 
 _PREFETCH_BYTES = 6144
+_HASH_LEAD = 16384  # bytes that are fetched ahead of a pass over hashes, which only waits for memory
 _SCAN_STEP = 65536  # rows that follow within so many bytes are left to the system's readahead
 
 
@@ -125,7 +126,7 @@ def measure_hashes(job: Job, rows: Rows) -> None:
         following = rows.vector_blocks[min(end, rows.slots - 1) // rows.vector_rows]
         for start in range(first, end, RUN):
             if block > 0:
-                ahead = (start - first) * size + _PREFETCH_BYTES
+                ahead = (start - first) * size + _HASH_LEAD
                 past = ahead - rows.vector_rows * size
                 for offset in range(0, RUN * size, 64):
                     prefetch((block + ahead if past < 0 else following + past) + offset)

@@ -22,11 +22,15 @@ _ROWS_AN_ANCHOR = 1000
 # Fewer rows are given the index of so many, since the models alone would use up their budget.
 _FEWEST_COUNTED = 50_000
 _LEAST_CODE_BYTES = 8
+# After `drop_vectors` there is no factor, and the index's bytes follow from the rows'.
+_DROPPED_ROW_BYTES, _DROPPED_INDEX_BYTES = (21, 47, 141), (19, 30, 46)
 
 
 def bytes_a_row(shape: Shape, rows: int) -> float:
-    if shape.compress is None or not shape.is_compressed:
+    if not shape.is_compressed:
         return math.inf
+    if shape.compress is None:
+        return float(np.interp(shape.code_bytes, _DROPPED_ROW_BYTES, _DROPPED_INDEX_BYTES))
     anchors = max(_ANCHORS, rows / _ROWS_AN_ANCHOR)
     codec = shape.dim * (min(band_of(shape.dim), shape.dim) + anchors) / max(rows, _FEWEST_COUNTED)
     return compression.allowance(shape.dim, shape.compress) * (1 - _PAGE_WASTE) - shape.code_bytes - codec

@@ -41,7 +41,7 @@ def recall_and_ceiling(txn: Transaction, index: IndexView) -> tuple[float, float
     if index.space.blocks.is_compressed and not figures:
         loss = index.remember("head", "ceiling", lambda: estimate(txn, index))
     if not index.space.form.has_vectors:  # nothing better was measured than a default search
-        return recall, max(recall, figures.get("codes_ceiling", 0.0))
+        return recall, recall
     return loss.ceiling - loss.miss_cost * (1 - recall), loss.ceiling
 
 

@@ -19,7 +19,7 @@ from pqdb.kernels.abi import entry_dtype
 from pqdb.quantize.model import Model
 from pqdb.rows import blocks, writer
 from pqdb.rows.access import Place
-from pqdb.rows.head import Head, SpaceKind, write_head
+from pqdb.rows.head import Head, write_head
 from pqdb.rows.index import Progress
 from pqdb.rows.view import View
 from pqdb.store.environment import Environment
@@ -239,7 +239,6 @@ class Generation:
         self,
         calibration: Any = None,
         figures: dict[str, Any] | None = None,
-        drop_vectors: bool = False,
         wants_graph: bool = False,
     ) -> None:
         """Make it current. With no cells added, the space is left without an index."""
@@ -251,7 +250,7 @@ class Generation:
             self._recoded, self._followed = dict(recoded), followed  # it may be run again
             index = IndexView.of(view, self._space)
             behind = {} if self._model is None else self._behind(txn, index)
-            if behind and (drop_vectors or self._coordinates(behind.values()) <= _COORDINATES_UNDER_LOCK):
+            if behind and self._coordinates(behind.values()) <= _COORDINATES_UNDER_LOCK:
                 made, behind = self._recode(behind, partial(_stored_rows, txn, index)), {}
                 self._recoded[made][0].save(txn, self.start.owner, made)
             head, state = self._next_head(view.head)
@@ -263,23 +262,13 @@ class Generation:
             state.deferred *= bool(state.model)
             if calibration is not None or not state.model:
                 save_calibration(txn, head, state, calibration)
-            if figures is not None and drop_vectors:
-                state.figures |= figures
-            elif figures is not None:
+            if figures is not None:
                 health.discard_damaged_history(txn, state)
                 state.training_count += 1
                 state.figures = {
                     name: value for name, value in figures.items() if not isinstance(value, list)
                 }
                 txn.save(state.owner, Kind.TRAINING, state.training_count, figures)
-            if drop_vectors:
-                space = head.space(self._space)
-                space.keep, space.compress, space.code_bytes, space.codec = "codes", None, 0, 0
-                txn.delete_numbers(self._space, SpaceKind.CODEC)
-                state.rewritten, state.has_queries = 0, False
-                txn.delete_numbers(self._space, SpaceKind.VECTORS)
-                txn.delete_numbers(self._space, SpaceKind.VECTOR_SUMS)
-                txn.delete_numbers(state.owner, Kind.QUERIES)
             txn.delete_numbers(state.owner, Kind.DELTA, 0, state.merged + 1)
             _delete_other_generations(txn, state)
             write_head(txn, head, view.tail.records)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from pqdb.errors import Corrupt, InvalidInput
-from pqdb.indexes.ivfpq import erasure
 from pqdb.indexes.ivfpq.search import plan
 from pqdb.indexes.ivfpq.search.costs import Costs
 from pqdb.indexes.ivfpq.state import Kind
@@ -118,7 +117,7 @@ class Trainer:
                 some, vectors = generation.stored_rows(slots[start : start + step])
                 entries, errors = model.encode(vectors, some)
                 sorter.add(entries)
-                fits = model.faithful | (errors <= model.misfit_error)
+                fits = errors <= model.misfit_error
                 uncoded.append(some[~fits])
                 error_sum += float(errors[fits].sum(dtype=np.float64))
                 coded += int(fits.sum())
@@ -156,10 +155,8 @@ class Trainer:
                 raise InvalidInput("every row was deleted during training")
             if index.space.blocks.is_compressed:
                 figures |= ceiling.estimate(txn, index)._asdict()
-            if index.model(txn).faithful:
-                figures["codes_ceiling"] = calibration.ceiling_of_codes(txn, index, slots)
             found = {"stored": calibration.on_stored_rows(txn, index, slots)}
-            if index.state.has_queries and not index.model(txn).faithful:
+            if index.state.has_queries:
                 with contextlib.suppress(Corrupt):  # training must be able to repair an index
                     known = txn.load(index.state.owner, Kind.QUERIES)
                     found["known"] = calibration.on_known_queries(
@@ -216,20 +213,30 @@ class Trainer:
         write_head(txn, head, 0)
 
     def drop_vectors(self) -> None:
-        """Code every row once, to decode as well as it can, and switch to those codes alone."""
+        """`compress`, to codes as long as the index's. Called again, it finishes what a kill cut off."""
         index = self._current()
-        if not index.space.form.has_vectors:
-            return
-        if not index.state.model or index.state.is_outgrown(index.count):
+        if not index.space.form.is_dropped:
+            if not index.state.model or index.state.is_outgrown(index.count):
+                self.train()
+            self._progress("compressing", 0, 1)
+            self._place.write(self._drop_rows)
+            self._progress("compressing", 1, 1)
+            index = self._current()
+        if not index.state.model and index.count >= policy.fewest_rows(index.settings):
             self.train()
-        generation = self._begin()
-        with generation.reading() as (txn, index):
-            model = index.model(txn).for_codes_alone()
-        slots, step = np.flatnonzero(generation.present), 1 + _COORDINATES_AT_ONCE // index.space.dim
-        pages = (
-            generation.stored_rows(slots[start : start + step])[1] for start in range(0, len(slots), step)
-        )
-        model = erasure.with_crowded_cells(model, pages)
-        unseen = np.random.default_rng(0).choice(slots, _query_count(len(slots)), replace=False)
-        figures = self._fill(generation, model, slots, unseen)
-        generation.switch(self._calibrate(generation, unseen, figures), figures, drop_vectors=True)
+
+    def _drop_rows(self, txn: Transaction, view: View) -> None:
+        head = writer.flushed_head(txn, view)
+        space, state = head.space(self._space), head.vector_index(self._space)
+        if not space.count:
+            raise InvalidInput("every row was deleted during training")
+        if not space.is_compressed:  # else its rows are codes already
+            state.dropped = {name: state.figures[name] for name in ("subspaces", "bits", "code_bytes")}
+            present = blocks.read_present(txn, head, space, blocks.read_live(txn, head))
+            state.dropped["distortion"] = compression.compress_stored(
+                txn, view.stored, space, present, dropping_to=state.figures["code_bytes"]
+            )
+            discard_index(txn, state)
+        space.keep, space.compress, state.has_queries = "dropped", None, False
+        txn.delete_numbers(state.owner, Kind.QUERIES)
+        write_head(txn, head, 0)
