@@ -194,7 +194,7 @@ class FileWriter(Writer):
     def _columns(self, vectors: Mapping[str, Any]) -> dict[str, Any]:
         pa = pyarrow()
         columns = {"id": pa.string() if str in self._survey.id_types else pa.int64(), **self.field_columns}
-        # Without any field, `metadata` still tells an import that the rows have none.
+        # Even without any field, so that an import that upserts replaces the stored metadata.
         if self._has_other_fields or not self.field_columns:
             columns[OTHER_FIELDS] = pa.string()
         return {**columns, **vectors}

@@ -12,7 +12,7 @@ from pqdb.formats.batches import Batch, Layout, ParsedRow, Selection, in_batches
 from pqdb.formats.columns import ID_NAMES, VECTOR_NAMES, Columns, normalized, spelling_among
 from pqdb.formats.streams import Source
 from pqdb.formats.values import DECODER, to_json, vector_text
-from pqdb.formats.vectors import as_matrix, as_vector, is_matrix, is_vector
+from pqdb.formats.vectors import as_matrix, as_vector, is_vector
 from pqdb.inputs.options import Space
 
 MAX_VALUE_CHARACTERS = 1 << 31
@@ -118,13 +118,10 @@ def _line_ends(text: str, start: int, end: int) -> int:
 def _spaces_key(row: dict[str, Any]) -> str | None:
     """The key of an object of named vectors, as an export and Qdrant have."""
     for key, value in row.items():
-        is_object = isinstance(value, dict) and value
-        if (
-            is_object
-            and normalized(key) in VECTOR_NAMES
-            and all(is_vector(each) or is_matrix(each) for each in value.values())
-        ):
-            return key
+        if isinstance(value, dict) and normalized(key) in VECTOR_NAMES:
+            cells = [each for each in value.values() if each is not None]
+            if cells and all(isinstance(each, list) or is_vector(each) for each in cells):
+                return key
     return None
 
 

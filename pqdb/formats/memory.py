@@ -112,10 +112,18 @@ def _with_index_as_column(frame: Any) -> Any:
     return frame.assign(**{name: values for name, values in levels.items() if name not in frame.columns})
 
 
+def _holds_objects(column: Any) -> bool:
+    """Periods and intervals count, since Arrow would give their inner numbers in place of their text."""
+    pandas, dtype = sys.modules["pandas"], column.dtype
+    if isinstance(dtype, pandas.CategoricalDtype):
+        return _holds_objects(dtype.categories)
+    return isinstance(dtype, np.dtypes.ObjectDType | pandas.PeriodDtype | pandas.IntervalDtype)
+
+
 def _type_of(column: Any) -> Any:
     """For a column of objects, it only tells whether the first is a vector or a matrix."""
     pa = pyarrow()
-    if column.dtype != object:
+    if not _holds_objects(column):
         return _as_arrow(column.iloc[:1]).type
     first: Any = next(iter(column.dropna()), None)
     depth = 0
@@ -151,7 +159,7 @@ class _FramePart:
     def column(self, name: str) -> Any:
         """Objects may have any types, which Arrow would refuse or convert, so they come as a list."""
         column = self._frame[name]
-        if column.dtype != object:
+        if not _holds_objects(column):
             return _as_arrow(column)
         return [None if is_gap else value for value, is_gap in zip(column, column.isna(), strict=True)]
 

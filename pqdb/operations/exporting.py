@@ -14,10 +14,16 @@ from pqdb.formats.batches import Page, PageVectors, Progress, Record
 from pqdb.inputs.options import Space, space_name
 from pqdb.operations.loading import Rows
 from pqdb.query.local import Local
+from pqdb.results.records import Info
 from pqdb.results.summaries import counted
 from pqdb.rows import record_pages
 from pqdb.rows.head import DEFAULT_SPACE
 from pqdb.values.fields import trimmed
+
+
+def _mean_values(space: Info) -> int:
+    """In a row that has the space."""
+    return description.values_a_row(space) * max(1, space.vectors // max(space.count, 1))
 
 
 def _vectors(local: Local, name: str, slots: np.ndarray) -> PageVectors:
@@ -66,23 +72,19 @@ class Export:
         return filter(len, self._rows._packed_pages(inputs.where_filter(self._where), read))
 
     def _by_name(self, spaces: dict[str, Space], count: int, required: str | None = None) -> Selection:
+        """The `count` rows that have the `required` space, or all, with their vectors in these spaces."""
+
         def scan() -> Iterator[Record]:
             for row in self._rows.scan(where=self._where):
                 if required is None or required in row.vectors:
-                    yield (
-                        row.id,
-                        {name: own for name, own in row.vectors.items() if name in spaces},
-                        row.metadata,
-                    )
+                    vectors = {name: own for name, own in row.vectors.items() if name in spaces}
+                    yield row.id, vectors, row.metadata
 
-        infos = [self._info.spaces[name] for name in spaces]
         return Selection(
             scan=scan,
             read_pages=functools.partial(self._pages, required=required),
             count=count,
-            dim=sum(
-                description.values_a_row(own) * max(1, own.vectors // max(own.count, 1)) for own in infos
-            ),
+            dim=sum(_mean_values(self._info.spaces[name]) for name in spaces),
             plain_space=None,
             with_vectors=False,
             progress=self._progress,

@@ -65,7 +65,7 @@ def read(txn: Transaction, view: View, slots: np.ndarray) -> RecordPage:
         ids, metadata = view.records(txn, slots)
         texts = [id.encode() if isinstance(id, str) else b"" for id in ids]
         return RecordPage(records.id_numbers(ids), ByteStrings.of(texts), ByteStrings.of(metadata))
-    stored = slots[np.isin(slots, list(view.tail.rows), invert=True)] if view.tail.rows else slots
+    stored = slots[np.isin(slots, list(view.tail.logged), invert=True)] if view.tail.logged else slots
     view.stored.records.locate(txn, stored)  # which checks their blocks
     numbers, addresses, id_sizes, metadata_sizes = (np.empty(len(slots), np.int64) for _ in range(4))
     locate = loader.kernel(_LOCATE)

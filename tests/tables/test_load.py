@@ -70,6 +70,14 @@ def test_a_pandas_frame_as_people_have_them(rows, caplog):
     }
 
 
+def test_periods_and_intervals_are_stored_as_insert_stores_them(rows):
+    fields = pd.DataFrame(
+        {"month": pd.period_range("2024-01", periods=1, freq="M"), "band": pd.cut([1], [0, 2])}
+    )
+    rows.load(fields, vectors=np.ones((1, 2)))
+    assert rows.get(0).metadata == {"month": "2024-01", "band": "(0, 2]"}
+
+
 def test_vectors_from_a_matrix_or_from_columns(rows, db):
     labels = pd.DataFrame({"id": range(9), "x": 1.0, "y": np.arange(9), "when": "2024-01-31"})
     rows.load(labels, vectors=np.arange(18).reshape(2, 9).T + 1, ignore=["x", "y"], types={"when": "date"})

@@ -99,6 +99,13 @@ def test_a_bad_matrix_is_refused_at_its_row(shell, file, wrong):
     assert shell.error(f"import db only {file}").startswith(f"{file}, {place}: ") and not stored("only")[1]
 
 
+def test_named_matrices_with_a_null_and_numbers_as_text(shell):
+    row = {"id": 1, "vectors": {"tokens": [["1", "0"], ["0.25", "1"]], "whole": None}}
+    Path("a.jsonl").write_text(json.dumps(row))
+    shell("import db new a.jsonl")
+    assert stored("new")[1] == {1: ({"tokens": TWO}, "[]")}
+
+
 def test_other_formats_refuse_them(shell):
     for target in [
         "a.csv",
