@@ -29,10 +29,8 @@ def _clusters(text: str) -> Iterator[str]:
     cluster = text[0]
     for character in text[1:]:
         alone = tokens.normalized(character)
-        is_attached = not alone or unicodedata.combining(alone[0])
-        is_attached = (
-            is_attached or tokens.normalized(cluster + character) != tokens.normalized(cluster) + alone
-        )
+        is_mark = not alone or unicodedata.combining(alone[0])
+        is_attached = is_mark or tokens.normalized(cluster + character) != tokens.normalized(cluster) + alone
         if is_attached and len(cluster) < _LONGEST_CLUSTER:
             cluster += character
         else:
@@ -63,16 +61,13 @@ def _are_matched(spellings: list[bytes], query: typed.Typed, language: str | Non
     near = {
         (word.spelling, word.is_prefix, word.edits) for word in query.words if word.is_prefix or word.edits
     }
-    written, letters = (
-        list(map(tokens.written_form, spellings)) if near else [],
-        np.empty(LETTERS_ROOM, np.int32),
-    )
+    written = list(map(tokens.written_form, spellings)) if near else []
+    letters = np.empty(LETTERS_ROOM, np.int32)
     for spelling, is_prefix, edits in near:
         own, is_typo = tokens.written_form(spelling), kernel("indexes.text.kernels.near.is_typo")
         for place, other in enumerate(written):
-            if (is_prefix and other.startswith(own) and other != own) or (
-                edits and is_typo(own, len(own), other, len(other), edits, letters)
-            ):
+            completes = is_prefix and other.startswith(own) and other != own
+            if completes or (edits and is_typo(own, len(own), other, len(other), edits, letters)):
                 found[place] = True
     return np.array(found, bool)
 

@@ -69,11 +69,12 @@ class _Cut(NamedTuple):
     start: int
     stop: int
     parts: int  # the words that it joins
+    is_code: bool  # whether it is an identifier, a version or a name such as C++
 
-    @property
-    def is_code(self) -> bool:
-        """Whether it is an identifier, a version or a name such as C++."""
-        return bool(_IS_CODE(self.typed)) if self.parts > 1 else self.typed.endswith((b"+", b"#"))
+    @classmethod
+    def of(cls, spelling: bytes, typed: bytes, start: int, stop: int, parts: int) -> "_Cut":
+        is_code = bool(_IS_CODE(typed)) if parts > 1 else typed.endswith((b"+", b"#"))
+        return cls(spelling, typed, start, stop, parts, is_code)
 
 
 class _Token(NamedTuple):
@@ -88,11 +89,11 @@ class _Token(NamedTuple):
 
 def _cut(chunk: bytes) -> list[_Cut]:
     if (word := chunk.strip(_PUNCTUATION)).isalnum():
-        return [_Cut(word[:MOST_WORD_BYTES].lower(), word, 0, 1, 1)]
+        return [_Cut.of(word[:MOST_WORD_BYTES].lower(), word, 0, 1, 1)]
     words = tokens.cut([chunk], 1, FOR_SEARCH, with_spans=True)
     pairs = zip(words.occurrences.tolist(), words.spans.tolist(), strict=True)
     return [
-        _Cut(words.spellings[occurrence >> TERM_SHIFT], chunk[start:stop], start, stop, parts)
+        _Cut.of(words.spellings[occurrence >> TERM_SHIFT], chunk[start:stop], start, stop, parts)
         for occurrence, (start, stop, parts) in pairs
     ]
 
@@ -110,9 +111,9 @@ def _containers(found: list[_Cut]) -> list[list[int]]:
 
 
 def _edits_for(letters: str) -> int:
-    if any(map(str.isnumeric, letters)):
+    if len(letters) < _ONE_EDIT_FROM or any(map(str.isnumeric, letters)):
         return 0
-    return (len(letters) >= _ONE_EDIT_FROM) + (len(letters) >= _TWO_EDITS_FROM)
+    return 1 if len(letters) < _TWO_EDITS_FROM else 2
 
 
 def _tokens(chunk: bytes, language: str | None) -> list[_Token]:
@@ -127,13 +128,14 @@ def _tokens(chunk: bytes, language: str | None) -> list[_Token]:
         word = Word(each.spelling, () if is_ignored else terms, repeats, None if each.parts > 1 else wholes)
         if each.is_code:
             look_up_repeats = ONCE * max(each.parts, 2)
+        elif any(found[other].is_code for other in containers):
+            look_up_repeats = _PART_OF_CODE
         else:
-            look_up_repeats = _PART_OF_CODE if any(found[other].is_code for other in containers) else 0
+            look_up_repeats = 0
         letters = tokens.written_form(each.spelling).decode()
         may_be_prefix = bool(letters) and each.stop == found[-1].stop
-        made.append(
-            _Token(word, terms, look_up_repeats, may_be_prefix, 0 if look_up_repeats else _edits_for(letters))
-        )
+        edits = 0 if look_up_repeats else _edits_for(letters)
+        made.append(_Token(word, terms, look_up_repeats, may_be_prefix, edits))
     return made
 
 
@@ -165,6 +167,7 @@ def parse(text: str, language: str | None, prefix: bool, typos: bool) -> Typed:
         ]
     if typos:
         _allow_typos(words, found)
-    for place in range(last, len(found)) if prefix else ():
-        words[place] = words[place]._replace(is_prefix=found[place].may_be_prefix)
+    if prefix:
+        for place in range(last, len(found)):
+            words[place] = words[place]._replace(is_prefix=found[place].may_be_prefix)
     return Typed(words, is_look_up)

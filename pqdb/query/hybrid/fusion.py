@@ -8,14 +8,15 @@ Where giving every row its BM25 costs less than the next round would, `WeightedS
 import math
 from array import array
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pqdb.query.found import Found, Ranking, Step
+from pqdb.query.hybrid.structs import SPREAD
 from pqdb.query.request import Request
 from pqdb.query.retrievers import scored
-from pqdb.query.retrievers.base import Ranker, first_within
+from pqdb.query.retrievers.base import Ranker, Retriever, first_within
 from pqdb.query.score.engine import WeightedSum
 from pqdb.query.score.formula import Formula
 from pqdb.rows import packed
@@ -33,15 +34,31 @@ _DEEPER = 4  # times as many, in each further round
 _LEAST_LEAD, _MOST_LEAD, _FULL_OVERLAP = 2.5, 5.0, 0.1
 _ROW_COST = 2500  # rough nanoseconds that a round takes for each row of its depth
 _ROUNDING = 1e-12  # of a score; a row within it of the k-th hit may win the tie
-_FIRST_SPREAD, _SECOND_SPREAD = 4, 9  # their places in two `Blend` structs
 
 
 def _first_depth(k: int) -> int:
     return max(_FEWEST_ROWS, _ROWS_A_HIT * k)
 
 
-def _lead(near: bytes, matching: bytes, depth: int) -> float:
-    overlap = len(set(packed.slot_list(near)).intersection(packed.slot_list(matching))) / depth
+class _Listed(NamedTuple):
+    """One retriever's best rows."""
+
+    hits: bytes  # packed
+    has_more: bool
+    in_other: np.ndarray  # their distances by the other retriever
+
+    @property
+    def last_distance(self) -> float:
+        return packed.distance_list(self.hits)[-1]
+
+
+def _blend(space: Share, text: Share, max_distance: float) -> "array[float]":
+    """A `Blend`, which is several times quicker to make this way."""
+    return array("d", (*space, *text, max_distance, 0))
+
+
+def _lead(near: _Listed, matching: _Listed, depth: int) -> float:
+    overlap = len(set(packed.slot_list(near.hits)).intersection(packed.slot_list(matching.hits))) / depth
     return _LEAST_LEAD + (_MOST_LEAD - _LEAST_LEAD) * min(overlap / _FULL_OVERLAP, 1)
 
 
@@ -71,9 +88,8 @@ class Fusion(Ranker):
         found = Found(steps=[*by_space.steps, *by_text.steps])
         for number, queries in enumerate(pairs):
             near, matching = ((each[number], each.more[number], ()) for each in (by_space, by_text))
-            found.add(
-                *self._finish(txn, view, request, number, scope.of_query(number), queries, near, matching)
-            )
+            own_scope = scope.of_query(number)
+            found.add(*self._finish(txn, view, request, number, own_scope, queries, near, matching))
         return found
 
     def _finish(
@@ -84,31 +100,34 @@ class Fusion(Ranker):
         number: int,
         scope: Scope,
         queries: tuple[Any, Any],
-        near: Ranking,
-        matching: Ranking,
+        by_space: Ranking,
+        by_text: Ranking,
     ) -> Ranking:
         """From one query's first hits of the space and of the text."""
         space, text, (vector, words) = self._space, self._text, queries
-        shares = self._formula.shares(request, number, queries)
+        space_share, text_share = self._formula.shares(request, number, queries)
         min_score, max_distance = self._formula.bounds(request)
         is_bounded = min_score > -math.inf or max_distance < math.inf
         k = request.k + 1 if is_bounded else request.k
-        blend = array("d", (*shares[0], max_distance, 0, *shares[1], math.inf, 0))
-        steps: list[Step] = [*near[2], *matching[2]]
-        near_in_text = text.distances(txn, view, words, packed.slots(near[0]))
-        matching_in_space = space.distances(txn, view, vector, packed.slots(matching[0]))
+        blend, steps = _blend(space_share, text_share, max_distance), list[Step]()
+
+        def listed(ranking: Ranking, other: Retriever[Any], query: Any) -> _Listed:
+            hits, has_more, own_steps = ranking
+            steps.extend(own_steps)
+            return _Listed(hits, has_more, other.distances(txn, view, query, packed.slots(hits)))
+
+        near, matching = listed(by_space, text, words), listed(by_text, space, vector)
         depth, tolerance = _first_depth(request.k), None
         while True:
-            hits = _fused(txn, view, blend, near[0], near_in_text, matching[0], matching_in_space, k)
+            hits = _fused(txn, view, blend, near, matching, k)
             keys = packed.distance_list(hits)
             kth = max(-keys[-1], min_score) if len(keys) == k else min_score
-            bound = self._bound(view, shares, near, matching, max_distance)
+            bound = self._bound(view, space_share, text_share, near, matching, max_distance)
             if bound == -math.inf or bound < kth - _ROUNDING:
                 break
             if tolerance is None:
                 miss_rate = space.miss_rate(txn, view, depth, scope)
-                spread = min(blend[_FIRST_SPREAD], blend[_SECOND_SPREAD])
-                tolerance = _lead(near[0], matching[0], depth) * miss_rate * spread
+                tolerance = _lead(near, matching, depth) * miss_rate * blend[SPREAD]
             if bound < kth + tolerance - _ROUNDING:
                 break
             depth *= _DEEPER
@@ -117,42 +136,41 @@ class Fusion(Ranker):
                 hits, more, last_steps = self._sum.rank(txn, view, request, queries, scope, number)
                 return hits, more, [*steps, *last_steps]
             # An exact search of a space reads every row again, so it goes deeper only once the text cannot.
-            if near[1] and (miss_rate or not matching[1]):
-                near = space.best(txn, view, vector, _DEEPER * packed.count(near[0]), scope)
-                near_in_text = text.distances(txn, view, words, packed.slots(near[0]))
-                steps += near[2]
-            if matching[1]:
-                matching = text.best(txn, view, words, _DEEPER * packed.count(matching[0]), scope)
-                matching_in_space = space.distances(txn, view, vector, packed.slots(matching[0]))
-                steps += matching[2]
+            if near.has_more and (miss_rate or not matching.has_more):
+                by_space = space.best(txn, view, vector, _DEEPER * packed.count(near.hits), scope)
+                near = listed(by_space, text, words)
+            if matching.has_more:
+                by_text = text.best(txn, view, words, _DEEPER * packed.count(matching.hits), scope)
+                matching = listed(by_text, space, vector)
         if is_bounded:
             return *first_within(hits, -min_score, request.k), steps
-        more = near[1] or matching[1] or len(np.union1d(packed.slots(near[0]), packed.slots(matching[0]))) > k
-        return hits, more, steps
+        if near.has_more or matching.has_more:
+            return hits, True, steps
+        return hits, len(np.union1d(packed.slots(near.hits), packed.slots(matching.hits))) > k, steps
 
     def _bound(
-        self, view: View, shares: Sequence[Share], near: Ranking, matching: Ranking, max_distance: float
+        self,
+        view: View,
+        space_share: Share,
+        text_share: Share,
+        near: _Listed,
+        matching: _Listed,
+        max_distance: float,
     ) -> float:
         """The highest score of a hit that neither retriever has given; minus infinity if there is none."""
-        by_text = shares[1].at(packed.distance_list(matching[0])[-1]) if matching[1] else 0.0
+        by_text = text_share.at(matching.last_distance) if matching.has_more else 0.0
         bound = -math.inf
-        if near[1] and (distance := packed.distance_list(near[0])[-1]) <= max_distance:
-            bound = shares[0].at(distance) + by_text
-        if matching[1] and max_distance == math.inf and not self._space.covers(view):
+        if near.has_more and near.last_distance <= max_distance:
+            bound = space_share.at(near.last_distance) + by_text
+        if matching.has_more and max_distance == math.inf and not self._space.covers(view):
             bound = max(bound, by_text)  # for a row without a vector
         return bound
 
 
 def _fused(
-    txn: Transaction,
-    view: View,
-    blend: "array[float]",
-    near: bytes,
-    near_in_text: np.ndarray,
-    matching: bytes,
-    matching_in_space: np.ndarray,
-    k: int,
+    txn: Transaction, view: View, blend: "array[float]", near: _Listed, matching: _Listed, k: int
 ) -> bytes:
-    slots = packed.slot_list(near).tobytes() + packed.slot_list(matching).tobytes()
-    lists = near, near_in_text.tobytes(), matching, matching_in_space.tobytes()
-    return scored.written_hits(_FUSE, txn, view, slots, blend.buffer_info()[0], *lists, k)
+    slots = packed.slot_list(near.hits).tobytes() + packed.slot_list(matching.hits).tobytes()
+    lists = near.hits, near.in_other.tobytes(), matching.hits, matching.in_other.tobytes()
+    address, _ = blend.buffer_info()
+    return scored.written_hits(_FUSE, txn, view, slots, address, *lists, k)

@@ -10,7 +10,7 @@ from pqdb.query.retrievers.kernels import write_best
 from pqdb.rows.structs import NEEDS_ROOM, Records
 
 _SCATTERING = 2654435761  # of slots over the hash table
-_DETAILS = 3  # for each hit: the first part's distance, and each part's share
+_DISTANCE, _SPACE_SHARE, _TEXT_SHARE, _DETAILS = range(4)  # of each hit; the last is how many they are
 
 
 @helper
@@ -31,10 +31,10 @@ def is_new(seen: Int64s, size: int, slot: int) -> bool:
 
 
 @helper
-def share_of(part: Blend, distance: float) -> float:
+def share_of(base: float, gain: float, is_squared: float, distance: float) -> float:
     if distance == math.inf:
         return 0.0
-    return part.base - part.gain * (distance * distance if part.is_squared else distance)
+    return base - gain * (distance * distance if is_squared else distance)
 
 
 @helper
@@ -48,39 +48,45 @@ def spread_of(shares: Float64s, count: int) -> float:
 
 def fuse(
     records: Records,
-    parts: Blend,
-    first_hits: UInt8s,
-    first_in_second: Float64s,
-    second_hits: UInt8s,
-    second_in_first: Float64s,
+    blend: Blend,
+    near: UInt8s,
+    near_in_text: Float64s,
+    matching: UInt8s,
+    matching_in_space: Float64s,
     k: int,
     work: Int64s,
     out: int,
     room: int,
 ) -> int:
-    """Write the best k of two parts' hits, with details. `work` has nine words a hit, and one more.
+    """Write the best k of the space's and the text's hits, with details.
 
-    Each part's hits come with their distances in the other part.
+    Each part's hits come with their distances in the other. `work` has nine words a hit, and one more.
     """
-    first, second = parts, advance(parts, 1)
-    first_count, first_distances, first_slots = opened(first_hits)
-    second_count, second_distances, second_slots = opened(second_hits)
-    most, reals, count = first_count + second_count, doubles_at(address_of(work)), 0
-    slots, order, seen = work, advance(work, most), advance(work, 6 * most)
-    scores, details = advance(reals, 2 * most), advance(reals, 3 * most)
-    for cell in range(2 * most + 1):
+    near_count, near_distances, near_slots = opened(near)
+    matching_count, matching_distances, matching_slots = opened(matching)
+    most, count = near_count + matching_count, 0
+    slots = work
+    order = advance(slots, most)
+    scores = doubles_at(address_of(advance(order, most)))
+    details = advance(scores, most)
+    seen, seen_size = int64s_at(address_of(advance(details, _DETAILS * most))), 2 * most + 1
+    for cell in range(seen_size):
         seen[cell] = -1
     for i in range(most):
-        if i < first_count:
-            slot, in_first, in_second = first_slots[i], first_distances[i], first_in_second[i]
+        if i < near_count:
+            slot, in_space, in_text = near_slots[i], near_distances[i], near_in_text[i]
         else:
-            place = i - first_count
-            slot, in_first, in_second = second_slots[place], second_in_first[place], second_distances[place]
-        if in_first <= first.max_distance and is_new(seen, 2 * most + 1, slot):
+            at = i - near_count
+            slot, in_space, in_text = matching_slots[at], matching_in_space[at], matching_distances[at]
+        if in_space <= blend.max_distance and is_new(seen, seen_size, slot):
             own = advance(details, _DETAILS * count)
-            own[0], own[1], own[2] = in_first, share_of(first, in_first), share_of(second, in_second)
-            slots[count], scores[count], count = slot, own[1] + own[2], count + 1
-    first.spread, second.spread = spread_of(advance(details, 1), count), spread_of(advance(details, 2), count)
+            own[_DISTANCE] = in_space
+            own[_SPACE_SHARE] = share_of(blend.space_base, blend.space_gain, blend.space_is_squared, in_space)
+            own[_TEXT_SHARE] = share_of(blend.text_base, blend.text_gain, blend.text_is_squared, in_text)
+            slots[count], scores[count] = slot, own[_SPACE_SHARE] + own[_TEXT_SHARE]
+            count += 1
+    space_spread = spread_of(advance(details, _SPACE_SHARE), count)
+    blend.spread = min(space_spread, spread_of(advance(details, _TEXT_SHARE), count))
     used = write_best(records, slots, scores, count, k, int64(0), order, out, room)
     if used < 0:
         return used
