@@ -123,20 +123,23 @@ class Shop:
             [given | {"weight": weight * given.get("weight", 1), "times": True} for given, _ in each]
             for each in own
         ]
+
+        def scores(number: int) -> np.ndarray:
+            factors = math.prod(1 + weight * values() for _, values in own[number])
+            plain = self.scores["default"][number]
+            return plain / factors if self.data.metric == "l2" else plain * factors
+
         return Case(
             name,
             lambda n: self.rows.search(self.queries[n], K, boost=boosts[n]),
-            lambda n: self.scores["default"][n] * math.prod(1 + weight * values() for _, values in own[n]),
+            scores,
             5 if len(terms) == 1 else None,
         )
 
     def boosts(self) -> Iterator[Case]:
         best = -np.partition(-self.scores["default"], [0, 999], axis=1)[:, [0, 999]]
-        gap, popularity, recency = (
-            float(np.ptp(best, axis=1).mean()),
-            0.2 * np.log1p(self.sold),
-            0.5 ** (self.days / 30),
-        )
+        gap = float(np.ptp(best, axis=1).mean())
+        popularity, recency = 0.2 * np.log1p(self.sold), 0.5 ** (self.days / 30)
         terms = {
             "popularity": lambda n: ({"field": "sold", "log": True, "weight": 0.2}, lambda: popularity),
             "recency": lambda n: ({"field": "added", "near": NOW, "half": MONTH}, lambda: recency),
@@ -151,10 +154,9 @@ class Shop:
             for strength in STRENGTHS:
                 yield self.boosted(f"{name} x {strength}", [term], strength * gap, 5)
         yield self.boosted("three terms x 1", list(terms.values())[:3], gap, None)
-        if self.data.metric != "l2":  # which refuses them
-            for (name, term), weight in itertools.product(terms.items(), FACTORS):
-                yield self.multiplied(f"times (1 + {weight} x {name})", [term], weight)
-            yield self.multiplied("times three terms", list(terms.values())[:3], FACTORS[0])
+        for (name, term), weight in itertools.product(terms.items(), FACTORS):
+            yield self.multiplied(f"times (1 + {weight} x {name})", [term], weight)
+        yield self.multiplied("times three terms", list(terms.values())[:3], FACTORS[0])
         recent = {"added": {"$gt": NOW - dt.timedelta(365)}}
         yield self.boosted("popularity x 1, where a third", [terms["popularity"]], gap, None, where=recent)
 
@@ -268,19 +270,21 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--one-space", action="store_true", help="leave out the two other spaces")
     parser.add_argument("--keep", type=Path, metavar="DATABASE", help="build the collections there, once")
+    parser.add_argument("--only", default="", metavar="TEXT", help='the scores named so, such as "times"')
     args, rows = parser.parse_args(), []
     print(f"{hardware()}\n")
     with contextlib.ExitStack() as stack:
         db = stack.enter_context(pqdb.open(args.keep or stack.enter_context(scratch()) / "db", sync=False))
         for data in map(Dataset, args.sets):
             shop = Shop(db, data, args.queries, not args.one_space)
-            scores, filters = (
-                with_costs([measure(shop, case, args.rounds) for case in shop.cases()]),
-                list(filters_each(shop, args.rounds)),
-            )
+            cases = (case for case in shop.cases() if args.only in case.name)
+            scores = with_costs([measure(shop, case, args.rounds) for case in cases])
             table(f"{data.name}: {data.count:,} x {data.dim}, {data.metric}", scores)
-            table(f"{data.name}: where_each", filters)
-            rows += scores + filters
+            rows += scores
+            if not args.only:
+                filters = list(filters_each(shop, args.rounds))
+                table(f"{data.name}: where_each", filters)
+                rows += filters
     sys.exit(not all(row["met"] for row in rows))
 
 

@@ -26,7 +26,7 @@ from bench.timing import seconds
 from pqdb.indexes.text.tokens import REVISION
 
 LEAST_FOUND, LEAST_SPEEDUP, MOST_P99 = 0.9, 2, 5000  # the last in microseconds
-ROUNDS = 5
+ROUNDS = 7
 EDGES = [25, 50, 100, 200]
 
 
@@ -186,8 +186,11 @@ def page(cache: Path, texts: list[str], count: int) -> bool:
         return total, searcher.search(query, K, count=False).hits, counts
 
     by_frequency, lines = [word for word, _ in Counter(words).most_common()], []
-    for kind, first, stop in ("common", 0, 20), ("middling", 1000, 1100), ("rare", 20_000, 20_200):
-        queries = by_frequency[first:stop]
+    common, middling, rare = by_frequency[:20], by_frequency[1000:1100], by_frequency[20_000:20_200]
+    kinds = {"common": common, "middling": middling, "rare": rare}
+    kinds["two common"] = list(map(" ".join, pairwise(common)))
+    kinds["two rare"] = list(map(" ".join, zip(rare[::2], rare[1::2], strict=True)))
+    for kind, queries in kinds.items():
         taken = least_times([our_page, their_page], queries).mean(axis=1)
         totals = (float(np.mean([run(text)[0] for text in queries])) for run in (our_page, their_page))
         lines.append([kind, *totals, *taken])

@@ -3,11 +3,13 @@
 import html
 import pickle
 import re
+import unicodedata
 
 import numpy as np
 import pytest
 
 import pqdb
+from pqdb.indexes.text.tokens import terms_of
 from tests.page.reference import edit_distance, with_typo
 
 
@@ -142,3 +144,15 @@ def test_snippets_of_other_fields_and_searches(db):
     for call in (lambda: hit.spans("tags"), lambda: hit.spans(3), lambda: hit.snippet("title", 0)):
         with pytest.raises(pqdb.InvalidInput):
             call()
+
+
+def test_letters_that_fold_to_spaces_are_words_like_any_other(db):
+    folding = [chr(code) for code in range(0x80, 0x10000) if " " in unicodedata.normalize("NFKC", chr(code))]
+    rows = holding(db, [f"left{each}right {each}" for each in folding])
+    for number, each in enumerate(folding):
+        assert number in found(rows, f"left{each}right", match="all", prefix=True, typos=True)
+
+
+def test_each_spelling_has_one_term_even_with_spaces_in_it():
+    terms, _ = terms_of([b"a b c d", b"", b"e"], None)
+    assert len(set(terms.tolist())) == 3 and terms[2] == terms_of([b"e"], None)[0][0]

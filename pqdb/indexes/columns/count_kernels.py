@@ -48,9 +48,10 @@ def end_of_stretch(table: FieldTable, run: int, slots: Int32s, start: int, stop:
         at += 16
     while at < stop and first <= slots[at] <= last:
         at += 1
-    for place in range(start, at if table.has_stale else start):
-        if table.run_of[slots[place]] != run:
-            return place
+    if table.has_stale:
+        for place in range(start, at):
+            if table.run_of[slots[place]] != run:
+                return place
     return at
 
 

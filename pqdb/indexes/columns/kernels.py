@@ -25,10 +25,12 @@ def precedes(key: int, width: int, edge: int, size: int) -> bool:
     for i in range(start, common):
         if bytes_at(key)[i] != bytes_at(edge)[i]:
             return bytes_at(key)[i] < bytes_at(edge)[i]
-    is_shorter = size > width or bytes_at(edge)[size - 1] == 0
-    for i in range(size, width if is_shorter else 0):
-        is_shorter &= bytes_at(key)[i] == 0
-    return is_shorter
+    if size <= width and bytes_at(edge)[size - 1] != 0:  # the key has all of the edge
+        return False
+    rest = 0
+    for i in range(size, width):
+        rest |= bytes_at(key)[i]
+    return rest == 0
 
 
 @helper
@@ -37,7 +39,9 @@ def bisect(column: Inverted, edges: UInt8s, count: int, step: int, lows: Int32s)
     keys, width, edge = address_of(column.keys), column.key_bytes, address_of(edges)
     places = (column.key_count >> step) + 1  # that are left for each
     half, next_half = places >> 1, (places + 1) >> 2
-    for i in range(count if half else 0):
+    if not half:
+        return False
+    for i in range(count):
         size = int64(bytes_at(edge)[0])
         lows[i] += half * precedes(keys + (lows[i] + half - 1) * width, width, edge + 1, size)
         prefetch(keys + (lows[i] + next_half - 1) * width)
@@ -61,10 +65,13 @@ def locate(test: Ranges, edges: UInt8s, sides: int) -> int:
                 )
         step += 1
     for number in range(2 * table.runs):
-        low = 0
-        for at in range(number * count, (number + 1) * count if table.columns[number] else 0):
-            low = bounds[at] = max(bounds[at], low)
-            matches += _inverted_at(table.columns[number]).starts[low] * (1 if at & 1 else -1)
+        if not table.columns[number]:
+            continue
+        starts, high = _inverted_at(table.columns[number]).starts, 0
+        for at in range(number * count, (number + 1) * count, 2):
+            low = bounds[at] = max(bounds[at], high)
+            high = bounds[at + 1] = max(bounds[at + 1], low)
+            matches += starts[high] - starts[low]
     return matches
 
 
@@ -170,10 +177,12 @@ def mark_rows(column: Inverted, extent: Extent, low: int, high: int, value: int,
 @helper
 def fill_run(extent: Extent, value: int, out: UInt8s) -> None:
     own, slots = advance(out, extent.first), extent.slots
-    for row in range(extent.rows if extent.first >= 0 else 0):
-        own[row] = value
-    for row in range(extent.rows if extent.first < 0 else 0):
-        out[slots[row]] = value
+    if extent.first >= 0:
+        for row in range(extent.rows):
+            own[row] = value
+    else:
+        for row in range(extent.rows):
+            out[slots[row]] = value
 
 
 @helper
@@ -181,10 +190,12 @@ def mark_bytes(
     coarse: UInt8s, rows: int, low: int, high: int, value: int, is_filled: bool, out: UInt8s
 ) -> None:
     least, most, inside, outside = np.uint8(low), np.uint8(high - 1), np.uint8(value), np.uint8(1 - value)
-    for i in range(rows if is_filled else 0):
-        out[i] = inside if (coarse[i] >= least) & (coarse[i] <= most) else out[i]
-    for i in range(0 if is_filled else rows):
-        out[i] = inside if (coarse[i] >= least) & (coarse[i] <= most) else outside
+    if is_filled:
+        for i in range(rows):
+            out[i] = inside if (coarse[i] >= least) & (coarse[i] <= most) else out[i]
+    else:
+        for i in range(rows):
+            out[i] = inside if (coarse[i] >= least) & (coarse[i] <= most) else outside
 
 
 @helper
@@ -212,7 +223,9 @@ def mark_matches(test: Ranges, value: int, out: UInt8s) -> int:
     for run in range(table.runs):
         extent, is_filled = _extent_at(table.extents[run]), False
         for number in range(2 * run, 2 * run + 2):
-            for at in range(number * count, (number + 1) * count if table.columns[number] else 0, 2):
+            if not table.columns[number]:
+                continue
+            for at in range(number * count, (number + 1) * count, 2):
                 if bounds[at] < bounds[at + 1]:
                     low, high = int64(bounds[at]), int64(bounds[at + 1])
                     mark_range(_inverted_at(table.columns[number]), extent, low, high, value, is_filled, out)

@@ -92,7 +92,12 @@ def contains(text: int, size: int, part: int, part_size: int) -> bool:
     if not part_size:
         return True
     places, first, last = size - part_size + 1, bytes_at(part)[0], bytes_at(part)[part_size - 1]
-    for step in range(0, places if places >= 64 else 0, 64):
+    if places < 64:
+        for start in range(places):
+            if bytes_at(text)[start] == first and not compare(text + start, part_size, part, part_size):
+                return True
+        return False
+    for step in range(0, places, 64):
         start = min(step, places - 64)
         likely = load_bytes64(bytes_at(text), start) == first
         likely &= load_bytes64(bytes_at(text), start + part_size - 1) == last
@@ -100,9 +105,6 @@ def contains(text: int, size: int, part: int, part_size: int) -> bool:
             if not compare(text + start + lowest_bit(likely), part_size, part, part_size):
                 return True
             likely &= likely - 1
-    for start in range(places if places < 64 else 0):
-        if bytes_at(text)[start] == first and not compare(text + start, part_size, part, part_size):
-            return True
     return False
 
 

@@ -64,7 +64,9 @@ def _slots_that_have(txn: Transaction, view: View, need: Need) -> Iterator[np.nd
     for number, run in enumerate(columns.runs):
         # What a column of running text leaves out is all strs, so those need not be read.
         field = run.stored_field(txn, name) if is_prose else run.field(txn, name)
-        for column in _columns_for(field, among, run.rows) if field else ():
+        if field is None:
+            continue
+        for column in _columns_for(field, among, run.rows):
             for kind in wanted & column.kinds():
                 codes = first_at_or_after(column.keys, [bytes([kind]), bytes([kind + 1])])
                 slots = run.slots_at(column.rows_between(*codes.tolist()))

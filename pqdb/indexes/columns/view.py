@@ -186,9 +186,9 @@ class ColumnsView:
     ) -> Iterator[tuple[Column, np.ndarray, np.ndarray]]:
         """What some live slots have in a field, column by column: positions in `slots`, and their codes."""
         for run, positions, rows in self.by_run(slots):
-            field = run.field(txn, name)
-            for column in (field[side] for side in sides) if field else ():
-                if column is not None:
+            field = run.field(txn, name) or (None, None)
+            for side in sides:
+                if (column := field[side]) is not None:
                     places, codes = column.at(rows)
                     yield column, positions[places], codes
 

@@ -196,10 +196,8 @@ def merge(txn: Transaction, parts: Sequence[tuple[Segment, np.ndarray]]) -> Draf
     old_terms = [piece[8:][: 8 * piece[:8].view("<i8")[0]].view("<i8") for some in pieces for piece in some]
     terms, new_terms = np.unique(np.concatenate(old_terms), return_inverse=True)
     written = _merged_words(txn, [each for each, _ in parts], new_terms, new_rows)
-    occurrences, work = (
-        np.empty(sum(each.size for each, _ in parts), np.int64),
-        np.empty(SEGMENT_ROWS, np.int32),
-    )
+    occurrences = np.empty(sum(each.size for each, _ in parts), np.int64)
+    work = np.empty(SEGMENT_ROWS, np.int32)
     read_piece, count, sizes = kernel(_KERNELS + "read_piece"), 0, map(len, old_terms)
     for (segment, _), some in zip(parts, pieces, strict=True):
         rows, ends = len(segment.slots), segment.ends(txn)

@@ -193,8 +193,9 @@ def terms_of(spellings: Sequence[bytes], language: str | None) -> tuple[np.ndarr
     if language in _ENGLISH:
         plurals = [number for number, each in enumerate(stems) if each[-1:] == b"s"]
         seconds |= {number: stems[number][:-1] for number in plurals if _PLURAL_ACRONYM(spellings[number])}
-    joined, terms = b" ".join([*stems, *seconds.values(), b""]), np.empty(len(stems) + len(seconds), np.int64)
-    kernel(_KERNELS + "hash_words")(joined, len(joined), terms)
+    words = [*stems, *seconds.values()]
+    sizes, terms = np.fromiter(map(len, words), np.int64, len(words)), np.empty(len(words), np.int64)
+    kernel(_KERNELS + "hash_words")(b"".join(words), sizes, len(words), terms)
     return terms[: len(stems)], dict(zip(seconds, terms[len(stems) :].tolist(), strict=True))
 
 

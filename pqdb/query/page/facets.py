@@ -45,7 +45,9 @@ def _stats(parts: Sequence[Sums]) -> dict[str, Any]:
 def _with_bools_as_numbers(tally: Tally) -> np.ndarray:
     """The counts as a dict can hold them, to which True is 1 and False is 0."""
     counts = tally.counts
-    for flag in (False, True) if tally.keys[0] < NUMBER else ():
+    if tally.keys[0] >= NUMBER:  # it has no bools
+        return counts
+    for flag in (False, True):
         pair = np.array([value_key(flag), value_key(int(flag))], tally.keys.dtype)
         places = np.minimum(tally.keys.searchsorted(pair), len(counts) - 1)
         if tally.keys[places].tolist() == [value_key(flag), value_key(int(flag))]:

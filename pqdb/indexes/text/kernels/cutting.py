@@ -43,14 +43,13 @@ def hash_of(text: UInt8s, start: int, stop: int) -> int:
     return value * _MULTIPLIER
 
 
-def hash_words(spelling: UInt8s, size: int, out: Int64s) -> int:
-    """The term of each word, where a space follows each."""
-    start = count = 0
-    for at in range(size):
-        if spelling[at] == _BLANK:
-            out[count] = hash_of(spelling, start, at)
-            start, count = at + 1, count + 1
-    return count
+def hash_words(text: UInt8s, sizes: Int64s, count: int, out: Int64s) -> int:
+    """The term of each of so many words, which follow one another in the text."""
+    start = int64(0)
+    for word in range(count):
+        out[word] = hash_of(text, start, start + sizes[word])
+        start += sizes[word]
+    return 0
 
 
 @helper

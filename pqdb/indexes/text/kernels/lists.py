@@ -79,7 +79,7 @@ def place_of(found: List, row: int) -> int:
         word, bit = int64s_at(found.rows)[row >> 6], 1 << (row & 63)
         if not word & bit:
             return -1
-        return uint16s_at(found.rows + 8 * found.words)[row >> 6] + count_bits(word & ~-bit)
+        return uint16s_at(found.rows + 8 * found.words)[row >> 6] + count_bits(word & (bit - 1))
     place = first_from(uint16s_at(found.rows), 0, found.size, row)
     return place if place < found.size and uint16s_at(found.rows)[place] == row else -1
 
@@ -116,11 +116,13 @@ def list_rows(found: List, out: Int32s) -> None:
 @helper
 def mark_rows(found: List, marks: Int64s) -> None:
     """Set a bit for each of its rows."""
-    for i in range(found.words):
-        marks[i] |= int64s_at(found.rows)[i]
-    for i in range(0 if found.words else found.size):
-        row = int64(uint16s_at(found.rows)[i])
-        marks[row >> 6] |= 1 << (row & 63)
+    if found.words:
+        for i in range(found.words):
+            marks[i] |= int64s_at(found.rows)[i]
+    else:
+        for i in range(found.size):
+            row = int64(uint16s_at(found.rows)[i])
+            marks[row >> 6] |= 1 << (row & 63)
 
 
 @helper
@@ -306,11 +308,10 @@ def write_lists(
             pending |= ((spot & POSITION_MASK) << 1 | has_more) << pending_bits
             pending_bits += position_bits(ends, fields, spot >> ROW_SHIFT) + 1
             int64s_at(at)[0] = pending
-            at, pending, pending_bits = (
-                at + (pending_bits >> 3),
-                pending >> (pending_bits & -8),
-                pending_bits & 7,
-            )
+            whole_bytes = pending_bits >> 3
+            at += whole_bytes
+            pending >>= 8 * whole_bytes
+            pending_bits -= 8 * whole_bytes
         terms[lists], starts[lists + 1] = term, at + (pending_bits > 0) - address_of(out)
         lists, start = lists + 1, stop
     return lists

@@ -55,7 +55,8 @@ def signature_of(letters: Int32s, count: int) -> int:
     once = twice = 0
     for i in range(count):
         bit = 1 << (int64(letters[i]) & 31)
-        once, twice = once | bit, twice | once & bit
+        twice |= once & bit
+        once |= bit
     return once | twice << 32
 
 
@@ -124,7 +125,10 @@ def add_completions(job: Nearness, words: Dictionary, typed: UInt8s, size: int, 
     word, high = int64(0), words.count
     while word < high:
         middle = (word + high) >> 1
-        word, high = (middle + 1, high) if compare_start(words, middle, typed, size) < 0 else (word, middle)
+        if compare_start(words, middle, typed, size) < 0:
+            word = middle + 1
+        else:
+            high = middle
     while word < words.count and compare_start(words, word, typed, size) == 0:
         prefetch(words.lists[min(word + _AHEAD, words.count - 1)])
         if words.starts[word + 1] - words.starts[word] > size + 1:
@@ -138,8 +142,10 @@ def pass_signatures(signatures: Int64s, count: int, own: int, most: int, passed:
     second = int64(most > 1)
     for i in range(count):
         lacking, extra = own & ~signatures[i], signatures[i] & ~own
-        lacking, extra = lacking & lacking - 1, extra & extra - 1
-        passed[i] = (lacking & lacking - second | extra & extra - second) == 0
+        # Each step clears the lowest bit; the second clears none if only one is allowed.
+        lacking, extra = lacking & (lacking - 1), extra & (extra - 1)
+        lacking, extra = lacking & (lacking - second), extra & (extra - second)
+        passed[i] = (lacking | extra) == 0
     for i in range(count, count + -count % 8):
         passed[i] = 0
 
@@ -175,8 +181,11 @@ def take_rows(job: Nearness, segment: Int64s) -> int:
         job.marks[i] = job.own_marks[i] = 0
         while marked:
             bit = lowest_bit(marked)
-            job.rows[size], job.row_counts[size], counts[64 * i + bit] = 64 * i + bit, counts[64 * i + bit], 0
-            size, marked = size + ((live & ~own) >> bit & 1), marked & marked - 1
+            row = 64 * i + bit
+            job.rows[size], job.row_counts[size] = row, counts[row]
+            counts[row] = 0
+            size += (live & ~own) >> bit & 1
+            marked &= marked - 1
     return size
 
 

@@ -96,14 +96,17 @@ def add_all(
             word = int64s_at(found.rows)[i]
             while word:
                 row = 64 * i + lowest_bit(word)
-                candidates[count], count = row, count + (sums[row] == 0)
+                candidates[count] = row
+                count += sums[row] == 0  # it stays only if it is new
                 sums[row] += added(found, place, lengths[row], scale)
-                word, place = word ^ word & -word, place + 1
+                word &= word - 1
+                place += 1
     else:
         rows = uint16s_at(found.rows)
         while place < found.size and rows[place] < stop:
             row = int64(rows[place])
-            candidates[count], count = row, count + (sums[row] == 0)
+            candidates[count] = row
+            count += sums[row] == 0
             sums[row] += added(found, place, lengths[row], scale)
             place += 1
     return count, place

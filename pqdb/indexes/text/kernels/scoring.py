@@ -36,6 +36,8 @@ from pqdb.kernels.bisecting import first_from
 from pqdb.kernels.compiler import float64, helper, int64
 from pqdb.kernels.lanes import address_of, advance, doubles_at, floats_at, int32s_at, int64s_at, prefetch
 
+_FIND_PIECE, _GUESS_PLACE, _FIND_LIST, _COUNT_ROWS, _STEPS = range(5)  # of `locate`
+
 
 @helper
 def logarithm(value: float) -> float:
@@ -76,23 +78,23 @@ def locate(query: Terms, rows: int) -> int:
     Each step misses the cache, so it is taken for all lists before the next, and the misses overlap.
     """
     frequencies, total = section(query, FREQUENCIES), 0
-    for step in range(4):
+    for step in range(_STEPS):
         for number in range(query.segments):
             segment, lists = advance(query.table, number * COLUMNS), section(query, LISTS + number)
             pieces = int64s_at(segment[PIECES])
             for i in range(query.size):
                 term = section(query, TERMS)[i]
-                if step == 0:
+                if step == _FIND_PIECE:
                     lists[i] = piece_for(segment, term)
                     if not pieces[lists[i]]:
                         return NEEDS_PIECES
                     prefetch(pieces[lists[i]])
-                elif step == 1:
+                elif step == _GUESS_PLACE:
                     lists[i] |= guess_place(segment, lists[i], term) << 32
-                elif step == 2:
+                elif step == _FIND_LIST:
                     lists[i] = find_list(pieces[lists[i] & 0xFFFFFFFF], lists[i] >> 32, term)
                     prefetch(lists[i] or address_of(lists))
-                elif lists[i]:
+                elif step == _COUNT_ROWS and lists[i]:
                     size = live_size(open_list(lists[i], segment[ROWS]), segment)
                     frequencies[i], total = frequencies[i] + size, total + size
     weigh_here(query, rows)

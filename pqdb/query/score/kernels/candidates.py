@@ -126,10 +126,8 @@ def kth_best(scores: Float64s, count: int, k: int, spare: int, guess: float) -> 
             some = load_doubles16(scores, i)
             under = some < middle
             within += 16 - count_bits(under)
-            lows, highs = (
-                smaller(lows, where(under, math.inf, some)),
-                larger(highs, where(under, some, highs)),
-            )
+            lows = smaller(lows, where(under, math.inf, some))
+            highs = larger(highs, where(under, some, highs))
         if within >= k:
             low, above = least(lows), within
         else:

@@ -138,7 +138,7 @@ def find_distances(ranking: Ranking, part: Part, first: int, last: int) -> bool:
         ranking.failure = NEEDS_BLOCKS
         ranking.first_wanted, ranking.last_wanted = ranking.count, ranking.count + count
     ranking.vectors += count
-    for i in range(first, last if count else first):
+    for i in range(first, last):
         if distances[i] == -math.inf:
             distances[i], found = found[0], advance(found, 1)
     return False
@@ -175,10 +175,14 @@ def see_uncoded(ranking: Ranking, parts: Part, terms: Term, part: Part) -> None:
     rows, first = part.rows, ranking.count
     for i in range(rows.tail_count):
         see(ranking, int64(rows.tail_slots[i]))
-    for i in range(rows.uncoded_count if part.index.cells else rows.slots):
-        slot = int64(rows.uncoded[i]) if part.index.cells else i
-        if rows.states[slot] == UNCODED or (rows.states[slot] != ABSENT and not part.index.cells):
-            see(ranking, slot)
+    if part.index.cells:
+        for i in range(rows.uncoded_count):
+            if rows.states[rows.uncoded[i]] == UNCODED:
+                see(ranking, int64(rows.uncoded[i]))
+    else:
+        for slot in range(rows.slots):
+            if rows.states[slot] != ABSENT:
+                see(ranking, slot)
     add_terms(ranking, terms, first, ranking.count)
     add_parts(ranking, parts, terms, first, ranking.count, int64(-1))
     keep_best(ranking, first)

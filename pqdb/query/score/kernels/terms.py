@@ -28,7 +28,8 @@ from pqdb.query.score.kernels.structs import MATCH, NEAR, PLACE, PLAIN, TOP, WOR
 from pqdb.values.boosts import LEAST_DIVISOR, MOST_SCORE
 
 _FEWEST_TYPICAL = 32  # rows in a bucket that helps to set the scale of the levels
-_SAMPLES = 1024
+_SAMPLES = 1024  # rows whose levels are counted
+_WORD_STEPS = 254  # buckets of BM25, after that of the rows without a word
 _AHEAD = 32  # rows whose places are sent for
 _SHARE_OF_HITS = 0.7  # about how far up its range a term is for the best rows
 
@@ -129,22 +130,25 @@ def sort_words(term: Term, size: int) -> float:
         highs = larger(highs, load_doubles16(values, i))
     for i in range(0, size, 16):
         some = load_doubles16(values, i)
-        store(term.buckets, i, where(some > 0.0, some * (254 / most(highs)) + 1.0, some))
+        store(term.buckets, i, where(some > 0.0, some * (_WORD_STEPS / most(highs)) + 1.0, some))
     return most(highs)
 
 
 @helper
 def bound_buckets(ranking: Ranking, term: Term, bounds: Float64s, from_above: bool) -> None:
     """Note the highest share in each bucket, or the lowest. The text's is only ever bounded from above."""
-    if term.kind == MATCH or term.kind == WORDS:
-        highest = term.weight * (sort_words(term, ranking.size) if term.kind == WORDS else 1.0)
+    if term.kind == MATCH:
         for bucket in range(256):
-            bounds[bucket] = highest * min(bucket / 254 if term.kind == WORDS else bucket, 1.0)
+            bounds[bucket] = term.weight if bucket else 0.0
         return
+    if term.kind == WORDS:
+        highest = term.weight * sort_words(term, ranking.size)
+        for bucket in range(256):
+            bounds[bucket] = highest * min(bucket / _WORD_STEPS, 1.0)
+        return
+    is_highest = from_above == (term.weight > 0)
     for bucket in range(256):
-        bounds[bucket] = (
-            extreme_in(term, bucket, from_above == (term.weight > 0)) if term.sizes[bucket] else 0.0
-        )
+        bounds[bucket] = extreme_in(term, bucket, is_highest) if term.sizes[bucket] else 0.0
     to_shares(term, bounds, int64(256))
     for bucket in range(256):
         bounds[bucket] = bounds[bucket] if bucket and term.sizes[bucket] else 0.0

@@ -300,12 +300,15 @@ def prepare_products(ranking: Ranking, parts: Part, terms: Term) -> None:
     for number in range(ranking.term_count):
         ranking.only_multiplies &= advance(terms, number).multiplies
     ranking.least_factor = ranking.most_factor = 1.0
-    for number in range(ranking.part_count if ranking.added_terms < ranking.term_count else 0):
+    if ranking.added_terms == ranking.term_count:
+        return
+    for number in range(ranking.part_count):
         part = advance(parts, number)
         if part.index.cells and part.gain:
             part.cut = -math.inf
             cut = cut_at(part, 2 * ranking.k, float32(OPEN))[0]
-            ranking.slope += share_at(part, cut) if cut < OPEN else 0.0
+            if cut < OPEN:
+                ranking.slope += share_at(part, cut)
 
 
 def rank(ranking: Ranking, records: Records, parts: Part, terms: Term) -> int:
