@@ -72,6 +72,8 @@ def expiring(gone: float, rate: float) -> Iterator[None]:
 def _searches(data: Dataset):
     queries = list(zip(data.test[:QUERIES], texts(QUERIES, 3), strict=True))
     paths = stores(data)
+    for path in paths:
+        ours.read_through(path)
     with pqdb.open(paths[0], readonly=True) as plain, pqdb.open(paths[1], readonly=True) as other:
         both = plain[ours.NAME], other[ours.NAME]
         count = len(both[0])
