@@ -77,7 +77,7 @@ def test_an_existing_collection_keeps_its_settings(sh):
     )
     sh("import db c a.jsonl")
     changing = {"disk_bytes": 0, "spaces": None}
-    assert sh.json("info db c") | changing == made | {"count": 5, "metadata": {}} | changing
+    assert sh.json("info db c") | changing == made | {"count": 5, "vectors": 5, "metadata": {}} | changing
 
 
 @pytest.mark.parametrize("exists", [False, True])
