@@ -10,7 +10,6 @@ from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.rows.cache import Cache
 from pqdb.rows.tail import MOST_ROWS
 from pqdb.store.transaction import Transaction
-from pqdb.values.forms import FORMS
 
 UNLIMITED = 1 << 40
 LEAST_MISSED = 0.00099  # a higher target is met by exact search
@@ -116,12 +115,10 @@ def plan(txn: Transaction, index: IndexView, need: Need) -> Plan:
     return found
 
 
-def plan_with(
-    txn: Transaction, index: IndexView, need: Need, calibration: Calibration, keep: str | None = None
-) -> Plan:
-    """The cheapest way. `keep` stands in for the space's own, while its vectors are being dropped."""
-    planner = Planner(txn, index, need, calibration, keep or index.space.keep)
-    if not FORMS[keep or index.space.keep].has_vectors:  # there is no exact search to fall back on
+def plan_with(txn: Transaction, index: IndexView, need: Need, calibration: Calibration) -> Plan:
+    """The cheapest way."""
+    planner = Planner(txn, index, need, calibration, index.space.keep)
+    if not index.space.form.has_vectors:  # there is no exact search to fall back on
         scan = planner.scan()
         return scan._replace(estimates=True, missed_in_cells=scan.missed, pool_size=_least_pool(need.k))
     return planner.scan() if need.nprobe or need.candidates else planner.cheapest()

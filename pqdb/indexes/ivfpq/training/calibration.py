@@ -143,12 +143,8 @@ def _missed(txn: Transaction, index: IndexView, trial: Trial, plan: Plan, work: 
     if index.space.blocks.is_compressed and not plan.exact:
         plan = plan._replace(most_candidates=max(plan.most_candidates, _MOST_FOR_SHORT_CODES))
     found = engine.search(txn, index, trial.queries, plan, None, trial.excluded, work=work)
-    if plan.estimates:
-        pairs = zip(map(packed.slots, found), map(packed.slots, trial.exact), strict=True)
-        right = sum(len(np.intersect1d(*pair)) for pair in pairs)
-    else:
-        pairs = zip(map(packed.distances, found), map(packed.distances, trial.exact), strict=True)
-        right = sum(int(own.searchsorted(true[-1], "right")) for own, true in pairs if len(true))
+    pairs = zip(map(packed.distances, found), map(packed.distances, trial.exact), strict=True)
+    right = sum(int(own.searchsorted(true[-1], "right")) for own, true in pairs if len(true))
     return 1 - (right + 1e-9) / (sum(map(packed.count, trial.exact)) + 1e-9)
 
 
@@ -159,7 +155,7 @@ def _excess(trials: Sequence[Trial], missed: np.ndarray, allowed: float | np.nda
 
 
 def _planner(txn: Transaction, index: IndexView, fitted: Calibration, target: float) -> Planner:
-    """Calibration measures against the vectors, also while they are being dropped."""
+    """With the costs of float32 rows, so that the form does not change a calibration."""
     return Planner(txn, index, Need(USUAL_K, target), fitted, "float32")
 
 
@@ -234,11 +230,9 @@ def _fit_walk(
 def _measured(
     txn: Transaction, index: IndexView, trials: Sequence[Trial], fitted: Calibration, target: float
 ) -> Calibration:
-    keep = "codes" if index.model(txn).faithful else None
-    plan = plan_with(txn, index, Need(USUAL_K, target), fitted, keep)
-    if fitted.target == target and not (plan.exact or plan.estimates):
+    plan = plan_with(txn, index, Need(USUAL_K, target), fitted)
+    if fitted.target == target and not plan.exact:
         return fitted
-    trials = trials[:1] if plan.estimates else trials  # the codes' own limit, as for any quantizer
     missed = 0.0 if plan.exact else max(_missed(txn, index, trial, plan, None) for trial in trials)
     return fitted._replace(target=target, recall=1 - missed)
 
@@ -266,15 +260,6 @@ def on_stored_rows(txn: Transaction, index: IndexView, slots: np.ndarray) -> Cal
         _fit(txn, index, trials, 1 - USUAL_MISSED, leeway),
         index.state.target_for_stored(),
     )
-
-
-def ceiling_of_codes(txn: Transaction, index: IndexView, slots: np.ndarray) -> float:
-    """While the vectors are being dropped: the recall of a search that estimates every row."""
-    own = _own_rows(txn, index, slots[:STORED_QUERIES])
-    trial = Trial(own.queries, own.excluded, _exact(txn, index, own.queries, USUAL_K, own.excluded))
-    need = Need(USUAL_K, nprobe=index.state.figures["nlist"])
-    plan = plan_with(txn, index, need, Calibration.guessed(index.entry_count(txn)), "codes")
-    return 1 - _missed(txn, index, trial, plan, None)
 
 
 def on_known_queries(txn: Transaction, index: IndexView, queries: np.ndarray, target: float) -> Calibration:
