@@ -1,10 +1,5 @@
 """A Haystack document store on a pqdb collection, and its retrievers."""
 
-import os
-
-# Haystack reports its use over the network unless this is set when it is first imported.
-os.environ.setdefault("HAYSTACK_TELEMETRY_ENABLED", "False")
-
 try:
     import haystack  # noqa: F401
 except ModuleNotFoundError as error:
