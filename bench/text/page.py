@@ -2,6 +2,7 @@
 
 box    queries with one typo or a cut last word, on the paragraphs: how often and how fast they find a row
 page   ten hits, a total and three facets, on made rows whose titles are words from the paragraphs
+plain  plain keyword search of the paragraphs and the size of their index, beside the released version
 
 The indexes are kept in the cache folder. Exits with 1 if a figure misses its target.
 """
@@ -19,6 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import pqdb
+from bench.peers import released_pqdb
 from bench.text import data
 from bench.text.engines import K, content_words
 from bench.text.speed import emptied, table
@@ -26,6 +28,7 @@ from bench.timing import seconds
 from pqdb.indexes.text.tokens import REVISION
 
 LEAST_FOUND, LEAST_SPEEDUP, MOST_P99 = 0.9, 2, 5000  # the last in microseconds
+MOST_GROWTH = 1.25  # of the text index
 ROUNDS = 7
 EDGES = [25, 50, 100, 200]
 
@@ -43,14 +46,14 @@ def built(folder: Path, build: Callable[[Path], None]) -> Path:
     return folder
 
 
-def ours(folder: Path, make_rows: Callable[[], list[dict]]) -> pqdb.Collection:
+def ours(folder: Path, make_rows: Callable[[], list[dict]], package=pqdb) -> pqdb.Collection:
     def build(folder: Path) -> None:
-        with pqdb.open(folder, sync=False) as db:
+        with package.open(folder, sync=False) as db:
             collection, rows = db.create_collection("rows", text="text"), make_rows()
             collection.insert(range(len(rows)), None, rows)
             collection.wait()
 
-    return pqdb.open(built(folder.with_name(f"{folder.name}-{REVISION}"), build))["rows"]
+    return package.open(built(folder.with_name(f"{folder.name}-{REVISION}"), build))["rows"]
 
 
 def theirs(folder: Path, make_rows: Callable[[], list[dict]], tokenizer: str):
@@ -198,7 +201,22 @@ def page(cache: Path, texts: list[str], count: int) -> bool:
     return all(LEAST_SPEEDUP * line[-2] <= line[-1] for line in lines)
 
 
-PARTS = {"box": box, "page": page}
+def plain(cache: Path, texts: list[str], _: int) -> bool:
+    def rows() -> list[dict]:
+        return [{"text": text} for text in texts]
+
+    both = [ours(cache / "box-pqdb", rows), ours(cache / "box-released", rows, released_pqdb())]
+    runs = [lambda text, each=each: each.search(text=text, k=K).ids for each in both]
+    lines = [
+        [f"{kind} queries, µs", *least_times(runs, queries).mean(axis=1)]
+        for kind, queries in data.queries(texts).items()
+    ]
+    own, released = sizes = [each.health().disk["text index"] / 1e6 for each in both]
+    table(["Keyword search", "pqdb", "Released"], [*lines, ["the text index, MB", *sizes]])
+    return all(now <= before for _, now, before in lines) and own <= MOST_GROWTH * released
+
+
+PARTS = {"box": box, "page": page, "plain": plain}
 
 
 def main() -> None:

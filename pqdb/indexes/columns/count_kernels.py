@@ -32,6 +32,8 @@ from pqdb.kernels.structs import struct_at
 
 _counting_at, _inverted_at, _extent_at = struct_at(Counting), struct_at(Inverted), struct_at(Extent)
 _STRETCH = 256  # rows whose codes are sent for together
+_DENSE = 64  # slots for each row, under which nearly all codes are read, and so are sent for in sequence
+_BYTES_AHEAD = 2048
 _BINS_A_ROW = 2  # with more, noting each bin as it comes into use is quicker than going through all
 _LOW_HALF = 0xFFFFFFFF
 
@@ -59,8 +61,10 @@ def end_of_stretch(table: FieldTable, run: int, slots: Int32s, start: int, stop:
 def count_codes(work: Counters, codes: Any, bins: Int32s, slots: Int32s, size: int, notes_bins: bool) -> None:
     """`codes` has one for each slot."""
     counts, in_use, in_use_count = work.counts, work.in_use, work.in_use_count
-    for i in range(size):
-        prefetch(address_of(advance(codes, slots[i])))
+    is_dense = 0 < slots[size - 1] - slots[0] < _DENSE * size
+    if not is_dense:
+        for i in range(size):
+            prefetch(address_of(advance(codes, slots[i])))
     if notes_bins:
         for i in range(size):
             bin = in_use[in_use_count] = bins[codes[slots[i]]]
@@ -69,6 +73,8 @@ def count_codes(work: Counters, codes: Any, bins: Int32s, slots: Int32s, size: i
         work.in_use_count = in_use_count
     else:
         for i in range(size):
+            if is_dense:
+                prefetch(address_of(advance(codes, slots[i])) + _BYTES_AHEAD)
             counts[bins[codes[slots[i]]]] += 1
 
 

@@ -34,7 +34,8 @@ _SCORING = "indexes.text.kernels.scoring."
 _LOCATE, _SCORE_SLOTS = _SCORING + "locate", _SCORING + "score_slots"
 _RANK = "indexes.text.kernels.ranking.rank"
 _LIST_MATCHES = "indexes.text.kernels.matches.list_matches"
-_HEADER, _NORM = len(Terms.annotations), struct.Struct("2d")  # its words, and the last two of them
+_HEADER = len(Terms.annotations)  # words
+_NORM = slice(list(Terms.annotations).index("flat"), _HEADER)
 USUAL_TERMS, USUAL_ROOM = 256, 3 * WINDOW  # that working memory is made for at least
 _LOOK_UP_STEPS = 8  # rows of a list that can be scored in the time of finding one
 
@@ -82,6 +83,12 @@ class Part(NamedTuple):
         return self._without_rows(self.segment.rows_of(slots))
 
 
+def _norm_words(scheme: Scheme, rows: int, length: float) -> "array[int]":
+    """The bits of `Terms.flat` and `Terms.slope`."""
+    saturation = K1 * scheme.scale
+    return array("q", struct.pack("2d", saturation * (1 - B), saturation * B * rows / (length or 1)))
+
+
 class Corpus:
     """No slot is live in two of its parts."""
 
@@ -95,7 +102,8 @@ class Corpus:
         self._table[:, structs.DEAD] = [
             0 if part.dead is None else address_of(part.dead) for part in self.parts
         ]
-        self.table = address_of(self._table), len(self.parts)
+        # The fields of `Terms` from `table` on, as int64
+        self.fields = address_of(self._table), len(self.parts), *_norm_words(scheme, self.rows, self.length)
         self.near_lists: Cache[Any, Any] = Cache(MOST_TYPO_WORDS + 8)  # those of the latest query or so
 
 
@@ -152,7 +160,7 @@ class Query:
         """`repeats` says how often each term counts, in units of 1 / ONCE."""
         self.corpus, self.size = corpus, len(terms)
         # `Terms` followed by its sections, which is several times quicker to make than a `Struct`.
-        self._words = words = array("q", [0, self.size, *corpus.table, 0, 0, *terms, *repeats])
+        self._words = words = array("q", [0, self.size, *corpus.fields, *terms, *repeats])
         words.frombytes(bytes(8 * self.size * (LISTS - FREQUENCIES + len(corpus.parts))))
         self.address = words.buffer_info()[0]
         words[0], locate = self.address + 8 * _HEADER, kernel(_LOCATE).raw
@@ -161,13 +169,6 @@ class Query:
             for part in corpus.parts:
                 part.segment.read_pieces(txn, np.array(list(terms), np.int64))
             self.entries = locate(self.address, corpus.rows)
-        self._normalise(corpus.rows, corpus.length)
-
-    def _normalise(self, rows: int, length: float) -> None:
-        saturation = K1 * self.corpus.scheme.scale
-        _NORM.pack_into(
-            self._words, 8 * _HEADER - _NORM.size, saturation * (1 - B), saturation * B * rows / (length or 1)
-        )
 
     def _section(self, number: int) -> slice:
         return slice(_HEADER + number * self.size, _HEADER + (number + 1) * self.size)
@@ -200,7 +201,7 @@ class Query:
     def adopt(self, statistics: Statistics) -> None:
         memoryview(self._words)[self._section(FREQUENCIES)] = array("q", statistics.frequencies)
         kernel(_SCORING + "weigh").raw(self.address, statistics.rows)
-        self._normalise(statistics.rows, statistics.length)
+        memoryview(self._words)[_NORM] = _norm_words(self.corpus.scheme, statistics.rows, statistics.length)
 
     def best(self, k: int, allowed: np.ndarray | None = None) -> tuple[bytes, bytes]:
         """int64 slots and float64 scores, in no order: the best k, all that tie with them, maybe a few more.

@@ -4,8 +4,10 @@ from pqdb.indexes.text.kernels.lists import list_bits, list_rows, live_bits, mar
 from pqdb.indexes.text.kernels.scoring import section
 from pqdb.indexes.text.structs import COLUMNS, DEAD, END_OF_CLAUSE, LISTS, ROWS, SEGMENT_ROWS, SLOTS, Terms
 from pqdb.kernels.abi import Int32s, Int64s, UInt8s
-from pqdb.kernels.compiler import helper
-from pqdb.kernels.lanes import address_of, advance, int32s_at
+from pqdb.kernels.compiler import helper, int64
+from pqdb.kernels.lanes import address_of, advance, int32s_at, int64s_at
+
+_FEW = 1024  # entries, which are quicker to go through than a bit for each of a segment's rows
 
 
 @helper
@@ -25,6 +27,34 @@ def mark_matches(segment: Int64s, lists: Int64s, places: Int64s, count: int, mar
             mark_rows(open_list(lists[places[at]], segment[ROWS]), clause)
             has_lists = True
     return True
+
+
+@helper
+def entries_of(segment: Int64s, lists: Int64s, places: Int64s, count: int) -> int:
+    """In the lists of so many terms."""
+    entries = 0
+    for at in range(count):
+        if lists[places[at]]:
+            entries += open_list(lists[places[at]], segment[ROWS]).size
+    return entries
+
+
+@helper
+def list_union(segment: Int64s, lists: Int64s, places: Int64s, count: int, marks: Int64s, out: Int32s) -> int:
+    """Write each live row of so many terms once, and count them. `out` has room for all their entries."""
+    size = 0
+    words, dead = (segment[ROWS] + 63) >> 6, segment[DEAD]
+    for i in range(words):
+        marks[i] = ~int64s_at(dead)[i] if dead else -1
+    for at in range(count):
+        if lists[places[at]]:
+            found, first = open_list(lists[places[at]], segment[ROWS]), size
+            list_rows(found, advance(out, first))
+            for i in range(first, first + found.size):
+                row = out[size] = out[i]
+                size += marks[row >> 6] >> (row & 63) & 1
+                marks[row >> 6] &= ~(int64(1) << (row & 63))
+    return size
 
 
 @helper
@@ -56,7 +86,9 @@ def list_matches(
     `places` has the terms of each clause, and END_OF_CLAUSE after them. `allowed` has a byte for each slot,
     or is null. `marks` is working memory for two bits a row. `room` holds all matches, allowed or not.
     """
-    found = 0
+    found = clauses = 0
+    for at in range(count):
+        clauses += places[at] == END_OF_CLAUSE
     for number in range(query.segments):
         segment = advance(query.table, number * COLUMNS)
         lists, own = section(query, LISTS + number), advance(out, found)
@@ -64,6 +96,8 @@ def list_matches(
             only = open_list(lists[places[0]], segment[ROWS])
             list_rows(only, own)
             size = only.size
+        elif clauses == 1 and entries_of(segment, lists, places, count - 1) <= min(_FEW, room - found):
+            size = list_union(segment, lists, places, count - 1, marks, own)
         elif mark_matches(segment, lists, places, count, marks):
             size = list_bits(marks, (segment[ROWS] + 63) >> 6, room - found, own)
         else:
