@@ -44,9 +44,11 @@ def warp_settings(name: str, docs: list[np.ndarray], cells: int | None) -> Setti
     torch.set_num_threads(1)
     path = data.CACHE / f"{name}-{cells}.warp"
     is_built, index = (path / "metadata.json").exists(), XTRWarp(str(path))
-    if not is_built:  # from a sixteenth of the default sample for each cell
+    if not is_built:
         matrices = list(map(torch.from_numpy, docs))
-        index.create(matrices, "cpu", max_points_per_centroid=16, num_partitions=cells, show_progress=False)
+        # Its default samples take long for the cells, and at this width make it fail for the codec.
+        samples = {"max_points_per_centroid": 16, "codec_sample_max_tokens": 40_000}
+        index.create(matrices, "cpu", num_partitions=cells, show_progress=False, **samples)
     index.load("cpu", mmap=False)
 
     def search(options: dict, query: np.ndarray) -> list[int]:

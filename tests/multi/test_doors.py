@@ -44,7 +44,7 @@ def test_commands(tmp_path, monkeypatch):
     assert "many a row" in shell("info db c").stdout and shell.json("info db c")["spaces"]["tokens"]["multi"]
     for query in f"'{json.dumps({'tokens': rows[3].tolist()})}'", f"'{rows[3].tolist()}' --space tokens":
         assert shell.json(f"search db c -k 1 --vector {query}")[0]["id"] == 3
-    assert ", ...], ...]" in shell("get db c 3 --vectors").stdout
-    assert np.array_equal(np.float32(shell.json("get db c 3 --vectors")[0]["vectors"]["tokens"]), rows[3])
+    assert ", ...], ...]" in shell("get db c 3").stdout
+    assert np.array_equal(np.float32(shell.json("get db c 3")[0]["vectors"]["tokens"]), rows[3])
     shell("train db c --space tokens")
     shell("report db c report.html --space tokens")

@@ -1,4 +1,4 @@
-"""Measuring the recall of searches at each patience."""
+"""Measuring the recall of searches at each tolerance."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pqdb.indexes.maxsim.scoring import Estimates, Exact
-from pqdb.indexes.maxsim.search import PATIENCES, Search
+from pqdb.indexes.maxsim.search import TOLERANCES, Search
 from pqdb.indexes.maxsim.view import MatrixView
 from pqdb.store.transaction import Transaction
 
@@ -14,13 +14,14 @@ QUERIES = 128
 _K = 10
 _QUERIES_WITHOUT_INDEX, _ROWS_WITHOUT_INDEX = 16, 256
 _LONGEST_QUERY, _SHORTEST_QUERY = 32, 4  # vectors, as text models give
-_TRUE_PATIENCE = 1.5 * PATIENCES[-1]  # so much that the search stands in for an exact one, at a bounded cost
+# A search for so many more rows stands in for an exact one, at a bounded cost.
+_TRUE_K, _TRUE_TOLERANCE = 4 * _K, 0.02
 
 
 class Trial(NamedTuple):
     """How one query fared."""
 
-    recalls: list[float]  # at each patience
+    recalls: list[float]  # at each tolerance
     ceiling: float  # the share of its best rows that would be the same without compression
 
 
@@ -50,9 +51,9 @@ def trial(txn: Transaction, index: MatrixView, query: np.ndarray, own_slot: int 
     search = Search(
         slots[slots != own_slot], estimates.by_centroids, estimates.by_codes, Exact(txn, index, query)
     )
-    true, recalls = search.candidates(_K, _TRUE_PATIENCE)[1], [1.0] * len(PATIENCES)
-    for place, patience in enumerate(PATIENCES):
-        recalls[place] = _recall(search.candidates(_K, patience)[1], true)
+    true, recalls = search.candidates(_TRUE_K, _TRUE_TOLERANCE)[1], [1.0] * len(TOLERANCES)
+    for place, tolerance in enumerate(TOLERANCES):
+        recalls[place] = _recall(search.candidates(_K, tolerance)[1], true)
         if recalls[place] == 1:
             break
     return Trial(recalls, _ceiling(index, query, true))
@@ -80,6 +81,6 @@ def ceiling_without_index(txn: Transaction, index: MatrixView) -> float:
 
 def means(trials: Sequence[Trial]) -> Trial:
     if not trials:
-        return Trial([1.0] * len(PATIENCES), 1.0)
+        return Trial([1.0] * len(TOLERANCES), 1.0)
     recalls, ceilings = zip(*trials, strict=True)
     return Trial(np.mean(recalls, axis=0).tolist(), float(np.mean(ceilings)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from pqdb.indexes.maxsim import matrices
 from pqdb.indexes.maxsim.calibration import ceiling_without_index
-from pqdb.indexes.maxsim.search import expected_recall, patience_for
+from pqdb.indexes.maxsim.search import expected_recall
 from pqdb.indexes.maxsim.structs import CODEWORDS
 from pqdb.indexes.maxsim.view import MatrixView
 from pqdb.store.transaction import Transaction
@@ -23,13 +23,8 @@ def vector_count(txn: Transaction, index: MatrixView) -> int:
 
 def recall_and_ceiling(txn: Transaction, index: MatrixView) -> tuple[float, float]:
     """As `Info` has them."""
-    state, recall = index.state, 1.0
-    if state.model:
-        recall = (
-            expected_recall(patience_for(state.recall, state.recalls), state.recalls)
-            if state.recalls
-            else state.recall
-        )
+    state = index.state
+    recall = expected_recall(state.recall, state.recalls) if state.model else 1.0
     ceiling = state.figures.get("ceiling", 1.0)
     if index.shape.is_compressed and "ceiling" not in state.figures:
         ceiling = index.view.stored.remember(

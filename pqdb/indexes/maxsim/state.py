@@ -44,7 +44,7 @@ class State(IndexRecord, Blocks):
     draft: int = 0  # the generation that a training is writing; 0 for none
     figures: dict[str, Any] = field(default_factory=dict)  # of the last training
     training_count: int = 0
-    recalls: list[float] = field(default_factory=list)  # at each of `search.PATIENCES`; empty until measured
+    recalls: list[float] = field(default_factory=list)  # at each of `search.TOLERANCES`; empty until measured
     has_queries: bool = False
     squared_error: float = 0.0  # of a compressed vector, on average; under cosine, at unit length
     # Since the last training:

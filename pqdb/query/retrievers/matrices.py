@@ -1,6 +1,5 @@
 """The retriever of a space that has many vectors a row. A row's score is its MaxSim with the query."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from pqdb.errors import InvalidInput
 from pqdb.indexes.maxsim.scoring import NO_LOCK, Estimates, Exact
-from pqdb.indexes.maxsim.search import Scores, Search, Work, patience_for
+from pqdb.indexes.maxsim.search import Scores, Search, Work, tolerance_for
 from pqdb.indexes.maxsim.state import FEWEST_VECTORS
 from pqdb.indexes.maxsim.view import MatrixView
 from pqdb.kernels.threads import in_chunks
@@ -42,7 +41,7 @@ class MatrixRetriever(VectorRetriever):
             )
         state = head.vector_index(self._blocks.owner)
         is_exact, self._reranks = request.exact or not state.model, request.reranks
-        self._patience = math.inf if is_exact else patience_for(self._recall, state.recalls)
+        self._tolerance = 0.0 if is_exact else tolerance_for(self._recall, state.recalls)
 
     def index(self, txn: Transaction, view: View) -> MatrixView:
         require(txn)  # matrices are always read from the store
@@ -53,10 +52,10 @@ class MatrixRetriever(VectorRetriever):
         if query.ndim != 2:
             raise InvalidInput("a query is not a matrix")
 
-    def patience(self, index: MatrixView, rows: int, k: int) -> float:
-        """For a search among so many rows. Infinite if they are all to be measured."""
+    def tolerance(self, index: MatrixView, rows: int, k: int) -> float:
+        """For a search among so many rows. 0 if they are all to be measured."""
         are_few = rows <= _ROWS_A_HIT * k or rows * index.mean_length < FEWEST_VECTORS
-        return math.inf if are_few or (self._reranks and rows <= _MOST_RERANKED) else self._patience
+        return 0.0 if are_few or (self._reranks and rows <= _MOST_RERANKED) else self._tolerance
 
     def measure(self, txn: Transaction, view: View, scores: Scores, slots: np.ndarray) -> np.ndarray:
         """`distances`, by exact or estimated scores."""
@@ -75,7 +74,7 @@ class MatrixRetriever(VectorRetriever):
         return share._replace(gain=share.gain / len(query)) if share.is_squared else share
 
     def miss_rate(self, txn: Transaction, view: View, k: int, scope: Scope) -> float:
-        return 0.0 if self._patience == math.inf else 1 - self._recall
+        return self._tolerance
 
     def step(self, index: MatrixView, work: Work) -> Step:
         way = f"the centroids and codes of {self.name!r}" if work.refined else self._by_rows
@@ -92,13 +91,13 @@ class MatrixRetriever(VectorRetriever):
             slots = index.slots(txn)
             if scope.allowed is not None or scope.excluded is not None:
                 slots = slots[scope.mask(txn, view)[slots]]
-        exact, patience = Exact(txn, index, query, lock), self.patience(index, len(slots), k)
-        if patience == math.inf:
+        exact, tolerance = Exact(txn, index, query, lock), self.tolerance(index, len(slots), k)
+        if not tolerance:
             measured, scores, work = slots, exact(slots), Work(len(slots), 0, len(slots))
         else:
             estimates = Estimates(txn, index, query, lock)
             search = Search(slots, estimates.by_centroids, estimates.by_codes, exact)
-            (measured, scores), work = search.candidates(k, patience), search.work
+            (measured, scores), work = search.candidates(k, tolerance), search.work
         with lock:
             hits = Candidates(measured, self.best_score - scores).best(txn, view, k).fetch(txn, view)
         return hits, len(slots) > k, [self.step(index, work)]

@@ -79,10 +79,10 @@ class Staged(Ranker):
             space.check(own)
         query, k = _Query(txn, view, self._spaces, queries), request.k
         slots = np.flatnonzero(scope.mask(txn, view))
-        work, patience, estimates = Work(len(slots), 0, len(slots)), 0.0, {}
+        work, tolerance, estimates = Work(len(slots), 0, len(slots)), 1.0, {}
         for place, index in query.indexes.items():
-            if (wanted := self._spaces[place].patience(index, len(slots), k)) < math.inf:
-                patience, estimates[place] = max(patience, wanted), Estimates(txn, index, queries[place])
+            if wanted := self._spaces[place].tolerance(index, len(slots), k):
+                tolerance, estimates[place] = min(tolerance, wanted), Estimates(txn, index, queries[place])
         if estimates:
             # A bound would turn an estimate that is a little low into no hit. The best rows are the same
             # with `min_score` as without, so that is applied last.
@@ -93,7 +93,7 @@ class Staged(Ranker):
                 query.stage(unbounded, {place: each.by_codes for place, each in estimates.items()}),
                 query.stage(scorer(min_score=-math.inf), {}),
             )
-            slots, work = search.candidates(k, patience)[0], search.work
+            slots, work = search.candidates(k, tolerance)[0], search.work
         hits = scorer().best(slots, k + 1, query.distances(slots, {}))
         steps = [self._spaces[place].step(index, work) for place, index in query.indexes.items()]
         return packed.first(hits, k), packed.count(hits) > k, steps
