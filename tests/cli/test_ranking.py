@@ -68,7 +68,7 @@ def test_a_page_has_its_total_facets_and_snippets(sh, pages):
     page = sh.json(line)
     assert (page["total"], page["facets"]["tags"], page["facets"]["year"]) == (2, {"net": 1}, [1, 1])
     assert page["hits"][0]["snippets"] == {"title": "Lost <mark>connections</mark>"}
-    assert all(part in sh(line).stdout for part in ("2 matching rows", "22.5", "<mark>", "range 2"))
+    assert all(part in sh(line).stdout for part in ("2 matching rows", "22.5", "<mark>", "2005 and up"))
 
 
 def test_facets_have_ranges_and_stats(sh, pages):

@@ -153,7 +153,7 @@ def facets(db: str, name: str, field: str, as_json: bool, **options: Any) -> Non
     with params.opened(db) as database:
         counts = database[name].facets(field, **options)
     if options["ranges"] is not None or options["stats"]:
-        return output.print_json(counts) if as_json else show_facet(field, counts)
+        return output.print_json(counts) if as_json else show_facet(field, counts, options["ranges"])
     if as_json:
         output.print_json([{"value": value, "count": count} for value, count in counts.items()])
     else:

@@ -1,5 +1,6 @@
 """Searching by vectors, words and examples."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -272,7 +273,7 @@ def search(
         _show_passages(hits)
     else:
         show_hits(hits)
-    _show_extras(hits, snippets)
+    _show_extras(hits, snippets, options.get("facets", ()))
     if is_paged:
         output.say(f"next page: --after={hits.cursor}" if hits.cursor else "this is the last page")
 
@@ -297,24 +298,25 @@ def show_hits(hits: pqdb.Hits) -> None:
     )
 
 
-def _show_extras(hits: pqdb.Hits, snippets: Sequence[str]) -> None:
+def _show_extras(hits: pqdb.Hits, snippets: Sequence[str], facets: Sequence[Any]) -> None:
     for field in snippets:
         click.echo()
         for hit in hits:
             click.echo(printable(f"{id_text(hit.id)}  {hit.snippet(field)}"))
-    for name, facet in hits.facets.items():
+    for (name, facet), asked in zip(hits.facets.items(), facets, strict=True):
         click.echo()
-        show_facet(name, facet)
+        show_facet(name, facet, asked.get("ranges") if isinstance(asked, dict) else None)
     if hits.total is not None:
         click.echo(f"\n{counted(hits.total, 'matching row')}")
 
 
-def show_facet(name: str, facet: Any) -> None:
-    """Counts by value or by range, or statistics."""
-    pairs = (
-        facet.items()
-        if isinstance(facet, dict)
-        else ((f"range {n}", rows) for n, rows in enumerate(facet, 1))
-    )
+def _range_names(edges: Sequence[Any]) -> list[str]:
+    between = [f"{low} to under {high}" for low, high in itertools.pairwise(edges)]
+    return [f"under {edges[0]}", *between, f"{edges[-1]} and up"]
+
+
+def show_facet(name: str, facet: Any, edges: Sequence[Any] | None) -> None:
+    """Counts by value or in the ranges between some edges, or statistics."""
+    pairs = facet.items() if edges is None else zip(_range_names(edges), facet, strict=True)
     lines = [[output.field_text(key), "" if value is None else f"{value:,.12g}"] for key, value in pairs]
     output.table([name, ""], lines, [1])
