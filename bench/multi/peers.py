@@ -18,13 +18,14 @@ Settings = Iterator[tuple[str, Callable[[np.ndarray], list[int]]]]
 def lancedb_settings(name: str, docs: list[np.ndarray], cells: int | None) -> Settings:
     import lancedb
     import pyarrow as pa
+    from lancedb.index import IvfPq
 
     db = lancedb.connect(data.CACHE / f"{name}-{cells}.lancedb")
     if not (data.CACHE / f"{name}-{cells}.lancedb" / "docs.lance").exists():
         vectors = pa.FixedSizeListArray.from_arrays(np.concatenate(docs).ravel(), docs[0].shape[1])
         matrices = pa.ListArray.from_arrays(np.cumsum([0, *map(len, docs)], dtype=np.int32), vectors)
         table = db.create_table("docs", pa.table({"id": range(len(docs)), "vector": matrices}))
-        table.create_index(metric="cosine", vector_column_name="vector", num_partitions=cells)
+        table.create_index("vector", config=IvfPq(distance_type="cosine", num_partitions=cells))
     table = db.open_table("docs")
 
     def search(nprobes: int, refine: int | None, query: np.ndarray) -> list[int]:

@@ -15,7 +15,7 @@ import numpy as np
 Scores = Callable[[np.ndarray], np.ndarray]  # float64, for int64 slots; minus infinity for no hit
 TOLERANCES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.003, 0.001)  # as shares of k: those that calibration tries
 _MARGIN = 0.6  # the share of the allowed misses that calibration may see, as users' queries are not its own
-_REFINING = 1 / 3  # of the tolerance, for the second score, which costs far less than the third
+_REFINING, _MEASURING = 0.25, 0.75  # their shares of the tolerance: to measure a row costs far more
 _FEWEST_FOLLOWED = 10  # best rows, as fewer would say too little about the errors
 _FIRST_REFINED, _FIRST_MEASURED = 2.0, 1.2  # times k
 _LEAST_GROWTH, _MOST_GROWTH = 1.1, 2  # of the depth in a round
@@ -129,6 +129,6 @@ class Search:
         k = max(k, _FEWEST_FOLLOWED)
         refined = _deepen(self._gathered, self._refined, k, _REFINING * tolerance, _FIRST_REFINED * k)
         order = _Order(refined, self._refined(refined))
-        measured = _deepen(order, self._exact, k, tolerance, _FIRST_MEASURED * k)
+        measured = _deepen(order, self._exact, k, _MEASURING * tolerance, _FIRST_MEASURED * k)
         positions = np.sort(np.concatenate([measured, self._without_codes]))
         return self._slots[positions], self._exact(positions)
