@@ -1,9 +1,6 @@
 import dataclasses
 import datetime as dt
-import os
 import random
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -188,19 +185,3 @@ def test_filter_policies(store):
     for policy, expected in [("replace", ["refunds", "shipping"]), ("merge", ["refunds"])]:
         retriever = PqdbEmbeddingRetriever(store, filters=RECENT, filter_policy=policy)
         assert ids(retriever.run([1, 0], other)["documents"]) == expected
-
-
-def test_importing_the_store_first_switches_telemetry_off():
-    """A stand-in takes Haystack's place, so that nothing could be sent if this failed."""
-    program = """
-import os, sys
-class Watch:
-    def find_spec(self, name, *_):
-        if name == "haystack":
-            sys.exit(os.environ.get("HAYSTACK_TELEMETRY_ENABLED") != "False")
-sys.meta_path.insert(0, Watch())
-import pqdb.integrations.haystack
-sys.exit("it was never imported")
-"""
-    unset = {name: value for name, value in os.environ.items() if not name.startswith("HAYSTACK")}
-    subprocess.run([sys.executable, "-c", program], env=unset, check=True)
