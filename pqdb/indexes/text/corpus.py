@@ -111,6 +111,7 @@ def new_ranking(terms: int, room: int) -> Ranking:
     return Ranking(
         sums=np.zeros(WINDOW, np.float32),
         candidates=np.empty(SEGMENT_ROWS, np.int32),
+        chosen=np.empty(WINDOW + 1, np.int32),
         cursors=np.empty(structs.CURSOR_WORDS * terms, np.int64),
         bounds=np.empty(terms + 1, np.float32),
         heap=np.empty(room, np.float32),  # k keys, and room for their items

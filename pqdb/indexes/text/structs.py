@@ -72,7 +72,8 @@ class Ranking(Struct):
     """Working memory of `rank`, which one thread keeps."""
 
     sums: Float32s  # WINDOW of them, all 0 between calls
-    candidates: Int32s
+    candidates: Int32s  # SEGMENT_ROWS of them
+    chosen: Int32s  # WINDOW of them, and one more
     cursors: Int64s  # for each term: its list, its place in it, and its number
     bounds: Float32s  # the most that each term can add, with all those after it
     heap: Float32s

@@ -1,8 +1,7 @@
 """A query as it was typed: its words, how much each counts, and which may be unfinished or misspelt."""
 
-import itertools
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from pqdb.indexes.text import tokens
@@ -15,6 +14,7 @@ _PUNCTUATION = b",.;:?!\"'()"
 _OPERATORS = b"AND", b"OR", b"NOT"  # in capitals, but no names
 _LONGEST_NAME = 2  # words; a longer text in capitals is only loud
 _LONGEST_REMEMBERED = 48  # bytes between two spaces
+_IGNORED = 1 << 64  # in place of a term; no hash is so large
 _IS_CODE = re.compile(rb"[\d_.]").search
 
 
@@ -42,25 +42,41 @@ def _is_name(typed: bytes) -> bool:
     return len(typed) > 1 and typed.isascii() and typed.isupper() and typed not in _OPERATORS
 
 
-@lru_cache(maxsize=tokens.REMEMBERED_WORDS)
-def _plain_term(chunk: bytes, language: str | None) -> tuple[int, bool] | None:
-    """The term of what lies between two spaces, and whether it counts; None unless it has exactly one."""
-    word = chunk.strip(_PUNCTUATION)
-    if not word.isalnum():
-        return None
-    first, second, is_stop_word = tokens.word_terms(word[:MOST_WORD_BYTES].lower(), language)
-    return (first, not is_stop_word or _is_name(word)) if first == second else None
+class _PlainTerms(dict[bytes, int | None]):
+    """The term of what lies between two spaces: `_IGNORED` for a stop word, and None unless it has one term.
+
+    A dict is several times quicker to ask than `lru_cache`.
+    """
+
+    def __init__(self, language: str | None) -> None:
+        self._language = language
+
+    def __missing__(self, chunk: bytes) -> int | None:
+        word, term = chunk.strip(_PUNCTUATION), None
+        if word.isalnum():
+            first, second, is_stop_word = tokens.word_terms(word[:MOST_WORD_BYTES].lower(), self._language)
+            if first == second:
+                term = _IGNORED if is_stop_word and not _is_name(word) else first
+        if len(self) >= tokens.REMEMBERED_WORDS:
+            self.clear()
+        if len(chunk) <= _LONGEST_REMEMBERED:
+            self[chunk] = term
+        return term
+
+
+_plain_terms = cache(_PlainTerms)
 
 
 def plain_repeats(text: str, language: str | None) -> dict[int, int] | None:
     """How often each term counts, if the text has only plain words, as most have. They need no cutting."""
-    found: list[Any] = list(map(_plain_term, _encoded(text).split(), itertools.repeat(language)))
-    if None in found:
-        return None
-    repeats: dict[int, int] = {}
-    for term, _ in [each for each in found if each[1]] or found:
-        repeats[term] = repeats.get(term, 0) + ONCE
-    return repeats
+    terms: list[Any] = list(map(_plain_terms(language).__getitem__, _encoded(text).split()))
+    repeats = dict.fromkeys(terms, ONCE)
+    if len(repeats) < len(terms):
+        repeats = dict.fromkeys(terms, 0)
+        for term in terms:
+            repeats[term] += ONCE
+    repeats.pop(_IGNORED, None)
+    return None if not repeats or None in repeats else repeats  # stop words count where they stand alone
 
 
 class _Cut(NamedTuple):

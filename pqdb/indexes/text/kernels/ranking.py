@@ -52,6 +52,7 @@ _FIRST_FLOOR = 1e-37  # above 0 in float32 too
 _ROUNDING = 2.0**-22  # of each float32 step, with room to spare
 _LOOK_UP_STEPS = 16  # entries of a list that can be passed in the time of one binary search
 _SHORT_LIST = 48  # rows, too few for the processor to get ahead of its cache misses by itself
+_FEW_TERMS = 2  # with more, each segment has enough work to hide those misses
 _AHEAD = 24  # rows of a longer list whose lengths are sent for
 _LIST, _PLACE, _TERM = range(CURSOR_WORDS)
 
@@ -123,22 +124,34 @@ def add_to_candidates(
     lengths: Float32s,
     scale: tuple[float, float, float],
 ) -> int:
-    """Add the term to the candidates that have it. Returns a place from which later windows may look."""
-    sums, rows = advance(job.sums, -start), uint16s_at(found.rows)
-    if not found.words and count * _LOOK_UP_STEPS * SEGMENT_ROWS > found.size * (stop - start):
-        place = first_from(rows, place, found.size, start)
-        while place < found.size and rows[place] < stop:
-            row = int64(rows[place])
-            if sums[row] != 0:
-                sums[row] += added(found, place, lengths[row], scale)
-            place += 1
+    """Add the term to the candidates that have it. Returns a place from which later windows may look.
+
+    Those are listed first, without a branch, so that the cache misses for their counts overlap.
+    """
+    sums, candidates, chosen, size = advance(job.sums, -start), job.candidates, job.chosen, 0
+    if found.words:
+        for i in range(count):
+            row = chosen[size] = candidates[i]
+            size += int64s_at(found.rows)[row >> 6] >> (row & 63) & 1
+        for i in range(size):
+            row = int64(chosen[i])
+            sums[row] += added(found, place_of(found, row), lengths[row], scale)
         return place
-    for i in range(count):
-        row = int64(job.candidates[i])
-        at = place_of(found, row)
-        if at >= 0:
-            sums[row] += added(found, at, lengths[row], scale)
-    return place
+    rows = uint16s_at(found.rows)
+    place = first_from(rows, place, found.size, start)
+    end = first_from(rows, place, found.size, stop)
+    if count * _LOOK_UP_STEPS > end - place:
+        for at in range(place, end):
+            chosen[size] = at
+            size += sums[rows[at]] != 0
+    else:
+        for i in range(count):
+            at = chosen[size] = first_from(rows, place, end - 1, candidates[i])
+            size += rows[at] == candidates[i]
+    for i in range(size):
+        row = int64(rows[chosen[i]])
+        sums[row] += added(found, int64(chosen[i]), lengths[row], scale)
+    return end
 
 
 @helper
@@ -277,7 +290,8 @@ def rank(query: Terms, job: Ranking, k: int, allowed: UInt8s) -> int:
 
     `allowed` has a byte for each slot, or is null. `job.room` is at least 2 * (k + WINDOW).
     """
-    send_for_lengths(query)
+    if query.size <= _FEW_TERMS:
+        send_for_lengths(query)
     order_terms(query)
     for i in range(k):
         job.heap[i] = 0
