@@ -17,6 +17,14 @@ BYTE_MIDDLE = 64 if SIMD in ("avx512", "avx2") and not _HAS_VNNI else 128
 _BYTES, _WORDS = Vector(I8, 64), Lanes(types.uint16, 32)
 
 
+def _joined(builder: Any, parts: list[Any]) -> Any:
+    """One vector of several, which number a power of two."""
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
+    return parts[0]
+
+
 def _by_register(builder: Any, step: Callable[..., Any], *values: Any) -> Any:
     """Apply `step` to each register's worth of the values, and join the results."""
     lanes = [REGISTER * 8 // value.type.element.width for value in values]
@@ -24,10 +32,7 @@ def _by_register(builder: Any, step: Callable[..., Any], *values: Any) -> Any:
         step(*(shuffle(builder, v, v, range(i * n, i * n + n)) for v, n in zip(values, lanes, strict=True)))
         for i in range(values[0].type.count // lanes[0])
     ]
-    while len(parts) > 1:
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
-    return parts[0]
+    return _joined(builder, parts)
 
 
 def _one_by_one(builder: Any, table: Any, codes: Any, offset: int, shift: int, mask: int) -> Any:
@@ -101,16 +106,23 @@ def look_up_bytes(builder: Any, kinds: Any, table: Any, codes: Any) -> Any:
 
 
 @operation(types.none)
-def transpose_bytes(builder: Any, kinds: Any, pointer: Any) -> None:
-    """In place, each of the four 16 x 16 squares that lie side by side in 16 lines of 64 bytes."""
-    places = [builder.bitcast(builder.gep(pointer, [I64(64 * i)]), _BYTES.as_pointer()) for i in range(16)]
-    lines = [builder.load(place, align=1) for place in places]
-    # Interleaving the halves of 16 bytes is one instruction on every processor.
+def gather_bytes(builder: Any, kinds: Any, addresses: Any, offset: Any, out: Any) -> None:
+    """Read 16 bytes at an offset from each of 64 addresses, and store them as 16 lines of a block's codes.
+
+    Line n has everyone's byte n, alternately from the first and the second half of the addresses.
+    """
+
+    def piece(lane: int) -> Any:
+        address = builder.load(builder.gep(addresses, [I64(lane // 2 + 32 * (lane % 2))]))
+        return read(builder, builder.inttoptr(address, I8.as_pointer()), offset, Vector(I8, 16))
+
+    lines = [_joined(builder, [piece(i + 16 * quarter) for quarter in range(4)]) for i in range(16)]
+    # Four rounds of interleaving transpose each quarter. A round's step is one instruction on every processor.
     halves = [[64 * (i & 1) + (i & 48) + (i >> 1 & 7) + half for i in range(64)] for half in (0, 8)]
     for _ in range(4):
         lines = [shuffle(builder, lines[i], lines[i + 8], half) for i in range(8) for half in halves]
-    for line, place in zip(lines, places, strict=True):
-        builder.store(line, place, align=1)
+    for i, line in enumerate(lines):
+        builder.store(line, builder.bitcast(builder.gep(out, [I64(64 * i)]), _BYTES.as_pointer()), align=1)
 
 
 HAS_COMPRESS = SIMD == "avx512"

@@ -6,6 +6,7 @@ import pytest
 import pqdb
 from bench.workloads import Workload, recalls
 from pqdb.indexes.ivfpq.graph import linking, stored
+from pqdb.indexes.ivfpq.nodes import as_bytes
 from pqdb.indexes.ivfpq.search import engine, plan
 from pqdb.indexes.ivfpq.state import Kind
 from pqdb.indexes.ivfpq.training import calibration, graph_building, linker
@@ -31,7 +32,7 @@ def cheap_walks(monkeypatch):
     usual = plan.Costs.of
     monkeypatch.setattr(linker, "_LONG_SCAN", 0)
     monkeypatch.setattr(calibration, "_WORTH_WALKING", 100)
-    monkeypatch.setattr(plan.Costs, "of", lambda *shape: usual(*shape)._replace(walked_row=0.02))
+    monkeypatch.setattr(plan.Costs, "of", lambda *shape: usual(*shape)._replace(walked_row=0.5))
 
 
 def linked(db, metric="l2", **options):
@@ -142,18 +143,26 @@ def test_changes_are_followed_in_the_tail_the_deltas_and_a_merge(db, count, is_m
 @pytest.mark.parametrize("count", [30, 500])
 def test_copies_keep_the_graph_and_none_of_the_deleted_rows(db, tmp_path, count):
     rows = linked(db)
-    nodes = on_index(rows, lambda txn, index: index.graph().read(txn, 0)[1].tobytes())
+
+    def by_slot(txn, index):
+        parts = list(index.graph().segments(txn))
+        return {
+            slot: node.tobytes()
+            for part in parts
+            for slot, node in zip(part.slots, as_bytes(part.nodes), strict=True)
+        }
+
+    nodes = on_index(rows, by_slot)
     gone, new = churn(rows, count)
     db.backup(tmp_path / "backup")
     db.compact()
-    size = len(nodes) // 1024
     with pqdb.open(tmp_path / "backup", readonly=True) as backup:
         for copy in backup, db:
             assert copy.verify() == []
             assert_follows(copy["rows"], gone, new)
             data = (copy.path / "data.mdb").read_bytes()
-            assert not any(nodes[size * slot : size * (slot + 1)] in data for slot in range(30))
-            assert any(nodes[size * slot : size * (slot + 1)] in data for slot in range(1000, 1024))
+            assert not any(nodes[slot] in data for slot in range(30))
+            assert any(nodes[slot] in data for slot in range(1000, 1024))
 
 
 def test_a_cold_file_is_searched_through_its_cells(db):

@@ -13,14 +13,14 @@ import numpy as np
 from pqdb.indexes.ivfpq.search.worker import WEIGHTS
 from pqdb.platform import package
 from tools.stop_rule import examples, network
-from tools.stop_rule.sets import SETS
+from tools.stop_rule.sets import LINKED, SETS
 
 
-def examples_of(name: str, folder: Path | None) -> list[examples.Examples]:
+def examples_of(name: str, folder: Path | None, only_walks: bool) -> list[examples.Examples]:
     if folder and (folder / name).exists():
         return pickle.loads((folder / name).read_bytes())
     print(name, flush=True)
-    found = examples.collect(name, SETS[name]())
+    found = examples.collect(name, SETS[name](), only_walks)
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(pickle.dumps(found))
@@ -29,7 +29,9 @@ def examples_of(name: str, folder: Path | None) -> list[examples.Examples]:
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--keep", type=Path, help="a folder for the examples, from which a later run takes them")
-folder = parser.parse_args().keep
-found = [each for name in SETS for each in examples_of(name, folder)]
-weights = [network.fit([each for each in found if each.stage == stage]) for stage in examples.STAGES]
-np.save(package.LOCATION / WEIGHTS, np.array(weights, np.float32))
+parser.add_argument("--walk", action="store_true", help="fit only the walk's weights, which is much quicker")
+args, weights = parser.parse_args(), np.load(package.LOCATION / WEIGHTS)
+found = [each for name in (LINKED if args.walk else SETS) for each in examples_of(name, args.keep, args.walk)]
+for stage in ["walk"] if args.walk else examples.STAGES:
+    weights[examples.STAGES.index(stage)] = network.fit([each for each in found if each.stage == stage])
+np.save(package.LOCATION / WEIGHTS, weights)

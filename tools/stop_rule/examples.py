@@ -23,7 +23,7 @@ from tools.stop_rule.sets import Set, kinds_of_query
 STAGES = "cell", "walk", "candidate"  # in the order of the weights
 _QUERIES, _WALK_QUERIES = 64, 128
 _ENOUGH = 0.0015  # a mean miss at which longer searches have nothing to add
-_LONGEST_WALK, _MOST_CANDIDATES = 40_000, 8000
+_LONGEST_WALK, _MOST_CANDIDATES = 4000, 8000
 _NEVER_FILTERED = "noisy", "detail", "foreign", "weak axes", "whitened", "in part"
 _STOP = -99.0  # a bias at which the rule stops at its first pause
 
@@ -45,8 +45,8 @@ class _Case(NamedTuple):
 
 
 class _Searcher:
-    def __init__(self, txn, index: IndexView, rng: np.random.Generator) -> None:
-        self.txn, self.index, self.rng = txn, index, rng
+    def __init__(self, txn, index: IndexView, rng: np.random.Generator, only_walks: bool) -> None:
+        self.txn, self.index, self.rng, self.only_walks = txn, index, rng, only_walks
         self.structs = engine.structs_for(txn, index, Plan(1))
         self.structs[0].paging = np.zeros(1, np.int64)  # so that it walks even if the file is cold
         self.worker = Worker(*self.structs)
@@ -60,19 +60,16 @@ class _Searcher:
         entries.append(index.layers(txn).fresh[["slot", "cell"]])
         slots, cells = (np.concatenate([each[name] for each in entries]) for name in ("slot", "cell"))
         self.homes = np.full((index.view.slot_limit, 2), -1)  # -1 for a row that is always measured
-        self._marks = np.zeros(index.view.slot_limit + 1, bool)
+        self.vertices = np.full(index.view.slot_limit, -1)
+        self.vertices[index.graph().slots(txn)] = np.arange(index.state.graph_slots)
         self.homes[slots, 0], self.homes[slots[::-1], 1] = cells, cells[::-1]
 
     def _unmet(self, true: np.ndarray) -> float:
         """The share of some slots that the last search gave no estimate."""
         job, homes = self.worker.job, self.homes[true]
+        is_met = np.isin(homes, job.cells.order[: job.cells.written("taken")], kind="table").any(axis=1)
         if job.tally[2]:
-            met, wanted = job.frontier.slots[: job.frontier.written("count")], true[:, None]
-        else:
-            met, wanted = job.cells.order[: job.cells.written("taken")], homes
-        self._marks[met] = True
-        is_met = self._marks[wanted].any(axis=1)
-        self._marks[met] = False
+            is_met |= np.isin(self.vertices[true], job.frontier.met[: job.frontier.written("count")])
         return 1 - np.mean(is_met | (homes[:, 0] < 0))
 
     def _ask(self, stage: str, case: _Case) -> tuple[np.ndarray, float, int]:
@@ -114,16 +111,20 @@ class _Searcher:
         shift = rng.uniform(0.8, 1.25)
         goals = [round(each) for each in shift * max(100, 4 * k) * 1.5 ** np.arange(24) if each < 1.5 * codes]
         ways = [plan._replace(first_rows=goal) for goal in goals]
-        found = [
-            self._ladder("cell", name, cases[:_QUERIES], [each._replace(estimates=True) for each in ways])
+        goals = [
+            round(each) for each in shift * max(12, k / 2) * 1.5 ** np.arange(24) if each < _LONGEST_WALK
         ]
-        finding = found[0]
+        walks = [plan._replace(first_walked=goal) for goal in goals]
+        found = []
         if self.index.state.graph_slots and k <= 100:
-            walks = [plan._replace(first_walked=goal) for goal in goals if 200 < goal < _LONGEST_WALK]
             briefly = [each._replace(candidates=k, first_candidates=k) for each in walks]
             found.append(self._ladder("walk", name, cases, briefly))
-            if rng.random() < 0.6:
-                finding, ways = found[1], walks
+        if self.only_walks:
+            return found
+        briefly = [each._replace(estimates=True) for each in ways]
+        found.append(finding := self._ladder("cell", name, cases[:_QUERIES], briefly))
+        if len(found) > 1 and rng.random() < 0.6:
+            finding, ways = found[0], walks
         enough = np.append(finding.missed.mean(axis=0)[:-1] < rng.choice([0.1, 0.04, 0.015]), True).argmax()
         counts = np.unique(np.round(k + 2 + shift * (1 + k / 8) * (1.55 ** np.arange(17) - 0.5)).astype(int))
         plans = [
@@ -155,14 +156,14 @@ def _kept_graph(txn, index: IndexView, _) -> dict:
     return {"stored": calibration_for(txn, index)._replace(walked=1.0)}
 
 
-def collect(name: str, data: Set) -> list[Examples]:
+def collect(name: str, data: Set, only_walks: bool = False) -> list[Examples]:
     """For each kind of search on the set, the examples for each stage."""
     count = _WALK_QUERIES if data.has_graph else _QUERIES
     rng, first = np.random.default_rng(list(name.encode())), len(data.rows) - data.late
 
     def work(local) -> list[Examples]:
         txn, index = local.txn, IndexView(local.space("default"))
-        searcher, found = _Searcher(txn, index, rng), []
+        searcher, found = _Searcher(txn, index, rng, only_walks), []
         for kind, queries in kinds_of_query(data, count, rng):
             queries = np.ascontiguousarray(queries, np.float32)
             ks = (1, 3, 10, 10, 100, 700) if kind == "plain" else (10, int(rng.choice([1, 4, 30, 100])))

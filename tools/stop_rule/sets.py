@@ -185,12 +185,12 @@ SETS: dict[str, Callable[[], Set]] = {
     "islands l2": partial(made, "l2", 25_000, 72, 36, 200, 0.6),
     "late line": partial(two_lines, "dot", 0.02, 2.5, True),
 }
-_LINKED = (
+LINKED = (
     *("passages", "passages narrow", "passages l2", "wordnet", "wallpapers large cells", "factors"),
     *("factors cosine", "phrases", "tokens cosine", "fashion", "normal", "tight", "small groups", "uneven"),
     *("texts", "near copies", "exact copies", "counts", "islands", "two lines"),
 )
-SETS |= {name: linked(SETS[name]) for name in _LINKED}
+SETS |= {name: linked(SETS[name]) for name in LINKED}
 
 
 def _directions(rows: np.ndarray) -> np.ndarray:

@@ -7,8 +7,7 @@ import numpy as np
 
 from pqdb.errors import Corrupt
 from pqdb.indexes.ivfpq import health, nodes
-from pqdb.indexes.ivfpq.graph.stored import segments_for
-from pqdb.indexes.ivfpq.kernels.graph_structs import SEGMENT_SLOTS
+from pqdb.indexes.ivfpq.kernels.graph_structs import SEGMENT_ROWS
 from pqdb.indexes.ivfpq.kernels.structs import FRESH, MERGED
 from pqdb.indexes.ivfpq.state import Kind
 from pqdb.indexes.ivfpq.view import IndexView
@@ -49,31 +48,34 @@ def _merged_by_slot(txn: Transaction, index: IndexView) -> Iterator[np.ndarray]:
 
 
 class _GraphCheck:
-    """Edges must lead to nodes, and each merged row's node must be one of its entries."""
+    """Vertices must be in the order of their cells, edges must lead to nodes, and each merged row's node must
+    be one of its entries."""
 
     def __init__(self, txn: Transaction, index: IndexView) -> None:
-        self._txn, self._graph = txn, index.graph()
-        self._has_own_node = np.zeros(self._graph.slots, bool)
+        graph = index.graph()
+        self._segments, self._slots = list(graph.segments(txn)), graph.slots(txn)
+        self._vertices = self._slots.argsort()
+        self._has_own_node = np.zeros(graph.vertices, bool)
 
     def compare(self, entries: np.ndarray) -> None:
-        """Entries in the order of their slots."""
-        entries = entries.compress(entries["slot"] < self._graph.slots)
-        segments, places = np.divmod(entries["slot"], SEGMENT_SLOTS)
+        entries = entries.compress(entries["slot"] < len(self._slots))
+        entries = entries.take(self._vertices[entries["slot"]].argsort())
+        numbers, places = np.divmod(self._vertices[entries["slot"]], SEGMENT_ROWS)
         expected = nodes.as_bytes(nodes.nodes_of(entries))
-        for segment in np.unique(segments).tolist():
-            own = slice(*segments.searchsorted([segment, segment + 1]))
-            found = nodes.as_bytes(self._graph.read(self._txn, segment)[1])[places[own]]
+        for number in np.unique(numbers).tolist():
+            own = slice(*numbers.searchsorted([number, number + 1]))
+            found = nodes.as_bytes(self._segments[number].nodes)[places[own]]
             self._has_own_node[entries["slot"][own][(found == expected[own]).all(axis=1)]] = True
 
     def is_sound(self, is_merged: np.ndarray) -> bool:
-        slots, segments = self._graph.slots, segments_for(self._graph.slots)
-        is_node = np.concatenate([self._graph.read(self._txn, each)[1]["cell"] >= 0 for each in segments])
-        for segment in segments:
-            edges = self._graph.read(self._txn, segment)[0]
-            is_unused = edges == segment * SEGMENT_SLOTS + np.arange(len(edges))[:, None]
-            if edges.min() < 0 or edges.max() >= slots or not (is_node[edges] | is_unused).all():
+        count, cells = len(self._slots), np.concatenate([each.nodes["cell"] for each in self._segments])
+        if (self._slots[self._vertices] != np.arange(count)).any() or (np.diff(cells) < 0).any():
+            return False
+        may_be_led_to = np.append(cells >= 0, True)  # the last stands for an unused edge
+        for edges, _, _ in self._segments:
+            if edges.min() < 0 or edges.max() > count or not may_be_led_to[edges].all():
                 return False
-        return not is_merged[slots:].any() and bool(self._has_own_node[is_merged[:slots]].all())
+        return not is_merged[count:].any() and bool(self._has_own_node[is_merged[:count]].all())
 
 
 def problems(txn: Transaction, index: IndexView) -> Iterator[str]:

@@ -11,7 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, POINT_TRAILER, REACH, Frontier, Linking
+from pqdb.indexes.ivfpq.kernels.graph_structs import (
+    DEGREE,
+    POINT_TRAILER,
+    REACH,
+    RECENT_ROOM,
+    Frontier,
+    Linking,
+)
 from pqdb.kernels.abi import aligned
 from pqdb.kernels.loader import kernel
 from pqdb.kernels.threads import in_chunks
@@ -56,16 +63,18 @@ def no_edges(slots: int) -> np.ndarray:
     return edges
 
 
-def frontier_for(slots: int, room: int) -> Frontier:
-    padded = room + PADDING
+def frontier_for(vertices: int, room: int, scores: int) -> Frontier:
+    """With room to meet so many rows, and to choose among so many scores."""
+    padded = scores + PADDING
     return Frontier(
-        seen=np.zeros(slots // 8 + 1, np.uint8),
-        slots=aligned(padded, np.int32),
+        seen=np.zeros(vertices // 64 + 1, np.int64),
+        met=aligned(room + PADDING, np.int32),
         room=room,
         waiting=aligned(padded, np.float32),
         minima=aligned(128, np.float32),
         chosen=aligned(padded, np.int32),
         chosen_scores=aligned(padded, np.float32),
+        recent=aligned(RECENT_ROOM, np.int32),
     )
 
 
@@ -140,7 +149,7 @@ class Linker:
             expansions=effort.expansions,
             most_candidates=effort.candidates,
             slack=_SLACK,
-            frontier=frontier_for(len(self._edges), room),
+            frontier=frontier_for(len(self._edges), room, room),
             distances=aligned(room + PADDING, np.float32),
             probes=aligned(2 * stride, np.uint8),
             candidates=aligned(most, np.int32),

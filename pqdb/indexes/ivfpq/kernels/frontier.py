@@ -5,8 +5,8 @@ that all its passes together cost a few times the last.
 """
 
 from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, Frontier
-from pqdb.indexes.ivfpq.kernels.selecting import append_chosen, append_numbers, cutoff
-from pqdb.kernels.abi import FAR, Float32s, Int32s, UInt8s
+from pqdb.indexes.ivfpq.kernels.selecting import append_chosen, cutoff
+from pqdb.kernels.abi import FAR, Float32s, Int32s, Int64s
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.lanes import advance, floats64, least, load_floats64, smaller, store, where
 
@@ -17,63 +17,56 @@ _NOTHING = 1e38  # no row scores this much
 
 @helper
 def start_frontier(frontier: Frontier) -> None:
-    frontier.count = frontier.expanded = frontier.scanned = 0
+    frontier.count = frontier.scored = frontier.expanded = frontier.scanned = 0
     frontier.novelty = DEGREE
     store(frontier.minima, 0, floats64(FAR))
 
 
 @helper
 def clear_frontier(frontier: Frontier) -> None:
-    seen, slots = frontier.seen, frontier.slots
+    seen, met = frontier.seen, frontier.met
     for i in range(frontier.count):
-        seen[slots[i] >> 3] = 0
+        seen[met[i] >> 6] = 0
 
 
 @helper
-def unseen_bit(seen: UInt8s, slot: int) -> int:
-    return ~seen[slot >> 3] >> (slot & 7) & 1
+def mark(seen: Int64s, vertex: int) -> None:
+    seen[vertex >> 6] |= 1 << (vertex & 63)
 
 
 @helper
-def mark(seen: UInt8s, slot: int) -> None:
-    seen[slot >> 3] |= 1 << (slot & 7)
-
-
-@helper
-def add_unseen(frontier: Frontier, slots: Int32s, count: int) -> None:
-    """The caller then marks them. No slot comes twice among them, unless it has been met.
+def meet(frontier: Frontier, vertices: Int32s, count: int) -> None:
+    """Add the new ones to the frontier. None comes twice among them, unless it has been met.
 
     Reading all the bits before any is written keeps the reads from waiting for one another.
     """
-    seen, met, end = frontier.seen, frontier.slots, frontier.count
-    for start in range(0, count - 15, 16):
-        is_new = 0
-        for i in range(16):
-            is_new |= unseen_bit(seen, int64(slots[start + i])) << i
-        end = append_numbers(met, end, advance(slots, start), is_new)
-    for i in range(count & -16, count):
-        met[end] = slots[i]
-        end += unseen_bit(seen, int64(slots[i]))
+    seen, met, end = frontier.seen, frontier.met, frontier.count
+    for i in range(count):
+        vertex = met[end] = vertices[i]
+        end += ~seen[vertex >> 6] >> (vertex & 63) & 1
+    for i in range(frontier.count, end):
+        mark(seen, int64(met[i]))
     frontier.count = end
 
 
 @helper
-def note_scores(frontier: Frontier, scores: Float32s, first: int) -> None:
-    """For the rows that were met from a multiple of 64 on. `scores` is padded as `waiting` is."""
+def note_scores(frontier: Frontier, scores: Float32s, end: int) -> None:
+    """Let the rows up to a place be chosen. `scores` is padded as `waiting` is."""
     minima = load_floats64(frontier.minima, 0)
-    for i in range(first, frontier.count, 64):
+    for i in range(frontier.scored, end, 64):
         some = load_floats64(scores, i)
         store(frontier.waiting, i, some)
         minima = smaller(minima, some)
     store(frontier.minima, 0, minima)
+    frontier.scored = (end + 63) & -64
 
 
 @helper
 def pad(frontier: Frontier, filler: int) -> None:
-    """Fill the list up to a multiple of 64, with a slot that has been met."""
+    """Fill the list up to a multiple of 64, with any vertex."""
     end = (frontier.count + 63) & -64
     for i in range(frontier.count, end):
-        frontier.slots[i] = filler
+        frontier.met[i] = filler
     frontier.count = end
 
 
@@ -89,7 +82,7 @@ def choose(frontier: Frontier, goal: int) -> int:
     wanted = min(max(expanded >> _GROWTH_SHIFT, _FEWEST_AT_ONCE), _MOST_LANES, goal - expanded)
     bound = min(cutoff(frontier.minima, int64(64), wanted, wanted >> 2), float32(_NOTHING))
     waiting, minima, count = frontier.waiting, floats64(FAR), int64(0)
-    for i in range(0, frontier.count, 64):
+    for i in range(0, frontier.scored, 64):
         some = load_floats64(waiting, i)
         taken = some <= bound
         if taken:
@@ -100,6 +93,4 @@ def choose(frontier: Frontier, goal: int) -> int:
             store(waiting, i, some)
         minima = smaller(minima, some)
     store(frontier.minima, 0, minima)
-    count = max(min(count, (frontier.room - frontier.count) // DEGREE), 0)
-    frontier.expanded += count
-    return count
+    return max(min(count, (frontier.room - frontier.count) // DEGREE), 0)

@@ -1,15 +1,15 @@
 """Choosing a row's edges: gather near rows, and keep those that lead in different directions."""
 
 from pqdb.indexes.ivfpq.kernels.frontier import (
-    add_unseen,
     choose,
     clear_frontier,
     mark,
+    meet,
     note_scores,
     pad,
     start_frontier,
 )
-from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, POINT_TRAILER, REACH, Frontier, Linking
+from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, POINT_TRAILER, REACH, Linking
 from pqdb.indexes.ivfpq.kernels.selecting import append_chosen, cutoff, order_by
 from pqdb.kernels.abi import FAR, Float32s, Int8s, Int32s, Int64s, UInt8s
 from pqdb.kernels.compiler import float32, helper, int64
@@ -67,25 +67,18 @@ def fetch_point(graph: Linking, slot: int) -> None:
 
 
 @helper
-def meet(frontier: Frontier, slots: Int32s, count: int) -> None:
-    first = frontier.count
-    add_unseen(frontier, slots, count)
-    for i in range(first, frontier.count):
-        mark(frontier.seen, int64(frontier.slots[i]))
-
-
-@helper
-def measure_met(graph: Linking, row: int, first: int) -> None:
-    """The frontier's rows from a multiple of 64 on."""
+def measure_met(graph: Linking, row: int) -> None:
+    """The frontier's rows that have no score yet."""
     frontier, stride, distances = graph.frontier, graph.stride, graph.distances
-    slots, count, own = frontier.slots, frontier.count, trailer_of(point_of(graph, row), stride)
+    first = frontier.scored
+    slots, count, own = frontier.met, frontier.count, trailer_of(point_of(graph, row), stride)
     for i in range(first, min(first + _LEAD, count)):
         fetch_point(graph, int64(slots[i]))
     for i in range(first, count):
         fetch_point(graph, int64(slots[min(i + _LEAD, count - 1)]))
         distances[i] = distance(graph.probes, own, point_of(graph, int64(slots[i])), stride)
     store(distances, count, floats64(FAR))
-    note_scores(frontier, distances, first)
+    note_scores(frontier, distances, count)
     pad(frontier, row)
 
 
@@ -94,17 +87,18 @@ def explore(graph: Linking, row: int) -> None:
     """Walk on from the rows that have been met, towards the row."""
     frontier = graph.frontier
     while frontier.expanded < graph.expansions:
-        count, first = choose(frontier, graph.expansions), frontier.count
+        count = choose(frontier, graph.expansions)
         if not count:
             return
+        frontier.expanded += count
         for i in range(count):
-            edges = address_of(graph.edges) + 4 * DEGREE * frontier.slots[frontier.chosen[i]]
+            edges = address_of(graph.edges) + 4 * DEGREE * frontier.met[frontier.chosen[i]]
             for offset in range(0, 4 * DEGREE, 64):
                 prefetch(edges + offset)
         for i in range(count):
-            slot = int64(frontier.slots[frontier.chosen[i]])
+            slot = int64(frontier.met[frontier.chosen[i]])
             meet(frontier, advance(graph.edges, DEGREE * slot), int64(DEGREE))
-        measure_met(graph, row, first)
+        measure_met(graph, row)
 
 
 @helper
@@ -130,7 +124,7 @@ def thin(graph: Linking, row: int, count: int, edges: Int32s) -> None:
     row is. The nearest of the others fill any room that is left."""
     stride, probe, kept, spare = graph.stride, advance(graph.probes, graph.stride), 0, 0
     for i in range(count):
-        slot, gap = int64(graph.frontier.slots[graph.order[i]]), graph.distances[graph.order[i]]
+        slot, gap = int64(graph.frontier.met[graph.order[i]]), graph.distances[graph.order[i]]
         point, limit, passed = point_of(graph, slot), gap / float32(graph.slack), 0
         own = trailer_of(point, stride)
         make_probe(point, stride, probe)
@@ -164,11 +158,11 @@ def link(
         for span in range(number * spans_a_row, (number + 1) * spans_a_row):
             meet(frontier, advance(offers, spans[2 * span]), spans[2 * span + 1] - spans[2 * span])
         make_probe(point_of(graph, row), graph.stride, graph.probes)
-        measure_met(graph, row, int64(0))
+        measure_met(graph, row)
         explore(graph, row)
         thin(graph, row, order_candidates(graph), advance(out, DEGREE * number))
         clear_frontier(frontier)
-        frontier.seen[row >> 3] = 0
+        frontier.seen[row >> 6] = 0
     return 0
 
 

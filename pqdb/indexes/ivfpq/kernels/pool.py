@@ -1,6 +1,7 @@
 """Keeping the best estimates of the allowed rows, in a pool that is sifted and cut down in bulk."""
 
 from pqdb.indexes.ivfpq.kernels.allowed import judge
+from pqdb.indexes.ivfpq.kernels.graph_structs import SEGMENT_ROWS, SEGMENT_SHIFT, SLOTS_START
 from pqdb.indexes.ivfpq.kernels.selecting import append_chosen, cutoff
 from pqdb.indexes.ivfpq.kernels.structs import (
     BATCH,
@@ -8,13 +9,14 @@ from pqdb.indexes.ivfpq.kernels.structs import (
     MERGED,
     OPEN,
     POOL_SPARE,
+    WALKED,
     Index,
     Job,
     Pool,
     Route,
     Rows,
 )
-from pqdb.kernels.abi import FAR, Float32s, Int32s
+from pqdb.kernels.abi import FAR, Float32s, Int32s, Int64s
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.isa import HAS_COMPRESS, store_chosen
 from pqdb.kernels.lanes import (
@@ -39,6 +41,7 @@ def empty_route(job: Job, index: Index) -> None:
     route, pool = job.route, job.pool
     route.rows, route.length, route.gaps, route.gap_squares = 0, 0, 0.0, 0.0
     route.first_state, route.last_state, job.cells.taken = MERGED, index.last_state, 0
+    route.segments = index.graph.segments
     pool.count, pool.sifted, pool.size, pool.bound = 0, 0, job.effort.pool_size, OPEN
     pool.is_wary = job.effort.matching < BROAD
 
@@ -71,8 +74,22 @@ def shrink_pool(pool: Pool, keep: int) -> None:
 
 
 @helper
+def segment_address(segments: Int64s, number: int, start: int, size: int) -> int:
+    """Of a slot's or a vertex's item in the graph, where a segment's items have that start and size."""
+    return segments[number >> SEGMENT_SHIFT] + start + size * (number & SEGMENT_ROWS - 1)
+
+
+@helper
 def slot_address(route: Route, place: int) -> int:
-    return route.stops[2 * (place >> 6)] + 4 * (place & 63)
+    address = route.stops[2 * (place >> 6)] + 4 * (place & 63)
+    if route.stops[2 * (place >> 6) + 1] & WALKED:
+        return segment_address(route.segments, int64(int32s_at(address)[0]), int64(SLOTS_START), int64(4))
+    return address
+
+
+@helper
+def slot_at(route: Route, place: int) -> int:
+    return int64(int32s_at(slot_address(route, place))[0])
 
 
 @helper
@@ -85,7 +102,7 @@ def sift_pool(job: Job, rows: Rows, blocks: int) -> None:
     for start in range(kept, pool.count, BATCH):
         count = min(BATCH, pool.count - start)
         for i in range(count):
-            slots[i] = int32s_at(slot_address(route, int64(places[start + i])))[0]
+            slots[i] = slot_at(route, int64(places[start + i]))
         judge(job.allowed, slots, count, job.effort.by_slot != 0, verdicts)
         for i in range(count if route.may_be_stale else 0):
             verdicts[i] &= rows.states[slots[i]] == route.stops[2 * (places[start + i] >> 6) + 1] & 3

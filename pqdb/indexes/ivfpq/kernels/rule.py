@@ -9,7 +9,6 @@ from typing import Any
 
 from pqdb.indexes.ivfpq.kernels.cells import FEWEST_AHEAD, list_cells
 from pqdb.indexes.ivfpq.kernels.exact import measure_batch
-from pqdb.indexes.ivfpq.kernels.frontier import clear_frontier, start_frontier
 from pqdb.indexes.ivfpq.kernels.heap import want
 from pqdb.indexes.ivfpq.kernels.pool import (
     copy_between,
@@ -17,7 +16,7 @@ from pqdb.indexes.ivfpq.kernels.pool import (
     empty_route,
     forget_slots,
     is_repeat,
-    slot_address,
+    slot_at,
 )
 from pqdb.indexes.ivfpq.kernels.rough import exponential, logarithm, logarithms
 from pqdb.indexes.ivfpq.kernels.scan import scan_more
@@ -41,7 +40,7 @@ from pqdb.indexes.ivfpq.kernels.structs import (
     Job,
     Rows,
 )
-from pqdb.indexes.ivfpq.kernels.walk import hide_excluded, walk_more
+from pqdb.indexes.ivfpq.kernels.walk import end_walk, start_walk, walk_more
 from pqdb.kernels.abi import FAR, Float32s
 from pqdb.kernels.compiler import float64, helper, int64
 from pqdb.kernels.lanes import (
@@ -50,7 +49,6 @@ from pqdb.kernels.lanes import (
     doubles_at,
     floats16,
     floats64,
-    int32s_at,
     larger,
     load_floats16,
     load_floats64,
@@ -138,15 +136,14 @@ def probe_cells(job: Job, rows: Rows, index: Index) -> float:
 @helper
 def walk_graph(job: Job, rows: Rows, index: Index) -> float:
     """Returns the share of the neighbours that is likely missed, or -1 if scanning cells is now cheaper."""
-    effort, route, rule = job.effort, job.route, job.rule
+    effort, frontier, rule = job.effort, job.frontier, job.rule
     most_odds = logarithm(effort.missed_in_cells / (1 - effort.missed_in_cells))
     goal, is_last = effort.first_walked, False
-    start_frontier(job.frontier)
     while goal <= effort.most_walked and walk_more(job, rows, index, goal):
         if is_last:
             return effort.missed_in_cells
         if job.pool.count < max(depth_for(effort.own_hits), effort.k):
-            goal = 2 * route.rows
+            goal *= 2
             continue
         read_walk_signals(job, rows, index)
         excess = log_odds(job, rule.walk_weights, rule.walk_signals) + effort.walk_bias - most_odds
@@ -154,7 +151,7 @@ def walk_graph(job: Job, rows: Rows, index: Index) -> float:
         if excess <= 0:
             return effort.missed_in_cells * exponential(excess)
         step = min(exponential(excess / _WALK_POWER), _LARGEST_WALK_STEP)
-        goal, is_last = int64(route.rows * step) + 1, step <= _SURE_WALK_STEP
+        goal, is_last = int64(max(frontier.expanded, goal) * step) + 1, step <= _SURE_WALK_STEP
     return -1.0
 
 
@@ -162,7 +159,7 @@ def walk_graph(job: Job, rows: Rows, index: Index) -> float:
 def can_walk(job: Job, rows: Rows, index: Index) -> bool:
     """A walk touches hundreds of pages, so it is not for a cold file."""
     graph = index.graph
-    if not job.effort.first_walked or job.effort.estimates or not graph.slots or rows.paging[0]:
+    if not job.effort.first_walked or job.effort.estimates or not graph.vertices or rows.paging[0]:
         return False
     if not graph.is_checked and not job.has_asked_for_graph:
         want(job.best, int64(WANTED_GRAPH))
@@ -173,14 +170,13 @@ def can_walk(job: Job, rows: Rows, index: Index) -> bool:
 def find_candidates(job: Job, rows: Rows, index: Index) -> float:
     """Returns the share of the neighbours that is likely missed, or -1 if exact search is cheaper."""
     if can_walk(job, rows, index):
-        hide_excluded(job, index, True)
+        start_walk(job, index)
         missed = walk_graph(job, rows, index)
-        clear_frontier(job.frontier)
-        hide_excluded(job, index, False)
-        job.tally[2] += job.route.rows if missed >= 0 else 0
+        end_walk(job, index)
+        job.tally[2] += job.frontier.expanded if missed >= 0 else 0
         if missed >= 0 and index.last_state == FRESH:  # such rows have no edges yet
             job.route.first_state, job.cells.taken = FRESH, 0
-            goal = int64(job.route.rows * (1 + job.effort.fresh_scan))
+            goal = job.route.rows + int64(job.frontier.expanded * job.effort.fresh_scan)
             scan_more(job, rows, index, goal, index.cells)
         if missed >= 0:
             return missed
@@ -199,7 +195,7 @@ def measure_best(job: Job, rows: Rows, goal: int) -> None:
     for i in range(first):
         is_repeat(pool, int64(slots[i]))
     for i in range(first, end):
-        slot = int64(int32s_at(slot_address(job.route, int64(slots[i])))[0])
+        slot = slot_at(job.route, int64(slots[i]))
         slots[count], scores[count] = slot, scores[i]
         count += not is_repeat(pool, slot)
     shortlist.count, shortlist.taken, shortlist.edge = count, shortlist.taken + end - first, edge

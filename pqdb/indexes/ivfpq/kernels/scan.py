@@ -89,7 +89,7 @@ def extend_route(job: Job, rows: Rows, index: Index, goal: int, most: int) -> No
                 rows_before = floats16(lane_numbers16() + (block - length)) * 64
                 store(blocks.sizes, block, smaller(floats16(size) - rows_before, 64))
             while length < end:
-                route.stops[2 * length], route.stops[2 * length + 1] = slots, cell << 2 | state
+                route.stops[2 * length], route.stops[2 * length + 1] = slots, cell << 3 | state
                 slots, length = slots + stride, length + 1
             route.rows += size
     route.length = length
@@ -119,12 +119,12 @@ def table_sums(query: Query, index: Index, block: int, ahead: int) -> Any:
 
 
 @helper
-def estimate_blocks(job: Job, rows: Rows, index: Index, first: int, is_pooled: bool) -> None:
-    """Estimate the rows of the route's blocks from `first` on, and perhaps pool the promising ones."""
+def estimate_blocks(job: Job, rows: Rows, index: Index, first: int) -> None:
+    """Estimate the rows of the route's blocks from `first` on, and pool the promising ones."""
     query, pool, route = job.query, job.pool, job.route
     stops, length, code_bytes = route.stops, route.length, index.code_bytes
     cell, cell_term, gap_sums, gap_squares = -1, float32(0), floats64(0), floats64(0)
-    slot_lines = _SLOT_LINES * (pool.is_wary & route.is_selective & is_pooled)
+    slot_lines = _SLOT_LINES * (pool.is_wary & route.is_selective)
     lines, to_slots = code_bytes + (_SLOTS >> 6) + slot_lines, 64 * code_bytes + _SLOTS
     lead = max(2, min(_LEAD_LINES // lines, 6))
     for block in range(first, min(first + lead, length)):
@@ -132,8 +132,8 @@ def estimate_blocks(job: Job, rows: Rows, index: Index, first: int, is_pooled: b
             prefetch(stops[2 * block] - to_slots + 64 * line)
     for block in range(first, length):
         codes, ahead = stops[2 * block] - to_slots, stops[2 * min(block + lead, length - 1)] - to_slots
-        if cell != stops[2 * block + 1] >> 2:
-            cell = stops[2 * block + 1] >> 2
+        if cell != stops[2 * block + 1] >> 3:
+            cell = stops[2 * block + 1] >> 3
             centroid = advance(index.centroids, cell * index.width)
             cell_term = index.traits[TRAITS * cell + STEP] * dot(query.point, centroid, index.width)
         sums = table_sums(query, index, codes, ahead)
@@ -145,8 +145,6 @@ def estimate_blocks(job: Job, rows: Rows, index: Index, first: int, is_pooled: b
         estimates = sums * load_bfloats64(uint16s_at(offsets + _GAINS), 0)
         estimates += load_floats64(floats_at(offsets), 0) + cell_term
         store(route.estimates, 64 * block, estimates)
-        if not is_pooled:
-            continue
         gaps = (estimates - route.blocks.means[block]) * route.blocks.sharpness[block]
         gaps = where(estimates > OPEN, 0.0, gaps)
         gap_sums, gap_squares = gap_sums + gaps, gap_squares + gaps * gaps
@@ -160,5 +158,5 @@ def scan_more(job: Job, rows: Rows, index: Index, goal: int, most: int) -> None:
     first = job.route.length
     extend_route(job, rows, index, goal, most)
     if not job.best.wanted_count:
-        estimate_blocks(job, rows, index, first, True)
+        estimate_blocks(job, rows, index, first)
         settle_pool(job, rows)

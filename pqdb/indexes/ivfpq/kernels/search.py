@@ -11,14 +11,14 @@ from pqdb.indexes.ivfpq.kernels.exact import (
     measure_uncoded,
 )
 from pqdb.indexes.ivfpq.kernels.heap import has_record, offer, sort_best
-from pqdb.indexes.ivfpq.kernels.pool import edge_of_best, empty_route, fill_pool, slot_address
+from pqdb.indexes.ivfpq.kernels.pool import edge_of_best, empty_route, fill_pool, slot_at
 from pqdb.indexes.ivfpq.kernels.prepare import build_tables, place_query
 from pqdb.indexes.ivfpq.kernels.rule import find_candidates, rerank
 from pqdb.indexes.ivfpq.kernels.scan import scan_more
 from pqdb.indexes.ivfpq.kernels.sparse import scan_listed
 from pqdb.indexes.ivfpq.kernels.structs import BAD_QUERY, FRESH, Index, Job, Rows
 from pqdb.kernels.compiler import helper, int64
-from pqdb.kernels.lanes import address_of, advance, int32s_at, square_root
+from pqdb.kernels.lanes import address_of, advance, square_root
 from pqdb.rows.distances import prepare_into, products
 from pqdb.rows.kernels import fill_hits, start_hits
 from pqdb.rows.structs import COSINE, DOT, HAMMING, L2, NEEDS_BLOCKS, NEEDS_ROOM
@@ -42,7 +42,7 @@ def offer_estimates(job: Job, rows: Rows) -> None:
     edge_of_best(job, rows, job.effort.k)
     for i in range(pool.count):
         distance = pool.scores[i] * job.query.stretch + job.query.shift
-        slot = int64(int32s_at(slot_address(job.route, int64(pool.places[i])))[0])
+        slot = slot_at(job.route, int64(pool.places[i]))
         offer(job.best, rows, distance if rows.metric == DOT else max(distance, 0.0), slot)
 
 

@@ -13,7 +13,6 @@ from pqdb.kernels.lanes import (
     least,
     load_floats16,
     load_floats64,
-    load_ints16,
     lowest_bit,
     most,
     smaller,
@@ -65,18 +64,6 @@ def append_chosen(
         lane = lowest_bit(chosen)
         scores[count], numbers[count] = source[lane], first + lane
         count, chosen = count + 1, chosen & (chosen - 1)
-    return count
-
-
-@helper
-def append_numbers(numbers: Int32s, count: int, source: Int32s, chosen: int) -> int:
-    """Add those of 16 numbers whose bit is set. Returns the new count."""
-    if HAS_COMPRESS:
-        store_chosen(numbers, count, load_ints16(source, 0), chosen)
-        return count + count_bits(chosen)
-    for i in range(16):
-        numbers[count] = source[i]
-        count += chosen >> i & 1
     return count
 
 

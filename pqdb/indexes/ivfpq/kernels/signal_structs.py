@@ -58,14 +58,15 @@ class WalkSignals(Struct):
     k: float
     expanded: float
     expanded_per_good: float
-    met_per_expanded: float
-    met_share: float  # of all rows
+    met_per_expanded: float  # by edges
+    hits_from_edges: float  # and not from the scan
+    good_from_edges: float
+    good_from_later_edges: float  # the later half of those that were followed
     cells_scanned: float  # for seeds
     next_cell_past_kth_in_errors: float
     lately_met_per_expanded: float  # few, where the walk keeps coming back to the same rows
     hits_in_last_three_quarters: float
     hits_in_last_half: float
-    good_in_last_three_quarters: float
     good_in_last_half: float
     good_in_last_quarter: float
     refused_per_good: float
@@ -74,7 +75,7 @@ class WalkSignals(Struct):
     next_past_last_good_in_errors: float
     last_good_past_kth_in_errors: float
     kth_past_best_in_errors: float
-    best_seed_past_kth_in_errors: float
+    good_met_once: float
     next_past_kth: float  # as a share of the k-th's squared distance
     last_good_past_kth: float
     kth_against_nearest_cell: float

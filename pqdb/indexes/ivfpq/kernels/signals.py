@@ -1,18 +1,29 @@
 """Reading the stop rule's signals off a search. `signal_structs.py` says what each one means."""
 
 from pqdb.indexes.ivfpq.kernels.frontier import best_waiting
-from pqdb.indexes.ivfpq.kernels.pool import copy_between, forget_slots, is_repeat, slot_address
+from pqdb.indexes.ivfpq.kernels.pool import copy_between, forget_slots, is_repeat, slot_at
 from pqdb.indexes.ivfpq.kernels.rough import exponentials
 from pqdb.indexes.ivfpq.kernels.selecting import count_up_to, cutoff
-from pqdb.indexes.ivfpq.kernels.structs import OPEN, SAMPLE, Groups, Index, Job, Pool, Query, Route, Rows
+from pqdb.indexes.ivfpq.kernels.structs import (
+    OPEN,
+    SAMPLE,
+    WALKED,
+    Groups,
+    Index,
+    Job,
+    Pool,
+    Query,
+    Route,
+    Rows,
+)
 from pqdb.kernels.abi import FAR
 from pqdb.kernels.compiler import float32, float64, helper, int64
 from pqdb.kernels.lanes import (
+    address_of,
     advance,
     count_bits,
     floats16,
     floats64,
-    int32s_at,
     larger,
     least,
     load_floats16,
@@ -95,7 +106,7 @@ def count_repeats(job: Job, hits: int, count: int) -> tuple[int, int]:
     places, repeats, repeated_hits = job.shortlist.slots, 0, 0
     forget_slots(job.pool, count)
     for i in range(count):
-        repeats += is_repeat(job.pool, int64(int32s_at(slot_address(job.route, int64(places[i])))[0]))
+        repeats += is_repeat(job.pool, slot_at(job.route, int64(places[i])))
         repeated_hits = repeats if i < hits else repeated_hits
     return repeated_hits, repeats
 
@@ -188,6 +199,20 @@ def read_cell_signals(job: Job, rows: Rows, index: Index) -> None:
 
 
 @helper
+def count_from_edges(job: Job, kth: float, count: int) -> tuple[int, int, int]:
+    """Among so many on the shortlist, those that edges led to: the hits, all, and those of the later edges."""
+    stops, places, scores, frontier = job.route.stops, job.shortlist.slots, job.shortlist.scores, job.frontier
+    hits = good = later = 0
+    for i in range(count):
+        block = places[i] >> 6
+        is_walked = stops[2 * block + 1] & WALKED != 0
+        is_later = stops[2 * block] >= address_of(advance(frontier.met, frontier.count >> 1 & -64))
+        hits += is_walked & (scores[i] <= kth)
+        good, later = good + is_walked, later + (is_walked & is_later)
+    return hits, good, later
+
+
+@helper
 def read_walk_signals(job: Job, rows: Rows, index: Index) -> None:
     route, pool, query, frontier, signals = (
         job.route,
@@ -196,10 +221,12 @@ def read_walk_signals(job: Job, rows: Rows, index: Index) -> None:
         job.frontier,
         job.rule.walk_signals,
     )
-    k, met, expanded, cells = job.effort.own_hits, frontier.count, frontier.expanded, job.cells
+    k, met, expanded, cells = job.effort.own_hits, frontier.scored, max(frontier.expanded, 1), job.cells
     kth, last_good = kth_and_last_good(job)
     _, late_hits, later_hits, _ = count_best(pool, kth, route.length)
-    good, late, later, latest = count_best(pool, last_good, route.length)
+    good, _, later, latest = count_best(pool, last_good, route.length)
+    copy_between(job, -FAR, last_good, job.shortlist.scores, job.shortlist.slots, int64(0))
+    walked_hits, walked, walked_later = count_from_edges(job, kth, good)
     anywhere = count_up_to(route.estimates, met, last_good) if route.is_selective else good
     error, coming = usual_error(query, index), min(best_waiting(frontier), float32(1e18))
     best = cutoff(pool.scores, pool.count, int64(1), int64(0))
@@ -207,8 +234,10 @@ def read_walk_signals(job: Job, rows: Rows, index: Index) -> None:
     signals.k = k
     signals.expanded = expanded
     signals.expanded_per_good = expanded / max(anywhere, 1)
-    signals.met_per_expanded = route.rows / expanded
-    signals.met_share = route.rows / index.graph.slots
+    signals.met_per_expanded = (route.rows - frontier.scanned) / expanded
+    signals.hits_from_edges = (walked_hits + 0.5) / k
+    signals.good_from_edges = (walked + 0.5) / good
+    signals.good_from_later_edges = (walked_later + 0.5) / good
     signals.cells_scanned = cells.taken
     signals.next_cell_past_kth_in_errors = (
         cells.groups.means[min(cells.taken, cells.listed - 1)] - kth
@@ -216,7 +245,6 @@ def read_walk_signals(job: Job, rows: Rows, index: Index) -> None:
     signals.lately_met_per_expanded = frontier.novelty
     signals.hits_in_last_three_quarters = (late_hits + 0.5) / k
     signals.hits_in_last_half = (later_hits + 0.5) / k
-    signals.good_in_last_three_quarters = (late + 0.5) / good
     signals.good_in_last_half = (later + 0.5) / good
     signals.good_in_last_quarter = (latest + 0.5) / good
     signals.refused_per_good = anywhere / good - 1
@@ -225,7 +253,6 @@ def read_walk_signals(job: Job, rows: Rows, index: Index) -> None:
     signals.next_past_last_good_in_errors = (coming - last_good) / error
     signals.last_good_past_kth_in_errors = (last_good - kth) / error
     signals.kth_past_best_in_errors = (kth - best) / error
-    signals.best_seed_past_kth_in_errors = (least(load_floats64(route.estimates, 0)) - kth) / error
     signals.next_past_kth = (coming - kth) / reach
     signals.last_good_past_kth = (last_good - kth) / reach
     signals.kth_against_nearest_cell = reach / (query.cell_gap + query.lost_square)
@@ -239,6 +266,7 @@ def read_walk_signals(job: Job, rows: Rows, index: Index) -> None:
     signals.unseen_share = unseen_share(query)
     signals.table_energy = table_energy(query, rows.dim)
     signals.is_dot = rows.metric == DOT
+    signals.good_met_once = 1 - 2 * count_repeats(job, int64(0), good * index.spilled)[1] / good
 
 
 @helper

@@ -17,15 +17,12 @@ from pqdb.indexes.ivfpq.kernels.structs import (
 )
 from pqdb.kernels.abi import FAR, Float32s, Int64s
 from pqdb.kernels.compiler import helper, int64
-from pqdb.kernels.isa import transpose_bytes
+from pqdb.kernels.isa import gather_bytes
 from pqdb.kernels.lanes import (
     address_of,
     advance,
-    copy_bytes,
-    floats64,
     floats_at,
     int32s_at,
-    ints64,
     load_bfloats64,
     load_floats64,
     prefetch,
@@ -45,8 +42,8 @@ def fetch_node(node: int, size: int) -> int:
 
 
 @helper
-def send_for_current_node(rows: Rows, index: Index, slot: int) -> int:
-    """Returns its address. For a row that is not coded, that is 0 or the node's cell is -1."""
+def send_for_current_node(job: Job, rows: Rows, index: Index, slot: int) -> int:
+    """Returns its address. For a row that is not coded, the node's cell is -1."""
     state = MERGED
     if index.last_state == FRESH or not rows.all_merged_current:
         state = rows.states[slot] if slot < rows.slots else ABSENT
@@ -56,7 +53,7 @@ def send_for_current_node(rows: Rows, index: Index, slot: int) -> int:
         return fetch_node(
             address_of(index.fresh_nodes) + index.fresh_places[slot] * index.node_bytes, index.node_bytes
         )
-    return 0
+    return address_of(job.gathered.no_node)
 
 
 @helper
@@ -69,23 +66,18 @@ def estimate_nodes(job: Job, index: Index, addresses: Int64s, count: int, out: F
         index.code_bytes,
         index.node_bytes,
     )
-    store(offsets, 0, floats64(FAR))
-    store(gains, 0, ints64(0))
-    for row in range(count):
-        node = addresses[row]
-        end = node + node_bytes
-        if not node or int32s_at(end + NODE_CELL)[0] < 0:
-            continue
-        cell, gains[row] = int32s_at(end + NODE_CELL)[0], uint16s_at(end + NODE_GAIN)[0]
-        offsets[row] = floats_at(end + NODE_OFFSET)[0] + (scores[cell] - biases[cell])
-        # Each piece of the code goes where `transpose_bytes` expects it.
-        lane = 2 * (row & 31) + (row >> 5)  # a line of codes alternates between the block's halves
-        target, start = address_of(codes) + 64 * (lane & 15) + (lane & 48), 0
-        while start < code_bytes:
-            copy_bytes(target + 64 * start, node + start, int64(CODE_STEP))
-            start += CODE_STEP
+    for row in range(count, 64):
+        addresses[row] = address_of(job.gathered.no_node)
+    for row in range(64):
+        end = addresses[row] + node_bytes
+        cell = int32s_at(end + NODE_CELL)[0]
+        if cell < 0:
+            offsets[row], gains[row] = FAR, 0
+        else:
+            offsets[row] = floats_at(end + NODE_OFFSET)[0] + (scores[cell] - biases[cell])
+            gains[row] = uint16s_at(end + NODE_GAIN)[0]
     for start in range(0, code_bytes, CODE_STEP):
-        transpose_bytes(advance(codes, 64 * start))
+        gather_bytes(addresses, start, advance(codes, 64 * start))
     sums = table_sums(job.query, index, address_of(codes), address_of(codes))
     store(out, 0, sums * load_bfloats64(gains, 0) + load_floats64(offsets, 0))
 
@@ -96,7 +88,7 @@ def estimate_slots(job: Job, rows: Rows, index: Index, slots: Any, count: int, o
     addresses = job.gathered.addresses
     for first in range(-64, count, 64):
         for i in range(first + 64, min(first + 128, count)):
-            addresses[i & 127] = send_for_current_node(rows, index, int64(slots[i]))
+            addresses[i & 127] = send_for_current_node(job, rows, index, int64(slots[i]))
         if first >= 0:
             estimate_nodes(
                 job, index, advance(addresses, first & 127), min(64, count - first), advance(out, first)
@@ -109,5 +101,5 @@ def scan_listed(job: Job, rows: Rows, index: Index) -> None:
     route, slots, count = job.route, job.allowed.listed, job.allowed.listed_count
     route.rows, route.length = count, (count + 63) >> 6
     for block in range(route.length):
-        route.stops[2 * block] = address_of(slots) + 256 * block
+        route.stops[2 * block], route.stops[2 * block + 1] = address_of(slots) + 256 * block, MERGED
     estimate_slots(job, rows, index, slots, count, route.estimates)

@@ -14,6 +14,7 @@ ABSENT = 0  # deleted, or superseded by the tail
 MERGED = 1  # coded in the stored cells
 FRESH = 2  # coded since, in cells that each process lays out for itself
 UNCODED = 3  # always measured exactly
+WALKED = 4  # added to the state of a block on a route that has vertices of the graph, in place of slots
 
 # A block holds 64 rows: each byte of their codes, then float32 offsets, bfloat16 gains and int32 slots.
 BLOCK_ROWS = 64
@@ -196,7 +197,8 @@ class Route(Struct):
     rows: int  # codes in those cells
     blocks: Groups
     length: int  # in blocks
-    stops: Int64s  # [length][2]: the address of a block's slots, and cell << 2 | the state of its rows
+    stops: Int64s  # [length][2]: the address of a block's slots, and cell << 3 | the state of its rows
+    segments: Int64s  # of the graph, which has the slots for a WALKED block
     estimates: Float32s  # [length][64]
     gaps: float  # the sum of the estimates' distances from their cells' means, in those cells' widths
     gap_squares: float
@@ -212,7 +214,8 @@ class Gathered(Struct):
     codes: UInt8s  # [code_bytes padded to CODE_STEP][64]
     offsets: Float32s  # with their cells' terms
     gains: UInt16s
-    addresses: Int64s  # [128]: of the nodes of this block and the next, which have been sent for; 0 for none
+    addresses: Int64s  # of the nodes of this block and the next ones, which have been sent for
+    no_node: UInt8s  # stands in where a row has none
 
 
 class Pool(Struct):
@@ -265,7 +268,9 @@ class Job(Struct):
     output: UInt8s
     output_room: int
     output_ends: Int64s  # [count + 1]
-    tally: Int64s  # codes estimated, candidates measured and rows met by walks that held, over the queries
+    tally: (
+        Int64s  # codes estimated, candidates measured and rows expanded by walks that held, over the queries
+    )
     has_asked_for_graph: int  # so that a graph which is still not checked is done without
     effort: Effort
     allowed: Allowed

@@ -1,150 +1,143 @@
-"""Walking the graph: start from the best rows of the nearest cells, and follow the edges of the best so far.
+"""Walking the graph: scan the nearest cells, and follow the edges of the best rows so far.
 
-Every row that is met gets an estimate on the route, as a scanned row does, so the pool treats both alike. A
-row that is filtered out, deleted or changed is walked through, and only the pool turns it away.
+Every row that an edge leads to gets an estimate on the route, as a scanned row does, so the pool treats both
+alike. A row that is filtered out, deleted or changed is walked through, and only the pool turns it away.
 """
 
-from pqdb.indexes.ivfpq.kernels.frontier import add_unseen, best_waiting, choose, mark, note_scores, pad
-from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, SEGMENT_SHIFT, SEGMENT_SLOTS
-from pqdb.indexes.ivfpq.kernels.pool import admit, settle_pool, slot_address
-from pqdb.indexes.ivfpq.kernels.scan import estimate_blocks, extend_route
-from pqdb.indexes.ivfpq.kernels.selecting import cutoff
-from pqdb.indexes.ivfpq.kernels.sparse import estimate_nodes, fetch_node
-from pqdb.indexes.ivfpq.kernels.structs import BATCH, MERGED, OPEN, Index, Job, Rows
-from pqdb.kernels.abi import FAR, Int32s
-from pqdb.kernels.compiler import float32, helper, int64
-from pqdb.kernels.lanes import (
-    address_of,
-    advance,
-    floats64,
-    int32s_at,
-    load_floats64,
-    lowest_bit,
-    prefetch,
-    smaller,
-    store,
+from pqdb.indexes.ivfpq.kernels.allowed import is_excluded
+from pqdb.indexes.ivfpq.kernels.frontier import (
+    choose,
+    clear_frontier,
+    mark,
+    meet,
+    note_scores,
+    pad,
+    start_frontier,
 )
+from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, EDGE_BYTES, NODES_START, RECENT_ROOM
+from pqdb.indexes.ivfpq.kernels.pool import admit, segment_address, settle_pool, slot_address, slot_at
+from pqdb.indexes.ivfpq.kernels.scan import estimate_blocks, extend_route
+from pqdb.indexes.ivfpq.kernels.sparse import estimate_nodes, fetch_node
+from pqdb.indexes.ivfpq.kernels.structs import MERGED, WALKED, Index, Job, Rows
+from pqdb.kernels.compiler import helper, int64
+from pqdb.kernels.lanes import address_of, advance, int32s_at, ints64, load_floats64, prefetch, store
 
-_SEEDS = 20
+_NEARLY = 3  # rows short of the goal, which are not worth a step
 _LEAD_ROWS = 160  # that have been sent for when the first 64 of them are estimated, while the rest arrive
-_LEAST_NOVELTY = 4.0
 
 
 @helper
-def edges_of(index: Index, slot: int) -> int:
-    """Their address."""
-    return index.graph.segments[slot >> SEGMENT_SHIFT] + 4 * DEGREE * (slot & SEGMENT_SLOTS - 1)
+def start_walk(job: Job, index: Index) -> None:
+    start_frontier(job.frontier)
+    mark(job.frontier.seen, index.graph.vertices)  # to which unused edges lead
+    for i in range(0, RECENT_ROOM, 64):
+        store(job.frontier.recent, i, ints64(-1))
+    job.route.last_state = MERGED
 
 
 @helper
-def meet_rows(job: Job, index: Index, slots: Int32s, count: int) -> None:
-    """Add the new ones to the frontier, and send for their nodes."""
+def end_walk(job: Job, index: Index) -> None:
+    seen, starts = job.frontier.seen, index.graph.cell_starts
+    clear_frontier(job.frontier)
+    for place in range(job.cells.taken):
+        cell = job.cells.order[place]
+        for word in range(starts[cell] >> 6, starts[cell + 1] + 63 >> 6):
+            seen[word] = 0
+    job.route.last_state = index.last_state
+
+
+@helper
+def scan_seeds(job: Job, rows: Rows, index: Index, goal: int) -> None:
+    """Scan cells up to so many codes in all. No edge need then be followed into them.
+
+    Some neighbours lie where no edge from the others leads. The longer a walk, the likelier that is, so the
+    scan grows with it.
+    """
+    route, frontier, seen, starts = job.route, job.frontier, job.frontier.seen, index.graph.cell_starts
+    first_block, first_cell, earlier_rows = route.length, job.cells.taken, route.rows
+    extend_route(job, rows, index, route.rows + goal - frontier.scanned, index.cells)
+    if job.best.wanted_count:
+        return
+    for place in range(first_cell, job.cells.taken):
+        cell = job.cells.order[place]
+        start, stop = int64(starts[cell]), int64(starts[cell + 1])
+        for first in range(start & -64, stop, 64):
+            seen[first >> 6] |= (-1 << max(start - first, 0)) & ~(-2 << min(stop - first - 1, 63))
+    estimate_blocks(job, rows, index, first_block)
+    note_scores(frontier, route.estimates, 64 * route.length)
+    frontier.scanned += route.rows - earlier_rows
+
+
+@helper
+def follow_edges(job: Job, index: Index, edges: int) -> None:
+    """Meet the rows that the edges at an address lead to, and send for the nodes of the new ones."""
     frontier, first, addresses = job.frontier, job.frontier.count, job.gathered.addresses
-    seen, met, segments, size = frontier.seen, frontier.slots, index.graph.segments, index.node_bytes
-    add_unseen(frontier, slots, count)
+    met, segments, size = frontier.met, index.graph.segments, index.node_bytes
+    meet(frontier, int32s_at(edges), int64(DEGREE))
     for i in range(first, frontier.count):
-        slot = int64(met[i])
-        mark(seen, slot)
-        nodes = segments[slot >> SEGMENT_SHIFT] + 4 * DEGREE * SEGMENT_SLOTS
-        addresses[i] = fetch_node(nodes + size * (slot & SEGMENT_SLOTS - 1), size)
-
-
-@helper
-def estimate_block(job: Job, rows: Rows, index: Index) -> None:
-    """Add up to 64 more of the frontier's rows to the route, and pool the promising ones."""
-    frontier, route, block = job.frontier, job.route, job.route.length
-    first, count = 64 * block, min(64, frontier.count - 64 * block)
-    estimate_nodes(job, index, advance(job.gathered.addresses, first), count, advance(route.estimates, first))
-    route.stops[2 * block], route.stops[2 * block + 1] = address_of(frontier.slots) + 4 * first, MERGED
-    route.rows, route.length = route.rows + count, block + 1
-    admit(job, rows, block, load_floats64(route.estimates, first) < job.pool.bound)
+        addresses[i] = fetch_node(segment_address(segments, int64(met[i]), int64(NODES_START), size), size)
 
 
 @helper
 def estimate_met(job: Job, rows: Rows, index: Index, first: int) -> None:
-    """Finish a step that began when the frontier had so many rows."""
-    while 64 * job.route.length < job.frontier.count:
-        estimate_block(job, rows, index)
-    note_scores(job.frontier, job.route.estimates, first)
-    pad(job.frontier, int64(job.frontier.slots[0]))
+    """Add up to 64 of the frontier's rows to the route, and pool the promising ones."""
+    route, block, count = job.route, job.route.length, min(64, job.frontier.count - first)
+    estimates = advance(route.estimates, 64 * block)
+    estimate_nodes(job, index, advance(job.gathered.addresses, first), count, estimates)
+    route.stops[2 * block] = address_of(job.frontier.met) + 4 * first
+    route.stops[2 * block + 1] = WALKED | MERGED
+    route.rows, route.length = route.rows + count, block + 1
+    admit(job, rows, block, load_floats64(estimates, 0) < job.pool.bound)
 
 
 @helper
-def hide_excluded(job: Job, index: Index, is_hidden: bool) -> None:
-    """Calibration's queries are stored rows, whose own edges would lead straight to the answer."""
-    allowed, seen = job.allowed, job.frontier.seen
-    for i in range(allowed.start, allowed.end if job.effort.hides_excluded else 0):
-        slot = min(int64(allowed.lists[i]), index.graph.slots)
-        if is_hidden:
-            mark(seen, slot)
-        else:
-            seen[slot >> 3] = 0
+def send_for_edges(job: Job, index: Index, count: int) -> int:
+    """Turn the chosen places into the slots whose edges are to be followed. Returns how many.
 
-
-@helper
-def seed_bound(job: Job, first: int, last: int) -> float:
-    """A score that a few dozen of some blocks' estimates reach, or else all that would be expanded next."""
-    minima, scratch = floats64(FAR), job.frontier.chosen_scores
-    for block in range(first, last):
-        minima = smaller(minima, load_floats64(job.route.estimates, 64 * block))
-    store(scratch, 0, minima)
-    bound = cutoff(scratch, int64(64), int64(_SEEDS), int64(_SEEDS // 2))
-    return min(max(bound, best_waiting(job.frontier)) if job.frontier.count else bound, float32(OPEN))
-
-
-@helper
-def add_seeds(job: Job, rows: Rows, index: Index, goal: int) -> None:
-    """Scan cells up to so many rows in all, and meet the best of the new ones.
-
-    Some neighbours lie where no edge from the others leads. The longer a walk, the likelier that is, so the
-    scan grows with it. The scanned blocks borrow the end of the route.
+    A row may have been scanned in both of its cells, and is expanded once. Calibration's queries are stored
+    rows, which it hides, since their own edges would lead straight to the answer.
     """
-    route, frontier, places = job.route, job.frontier, job.best.batch
-    first, walked, met, count = route.length, route.rows, frontier.count, int64(0)
-    route.last_state = MERGED
-    extend_route(job, rows, index, walked + goal - frontier.scanned, index.cells)
-    last, frontier.scanned = route.length, frontier.scanned + route.rows - walked
-    if last > first and not job.best.wanted_count:
-        estimate_blocks(job, rows, index, first, False)
-        bound = seed_bound(job, first, last)
-        for block in range(first, last):
-            chosen = load_floats64(route.estimates, 64 * block) <= bound
-            while chosen and count < BATCH:
-                places[count] = 64 * block + lowest_bit(chosen)
-                prefetch(slot_address(route, int64(places[count])))
-                count, chosen = count + 1, chosen & (chosen - 1)
-        for i in range(count):
-            places[i] = int32s_at(slot_address(route, int64(places[i])))[0]
-    route.length, route.rows, route.last_state = first, walked, index.last_state
-    for i in range(count):  # singly, since a row may have come from both of its cells
-        meet_rows(job, index, advance(places, i), int64(1))
-    estimate_met(job, rows, index, met)
+    chosen, recent, kept = job.frontier.chosen, job.frontier.recent, int64(0)
+    for i in range(count):
+        prefetch(slot_address(job.route, int64(chosen[i])))
+    for i in range(count):
+        slot = chosen[kept] = slot_at(job.route, int64(chosen[i]))
+        for offset in range(0, EDGE_BYTES, 64):
+            prefetch(segment_address(index.graph.segments, slot, int64(offset), int64(EDGE_BYTES)))
+        is_hidden = job.effort.hides_excluded and is_excluded(job.allowed, slot)
+        kept += recent[slot % RECENT_ROOM] != slot and not is_hidden
+        recent[slot % RECENT_ROOM] = slot
+    return kept
+
+
+@helper
+def expand(job: Job, rows: Rows, index: Index, count: int) -> None:
+    """Follow the edges of so many chosen slots, and estimate the rows that are new."""
+    frontier, route, segments = job.frontier, job.route, index.graph.segments
+    first = waiting = frontier.count
+    for i in range(count):
+        follow_edges(
+            job, index, segment_address(segments, int64(frontier.chosen[i]), int64(0), int64(EDGE_BYTES))
+        )
+        if frontier.count >= waiting + _LEAD_ROWS:
+            estimate_met(job, rows, index, waiting)
+            waiting += 64
+    frontier.novelty = (frontier.count - first) / max(count, 1)
+    frontier.expanded += count
+    for start in range(waiting, frontier.count, 64):
+        estimate_met(job, rows, index, start)
+    note_scores(frontier, route.estimates, 64 * route.length)
+    pad(frontier, index.graph.vertices)
 
 
 @helper
 def walk_more(job: Job, rows: Rows, index: Index, goal: int) -> bool:
-    """Go on until so many rows are met. False if there are no more, or no room for them."""
-    frontier = job.frontier
-    add_seeds(job, rows, index, int64(goal * job.effort.seed_scan))
-    while job.route.rows < goal and not job.best.wanted_count:
-        lacking = 1 + int64((goal - job.route.rows) / max(frontier.novelty, _LEAST_NOVELTY))
-        count, first = choose(frontier, frontier.expanded + lacking), frontier.count
+    """Go on until so many rows are expanded. False if there are no more, or no room for what they lead to."""
+    scan_seeds(job, rows, index, int64(goal * job.effort.seed_scan))
+    while job.frontier.expanded + _NEARLY < goal:
+        count = 0 if job.best.wanted_count else choose(job.frontier, goal)
         if not count:
             return False
-        for i in range(count):
-            edges = edges_of(index, int64(frontier.slots[frontier.chosen[i]]))
-            for offset in range(0, 4 * DEGREE, 64):
-                prefetch(edges + offset)
-        for i in range(count):
-            meet_rows(
-                job,
-                index,
-                int32s_at(edges_of(index, int64(frontier.slots[frontier.chosen[i]]))),
-                int64(DEGREE),
-            )
-            if frontier.count >= 64 * job.route.length + _LEAD_ROWS:
-                estimate_block(job, rows, index)
-        frontier.novelty = (frontier.count - first) / count
-        estimate_met(job, rows, index, first)
+        expand(job, rows, index, send_for_edges(job, index, count))
     settle_pool(job, rows)
-    return job.best.wanted_count == 0
+    return True

@@ -6,7 +6,8 @@ from pqdb.indexes.ivfpq.kernels.structs import BLOCK_EXTRA_LINES
 from pqdb.values.forms import FORMS
 
 USUAL_K, USUAL_MISSED = 10, 0.05  # what a calibration's amounts of work are for
-SEED_SCAN = 2.0  # codes that are scanned for seeds, for each row that a walk meets
+SEED_SCAN = 40.0  # codes that are scanned for seeds, for each row that a walk expands
+_NEW_ROWS = 11  # that the edges of such a row lead to, as a rule
 
 # Work grows as these powers of k, of the recall's odds and of the size. They fit the sets in bench/.
 _SCAN_BY_K, _SCAN_BY_CARE, _SCAN_BY_SIZE = 0.45, 0.5, 0.6
@@ -14,10 +15,10 @@ _WALK_BY_K, _WALK_BY_CARE = 0.55, 0.5
 _CANDIDATES_BY_K, _CANDIDATES_BY_CARE = 0.7, 0.4
 _FEWEST_A_HIT, _FEWEST_SPARE_CANDIDATES, _USUAL_CANDIDATES = 8, 4, 40.0
 
-# Nanoseconds: for a byte that is read in sequence or out of it, and for reaching a vector or a node.
+# Nanoseconds: for a byte read in sequence or out of it, and for reaching a vector, a node or a row's edges.
 _STREAMED_BYTE, _FETCHED_BYTE, _GATHERED_BYTE = 0.025, 0.035, 0.05
 _NEXT_VECTOR, _SCATTERED_VECTOR, _CANDIDATE = 4.0, 40.0, 60.0
-_NODE, _EDGES = 4.5, 2.5
+_NODE, _EDGES = 4.5, 110.0
 
 
 def usual_scan(rows: int) -> float:
@@ -36,7 +37,7 @@ class Calibration(NamedTuple):
     target: float | None = None  # for which `recall` was measured
     recall: float = 0.0
     walk_bias: float = 0.0
-    walked: float = 0.0  # rows that a walk meets; 0 where it is no quicker than a scan
+    walked: float = 0.0  # rows that a walk expands; 0 where it is no quicker than a scan
 
     @classmethod
     def guessed(cls, codes: int) -> "Calibration":
@@ -50,7 +51,7 @@ class Calibration(NamedTuple):
 
     def to_walk(self, k: float, missed: float) -> float:
         rows = self.walked * (k / USUAL_K) ** _WALK_BY_K * (USUAL_MISSED / missed) ** _WALK_BY_CARE
-        return max(rows, _FEWEST_A_HIT * k)
+        return max(rows, k)
 
     def to_measure(self, k: int, missed: float) -> float:
         spare = max(self.candidates - USUAL_K, _FEWEST_SPARE_CANDIDATES)
@@ -74,7 +75,7 @@ class Costs(NamedTuple):
     candidate: float
     exact_row: float
     listed_row: float  # estimated from its node
-    walked_row: float  # the same, with its share of the edges and of the scan for seeds
+    walked_row: float  # expanded, with the nodes that it leads to and its share of the scan for seeds
 
     @classmethod
     def of(cls, dim: int, keep: str, code_bytes: int) -> "Costs":
@@ -86,7 +87,7 @@ class Costs(NamedTuple):
             candidate=_CANDIDATE + row_bytes * _FETCHED_BYTE,
             exact_row=_NEXT_VECTOR + row_bytes * _STREAMED_BYTE,
             listed_row=listed_row,
-            walked_row=listed_row + _EDGES + SEED_SCAN * scanned_row,
+            walked_row=_EDGES + _NEW_ROWS * listed_row + SEED_SCAN * scanned_row,
         )
 
     def exact(self, matches: int, count: int) -> float:

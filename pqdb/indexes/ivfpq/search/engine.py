@@ -31,7 +31,7 @@ class Work:
     scanned: int = 0
     measured: int = 0
     plan: Plan | None = None
-    walked: int = 0  # of the scanned codes
+    walked: int = 0  # rows that were expanded
 
 
 def structs_for(

@@ -20,8 +20,8 @@ _LEAST_FOR_FINDING, _MOST_FOR_FINDING = 0.3, 0.8  # of the misses that are allow
 
 # Where the rule is first asked, and where a way is given up, as multiples of the usual work.
 _FIRST_SCAN, _FIRST_WALK, _FIRST_CANDIDATES = 0.45, 0.45, 0.7
-_LONGEST_WALK, _POOL, _MOST_POOLS, _MOST_CANDIDATES = 20, 1.5, 64, 512
-_FEWEST_SCANNED, _FEWEST_CANDIDATES, _FEWEST_SPARE = 64, 8, 3
+_LONGEST_WALK, _POOL, _MOST_POOLS, _MOST_CANDIDATES = 40, 1.5, 64, 512
+_FEWEST_SCANNED, _FEWEST_WALKED, _FEWEST_CANDIDATES, _FEWEST_SPARE = 64, 16, 8, 3
 _MET_TWICE = 1.5  # estimates for each candidate, where rows are in two cells
 _FRESH_DEPTH = 0.7  # of a usual scan: rows without edges are few, so they may be missed twice as often
 
@@ -66,11 +66,11 @@ class Plan(NamedTuple):
     pool_size: int = 1
     most_rows: int = UNLIMITED  # going on past these turns into an exact search
     most_candidates: int = 0
-    first_walked: int = 0  # rows to meet in the graph before the rule is first asked; 0 for no walk
+    first_walked: int = 0  # rows to expand in the graph before the rule is first asked; 0 for no walk
     most_walked: int = 0  # going on past these turns into a scan
     walk_bias: float = 0.0
-    seed_scan: float = SEED_SCAN  # codes that are scanned for seeds, for each row that is met
-    fresh_scan: float = 0.0  # cells with so many codes for each row that was met are searched for fresh rows
+    seed_scan: float = SEED_SCAN  # codes that are scanned for seeds, for each row that is expanded
+    fresh_scan: float = 0.0  # cells with so many codes for each expanded row are searched for fresh rows
     hides_excluded: bool = False  # the walk does not pass through the rows that a query leaves out
 
 
@@ -154,9 +154,9 @@ class Planner:
         is_as_tried = self._share == 1 and not need.excludes and 2 * need.k >= USUAL_K
         return (calibrated if is_as_tried else max(calibrated, _LOWEST_UNTRIED)) + need.caution
 
-    def _first(self, usual: float, share: float) -> int:
+    def _first(self, usual: float, share: float, fewest: int) -> int:
         """A filter's rows may lie near the query, so under one the rule is asked sooner."""
-        return max(_FEWEST_SCANNED, round(share * usual * self._share**0.25))
+        return max(fewest, round(share * usual * self._share**0.25))
 
     def _first_candidates(self, usual: float) -> int:
         return round(max(_FIRST_CANDIDATES * usual, self._need.k + _FEWEST_SPARE, _FEWEST_CANDIDATES))
@@ -182,7 +182,7 @@ class Planner:
             missed_in_cells=self._missed_in_finding(self._scanned * self._costs.scanned_row),
             cell_bias=self._bias(self._calibration.cell_bias),
             candidate_bias=self._bias(self._calibration.candidate_bias),
-            first_rows=self._first(self._scanned, _FIRST_SCAN),
+            first_rows=self._first(self._scanned, _FIRST_SCAN, _FEWEST_SCANNED),
             first_candidates=first_candidates,
             pool_size=pool_size,
             most_candidates=min(_MOST_POOLS * pool_size, codes + pool_size),
@@ -193,8 +193,7 @@ class Planner:
         costs = self._costs
         as_dear_as_a_scan = self._scanned * costs.scanned_row / costs.walked_row
         return self.scan()._replace(
-            first_candidates=self._first_candidates(self._measured),
-            first_walked=self._first(self._walked, _FIRST_WALK),
+            first_walked=self._first(self._walked, _FIRST_WALK, _FEWEST_WALKED),
             most_walked=round(max(as_dear_as_a_scan, _LONGEST_WALK * self._walked)),
             walk_bias=self._bias(self._calibration.walk_bias),
             fresh_scan=_FRESH_DEPTH * self._scanned / self._walked,

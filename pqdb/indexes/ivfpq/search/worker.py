@@ -44,6 +44,7 @@ from pqdb.indexes.ivfpq.kernels.structs import (
     Rows,
     Shortlist,
 )
+from pqdb.indexes.ivfpq.nodes import as_bytes, no_nodes
 from pqdb.indexes.ivfpq.search.plan import Plan
 from pqdb.indexes.ivfpq.view import IndexView
 from pqdb.kernels import loader
@@ -127,7 +128,8 @@ def _gathered(index: Index) -> Gathered:
         codes=_zeros(64 * (index.code_bytes + CODE_STEP), np.uint8),
         offsets=_zeros(64, np.float32),
         gains=_zeros(64, np.uint16),
-        addresses=np.empty(WALK_ROOM + PADDING if index.graph.slots else 128, np.int64),
+        addresses=np.empty(WALK_ROOM + PADDING if index.graph.vertices else 128, np.int64),
+        no_node=as_bytes(no_nodes(1, index.code_bytes)),
     )
 
 
@@ -175,8 +177,8 @@ class Worker:
             job.cells, job.route, job.gathered = _cells(cells), _route(cells), _gathered(cells)
             job.pool, job.shortlist = Pool(), Shortlist()
             job.rule = _rule()
-            if cells.graph.slots:
-                job.frontier = frontier_for(cells.graph.slots, WALK_ROOM)
+            if cells.graph.vertices:
+                job.frontier = frontier_for(cells.graph.vertices, WALK_ROOM, 64 * cells.blocks)
         self.address, self.tally = pointer(self.job.address), self.job.tally[:2].data
         self._make_room(4096)
 

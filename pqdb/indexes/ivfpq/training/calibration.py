@@ -39,7 +39,7 @@ _LOWEST_WALK_BIAS = -0.8
 # Candidates. Codes that were cut to fit a budget need far more than is first guessed, and a query that ran
 # out of them would turn into an exact search.
 _MOST_FOR_SHORT_CODES = 32_768
-_GUESSED_WALK = 1500.0  # rows
+_GUESSED_WALK = 70.0  # rows expanded
 _WORTH_WALKING = 0.8  # the most that a walk may cost, against a scan
 _PRIOR_MISSES = 8.0  # added to both those seen and those allowed, so that a few move nothing far
 
@@ -217,7 +217,7 @@ def _fit_walk(
         excess = _excess(trials, np.array(missed), goals)
         is_settled = excess > -_NEAR or fitted.walk_bias == lowest or turn >= _MOST_TURNS - 2
         if turn and excess < _NEAR and is_settled:
-            walking = work.walked * costs.walked_row + (work.scanned - work.walked) * costs.scanned_row
+            walking = max(work.walked * costs.walked_row, work.scanned * costs.scanned_row)
             scanning = queries * scan.to_scan(scan.codes, USUAL_K, plan.missed) * costs.scanned_row
             return (
                 fitted if work.walked and walking < _WORTH_WALKING * scanning else scan._replace(walked=0.0)
