@@ -117,7 +117,7 @@ def gather_bytes(builder: Any, kinds: Any, addresses: Any, offset: Any, out: Any
         return read(builder, builder.inttoptr(address, I8.as_pointer()), offset, Vector(I8, 16))
 
     lines = [_joined(builder, [piece(i + 16 * quarter) for quarter in range(4)]) for i in range(16)]
-    # Four rounds of interleaving transpose each quarter. A round's step is one instruction on every processor.
+    # Four rounds of interleaving transpose each quarter. Every processor has an instruction for that.
     halves = [[64 * (i & 1) + (i & 48) + (i >> 1 & 7) + half for i in range(64)] for half in (0, 8)]
     for _ in range(4):
         lines = [shuffle(builder, lines[i], lines[i + 8], half) for i in range(8) for half in halves]
@@ -130,13 +130,16 @@ HAS_COMPRESS = SIMD == "avx512"
 
 @operation(types.none)
 def store_chosen(builder: Any, kinds: Any, pointer: Any, index: Any, values: Any, mask: Any) -> None:
-    """Store the lanes whose bit is set side by side, and anything after them. Needs HAS_COMPRESS."""
-    lanes, flags = kinds[2], Vector(ir.IntType(1), kinds[2].count)
-    element = "f" if lanes.is_float else "i"
-    name = f"llvm.x86.avx512.mask.compress.v{lanes.count}{element}{lanes.element.bitwidth}"
-    chosen = builder.bitcast(builder.trunc(mask, ir.IntType(lanes.count)), flags)
-    packed = call(builder, name, lanes.llvm, values, values, chosen)
-    builder.store(packed, builder.bitcast(builder.gep(pointer, [index]), lanes.llvm.as_pointer()), align=1)
+    """Store the 32-bit lanes whose bit is set side by side, and anything after them. Needs HAS_COMPRESS."""
+    register, flags = Lanes(kinds[2].element, 16), Vector(ir.IntType(1), 16)
+    name = f"llvm.x86.avx512.mask.compress.v16{'f' if register.is_float else 'i'}32"
+    for first in range(0, kinds[2].count, 16):
+        some = shuffle(builder, values, values, range(first, first + 16))
+        bits = builder.trunc(builder.lshr(mask, mask.type(first)), I16)
+        packed = call(builder, name, register.llvm, some, some, builder.bitcast(bits, flags))
+        place = builder.bitcast(builder.gep(pointer, [index]), packed.type.as_pointer())
+        builder.store(packed, place, align=1)
+        index = builder.add(index, builder.zext(builder.ctpop(bits), index.type))
 
 
 @operation(Lanes(types.uint16, 64))

@@ -124,6 +124,11 @@ def lane_numbers16(builder: Any, kinds: Any) -> Any:
     return ir.Constant(Vector(I32, 16), list(range(16)))
 
 
+@operation(Lanes(types.int32, 64))
+def lane_numbers64(builder: Any, kinds: Any) -> Any:
+    return ir.Constant(Vector(I32, 64), list(range(64)))
+
+
 @operation(Lanes(types.float32, 64))
 def load_bfloats64(builder: Any, kinds: Any, pointer: Any, index: Any) -> Any:
     bits = builder.zext(read(builder, pointer, index, Vector(I16, 64)), Vector(I32, 64))

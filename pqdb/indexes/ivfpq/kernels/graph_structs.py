@@ -32,9 +32,7 @@ class Frontier(Struct):
     chosen: Int32s  # the places of the rows to expand next
     chosen_scores: Float32s
     expanded: int
-    recent: (
-        Int32s  # [RECENT_ROOM]: slots that were expanded, each at its remainder, until another comes there
-    )
+    recent: Int32s  # [RECENT_ROOM]: expanded slots, each at its remainder until another takes its place
     scanned: int  # rows in the cells that were scanned
     novelty: float  # new rows for each that was expanded, in the last step
 

@@ -8,7 +8,7 @@ from pqdb.kernels.lanes import (
     floats16,
     floats64,
     ints64,
-    lane_numbers16,
+    lane_numbers64,
     larger,
     least,
     load_floats16,
@@ -54,12 +54,9 @@ def append_chosen(
 ) -> int:
     """Add those of 64 scores whose bit is set, numbered from `first`. Returns the new count."""
     if HAS_COMPRESS:
-        for lane in range(0, 64, 16):
-            some = chosen >> lane & 0xFFFF
-            store_chosen(scores, count, load_floats16(source, lane), some)
-            store_chosen(numbers, count, lane_numbers16() + (first + lane), some)
-            count += count_bits(some)
-        return count
+        store_chosen(scores, count, load_floats64(source, 0), chosen)
+        store_chosen(numbers, count, lane_numbers64() + first, chosen)
+        return count + count_bits(chosen)
     while chosen:
         lane = lowest_bit(chosen)
         scores[count], numbers[count] = source[lane], first + lane

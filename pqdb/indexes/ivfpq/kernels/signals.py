@@ -200,7 +200,7 @@ def read_cell_signals(job: Job, rows: Rows, index: Index) -> None:
 
 @helper
 def count_from_edges(job: Job, kth: float, count: int) -> tuple[int, int, int]:
-    """Among so many on the shortlist, those that edges led to: the hits, all, and those of the later edges."""
+    """Of so many on the shortlist, those that edges led to: the hits, all, and those of later edges."""
     stops, places, scores, frontier = job.route.stops, job.shortlist.slots, job.shortlist.scores, job.frontier
     hits = good = later = 0
     for i in range(count):

@@ -268,9 +268,7 @@ class Job(Struct):
     output: UInt8s
     output_room: int
     output_ends: Int64s  # [count + 1]
-    tally: (
-        Int64s  # codes estimated, candidates measured and rows expanded by walks that held, over the queries
-    )
+    tally: Int64s  # over the queries: codes estimated, candidates measured, rows expanded by walks that held
     has_asked_for_graph: int  # so that a graph which is still not checked is done without
     effort: Effort
     allowed: Allowed

@@ -69,10 +69,11 @@ def scan_seeds(job: Job, rows: Rows, index: Index, goal: int) -> None:
 
 
 @helper
-def follow_edges(job: Job, index: Index, edges: int) -> None:
-    """Meet the rows that the edges at an address lead to, and send for the nodes of the new ones."""
+def follow_edges(job: Job, index: Index, slot: int) -> None:
+    """Meet the rows that a row's edges lead to, and send for the nodes of the new ones."""
     frontier, first, addresses = job.frontier, job.frontier.count, job.gathered.addresses
     met, segments, size = frontier.met, index.graph.segments, index.node_bytes
+    edges = segment_address(segments, slot, int64(0), int64(EDGE_BYTES))
     meet(frontier, int32s_at(edges), int64(DEGREE))
     for i in range(first, frontier.count):
         addresses[i] = fetch_node(segment_address(segments, int64(met[i]), int64(NODES_START), size), size)
@@ -113,12 +114,10 @@ def send_for_edges(job: Job, index: Index, count: int) -> int:
 @helper
 def expand(job: Job, rows: Rows, index: Index, count: int) -> None:
     """Follow the edges of so many chosen slots, and estimate the rows that are new."""
-    frontier, route, segments = job.frontier, job.route, index.graph.segments
+    frontier, route = job.frontier, job.route
     first = waiting = frontier.count
     for i in range(count):
-        follow_edges(
-            job, index, segment_address(segments, int64(frontier.chosen[i]), int64(0), int64(EDGE_BYTES))
-        )
+        follow_edges(job, index, int64(frontier.chosen[i]))
         if frontier.count >= waiting + _LEAD_ROWS:
             estimate_met(job, rows, index, waiting)
             waiting += 64
