@@ -2,6 +2,7 @@
 
 1. Each row takes edges from among the members of its nearest cells.
 2. It then walks those edges towards itself, and chooses again from the nearest rows that it meets.
+3. It walks once more. The better edges now lead to near rows in far cells, which hard queries need.
 
 After each step, the rows that were chosen are offered an edge back. Threads do not change the result.
 """
@@ -28,7 +29,6 @@ NEAR_CELLS = 8  # whose members are a row's first candidates
 _MOST_MEMBERS = 256  # of one cell, that a row looks at
 _REVERSE_ROOM = 48  # edges back, that one row is offered
 _ROWS_A_BATCH, _ROWS_A_CHUNK = 16_384, 256  # a batch sees the edges of all earlier batches
-_SLACK = 1.1
 PADDING = 3 * 64  # spare entries after a walk's arrays, which kernels handle in whole blocks of 64
 BYTES_A_SLOT = 4 * (2 * DEGREE + _REVERSE_ROOM + 2 * NEAR_CELLS)  # beside the points
 _KERNELS = "indexes.ivfpq.kernels.linking"
@@ -37,9 +37,11 @@ _KERNELS = "indexes.ivfpq.kernels.linking"
 class Effort(NamedTuple):
     expansions: int
     candidates: int
+    slack: float  # see `thin` among the kernels
 
 
-_FROM_CELLS, _BY_WALKING, _IN_RETURN = Effort(0, 48), Effort(48, 160), Effort(0, DEGREE + _REVERSE_ROOM)
+_FROM_CELLS, _BY_WALKING, _WALKS = Effort(0, 48, 1.0), Effort(48, 160, 1.0), 2
+_IN_RETURN = Effort(0, DEGREE + _REVERSE_ROOM, 1.1)
 
 
 def point_stride(width: int) -> int:
@@ -81,7 +83,7 @@ def frontier_for(vertices: int, room: int, scores: int) -> Frontier:
 class Linker:
     """Changes `edges` in place. `on_batch` is told how many more rows have been through a step."""
 
-    STEPS = 2
+    STEPS = 1 + _WALKS
 
     def __init__(self, points: np.ndarray, edges: np.ndarray, on_batch: Callable[[int], None]) -> None:
         self._points, self._edges, self._on_batch = points, edges, on_batch
@@ -100,8 +102,9 @@ class Linker:
 
         self._step(rows, _FROM_CELLS, members, cell_spans, self._on_batch)
         self._offer_back(rows)
-        self._step(rows, _BY_WALKING, members, lambda part: cell_spans(part)[:, :0], self._on_batch)
-        self._offer_back(rows)
+        for _ in range(_WALKS):
+            self._step(rows, _BY_WALKING, members, lambda part: cell_spans(part)[:, :0], self._on_batch)
+            self._offer_back(rows)
 
     def _offer_back(self, rows: np.ndarray) -> None:
         slots = len(self._edges)
@@ -148,7 +151,7 @@ class Linker:
             edges=self._edges,
             expansions=effort.expansions,
             most_candidates=effort.candidates,
-            slack=_SLACK,
+            slack=effort.slack,
             frontier=frontier_for(len(self._edges), room, room),
             distances=aligned(room + PADDING, np.float32),
             probes=aligned(2 * stride, np.uint8),
@@ -156,5 +159,6 @@ class Linker:
             candidate_distances=aligned(most, np.float32),
             ranks=aligned(most, np.int32),
             order=aligned(most, np.int32),
+            gaps=aligned(4, np.float32),
             spare=aligned(DEGREE, np.int32),
         )

@@ -62,4 +62,5 @@ class Linking(Struct):
     candidate_distances: Float32s
     ranks: Int32s
     order: Int32s
+    gaps: Float32s  # [4]
     spare: Int32s  # [DEGREE]

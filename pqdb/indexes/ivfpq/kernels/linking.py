@@ -1,5 +1,7 @@
 """Choosing a row's edges: gather near rows, and keep those that lead in different directions."""
 
+from typing import Any
+
 from pqdb.indexes.ivfpq.kernels.frontier import (
     choose,
     clear_frontier,
@@ -20,6 +22,7 @@ from pqdb.kernels.lanes import (
     floats64,
     floats_at,
     ints16,
+    ints64,
     load_bytes64,
     load_floats64,
     prefetch,
@@ -28,7 +31,7 @@ from pqdb.kernels.lanes import (
 )
 
 _STEP, _SQUARE, _SUM = range(3)  # in a point's trailer
-_LEAD = 8  # points between the one being fetched and the one being measured
+_LEAD = 24  # points between the one being fetched and the one being measured
 
 
 @helper
@@ -51,13 +54,37 @@ def make_probe(point: Int8s, stride: int, probe: UInt8s) -> None:
 
 
 @helper
-def distance(probe: UInt8s, own: Float32s, point: Int8s, stride: int) -> float:
-    """Squared, from a probe with its point's trailer to another point."""
-    sums, other = ints16(0), trailer_of(point, stride)
-    for i in range(0, stride, 64):
-        sums = add_byte_products(sums, advance(probe, i), advance(point, i))
+def squared_gap(sums: Any, own: Float32s, other: Float32s) -> float:
+    """Between the points with two trailers, from their byte products."""
     product = (float32(total(sums)) - float32(REACH) * other[_SUM]) * own[_STEP] * other[_STEP]
     return own[_SQUARE] + other[_SQUARE] - float32(2) * product
+
+
+@helper
+def measure_four(
+    graph: Linking, probe: UInt8s, own: Float32s, slots: Int32s, ahead: Int32s, out: Float32s
+) -> None:
+    """Squared distances from a probe with its point's trailer. Each sum hides the latency of the others.
+
+    Meanwhile it sends for the points of four slots `ahead`.
+    """
+    stride, points = graph.stride, graph.points
+    a, b = advance(points, slots[0] * stride), advance(points, slots[1] * stride)
+    c, d = advance(points, slots[2] * stride), advance(points, slots[3] * stride)
+    sums_a = sums_b = sums_c = sums_d = ints16(0)
+    for i in range(0, stride, 64):
+        for j in range(4):
+            prefetch(address_of(points) + ahead[j] * stride + i)
+        sums_a = add_byte_products(sums_a, advance(probe, i), advance(a, i))
+        sums_b = add_byte_products(sums_b, advance(probe, i), advance(b, i))
+        sums_c = add_byte_products(sums_c, advance(probe, i), advance(c, i))
+        sums_d = add_byte_products(sums_d, advance(probe, i), advance(d, i))
+    out[0], out[1], out[2], out[3] = (
+        squared_gap(sums_a, own, trailer_of(a, stride)),
+        squared_gap(sums_b, own, trailer_of(b, stride)),
+        squared_gap(sums_c, own, trailer_of(c, stride)),
+        squared_gap(sums_d, own, trailer_of(d, stride)),
+    )
 
 
 @helper
@@ -72,11 +99,13 @@ def measure_met(graph: Linking, row: int) -> None:
     frontier, stride, distances = graph.frontier, graph.stride, graph.distances
     first = frontier.scored
     slots, count, own = frontier.met, frontier.count, trailer_of(point_of(graph, row), stride)
+    store(slots, count, ints64(row))  # so that there are whole fours, and as many ahead
     for i in range(first, min(first + _LEAD, count)):
         fetch_point(graph, int64(slots[i]))
-    for i in range(first, count):
-        fetch_point(graph, int64(slots[min(i + _LEAD, count - 1)]))
-        distances[i] = distance(graph.probes, own, point_of(graph, int64(slots[i])), stride)
+    for i in range(first, count, 4):
+        measure_four(
+            graph, graph.probes, own, advance(slots, i), advance(slots, i + _LEAD), advance(distances, i)
+        )
     store(distances, count, floats64(FAR))
     note_scores(frontier, distances, count)
     pad(frontier, row)
@@ -122,16 +151,20 @@ def order_candidates(graph: Linking) -> int:
 def thin(graph: Linking, row: int, count: int, edges: Int32s) -> None:
     """Keep each candidate, nearest first, unless one that was kept is `slack` times nearer to it than the
     row is. The nearest of the others fill any room that is left."""
-    stride, probe, kept, spare = graph.stride, advance(graph.probes, graph.stride), 0, 0
+    stride, probe, gaps, kept, spare = graph.stride, advance(graph.probes, graph.stride), graph.gaps, 0, 0
     for i in range(count):
         slot, gap = int64(graph.frontier.met[graph.order[i]]), graph.distances[graph.order[i]]
         point, limit, passed = point_of(graph, slot), gap / float32(graph.slack), 0
-        own = trailer_of(point, stride)
         make_probe(point, stride, probe)
-        while passed < kept and distance(probe, own, point_of(graph, int64(edges[passed])), stride) > limit:
-            passed += 1
-        if passed == kept:
-            edges[kept] = slot
+        while passed < kept:
+            four = advance(edges, passed)
+            measure_four(graph, probe, trailer_of(point, stride), four, four, gaps)
+            if min(min(gaps[0], gaps[1]), min(gaps[2], gaps[3])) <= limit:
+                break
+            passed += 4
+        if passed >= kept:
+            for j in range(kept, (kept | 3) + 1):  # the rest of its four, so that those are whole
+                edges[j] = slot
             kept += 1
         elif spare < DEGREE:
             graph.spare[spare] = slot
