@@ -94,7 +94,7 @@ def _as_lanes(builder: Any, value: Any, kind: Any, target: Lanes) -> Any:
     return _convert(builder, splat(builder, value, target.count), source, target)
 
 
-def _family(element: Any, count: int) -> tuple[Any, Any]:
+def family(element: Any, count: int) -> tuple[Any, Any]:
     """`make(scalar or lanes)` and `load(pointer, index)`, both converting to one kind of lanes."""
     target = Lanes(element, count)
 
@@ -108,15 +108,15 @@ def _family(element: Any, count: int) -> tuple[Any, Any]:
     return operation(target)(make), operation(target)(load)
 
 
-floats16, load_floats16 = _family(types.float32, 16)
-floats64, load_floats64 = _family(types.float32, 64)
-doubles16, load_doubles16 = _family(types.float64, 16)
-tile, load_tile = _family(types.float32, TILE)
-ints64, load_ints64 = _family(types.int32, 64)
-int_tile, _ = _family(types.int32, TILE)
-ints16, load_ints16 = _family(types.int32, 16)
-words32, _ = _family(types.uint16, 32)
-bytes64, load_bytes64 = _family(types.uint8, 64)
+floats16, load_floats16 = family(types.float32, 16)
+floats64, load_floats64 = family(types.float32, 64)
+doubles16, load_doubles16 = family(types.float64, 16)
+tile, load_tile = family(types.float32, TILE)
+ints64, load_ints64 = family(types.int32, 64)
+int_tile, _ = family(types.int32, TILE)
+ints16, load_ints16 = family(types.int32, 16)
+words32, _ = family(types.uint16, 32)
+bytes64, load_bytes64 = family(types.uint8, 64)
 
 
 @operation(Lanes(types.int32, 16))

@@ -19,9 +19,9 @@ from pqdb.kernels.abi import FAR, Float32s, Int64s
 from pqdb.kernels.compiler import float32, helper
 from pqdb.kernels.isa import BYTE_MIDDLE, add_quad_products
 from pqdb.kernels.lanes import (
-    _family,
     advance,
     bytes_at,
+    family,
     floats16,
     floats_at,
     int8s_at,
@@ -42,10 +42,10 @@ from pqdb.values.forms import FLOAT16, FLOAT32, INT8
 from pqdb.values.metrics import COSINE, L2
 
 GROUP = group_size()
-floats, load_floats = _family(types.float32, GROUP)
-ints, _ = _family(types.int32, GROUP)
-shorts, load_shorts = _family(types.int16, GROUP)
-octets, load_octets = _family(types.uint8, GROUP)
+floats, load_floats = family(types.float32, GROUP)
+ints, _ = family(types.int32, GROUP)
+shorts, load_shorts = family(types.int16, GROUP)
+octets, load_octets = family(types.uint8, GROUP)
 
 _ZERO = 128  # in the table of cells, which is unsigned
 _FINE = 16  # steps of the table of codes, in one step of the table of cells
