@@ -31,7 +31,7 @@ STAGES = {
     "tables": ("build_tables",),
     "scan": ("estimate_blocks",),
     "edges": ("walk_more",),
-    "nodes": ("estimate_block",),
+    "nodes": ("estimate_met",),
     "stop rule": ("find_candidates", "rerank"),
     "re-ranking": ("measure_best",),
     "results": ("search",),
