@@ -1,5 +1,6 @@
 """Bytes on disk against recall and speed: compressed rows, and hashes."""
 
+import re
 import sys
 import tempfile
 import time
@@ -10,12 +11,14 @@ import numpy as np
 import pqdb
 from bench import report, timing
 from bench.datasets import Dataset
+from bench.peers import CACHE
 
 FACTORS = (4, 8, 16)
 GOALS = {4: 0.95, 8: 0.94, 16: 0.86}  # the recall at which speeds of that size are compared
-TARGETS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.84, 0.87, 0.9, 0.92, 0.935, 0.95, 0.97)
+TARGETS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.84, 0.87, 0.89, 0.9, 0.91, 0.92, 0.935, 0.95, 0.97)
 PROBES = (16, 24, 36, 54, 80, 128, 256)
-TIMED, SAMPLE, PEERS_QUERIES = 100, 20_000, 300
+FEWEST_TIMED, TIMED_SECONDS = 20, 0.2
+SAMPLE, PEERS_QUERIES, LANCEDB_QUERIES = 20_000, 300, 100
 PEERS_SAMPLE, PEERS_ITERATIONS = 10_000, 5  # of their codebooks' training, which would else take minutes
 # For 384 dimensions, with the factor that each comes nearest to.
 FAISS = {
@@ -39,7 +42,12 @@ def dataset(name: str) -> Dataset:
 
 
 def microseconds(search, data: Dataset) -> float:
-    return 1e6 / timing.rates({0: timing.ready(timing.each(search), data.test[:TIMED])}, rounds=2)[0]
+    """Over as many queries as take about a fifth of a second, since a few would stay in the cache."""
+    run = timing.each(search)
+    run(data.test[:FEWEST_TIMED])
+    count = int(FEWEST_TIMED * TIMED_SECONDS / timing.seconds(run, data.test[:FEWEST_TIMED]))
+    queries = data.test[: max(count, FEWEST_TIMED)]
+    return 1e6 / timing.rates({0: timing.ready(run, queries)}, rounds=3)[0]
 
 
 def at_goal(efforts, goal: float, search_all, search_one, data: Dataset) -> dict:
@@ -74,11 +82,11 @@ def bound(data: Dataset, row_bytes: float) -> float:
 
 def ours(data: Dataset, times: int | None) -> dict:
     with tempfile.TemporaryDirectory() as folder, pqdb.open(Path(folder) / "db") as db:
-        rows, started = data.train, time.process_time()
+        rows, started, on_the_clock = data.train, time.process_time(), time.perf_counter()
         items = db.create_collection("items", data.dim, metric=data.metric, compress=times)
         items.insert(range(data.count), rows)
         items.wait()
-        loading = time.process_time() - started
+        loading, waited = time.process_time() - started, time.perf_counter() - on_the_clock
         db.compact()
         info = items.info()
         figures = {
@@ -86,7 +94,9 @@ def ours(data: Dataset, times: int | None) -> dict:
             "times smaller": rows.nbytes / info.disk_bytes,
             "recall": recall_of(items.search_many(data.test).ids, data),
             "µs": microseconds(lambda query: items.search(query).ids, data),
+            "exact": recall_of(items.search_many(data.test, exact=True).ids, data),
             "info().ceiling": info.ceiling,
+            "load, s": waited,
             "load, CPU s": loading,
         }
         return figures | at_goal(
@@ -98,8 +108,17 @@ def ours(data: Dataset, times: int | None) -> dict:
         )
 
 
+def warm_up() -> None:
+    """So that no load is charged for the kernels."""
+    with tempfile.TemporaryDirectory() as folder, pqdb.open(Path(folder) / "db") as db:
+        items = db.create_collection("items", 64, compress=4)
+        items.insert(range(13_000), np.random.default_rng(0).standard_normal((13_000, 64), np.float32))
+        items.wait()
+
+
 def sizes(args):
     """Each factor, with the whole file counted and recall against the original rows."""
+    warm_up()
     for data in map(dataset, args.sets or ["wordnet"]):
         for times in (None, *FACTORS)[data.count > 500_000 :]:  # a large set's graph takes minutes
             figures = ours(data, times)
@@ -111,10 +130,9 @@ def sizes(args):
             }
 
 
-def faiss_index(data: Dataset, recipe: str, goal: float) -> dict:
+def build_faiss(data: Dataset, recipe: str, path: Path) -> None:
     import faiss
 
-    faiss.omp_set_num_threads(1)
     index = faiss.index_factory(data.dim, recipe)  # l2, which ranks rows of unit length as cosine does
     cells = faiss.downcast_index(faiss.extract_index_ivf(index))
     if hasattr(cells, "pq"):
@@ -124,6 +142,19 @@ def faiss_index(data: Dataset, recipe: str, goal: float) -> dict:
         opq.niter, opq.niter_pq_0, opq.niter_pq = PEERS_ITERATIONS, PEERS_ITERATIONS, 1
     index.train(data.train[np.random.default_rng(0).choice(data.count, PEERS_SAMPLE, replace=False)])
     index.add(data.train)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    faiss.write_index(index, str(path))
+
+
+def faiss_index(data: Dataset, recipe: str, goal: float) -> dict:
+    import faiss
+
+    path = CACHE / data.name / "faiss-sizes" / re.sub(r"\W", "-", recipe)
+    if not path.exists():
+        build_faiss(data, recipe, path)
+    faiss.omp_set_num_threads(1)
+    index = faiss.read_index(str(path))
+    cells = faiss.downcast_index(faiss.extract_index_ivf(index))
     if "Refine" in recipe:
         index.k_factor = 8
 
@@ -134,7 +165,7 @@ def faiss_index(data: Dataset, recipe: str, goal: float) -> dict:
     found = at_goal(
         PROBES, goal, lambda count: probing(count)(data.test[:PEERS_QUERIES]).tolist(), probing, data
     )
-    return {"bytes a row": len(faiss.serialize_index(index)) / data.count, **found}
+    return {"bytes a row": path.stat().st_size / data.count, **found}
 
 
 def lancedb_table(data: Dataset, goal: float) -> dict:
@@ -155,7 +186,7 @@ def lancedb_table(data: Dataset, goal: float) -> dict:
 
             return search
 
-        found = at_goal(PROBES[1:], goal, lambda cells: map(probing(cells), data.test[:TIMED]), probing, data)
+        found = at_goal(PROBES[1:], goal, lambda cells: map(probing(cells), data.test[:LANCEDB_QUERIES]), probing, data)
         size = sum(each.stat().st_size for each in Path(folder).rglob("*") if each.is_file())
         return {"bytes a row": size / data.count, **found}
 

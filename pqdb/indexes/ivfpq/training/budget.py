@@ -16,7 +16,7 @@ from pqdb.rows.head import Shape
 # one's last block. A very short code gains more from another byte than from more cells.
 _BUDGETS, _FOR_CELLS = (28, 44, 100), (0.08, 0.2, 0.14)
 _LEAST_FOR_CELLS = 0.03  # of the entries' bytes, where those alone use up the budget
-_PAGE_WASTE = 0.02  # of everything
+_PAGE_WASTE = 0.025  # of everything
 _ANCHORS = 200  # about so many are stored with the codec's axes, or more in a large collection
 _ROWS_AN_ANCHOR = 1000
 # Fewer rows are given the index of so many, since the models alone would use up their budget.
