@@ -168,27 +168,37 @@ def faiss_index(data: Dataset, recipe: str, goal: float) -> dict:
     return {"bytes a row": path.stat().st_size / data.count, **found}
 
 
-def lancedb_table(data: Dataset, goal: float) -> dict:
-    """It always keeps the vectors, and re-ranks by them."""
+def build_lancedb(data: Dataset, folder: Path) -> None:
     import lancedb.index
     import pyarrow
 
-    with tempfile.TemporaryDirectory() as folder:
-        vectors = pyarrow.FixedSizeListArray.from_arrays(data.train.ravel(), data.dim)
-        rows = pyarrow.table({"id": np.arange(data.count), "vector": vectors})
-        table = lancedb.connect(folder).create_table("items", rows)
-        table.create_index("vector", config=lancedb.index.IvfRq(num_partitions=128, sample_rate=50))
+    vectors = pyarrow.FixedSizeListArray.from_arrays(data.train.ravel(), data.dim)
+    rows = pyarrow.table({"id": np.arange(data.count), "vector": vectors})
+    unfinished = folder.with_suffix(".new")
+    table = lancedb.connect(unfinished).create_table("items", rows, mode="overwrite")
+    table.create_index("vector", config=lancedb.index.IvfRq(num_partitions=128, sample_rate=50))
+    unfinished.rename(folder)
 
-        def probing(cells: int):
-            def search(query: np.ndarray) -> list[int]:
-                asked = table.search(query).nprobes(cells).refine_factor(5).limit(10)
-                return asked.select(["id", "_distance"]).to_arrow()["id"].to_pylist()
 
-            return search
+def lancedb_table(data: Dataset, goal: float) -> dict:
+    """It always keeps the vectors, and re-ranks by them."""
+    import lancedb
 
-        found = at_goal(PROBES[1:], goal, lambda cells: map(probing(cells), data.test[:LANCEDB_QUERIES]), probing, data)
-        size = sum(each.stat().st_size for each in Path(folder).rglob("*") if each.is_file())
-        return {"bytes a row": size / data.count, **found}
+    folder = CACHE / data.name / "lancedb-sizes"
+    if not folder.exists():
+        build_lancedb(data, folder)
+    table, queries = lancedb.connect(folder).open_table("items"), data.test[:LANCEDB_QUERIES]
+
+    def probing(cells: int):
+        def search(query: np.ndarray) -> list[int]:
+            asked = table.search(query).nprobes(cells).refine_factor(5).limit(10)
+            return asked.select(["id", "_distance"]).to_arrow()["id"].to_pylist()
+
+        return search
+
+    found = at_goal(PROBES[1:], goal, lambda cells: map(probing(cells), queries), probing, data)
+    size = sum(each.stat().st_size for each in folder.rglob("*") if each.is_file())
+    return {"bytes a row": size / data.count, **found}
 
 
 def peers(args):

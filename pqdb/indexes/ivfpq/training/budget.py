@@ -15,6 +15,7 @@ from pqdb.rows.head import Shape
 # The share of budgets of some sizes that is for cells: their centroids, and the unused half of each
 # one's last block. A very short code gains more from another byte than from more cells.
 _BUDGETS, _FOR_CELLS = (28, 44, 100), (0.08, 0.2, 0.14)
+_USUAL_ROWS = 120_000  # for which those shares were measured
 _LEAST_FOR_CELLS = 0.03  # of the entries' bytes, where those alone use up the budget
 _PAGE_WASTE = 0.025  # of everything
 _ANCHORS = 200  # about so many are stored with the codec's axes, or more in a large collection
@@ -39,9 +40,9 @@ def bytes_a_row(shape: Shape, rows: int) -> float:
 def most_code_bytes(shape: Shape, rows: int, width: int, copies: int = 1) -> float:
     """Of an entry, beside a rotation onto `width` axes."""
     total = bytes_a_row(shape, rows)
-    left = total * (1 - float(np.interp(total, _BUDGETS, _FOR_CELLS))) - 2 * shape.dim * width / max(
-        rows, _FEWEST_COUNTED
-    )
+    shrinking = min((_USUAL_ROWS / max(rows, 1)) ** (1 / 3), 1)  # cells grow in number more slowly than rows
+    for_cells = float(np.interp(total, _BUDGETS, _FOR_CELLS)) * shrinking
+    left = total * (1 - for_cells) - 2 * shape.dim * width / max(rows, _FEWEST_COUNTED)
     return max(left / copies - BLOCK_EXTRA_LINES, _LEAST_CODE_BYTES)
 
 
