@@ -204,7 +204,7 @@ def compress(db: str, name: str, times: float, space: str | None, yes: bool, as_
 @params.yes
 @params.as_json
 def drop_vectors(db: str, name: str, space: str | None, yes: bool, as_json: bool) -> None:
-    """Delete the vectors for good, and keep only the index.
+    """Delete the vectors for good, and keep only short codes.
 
     Distances become estimates, recall falls, and the index cannot be trained or evaluated again. Run
     `pqdb compact` afterwards to free the disk space.
