@@ -21,6 +21,13 @@ def _is_number(value: Any) -> bool:
     return not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
 
 
+def _is_part_of_a_matrix(item: Any) -> bool:
+    """Whether a list's first item is a number or a vector, so that the list is no list of matrices."""
+    if _is_number(item):
+        return item is not None
+    return len(item) > 0 and _is_number(next(iter(item)))
+
+
 def _each_matrix(values: Any, name: str) -> list[Any]:
     """Of one matrix, or of any list, array or column of them."""
     dimensions = len(values.shape) if hasattr(values, "shape") else None
@@ -29,9 +36,7 @@ def _each_matrix(values: Any, name: str) -> list[Any]:
     if dimensions == 2:
         return [values]
     items = list(values) if dimensions == 3 else python_list(values, name)
-    first: Any = items[0] if items else None
-    holds_vectors = not _is_number(first) and len(first) > 0 and _is_number(next(iter(first)))
-    return [items] if holds_vectors or (first is not None and _is_number(first)) else items
+    return [items] if items and _is_part_of_a_matrix(items[0]) else items
 
 
 def _matrix(values: Any, shape: Shape, most: int, check: CheckVectors) -> np.ndarray:

@@ -77,28 +77,24 @@ class MaxSim(State, Index):
         for block in {slot // BLOCK_ROWS for slot in rows}:
             key, first = codes.key(self.owner, self.model, block), block * BLOCK_ROWS
             span = (keys.key(self.owner, Kind.MATRIX, slot) for slot in (first, first + BLOCK_ROWS))
-            if not any(txn.keys_between(*span)):
+            if not any(txn.keys_between(*span)):  # the block has no matrix left
                 txn.delete(key)
                 continue
-            old = (
-                codes.read(txn, self.owner, self.model, block)
-                if txn.has(key)
-                else [codes.NO_CODES] * BLOCK_ROWS
-            )
-            codes.write(
-                txn,
-                self.owner,
-                self.model,
-                {slot: rows.get(slot, row) for slot, row in enumerate(old, first)},
-            )
+            old = [codes.NO_CODES] * BLOCK_ROWS
+            if txn.has(key):
+                old = codes.read(txn, self.owner, self.model, block)
+            new = {slot: rows.get(slot, row) for slot, row in enumerate(old, first)}
+            codes.write(txn, self.owner, self.model, new)
 
     def decode(self, txn: Transaction, view: View, slots: np.ndarray) -> np.ndarray:
         """The stored rows' matrices, as an array of objects."""
         return np.fromiter(MatrixView.of(view, self.space).read(txn, slots), object)
 
     def is_due(self, written: Written) -> bool:
-        space = written.head.space(self.space)
-        return self.needs_training(space, space.count) or bool(self.model and not self.recalls)
+        lacks_calibration = bool(self.model) and not self.recalls
+        return lacks_calibration or self.needs_training(
+            written.head.space(self.space), written.sizes[self.space]
+        )
 
     def is_brief(self, written: Written) -> bool:
         return not self.model

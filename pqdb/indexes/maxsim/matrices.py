@@ -22,6 +22,7 @@ _LENGTH = struct.Struct("<I")
 _CHECKSUM_BYTES = 4
 _OVERHEAD = PAGE_HEADER + _CHECKSUM_BYTES + _LENGTH.size
 _MOST_BYTES = 256 * 1024  # of a piece, as LMDB needs adjoining pages for it
+_FEW_PAGES = 16  # of a piece; among more, a last page that is nearly empty matters less than another read
 
 
 def _next_piece(vectors: int, row_bytes: int, page_size: int) -> int:
@@ -30,8 +31,10 @@ def _next_piece(vectors: int, row_bytes: int, page_size: int) -> int:
     As a small value, they then share a page with those of other rows.
     """
     size = vectors * row_bytes + _OVERHEAD
-    if size > _MOST_BYTES or (size > page_size and size % page_size < page_size // 2):
-        size = min(size - size % page_size, _MOST_BYTES)
+    if size > _MOST_BYTES:
+        size = _MOST_BYTES
+    elif page_size < size < _FEW_PAGES * page_size and size % page_size < page_size // 2:
+        size -= size % page_size
     return max(1, (size - _OVERHEAD) // row_bytes)
 
 

@@ -44,10 +44,8 @@ class Exact:
         if self._codec is not None:  # whose rows are measured along its own axes
             query = self._codec.rotation.forth(query)
         values, dim = _in_groups(query), query.shape[1]
-        self._lanes, self._rows_at_once = (
-            len(values) * group_size(),
-            1 + int(_VALUES_AT_ONCE / dim / index.mean_length),
-        )
+        self._lanes = len(values) * group_size()
+        self._rows_at_once = 1 + int(_VALUES_AT_ONCE / dim / index.mean_length)
         self._columns = Columns(
             dim=dim,
             metric=self._metric.code,
@@ -76,9 +74,8 @@ class Exact:
         if self._codec is None:
             addresses: Any = [np.frombuffer(piece, np.uint8).ctypes.data for piece in pieces]
         else:
-            points = self._codec.decode_points(
-                np.frombuffer(b"".join(pieces), np.uint8).reshape(-1, row_bytes)
-            )
+            codes = np.frombuffer(b"".join(pieces), np.uint8).reshape(-1, row_bytes)
+            points = self._codec.decode_points(codes)
             addresses = points.ctypes.data + points.strides[0] * np.cumsum([0, *lengths[:-1]])
         best = np.full((len(slots), self._lanes), -FAR, np.float32)
         table = np.array([addresses, lengths, rows], np.int64).T.copy()
@@ -94,26 +91,23 @@ class Estimates:
             model, blocks = index.model(txn), index.code_addresses(txn)
         books, size, lengths = model.for_kernels, group_size(), lengths_of(query)
         units = _at_unit_length(query, lengths)
+        if model.normalises:
+            lengths = np.ones(len(query))
         # Weights of at most 1 keep the kernels' sums in range, whatever the vectors' lengths.
-        longest = 1.0 if model.normalises else float(lengths.max()) or 1.0
-        weights = (
-            np.ones(len(query), np.float32) if model.normalises else (lengths / longest).astype(np.float32)
-        )
+        longest = float(lengths.max()) or 1.0
+        weights = (lengths / longest).astype(np.float32)
         summed = np.einsum("i,ij->j", weights, units)
-        self._gain, self._base = (
-            longest / model.scale,
-            longest * float(np.einsum("i,i", summed, model.centre)),
-        )
+        self._gain = longest / model.scale
+        self._base = longest * float(np.einsum("i,i", summed, model.centre))
         wide = np.zeros((len(query) + -len(query) % size, model.width), np.float32)
         wide[: len(query), : model.dim] = units
         (small, steps), groups = rounded_to_bytes(wide), len(wide) // size
+        quads = small.view(np.int32).reshape(groups, size, -1).transpose(0, 2, 1)
         self._rows_at_once = 1 + int(_LOOK_UPS_AT_ONCE / (groups * index.mean_length * books.subspaces))
         self._tables = Tables(
             model=books,
             groups=groups,
-            small=aligned_copy(small.view(np.int32).reshape(groups, size, -1).transpose(0, 2, 1)).view(
-                np.int8
-            ),
+            small=aligned_copy(quads).view(np.int8),
             small_steps=steps,
             small_sums=small.sum(axis=1, dtype=np.float32),
             rotated=_in_groups(model.rotated(units)),

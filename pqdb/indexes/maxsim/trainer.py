@@ -5,6 +5,7 @@ the rows that it changes, so the draft is ready once it lacks no block.
 """
 
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -79,7 +80,7 @@ class Trainer:
 
     def maintain(self) -> None:
         index = self._current()
-        state, rows = index.state, index.shape.count
+        state, rows = index.state, index.space.count
         if not state.needs_training(index.shape, rows):
             if state.model and not state.recalls:
                 self._calibrate()
@@ -111,7 +112,7 @@ class Trainer:
             "finished": time.time(),
             "seconds": time.time() - started,
         }
-        self._change(partial(self._switch, model, figures))
+        self._change(partial(self._switch, model, figures, state))
         self._calibrate()
         _log.info("trained %r on %d rows in %.2f s", self._place.name, shape.count, time.time() - started)
 
@@ -124,9 +125,8 @@ class Trainer:
 
         def read(txn: Transaction, index: MatrixView, page: np.ndarray) -> list[np.ndarray]:
             kept = index.kept(txn, page[index.space.stored_present(txn)[page]])
-            return index.decoded(
-                txn, [rng.permutation(each)[: 1 + int(share * len(each))].copy() for each in kept]
-            )
+            parts = [each[rng.permutation(len(each))[: 1 + int(share * len(each))]] for each in kept]
+            return index.decoded(txn, parts)
 
         sample = [each for page in start.pages(drawn) for each in self._read(read, page)]
         return [sample[at] for at in rng.permutation(len(sample))]
@@ -143,6 +143,7 @@ class Trainer:
         def code(
             txn: Transaction, index: MatrixView, page: np.ndarray
         ) -> tuple[State, dict[int, codes.Coded]]:
+            # With rows that have come into these blocks since they were listed.
             whole = (np.unique(page // BLOCK_ROWS)[:, None] * BLOCK_ROWS + np.arange(BLOCK_ROWS)).ravel()
             return index.state, _coded(txn, index, model, whole[whole < index.view.head.slots])
 
@@ -160,14 +161,16 @@ class Trainer:
 
     @staticmethod
     def _switch(
-        model: Model, figures: dict[str, Any], txn: Transaction, index: MatrixView, state: State
+        model: Model, figures: dict[str, Any], start: State, txn: Transaction, index: MatrixView, state: State
     ) -> None:
+        """What was written since the `start` of the training counts towards the next one."""
         for page in _lacking(txn, index):
             codes.write(txn, state.owner, state.draft, _coded(txn, index, model, page))
         codes.drop_generations(txn, state.owner, but=state.draft)
         state.model = state.training_count = state.draft
-        state.draft = state.rewritten = state.misfits = 0
-        state.figures, state.recalls = figures, []
+        state.draft, state.figures, state.recalls = 0, figures, []
+        state.rewritten -= start.rewritten
+        state.misfits -= start.misfits
         state.forget_addresses()
 
     def _calibrate(self) -> None:
@@ -184,7 +187,8 @@ class Trainer:
         found = calibration.means([each for each in trials if each is not None])
 
         def save(txn: Transaction, _: MatrixView, state: State) -> None:
-            state.recalls, state.figures["ceiling"], state.has_queries = *found, bool(known)
+            state.recalls, state.figures["ceiling"] = found.recalls, found.ceiling
+            state.has_queries = bool(known)
             if not known:
                 txn.delete_numbers(state.owner, Kind.MATRIX_QUERIES)
 
@@ -198,10 +202,10 @@ class Trainer:
             return []
 
     def tune(self, queries: Sequence[np.ndarray], recall: float | None) -> None:
+        evenly_spaced = list(queries[:: math.ceil(len(queries) / _MOST_QUERIES)])
+
         def save(txn: Transaction, _: MatrixView, state: State) -> None:
-            txn.save(
-                state.owner, Kind.MATRIX_QUERIES, 0, list(queries[:: 1 + (len(queries) - 1) // _MOST_QUERIES])
-            )
+            txn.save(state.owner, Kind.MATRIX_QUERIES, 0, evenly_spaced)
             state.has_queries, state.recall, state.recalls = True, recall or state.recall, []
 
         self._change(save)
