@@ -120,6 +120,13 @@ def test_codes_alone_take_every_write_and_filter(db):
     assert collection.search(LATER[9], 1).ids == [9]
 
 
+def test_searches_of_codes_alone_are_not_audited(db):
+    collection = coded(db, "l2")
+    for query in np.tile(QUERIES, (5, 1)):
+        collection.search(query, nprobe=1)
+    assert collection.observed().audited == 0
+
+
 def test_what_needs_the_vectors_says_so(db):
     collection = coded(db, "l2")
     for call in (

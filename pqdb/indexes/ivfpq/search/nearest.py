@@ -108,7 +108,7 @@ def _settle(
         return _deeper(txn, index, queries[number], allowed, own, need, chosen)
 
     audit = audit_of(index)
-    if chosen.estimates:  # without the vectors there is nothing to check against
+    if index.space.form.is_dropped:  # such a space has no target to check against
         audit.next_at = UNLIMITED
         return
     if txn.is_cold and audit.searches < _COLD_SEARCHES_A_CHECK:
@@ -127,7 +127,7 @@ def checks_of(txn: Transaction, index: IndexView) -> list[Check]:
         return hits, hits if chosen.exact else _deeper(txn, index, query, None, None, need, chosen)
 
     audit = audit_of(index)
-    if not index.space.form.has_vectors:
+    if index.space.form.is_dropped:
         audit.kept.clear()
     return audit.all_checks(repeat)
 
