@@ -11,6 +11,7 @@ import argparse
 import re
 import string
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -30,11 +31,18 @@ from pqdb.indexes.text.tokens import REVISION
 LEAST_FOUND, LEAST_SPEEDUP, MOST_P99 = 0.9, 2, 5000  # the last in microseconds
 MOST_GROWTH = 1.25  # of the text index
 ROUNDS = 7
+WARM_UP = 0.2  # seconds; for a while after it has read from the disk, pqdb requests pages ahead
 EDGES = [25, 50, 100, 200]
 
 
 def least_times(runs: list[Callable], queries: list[str]) -> np.ndarray:
     """Microseconds for each run and query: the least of a few rounds through all the queries."""
+    for run in runs:
+        for text in queries:  # which may read from the disk
+            run(text)
+        end = time.perf_counter() + WARM_UP
+        while time.perf_counter() < end:
+            run(queries[0])
     rounds = [[[seconds(run, text) for text in queries] for run in runs] for _ in range(ROUNDS)]
     return 1e6 * np.min(rounds, axis=0)
 
