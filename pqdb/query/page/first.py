@@ -72,6 +72,6 @@ def first_page(
         facets = {}
         for place, facet in enumerate(request.facets):
             own = counted[place]
-            is_final = type(own) is dict or type(own) is list
+            is_final = type(own) is dict or type(own) is list  # as commonest values and ranges mostly are
             facets[facet.name] = own if is_final else merged(source, facet, [own])
     return best, Summary(total if request.total else None, facets)
