@@ -21,7 +21,7 @@ from pqdb.store.transaction import Transaction
 from pqdb.values.filters import Filter
 from pqdb.values.keys import NUMBER, value_key
 
-_KEPT_COUNTERS = 64
+_KEPT_COUNTERS = 16  # few, since one with ranges holds four bytes for each value of its field
 
 
 class Summary(NamedTuple):

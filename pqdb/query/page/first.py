@@ -20,7 +20,7 @@ from pqdb.rows.view import View
 from pqdb.store.transaction import Transaction
 from pqdb.values.filters import Filter
 
-_KEPT_PAGES = 64
+_KEPT_PAGES = 16  # each holds a counter
 _SEPARATE_STEPS = Fallback(words.KERNEL)
 
 
