@@ -34,7 +34,7 @@ def lancedb_settings(name: str, docs: list[np.ndarray], cells: int | None) -> Se
         )
         return (asked.refine_factor(refine) if refine else asked).to_arrow()["id"].to_pylist()
 
-    for nprobes, refine in (20, None), (1, 2), (1, 5), (2, 5), (4, 5), (4, 10):
+    for nprobes, refine in (20, None), (1, 2), (1, 5):
         yield f"nprobes={nprobes}, refine_factor={refine}", partial(search, nprobes, refine)
 
 
@@ -57,7 +57,7 @@ def warp_settings(name: str, docs: list[np.ndarray], cells: int | None) -> Setti
         return [id for id, _ in hits[0]]
 
     yield "defaults", partial(search, {})
-    for nprobe in 8, 32, 128, 512:
+    for nprobe in 8, 32, 128:
         options = {"nprobe": nprobe, "bound": max(128, nprobe), "centroid_score_threshold": 0.0}
         yield f"nprobe={nprobe}", partial(search, options)
 
@@ -74,7 +74,8 @@ def main() -> None:
     scores = data.exact_scores(args.set, tokens)
     print("| Setting | Recall@10 | ms |\n|---|---|---|")
     for setting, search in peers[args.peer](args.set, tokens.docs, args.cells):
-        found, ms = data.timed(search, tokens.queries[: args.queries])
+        search(tokens.queries[0])
+        found, ms = data.timed(search, tokens.queries[: args.queries], rounds=1)
         print(f"| {setting} | {data.recall(found, scores):.3f} | {ms:.1f} |", flush=True)
 
 

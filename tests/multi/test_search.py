@@ -177,3 +177,16 @@ def test_recall_on_other_data(db, case):
         rows, queries = passages(500, dim=3), questions(40, dim=3)
     docs = create(db, rows, dim=rows[0].shape[1], **options)
     assert docs.info().trained and recall(docs, queries) >= 0.94
+
+
+def test_queries_that_are_harder_than_those_of_calibration(db):
+    """They are about a fifth of the rows, and the centroids mostly serve the others."""
+    docs = create(db, passages(800) + passages(200, language=1))
+    assert recall(docs, questions(60, language=1)) >= 0.94
+
+
+def test_expired_rows_are_not_found(db):
+    docs = db.create_collection("docs", spaces={"tokens": pqdb.Space(DIM, multi=True)}, expires="until")
+    docs.insert(range(700), ROWS, [{"until": 1 if id % 2 else 1e10} for id in range(700)])
+    assert docs.info().vectors == sum(map(len, ROWS[::2]))
+    assert all(id % 2 == 0 for hits in docs.search_many(ROWS[:6]) for id in hits.ids)
