@@ -15,7 +15,7 @@ from bench.multi import data
 from bench.process import disk, growth, isolated, memory
 from bench.text.data import cached
 
-EXACT_QUERIES, BATCH_ROWS = 20, 1024
+EXACT_QUERIES, BATCH_ROWS = 50, 1024
 
 
 def build(path: Path, times: int) -> None:
