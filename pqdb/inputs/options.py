@@ -308,7 +308,10 @@ def request(k: Any, options: Mapping[str, Any]) -> Request:
     )
     if not is_collected and checked.after is None and checked.text_weight not in (0, 1):
         checked.first_page_shape = checked.shape()
-    return checked if key is None else _PLAIN.put(key, checked)
+    if key is None:
+        return checked
+    checked.is_plain = options.keys() <= {"recall"}
+    return _PLAIN.put(key, checked)
 
 
 def distance_limit(metric: Metric, max_distance: Any, min_score: Any) -> float:

@@ -42,7 +42,7 @@ class Seen(NamedTuple):
     groups: Mapping[bytes, int] = {}  # how many rows each has had
 
 
-@dataclass
+@dataclass(eq=False)
 class Request:
     """One query or a batch of them. Threads may share a request, so once it is made, change it with `but`."""
 
@@ -93,6 +93,7 @@ class Request:
 
     # Set by the input checks: `shape()` if the hits are simply the best rows, on a first page, or else None.
     first_page_shape: tuple[Any, ...] | None = None
+    is_plain: bool = False  # whether it has no option but `recall`. Equal ones are then one object.
 
     def shape(self) -> tuple[Any, ...]:
         """All that a `Plan` may depend on, besides the spaces. The rest are values, bound at each call."""

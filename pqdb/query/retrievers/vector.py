@@ -71,7 +71,7 @@ class VectorRetriever(Retriever[np.ndarray]):
 
     def miss_rate(self, txn: Transaction, view: View, k: int, scope: Scope) -> float:
         allowed = self._with_vectors(txn, view, scope.allowed)
-        search = self._prepared(txn, view, k, allowed, scope.excluded, self._exact)
+        search = self.prepared(txn, view, k, allowed, scope.excluded, self._exact)
         return 0.0 if search is None or search.plan.exact else 1 - self._recall
 
     def best(self, txn: Transaction, view: View, query: np.ndarray, k: int, scope: Scope) -> Ranking:
@@ -85,7 +85,7 @@ class VectorRetriever(Retriever[np.ndarray]):
             allowed, excluded = without(txn, view, allowed, excluded), None
         if allowed is not None and not self.covers(view):
             allowed = self._with_vectors(txn, view, allowed)
-        search = self._prepared(txn, view, k, allowed, excluded, exact)
+        search = self.prepared(txn, view, k, allowed, excluded, exact)
         if search is None:
             self.metric.check(query)
             found = self._batch(txn, view, query[None].copy(), k, scope, 1)
@@ -137,14 +137,14 @@ class VectorRetriever(Retriever[np.ndarray]):
             return allowed
         return Selection(view, slots=allowed.slots[self.space(view).has(txn, allowed.slots)])
 
-    def _prepared(
+    def prepared(
         self,
         txn: Transaction,
         view: View,
         k: int,
-        allowed: Selection | None,
-        excluded: np.ndarray | None,
-        exact: bool,
+        allowed: Selection | None = None,
+        excluded: np.ndarray | None = None,
+        exact: bool = False,
     ) -> PreparedSearch | None:
         """None while NumPy serves the space. Filters that keep about as many rows share one."""
         matches = None if allowed is None else roughly(allowed.count)
@@ -171,8 +171,13 @@ class VectorRetriever(Retriever[np.ndarray]):
             > k
         )
 
+    def way_of(self, plan: Plan | None) -> str:
+        """In the words of `explain`."""
+        if plan is None or plan.exact:
+            return self._by_rows
+        return self._by_codes if plan.by_slot else self._by_graph if plan.first_walked else self._by_cells
+
     def _step(self, plan: Plan | None, queries: int, rows: int, scanned: int, measured: int) -> Step:
         if plan is None or plan.exact:
             return self._by_rows, queries, rows, 0, rows, 0
-        way = self._by_codes if plan.by_slot else self._by_graph if plan.first_walked else self._by_cells
-        return way, queries, rows, scanned, measured, 0
+        return self.way_of(plan), queries, rows, scanned, measured, 0
