@@ -29,7 +29,7 @@ from pqdb.results.hit import Hit
 from pqdb.results.hits import BatchHits, Hits
 from pqdb.results.records import Evaluation, Health, Info, Ingested, Observation, Recalls, Record
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AlreadyExists",
     "AsyncCollection",

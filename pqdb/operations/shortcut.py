@@ -26,7 +26,7 @@ def leave_on(
 ) -> None:
     """For a plain request of the main space. `origin_of` tells later what the hits' cursor is."""
     retriever, k = plan.ranker, request.k
-    if not isinstance(retriever, VectorRetriever):
+    if type(retriever) is not VectorRetriever:
         return
     if (search := retriever.prepared(txn, view, k)) is None:
         return

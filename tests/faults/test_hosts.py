@@ -59,7 +59,9 @@ def python(tmp_path):
 
 PATCHES = {
     "gevent": "from gevent import monkey; monkey.patch_all()",
-    "eventlet": "import warnings; warnings.simplefilter('ignore'); import eventlet; eventlet.monkey_patch()",
+    # Its own resolver imports cryptography, if that is installed, over whose classes the patching stumbles.
+    "eventlet": "import os, warnings; os.environ['EVENTLET_NO_GREENDNS'] = 'yes'; "
+    "warnings.simplefilter('ignore'); import eventlet; eventlet.monkey_patch()",
 }
 OPEN = "import numpy as np, pqdb; db = pqdb.open('db', sync=False); rows = db.create_collection('rows', 8)"
 LOAD_AND_SEARCH = """

@@ -30,6 +30,7 @@ STORED_QUERIES = 512
 _MOST_COMPARISONS = 1 << 27  # of a query with a row, to measure outside a training
 _GAP = 24  # nearest rows that are left out, for queries that fall where no row is
 _BLEND = 4
+_MOST_SET_IF_SPARSE, _EXCERPT = 0.2, 0.125  # shares of a row's values
 # Of the share that may be missed, what a kind of query may use. The rest is for sampling error.
 _USED_BY_ROWS, _USED_BY_KNOWN, _USED_BY_HARDER = 0.78, 0.87, 0.84
 _MOST_TURNS, _NEAR = 6, 0.08  # how close to the goal the misses must come, as a logarithm
@@ -103,6 +104,18 @@ def _blends(own: Made) -> Made:
     return Made.of(own.queries[members].mean(axis=1, dtype=np.float64), np.sort(own.sources[members, 0]))
 
 
+def _excerpts(own: Made) -> Made:
+    """A few values of each row, if the rows are sparse. Counts of words, say, are searched by a few words.
+
+    Such a query leans on single values, some of which a code gets badly wrong.
+    """
+    if np.count_nonzero(own.queries) > _MOST_SET_IF_SPARSE * own.queries.size:
+        return own.first(0)
+    rows = np.arange(STORED_QUERIES) % len(own.queries)
+    is_kept = np.random.default_rng(0).random((len(rows), own.queries.shape[1])) < _EXCERPT
+    return Made.of(own.queries[rows] * is_kept, own.sources[rows])
+
+
 def _details(txn: Transaction, index: IndexView, own: Made, plan: Plan) -> Made:
     """What sets stored rows apart from a neighbour, which is like a query of a few rare words."""
     found = engine.search(txn, index, own.queries, plan._replace(bare=True), None, own.excluded)
@@ -113,23 +126,28 @@ def _details(txn: Transaction, index: IndexView, own: Made, plan: Plan) -> Made:
 
 
 def _stored_trials(txn: Transaction, index: IndexView, own: Made, extra: Made) -> tuple[list[Trial], Trial]:
-    """Stored rows; the same without their nearest, as on a new topic; and means of several. Also a trial of
-    the `extra` queries, so that all share one reading of the rows."""
+    """Stored rows; the same without their nearest, as on a new topic; means of several; and excerpts. Also a
+    trial of the `extra` queries, so that all share one reading of the rows."""
     half = len(own.queries) // 2
     has_harder = index.count >= 4 * (_GAP + USUAL_K) and half >= _BLEND
-    kinds = own, _blends(own) if has_harder else own.first(0), extra
+    kinds = (
+        own,
+        _blends(own) if has_harder else own.first(0),
+        _excerpts(own) if has_harder else own.first(0),
+        extra,
+    )
     queries = np.concatenate([kind.queries for kind in kinds])
     depths = USUAL_K + _GAP * (np.arange(len(queries)) < half)
     found = _exact(txn, index, queries, depths, Lists.of([each for kind in kinds for each in kind.sources]))
     nearest = (packed.first(hits, USUAL_K) for hits in found)
-    rows, blends, last = (
+    rows, blends, excerpts, last = (
         Trial(kind.queries, kind.excluded, [*islice(nearest, len(kind.queries))]) for kind in kinds
     )
     trials = [rows._replace(used=_USED_BY_ROWS)]
     if has_harder:
         gaps = [np.sort(np.append(packed.slots(found[i])[:_GAP], own.sources[i])) for i in range(half)]
         beyond = [packed.take(hits, range(_GAP, _GAP + USUAL_K)) for hits in found[:half]]
-        trials += [Trial(own.queries[:half], Lists.of(gaps), beyond, hides_excluded=False), blends]
+        trials += [Trial(own.queries[:half], Lists.of(gaps), beyond, hides_excluded=False), blends, excerpts]
     return [trial for trial in trials if trial.exact], last
 
 
