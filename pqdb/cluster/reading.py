@@ -49,7 +49,7 @@ def _total(name: str, parts: list[Info]) -> Info:
         least,
         name=name,
         count=sum(part.count for part in parts),
-        vectors=None if least.vectors is None else sum(part.vectors or 0 for part in parts),
+        vectors=sum(part.vectors for part in parts),
         nlist=least.nlist and sum(part.nlist or 0 for part in parts),
         recall=min(part.recall for part in parts),
         ceiling=min(part.ceiling for part in parts),

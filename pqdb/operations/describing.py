@@ -105,6 +105,7 @@ def info(local: Local) -> Info:
         fields = dict.fromkeys(field.name for field in dataclasses.fields(Info)) | {
             "trained": any(each.trained for each in spaces.values()),
             "trainings": sum(each.trainings for each in spaces.values()),
+            "vectors": sum(each.vectors for each in spaces.values()),
             "recall": min((each.recall for each in spaces.values()), default=1.0),
             "ceiling": min((each.ceiling for each in spaces.values()), default=1.0),
             "disk_bytes": _file_bytes(local),

@@ -247,7 +247,7 @@ class Info:
     language: str | None = None
     model: str | None = None
     multi: bool = False
-    vectors: int | None = 0
+    vectors: int = 0
     expires: str | None = None
 
     def __repr__(self) -> str:
