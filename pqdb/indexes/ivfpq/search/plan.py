@@ -17,9 +17,10 @@ _LOW_TARGET_POWER = 0.88  # very short searches give the rule few signals, so lo
 _LOWEST_UNTRIED = -0.3  # bias: calibration tries only one k, and few ways of leaving rows out
 _STALE_CAUTION = math.log(2)  # added to the biases while a training is due
 _LEAST_FOR_FINDING, _MOST_FOR_FINDING = 0.3, 0.8  # of the misses that are allowed; the rest is for measuring
+_FOR_WALKING = 0.9  # likewise
 
 # Where the rule is first asked, and where a way is given up, as multiples of the usual work.
-_FIRST_SCAN, _FIRST_WALK, _FIRST_CANDIDATES = 0.45, 0.45, 0.7
+_FIRST_SCAN, _FIRST_WALK, _FIRST_CANDIDATES = 0.45, 0.65, 0.7
 _LONGEST_WALK, _POOL, _MOST_POOLS, _MOST_CANDIDATES = 40, 1.5, 64, 512
 _FEWEST_SCANNED, _FEWEST_WALKED, _FEWEST_CANDIDATES, _FEWEST_SPARE = 64, 16, 8, 3
 _MET_TWICE = 1.5  # estimates for each candidate, where rows are in two cells
@@ -195,6 +196,7 @@ class Planner:
         return self.scan()._replace(
             first_walked=self._first(self._walked, _FIRST_WALK, _FEWEST_WALKED),
             most_walked=round(max(as_dear_as_a_scan, _LONGEST_WALK * self._walked)),
+            missed_in_cells=_FOR_WALKING * self._missed,
             walk_bias=self._bias(self._calibration.walk_bias),
             fresh_scan=_FRESH_DEPTH * self._scanned / self._walked,
         )
