@@ -47,6 +47,7 @@ FEATURES = {
     "files that opening protects": not _POSIX,
     "a JIT linker for Mach-O": _POSIX,  # llvmlite makes it ELF on Windows
     "a list of each process's sockets": not _WINE,
+    "the socket calls that trio makes": not _WINE,
     "access lists": not _POSIX,
     "prctl": sys.platform == "linux",
 }

@@ -22,7 +22,13 @@ class Stop(Exception):
     pass
 
 
-@pytest.fixture(params=["asyncio", "uvloop", "trio"])
+@pytest.fixture(
+    params=[
+        "asyncio",
+        "uvloop",
+        pytest.param("trio", marks=pytest.mark.needs("the socket calls that trio makes")),
+    ]
+)
 def run(request, db):
     """Runs a coroutine function with an async handle on `db`, which has a collection "rows"."""
     pytest.importorskip(request.param)

@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -17,14 +16,13 @@ pytestmark = pytest.mark.usefixtures("small")
 # As ssh does, it drops the host, starts in another folder, and has a shell read the other arguments.
 LIKE_SSH = """
 import subprocess, sys
-sys.exit(subprocess.call(" ".join(sys.argv[2:]), shell=True, cwd="home"))
+sys.exit(subprocess.call(f'"{sys.executable}" -m ' + " ".join(sys.argv[2:]), shell=True, cwd="home"))
 """
 
 
 @pytest.fixture
-def via(sh, monkeypatch):
+def via(sh):
     """Makes the option for a Python script, with a host as its argument."""
-    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     Path("home").mkdir()
     return lambda script=LIKE_SSH: "--via " + shlex.quote(shlex.join([sys.executable, "-c", script, "host"]))
 

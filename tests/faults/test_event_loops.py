@@ -22,7 +22,14 @@ def rows(db):
     elsewhere(db["rows"].insert, "the lock is free", [1])
 
 
-@pytest.fixture(params=["asyncio", "uvloop", "trio", "asgiref"])
+@pytest.fixture(
+    params=[
+        "asyncio",
+        "uvloop",
+        pytest.param("trio", marks=pytest.mark.needs("the socket calls that trio makes")),
+        "asgiref",
+    ]
+)
 def loop(request):
     """How to run a coroutine function, and how that awaits a call on a thread."""
     pytest.importorskip(request.param)
