@@ -1,6 +1,8 @@
 """Upsert every row many times over, and watch the file and the process's private memory."""
 
+import ctypes
 import itertools
+import platform
 import tracemalloc
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,8 @@ _MOST_RISE = {"allocated": 1.1, "private": 1.3}
 
 
 def private_megabytes() -> float:
+    if platform.libc_ver()[0] == "glibc":  # which keeps what each background thread has freed
+        ctypes.CDLL(None).malloc_trim(0)
     memory = psutil.Process().memory_info()
     return (getattr(memory, "private", memory.rss) - getattr(memory, "shared", 0)) / 2**20
 
