@@ -48,6 +48,7 @@ FEATURES = {
     "a JIT linker for Mach-O": _POSIX,  # llvmlite makes it ELF on Windows
     "a list of each process's sockets": not _WINE,
     "the socket calls that trio makes": not _WINE,
+    "symbolic links": not _WINE,
     "access lists": not _POSIX,
     "prctl": sys.platform == "linux",
 }

@@ -8,6 +8,7 @@ cd "$(dirname "$0")/.."
 home=${PQDB_WINE_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/pqdb-wine}
 unset PYTHONDONTWRITEBYTECODE # or each of the many children would compile NumPy's source again
 export WINEPREFIX=$home/prefix WINEDEBUG=-all
+export HF_HUB_DISABLE_SYMLINKS=1 # Wine says that it has made a link, and makes none
 # No installers or dialogues, and Microsoft's C library, which comes with this Python, instead of Wine's.
 export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe=;ucrtbase=n,b'
 

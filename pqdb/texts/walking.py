@@ -146,7 +146,8 @@ class Walk:
                     self.folders.append(Path(entry.path))
                     yield Path(entry.path), rules
                 else:
-                    self.files.append(_file(entry.path, self.source_of(entry.path), entry.stat()))
+                    status = os.stat(entry.path)  # on Windows, the entry's own has no inode
+                    self.files.append(_file(entry.path, self.source_of(entry.path), status))
             except OSError as error:
                 self._skip(entry.path, unreadable(error))
                 self.unknown.append(entry.path)

@@ -106,6 +106,7 @@ def test_deleted_passages_come_back(notes, folder):
         assert notes.ingest(folder).changed == 1 and cited(notes) == whole
 
 
+@pytest.mark.needs("symbolic links")
 def test_what_is_skipped(notes, folder, tmp_path):
     write(tmp_path, {".git/HEAD": "", ".gitignore": "*.tmp\n", "secret.txt": "outside"})
     write(folder, {".gitignore": "\ufeffbuild/\r\n*.log\r\n", "sub/.ignore": "!kept.log", ".env": "key"})
