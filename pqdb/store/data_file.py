@@ -42,6 +42,7 @@ class DataFile(ABC):
         self.place: tuple[int, int] | None = None  # the identity of the folder
         self.was_used = False
         self.presence: Descriptor | None = None  # its lock keeps other processes from replacing the file
+        self._last_presence: Descriptor | None = None  # which Ctrl-C may have left locked; see `withdraw`
         self.prefetch = Prefetch()
         self._opening = locks.Lock()
         self._data: Descriptor | None = None
@@ -76,6 +77,8 @@ class DataFile(ABC):
 
     def announce(self) -> Descriptor:
         """Tell other processes that this one has the database open."""
+        if self.presence is None:
+            self._close_last_presence()
         presence = self.presence or folder.presence(self.path)
         self.place = self.place or presence.identity
         if self.place != files.identity(self.path):
@@ -168,10 +171,16 @@ class DataFile(ABC):
     def withdraw(self) -> None:
         """Unmap, and let other processes replace the file."""
         self.unmap()
+        # Trimming takes the lock for itself, and a later opening would wait for that if it were cut short.
+        self._last_presence = self.presence or self._last_presence
         presence, self.presence, self._writer_file = self.presence, None, None
         if presence is not None:
             folder.trim(self.path, presence, self._found_length)
-            presence.close()
+        self._close_last_presence()
+
+    def _close_last_presence(self) -> None:
+        if self._last_presence is not None:
+            self._last_presence.close()
 
     def _start(self, txn: Transaction, store: Any) -> None:
         if not self.writable:
