@@ -161,9 +161,11 @@ class DataFile(ABC):
         self.views = Views()
         self.names.clear()
         store, self.store = self.store, None
-        self._close_reader_table()
-        if store is not None:
-            store.close()
+        try:
+            self._close_reader_table()
+        finally:  # or else Ctrl-C's traceback would keep it open, and LMDB would refuse to open it again
+            if store is not None:
+                store.close()
         self._data, self._allowance = None, eviction.Allowance()
         self._trees.detach()
         eviction.note_unmapped(self)
