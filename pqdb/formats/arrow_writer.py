@@ -5,6 +5,7 @@ of their own go into one more, `metadata`, as a JSON object.
 """
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -93,7 +94,7 @@ def _vector_array(vectors: PageVectors, type: Any) -> Any:
     return fields.from_items(pa.array(values.ravel()), lengths * width, type, is_valid)
 
 
-class Writer:
+class Writer(ABC):
     """Gives a selection as record batches. A subclass says which columns those have."""
 
     def __init__(
@@ -115,13 +116,13 @@ class Writer:
             about["collection"] = to_json(description.as_json(selection.options))
         self.schema = pyarrow().schema(self._columns(vectors), {description.KEY: json.dumps(about)})
 
+    @abstractmethod
     def _field_type(self, name: str, seen: set[int]) -> Any:
         """None if the field gets no column."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _columns(self, vectors: Mapping[str, Any]) -> dict[str, Any]:
         """Each one's type, in order, given those of the vectors."""
-        raise NotImplementedError
 
     def _vector_type(self, column: str, space: Space) -> Any:
         pa = pyarrow()
