@@ -16,18 +16,20 @@ from bench.peers import CACHE
 FACTORS = (4, 8, 16)
 GOALS = {4: 0.95, 8: 0.94, 16: 0.86}  # the recall at which speeds of that size are compared
 TARGETS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.84, 0.87, 0.89, 0.9, 0.91, 0.92, 0.935, 0.95, 0.97)
-PROBES = (16, 24, 36, 54, 80, 128, 256)
+PROBES = (12, 16, 20, 24, 30, 36, 44, 54, 66, 80, 100, 128, 180, 256, 512)
 FEWEST_TIMED, TIMED_SECONDS = 20, 0.2
 SAMPLE, PEERS_QUERIES, LANCEDB_QUERIES = 20_000, 300, 100
-PEERS_SAMPLE, PEERS_ITERATIONS = 10_000, 5  # of their codebooks' training, which would else take minutes
+PEERS_ROWS_A_CELL, PEERS_ITERATIONS = 40, 5  # of their training, which would else take minutes
 # For 384 dimensions, with the factor that each comes nearest to.
 FAISS = {
-    "IVF256,PQ96x4fs,Refine(SQ6)": 4,
-    "RR,IVF256,RaBitQfs2": 16,
-    "RR,IVF256,RaBitQfs4": 8,
-    "OPQ96,IVF256,PQ96np": 16,
-    "IVF256,PQ192np": 8,
+    "PCAR192,IVF{cells},PQ96x4fs,Refine(SQ6)": 4,
+    "IVF{cells},PQ96x4fs,Refine(SQ6)": 4,
+    "RR,IVF{cells},RaBitQfs2": 16,
+    "RR,IVF{cells},RaBitQfs4": 8,
+    "OPQ96,IVF{cells},PQ96np": 16,
+    "IVF{cells},PQ192np": 8,
 }
+FAISS_CELLS = {"wordnet": 256, "passages": 1024}  # as in its best uncompressed recipes
 
 
 def recall_of(ids, data: Dataset) -> float:
@@ -140,7 +142,8 @@ def build_faiss(data: Dataset, recipe: str, path: Path) -> None:
     if recipe.startswith("OPQ"):
         opq = faiss.downcast_VectorTransform(index.chain.at(0))
         opq.niter, opq.niter_pq_0, opq.niter_pq = PEERS_ITERATIONS, PEERS_ITERATIONS, 1
-    index.train(data.train[np.random.default_rng(0).choice(data.count, PEERS_SAMPLE, replace=False)])
+    sample = np.random.default_rng(0).choice(data.count, PEERS_ROWS_A_CELL * cells.nlist, replace=False)
+    index.train(data.train[sample])
     index.add(data.train)
     path.parent.mkdir(parents=True, exist_ok=True)
     faiss.write_index(index, str(path))
@@ -176,7 +179,7 @@ def build_lancedb(data: Dataset, folder: Path) -> None:
     rows = pyarrow.table({"id": np.arange(data.count), "vector": vectors})
     unfinished = folder.with_suffix(".new")
     table = lancedb.connect(unfinished).create_table("items", rows, mode="overwrite")
-    table.create_index("vector", config=lancedb.index.IvfRq(num_partitions=128, sample_rate=50))
+    table.create_index("vector", config=lancedb.index.IvfRq(num_partitions=FAISS_CELLS[data.name] // 2, sample_rate=50))
     unfinished.rename(folder)
 
 
@@ -196,26 +199,27 @@ def lancedb_table(data: Dataset, goal: float) -> dict:
 
         return search
 
-    found = at_goal(PROBES[1:], goal, lambda cells: map(probing(cells), queries), probing, data)
+    found = at_goal(PROBES[3:], goal, lambda cells: map(probing(cells), queries), probing, data)
     size = sum(each.stat().st_size for each in folder.rglob("*") if each.is_file())
     return {"bytes a row": size / data.count, **found}
 
 
 def peers(args):
-    """On wordnet, beside FAISS and LanceDB."""
-    data, rows = dataset("wordnet"), []
+    """On wordnet or passages, beside FAISS and LanceDB."""
+    data, rows = dataset((args.sets or ["wordnet"])[0]), []
 
     def note(system: str, setting: str, figures: dict) -> None:
         columns = "bytes a row", "goal", "recall there", "µs there"
         rows.append({"system": system, "setting": setting} | {name: figures[name] for name in columns})
         print(rows[-1], file=sys.stderr, flush=True)
 
-    for recipe, times in FAISS.items():
+    for pattern, times in FAISS.items():
+        recipe = pattern.format(cells=FAISS_CELLS[data.name])
         note("FAISS", recipe, faiss_index(data, recipe, GOALS[times]))
     note("LanceDB", "IvfRq", lancedb_table(data, GOALS[4]))
     for times in (None, *FACTORS):
         note("pqdb", f"compress={times}", ours(data, times))
-    plot(args.out / "size-wordnet.png", rows)
+    plot(args.out / f"size-{data.name}.png", rows)
     return rows
 
 
