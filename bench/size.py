@@ -179,7 +179,9 @@ def build_lancedb(data: Dataset, folder: Path) -> None:
     rows = pyarrow.table({"id": np.arange(data.count), "vector": vectors})
     unfinished = folder.with_suffix(".new")
     table = lancedb.connect(unfinished).create_table("items", rows, mode="overwrite")
-    table.create_index("vector", config=lancedb.index.IvfRq(num_partitions=FAISS_CELLS[data.name] // 2, sample_rate=50))
+    table.create_index(
+        "vector", config=lancedb.index.IvfRq(num_partitions=FAISS_CELLS[data.name] // 2, sample_rate=50)
+    )
     unfinished.rename(folder)
 
 

@@ -183,9 +183,8 @@ def _add_quads(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
 
 @operation(lambda sums, *_: sums)
 def add_byte_products(builder: Any, kinds: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
-    """Add the dot product of a run of unsigned bytes with one of signed bytes, four bytes to each sum."""
-    run = Vector(I8, 4 * sums.type.count)
-    return _add_products(builder, sums, *(read(builder, each, I64(0), run) for each in (unsigned, signed)))
+    """Add to each sum the dot product of its own four lanes of unsigned bytes with four of signed ones."""
+    return _add_products(builder, sums, unsigned, signed)
 
 
 @operation(lambda sums, *_: sums)

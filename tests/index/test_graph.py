@@ -6,6 +6,8 @@ import pytest
 import pqdb
 from bench.workloads import Workload, recalls
 from pqdb.indexes.ivfpq.graph import linking, stored
+from pqdb.indexes.ivfpq.graph.points import PointWriter
+from pqdb.indexes.ivfpq.graph.screening import Members
 from pqdb.indexes.ivfpq.nodes import as_bytes
 from pqdb.indexes.ivfpq.search import engine, plan
 from pqdb.indexes.ivfpq.state import Kind
@@ -252,17 +254,18 @@ def test_dropping_the_vectors_drops_the_graph(db):
 
 
 def test_edges_lead_to_the_nearest_rows_whatever_the_threads(monkeypatch):
-    monkeypatch.setattr(linking, "_ROWS_A_BATCH", 1000)
+    monkeypatch.setattr(linking, "_FROM_CELLS", linking._FROM_CELLS._replace(rows_a_chunk=700))
+    monkeypatch.setattr(linking, "_BY_WALKING", linking._BY_WALKING._replace(rows_a_batch=1000))
     vectors, slots = points(3000), np.arange(3000, dtype=np.int32)
     gaps = np.square(vectors).sum(axis=1) - 2 * vectors @ vectors.T
     near_cells = gaps[:, :60].argsort(axis=1)[:, :2]
-    members = near_cells[:, 0].argsort(kind="stable").astype(np.int32)
-    starts, found = np.append(0, np.bincount(near_cells[:, 0]).cumsum()), []
+    members, copies, found = Members.of(slots, near_cells[:, 0], 60), PointWriter(*vectors.shape), []
+    copies.put(slots, vectors)
     for count in 1, 2:
         found.append(linking.no_edges(3000))
         with threads.paced(lambda count=count: count):
-            linker = linking.Linker(linking.as_points(vectors), found[-1], lambda _: None)
-            linker.link(slots, near_cells, members, starts)
+            linker = linking.Linker(copies.points, found[-1], lambda _: None)
+            linker.link(slots, near_cells, members)
     assert np.array_equal(*found)
     assert all(len(set(edges)) == len(edges) for edges in found[0].tolist())
     assert (found[0] == gaps.argsort(axis=1)[:, 1:2]).any(axis=1).mean() > 0.99

@@ -1,8 +1,8 @@
 """Building edges in memory. New rows of an old graph are linked in the same way as all rows of a new one.
 
-1. Each row takes edges from among the members of its nearest cells.
+1. Each row takes edges from among the nearest members of its nearest cells.
 2. It then walks those edges towards itself, and chooses again from the nearest rows that it meets.
-3. It walks once more. The better edges now lead to near rows in far cells, which hard queries need.
+   That finds near rows in far cells, which hard queries need.
 
 After each step, the rows that were chosen are offered an edge back. Threads do not change the result.
 """
@@ -12,51 +12,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pqdb.indexes.ivfpq.kernels.graph_structs import (
-    DEGREE,
-    POINT_TRAILER,
-    REACH,
-    RECENT_ROOM,
-    Frontier,
-    Linking,
-)
+from pqdb.indexes.ivfpq.graph.screening import NEAR_CELLS, Members, screen
+from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, RECENT_ROOM, Frontier
+from pqdb.indexes.ivfpq.kernels.linking_structs import Linking, Points
 from pqdb.kernels.abi import aligned
 from pqdb.kernels.loader import kernel
 from pqdb.kernels.threads import in_chunks
-from pqdb.quantize.linear import squared_norms
 
-NEAR_CELLS = 8  # whose members are a row's first candidates
-_MOST_MEMBERS = 256  # of one cell, that a row looks at
 _REVERSE_ROOM = 48  # edges back, that one row is offered
-_ROWS_A_BATCH, _ROWS_A_CHUNK = 16_384, 256  # a batch sees the edges of all earlier batches
 PADDING = 3 * 64  # spare entries after a walk's arrays, which kernels handle in whole blocks of 64
-BYTES_A_SLOT = 4 * (2 * DEGREE + _REVERSE_ROOM + 2 * NEAR_CELLS)  # beside the points
+BYTES_A_SLOT = 4 * (2 * DEGREE + _REVERSE_ROOM + NEAR_CELLS)  # beside the points
 _KERNELS = "indexes.ivfpq.kernels.linking"
+
+
+Offers = tuple[
+    np.ndarray, np.ndarray
+]  # int32: a row of slots for each of some rows, and how many of them count
 
 
 class Effort(NamedTuple):
     expansions: int
     candidates: int
-    slack: float  # see `thin` among the kernels
+    slack: float = 1.0  # see `thin` among the kernels
+    rows_a_batch: int = 16_384  # a batch sees the edges of all earlier batches
+    rows_a_chunk: int = 256
 
 
-_FROM_CELLS, _BY_WALKING, _WALKS = Effort(0, 48, 1.0), Effort(48, 160, 1.0), 2
-_IN_RETURN = Effort(0, DEGREE + _REVERSE_ROOM, 1.1)
-
-
-def point_stride(width: int) -> int:
-    return (width + POINT_TRAILER + 63) & -64
-
-
-def as_points(vectors: np.ndarray) -> np.ndarray:
-    """int8 (rows, stride): the form in which the kernels compare rows."""
-    steps = np.maximum(vectors.max(axis=1), -vectors.min(axis=1)) / np.float32(REACH) + np.float32(1e-30)
-    rounded = np.rint(vectors / steps[:, None])
-    points = np.zeros((len(vectors), point_stride(vectors.shape[1])), np.int8)
-    points[:, : vectors.shape[1]] = rounded
-    trailers = np.stack([steps, squared_norms(rounded) * steps * steps, rounded.sum(axis=1)], axis=1)
-    points[:, -POINT_TRAILER:] = trailers.view(np.int8)
-    return points
+# The rows of a chunk share the reading of each cell, so that step's chunks are large.
+_FROM_CELLS = Effort(0, 64, rows_a_batch=131_072, rows_a_chunk=8192)
+_BY_WALKING = Effort(48, 160)
+_IN_RETURN = Effort(0, DEGREE + _REVERSE_ROOM, slack=1.1)
 
 
 def no_edges(slots: int) -> np.ndarray:
@@ -83,78 +68,66 @@ def frontier_for(vertices: int, room: int, scores: int) -> Frontier:
 class Linker:
     """Changes `edges` in place. `on_batch` is told how many more rows have been through a step."""
 
-    STEPS = 1 + _WALKS
+    STEPS = 2
 
-    def __init__(self, points: np.ndarray, edges: np.ndarray, on_batch: Callable[[int], None]) -> None:
+    def __init__(self, points: Points, edges: np.ndarray, on_batch: Callable[[int], None]) -> None:
         self._points, self._edges, self._on_batch = points, edges, on_batch
 
-    def link(self, rows: np.ndarray, near_cells: np.ndarray, members: np.ndarray, starts: np.ndarray) -> None:
-        """`rows` are int32 slots, with near ones together, and `near_cells` is (rows, NEAR_CELLS).
+    def link(self, rows: np.ndarray, near_cells: np.ndarray, members: Members) -> None:
+        """`rows` are int32 slots, with near ones together, and `near_cells` is (slots, NEAR_CELLS)."""
 
-        The rows of cell c are `members[starts[c] : starts[c + 1]]`.
-        """
+        def from_cells(some: np.ndarray) -> Offers:
+            return screen(self._points, members, some, near_cells[some], _FROM_CELLS.candidates)
 
-        def cell_spans(part: slice) -> np.ndarray:
-            firsts = starts[near_cells[part]]
-            return np.stack(
-                [firsts, np.minimum(starts[near_cells[part] + 1], firsts + _MOST_MEMBERS)], axis=2
-            )
+        def nothing(some: np.ndarray) -> Offers:
+            return np.empty((len(some), 0), np.int32), np.zeros(len(some), np.int32)
 
-        self._step(rows, _FROM_CELLS, members, cell_spans, self._on_batch)
-        self._offer_back(rows)
-        for _ in range(_WALKS):
-            self._step(rows, _BY_WALKING, members, lambda part: cell_spans(part)[:, :0], self._on_batch)
+        for effort, offers in (_FROM_CELLS, from_cells), (_BY_WALKING, nothing):
+            self._step(rows, effort, offers, self._on_batch)
             self._offer_back(rows)
 
     def _offer_back(self, rows: np.ndarray) -> None:
         slots = len(self._edges)
-        sources, counts = np.empty(slots * _REVERSE_ROOM, np.int32), np.zeros(slots, np.int32)
+        sources, counts = np.empty((slots, _REVERSE_ROOM), np.int32), np.zeros(slots, np.int32)
         kernel(f"{_KERNELS}.reverse")(self._edges, rows, len(rows), _REVERSE_ROOM, sources, counts)
         is_other = counts > 0
         is_other[rows] = False
         targets = np.concatenate([rows[counts[rows] > 0], np.flatnonzero(is_other).astype(np.int32)])
-
-        def spans(part: slice) -> np.ndarray:
-            firsts = _REVERSE_ROOM * targets[part, None].astype(np.int64)
-            return np.stack([firsts, firsts + counts[targets[part, None]]], axis=2)
-
-        self._step(targets, _IN_RETURN, sources, spans, lambda _: self._on_batch(0))
+        self._step(
+            targets, _IN_RETURN, lambda some: (sources[some], counts[some]), lambda _: self._on_batch(0)
+        )
 
     def _step(
         self,
         rows: np.ndarray,
         effort: Effort,
-        offers: np.ndarray,
-        spans_of: Callable[[slice], np.ndarray],
+        offers_for: Callable[[np.ndarray], Offers],
         on_batch: Callable[[int], None],
     ) -> None:
         def choose(start: int, stop: int) -> np.ndarray:
-            part = slice(first + start, first + stop)
-            spans, out = np.ascontiguousarray(spans_of(part)), np.empty((stop - start, DEGREE), np.int32)
-            memory = idle.pop() if idle else self._memory(effort)
-            kernel(f"{_KERNELS}.link")(memory, rows[part], len(out), offers, spans, spans.shape[1], out)
+            some, out = batch[start:stop], np.empty((stop - start, DEGREE), np.int32)
+            (offers, counts), memory = offers_for(some), idle.pop() if idle else self._memory(effort)
+            kernel(f"{_KERNELS}.link")(memory, some, len(some), offers, offers.shape[1], counts, out)
             idle.append(memory)
             return out
 
         idle: list[Linking] = []
-        for first in range(0, len(rows), _ROWS_A_BATCH):
-            batch = rows[first : first + _ROWS_A_BATCH]
-            self._edges[batch] = np.concatenate(in_chunks(choose, len(batch), _ROWS_A_CHUNK))
+        for first in range(0, len(rows), effort.rows_a_batch):
+            batch = rows[first : first + effort.rows_a_batch]
+            self._edges[batch] = np.concatenate(in_chunks(choose, len(batch), effort.rows_a_chunk))
             on_batch(len(batch))
 
     def _memory(self, effort: Effort) -> Linking:
-        room = NEAR_CELLS * _MOST_MEMBERS + 4 * DEGREE * (effort.expansions + 2)
-        stride, most = self._points.shape[1], 2 * effort.candidates + PADDING
+        room = 2 * effort.candidates + 4 * DEGREE * (effort.expansions + 2)
+        most = 2 * effort.candidates + PADDING
         return Linking(
             points=self._points,
-            stride=stride,
             edges=self._edges,
             expansions=effort.expansions,
             most_candidates=effort.candidates,
             slack=effort.slack,
             frontier=frontier_for(len(self._edges), room, room),
             distances=aligned(room + PADDING, np.float32),
-            probes=aligned(2 * stride, np.uint8),
             candidates=aligned(most, np.int32),
             candidate_distances=aligned(most, np.float32),
             ranks=aligned(most, np.int32),

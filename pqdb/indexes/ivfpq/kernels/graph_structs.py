@@ -4,7 +4,7 @@ A *vertex* is a row's number in the graph. While it is built, that is the row's 
 rows are numbered cell by cell, so that near rows share pages of memory, and a cell is a range of vertices.
 """
 
-from pqdb.kernels.abi import Float32s, Int8s, Int32s, Int64s, Struct, UInt8s
+from pqdb.kernels.abi import Float32s, Int32s, Int64s, Struct
 
 DEGREE = 32  # edges from each row.
 EDGE_BYTES = 4 * DEGREE
@@ -15,8 +15,6 @@ SLOTS_START = EDGE_BYTES * SEGMENT_ROWS
 NODES_START = SLOTS_START + 4 * SEGMENT_ROWS
 RECENT_ROOM = 1024
 WALK_ROOM = 1 << 18  # the most rows that a search meets, before it turns to the cells
-REACH = 63  # the largest coordinate of a point, which keeps byte products within 16 bits
-POINT_TRAILER = 12  # bytes at a point's end: its step, squared length and sum of coordinates, as float32
 
 
 class Frontier(Struct):
@@ -44,23 +42,3 @@ class Graph(Struct):
     segments: Int64s  # their addresses
     cell_starts: Int32s  # [cells + 1]: each cell's first vertex
     is_checked: int  # until Python has checked them all, the graph is not walked
-
-
-class Linking(Struct):
-    """The graph while it is built, and one thread's working memory."""
-
-    points: Int8s  # [slots][stride]
-    stride: int  # a multiple of 64
-    edges: Int32s  # [slots][DEGREE]
-    expansions: int  # rows whose edges are followed, in search of candidates
-    most_candidates: int
-    slack: float  # see `thin`
-    frontier: Frontier
-    distances: Float32s  # squared, of the frontier's rows
-    probes: UInt8s  # [2][stride]: points as unsigned bytes
-    candidates: Int32s
-    candidate_distances: Float32s
-    ranks: Int32s
-    order: Int32s
-    gaps: Float32s  # [4]
-    spare: Int32s  # [DEGREE]

@@ -11,16 +11,24 @@ from pqdb.indexes.ivfpq.kernels.frontier import (
     pad,
     start_frontier,
 )
-from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE, POINT_TRAILER, REACH, Linking
+from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE
+from pqdb.indexes.ivfpq.kernels.linking_structs import (
+    POINT_EXCESS,
+    POINT_SQUARE,
+    POINT_STEP,
+    POINT_TRAITS,
+    Linking,
+    Points,
+)
+from pqdb.indexes.ivfpq.kernels.screening import fetch_point
 from pqdb.indexes.ivfpq.kernels.selecting import append_chosen, cutoff, order_by
-from pqdb.kernels.abi import FAR, Float32s, Int8s, Int32s, Int64s, UInt8s
+from pqdb.kernels.abi import FAR, Float32s, Int32s
 from pqdb.kernels.compiler import float32, helper, int64
 from pqdb.kernels.isa import add_byte_products
 from pqdb.kernels.lanes import (
     address_of,
     advance,
     floats64,
-    floats_at,
     ints16,
     ints64,
     load_bytes64,
@@ -30,82 +38,55 @@ from pqdb.kernels.lanes import (
     total,
 )
 
-_STEP, _SQUARE, _SUM = range(3)  # in a point's trailer
-_LEAD = 24  # points between the one being fetched and the one being measured
+_LEAD = 32  # points between the one being fetched and the one being measured
 
 
 @helper
-def point_of(graph: Linking, slot: int) -> Int8s:
-    return advance(graph.points, slot * graph.stride)
+def add_nibble_products(sums: Any, first: Any, second: Any) -> Any:
+    return add_byte_products(add_byte_products(sums, first & 15, second & 15), first >> 4, second >> 4)
 
 
 @helper
-def trailer_of(point: Int8s, stride: int) -> Float32s:
-    return floats_at(address_of(point) + stride - POINT_TRAILER)
+def squared_gap(points: Points, sums: Any, slot: int, second: int) -> float:
+    """Between two points, from the products of their nibbles."""
+    own, other = advance(points.traits, POINT_TRAITS * slot), advance(points.traits, POINT_TRAITS * second)
+    product = float32(total(sums)) - own[POINT_EXCESS] - other[POINT_EXCESS]
+    product *= own[POINT_STEP] * other[POINT_STEP]
+    return own[POINT_SQUARE] + other[POINT_SQUARE] - float32(2) * product
 
 
 @helper
-def make_probe(point: Int8s, stride: int, probe: UInt8s) -> None:
-    """The point's coordinates plus REACH, with zeros over its trailer."""
-    for i in range(0, stride, 64):
-        store(probe, i, load_bytes64(point, i) + REACH)
-    for i in range(stride - POINT_TRAILER, stride):
-        probe[i] = 0
-
-
-@helper
-def squared_gap(sums: Any, own: Float32s, other: Float32s) -> float:
-    """Between the points with two trailers, from their byte products."""
-    product = (float32(total(sums)) - float32(REACH) * other[_SUM]) * own[_STEP] * other[_STEP]
-    return own[_SQUARE] + other[_SQUARE] - float32(2) * product
-
-
-@helper
-def measure_four(
-    graph: Linking, probe: UInt8s, own: Float32s, slots: Int32s, ahead: Int32s, out: Float32s
-) -> None:
-    """Squared distances from a probe with its point's trailer. Each sum hides the latency of the others.
-
-    Meanwhile it sends for the points of four slots `ahead`.
-    """
-    stride, points = graph.stride, graph.points
-    a, b = advance(points, slots[0] * stride), advance(points, slots[1] * stride)
-    c, d = advance(points, slots[2] * stride), advance(points, slots[3] * stride)
+def measure_four(points: Points, slot: int, others: Int32s, out: Float32s) -> None:
+    """Squared distances from one point to four others. Each sum hides the latency of the rest."""
+    stride, nibbles = points.stride, points.nibbles
+    a, b, c, d = int64(others[0]), int64(others[1]), int64(others[2]), int64(others[3])
     sums_a = sums_b = sums_c = sums_d = ints16(0)
     for i in range(0, stride, 64):
-        for j in range(4):
-            prefetch(address_of(points) + ahead[j] * stride + i)
-        sums_a = add_byte_products(sums_a, advance(probe, i), advance(a, i))
-        sums_b = add_byte_products(sums_b, advance(probe, i), advance(b, i))
-        sums_c = add_byte_products(sums_c, advance(probe, i), advance(c, i))
-        sums_d = add_byte_products(sums_d, advance(probe, i), advance(d, i))
+        own = load_bytes64(nibbles, slot * stride + i)
+        sums_a = add_nibble_products(sums_a, own, load_bytes64(nibbles, a * stride + i))
+        sums_b = add_nibble_products(sums_b, own, load_bytes64(nibbles, b * stride + i))
+        sums_c = add_nibble_products(sums_c, own, load_bytes64(nibbles, c * stride + i))
+        sums_d = add_nibble_products(sums_d, own, load_bytes64(nibbles, d * stride + i))
     out[0], out[1], out[2], out[3] = (
-        squared_gap(sums_a, own, trailer_of(a, stride)),
-        squared_gap(sums_b, own, trailer_of(b, stride)),
-        squared_gap(sums_c, own, trailer_of(c, stride)),
-        squared_gap(sums_d, own, trailer_of(d, stride)),
+        squared_gap(points, sums_a, slot, a),
+        squared_gap(points, sums_b, slot, b),
+        squared_gap(points, sums_c, slot, c),
+        squared_gap(points, sums_d, slot, d),
     )
-
-
-@helper
-def fetch_point(graph: Linking, slot: int) -> None:
-    for i in range(0, graph.stride, 64):
-        prefetch(address_of(graph.points) + slot * graph.stride + i)
 
 
 @helper
 def measure_met(graph: Linking, row: int) -> None:
     """The frontier's rows that have no score yet."""
-    frontier, stride, distances = graph.frontier, graph.stride, graph.distances
-    first = frontier.scored
-    slots, count, own = frontier.met, frontier.count, trailer_of(point_of(graph, row), stride)
+    frontier, distances = graph.frontier, graph.distances
+    slots, first, count = frontier.met, frontier.scored, frontier.count
     store(slots, count, ints64(row))  # so that there are whole fours, and as many ahead
     for i in range(first, min(first + _LEAD, count)):
-        fetch_point(graph, int64(slots[i]))
+        fetch_point(graph.points, int64(slots[i]))
     for i in range(first, count, 4):
-        measure_four(
-            graph, graph.probes, own, advance(slots, i), advance(slots, i + _LEAD), advance(distances, i)
-        )
+        for ahead in range(i + _LEAD, i + _LEAD + 4):
+            fetch_point(graph.points, int64(slots[ahead]))
+        measure_four(graph.points, row, advance(slots, i), advance(distances, i))
     store(distances, count, floats64(FAR))
     note_scores(frontier, distances, count)
     pad(frontier, row)
@@ -151,14 +132,12 @@ def order_candidates(graph: Linking) -> int:
 def thin(graph: Linking, row: int, count: int, edges: Int32s) -> None:
     """Keep each candidate, nearest first, unless one that was kept is `slack` times nearer to it than the
     row is. The nearest of the others fill any room that is left."""
-    stride, probe, gaps, kept, spare = graph.stride, advance(graph.probes, graph.stride), graph.gaps, 0, 0
+    gaps, kept, spare = graph.gaps, 0, 0
     for i in range(count):
         slot, gap = int64(graph.frontier.met[graph.order[i]]), graph.distances[graph.order[i]]
-        point, limit, passed = point_of(graph, slot), gap / float32(graph.slack), 0
-        make_probe(point, stride, probe)
+        limit, passed = gap / float32(graph.slack), 0
         while passed < kept:
-            four = advance(edges, passed)
-            measure_four(graph, probe, trailer_of(point, stride), four, four, gaps)
+            measure_four(graph.points, slot, advance(edges, passed), gaps)
             if min(min(gaps[0], gaps[1]), min(gaps[2], gaps[3])) <= limit:
                 break
             passed += 4
@@ -176,11 +155,11 @@ def thin(graph: Linking, row: int, count: int, edges: Int32s) -> None:
 
 
 def link(
-    graph: Linking, rows: Int32s, count: int, offers: Int32s, spans: Int64s, spans_a_row: int, out: Int32s
+    graph: Linking, rows: Int32s, count: int, offers: Int32s, room: int, counts: Int32s, out: Int32s
 ) -> int:
     """out [count][DEGREE]: new edges for some rows.
 
-    A row's search starts from its edges, and from the `offers` in its spans [count][spans_a_row][2].
+    A row's search starts from its edges, and from so many of its `offers` [count][room] as `counts` says.
     """
     frontier = graph.frontier
     for number in range(count):
@@ -188,9 +167,7 @@ def link(
         start_frontier(frontier)
         mark(frontier.seen, row)
         meet(frontier, advance(graph.edges, DEGREE * row), int64(DEGREE))
-        for span in range(number * spans_a_row, (number + 1) * spans_a_row):
-            meet(frontier, advance(offers, spans[2 * span]), spans[2 * span + 1] - spans[2 * span])
-        make_probe(point_of(graph, row), graph.stride, graph.probes)
+        meet(frontier, advance(offers, room * number), int64(counts[number]))
         measure_met(graph, row)
         explore(graph, row)
         thin(graph, row, order_candidates(graph), advance(out, DEGREE * number))

@@ -7,9 +7,11 @@ import numpy as np
 
 from pqdb.indexes.ivfpq import cells, nodes
 from pqdb.indexes.ivfpq.graph import linking
+from pqdb.indexes.ivfpq.graph.points import PointWriter, bytes_a_point
+from pqdb.indexes.ivfpq.graph.screening import NEAR_CELLS, Members
 from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE
+from pqdb.indexes.ivfpq.kernels.linking_structs import Points
 from pqdb.indexes.ivfpq.view import IndexView
-from pqdb.kernels.abi import aligned
 from pqdb.kernels.threads import in_chunks
 from pqdb.platform.capacity import memory_bytes
 from pqdb.quantize.linear import Nearest
@@ -48,23 +50,22 @@ def _point_width(model: Model) -> int:
 
 def fits_in_memory(model: Model, slots: int) -> bool:
     """A graph is built in memory. One that could not be would not stay there to be walked, either."""
-    own = linking.point_stride(_point_width(model)) + nodes.node_bytes(model.code_bytes)
+    own = bytes_a_point(_point_width(model)) + nodes.node_bytes(model.code_bytes)
     return slots * (own + linking.BYTES_A_SLOT) <= _MOST_MEMORY * memory_bytes()
 
 
 def _read_points(
     reading: Reading, model: Model, is_node: np.ndarray, is_unlinked: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Points, np.ndarray]:
     """Each slot's point and, if it is unlinked, its nearest cells. Rows that have gone leave both masks."""
-    stride, dim = linking.point_stride(_point_width(model)), len(model.centre)
-    points = aligned(len(is_node) * stride, np.int8).reshape(-1, stride)
-    near_cells = np.zeros((len(is_node), min(linking.NEAR_CELLS, len(model.centroids))), np.int32)
+    writer, dim = PointWriter(len(is_node), _point_width(model)), len(model.centre)
+    near_cells = np.zeros((len(is_node), min(NEAR_CELLS, len(model.centroids))), np.int32)
 
     def convert(start: int, stop: int) -> None:
         own, placed = slots[start:stop], model.place(vectors[start:stop])
         if _point_width(model) < dim:
             placed = model.rotate(placed)
-        points[own] = linking.as_points(placed)
+        writer.put(own, placed)
         wanting = placed[is_unlinked[own]]
         wanting = wanting if _point_width(model) < dim else model.rotate(wanting)
         near_cells[own[is_unlinked[own]]] = model.nearest_cells(wanting, near_cells.shape[1])
@@ -77,7 +78,7 @@ def _read_points(
             vectors = index.space.read_stored(txn, slots)
         in_chunks(convert, len(slots), 1 + _COORDINATES_A_CHUNK // dim)
     is_unlinked &= is_node
-    return points, near_cells
+    return writer.points, near_cells
 
 
 def build(
@@ -92,10 +93,9 @@ def build(
     is_unlinked = is_node & (np.count_nonzero(edges != own[:, None], axis=1) < _FEWEST_EDGES)
     points, near_cells = _read_points(reading, model, is_node, is_unlinked)
     edges = renumbered(edges, np.where(is_node, own, -1), len(table))
-    members = own[is_node][homes[is_node].argsort(kind="stable")]
-    starts = np.append(0, np.bincount(homes[members], minlength=len(model.centroids)).cumsum())
+    members = Members.of(own[is_node], homes[is_node], len(model.centroids))
     regions = Nearest(model.centroids[:_REGIONS])(model.centroids)
-    rows = members[is_unlinked[members]]
+    rows = members.slots[is_unlinked[members.slots]]
     rows = rows[regions[homes[rows]].argsort(kind="stable")]
     done = 0
 
@@ -104,5 +104,5 @@ def build(
         done += more
         progress("linking", done, linking.Linker.STEPS * len(rows))
 
-    linking.Linker(points, edges, report).link(rows, near_cells[rows], members, starts)
+    linking.Linker(points, edges, report).link(rows, near_cells, members)
     return edges
