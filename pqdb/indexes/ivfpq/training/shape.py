@@ -112,5 +112,8 @@ def choose(points: np.ndarray, settings: Settings, rows: int) -> Shape:
     width, code_bytes = dim if axes is None else axes.shape[1], subspaces * bits / 8
     spills = spills and code_bytes < budget.most_code_bytes(settings, rows, width, copies=2)
     affordable = budget.most_cells(settings, rows, width, code_bytes, 1 + spills)
-    cells = settings.nlist or _round_cells(min((6 if spills else 3) * rows**0.5, affordable), settings, rows)
+    # A walk scans few cells but must rank them all, so it is quicker with half as many.
+    may_walk = rows >= _MANY_ROWS and code_bytes > LINE // 2
+    wanted = (6 if spills and not may_walk else 3) * rows**0.5
+    cells = settings.nlist or _round_cells(min(wanted, affordable), settings, rows)
     return Shape(cells, subspaces, bits, axes, spills and cells >= 64)
