@@ -12,7 +12,7 @@ from pqdb.collection.base import Handle
 from pqdb.collection.docstrings import with_options_of
 from pqdb.inputs.options import is_for_texts
 from pqdb.inputs.options import request as checked_request
-from pqdb.operations import duplicates, evaluating, reading, recommending, searching
+from pqdb.operations import duplicates, evaluating, reading, recommending, searching, shortcut
 from pqdb.query.local import Local
 from pqdb.results.hits import BatchHits, Hits
 from pqdb.results.records import Evaluation
@@ -101,11 +101,17 @@ class Searches(Handle):
             >>> page.ids, page.total, page.facets
             (['sock', 'boot'], 2, {'brand': {'Alta': 2}})
         """
+        environment, recall = self._connection.environment, options.get("recall")
+        is_plain = type(k) is int and (not options or (type(recall) is float and len(options) == 1))
+        if is_plain and type(query) is ndarray:
+            hits = environment.repeat(self.name, shortcut.take, query, (k, recall))
+            if hits is not None:
+                return hits
         if (options or type(query) is not ndarray) and is_for_texts(query, options):
             from pqdb.texts import asking
 
             return asking.search(self, query, k, options)
-        return searching.search(self._connection.environment, self.name, query, checked_request(k, options))
+        return searching.search(environment, self.name, query, checked_request(k, options))
 
     @with_options_of(search)
     def search_many(

@@ -153,9 +153,6 @@ def _search(
     With `may_lag`, it may run on an older view that gives the same hits.
     """
     try:
-        quick = logged.prepared.get(request)
-        if quick is not None and (found := quick(txn, logged, name, query)) is not None:
-            return found
         view, lag, shape = logged, None, request.first_page_shape
         if shape is None or (query is None and request.texts is None):
             require(txn)
@@ -202,7 +199,7 @@ def _search(
                 view.prepared.put((plan, "facets"), request.facets)  # equal facets are mostly one object
         elif where is not None or (plan.reads_fields and plan not in view.prepared):
             _warn_after(Local(txn, view, name), plan, request, where)
-        if request.is_plain and quick is None and names is _MAIN_SPACE and view.head.expires is None:
+        if request.is_plain and names is _MAIN_SPACE and view.head.expires is None:
             shortcut.leave_on(txn, view, request, plan, _origin_from_copies)
     except NeedsTransaction:
         return None

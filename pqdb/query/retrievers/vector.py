@@ -90,7 +90,7 @@ class VectorRetriever(Retriever[np.ndarray]):
             self.metric.check(query)
             found = self._batch(txn, view, query[None].copy(), k, scope, 1)
             return found[0], found.more[0], found.steps
-        hits, scanned, measured = search.run(txn, view, query, allowed, excluded)
+        hits, scanned, measured = search.run(txn, view, query.tobytes(), allowed, excluded)
         if search.outdated is not None and not search.outdated.isdisjoint(packed.slot_list(hits)):
             self._searches.clear()
             return self.best(txn, view, query, k, scope)

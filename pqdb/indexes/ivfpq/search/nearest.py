@@ -171,13 +171,13 @@ class PreparedSearch:
         self,
         txn: Transaction,
         view: View,
-        query: np.ndarray,
+        query: bytes,
         allowed: Selection | None,
         excluded: np.ndarray | None,
     ) -> tuple[bytes, int, int]:
         """Packed hits, the codes scanned and the vectors measured. Every allowed row has the space.
 
-        The query is float32, and the kernel checks its values.
+        The query has float32 values, which the kernel checks. NumPy would give up the GIL to copy them.
         """
         started, audit, chosen = perf_counter(), self.audit, self.plan
         is_audited = audit.searches + 1 >= audit.next_at and not self._exact
@@ -189,7 +189,7 @@ class PreparedSearch:
             worker = Worker(*self._structs)
         if worker.plan is not chosen:
             worker.prepare(chosen)
-        worker.query_bytes[:] = query.tobytes()  # NumPy's own copy would give up the GIL
+        worker.query_bytes[:] = query
         restriction = UNRESTRICTED
         if allowed is not None:
             restriction = engine.restriction_of(allowed, None, chosen, self._structs[0])
@@ -213,8 +213,9 @@ class PreparedSearch:
             audit.seconds += perf_counter() - started
             audit.searches += 1
             if not audit.searches % KEEP_EVERY and allowed is excluded is None:
-                audit.keep(query, self._need)
+                audit.keep(np.frombuffer(query, np.float32), self._need)
         if is_audited:
             index, lists = IndexView.of(view, self._owner), Scope(None, excluded).lists(1)
-            _settle(txn, index, query[None], allowed, lists, self._need, chosen, [hits])
+            queries = np.frombuffer(query, np.float32)[None]
+            _settle(txn, index, queries, allowed, lists, self._need, chosen, [hits])
         return hits, scanned, measured

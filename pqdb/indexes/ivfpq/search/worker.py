@@ -56,7 +56,6 @@ from pqdb.store.transaction import Transaction
 
 KERNEL = "indexes.ivfpq.kernels.search.search"
 WEIGHTS = "indexes/ivfpq/search/stop_rule.npy"  # written by tools/stop_rule
-TALLY = struct.Struct("2q8x")  # the first two of `Job.tally`
 _FILTER = struct.Struct("7q")  # the first fields of `Allowed`
 _MOST_KEPT_BYTES = 1 << 22  # a worker that grew past this is not kept for the next search
 _MOST_STOPS = 6
@@ -152,15 +151,14 @@ class Worker:
     def __init__(self, rows: Rows, cells: Index) -> None:
         self.run = loader.kernel(KERNEL).bare
         self.plan: Plan | None = None
-        memo, self._ends = np.zeros(TALLY.size + 4 * rows.dim, np.uint8), np.zeros(2, np.int64)
-        self.memo, self.query = memo.data, memo[TALLY.size :].view(np.float32)  # one copy keeps both
-        self.query_bytes: Any = memo[TALLY.size :].data
+        self.query, self._ends = np.zeros(rows.dim, np.float32), np.zeros(2, np.int64)
+        self.query_bytes: Any = self.query.view(np.uint8).data
         self._hits = self._candidates = 0
         self.job = Job(
             queries=self.query,
             count=1,
             output_ends=self._ends,
-            tally=memo[: TALLY.size].view(np.int64),
+            tally=np.zeros(3, np.int64),
             effort=Effort(),
             allowed=Allowed(listed_count=-1),
             query=_query(rows.dim, cells),
