@@ -260,7 +260,7 @@ def test_edges_lead_to_the_nearest_rows_whatever_the_threads(monkeypatch):
     gaps = np.square(vectors).sum(axis=1) - 2 * vectors @ vectors.T
     near_cells = gaps[:, :60].argsort(axis=1)[:, :2]
     members, copies, found = Members.of(slots, near_cells[:, 0], 60), PointWriter(*vectors.shape), []
-    copies.put(slots, vectors)
+    copies.put(np.arange(3000), vectors)
     for count in 1, 2:
         found.append(linking.no_edges(3000))
         with threads.paced(lambda count=count: count):

@@ -4,12 +4,8 @@ import numpy as np
 
 from pqdb.indexes.ivfpq.kernels.linking_structs import POINT_TRAITS, Points
 from pqdb.kernels.abi import aligned
+from pqdb.kernels.loader import kernel
 from pqdb.quantize.axes import Rotation
-from pqdb.quantize.linear import squared_norms
-from pqdb.quantize.model import TINY
-
-_MIDDLE = 7.5  # the nibble that would stand for 0
-_STEP = 0.335  # in standard deviations: the best for 16 even levels of a normal variable
 
 
 def _stride(width: int) -> int:
@@ -35,15 +31,6 @@ class PointWriter:
         self._mixing = Rotation(width, None)  # after which any row's coordinates are about normal
 
     def put(self, slots: np.ndarray, vectors: np.ndarray) -> None:
-        """Centred vectors. Each point keeps its vector's length."""
-        (count, width), stride, squares = vectors.shape, self.points.stride, squared_norms(vectors)
-        levels = self._mixing.forth(vectors)[:, :width]
-        levels /= (_STEP * np.sqrt(squares / width) + TINY)[:, None]
-        levels += _MIDDLE
-        np.rint(levels, out=levels).clip(0, 15, out=levels)
-        halves = np.zeros((count, 2 * stride), np.uint8)
-        halves[:, :width] = levels
-        self.points.nibbles[slots] = halves[:, :stride] + 16 * halves[:, stride:]
-        excess = _MIDDLE * levels.sum(axis=1) - width * _MIDDLE**2 / 2
-        steps = np.sqrt(squares / (squared_norms(levels) - 2 * excess))
-        self.points.traits[slots] = np.stack([steps, squares, excess], axis=1)
+        """From int64 slots and centred vectors."""
+        mixed = self._mixing.forth(vectors)
+        kernel("indexes.ivfpq.kernels.points.round_points")(self.points, slots, mixed, *vectors.shape)

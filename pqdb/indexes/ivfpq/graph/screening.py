@@ -25,7 +25,8 @@ class Members(NamedTuple):
     def of(cls, slots: np.ndarray, homes: np.ndarray, cells: int) -> "Members":
         """From int32 slots and the cell of each."""
         starts = np.append(0, np.bincount(homes, minlength=cells).cumsum())
-        return cls(slots[homes.argsort(kind="stable")], starts)
+        narrow = homes.astype(np.min_scalar_type(cells))  # NumPy sorts 16 bits by radix, ten times as fast
+        return cls(slots[narrow.argsort(kind="stable")], starts)
 
 
 def screen(
