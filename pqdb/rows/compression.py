@@ -18,9 +18,10 @@ from pqdb.values.metrics import METRICS
 FEWEST_ROWS = codec_training.SAMPLE_ROWS  # until a space has so many, they are kept as they were given
 # At some factors, the share of a row's bytes that is left for the index and the models. At 4, more bits for
 # the rows would add little recall, and an index with two cells a row is much quicker. Among many rows,
-# neighbours are harder to tell apart, so at 16 the rows need all that they can get.
+# neighbours are harder to tell apart, so at 16 the rows need all that they can get. At 2 they can spare the
+# room for a graph.
 _FACTORS, _FEW_ROWS, _MANY_ROWS = (2, 4, 8, 16), 200_000, 800_000
-_SHARES_AMONG_FEW, _SHARES_AMONG_MANY = (0.23, 0.41, 0.26, 0.32), (0.23, 0.41, 0.26, 0.21)
+_SHARES_AMONG_FEW, _SHARES_AMONG_MANY = (0.23, 0.41, 0.26, 0.32), (0.46, 0.41, 0.26, 0.21)
 _LEAST_INDEX_BYTES = 21
 _LEAST_ROW_BYTES = 17
 _BESIDE_STREAM = 4  # bytes of a row: its anchor and its gain
@@ -47,9 +48,10 @@ def row_bytes_for(dim: int, times: float, rows: int = 0) -> int:
 
 
 def would_shrink(space: VectorBlocks, times: float | None = None) -> bool:
-    """Whether its rows are larger than a factor asks for, which is by default its own."""
-    times = times or space.compress
-    return times is not None and row_bytes_for(space.dim, times, _MANY_ROWS) < space.row_bytes
+    """Whether its rows are larger than a factor asks for at any count. The factor is by default its own."""
+    if (times := times or space.compress) is None:
+        return False
+    return all(row_bytes_for(space.dim, times, rows) < space.row_bytes for rows in (_FEW_ROWS, _MANY_ROWS))
 
 
 def codec_of(txn: Transaction, stored: Stored, space: VectorBlocks) -> Codec:

@@ -24,7 +24,7 @@ STAGES = "cell", "walk", "candidate"  # in the order of the weights
 _QUERIES, _WALK_QUERIES = 64, 128
 _ENOUGH = 0.0015  # a mean miss at which longer searches have nothing to add
 _LONGEST_WALK, _MOST_CANDIDATES = 4000, 8000
-_NEVER_FILTERED = "noisy", "detail", "foreign", "weak axes", "whitened", "in part"
+_NEVER_FILTERED = "noisy", "detail", "foreign", "weak axes", "whitened", "in part", "mean of four"
 _STOP = -99.0  # a bias at which the rule stops at its first pause
 
 

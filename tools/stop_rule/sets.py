@@ -228,6 +228,8 @@ def kinds_of_query(data: Set, count: int, rng: np.random.Generator) -> Iterator[
             "in part",
             some() * ((np.arange(len(centre)) - starts) % len(centre) < len(centre) * 0.55) + 1e-3,
         )
+    for _ in range(3 * data.has_graph):  # the hardest for a walk, so they decide its calibration
+        yield "mean of four", np.mean([some() for _ in range(4)], axis=0)
     if data.other is not None:
         yield "other", data.other[:count]
         yield "other", data.other[count : 2 * count]

@@ -11,7 +11,7 @@ from pqdb.kernels import cpu
 from pqdb.kernels.abi import aligned
 from pqdb.kernels.loader import kernel
 
-NEAR_CELLS = 24  # whose members are measured
+NEAR_CELLS = 32  # whose members are measured
 _MOST_MEMBERS = 1024  # of one cell, so that a huge one does not take time as the square of its size
 
 

@@ -18,6 +18,7 @@ _LOWEST_UNTRIED = -0.3  # bias: calibration tries only one k, and few ways of le
 _STALE_CAUTION = math.log(2)  # added to the biases while a training is due
 _LEAST_FOR_FINDING, _MOST_FOR_FINDING = 0.3, 0.8  # of the misses that are allowed; the rest is for measuring
 _FOR_WALKING = 0.9  # likewise
+_AFTER_A_WALK = 1.3  # added to the candidates' bias: measuring more gains recall more cheaply than walking on
 
 # Where the rule is first asked, and where a way is given up, as multiples of the usual work.
 _FIRST_SCAN, _FIRST_WALK, _FIRST_CANDIDATES = 0.45, 0.65, 0.7
@@ -197,6 +198,7 @@ class Planner:
             first_walked=self._first(self._walked, _FIRST_WALK, _FEWEST_WALKED),
             most_walked=round(max(as_dear_as_a_scan, _LONGEST_WALK * self._walked)),
             missed_in_cells=_FOR_WALKING * self._missed,
+            candidate_bias=self._bias(self._calibration.candidate_bias) + _AFTER_A_WALK,
             walk_bias=self._bias(self._calibration.walk_bias),
             fresh_scan=_FRESH_DEPTH * self._scanned / self._walked,
         )

@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
-from pqdb.indexes.ivfpq.kernels.graph_structs import DEGREE
+from pqdb.indexes.ivfpq.kernels.graph_structs import EDGE_BYTES
 from pqdb.indexes.ivfpq.kernels.structs import BLOCK_EXTRA_LINES, BLOCK_ROWS
 from pqdb.indexes.ivfpq.nodes import node_bytes
 from pqdb.quantize.axes import band_of
-from pqdb.quantize.model import Model
 from pqdb.rows import compression
 from pqdb.rows.head import Shape
 
@@ -23,6 +22,7 @@ _ROWS_AN_ANCHOR = 1000
 # Fewer rows are given the index of so many, since the models alone would use up their budget.
 _FEWEST_COUNTED = 50_000
 _LEAST_CODE_BYTES = 8
+_SLOT_BYTES = 4
 # After `drop_vectors` there is no factor, and the index's bytes follow from the rows'.
 _DROPPED_ROW_BYTES, _DROPPED_INDEX_BYTES = (21, 47, 141), (19, 30, 46)
 
@@ -53,6 +53,7 @@ def most_cells(shape: Shape, rows: int, width: int, code_bytes: float, copies: i
     return max(left, _LEAST_FOR_CELLS * entry) * rows / (width + BLOCK_ROWS / 2 * entry)
 
 
-def has_room_for_a_graph(shape: Shape, rows: int, model: Model) -> bool:
-    entries = (1 + model.spills) * (model.code_bytes + BLOCK_EXTRA_LINES)
-    return bytes_a_row(shape, rows) > entries + 4 * DEGREE + node_bytes(model.code_bytes)
+def has_room_for_a_graph(shape: Shape, rows: int, code_bytes: int, copies: int) -> bool:
+    entries = copies * (code_bytes + BLOCK_EXTRA_LINES)
+    graph = EDGE_BYTES + _SLOT_BYTES + node_bytes(code_bytes)
+    return bytes_a_row(shape, rows) > (1 + _LEAST_FOR_CELLS) * entries + graph

@@ -106,14 +106,16 @@ def choose(points: np.ndarray, settings: Settings, rows: int) -> Shape:
             or dim <= 128
         ):
             subspaces, axes = min(fewer, width), np.ascontiguousarray(all_axes[:, :width])
-    entry_bytes = subspaces * bits / 8 + BLOCK_EXTRA_LINES
+    code_bytes, width = -(-subspaces * bits // 8), dim if axes is None else axes.shape[1]
+    entry_bytes, may_walk = code_bytes + BLOCK_EXTRA_LINES, rows >= _MANY_ROWS and code_bytes > LINE // 2
     # A second cell a row shortens the scan, for more disk and a few more rows to re-rank.
     spills = settings.nlist != 1 and 2.3 * entry_bytes < dim and scanned * entry_bytes > 32 * 4 * dim
-    width, code_bytes = dim if axes is None else axes.shape[1], subspaces * bits / 8
-    spills = spills and code_bytes < budget.most_code_bytes(settings, rows, width, copies=2)
-    affordable = budget.most_cells(settings, rows, width, code_bytes, 1 + spills)
+    if may_walk and budget.has_room_for_a_graph(settings, rows, code_bytes, copies=1):  # which gains far more
+        spills = spills and budget.has_room_for_a_graph(settings, rows, code_bytes, copies=2)
+    else:
+        spills = spills and code_bytes < budget.most_code_bytes(settings, rows, width, copies=2)
     # A walk scans few cells but must rank them all, so it is quicker with half as many.
-    may_walk = rows >= _MANY_ROWS and code_bytes > LINE // 2
     wanted = (6 if spills and not may_walk else 3) * rows**0.5
+    affordable = budget.most_cells(settings, rows, width, code_bytes, 1 + spills)
     cells = settings.nlist or _round_cells(min(wanted, affordable), settings, rows)
     return Shape(cells, subspaces, bits, axes, spills and cells >= 64)

@@ -101,7 +101,7 @@ class Trainer:
         fitted = self._calibrate(generation, drawn[:held], figures)
         figures |= {"finished": time.time(), "seconds": time.time() - started}
         costs = Costs.of(settings.dim, settings.keep, model.code_bytes)
-        has_room = budget.has_room_for_a_graph(settings, len(slots), model)
+        has_room = budget.has_room_for_a_graph(settings, len(slots), model.code_bytes, 1 + model.spills)
         generation.switch(fitted, figures, wants_graph=has_room and is_worth_a_graph(fitted["stored"], costs))
         _log.info("trained %r on %d rows in %.2f s", self._place.name, len(slots), time.time() - started)
 
