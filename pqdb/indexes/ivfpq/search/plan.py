@@ -21,7 +21,7 @@ _FOR_WALKING = 0.9  # likewise
 _AFTER_A_WALK = 1.3  # added to the candidates' bias: measuring more gains recall more cheaply than walking on
 
 # Where the rule is first asked, and where a way is given up, as multiples of the usual work.
-_FIRST_SCAN, _FIRST_WALK, _FIRST_CANDIDATES = 0.45, 0.65, 0.7
+_FIRST_SCAN, _FIRST_WALK, _FIRST_CANDIDATES = 0.45, 0.45, 0.7
 _LONGEST_WALK, _POOL, _MOST_POOLS, _MOST_CANDIDATES = 40, 1.5, 64, 512
 _FEWEST_SCANNED, _FEWEST_WALKED, _FEWEST_CANDIDATES, _FEWEST_SPARE = 64, 16, 8, 3
 _MET_TWICE = 1.5  # estimates for each candidate, where rows are in two cells
