@@ -1,21 +1,30 @@
 """A float32 array without options takes a shortcut from its second search on. A list never does."""
 
+import math
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import numpy as np
 import pytest
 
 import pqdb
+from pqdb.indexes.ivfpq.search import worker
+from pqdb.indexes.ivfpq.search.audit import Audit
+from pqdb.kernels import loader
 from pqdb.query.plan import Plan
 
 ROWS = np.random.default_rng(0).normal(size=(3000, 16)).astype(np.float32)
 
 
 @pytest.fixture(params=["exact", "indexed"])
-def rows(db, request):
+def rows(db, request, monkeypatch):
+    # An audited search goes the usual way, and the clock decides which ones are.
+    monkeypatch.setattr(Audit, "settle", lambda audit, *_, **__: setattr(audit, "next_at", math.inf))
+    loader.kernel(worker.KERNEL)  # or NumPy would serve the exact collection
     rows = db.create_collection("rows", 16, recall=0.8)
     rows.insert(range(len(ROWS)), ROWS, [{"stock": 1}] * len(ROWS))
     if request.param == "indexed":
         rows.train()
-    rows.search_many(ROWS[:300])  # by when NumPy has given way to the kernel
+    rows.search_many(ROWS[:300])  # which reads every block
     for _ in range(2):
         rows.search(ROWS[0])
     return rows
@@ -50,3 +59,20 @@ def test_a_bad_query_gets_the_usual_error(rows, value, problem):
         rows.search([value] * 16)
     assert str(quick.value) == str(usual.value)
     assert rows.search(ROWS[3], 1).ids == [3]
+
+
+def test_threads_that_take_turns_get_the_same_hits_as_one(rows):
+    def found(queries):
+        return [rows.search(query).ids for query in queries]
+
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(found, np.split(ROWS[:400], 4)))
+    assert together == [found(queries) for queries in np.split(ROWS[:400], 4)]
+
+
+def test_a_search_ends_though_another_thread_never_gives_up_its_turn(rows):
+    with ThreadPoolExecutor(1) as pool:
+        batch = pool.submit(rows.search_many, ROWS, 1, exact=True, threads=1)
+        while not wait([batch], timeout=0.001).done:
+            worker._TURN[0] = 1  # as a thread leaves it that searched once, and went on to other work
+    assert [ids[0] for ids in batch.result().ids] == list(range(len(ROWS)))

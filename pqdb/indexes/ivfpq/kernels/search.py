@@ -19,6 +19,7 @@ from pqdb.indexes.ivfpq.kernels.sparse import scan_listed
 from pqdb.indexes.ivfpq.kernels.structs import BAD_QUERY, FRESH, Index, Job, Rows
 from pqdb.kernels.compiler import helper, int64
 from pqdb.kernels.lanes import address_of, advance, square_root
+from pqdb.kernels.turns import await_turn, end_turn
 from pqdb.rows.distances import prepare_into, products
 from pqdb.rows.kernels import fill_hits, start_hits
 from pqdb.rows.structs import COSINE, DOT, HAMMING, L2, NEEDS_BLOCKS, NEEDS_ROOM
@@ -113,7 +114,8 @@ def write_hits(job: Job, rows: Rows, start: int) -> int:
     return size if size < 0 else start + size
 
 
-def search(job: Job, rows: Rows, index: Index) -> int:
+@helper
+def answer_queries(job: Job, rows: Rows, index: Index) -> int:
     """Answer the queries from `job.current` on. Returns the output's size, or why that query failed.
 
     After the last of them, all rows are allowed again.
@@ -146,3 +148,11 @@ def search(job: Job, rows: Rows, index: Index) -> int:
     job.current = job.has_asked_for_graph = 0
     lift(allowed)
     return job.output_ends[job.count]
+
+
+def search(job: Job, rows: Rows, index: Index) -> int:
+    """Returns what `answer_queries` does."""
+    end_turn(job.turn)
+    status = answer_queries(job, rows, index)
+    await_turn(job.turn)
+    return status

@@ -270,6 +270,7 @@ class Job(Struct):
     output_ends: Int64s  # [count + 1]
     tally: Int64s  # over the queries: codes estimated, candidates measured, rows expanded by walks that held
     has_asked_for_graph: int  # so that a graph which is still not checked is done without
+    turn: Int64s  # shared by all jobs: see `kernels/turns.py`
     effort: Effort
     allowed: Allowed
     query: Query

@@ -59,6 +59,7 @@ WEIGHTS = "indexes/ivfpq/search/stop_rule.npy"  # written by tools/stop_rule
 _FILTER = struct.Struct("7q")  # the first fields of `Allowed`
 _MOST_KEPT_BYTES = 1 << 22  # a worker that grew past this is not kept for the next search
 _MOST_STOPS = 6
+_TURN = aligned_copy(np.zeros(8, np.int64))  # on a cache line of its own
 
 
 class Restriction(NamedTuple):
@@ -159,6 +160,7 @@ class Worker:
             count=1,
             output_ends=self._ends,
             tally=np.zeros(3, np.int64),
+            turn=_TURN,
             effort=Effort(),
             allowed=Allowed(listed_count=-1),
             query=_query(rows.dim, cells),
