@@ -11,13 +11,15 @@ from pqdb.indexes.ivfpq.search import worker
 from pqdb.indexes.ivfpq.search.audit import Audit
 from pqdb.kernels import loader
 from pqdb.query.plan import Plan
+from pqdb.store import prefetch
 
 ROWS = np.random.default_rng(0).normal(size=(3000, 16)).astype(np.float32)
 
 
 @pytest.fixture(params=["exact", "indexed"])
 def rows(db, request, monkeypatch):
-    # An audited search goes the usual way, and the clock decides which ones are.
+    # A search goes the usual way if it is audited or watched for disk reads, and the clock picks those.
+    monkeypatch.setattr(prefetch, "_LOOK_EVERY", math.inf)
     monkeypatch.setattr(Audit, "settle", lambda audit, *_, **__: setattr(audit, "next_at", math.inf))
     loader.kernel(worker.KERNEL)  # or NumPy would serve the exact collection
     rows = db.create_collection("rows", 16, recall=0.8)
