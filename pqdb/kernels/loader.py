@@ -94,6 +94,7 @@ def _uses_plain_numba() -> bool:
 
 
 def _load(name: str) -> Kernel:
+    requirements.check_version()
     requirements.check_running()
     if _uses_plain_numba() or not cache.holds(name):
         requirements.check_compiling()
@@ -214,6 +215,7 @@ def _warm_up_folder() -> Path:
 
 
 def _keep(name: str, folder: Path) -> None:
+    requirements.check_version()
     requirements.check_compiling()
     image = image_of(name)
     try:

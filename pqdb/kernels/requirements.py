@@ -1,4 +1,4 @@
-"""What kernels need of the machine. Unchecked, each lack ends the process with a signal, not an error."""
+"""What kernels need in order to run. Unchecked, each lack ends the process with a signal, not an error."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ from functools import cache
 
 from pqdb.errors import Error
 from pqdb.kernels import cpu
-from pqdb.platform import code, processes
+from pqdb.platform import code, package, processes
 
 _SETTINGS = "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"
 _COMMON_NAMES = {"x86_64": "x86-64-v3", "aarch64": "cortex-a72"}
@@ -62,6 +62,12 @@ def check_running() -> None:
     listed = code.processor_features().split(",")
     if lacking := sorted(feature for feature in cpu.target().enabled() if f"-{feature}" in listed):
         raise _refuse_settings(f"needs {', '.join(lacking)}, which this processor lacks")
+
+
+def check_version() -> None:
+    """Raise after an upgrade under this process: a new kernel would misread the old modules' structs."""
+    if package.is_replaced():
+        raise Error("another version of pqdb was installed while this process ran", advice="restart it")
 
 
 def can_run() -> bool:

@@ -18,6 +18,18 @@ def has(path: str) -> bool:
     return resources.files("pqdb").joinpath(path).is_file()
 
 
+def _version_file() -> bytes:
+    return read("__init__.py") if has("__init__.py") else b""
+
+
+_IMPORTED_VERSION_FILE = _version_file()
+
+
+def is_replaced() -> bool:
+    """Whether the files are now another version's than the one that this process imported."""
+    return _version_file() != _IMPORTED_VERSION_FILE
+
+
 def paths() -> list[str]:
     """Of all files but Python's caches, in order."""
     return sorted(_paths_in(resources.files("pqdb"), ""))

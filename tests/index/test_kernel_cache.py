@@ -67,6 +67,22 @@ def test_the_cache_is_used_only_while_it_is_whole_and_current(python, tmp_path):
     assert python(PROGRAM) == (["1e+06", "True"], "")
 
 
+def test_no_kernel_is_loaded_or_kept_after_an_upgrade_under_the_process(python, tmp_path):
+    program = f"""
+import pathlib, pqdb
+from pqdb.kernels import loader
+file = pathlib.Path(pqdb.__file__)
+file.write_bytes(file.read_bytes().replace(pqdb.__version__.encode(), b"99.0"))
+for call in lambda: loader.kernel("{KERNEL}"), pqdb.warm_up:
+    try:
+        call()
+    except pqdb.Error as error:
+        print("restart" in str(error))
+"""
+    assert python(program)[0] == ["True", "True"]
+    assert not list((tmp_path / "cache").glob("pqdb/*/*"))
+
+
 def test_the_hosts_own_functions_stay_python_under_numba_disable_jit(python):
     program = PROGRAM + "import numba; print(type(numba.njit(lambda: 0)).__name__)"
     assert python(program, NUMBA_DISABLE_JIT="1") == (["1e+07", "True", "function"], "")
