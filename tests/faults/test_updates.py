@@ -342,7 +342,8 @@ def test_a_backup_of_an_older_format_follows_its_upgrade(name, copy, tmp_path):
         through_receiver(db, tmp_path / "far")
         version = db.version
         assert db.backup(copy, update=True) == db.backup(tmp_path / "far", update=True) == 0
-        assert (db.path / "data.mdb").read_bytes() == (FIXTURES / name / "data.mdb").read_bytes()
+        data = (db.path / "data.mdb").read_bytes()[: file_size(db.path)]  # Windows pads it while it is open
+        assert data == (FIXTURES / name / "data.mdb").read_bytes()
         with pqdb.open(shutil.copytree(FIXTURES / "format-1-untrained", tmp_path / "other")) as other:
             refused(other, copy, "another database")
             refused(db, other.path, "another database")
