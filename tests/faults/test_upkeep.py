@@ -306,9 +306,10 @@ def test_wait_waits_for_another_process(db, rows, gate):
 
 
 SCRIPT = """
-import atexit, sys, time, numpy, pqdb
+import atexit, signal, sys, time, numpy, pqdb
 from pqdb.indexes.ivfpq.training import calibration, design, generation, policy
 from pqdb.indexes.ivfpq.view import IndexView
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
 policy.FEWEST_AUTOMATIC_ROWS = 1000
 rows = pqdb.open(sys.argv[1]).create_collection("rows", 16)
 def load():
