@@ -24,6 +24,11 @@ def _victim(path: Path, status: np.ndarray) -> None:
     stay()
 
 
+def _compress(path: Path) -> None:
+    with pqdb.open(path) as db:
+        db["rows"].compress(_TIMES)
+
+
 def _contents(path: Path) -> tuple[str, np.ndarray]:
     with pqdb.open(path) as db:
         require(db.verify() == [], "the database does not verify")
@@ -64,7 +69,7 @@ def run(folder: Path, kills: int = 100, rows: int = 4000, seed: int = 0) -> dict
         keep, vectors = _contents(path)
         require(np.array_equal(vectors, forms[keep]), f"the rows are not all {keep}")
         left[keep] += 1
-        with pqdb.open(path) as db:
-            db["rows"].compress(_TIMES)
+        # In a child, like the first call: this process may have other BLAS kernels, which fit another codec.
+        Child(_compress, path).result()
         require(np.array_equal(_contents(path)[1], forms["compressed"]), "a second call gave other rows")
     return {"kills": kills, "left as": dict(left)}
