@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -69,7 +70,7 @@ def test_a_folders_pooling_and_prompts_and_what_becomes_of_it(db, minilm, tmp_pa
         "config_sentence_transformers.json": {"prompts": {"query": "ask: ", "document": "tell: "}},
     }
     write(own, {name: json.dumps(content) for name, content in settings.items()})
-    (own / "model.onnx").symlink_to(minilm / "onnx/model.onnx")
+    shutil.copy(minilm / "onnx/model.onnx", own)
     tokenizer = json.loads((minilm / "tokenizer.json").read_bytes())
     write(own, {"tokenizer.json": json.dumps(tokenizer)})
     rows = db.create_collection("rows", model=own, metric="dot")
