@@ -2,6 +2,7 @@
 
 import contextlib
 
+import dask
 import distributed
 import psutil
 
@@ -10,6 +11,8 @@ import psutil
 def cluster_of(workers, folder):
     """A client of single-threaded workers named 0, 1, ..., whose nannies restart them."""
     with (
+        # By default, Dask closes a worker for good if it is absent 15 s after a death, even through another.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
